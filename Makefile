@@ -1,0 +1,33 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test test-model lint bench soak
+
+demo: $(VENV)/.has-all
+	@$(BIN)/python examples/demo.py
+
+test: $(VENV)/.has-test
+	$(BIN)/python -m pytest -q -n auto $(ARGS)
+
+test-model: $(VENV)/.has-test
+	$(BIN)/python -m pytest -q -s -m real_model tests/real_model
+
+lint: $(VENV)/.has-test $(VENV)/.has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	for platform in linux darwin win32; do $(BIN)/mypy --platform $$platform || exit 1; done
+
+bench: $(VENV)/.has-test $(VENV)/.has-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+soak: $(VENV)/.has-all
+	$(BIN)/python -m tests.soak $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.has-%: setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	$(BIN)/python -m compileall -q sfa_logging
+	@touch $@

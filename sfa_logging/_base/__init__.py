@@ -1,0 +1,1 @@
+"""Leaves: settings, files, locks, values and masking. Imports no other layer."""

@@ -1,0 +1,26 @@
+"""How times are written down."""
+
+from __future__ import annotations
+
+import time
+
+
+def format_timestamp(unix_time: float) -> str:
+    """Return UTC with milliseconds, such as ``2026-02-21T14:30:22.104Z``."""
+    seconds, microseconds = divmod(round(unix_time * 1_000_000), 1_000_000)
+    return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(seconds))}.{microseconds // 1000:03d}Z"
+
+
+def milliseconds_between(start: float, end: float) -> int:
+    """Return a duration, which is never negative even if the clock was set back."""
+    return max(0, round((end - start) * 1000))
+
+
+def format_duration(milliseconds: float) -> str:
+    """Return a duration for people: ``85ms``, ``1.2s``, ``3m05s``, ``2h10m``."""
+    if milliseconds < 999.5:
+        return f"{milliseconds:.0f}ms"
+    if milliseconds < 59_950:
+        return f"{milliseconds / 1000:.1f}s"
+    minutes, seconds = divmod(round(milliseconds / 1000), 60)
+    return f"{minutes}m{seconds:02d}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02d}m"

@@ -1,0 +1,80 @@
+"""Creating files and folders that are private to the user, under names that are safe."""
+
+from __future__ import annotations
+
+import os
+
+PRIVATE_FILE = 0o600
+PRIVATE_FOLDER = 0o700
+_LONGEST_NAME = 100
+_BINARY: int = getattr(os, "O_BINARY", 0)
+_made_folders: set[str] = set()
+
+
+def make_folders(path: str) -> None:
+    """Create a folder and its missing parents. ``os.makedirs`` would leave the parents public."""
+    if os.path.isdir(path):
+        return
+    parent = os.path.dirname(path)
+    if parent and not os.path.exists(parent) and parent != path:
+        make_folders(parent)
+    try:
+        os.mkdir(path, PRIVATE_FOLDER)
+    except FileExistsError:
+        if not os.path.isdir(path):
+            raise
+    else:
+        if len(_made_folders) < 1000:  # A server makes folders for ever; the first are the roots.
+            _made_folders.add(path)
+
+
+def unmake_folders(path: str) -> None:
+    """Remove the empty folders at and above `path` that this process created."""
+    while path in _made_folders or not os.path.lexists(path):
+        try:
+            os.rmdir(path)
+        except FileNotFoundError:
+            pass
+        except OSError:
+            return
+        path = os.path.dirname(path)
+
+
+def open_private(path: str, flags: int) -> int:
+    """Open a file, creating it and its folders if need be. Fits ``open(..., opener=)``."""
+    flags |= os.O_CREAT | _BINARY
+    try:
+        return os.open(path, flags, PRIVATE_FILE)
+    except FileNotFoundError:
+        make_folders(os.path.dirname(path))
+        return os.open(path, flags, PRIVATE_FILE)
+
+
+def write_all(descriptor: int, data: bytes) -> None:
+    """Write in one call. The rest of a short write is retried, which shows its cause."""
+    written = os.write(descriptor, data)
+    while written < len(data):
+        written += os.write(descriptor, data[written:])
+
+
+def claim_folder(parent: str, name: str) -> str:
+    """Create a folder that nobody else has, adding ``-2``, ``-3``... if the name is taken."""
+    path, attempt = os.path.join(parent, name), 1
+    while True:
+        make_folders(parent)
+        try:
+            os.mkdir(path, PRIVATE_FOLDER)
+        except FileExistsError:
+            attempt += 1
+            path = os.path.join(parent, f"{name}-{attempt}")
+        else:
+            return path
+
+
+def safe_name(text: str) -> str:
+    """Return a single, visible path component that resembles the text. May be empty."""
+    kept = "".join(
+        char if char.isascii() and (char.isalnum() or char in "-_.") else "_"
+        for char in text[:_LONGEST_NAME]
+    )
+    return kept.replace("..", "_").lstrip(".-").rstrip(".")

@@ -1,0 +1,137 @@
+"""Masking secrets in text: those whose value we know, and those that look like one."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import sys
+
+from sfa_logging._base import settings
+from sfa_logging._base.secret_names import is_secret_flag, is_secret_variable
+from sfa_logging._base.secret_shapes import MASK, mask_labelled, mask_tokens
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+    from typing import Any
+
+# A shorter value, such as `test`, would turn up in innocent text.
+SHORTEST_SECRET = 8
+
+
+class _KnownSecrets:
+    """What this process has learnt. A value stays secret after its variable is changed."""
+
+    def __init__(self) -> None:
+        self.sources: dict[str, str] = {}
+        self.longest_first: list[str] = []
+        self.patterns: list[re.Pattern[str]] = []
+        self.environment: object = None
+        self.clean_words: set[str] = set()
+
+    def add(self, value: str, source: str) -> None:
+        if value in self.sources:
+            return
+        # Also as it appears inside JSON text or a repr.
+        spellings = dict.fromkeys((value, json.dumps(value)[1:-1], repr(value)[1:-1]), source)
+        self.sources = {**spellings, **self.sources}
+        self.longest_first = sorted(self.sources, key=len, reverse=True)
+        self.clean_words = set()
+
+    def refresh(self) -> None:
+        """Look again if the environment has changed, as it does when a `.env` file is loaded."""
+        # Comparing the raw dict takes under a microsecond; `os.environ` decodes every item.
+        environment = getattr(os.environ, "_data", os.environ)
+        if environment == self.environment:
+            return
+        seen = dict(environment)
+        for value, source in (*_in_environment(), *_in_arguments(), *_in_config()):
+            if len(value.strip()) >= SHORTEST_SECRET and not _is_existing_path(value):
+                self.add(value.strip(), source)
+        add_patterns(settings.get("secretPatterns"))
+        self.environment = seen
+
+
+_known = _KnownSecrets()
+
+
+def _in_environment() -> Iterator[tuple[str, str]]:
+    for name in os.environ:
+        if is_secret_variable(name):
+            yield os.environ.get(name, ""), f"variable {name}"
+
+
+def _in_arguments() -> Iterator[tuple[str, str]]:
+    for argument, following in zip(sys.argv, [*sys.argv[1:], ""], strict=False):
+        flag, equals, value = str(argument).partition("=")
+        if is_secret_flag(flag) and (equals or not str(following).startswith("--")):
+            yield value if equals else str(following), f"argument {flag}"
+
+
+def _in_config() -> Iterator[tuple[str, str]]:
+    def members(section: Any) -> Iterable[tuple[str, Any]]:
+        return section.items() if isinstance(section, dict) else ()
+
+    config = settings.shared_config()
+    sections = {"apiKeys": config.get("apiKeys")}
+    for agent, options in members(config.get("agents")):
+        sections[f"agents.{agent}.env"] = dict(members(options)).get("env")
+    for place, section in sections.items():
+        for name, value in members(section):
+            if isinstance(value, str):
+                yield value, f"config {place}.{name}"
+
+
+def _is_existing_path(value: str) -> bool:
+    return os.path.isabs(value) and os.path.exists(value)
+
+
+def add_secret(value: str, source: str = "given in code") -> None:
+    """Mask this value from now on, however short it is."""
+    if value:
+        _known.add(value, source)
+
+
+def add_patterns(patterns: Iterable[str]) -> None:
+    for pattern in map(re.compile, patterns):
+        if pattern not in _known.patterns:
+            _known.patterns.append(pattern)
+            _known.clean_words = set()
+
+
+def known_secrets() -> dict[str, str]:
+    """Return each known secret with where it came from, such as ``variable OPENAI_API_KEY``."""
+    _known.refresh()
+    return _known.sources
+
+
+def mask_certain(text: str) -> str:
+    """Mask known values, users' patterns and token shapes. Safe for source code."""
+    _known.refresh()
+    for secret in _known.longest_first:
+        if secret in text:
+            text = text.replace(secret, MASK)
+    for pattern in _known.patterns:
+        text = pattern.sub(lambda found: MASK if found[0] else "", text)
+    return mask_tokens(text)
+
+
+def mask(text: str) -> str:
+    """Mask what `mask_certain` does, and also whatever a secret-like name labels."""
+    _known.refresh()
+    clean_words = _known.clean_words
+    if len(text) > 40:
+        return mask_labelled(mask_certain(text))
+    # Keys, roles and names come again and again.
+    if text in clean_words:
+        return text
+    masked = mask_labelled(mask_certain(text))
+    if masked == text and len(clean_words) < 2048:
+        clean_words.add(text)
+    return masked
+
+
+def reset() -> None:
+    global _known
+    _known = _KnownSecrets()

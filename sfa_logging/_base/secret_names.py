@@ -1,0 +1,87 @@
+"""Telling from its name whether a variable, key, header or flag holds a secret."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+# Every secret name contains one of these, which rules most names out at once.
+HINTS = ("key", "token", "secret", "pass", "pwd", "credential", "auth", "cookie")
+
+_PASSWORDS = ("password", "passwords", "passwd", "passphrase")
+_ALWAYS = (*_PASSWORDS, "secret", "secrets", "apikey", "apikeys", "credential", "credentials")
+_HEADERS = {"authorization", "cookie", "auth"}
+_BEFORE_SECRET_KEY = {
+    *("access", "account", "admin", "anthropic", "api", "app", "auth", "client", "encryption"),
+    *("license", "master", "openai", "private", "secret", "signing", "ssh", "subscription"),
+}
+_BEFORE_HARMLESS_TOKEN = {
+    *("bos", "cls", "completion", "continuation", "end", "eos", "first", "input", "last", "mask"),
+    *("max", "min", "next", "output", "pad", "page", "per", "prompt", "sep", "start", "stop"),
+    "unk",
+}
+_BEFORE_HARMLESS_VARIABLE = {"cache", "partition", "primary", "public", "sort"}
+# A variable that ends in one of these words says something about a secret without holding it.
+_ABOUT_A_SECRET = {
+    *("backend", "command", "count", "dir", "enabled", "endpoint", "env", "file", "header"),
+    *("helper", "host", "id", "length", "limit", "method", "mode", "model", "name", "path"),
+    *("prefix", "provider", "sock", "timeout", "ttl", "type", "uri", "url", "user", "username"),
+}
+
+
+def _words(name: str) -> list[str]:
+    """Split snake, kebab and camel case alike. Digits separate words too."""
+    spaced, previous = [], ""
+    for char in name:
+        if char.isupper() and previous.islower():
+            spaced.append(" ")
+        spaced.append(char if char.isalpha() else " ")
+        previous = char
+    return "".join(spaced).lower().split()
+
+
+def _has_hint(name: str) -> bool:
+    lowered = name.lower()
+    return any(hint in lowered for hint in HINTS)
+
+
+def _ends_in_secret(words: list[str]) -> bool:
+    before, last = ["", "", *words][-2:]
+    if last in ("key", "keys"):
+        return before in _BEFORE_SECRET_KEY
+    if last in ("pass", "pwd"):
+        return before in ("admin", "db", "mysql", "redis", "root", "smtp", "user")
+    if last.endswith("token"):
+        return before not in _BEFORE_HARMLESS_TOKEN
+    return last in _HEADERS or last.endswith(_ALWAYS)
+
+
+def is_secret_key(name: str) -> bool:
+    """Judge a dict key, header, flag or parameter: `x-api-key` is one, `max_tokens` is not."""
+    return len(name) <= 80 and _judge_key(name)
+
+
+@lru_cache(maxsize=4096)
+def _judge_key(name: str) -> bool:
+    return _has_hint(name) and _ends_in_secret(_words(name))
+
+
+def is_password_key(name: str) -> bool:
+    return name.lower().endswith(_PASSWORDS)
+
+
+def is_secret_variable(name: str) -> bool:
+    """Judge an environment variable. There `STRIPE_KEY` and `API_KEY_PROD` count as well."""
+    if not _has_hint(name):
+        return False
+    words = _words(name)
+    if words[-1] in _ABOUT_A_SECRET:
+        return False
+    if words[-1] in ("key", "keys", "pass") and len(words) > 1:
+        return words[-2] not in _BEFORE_HARMLESS_VARIABLE
+    return any(_ends_in_secret(words[: end + 1]) for end in range(len(words)))
+
+
+def is_secret_flag(argument: str) -> bool:
+    """Tell whether the argument after this one is a secret, as after `--api-key`."""
+    is_flag = argument.startswith("--") and "=" not in argument and " " not in argument
+    return is_flag and not argument.startswith("--no-") and is_secret_key(argument)

@@ -1,0 +1,127 @@
+"""Finding secrets in text by how they look.
+
+Compiling a pattern costs more than the rest of a run's logging, so each one is used only on text
+that contains its literal start. Every pattern runs in linear time.
+"""
+
+from __future__ import annotations
+
+import re
+
+from sfa_logging._base.secret_names import HINTS, is_password_key, is_secret_key
+
+MASK = "***"
+
+_ALONE = r"(?:(?<![A-Za-z0-9]{0})|(?<=\\[nrt]{0}))"  # also after an escaped line break
+_NOT_IN_BASE64 = r"(?<![A-Za-z0-9+/]{0})"
+# The literal start of a token, and the rest. `{0}` stands for that start.
+_TOKENS = {
+    "sk-": rf"(?:(?:(?:ant|proj|svcacct|admin|or)-|{_ALONE})(?=[\w-]{{0,200}}[A-Z0-9])"
+    r"[\w-]{16,}|[A-Za-z0-9]{32,})",
+    "sk_": _ALONE + r"(?:live|test)_[A-Za-z0-9]{16,}",
+    "rk_live_": r"[A-Za-z0-9]{16,}",
+    "gsk_": r"[A-Za-z0-9]{32,}",
+    "xai-": r"[A-Za-z0-9]{32,}",
+    "hf_": r"[A-Za-z0-9]{30,}",
+    "npm_": r"[A-Za-z0-9]{36,}",
+    "pypi-AgE": r"[\w-]{32,}",
+    **{f"gh{kind}_": r"[A-Za-z0-9]{20,}" for kind in "pousr"},
+    "github_pat_": r"\w{20,}",
+    "glpat-": r"[\w-]{20,}",
+    "xox": r"[abeprs]-[A-Za-z0-9-]{10,}",
+    "AKIA": _NOT_IN_BASE64 + r"[A-Z0-9]{16}\b",
+    "ASIA": _NOT_IN_BASE64 + r"[A-Z0-9]{16}\b",
+    "AIza": _NOT_IN_BASE64 + r"[\w-]{35,}",
+    "eyJ": r"(?<![\w-]{0})[\w-]{8,}\.[\w-]{8,}\.[\w-]*",
+    # Without its end line, a key is masked as far as its characters go.
+    "-----BEGIN ": r"[A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----(?:[\w\s+/=\\:,]|-(?!----))*"
+    r"(?:-----END [A-Z ]{0,50}-----)?",
+}
+_URL_PASSWORD = r"(://[^\s/:@\"']{0,256}:)(?![{$%<])[^\s/\"']{1,512}(?=@)"
+_BEARER = r"((?:Bearer|bearer|BEARER) +)(?=[\w.~+/=-]{0,64}[0-9_])[\w.~+/=-]{8,}"
+_NAME_BEFORE = r"[\w-]{0,60}\Z"
+_AFTER_HINT = (
+    r"(?P<rest>[\w-]{0,30})(?P<gap>(?:\\?[\"'])?[ \t]{0,8}[:=][ \t]{0,8}| )"
+    r"(?:(?P<quote>\\?[\"'])(?P<quoted>(?:[^\"'\\\n]|(?!(?P=quote))(?:\\.|[\"'])){1,4096})"
+    r"|(?:(?:Bearer|Basic|Token|Digest|bearer|basic|token) +)?"
+    r"(?P<bare>[^\s\"'&,;(){}\[\]<>\\=][^\s\"'&,;(){}\[\]<>\\]*))"
+)
+
+
+def mask_tokens(text: str) -> str:
+    """Mask well-known token shapes, private keys and the passwords in URLs."""
+    for start, rest in _TOKENS.items():
+        if start in text:
+            text = re.sub(start + rest.replace("{0}", start), MASK, text, flags=re.ASCII)
+    if "@" in text and "://" in text:
+        text = re.sub(_URL_PASSWORD, rf"\1{MASK}", text)
+    return text
+
+
+def mask_labelled(text: str) -> str:
+    """Mask what follows a secret name: ``password=x``, ``--api-key x``, ``Authorization: x``."""
+    if "earer " in text or "BEARER " in text:
+        text = re.sub(_BEARER, rf"\1{MASK}", text)
+    if ":" not in text and "=" not in text and "--" not in text:
+        return text
+    # Unlike `str.lower`, this keeps every character at its index.
+    lowered = text.encode("ascii", "replace").lower().decode()
+    for hint in HINTS:
+        if hint in lowered:
+            text, lowered = _mask_after(hint, text, lowered)
+    return text
+
+
+def _mask_after(hint: str, text: str, lowered: str) -> tuple[str, str]:
+    kept: list[slice] = []
+    start = 0
+    position = lowered.find(hint)
+    while position >= 0:
+        resume = position + len(hint)
+        if secret := _labelled_value(text, position, resume):
+            kept.append(slice(start, secret[0]))
+            start = resume = secret[1]
+        position = lowered.find(hint, resume)
+    kept.append(slice(start, None))
+    return MASK.join(text[part] for part in kept), MASK.join(lowered[part] for part in kept)
+
+
+def _labelled_value(text: str, hint_start: int, hint_end: int) -> tuple[int, int] | None:
+    """Return where the secret is, if the name around this hint labels one."""
+    found = re.compile(_AFTER_HINT).match(text, hint_end, hint_end + 16_384)
+    if not found:
+        return None
+    before = text[max(0, hint_start - 60) : hint_start]
+    if found["gap"] == " " and "--" not in before:
+        return None
+    name = re.search(_NAME_BEFORE, before)[0] + text[hint_start : found.end("rest")]  # type: ignore[index]
+    if not is_secret_key(name):
+        return None
+    if found["quoted"]:
+        is_label = found["gap"] != " " or name.startswith("--")
+        return (
+            found.span("quoted") if is_label and _is_secret_value(name, found["quoted"]) else None
+        )
+    if name.lower().endswith("cookie") and ":" in found["gap"] and "=" in found["bare"]:
+        return re.compile(r"[^\r\n\"'\\]*").match(text, found.start("bare")).span()  # type: ignore[union-attr]
+    is_code = text[found.end() : found.end() + 1] in ("(", "[")
+    return found.span("bare") if not is_code and _is_bare_secret(name, found) else None
+
+
+def _is_secret_value(name: str, value: str) -> bool:
+    is_placeholder = value.startswith(("${", "{", "<", MASK)) or value in ("None", "null")
+    return not is_placeholder and (len(value) >= 8 or is_password_key(name))
+
+
+def _is_bare_secret(name: str, found: re.Match[str]) -> bool:
+    """Tell `token=abc123xyz` from prose (`token: unexpected`) and code (`token = self.token`)."""
+    gap, value = found["gap"], found["bare"]
+    if gap == " ":
+        return name.startswith("--") and not name.startswith("--no-") and value[0] != "-"
+    if value.startswith(("self.", "args.", "$")) or value == name:
+        return False
+    has_scheme = found.start("bare") > found.end("gap")
+    is_word = value.replace("_", "").replace(".", "").isalpha()
+    if is_word and not (gap == "=" or has_scheme or "-" in name):
+        return False
+    return has_scheme or name.startswith("--") or _is_secret_value(name, value)
