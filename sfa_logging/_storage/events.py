@@ -1,0 +1,73 @@
+"""The events of a journal: their version, and the fields that each type has.
+
+`docs/journal.rst` says what they mean. Types and fields may be added within a version; readers
+pass over those that they do not know.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+VERSION = 1
+Event = dict[str, Any]
+
+_TEXT, _WHOLE, _NUMBER, _OBJECT, _LIST = (str,), (int,), (int, float), (dict,), (list,)
+_NULL = (type(None),)
+_IDENTITY: dict[str, tuple[type, ...]] = {"agent": _TEXT, "version": _TEXT, "callChain": _LIST}
+
+# A field whose types include null may be left out. Payloads may hold anything and are not listed.
+_FIELDS: dict[str, dict[str, tuple[type, ...]]] = {
+    "run.start": {
+        **_IDENTITY,
+        "runId": _TEXT,
+        "sessionId": _TEXT,
+        "depth": _WHOLE,
+        "parentRunId": _TEXT + _NULL,
+        "parentSpanId": _TEXT + _NULL,
+        "process": _OBJECT,
+    },
+    "run.agent": _IDENTITY,
+    "run.spec": {"spec": _OBJECT},
+    "run.end": {
+        "exitCode": _WHOLE,
+        "durationMs": _WHOLE,
+        "error": _OBJECT + _NULL,
+        "meta": _OBJECT,
+    },
+    "layout.add": {"layout": _TEXT, "directory": _TEXT, "options": _OBJECT},
+    "layout.drop": {"layout": _TEXT, "directory": _TEXT},
+    "span.start": {
+        "span": _TEXT,
+        "parent": _TEXT + _NULL,
+        "kind": _TEXT,
+        "name": _TEXT,
+        "attributes": _OBJECT + _NULL,
+    },
+    "span.end": {
+        "span": _TEXT,
+        "status": _TEXT,
+        "error": _OBJECT + _NULL,
+        "attributes": _OBJECT + _NULL,
+        "inputTokens": _WHOLE + _NULL,
+        "outputTokens": _WHOLE + _NULL,
+        "costUsd": _NUMBER + _NULL,
+    },
+    "edge": {"from": _TEXT, "to": _TEXT, "outcome": _TEXT + _NULL},
+    "artifact": {"path": _TEXT, "description": _TEXT},
+    "log": {
+        "level": _TEXT,
+        "levelNumber": _WHOLE,
+        "logger": _TEXT,
+        "message": _TEXT,
+        "traceback": _TEXT + _NULL,
+        "context": _OBJECT,
+    },
+}
+_LATEST_TIME = 253_402_300_800  # the year 10000
+
+
+def is_well_formed(event: Event) -> bool:
+    kind, time = event.get("type"), event.get("time")
+    if not (isinstance(kind, str) and isinstance(time, _NUMBER) and 0 <= time < _LATEST_TIME):
+        return False
+    return all(type(event.get(name)) in types for name, types in _FIELDS.get(kind, {}).items())

@@ -1,0 +1,93 @@
+"""The line that a run leaves in the execution log, and its one serialiser."""
+
+from __future__ import annotations
+
+import logging
+
+from sfa_logging._base.values import CUT, as_text, clean, to_json
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+LOGGER_NAME = "sfa"
+FIELDS = (
+    "timestamp",
+    "agent",
+    "version",
+    "exitCode",
+    "durationMs",
+    "depth",
+    "callChain",
+    "inputSummary",
+    "outputSummary",
+    "sessionId",
+)
+LARGEST_META = 16 * 1024
+_SHORTEST_CUT_VALUE = 48
+_SEARCHED_KEYS = ("timestamp", "agent", "exitCode", "sessionId")
+
+
+class ExecutionRecord(logging.LogRecord):
+    """The end of a run. Filters and formatters find the line's keys as attributes."""
+
+    def __init__(self, fields: dict[str, Any]) -> None:
+        level = logging.ERROR if fields["exitCode"] else logging.INFO
+        super().__init__(LOGGER_NAME, level, "", 0, "run ended", None, None)
+        self.__dict__.update(fields)
+
+
+def format_line(record: logging.LogRecord) -> str:
+    values = record.__dict__
+    line = to_json({key: values[key] for key in FIELDS})
+    return f'{line[:-1]},"meta":{_meta_json(values["meta"])}}}' if values["meta"] else line
+
+
+def _meta_json(meta: Any) -> str:
+    text = to_json(meta)
+    for key in _SEARCHED_KEYS:
+        # The same JSON, but a search for "exitCode":7 now finds only the run's own.
+        text = text.replace(f'"{key}":', f'"\\u{ord(key[0]):04x}{key[1:]}":')
+    return text
+
+
+def _size(value: Any) -> int:
+    return len(_meta_json(value).encode())
+
+
+def fit_meta(meta: dict[Any, Any]) -> dict[str, Any]:
+    """Clean `meta` and make it fit its limit by cutting the largest values."""
+    cleaned: dict[str, Any] = clean(meta, longest_text=LARGEST_META)
+    if _size(cleaned) <= LARGEST_META:
+        return cleaned
+    sizes = {key: _size(value) for key, value in cleaned.items()}
+    kept, room = _keys_that_fit(sizes)
+    # Small values stay whole; the others share equally what they leave.
+    for left, key in zip(range(len(kept), 0, -1), sorted(kept, key=sizes.__getitem__), strict=True):
+        if sizes[key] > room // left:
+            cleaned[key] = _cut_to_size(as_text(cleaned[key]), room // left)
+        room -= _size(cleaned[key])
+    fitted = {key: cleaned[key] for key in kept}
+    if len(kept) < len(cleaned):
+        fitted[CUT] = f"[{len(cleaned) - len(kept)} more cut]"
+    return fitted
+
+
+def _keys_that_fit(sizes: dict[str, int]) -> tuple[list[str], int]:
+    """Return the keys for which there is room, and the bytes left for their values."""
+    room = LARGEST_META - _SHORTEST_CUT_VALUE  # for the braces and the note of dropped keys
+    kept, promised = [], 0
+    for key, size in sizes.items():
+        key_size, least = _size({key: 0}) - 2, min(size, _SHORTEST_CUT_VALUE)
+        if key_size + least <= room - promised:
+            kept.append(key)
+            room -= key_size
+            promised += least
+    return kept, room
+
+
+def _cut_to_size(text: str, size: int) -> str:
+    length = min(len(text), size)
+    while length and (actual := _size(text[:length] + CUT)) > size:
+        length = min(length - 1, length * size // actual)
+    return text[:length] + CUT

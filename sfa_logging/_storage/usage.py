@@ -1,0 +1,105 @@
+"""Tokens and cost, in a form that can be summed without mistaking "unknown" for zero."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable
+from typing import NamedTuple
+
+
+class _Counts(NamedTuple):
+    calls: int = 0
+    unpriced_calls: int = 0
+    input_tokens: int = 0
+    calls_with_input: int = 0
+    output_tokens: int = 0
+    calls_with_output: int = 0
+    cost: float = 0.0
+    priced_calls: int = 0
+
+
+class Usage:
+    """What some LLM calls used together. A figure that no call reported is None."""
+
+    __slots__ = ("_counts",)
+
+    def __init__(self, counts: Iterable[float] = ()) -> None:
+        self._counts = _Counts(*counts)  # type: ignore[arg-type]
+
+    @classmethod
+    def of_call(
+        cls,
+        input_tokens: int | None,
+        output_tokens: int | None,
+        cost: float | None,
+        *,
+        failed: bool,
+        inner: Usage,
+    ) -> Usage:
+        """Count one call once: its own figures win over those of the calls recorded inside it."""
+        counts = inner._counts
+        if not counts.calls:
+            # A request that was refused used nothing, so it leaves no gap in a total.
+            refused = failed and input_tokens is None and output_tokens is None
+            counts = _Counts(calls=1, unpriced_calls=int(not refused))
+        if input_tokens is not None:
+            counts = counts._replace(input_tokens=input_tokens, calls_with_input=1)
+        if output_tokens is not None:
+            counts = counts._replace(output_tokens=output_tokens, calls_with_output=1)
+        if cost is not None:
+            counts = counts._replace(cost=cost, priced_calls=1, unpriced_calls=0)
+        return cls(counts)
+
+    @property
+    def calls(self) -> int:
+        return self._counts.calls
+
+    @property
+    def unpriced_calls(self) -> int:
+        """How many calls `cost` leaves out."""
+        return self._counts.unpriced_calls
+
+    @property
+    def input_tokens(self) -> int | None:
+        return self._counts.input_tokens if self._counts.calls_with_input else None
+
+    @property
+    def output_tokens(self) -> int | None:
+        return self._counts.output_tokens if self._counts.calls_with_output else None
+
+    @property
+    def cost(self) -> float | None:
+        """US dollars for the calls whose price is known; 0 if there was no call."""
+        if self._counts.calls and not self._counts.priced_calls:
+            return None
+        return round(self._counts.cost, 12)
+
+    def __add__(self, other: Usage) -> Usage:
+        return Usage(map(operator.add, self._counts, other._counts))
+
+    def __sub__(self, other: Usage) -> Usage:
+        return Usage(map(operator.sub, self._counts, other._counts))
+
+    def __repr__(self) -> str:
+        return f"Usage(calls={self.calls}, {self.as_meta()})"
+
+    def as_meta(self) -> dict[str, float]:
+        """Return the known totals under their keys in the run's line."""
+        totals = {
+            "inputTokens": self.input_tokens,
+            "outputTokens": self.output_tokens,
+            "costUsd": self.cost if self.calls else None,
+            "unpricedCalls": self.unpriced_calls or None,
+        }
+        return {key: total for key, total in totals.items() if total is not None}
+
+
+NO_USAGE = Usage()
+
+
+def format_cost(cost: float | None, unpriced_calls: int = 0) -> str:
+    """Return ``$0.0042``, ``$0.0042 + 2 unpriced`` or ``unknown``."""
+    if cost is None:
+        return "unknown"
+    dollars = f"${cost:.6f}" if 0 < cost < 0.0001 else f"${cost:,.{4 if cost < 10 else 2}f}"
+    return f"{dollars} + {unpriced_calls} unpriced" if unpriced_calls else dollars
