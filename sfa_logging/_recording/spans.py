@@ -1,0 +1,232 @@
+"""Spans: the nodes, steps, LLM calls and tool calls of a run."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import os
+import time
+from collections.abc import Callable
+from contextvars import ContextVar
+from types import TracebackType
+from typing import Any, TypeVar, cast
+
+from sfa_logging._base.diagnostics import Boundary
+from sfa_logging._base.values import as_text, clean, clean_text, snapshot
+from sfa_logging._recording.state import LONGEST_NAME, RunState, current_state
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Self = TypeVar("_Self", bound="Span")
+
+active_span: ContextVar[Span | None] = ContextVar("sfa_span", default=None)
+_request_numbers = itertools.count()
+
+
+class Span:
+    """A context manager or decorator that records a piece of work and any exception from it.
+
+    Integrations, whose work does not fit a block, call `start` and `finish` instead.
+    """
+
+    def __init__(
+        self,
+        state: RunState | None,
+        kind: str,
+        name: object,
+        input: object = None,
+        attributes: dict[str, Any] | None = None,
+    ) -> None:
+        self.state = state
+        self.kind = kind
+        self.name = name
+        self.id: str | None = None  # set while, and after, it is recorded
+        self.parent: Span | None = None
+        self._input = input
+        self._attributes = attributes
+        self._result: dict[str, Any] = {}
+        self._is_open = False
+        self._outer: Span | None = None
+
+    def set_output(self, value: object) -> None:
+        """Say what the work produced. The value is copied at once."""
+        if self._is_open:
+            self._result["output"] = snapshot(value)
+
+    def start(self, parent: Span | None = None) -> None:
+        """Record the start, below `parent` or else below the span that is open here."""
+        state = self.state = self.state or current_state()
+        if not state.recorder:
+            return
+        with Boundary("record a span"):
+            self.parent = parent or open_span(state)
+            self.id, self._is_open = state.recorder.new_span_id(), True
+            fields = {
+                "span": self.id,
+                "parent": self.parent.id if self.parent else None,
+                "kind": self.kind,
+                "name": name_of(self.name),
+            }
+            payloads = {"attributes": self._start_attributes(), "input": self._input}
+            state.recorder.record("span.start", fields, **_without_nulls(payloads))
+        self._input = None
+
+    def _start_attributes(self) -> dict[str, Any] | None:
+        attributes = _without_nulls(self._attributes or {})
+        if isinstance(attributes.get("tools"), (list, tuple, set, dict)):
+            attributes["tools"] = [_tool_name(tool) for tool in attributes["tools"]]
+        return attributes or None
+
+    def finish(
+        self, error: BaseException | str | None = None, *, status: str | None = None, **more: object
+    ) -> None:
+        """Record the end, with any further fields of the event. A second call does nothing."""
+        was_open, self._is_open = self._is_open, False
+        if not (was_open and self.state and (recorder := self.state.recorder)):
+            return
+        with Boundary("record a span"):
+            status = status or _status_after(error)
+            fields: dict[str, Any] = {"span": self.id, "status": status}
+            if error is not None and status != "ok":
+                fields["error"] = recorder.describe_failure(error)
+            recorder.record("span.end", fields, **{**self._result, **more})
+        self._result = {}
+
+    def __enter__(self: _Self) -> _Self:
+        self.start()
+        if self._is_open:
+            self._outer = active_span.get()
+            active_span.set(self)
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if self.id is None:
+            return
+        # A generator can be closed much later, from code that has its own span open.
+        span = active_span.get()
+        while span and span is not self:
+            span = span._outer
+        if span:
+            active_span.set(self._outer)
+        self.finish(error)
+
+    def __call__(self, function: _Function) -> _Function:
+        """Record each call of a function, with its arguments and what it returns."""
+        import inspect
+
+        invocation = self.state
+
+        def span_for(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Span:
+            given = self._input
+            if given is None and (invocation or current_state()).recorder:
+                given = _named_arguments(function, args, kwargs)
+            return type(self)(invocation, self.kind, self.name, given, self._attributes)
+
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with span_for(args, kwargs) as span:
+                result = function(*args, **kwargs)
+                span.set_output(result)
+                return result
+
+        @functools.wraps(function)
+        async def call_async(*args: Any, **kwargs: Any) -> Any:
+            with span_for(args, kwargs) as span:
+                result = await function(*args, **kwargs)
+                span.set_output(result)
+                return result
+
+        return cast(_Function, call_async if inspect.iscoroutinefunction(function) else call)
+
+
+class LlmSpan(Span):
+    """One call to a model. Messages logged while it is open carry its `request_id`."""
+
+    request_id: str | None = None
+    started: float = 0
+
+    def set_output(
+        self,
+        value: object,
+        *,
+        input_tokens: int | None = None,
+        output_tokens: int | None = None,
+        cost: float | None = None,
+    ) -> None:
+        """Give the reply and, where known, the tokens and the cost in US dollars."""
+        super().set_output(value)
+        if self._is_open:
+            with Boundary("read the tokens or cost given to set_output"):
+                self._result.update(_figures(input_tokens, output_tokens, cost))
+
+    def _start_attributes(self) -> dict[str, Any]:
+        self.started = time.time()
+        # The process id keeps apart the counters of a session's processes.
+        number = f"{os.getpid()}{next(_request_numbers) % 10_000:04d}"
+        self.request_id = f"req-{int(self.started * 1000)}-{number}"
+        return {**(super()._start_attributes() or {}), "requestId": self.request_id}
+
+
+def open_span(state: RunState) -> Span | None:
+    """Return the innermost span of this run that the calling code is in."""
+    span = active_span.get()
+    while span and span.state is not state:
+        span = span._outer
+    return span
+
+
+def request_context(state: RunState) -> dict[str, Any]:
+    """Return what identifies the LLM request that the calling code is in, if any."""
+    span = open_span(state)
+    while span and not (isinstance(span, LlmSpan) and span._is_open):
+        span = span.parent
+    if not isinstance(span, LlmSpan):
+        return {}
+    return {"requestId": span.request_id, "modelId": name_of(span.name)}
+
+
+def name_of(value: object) -> str:
+    return clean_text(value if type(value) is str else as_text(clean(value)), LONGEST_NAME)
+
+
+def _status_after(error: BaseException | str | None) -> str:
+    if error is None or (isinstance(error, SystemExit) and error.code in (None, 0)):
+        return "ok"
+    return "error" if isinstance(error, (Exception, SystemExit, str)) else "cancelled"
+
+
+def _figures(input_tokens: Any, output_tokens: Any, cost: Any) -> dict[str, Any]:
+    return _without_nulls(
+        {
+            "inputTokens": None if input_tokens is None else int(input_tokens),
+            "outputTokens": None if output_tokens is None else int(output_tokens),
+            "costUsd": None if cost is None else float(cost),
+        }
+    )
+
+
+def _without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if value is not None}
+
+
+def _tool_name(tool: Any) -> Any:
+    if isinstance(tool, dict):
+        return tool.get("function", tool).get("name")
+    return getattr(tool, "name", None) or getattr(tool, "__name__", tool)
+
+
+def _named_arguments(
+    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> object:
+    """Name the arguments, so that one called `password` is masked."""
+    import inspect
+
+    try:
+        named = inspect.signature(function).bind(*args, **kwargs).arguments
+    except (TypeError, ValueError):  # The call itself is about to say what is wrong.
+        return {"args": args, **kwargs}
+    return {name: value for name, value in named.items() if name not in ("self", "cls")}
