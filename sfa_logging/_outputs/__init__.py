@@ -1,0 +1,1 @@
+"""What users configure: handlers, the formatter, layouts and integrations."""

@@ -1,0 +1,88 @@
+"""What every SFA handler does on being set up: switch on what the settings ask for."""
+
+from __future__ import annotations
+
+import logging
+import os
+
+from sfa_logging._base import masking, settings
+from sfa_logging._base.diagnostics import Boundary
+from sfa_logging._recording import lifecycle, registry
+from sfa_logging._recording.state import process_state
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from sfa_logging._outputs.layouts.base import LayoutHandler
+
+# The kind of layout, which is also its folder here: the setting that switches it on, its handler.
+LAYOUTS = {
+    "results": ("resultDir", "SFAResultHandler"),
+    "sessions": ("sessionDir", "SFASessionHandler"),
+    "checkpoints": ("checkpointDir", "SFACheckpointHandler"),
+}
+
+
+def layout_handler_class(kind: str) -> type[LayoutHandler]:
+    name = LAYOUTS[kind][1]
+    module = __import__(f"sfa_logging._outputs.layouts.{kind}.handler", fromlist=[name])
+    handler_class: type[LayoutHandler] = getattr(module, name)
+    return handler_class
+
+
+def activate(
+    *,
+    agent: str | None = None,
+    version: str | None = None,
+    secrets: Iterable[str] = (),
+    record: bool | None = None,
+    **hooks: bool,
+) -> None:
+    """Apply an execution handler's options to the process, and start what the settings ask for."""
+    is_recording = settings.get("record", record)
+    for secret in [secrets] if isinstance(secrets, str) else secrets:
+        masking.add_secret(secret)
+    masking.add_patterns(settings.get("secretPatterns"))
+    process_state().set_agent(agent, version)
+    lifecycle.set_up(**hooks)
+    if process_state().suppressed:
+        return
+    _build_layouts_from_settings()
+    if is_recording or lifecycle.process.is_recording or os.environ.get("SFA_REPLAY"):
+        start_recording()
+
+
+def _build_layouts_from_settings() -> None:
+    for kind, (key, _) in LAYOUTS.items():
+        existing = [handler for handler in registry.layout_handlers() if handler.kind == kind]
+        if settings.get(key) and (not existing or key in settings.flags):
+            with Boundary(f"switch on {key}"):
+                for handler in existing:
+                    handler.close()
+                # Closed, so that a handler which the program builds itself takes its place.
+                layout_handler_class(kind)().close()
+
+
+def start_recording() -> None:
+    from sfa_logging._outputs import integrations
+
+    lifecycle.start_recording()
+    with Boundary("capture LLM calls"):
+        integrations.install()
+
+
+def keep_last_resort(handler: logging.Handler, record: logging.LogRecord) -> None:
+    """Print a warning that `logging.lastResort` would have printed if our handlers were absent."""
+    if not logging.lastResort or record.levelno < logging.lastResort.level:
+        return
+    known = logging.root.manager.loggerDict.get(record.name, logging.root)
+    logger = known if isinstance(known, logging.Logger) else None
+    on_path: list[logging.Handler] = []
+    while logger:
+        on_path += logger.handlers
+        logger = logger.parent if logger.propagate else None
+    if all(isinstance(other, registry.Output) for other in on_path):
+        reached = [other for other in on_path if record.levelno >= other.level]
+        if reached[:1] == [handler]:
+            logging.lastResort.handle(record)

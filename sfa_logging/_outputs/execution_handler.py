@@ -1,0 +1,108 @@
+"""The handler that writes one line for each run."""
+
+from __future__ import annotations
+
+import codecs
+import logging
+
+from sfa_logging._base import masking, settings
+from sfa_logging._base.diagnostics import Boundary
+from sfa_logging._outputs.activation import activate, keep_last_resort
+from sfa_logging._recording import lifecycle, registry
+from sfa_logging._recording.state import current_state
+from sfa_logging._storage.execution_record import FIELDS, ExecutionRecord, format_line
+from sfa_logging._storage.rotation import SharedRotatingHandler
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import os
+    from collections.abc import Iterable, Sequence
+
+_LINE_EXTRAS = frozenset(("inputSummary", "outputSummary", "meta"))
+
+
+class SFAExecutionHandler(registry.Output, SharedRotatingHandler):
+    """Writes exactly one JSONL record for the process when it exits, and one per `invocation()`.
+
+    Building it is enough; it need not be on any logger. Ordinary records that reach it are not
+    written, but may carry ``inputSummary``, ``outputSummary`` and ``meta`` as ``extra``.
+
+    The positional arguments are those of `RotatingFileHandler`, with defaults from the settings.
+    The log is shared, so it is always appended to, in UTF-8, and opened only to write a line.
+
+    :param agent: The agent's name; by default the script's.
+    :param version: Its version; by default ``__version__`` of the main module.
+    :param secrets: Values to mask, besides those that are found.
+    :param secret_patterns: Regular expressions whose matches to mask.
+    :param lock_writes: Take the lock for every write, as a network file system needs.
+    :param record: Also keep a journal of the run, and capture its LLM calls.
+    :param exit_hooks: Watch `SystemExit` and `os._exit` to learn the exit status.
+    :param signals: Log a run that SIGTERM or SIGHUP ends.
+    :param export_env: Put the variables that link up subagents in `os.environ`.
+    """
+
+    kind = registry.EXECUTION_LOG
+
+    def __init__(
+        self,
+        filename: str | os.PathLike[str] | None = None,
+        mode: str = "a",
+        maxBytes: int | None = None,
+        backupCount: int | None = None,
+        encoding: str | None = None,
+        delay: bool = True,
+        errors: str | None = None,
+        *,
+        agent: str | None = None,
+        version: str | None = None,
+        secrets: Iterable[str] = (),
+        secret_patterns: Sequence[str] = (),
+        lock_writes: bool | None = None,
+        record: bool | None = None,
+        exit_hooks: bool = True,
+        signals: bool = True,
+        export_env: bool = True,
+    ) -> None:
+        if mode not in ("a", "a+", "w", "w+"):
+            raise ValueError(f"the execution log is appended to; mode cannot be {mode!r}")
+        if encoding not in (None, "locale") and codecs.lookup(str(encoding)).name != "utf-8":
+            raise ValueError(f"the execution log is UTF-8; encoding cannot be {encoding!r}")
+        patterns = settings.parse("secretPatterns", secret_patterns)
+        path = settings.log_path(filename)
+        SharedRotatingHandler.__init__(self, path, maxBytes, backupCount, lock_writes=lock_writes)
+        self.real_path = self.file.path
+        masking.add_patterns(patterns)
+        registry.register(self)
+        if registry.execution_handlers()[0] is self:
+            lifecycle.process.log_path = path
+        hooks = {"exit_hooks": exit_hooks, "signals": signals, "export_env": export_env}
+        activate(agent=agent, version=version, secrets=secrets, record=record, **hooks)
+
+    def format(self, record: logging.LogRecord) -> str:
+        if self.formatter is None and isinstance(record, ExecutionRecord):
+            return format_line(record)
+        return super().format(record)
+
+    def setFormatter(self, fmt: logging.Formatter | None) -> None:
+        """Set the formatter of the line, unless it is a plain one that names none of its keys.
+
+        `basicConfig` and ini files give such a formatter to every handler, and a line of theirs
+        would only be noise in the shared log.
+        """
+        pattern = str(getattr(fmt, "_fmt", ""))
+        is_for_text = type(fmt) is logging.Formatter and not any(key in pattern for key in FIELDS)
+        super().setFormatter(None if is_for_text else fmt)
+
+    def handle(self, record: logging.LogRecord) -> bool:
+        if not isinstance(record, ExecutionRecord):
+            keep_last_resort(self, record)
+        return super().handle(record)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if isinstance(record, ExecutionRecord):
+            super().emit(record)
+        elif record.levelno >= logging.ERROR or not _LINE_EXTRAS.isdisjoint(record.__dict__):
+            from sfa_logging._recording.messages import note_for_line
+
+            with Boundary("read a log record"):
+                note_for_line(current_state(), record)

@@ -1,0 +1,17 @@
+"""Recording what libraries do, with no change to the program. Loaded only while recording."""
+
+from __future__ import annotations
+
+from sfa_logging._outputs.integrations import langchain, llm, on_import
+
+
+def install() -> None:
+    """Watch the supported libraries. A second call does nothing."""
+    llm.install()
+    langchain.install()
+
+
+def uninstall() -> None:
+    on_import.cancel_all()
+    llm.uninstall()
+    langchain.uninstall()
