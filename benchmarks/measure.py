@@ -1,0 +1,89 @@
+"""Timing side by side. Contestants take turns, so a busy machine slows them all alike."""
+
+from __future__ import annotations
+
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Figure:
+    """Our measurement beside a peer's. Their ratio must be `at_most` or `at_least`, if given."""
+
+    title: str
+    ours: float
+    peer: float
+    unit: str
+    peer_name: str
+    at_most: float | None = None
+    at_least: float | None = None
+
+    @property
+    def ratio(self) -> float:
+        return self.ours / self.peer
+
+    @property
+    def is_miss(self) -> bool:
+        too_high = self.at_most is not None and self.ratio > self.at_most
+        return too_high or (self.at_least is not None and self.ratio < self.at_least)
+
+    def __str__(self) -> str:
+        bound = ""
+        if self.at_most is not None:
+            bound = f", at most {self.at_most:g}"
+        elif self.at_least is not None:
+            bound = f", at least {self.at_least:g}"
+        return (
+            f"{'MISS' if self.is_miss else '    '} {self.title}: {self.ours:,.1f} {self.unit}"
+            f" | {self.peer_name}: {self.peer:,.1f} | ratio {self.ratio:.3g}{bound}"
+        )
+
+
+def environment(folder: Path, **variables: object) -> dict[str, str]:
+    """Return variables that keep an agent's home folder and log inside `folder`."""
+    kept = {name: value for name, value in os.environ.items() if not name.startswith("SFA_")}
+    own = {"HOME": folder, "SFA_LOG_FILE": folder / "executions.jsonl", **variables}
+    return {**kept, **{name: str(value) for name, value in own.items()}}
+
+
+def python(code: str, *arguments: object) -> list[str]:
+    return [sys.executable, "-c", code, *map(str, arguments)]
+
+
+def seconds_of(command: Sequence[str], env: Mapping[str, str], cwd: Path | None = None) -> float:
+    started = time.perf_counter()
+    subprocess.run(command, env=env, cwd=cwd, check=True, stdout=subprocess.DEVNULL)
+    return time.perf_counter() - started
+
+
+def number_from(command: Sequence[str], env: Mapping[str, str]) -> float:
+    """Run a command that measures something itself, and return the number that it prints."""
+    return float(subprocess.run(command, env=env, check=True, stdout=subprocess.PIPE).stdout)
+
+
+_PEAK = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+print(peak / (2**20 if sys.platform == "darwin" else 2**10))
+"""
+
+
+def peak_megabytes(command: Sequence[str], env: Mapping[str, str]) -> float:
+    """Return the peak resident memory of the command's largest process."""
+    # From a small launcher, because a child's peak starts at the size of its parent.
+    return number_from(python(_PEAK, *command), env)
+
+
+def medians(contestants: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:
+    results: dict[str, list[float]] = {name: [] for name in contestants}
+    for _ in range(rounds):
+        for name, measure in contestants.items():
+            results[name].append(measure())
+    return {name: statistics.median(values) for name, values in results.items()}

@@ -1,0 +1,1 @@
+"""Asking what ran: History, the command line, the report and the exporter."""

@@ -1,0 +1,1 @@
+"""The `sfa-log` command."""

@@ -1,0 +1,30 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from tests.support.sandbox import Sandbox
+
+settings.register_profile("quick", derandomize=True, database=None, deadline=None, max_examples=100)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """Keep every test away from the real home folder, the user's settings and any proxy."""
+    for name in list(os.environ):
+        is_ours = name.startswith(("SFA_", "OTEL_", "OPENAI_", "ANTHROPIC_", "LANGSMITH_"))
+        if is_ours or name.lower().endswith("_proxy") or name in ("PYTHONUNBUFFERED", "NO_COLOR"):
+            monkeypatch.delenv(name)
+    folder = tmp_path / "home"
+    folder.mkdir()
+    monkeypatch.setenv("HOME", str(folder))
+    monkeypatch.setenv("USERPROFILE", str(folder))
+    return folder
+
+
+@pytest.fixture
+def sandbox(tmp_path, home):
+    box = Sandbox(tmp_path)
+    yield box
+    box.stop_processes()

@@ -1,0 +1,106 @@
+"""Real agents in real subprocesses, with a log and a working folder of their own."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+SET_UP = """\
+import logging.config
+import sfa_logging
+logging.config.dictConfig(sfa_logging.SFA_CONFIG)
+run = sfa_logging.current_run()
+"""
+
+
+def read_jsonl(path):
+    """Parse a file as strict JSON lines, split on line feeds only."""
+
+    def refuse(constant):
+        raise ValueError(f"{constant} is not JSON")
+
+    content = Path(path).read_bytes().decode()
+    return [json.loads(line, parse_constant=refuse) for line in content.split("\n")[:-1]]
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.01)
+    return result
+
+
+def shell_status(returncode):
+    return 128 - returncode if returncode < 0 else returncode
+
+
+class Sandbox:
+    def __init__(self, root):
+        self.root = root
+        self.work = root / "work"
+        self.work.mkdir()
+        self.log = root / "logs" / "executions.jsonl"
+        self.python = sys.executable
+        self.env = {"SFA_LOG_FILE": str(self.log)}
+        self._processes = []
+
+    def write(self, name, text):
+        path = self.work / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text), encoding="utf-8")
+        return path
+
+    def agent(self, code, name="agent.py", set_up=SET_UP):
+        """Write a script that sets up logging, has `run`, and then runs `code`."""
+        return self.write(name, set_up + textwrap.dedent(code))
+
+    def start(self, *command, env=None, **options):
+        """Start a command. A variable that is None is removed from its environment."""
+        variables = {**os.environ, **self.env, **(env or {})}
+        pipe = subprocess.PIPE
+        defaults = {"cwd": self.work, "stdin": pipe, "stdout": pipe, "stderr": pipe}
+        process = subprocess.Popen(
+            [str(part) for part in command],
+            env={name: str(value) for name, value in variables.items() if value is not None},
+            **{**defaults, "encoding": "utf-8", **options},
+        )
+        self._processes.append(process)
+        return process
+
+    def execute(self, *command, input=None, timeout=120, **options):
+        process = self.start(*command, **options)
+        stdout, stderr = process.communicate(input, timeout=timeout)
+        return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
+
+    def run(self, code, *arguments, name="agent.py", set_up=SET_UP, **options):
+        """Write an agent as `agent` does, and run it to its end."""
+        return self.execute(self.python, self.agent(code, name, set_up), *arguments, **options)
+
+    def cli(self, *arguments, **options):
+        return self.execute(self.python, "-m", "sfa_logging", *arguments, **options)
+
+    def lines(self):
+        return read_jsonl(self.log) if self.log.exists() else []
+
+    def line(self):
+        """Return the log's only record."""
+        (record,) = self.lines()
+        return record
+
+    def journals(self):
+        return sorted((self.log.parent / "runs").glob("*.jsonl"))
+
+    def stored_bytes(self):
+        """Return the content of every file outside the working folder, to search for secrets."""
+        files = (path for path in self.root.rglob("*") if self.work not in path.parents)
+        return b"\n".join(path.read_bytes() for path in files if path.is_file())
+
+    def stop_processes(self):
+        for process in self._processes:
+            with process:
+                process.kill()
