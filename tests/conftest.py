@@ -3,7 +3,10 @@ import os
 import pytest
 from hypothesis import settings
 
+from tests.support import pythons
 from tests.support.sandbox import Sandbox
+
+UNUSUAL_VARIABLES = ("PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE", "NO_COLOR", "FORCE_COLOR")
 
 settings.register_profile("quick", derandomize=True, database=None, deadline=None, max_examples=100)
 settings.load_profile("quick")
@@ -14,7 +17,7 @@ def home(tmp_path, monkeypatch):
     """Keep every test away from the real home folder, the user's settings and any proxy."""
     for name in list(os.environ):
         is_ours = name.startswith(("SFA_", "OTEL_", "OPENAI_", "ANTHROPIC_", "LANGSMITH_"))
-        if is_ours or name.lower().endswith("_proxy") or name in ("PYTHONUNBUFFERED", "NO_COLOR"):
+        if is_ours or name.lower().endswith("_proxy") or name in UNUSUAL_VARIABLES:
             monkeypatch.delenv(name)
     folder = tmp_path / "home"
     folder.mkdir()
@@ -28,3 +31,11 @@ def sandbox(tmp_path, home):
     box = Sandbox(tmp_path)
     yield box
     box.stop_processes()
+
+
+@pytest.fixture(params=pythons.find(), ids=lambda python: python.version)
+def every_python(request, sandbox):
+    """The sandbox, once for each version of Python on this machine."""
+    sandbox.python, sandbox.version = request.param.path, request.param.version
+    sandbox.env["PYTHONPATH"] = pythons.SEARCH_PATH
+    return sandbox

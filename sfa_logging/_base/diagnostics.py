@@ -28,9 +28,10 @@ def warn(message: str, *, topic: str | None = None) -> None:
 
 
 def _write_to_stderr(line: str) -> None:
-    if sys.stderr and sys.stderr is sys.__stderr__:
+    original = sys.__stderr__
+    if original and original is sys.stderr:
         # Text stuck in the buffer of a broken stderr would turn the exit status into 120.
-        os.write(sys.stderr.fileno(), line.encode(sys.stderr.encoding, "backslashreplace"))
+        os.write(original.fileno(), line.encode(original.encoding, "backslashreplace"))
     else:
         sys.stderr.write(line)
 

@@ -130,8 +130,3 @@ def mask(text: str) -> str:
     if masked == text and len(clean_words) < 2048:
         clean_words.add(text)
     return masked
-
-
-def reset() -> None:
-    global _known
-    _known = _KnownSecrets()

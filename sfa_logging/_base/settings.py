@@ -252,9 +252,3 @@ def _read_config(path: str) -> dict[str, Any]:
     if not isinstance(config, dict) or not isinstance(config.get("logging") or {}, dict):
         raise ValueError('expected an object such as {"logging": {...}}')
     return config
-
-
-def reset() -> None:
-    flags.clear()
-    keywords.clear()
-    _configs.clear()

@@ -46,11 +46,9 @@ def activate(
     masking.add_patterns(settings.get("secretPatterns"))
     process_state().set_agent(agent, version)
     lifecycle.set_up(**hooks)
-    if process_state().suppressed:
-        return
-    _build_layouts_from_settings()
-    if is_recording or lifecycle.process.is_recording or os.environ.get("SFA_REPLAY"):
-        start_recording()
+    if not process_state().suppressed:
+        _build_layouts_from_settings()
+    start_recording(if_wanted=is_recording or lifecycle.process.is_recording)
 
 
 def _build_layouts_from_settings() -> None:
@@ -64,7 +62,10 @@ def _build_layouts_from_settings() -> None:
                 layout_handler_class(kind)().close()
 
 
-def start_recording() -> None:
+def start_recording(*, if_wanted: bool = True) -> None:
+    """A replay always needs capture, even when suppressed: its requests must never be sent."""
+    if not (os.environ.get("SFA_REPLAY") or (if_wanted and not process_state().suppressed)):
+        return
     from sfa_logging._outputs import integrations
 
     lifecycle.start_recording()

@@ -26,11 +26,11 @@ if TYPE_CHECKING:
 class Process:
     """All that set-up decides about this process."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_isolated: bool = False) -> None:
         self.is_set_up = False
         self.hooks = {"exit_hooks": True, "signals": True, "export_env": True}
         self.owner: int | None = None  # the process that writes the line; never a forked child
-        self.is_isolated = False  # set by `testing`, which ends the run itself
+        self.is_isolated = is_isolated  # set by `testing`, which ends the run itself
         self.is_recording = False
         self.log_path: str | None = None
         self.open_invocations: set[RunState] = set()
@@ -48,7 +48,7 @@ def set_up(**hooks: bool) -> None:
     process.hooks.update(hooks)
     if not process.is_set_up:
         process.is_set_up = True
-        process.owner = None if is_worker() else os.getpid()
+        process.owner = None if is_worker() and not process.is_isolated else os.getpid()
         state.run_id = state.run_id  # fixed now, with the name that is known now
         _register_process_hooks()
     if settings.logging_is_off():

@@ -10,7 +10,7 @@ CHAIN = "SFA_CALL_CHAIN"
 PARENT_RUN = "SFA_PARENT_RUN_ID"
 PARENT_SPAN = "SFA_PARENT_SPAN_ID"
 
-_before_export: dict[str, str | None] = {}
+before_export: dict[str, str | None] = {}
 
 
 class Lineage:
@@ -63,13 +63,13 @@ class Lineage:
 def export(variables: dict[str, str | None]) -> None:
     """Change `os.environ` in a way that `unexport` can undo."""
     for name, value in variables.items():
-        _before_export.setdefault(name, os.environ.get(name))
+        before_export.setdefault(name, os.environ.get(name))
         _set_variable(name, value)
 
 
 def unexport() -> None:
-    while _before_export:
-        _set_variable(*_before_export.popitem())
+    while before_export:
+        _set_variable(*before_export.popitem())
 
 
 def _set_variable(name: str, value: str | None) -> None:

@@ -16,7 +16,6 @@ from sfa_logging._base.files import unmake_folders
 from sfa_logging._outputs import activation
 from sfa_logging._recording import lifecycle, registry
 from sfa_logging._recording.recorder import EventRecord
-from sfa_logging._recording.state import process_state
 from sfa_logging._storage.events import Event
 from sfa_logging._storage.model import LayoutNote, RecordedRun
 
@@ -116,8 +115,7 @@ class LayoutHandler(registry.Output):
         registry.register(self)
         if not lifecycle.process.is_set_up:
             lifecycle.set_up()
-        if not process_state().suppressed:
-            activation.start_recording()
+        activation.start_recording()
 
     def claim(self, run: RecordedRun) -> dict[str, Any]:
         """Reserve the run's place, and return the plain options that the journal notes for it."""
