@@ -1,0 +1,6 @@
+def install() -> None:
+    pass
+
+
+def uninstall() -> None:
+    pass
