@@ -1,0 +1,1 @@
+"""Searching and following the execution log and its archives, with no index."""

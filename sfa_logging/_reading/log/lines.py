@@ -1,0 +1,76 @@
+"""Turning one line of the log into an entry, and counting the lines that are none."""
+
+from __future__ import annotations
+
+import json
+
+from sfa_logging._base.settings import MEGABYTE
+from sfa_logging._reading.entry import Entry
+
+LONGEST_LINE = MEGABYTE
+DEEPEST_NESTING = 256
+TOO_LONG = f"it is longer than {LONGEST_LINE // MEGABYTE} MB"
+_TOO_DEEP = f"it nests more than {DEEPEST_NESTING} levels deep"
+
+
+def _finite(text: str) -> float | None:
+    number = float(text)
+    return number if number - number == 0 else None
+
+
+# NaN and infinity become null, as they do on writing.
+_decode = json.JSONDecoder(parse_float=_finite, parse_constant=_finite).raw_decode
+
+
+class Skipped:
+    """The broken lines that one query came across, and what is wrong with the first it met."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.example = ""
+
+    def add(self, path: str, cause: str) -> None:
+        self.count += 1
+        self.example = self.example or f"{path}: {cause}"
+
+
+def parse_line(line: bytes) -> Entry | None:
+    """Return None for a blank line. For a broken one, `ValueError` says what is wrong."""
+    if len(line) > LONGEST_LINE:
+        raise ValueError(TOO_LONG)
+    try:
+        # Logs that were joined with `cat` can have a byte-order mark on any line.
+        text = line.decode("utf-8", "surrogatepass").strip("\ufeff \t\r\n")
+        if not text:
+            return None
+        record, end = _decode(text)
+    except RecursionError:
+        raise ValueError(_TOO_DEEP) from None
+    except ValueError as error:
+        is_text = not isinstance(error, UnicodeError) and b"\0" not in line
+        raise ValueError(f"it is not {'JSON' if is_text else 'UTF-8'}: {_start(line)}") from None
+    if end < len(text):
+        raise ValueError(f"it goes on after its JSON value: {_start(line)}")
+    if type(record) is not dict:
+        raise ValueError(f"it is not a JSON object: {_start(line)}")
+    if end > 2 * DEEPEST_NESTING and _is_too_deep(text, record):
+        raise ValueError(_TOO_DEEP)
+    return Entry(record)
+
+
+def _start(line: bytes) -> str:
+    return line[:50].decode(errors="replace").strip() + ("..." if len(line) > 50 else "")
+
+
+def _is_too_deep(text: str, record: object) -> bool:
+    if text.count("[") + text.count("{") <= DEEPEST_NESTING:
+        return False
+    level = [record]
+    for _ in range(DEEPEST_NESTING):
+        level = [
+            inner
+            for outer in level
+            if isinstance(outer, (dict, list))
+            for inner in (outer.values() if isinstance(outer, dict) else outer)
+        ]
+    return any(isinstance(value, (dict, list)) for value in level)
