@@ -12,8 +12,14 @@ from sfa_logging._base.secret_names import HINTS, is_password_key, is_secret_key
 
 MASK = "***"
 
-_ALONE = r"(?:(?<![A-Za-z0-9]{0})|(?<=\\[nrt]{0}))"  # also after an escaped line break
-_NOT_IN_BASE64 = r"(?<![A-Za-z0-9+/]{0})"
+
+def _not_after(characters: str) -> str:
+    """Require that a token does not continue a word. An escaped line break is no word."""
+    return rf"(?:(?<![{characters}]{{0}})|(?<=\\[nrt]{{0}}))"
+
+
+_ALONE = _not_after("A-Za-z0-9")
+_NOT_IN_BASE64 = _not_after("A-Za-z0-9+/")
 # The literal start of a token, and the rest. `{0}` stands for that start.
 _TOKENS = {
     "sk-": rf"(?:(?:(?:ant|proj|svcacct|admin|or)-|{_ALONE})(?=[\w-]{{0,200}}[A-Z0-9])"
@@ -32,7 +38,7 @@ _TOKENS = {
     "AKIA": _NOT_IN_BASE64 + r"[A-Z0-9]{16}\b",
     "ASIA": _NOT_IN_BASE64 + r"[A-Z0-9]{16}\b",
     "AIza": _NOT_IN_BASE64 + r"[\w-]{35,}",
-    "eyJ": r"(?<![\w-]{0})[\w-]{8,}\.[\w-]{8,}\.[\w-]*",
+    "eyJ": _not_after(r"\w-") + r"[\w-]{8,}\.[\w-]{8,}\.[\w-]*",
     # Without its end line, a key is masked as far as its characters go.
     "-----BEGIN ": r"[A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----(?:[\w\s+/=\\:,]|-(?!----))*"
     r"(?:-----END [A-Z ]{0,50}-----)?",

@@ -41,16 +41,20 @@ def invocation(
     state.keep_input(input)
     lifecycle.process.open_invocations.add(state)
     token = active_invocation.set(state)
-    ending = Ending(0)
     try:
         yield run
     except BaseException as error:
-        ending = Ending.by_exception(error)
+        state.failure = error
         raise
     finally:
-        lifecycle.finish(state, ending)
+        lifecycle.finish(state, _ending_after(state.failure))
         lifecycle.process.open_invocations.discard(state)
-        state.adapter = None
-        del ending  # Its traceback leads back to this frame.
+        state.adapter = state.failure = None  # Both lead back to the state.
         with suppress(ValueError):  # The block was left in another context than it was entered.
             active_invocation.reset(token)
+
+
+def _ending_after(failure: BaseException | str | None) -> Ending:
+    if isinstance(failure, BaseException):
+        return Ending.by_exception(failure)
+    return Ending(0) if failure is None else Ending(1, failure)

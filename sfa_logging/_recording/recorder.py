@@ -60,6 +60,7 @@ class EventRecord(logging.LogRecord):
 class _Attached:
     handler: Output
     layout: Layout
+    is_pinned: bool = False
 
 
 class Recorder:
@@ -161,7 +162,8 @@ class Recorder:
             with Boundary("move the journal"):
                 self._move_journal(log_path)
             for key in self._attached.keys() - wanted.keys():
-                self._detach(self._attached.pop(key))
+                if not self._attached[key].is_pinned:
+                    self._detach(self._attached.pop(key))
             for key, handler in wanted.items():
                 if key in self._attached:
                     self._attached[key].handler = handler
@@ -171,6 +173,12 @@ class Recorder:
 
         with postponed, self._lock:
             self._exclusively(adjust)
+
+    def pin(self, handler: Output) -> None:
+        """Give this run alone the layout of a handler that is not registered, for good."""
+        key = handler.kind, str(id(handler))
+        with Boundary(f"write to {handler.real_path}"), postponed, self._lock:
+            self._exclusively(lambda: self._attach(key, handler, is_pinned=True))
 
     def _move_journal(self, log_path: str) -> None:
         """Follow a log whose handler was set up after the first layout's."""
@@ -198,12 +206,12 @@ class Recorder:
             if audience:
                 _hand_over(audience, event)
 
-    def _attach(self, key: tuple[str, str], handler: Output) -> None:
+    def _attach(self, key: tuple[str, str], handler: Output, *, is_pinned: bool = False) -> None:
         layout = handler.open_layout(self.run)
         note = layout.note
         # Noted before its files exist, so that `render` and `prune` find them after a kill.
         self._deliver(_layout_event("layout.add", note, options=note.options))
-        attached = self._attached[key] = _Attached(handler, layout)
+        attached = self._attached[key] = _Attached(handler, layout, is_pinned)
         _attempt(attached, layout.start)
         self._fold_again(totals_only=False, audience=attached)
 
@@ -222,8 +230,7 @@ class Recorder:
 
     def end(self, fields: dict[str, Any]) -> None:
         """Record the end and complete the layouts. The lock stays until their files are whole."""
-        for attached in self._attached.values():
-            _attempt(attached, attached.layout.stop)
+        self._stop_layouts()
         with postponed, self._lock:
             self.record("run.end", fields)
             self._is_closed = True
@@ -235,11 +242,16 @@ class Recorder:
         """Stop, and remove the files that are this run's alone."""
         with postponed, self._lock:
             self._is_closed = True
+        self._stop_layouts()
         for attached in self._attached.values():
-            _attempt(attached, attached.layout.stop)
             _attempt(attached, attached.layout.remove)
         with Boundary(f"remove {self._journal.path}"):
             self._journal.discard()
+
+    def _stop_layouts(self) -> None:
+        # Last in, first out, as two that redirect the same stream must unwind.
+        for attached in reversed(list(self._attached.values())):
+            _attempt(attached, attached.layout.stop)
 
     def abandon(self) -> None:
         """In a forked child: leave the journal, and its lock, to the parent."""

@@ -7,7 +7,7 @@ import os
 
 from sfa_logging._base.diagnostics import Boundary
 from sfa_logging._base.settings import TRACE
-from sfa_logging._base.values import snapshot
+from sfa_logging._base.values import snapshot, summarize
 from sfa_logging._recording.state import RunState, current_state, process_state
 from sfa_logging._storage.execution_record import LOGGER_NAME
 
@@ -96,6 +96,12 @@ class Run(_Adapter):
         state.spec = copy if isinstance(copy, dict) else {"goal": copy}
         if state.recorder:
             state.recorder.record("run.spec", spec=state.spec)
+
+    def fail(self, cause: object) -> None:
+        """Mark an invocation as failed without raising, as when a server answers with an error."""
+        if self._invocation is None:
+            raise RuntimeError("only an invocation can fail(); a process fails by its exit status")
+        self._invocation.failure = cause if isinstance(cause, BaseException) else summarize(cause)
 
     def suppress(self) -> None:
         """Write nothing for this run, and remove what it has written so far."""

@@ -81,6 +81,7 @@ class RunState:
         self.spec: dict[str, Any] | None = None
         self.meta = Meta()
         self.last_error: str | None = None
+        self.failure: BaseException | str | None = None
         self.exports_environment = False
         self.suppressed = False
         self.finished = False
