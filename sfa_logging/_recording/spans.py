@@ -19,6 +19,8 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Self = TypeVar("_Self", bound="Span")
 
 active_span: ContextVar[Span | None] = ContextVar("sfa_span", default=None)
+# A stream stays open while its reader does other work, which does not belong below its span.
+_open_requests: ContextVar[tuple[LlmSpan, ...]] = ContextVar("sfa_requests", default=())
 _request_numbers = itertools.count()
 
 
@@ -46,6 +48,7 @@ class Span:
         self._result: dict[str, Any] = {}
         self._is_open = False
         self._outer: Span | None = None
+        self._lapses = False
 
     def set_output(self, value: object) -> None:
         """Say what the work produced. The value is copied at once."""
@@ -90,6 +93,18 @@ class Span:
                 fields["error"] = recorder.describe_failure(error)
             recorder.record("span.end", fields, **{**self._result, **more})
         self._result = {}
+
+    def activate(self) -> None:
+        """Make a started span the open one here, until it is finished in whichever context."""
+        outer = active_span.get()
+        while outer and outer._has_lapsed:
+            outer = outer._outer
+        self._outer, self._lapses = outer, True
+        active_span.set(self)
+
+    @property
+    def _has_lapsed(self) -> bool:
+        return self._lapses and not self._is_open
 
     def __enter__(self: _Self) -> _Self:
         self.start()
@@ -148,6 +163,7 @@ class LlmSpan(Span):
 
     request_id: str | None = None
     started: float = 0
+    _wraps_calls = False
 
     def set_output(
         self,
@@ -157,13 +173,37 @@ class LlmSpan(Span):
         output_tokens: int | None = None,
         cost: float | None = None,
     ) -> None:
-        """Give the reply and, where known, the tokens and the cost in US dollars."""
+        """Give the reply and, where known, the tokens and the cost in US dollars.
+
+        With both counts of tokens and no cost, the call is priced by the model's name.
+        """
         super().set_output(value)
         if self._is_open:
             with Boundary("read the tokens or cost given to set_output"):
                 self._result.update(_figures(input_tokens, output_tokens, cost))
+                # The calls inside know their cached tokens, so their price is the better one.
+                if cost is None and not self._wraps_calls:
+                    self._result.update(_figures(None, None, self._price()))
+
+    def _price(self) -> float | None:
+        from sfa_logging._base.prices import Tokens, cost_of
+
+        tokens = Tokens(self._result.get("inputTokens"), self._result.get("outputTokens"))
+        return cost_of([name_of(self.name)], tokens)
+
+    def tag_messages(self) -> None:
+        """Put this request's id on what the calling code logs, until the span is finished."""
+        requests = _open_requests.get()
+        if not requests or requests[-1] is not self:
+            others = (span for span in requests if span._is_open and span is not self)
+            _open_requests.set((*others, self))
 
     def _start_attributes(self) -> dict[str, Any]:
+        outer = self.parent
+        while outer:
+            if isinstance(outer, LlmSpan):
+                outer._wraps_calls = True
+            outer = outer.parent
         self.started = time.time()
         # The process id keeps apart the counters of a session's processes.
         number = f"{os.getpid()}{next(_request_numbers) % 10_000:04d}"
@@ -174,7 +214,7 @@ class LlmSpan(Span):
 def open_span(state: RunState) -> Span | None:
     """Return the innermost span of this run that the calling code is in."""
     span = active_span.get()
-    while span and span.state is not state:
+    while span and (span.state is not state or span._has_lapsed):
         span = span._outer
     return span
 
@@ -184,9 +224,18 @@ def request_context(state: RunState) -> dict[str, Any]:
     span = open_span(state)
     while span and not (isinstance(span, LlmSpan) and span._is_open):
         span = span.parent
-    if not isinstance(span, LlmSpan):
+    candidates = [
+        call
+        for call in (*_open_requests.get(), span)
+        if isinstance(call, LlmSpan) and call._is_open and call.state is state
+    ]
+    if not candidates:
         return {}
-    return {"requestId": span.request_id, "modelId": name_of(span.name)}
+    # A captured call inside a manual span is the request; so is a manual span inside a stream.
+    is_manual = candidates[-1] is span
+    call = max(candidates[-2:], key=lambda call: int(call.id or 0)) if is_manual else candidates[-1]
+    ids = {"requestId": call.request_id, "modelId": name_of(call.name)}
+    return _without_nulls({**ids, "operation": (call._attributes or {}).get("api")})
 
 
 def name_of(value: object) -> str:

@@ -137,7 +137,8 @@ def _spoken(role: str, content: Any, turn: dict[str, Any]) -> Iterator[Message]:
 def _tool_call(call: dict[str, Any]) -> ToolCall:
     inner = call.get("function") or call.get("custom")
     details = inner if isinstance(inner, dict) else call
-    given = next((details[key] for key in ("arguments", "input", "args") if key in details), {})
+    names = ("arguments", "input", "args")
+    given: Any = next((details[key] for key in names if key in details), {})
     try:
         is_object = isinstance(given, str) and given.lstrip().startswith("{")
         arguments = as_text(json.loads(given) if is_object else given)

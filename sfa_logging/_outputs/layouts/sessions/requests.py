@@ -1,0 +1,75 @@
+"""The folder of one LLM request: what was sent, what came back, and the raw events."""
+
+from __future__ import annotations
+
+import json
+import os
+from contextlib import suppress
+from typing import Any
+
+from sfa_logging._base.clock import format_timestamp
+from sfa_logging._base.documents import replacing
+from sfa_logging._base.values import to_json
+from sfa_logging._outputs.integrations.llm.transcript import reply_messages
+from sfa_logging._storage.events import Event
+from sfa_logging._storage.model import Span
+
+FILES = REQUEST, RESPONSE, EVENTS = "request.json", "response.json", "events.jsonl"
+
+
+def write_request(folder: str, body: Any) -> None:
+    if body is not None:
+        _write(os.path.join(folder, REQUEST), body)
+
+
+def write_response(folder: str, call: Span, end: Event, summary: dict[str, Any]) -> None:
+    body, attributes = end.get("output"), call.attributes
+    said = [] if attributes.get("statusCode") not in (None, 200) else reply_messages(body)
+    document = {
+        "responseId": attributes.get("responseId"),
+        "model": attributes.get("responseModel") or call.name,
+        "finishReason": summary["finishReason"],
+        "usage": {
+            **{key: summary[key] for key in ("inputTokens", "outputTokens", "costUsd")},
+            "raw": attributes.get("usage"),
+        },
+        "timing": {
+            "startedAt": summary["timestamp"],
+            "completedAt": format_timestamp(call.end_time or call.start_time),
+            "durationMs": call.duration_ms,
+        },
+        "summary": {
+            "textParts": sum(bool(message.content) for message in said),
+            "toolCallsEmitted": summary["toolCallsEmitted"],
+            "eventCount": len(end.get("events") or ()),
+        },
+        "status": call.status,
+        "statusCode": attributes.get("statusCode"),
+        "error": summary["error"],
+        "body": body,
+    }
+    _write(os.path.join(folder, RESPONSE), document)
+
+
+def write_events(folder: str, end: Event) -> None:
+    if not end.get("events"):
+        return
+    with replacing(os.path.join(folder, EVENTS)) as file:
+        for number, event in enumerate(end["events"], 1):
+            when = format_timestamp(event["time"])
+            line = {"seq": number, "type": event["type"], "timestamp": when, "data": event["data"]}
+            file.write(to_json(line) + "\n")
+
+
+def remove_request(folder: str) -> None:
+    for name in FILES:
+        with suppress(FileNotFoundError):
+            os.unlink(os.path.join(folder, name))
+    with suppress(OSError):
+        os.rmdir(folder)
+
+
+def _write(path: str, document: Any) -> None:
+    # In one piece: the call waits for this, and `write_json` writes value by value.
+    with replacing(path) as file:
+        file.write(json.dumps(document, ensure_ascii=False, indent=2) + "\n")
