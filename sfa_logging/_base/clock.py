@@ -3,12 +3,23 @@
 from __future__ import annotations
 
 import time
+from functools import lru_cache
 
 
 def format_timestamp(unix_time: float) -> str:
     """Return UTC with milliseconds, such as ``2026-02-21T14:30:22.104Z``."""
     seconds, microseconds = divmod(round(unix_time * 1_000_000), 1_000_000)
-    return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(seconds))}.{microseconds // 1000:03d}Z"
+    return f"{_format_second(seconds)}.{microseconds // 1000:03d}Z"
+
+
+@lru_cache(maxsize=1)
+def _format_second(unix_time: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(unix_time))
+
+
+def now() -> float:
+    """Return Unix time in whole microseconds, which is short when written down."""
+    return time.time_ns() // 1000 / 1_000_000
 
 
 def milliseconds_between(start: float, end: float) -> int:

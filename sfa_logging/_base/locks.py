@@ -12,7 +12,7 @@ import portalocker
 
 from sfa_logging._base.files import open_private
 
-_POLL_SECONDS = 0.002
+_POLL_SECONDS = 0.0005
 _EXCLUSIVE = portalocker.LOCK_EX | portalocker.LOCK_NB
 # Two readers that probe at once must not mistake each other for a writer.
 # Windows has shared locks only with pywin32.

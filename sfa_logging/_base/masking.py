@@ -8,16 +8,16 @@ import re
 import sys
 
 from sfa_logging._base import settings
-from sfa_logging._base.secret_names import is_secret_flag, is_secret_variable
-from sfa_logging._base.secret_shapes import MASK, mask_labelled, mask_tokens
+from sfa_logging._base.secret_names import MASK, SHORTEST_TOKEN, is_secret_flag, is_secret_variable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
+    from collections.abc import Callable, Iterable, Iterator
     from typing import Any
 
 # A shorter value, such as `test`, would turn up in innocent text.
 SHORTEST_SECRET = 8
+_LONGEST_WORD = 40
 
 
 class _KnownSecrets:
@@ -109,24 +109,49 @@ def known_secrets() -> dict[str, str]:
 def mask_certain(text: str) -> str:
     """Mask known values, users' patterns and token shapes. Safe for source code."""
     _known.refresh()
+    return _mask(text, labelled=False)
+
+
+def mask(text: str) -> str:
+    """Mask what `mask_certain` does, and also whatever a secret-like name labels."""
+    return masker()(text)
+
+
+def masker() -> Callable[[str], str]:
+    """Return `mask` for many texts at once, having looked for new secrets only this one time."""
+    _known.refresh()
+    return _mask_fully
+
+
+def _mask_fully(text: str) -> str:
+    if len(text) > _LONGEST_WORD:
+        return _mask(text, labelled=True)
+    # Keys, roles and names come again and again.
+    clean_words = _known.clean_words
+    if text in clean_words:
+        return text
+    masked = _mask(text, labelled=True)
+    if masked == text and len(clean_words) < 2048:
+        clean_words.add(text)
+    return masked
+
+
+def _mask(text: str, *, labelled: bool) -> str:
     for secret in _known.longest_first:
         if secret in text:
             text = text.replace(secret, MASK)
     for pattern in _known.patterns:
         text = pattern.sub(lambda found: MASK if found[0] else "", text)
-    return mask_tokens(text)
-
-
-def mask(text: str) -> str:
-    """Mask what `mask_certain` does, and also whatever a secret-like name labels."""
-    _known.refresh()
-    clean_words = _known.clean_words
-    if len(text) > 40:
-        return mask_labelled(mask_certain(text))
-    # Keys, roles and names come again and again.
-    if text in clean_words:
+    if _is_plain_prose(text):
         return text
-    masked = mask_labelled(mask_certain(text))
-    if masked == text and len(clean_words) < 2048:
-        clean_words.add(text)
-    return masked
+    import sfa_logging._base.secret_shapes as secret_shapes
+
+    text = secret_shapes.mask_tokens(text)
+    return secret_shapes.mask_labelled(text) if labelled else text
+
+
+def _is_plain_prose(text: str) -> bool:
+    """Every shape of secret has one of these marks or a long word, and most short texts do not."""
+    if len(text) > 500 or ":" in text or "=" in text or "--" in text or "earer " in text.lower():
+        return False
+    return len(text) < SHORTEST_TOKEN or max(map(len, text.split(" "))) < SHORTEST_TOKEN

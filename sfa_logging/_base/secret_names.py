@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from functools import lru_cache
 
+MASK = "***"
+SHORTEST_TOKEN = 15  # of the well-known shapes
+
 # Every secret name contains one of these, which rules most names out at once.
 HINTS = ("key", "token", "secret", "pass", "pwd", "credential", "auth", "cookie")
 
@@ -41,7 +44,7 @@ def _words(name: str) -> list[str]:
 
 def _has_hint(name: str) -> bool:
     lowered = name.lower()
-    return any(hint in lowered for hint in HINTS)
+    return any(map(lowered.__contains__, HINTS))
 
 
 def _ends_in_secret(words: list[str]) -> bool:

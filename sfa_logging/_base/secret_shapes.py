@@ -8,9 +8,13 @@ from __future__ import annotations
 
 import re
 
-from sfa_logging._base.secret_names import HINTS, is_password_key, is_secret_key
-
-MASK = "***"
+from sfa_logging._base.secret_names import (
+    HINTS,
+    MASK,
+    SHORTEST_TOKEN,
+    is_password_key,
+    is_secret_key,
+)
 
 
 def _not_after(characters: str) -> str:
@@ -56,7 +60,7 @@ _AFTER_HINT = (
 
 def mask_tokens(text: str) -> str:
     """Mask well-known token shapes, private keys and the passwords in URLs."""
-    for start, rest in _TOKENS.items():
+    for start, rest in _TOKENS.items() if len(text) >= SHORTEST_TOKEN else ():
         if start in text:
             text = re.sub(start + rest.replace("{0}", start), MASK, text, flags=re.ASCII)
     if "@" in text and "://" in text:

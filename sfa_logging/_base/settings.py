@@ -149,7 +149,7 @@ _OTHER_NAMES = {"maxSizeMB": "maxSize", "retainCount": "retainFiles", "sessionDi
 # What `configure()` was given, already parsed: from the command line, and as keywords.
 flags: dict[str, Any] = {}
 keywords: dict[str, Any] = {}
-_configs: dict[str, dict[str, Any]] = {}
+_configs: dict[object, dict[str, Any]] = {}
 
 
 def get(key: str, argument: object = None) -> Any:
@@ -232,15 +232,15 @@ def _config_path() -> str:
 
 def shared_config() -> dict[str, Any]:
     """Return the config file that all agents share. It is read once."""
-    path = _config_path()
-    if path not in _configs:
+    place = os.environ.get("SFA_CONFIG"), os.environ.get("HOME")
+    if place not in _configs:
         try:
-            _configs[path] = _read_config(path)
+            _configs[place] = _read_config(_config_path())
         except (OSError, ValueError, RecursionError) as error:
-            _configs[path] = {}
+            _configs[place] = {}
             if not isinstance(error, (FileNotFoundError, NotADirectoryError)):
-                warn(f"ignoring the config file {path}: {error}")
-    return _configs[path]
+                warn(f"ignoring the config file {_config_path()}: {error}")
+    return _configs[place]
 
 
 def _read_config(path: str) -> dict[str, Any]:

@@ -8,9 +8,8 @@ from __future__ import annotations
 
 import json
 
-from sfa_logging._base.masking import mask
-from sfa_logging._base.secret_names import is_secret_flag, is_secret_key
-from sfa_logging._base.secret_shapes import MASK
+from sfa_logging._base.masking import mask, masker
+from sfa_logging._base.secret_names import MASK, is_secret_flag, is_secret_key
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -115,12 +114,12 @@ def snapshot(value: object, most_items: int = MOST_ITEMS) -> Any:
 
     Text is not masked yet, since a secret may become known between now and then.
     """
-    return _Copy(str, most_items).of(value)
+    return value if type(value) is str else _Copy(str, most_items).of(value)
 
 
 def clean(value: object, *, longest_text: int | None = None) -> Any:
     """Return a masked copy that is made of plain JSON values only."""
-    treat_text = mask if longest_text is None else lambda text: clean_text(text, longest_text)
+    treat_text = masker() if longest_text is None else lambda text: clean_text(text, longest_text)
     return _Copy(treat_text, MOST_ITEMS).of(value)
 
 

@@ -104,6 +104,7 @@ def record(state: RunState) -> None:
     log_path = process.log_path = process.log_path or settings.log_path()
     with Boundary("start recording"), signals.postponed:
         state.recorder = state.recorder or Recorder(state, log_path)
+        state.recorder.level = settings.get("level")
         state.recorder.follow(registry.layout_handlers(), log_path)
 
 

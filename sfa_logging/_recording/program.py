@@ -23,7 +23,7 @@ def program_name() -> str | None:
 
 
 def program_version() -> str:
-    version = getattr(sys.modules.get("__main__"), "__version__", None)
+    version = getattr(sys.modules.get("__main__"), "__dict__", {}).get("__version__")
     return str(version) if isinstance(version, (str, int, float)) else "unknown"
 
 

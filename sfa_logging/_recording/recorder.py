@@ -8,7 +8,6 @@ import os
 import socket
 import sys
 import threading
-import time
 import traceback
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -16,6 +15,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from sfa_logging._base import settings
+from sfa_logging._base.clock import now
 from sfa_logging._base.diagnostics import Boundary, report, warn
 from sfa_logging._base.masking import mask
 from sfa_logging._base.values import clean, clean_text, describe_error
@@ -29,6 +29,7 @@ from sfa_logging._storage.fold import Fold
 from sfa_logging._storage.journal import JournalWriter, journal_path
 from sfa_logging._storage.model import LayoutNote, RecordedRun
 
+_RECORDING = Boundary("record an event")
 _LONGEST_ERROR = 2000
 _LONGEST_TRACEBACK = 64 * 1024
 
@@ -67,7 +68,7 @@ class Recorder:
     """The boundary of recording: `record` cleans users' values, and nothing here raises."""
 
     def __init__(self, state: RunState, log_path: str) -> None:
-        self.level: int = settings.get("level")
+        self.level = logging.INFO  # of the messages that are recorded
         # Work that has to be recorded before the run's end, such as a stream still being read.
         self.before_end: set[Callable[[], None]] = set()
         self._state = state
@@ -93,13 +94,13 @@ class Recorder:
 
     def record(self, kind: str, fields: dict[str, Any] | None = None, **values: object) -> None:
         """Add an event. `fields` must be plain and masked already; `values` are cleaned here."""
-        with Boundary("record an event"):
-            event = {"v": VERSION, "type": kind, "time": round(time.time(), 6), **(fields or {})}
+        with _RECORDING:
+            event = {"v": VERSION, "type": kind, "time": now(), **(fields or {})}
             for key, value in values.items():
                 event[key] = clean(value)
             with postponed, self._lock:
                 self._waiting.append(event)
-                self._exclusively(lambda: None)
+                self._exclusively()
 
     def record_edge(self, source: object, target: object, outcome: object) -> None:
         result = None if outcome is None else name_of(outcome)
@@ -130,7 +131,7 @@ class Recorder:
             "traceback": mask("".join(traceback.format_exception(error)))[-_LONGEST_TRACEBACK:],
         }
 
-    def _exclusively(self, action: Callable[[], None]) -> None:
+    def _exclusively(self, action: Callable[[], None] | None = None) -> None:
         """Act, then deliver the waiting events. The caller holds the lock.
 
         A filter, finaliser or signal handler that logs meanwhile only adds to the queue.
@@ -139,7 +140,8 @@ class Recorder:
             return
         self._is_busy = True
         try:
-            action()
+            if action:
+                action()
             while self._waiting:
                 event = self._waiting.popleft()
                 if not self._is_closed:
@@ -302,7 +304,7 @@ def _start_event(state: RunState) -> Event:
 
 def _layout_event(kind: str, note: LayoutNote, **more: object) -> Event:
     place = {"layout": note.kind, "directory": note.directory}
-    return {"v": VERSION, "type": kind, "time": round(time.time(), 6), **place, **more}
+    return {"v": VERSION, "type": kind, "time": now(), **place, **more}
 
 
 def _hand_over(attached: _Attached, event: Event) -> None:

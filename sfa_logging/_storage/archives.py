@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     Age = tuple[str, int]  # YYYYMMDDHHMMSS, and the count within that second
 
 # Ours, then the TypeScript SDK's, which has no seconds, and the Go SDK's.
-_STAMP = r"-\d{4}-\d\d-\d\dT\d{4}(?:\d\d(?:_\d{3,})?)?|\.\d{8}T\d{6}"
+_STAMP = re.compile(r"-\d{4}-\d\d-\d\dT\d{4}(?:\d\d(?:_\d{3,})?)?|\.\d{8}T\d{6}", re.ASCII)
 
 
 def list_archives(log_path: str, namer: Namer = str) -> list[str]:
@@ -36,19 +36,25 @@ def _by_age(log_path: str, namer: Namer) -> list[tuple[Age, str]]:
     example = namer(f"{stem}-2000-01-01T000000{extension}")
     found = []
     for folder in {os.path.dirname(log_path), os.path.dirname(example)}:
-        for name in os.listdir(folder) if os.path.isdir(folder) else ():
-            path = os.path.join(folder, name)
-            for stamp in re.findall(_STAMP, name, re.ASCII):
+        for file in _entries(folder):
+            for stamp in _STAMP.findall(file.name):
                 plain = stem + stamp + extension
-                if path in (plain, namer(plain)) and os.path.isfile(path):
-                    found.append((_complete(_age(stamp), path), path))
+                if (file.path == plain or file.path == namer(plain)) and file.is_file():
+                    found.append((_complete(_age(stamp), file.path), file.path))
                     break
     return sorted(found)
 
 
+def _entries(folder: str) -> list[os.DirEntry[str]]:
+    try:
+        return list(os.scandir(folder))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
 def _age(stamp: str) -> Age:
     when, _, count = stamp.partition("_")
-    return "".join(filter(str.isdigit, when)), int(count or 0)
+    return when[1:].replace("-", "").replace("T", ""), int(count or 0)
 
 
 def _complete(age: Age, path: str) -> Age:

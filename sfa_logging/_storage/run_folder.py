@@ -57,7 +57,8 @@ class RunFolder:
             with suppress(OSError, JournalError):
                 _, start = first_event(Journal(path).events(), path)
                 parent = start.get("parentRunId")
-                yield RunHead(run_id, start["sessionId"], parent, start["time"], written, path)
+                if start["runId"] == run_id:  # A copy under another name is the user's own.
+                    yield RunHead(run_id, start["sessionId"], parent, start["time"], written, path)
 
     def runs(self, *, session_id: str | None = None, since: float = 0) -> Iterator[RecordedRun]:
         """Load the runs one by one, the one written last first."""

@@ -78,6 +78,7 @@ class SharedFile:
         self.path = path if self._stream is not None else os.path.realpath(path)
         self.lock = SideLock(self.path)
         self.lock_writes = lock_writes or sys.platform == "win32"
+        self._is_known_file = False
 
     def size(self) -> int | None:
         """Return the size in bytes, 0 if there is no file yet, or None for a pipe or device."""
@@ -87,11 +88,12 @@ class SharedFile:
             status = os.stat(self.path)
         except OSError:
             return 0
-        return status.st_size if stat.S_ISREG(status.st_mode) else None
+        self._is_known_file = stat.S_ISREG(status.st_mode)
+        return status.st_size if self._is_known_file else None
 
     def append(self, line: str) -> None:
         data = (line + "\n").encode("utf-8", "replace")
-        if self.size() is None:
+        if not self._is_known_file and self.size() is None:
             self._send(data)
         elif self.lock_writes:
             with self.lock:

@@ -16,6 +16,7 @@ from sfa_logging._base.files import unmake_folders
 from sfa_logging._outputs import activation
 from sfa_logging._recording import lifecycle, registry
 from sfa_logging._recording.recorder import EventRecord
+from sfa_logging._recording.state import process_state
 from sfa_logging._storage.events import Event
 from sfa_logging._storage.model import LayoutNote, RecordedRun
 
@@ -123,6 +124,14 @@ class LayoutHandler(registry.Output):
 
     def open_layout(self, run: RecordedRun) -> Layout:
         return self.layout_class(LayoutNote(self.kind, self.directory, self.claim(run)), run, self)
+
+    def setLevel(self, level: int | str) -> None:
+        """A level below the setting `level` lowers it, or no such message would be recorded."""
+        super().setLevel(level)
+        if 0 < self.level < settings.get("level"):
+            settings.keywords["level"] = self.level
+            if recorder := process_state().recorder:
+                recorder.level = settings.get("level")
 
     def handle(self, record: logging.LogRecord) -> bool:
         if isinstance(record, EventRecord):
