@@ -1,0 +1,96 @@
+"""For the tests of an agent: see what it would log, without touching the shared log."""
+
+from __future__ import annotations
+
+import logging
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from unittest import mock
+
+from sfa_logging._base import diagnostics, settings
+from sfa_logging._outputs import integrations
+from sfa_logging._outputs.configuration import configure
+from sfa_logging._reading.entry import Entry
+from sfa_logging._reading.history import History
+from sfa_logging._recording import lifecycle, lineage, messages, registry, state
+from sfa_logging._recording.exit_status import Ending
+from sfa_logging._storage.execution_record import LOGGER_NAME
+
+__all__ = ["CapturedRuns", "capture_runs"]
+
+
+class CapturedRuns:
+    """What a `capture_runs` block logged. Its files last as long as this object.
+
+    :ivar history: A `History` of the block's log, for `tree` and `load`.
+    """
+
+    def __init__(self) -> None:
+        folder = tempfile.mkdtemp(prefix="sfa-logging-")
+        self.history = History(os.path.join(folder, "executions.jsonl"))
+        weakref.finalize(self, _remove_folder, folder, os.getpid())
+
+    @property
+    def entries(self) -> list[Entry]:
+        """The lines so far, oldest first: invocations, subagents, and at the end the block's."""
+        return list(self.history.find())[::-1]
+
+    @property
+    def last(self) -> Entry:
+        """The latest line, which after the block is the block's own."""
+        if entry := self.history.last():
+            return entry
+        raise LookupError("nothing has been logged")
+
+
+def _remove_folder(folder: str, owner: int) -> None:
+    if os.getpid() == owner:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def capture_runs(**options: Any) -> Iterator[CapturedRuns]:
+    """Treat the block as a whole process, which logs to a temporary file.
+
+    The block starts with a fresh run, no shared config and no ``SFA_*`` variable. Execution
+    handlers that it sets up, and subagents that it starts, use that file too. Leaving the block
+    writes the line, with the exit code of any exception, which is raised again.
+
+    :param options: As for `configure`, such as ``record=True``.
+    """
+    captured = CapturedRuns()
+    with _fresh_process(os.fspath(captured.history.path)):
+        configure(**options)
+        try:
+            yield captured
+        except BaseException as error:
+            lifecycle.end_process(Ending.by_exception(error))
+            raise
+        lifecycle.end_process(Ending(0))
+
+
+@contextmanager
+def _fresh_process(log_path: str) -> Iterator[None]:
+    with ExitStack() as undo:
+        undo.enter_context(mock.patch.dict(os.environ))
+        for name in [name for name in os.environ if name.startswith("SFA_")]:
+            del os.environ[name]
+        os.environ.update(SFA_LOG_FILE=log_path, SFA_CONFIG=os.devnull)
+        for table in (settings.flags, settings.keywords, lineage.before_export):
+            undo.enter_context(mock.patch.dict(table, clear=True))
+        if not lifecycle.process.is_recording:
+            undo.callback(integrations.uninstall)
+            undo.callback(messages.stop_observing_loggers)
+        isolated = lifecycle.Process(is_isolated=True)
+        undo.enter_context(mock.patch.object(lifecycle, "process", isolated))
+        undo.callback(state.swap_process_state, state.swap_process_state(None))
+        undo.callback(registry.swap, registry.swap(()))
+        logger = logging.getLogger(LOGGER_NAME)
+        undo.enter_context(mock.patch.object(logger, "handlers", list(logger.handlers)))
+        diagnostics.forget_warnings()
+        yield
