@@ -33,9 +33,14 @@ def sandbox(tmp_path, home):
     box.stop_processes()
 
 
+@pytest.fixture(scope="session")
+def lent_packages(tmp_path_factory):
+    return pythons.lend_packages(tmp_path_factory.mktemp("packages"))
+
+
 @pytest.fixture(params=pythons.find(), ids=lambda python: python.version)
-def every_python(request, sandbox):
+def every_python(request, sandbox, lent_packages):
     """The sandbox, once for each version of Python on this machine."""
-    sandbox.python, sandbox.version = request.param.path, request.param.version
-    sandbox.env["PYTHONPATH"] = pythons.SEARCH_PATH
+    sandbox.python = request.param.path
+    sandbox.env["PYTHONPATH"] = lent_packages
     return sandbox

@@ -1,0 +1,180 @@
+import os
+import signal
+
+import pytest
+
+from sfa_logging._base import locks
+from tests.support.sandbox import wait_until
+
+WAIT = "import time\nprint('ready', flush=True)\ntime.sleep(60)\n"
+
+
+def signalled(sandbox, code, number, **options):
+    process = sandbox.start(sandbox.python, sandbox.agent(code, **options))
+    assert process.stdout.readline() == "ready\n"
+    process.send_signal(number)
+    process.stdout_text, process.stderr_text = process.communicate(timeout=60)
+    return process
+
+
+@pytest.mark.parametrize(
+    ("number", "summary"),
+    [
+        (signal.SIGINT, "KeyboardInterrupt"),
+        (signal.SIGTERM, "terminated by SIGTERM"),
+        (signal.SIGHUP, "terminated by SIGHUP"),
+    ],
+)
+def test_signal_is_logged_and_still_kills(every_python, number, summary):
+    at_default = "import signal\nsignal.signal(2, signal.default_int_handler)\n"
+    at_default += "signal.signal(1, signal.SIG_DFL)\nsfa_logging.configure()\n"
+
+    process = signalled(every_python, at_default + WAIT, number)
+
+    line = every_python.line()
+    assert process.returncode == -number
+    assert (line["exitCode"], line["outputSummary"]) == (128 + number, summary)
+
+
+def test_sigterm_runs_no_cleanup_that_it_would_have_skipped(sandbox):
+    code = "import atexit\natexit.register(print, 'cleanup')\n" + WAIT
+
+    assert signalled(sandbox, code, signal.SIGTERM).stdout_text == ""
+
+
+@pytest.mark.parametrize(
+    ("handler", "status"),
+    [("signal.SIG_IGN", 0), ("lambda *_: exit(5)", 5), ("lambda *_: None", 0)],
+)
+@pytest.mark.parametrize("order", ["{app}\n{ours}", "{ours}\n{app}"])
+def test_app_keeps_control_of_its_signals(every_python, order, handler, status):
+    steps = order.format(app=f"signal.signal(15, {handler})", ours="sfa_logging.configure()")
+    code = f"import signal, sfa_logging\n{steps}\nsignal.raise_signal(15)"
+
+    result = every_python.run(code, set_up="")
+
+    assert (result.returncode, every_python.line()["exitCode"], result.stderr) == (
+        status,
+        status,
+        "",
+    )
+
+
+def test_app_that_calls_the_previous_handler_is_not_killed_by_it(sandbox):
+    result = sandbox.run("""
+        import signal
+        previous = signal.signal(15, lambda *details: callable(previous) and previous(*details))
+        signal.raise_signal(15)
+    """)
+
+    assert (result.returncode, sandbox.line()["exitCode"]) == (0, 0)
+
+
+def test_signals_can_be_left_alone(sandbox):
+    set_up = "import sfa_logging\nsfa_logging.configure(signals=False)\n"
+
+    process = signalled(sandbox, WAIT, signal.SIGTERM, set_up=set_up)
+
+    assert (process.returncode, sandbox.lines()) == (-15, [])
+
+
+def test_set_up_off_the_main_thread(every_python):
+    result = every_python.run(
+        """
+        import sys, threading, sfa_logging
+        thread = threading.Thread(target=sfa_logging.configure)
+        thread.start()
+        thread.join()
+        sys.exit(3)
+        """,
+        set_up="",
+    )
+
+    assert (result.returncode, every_python.line()["exitCode"], result.stderr) == (3, 3, "")
+
+
+@pytest.mark.parametrize(
+    ("app", "number", "status"),
+    [("", 15, 143), ("", 2, 0), ("signal.signal(15, lambda *_: exit(4))", 15, 0)],
+)
+def test_signal_during_the_final_write(every_python, app, number, status):
+    result = every_python.run(f"""
+        import signal
+        signal.signal(2, signal.default_int_handler)
+        {app}
+        handler = logging.getLogger("sfa").handlers[0]
+        handler.addFilter(lambda record: signal.raise_signal({number}) or True)
+    """)
+
+    assert every_python.line()["exitCode"] == status
+    assert result.returncode == (-15 if status else 0)
+
+
+def test_signal_while_the_line_waits_for_the_lock(sandbox):
+    sandbox.env["SFA_LOGGING_MAXSIZEMB"] = "0.000001"
+    sandbox.run("pass")
+    lock = f"{sandbox.log}.lock"
+
+    with locks.holding(lock, 1):
+        process = sandbox.start(sandbox.python, sandbox.agent("import sys; sys.stdin.read()"))
+        process.stdin.close()
+        folder = f"/proc/{process.pid}/fd"
+        if not os.path.isdir(folder):
+            pytest.skip("needs /proc to see that the lock is awaited")
+        wait_until(lambda: lock in [os.path.realpath(f"{folder}/{n}") for n in os.listdir(folder)])
+        process.terminate()
+        process.wait(60)
+
+    assert (process.returncode, sandbox.lines()[-1]["exitCode"]) == (-15, 143)
+
+
+def test_value_that_logs_while_it_is_written(sandbox):
+    result = sandbox.run("""
+        class Chatty:
+            def __str__(self):
+                run.error("from __str__")
+                return "chatty"
+        run.meta.setdefault("late", []).append(Chatty())
+    """)
+
+    assert (result.returncode, sandbox.line()["meta"]) == (0, {"late": ["chatty"]})
+
+
+@pytest.mark.parametrize("ending", ["sys.exit(2)", "os._exit(2)", "os.kill(os.getpid(), 15)"])
+def test_forked_child_writes_no_line(every_python, ending):
+    every_python.run(f"""
+        import os, sys
+        if os.fork() == 0:
+            {ending}
+        run.set_output(os.waitstatus_to_exitcode(os.wait()[1]))
+    """)
+
+    assert every_python.line()["outputSummary"] == ("-15" if "kill" in ending else "2")
+
+
+@pytest.mark.parametrize("record", ["0", "1"])
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_workers_log_their_invocations_but_no_process_line(every_python, method, record):
+    result = every_python.run(
+        f"""
+        import multiprocessing, time
+        def work(number):
+            with sfa_logging.invocation(input=number), run.tool("square"):
+                return number * number
+        if __name__ == "__main__":
+            with multiprocessing.get_context("{method}").Pool(2) as pool:
+                run.set_output(pool.map(work, [1, 2, 3]))
+                pool.map_async(sum, [range(10**12)] * 2)  # only a signal at its default ends these
+                time.sleep(0.1)
+        """,
+        env={"SFA_LOGGING_RECORD": record},
+    )
+
+    *calls, process = every_python.lines()
+    assert (result.returncode, result.stderr, process["outputSummary"]) == (0, "", "[1,4,9]")
+    assert sorted(call["inputSummary"] for call in calls) == ["1", "2", "3"]
+    for key in ("sessionId", "depth", "callChain"):
+        assert [call[key] for call in calls] == [process[key]] * 3
+    if record == "1":
+        assert len(every_python.journals()) == 4
+        assert {call["meta"]["parentRunId"] for call in calls} == {process["meta"]["runId"]}
