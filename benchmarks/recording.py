@@ -1,0 +1,84 @@
+"""What a span costs, and how a recorded run scales."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from benchmarks.measure import (
+    Figure,
+    environment,
+    medians,
+    number_from,
+    peak_megabytes,
+    python,
+    seconds_of,
+)
+
+MICROSECONDS_EACH = """
+import time
+{set_up}
+def work():
+    {work}
+work()
+started = time.perf_counter()
+for _ in range(20_000):
+    work()
+print((time.perf_counter() - started) * 1e6 / 20_000)
+"""
+ARGUMENTS = '{"query": "rotation across processes", "limit": 5}'
+RESULT = '"three pages matched, the first is rotation.py"'
+SPAN = MICROSECONDS_EACH.format(
+    set_up="import sfa_logging; sfa_logging.configure(); run = sfa_logging.current_run()",
+    work=f"with run.tool('search', {ARGUMENTS}) as tool: tool.set_output({RESULT})",
+)
+LOGGER_INFO = MICROSECONDS_EACH.format(
+    set_up="import logging; logger = logging.Logger('app', 20); logger.addHandler(logging.NullHandler())",
+    work=f"logger.info('search %s', {RESULT})",
+)
+ELIOT = MICROSECONDS_EACH.format(
+    set_up="import eliot, os; eliot.to_file(open(os.environ['HOME'] + '/eliot.jsonl', 'ab'))",
+    work=f"with eliot.start_action(action_type='search', arguments={ARGUMENTS}) as action: "
+    f"action.add_success_fields(result={RESULT})",
+)
+REACT = """
+import sys, sfa_logging
+sfa_logging.configure()
+run, (steps, size) = sfa_logging.current_run(), map(int, sys.argv[1:])
+with run.node("loop", type="react"):
+    for number in range(steps):
+        with run.step("look again"), run.tool("read", {"page": number}) as tool:
+            tool.set_output(f"{number} " + "x" * size)
+"""
+
+
+def figures(folder: Path) -> Iterator[Figure]:
+    plain = environment(folder)
+    journal = environment(folder, SFA_LOGGING_RECORD=1, OPENAI_API_KEY="a-key-to-look-for")
+    results = {**journal, "SFA_LOGGING_RESULTDIR": str(folder / "results")}
+
+    programs = {
+        "off": (SPAN, plain),
+        "info": (LOGGER_INFO, plain),
+        "on": (SPAN, journal),
+        "eliot": (ELIOT, plain),
+    }
+    cost = medians(
+        {name: partial(number_from, python(code), env) for name, (code, env) in programs.items()}, 5
+    )
+    yield Figure("span, recording off", cost["off"], cost["info"], "µs", "logger.info", at_most=3)
+    yield Figure(
+        "masked span in the journal", cost["on"], cost["eliot"], "µs", "eliot action", at_most=3
+    )
+
+    seconds = medians(
+        {str(n): partial(seconds_of, python(REACT, n, 100), results) for n in (1000, 10_000)}, 3
+    )
+    title = "result folder of 10,000 steps, whole process"
+    yield Figure(
+        title, seconds["10000"] * 1000, seconds["1000"] * 1000, "ms", "1,000 steps", at_most=10
+    )
+
+    few, many = (peak_megabytes(python(REACT, steps, 2**20), results) for steps in (20, 200))
+    yield Figure("peak memory, 200 MB of payloads", many, few, "MB", "20 MB", at_most=1.1)

@@ -1,0 +1,74 @@
+"""What the handler adds to a whole short process."""
+
+from __future__ import annotations
+
+import os
+import sysconfig
+import venv
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import sfa_logging
+from benchmarks.measure import Figure, environment, medians, seconds_of
+
+ROUNDS = 150
+BARE = "bare logging.config and json"
+PROGRAMS = {
+    BARE: """
+import json, logging.config
+with open("bare.jsonl", "a") as log:
+    log.write(json.dumps({"input": "review main.py", "output": "2 findings", "files": 3}) + "\\n")
+""",
+    "sfa-logging": """
+import logging.config
+import sfa_logging
+logging.config.dictConfig(sfa_logging.SFA_CONFIG)
+run = sfa_logging.current_run()
+run.set_input("review main.py")
+run.set_output("2 findings")
+run.meta["files"] = 3
+""",
+    "stdlib with python-json-logger": """
+import logging.config, logging.handlers
+from pythonjsonlogger.json import JsonFormatter
+handler = logging.handlers.RotatingFileHandler("stdlib.jsonl", maxBytes=2**25, backupCount=5)
+handler.setFormatter(JsonFormatter())
+logging.root.addHandler(handler)
+logging.warning("run", extra={"input": "review main.py", "output": "2 findings", "files": 3})
+""",
+    "concurrent-log-handler": """
+import json, logging.config
+from concurrent_log_handler import ConcurrentRotatingFileHandler
+logging.root.addHandler(ConcurrentRotatingFileHandler("clh.jsonl", maxBytes=2**25, backupCount=5))
+logging.warning(json.dumps({"input": "review main.py", "output": "2 findings", "files": 3}))
+""",
+    "loguru": """
+from loguru import logger
+logger.remove()
+logger.add("loguru.jsonl", serialize=True, rotation="50 MB")
+logger.info("run", input="review main.py", output="2 findings", files=3)
+""",
+}
+
+
+def plain_python(folder: Path) -> Path:
+    """Return a Python without the import hook of an editable install, which pads the baseline."""
+    venv.create(folder / "venv", symlinks=os.name != "nt")
+    places = {"base": folder / "venv", "platbase": folder / "venv"}
+    packages = [str(Path(sfa_logging.__file__).parents[1]), sysconfig.get_path("purelib")]
+    Path(sysconfig.get_path("purelib", vars=places), "ours.pth").write_text("\n".join(packages))
+    return Path(sysconfig.get_path("scripts", vars=places), "python")
+
+
+def figures(folder: Path) -> Iterator[Figure]:
+    python, contestants = plain_python(folder), {}
+    for number, (name, code) in enumerate(PROGRAMS.items()):
+        script = folder / f"program{number}.py"
+        script.write_text(code)
+        contestants[name] = partial(seconds_of, [python, script], environment(folder), folder)
+    seconds = medians(contestants, ROUNDS)
+    bare = seconds.pop(BARE)
+    for name, taken in seconds.items():
+        bound = 1.15 if name == "sfa-logging" else None
+        yield Figure(f"whole process, {name}", taken * 1000, bare * 1000, "ms", BARE, bound)
