@@ -2,33 +2,22 @@
 
 from __future__ import annotations
 
-import os
 from itertools import islice
 
 from sfa_logging._reading.errors import NotFoundError, only_match
 from sfa_logging._reading.log.query import Query
+from sfa_logging._reading.unended import unended_runs
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator
 
     from sfa_logging._reading.entry import Entry
-    from sfa_logging._storage.model import RecordedRun
 
     Search = Callable[[Query], Iterator[Entry]]
 
 # A session of up to this many lines is found and read in one pass over the log.
 _MOST_KEPT = 2000
-
-
-def unended_runs(log_path: str, since: float = 0) -> Iterator[RecordedRun]:
-    """Load the recorded runs that are running or were killed, the one written last first."""
-    from sfa_logging._storage.journal import journal_folder
-
-    if os.path.isdir(journal_folder(log_path)):  # Otherwise the run model need not be imported.
-        from sfa_logging._storage.run_folder import RunFolder
-
-        yield from RunFolder(log_path).without_end(since)
 
 
 def find_session(search: Search, log_path: str, reference: str) -> tuple[str, Iterable[Entry]]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from sfa_logging._reading.entry import Entry
-from sfa_logging._reading.sessions import unended_runs
+from sfa_logging._reading.unended import unended_runs
 from sfa_logging._storage.fold import status_of
 from sfa_logging._storage.model import RecordedRun
 
@@ -196,11 +196,14 @@ def _assemble(roots: list[_Run]) -> list[TreeNode]:
 
 
 def _join_stand_ins(siblings: list[_Run]) -> list[_Run]:
+    """Take missing parents of one name for one run, unless their children name different ids."""
     joined = []
     first: dict[tuple[str, str | None], _Run] = {}
+    stand_ins = [run for run in siblings if run.node.status == "missing"]
+    some_id = {run.node.agent: run.run_id for run in stand_ins if run.run_id}
     for run in siblings:
-        is_stand_in = run.node.status == "missing"
-        kept = first.setdefault((run.node.agent, run.run_id), run) if is_stand_in else run
+        key = (run.node.agent, run.run_id or some_id.get(run.node.agent))
+        kept = first.setdefault(key, run) if run.node.status == "missing" else run
         if kept is run:
             joined.append(run)
         else:

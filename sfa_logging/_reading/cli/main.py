@@ -16,7 +16,7 @@ from collections.abc import Callable, Sequence
 
 import sfa_logging
 from sfa_logging._base.text import printable
-from sfa_logging._reading.cli.terminal import note
+from sfa_logging._reading.cli.options import tell_of
 from sfa_logging._reading.errors import CommandError, NotFoundError
 from sfa_logging._reading.log.lines import Skipped
 
@@ -117,7 +117,7 @@ def _explaining_errors(
         finally:
             if sys.stdout:
                 sys.stdout.flush()
-            _tell_of(args.skipped)
+            tell_of(args.skipped)
     except BrokenPipeError:
         _drop_output()
         return 0
@@ -136,10 +136,3 @@ def _drop_output() -> None:
         sys.stdout.flush()
     except OSError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-
-
-def _tell_of(skipped: Skipped) -> None:
-    if skipped.count == 1:
-        note(f"sfa-log: skipped 1 broken line in {skipped.example}")
-    elif skipped.count:
-        note(f"sfa-log: skipped {skipped.count:,} broken lines, such as one in {skipped.example}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 from itertools import islice
 
@@ -31,6 +32,12 @@ From inside an agent:   logging.config.dictConfig(sfa_logging.SFA_CONFIG)"""
 def log_path(args: argparse.Namespace) -> str:
     """Return the log that `--file` names, or else the one that agents write to."""
     return settings.as_path(args.sfa_file) if args.sfa_file else settings.log_path()
+
+
+def share_log(args: argparse.Namespace) -> None:
+    """Have the program that is about to start, and its subagents, use the log of `--file`."""
+    if args.sfa_file:
+        os.environ["SFA_LOG_FILE"] = log_path(args)
 
 
 def duration(text: str) -> timedelta:
@@ -95,6 +102,11 @@ def filters(args: argparse.Namespace, session_id: str | None) -> Query:
     )
 
 
+def resolved_filters(args: argparse.Namespace) -> Query:
+    """Like `filters`, but look ``--session`` up."""
+    return filters(args, None if args.session is None else session_entries(args, args.session)[0])
+
+
 def search_log(args: argparse.Namespace, query: Query) -> Iterator[Entry]:
     """Search the log. `main` tells of the broken lines that a command's last search met."""
     args.skipped = Skipped()
@@ -127,3 +139,12 @@ def explain_no_runs(args: argparse.Namespace) -> None:
         note(f"No runs in {path} yet.")
         if not args.skipped.count:
             print(f"\n{_GETTING_STARTED}", file=sys.stderr)
+
+
+def tell_of(skipped: Skipped) -> None:
+    """Count on stderr the broken lines that have not been told of yet."""
+    if skipped.count == 1:
+        note(f"sfa-log: skipped 1 broken line in {skipped.example}")
+    elif skipped.count:
+        note(f"sfa-log: skipped {skipped.count:,} broken lines, such as one in {skipped.example}")
+    skipped.count, skipped.example = 0, ""

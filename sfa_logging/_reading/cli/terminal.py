@@ -10,13 +10,15 @@ from sfa_logging._base.values import to_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Sequence
+    from collections.abc import Iterable, Iterator, Sequence
+    from typing import TypeVar
 
     from rich.console import Console
     from rich.text import Text
 
     Cell = str | tuple[str, str] | Text  # A pair is text and its style.
     Row = Sequence[Cell]
+    Item = TypeVar("Item")
 
 _GAP = 2
 _ROWS_AT_ONCE = 500
@@ -30,12 +32,24 @@ def print_json(value: object) -> None:
 
 def note(message: str) -> None:
     """Tell the user something that is not part of the result."""
-    sys.stdout.flush()
+    if sys.stdout:
+        sys.stdout.flush()
     print(printable(message), file=sys.stderr)
 
 
 def is_terminal() -> bool:
     return sys.stdout.isatty()
+
+
+def is_reader_gone() -> bool:
+    """Tell, without writing to it, whether the other end of our pipe has been closed."""
+    if sys.platform != "linux":
+        return False  # The next write will tell.
+    import select
+
+    poll = select.poll()
+    poll.register(sys.stdout, select.POLLERR | select.POLLHUP)
+    return bool(poll.poll(0))
 
 
 def console() -> Console:
@@ -56,9 +70,16 @@ def print_table(
     The columns named in `numeric` are aligned to the right. On a narrow terminal, those in
     `cropped` are cut so that each row stays one line; without any, long cells wrap.
     """
-    table, rest = TablePrinter(headers, numeric=numeric, cropped=cropped), iter(rows)
-    while batch := list(islice(rest, _ROWS_AT_ONCE)):
+    table = TablePrinter(headers, numeric=numeric, cropped=cropped)
+    for batch in in_batches(rows):
         table.print(batch)
+
+
+def in_batches(rows: Iterable[Item]) -> Iterator[list[Item]]:
+    """Cut rows into as many as are lined up together, so that memory stays flat."""
+    rest = iter(rows)
+    while batch := list(islice(rest, _ROWS_AT_ONCE)):
+        yield batch
 
 
 class TablePrinter:

@@ -1,0 +1,1 @@
+"""Running a user's program so that it behaves just as it would on its own."""

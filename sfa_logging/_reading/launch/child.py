@@ -1,0 +1,133 @@
+"""Standing between a program and its parent, so that neither notices.
+
+The program shares our streams, terminal and process group. A signal that is sent to us alone is
+passed on; one from the keyboard has reached the program already.
+"""
+
+from __future__ import annotations
+
+import os
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+
+if sys.platform == "win32":
+
+    class Supervisor:
+        def __init__(self) -> None:
+            # The console sends these to the program as well.
+            for number in (signal.SIGINT, signal.SIGBREAK):
+                signal.signal(number, lambda number, frame: None)
+
+        def run(self, command: list[str]) -> int:
+            return subprocess.call(command, close_fds=False)
+
+    def pass_on(status: int) -> int:
+        """Return the status as the signed number that `sys.exit` needs here."""
+        return status - 2**32 if status >= 2**31 else status
+
+else:
+    import resource
+    from collections.abc import Callable
+
+    _FROM_KEYBOARD = {signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP, signal.SIGWINCH}
+    # These stop the whole group at once, or cannot be caught.
+    _LEFT_ALONE = {signal.SIGTTIN, signal.SIGTTOU, signal.SIGKILL, signal.SIGSTOP}
+    _PR_SET_PDEATHSIG = 1
+
+    class Supervisor:
+        """Holds back signals from the moment it is built, and passes them on during `run`."""
+
+        def __init__(self) -> None:
+            self._watched = signal.valid_signals() - _LEFT_ALONE
+            self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, self._watched)
+            # At their default, some systems drop these even while they are blocked.
+            self._handlers = {
+                number: signal.signal(number, lambda number, frame: None)
+                for number in (signal.SIGCHLD, signal.SIGWINCH, signal.SIGCONT)
+            }
+
+        def run(self, command: list[str]) -> int:
+            """Return the exit status, or -N after signal N. `OSError` if it cannot start."""
+            too_early = signal.sigpending()  # The program was not there to get these itself.
+            process = subprocess.Popen(command, close_fds=False, preexec_fn=self._preparation())
+            for number in too_early:
+                signal.sigwait([number])
+                _send(process.pid, number)
+            process.returncode = self._wait(process.pid)
+            return process.returncode
+
+        def _preparation(self) -> Callable[[], None]:
+            die_with_parent = _death_with_parent()
+
+            def prepare() -> None:
+                die_with_parent()
+                for number, handler in self._handlers.items():
+                    signal.signal(number, handler)
+                if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+                    signal.signal(signal.SIGINT, signal.SIG_DFL)
+                signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
+
+            return prepare
+
+        def _wait(self, pid: int) -> int:
+            is_asked_to_stop = False
+            while True:
+                changed, status = os.waitpid(pid, os.WNOHANG | os.WUNTRACED)
+                if not changed:
+                    number, has_reached_program = _next_signal(self._watched, pid)
+                    is_asked_to_stop |= number == signal.SIGTSTP
+                    if not has_reached_program:
+                        _send(pid, number)
+                elif not os.WIFSTOPPED(status):
+                    return os.waitstatus_to_exitcode(status)
+                # Whoever sends SIGSTOP to the program alone would not wake us again.
+                elif is_asked_to_stop or os.WSTOPSIG(status) == signal.SIGTSTP:
+                    is_asked_to_stop = False
+                    _obey(signal.SIGTSTP)
+
+    def _next_signal(watched: set[signal.Signals], pid: int) -> tuple[int, bool]:
+        if sys.platform == "darwin":  # It does not tell who sent a signal.
+            number = signal.sigwait(watched)
+            return number, number in _FROM_KEYBOARD and _is_in_foreground()
+        info = signal.sigwaitinfo(watched)
+        is_from_keyboard = info.si_code > 0 and info.si_signo in _FROM_KEYBOARD
+        return info.si_signo, is_from_keyboard or info.si_pid == pid
+
+    def _is_in_foreground() -> bool:
+        with suppress(OSError), open(os.ctermid(), "rb", buffering=0) as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+        return False
+
+    def _send(pid: int, number: int) -> None:
+        if number != signal.SIGCHLD:
+            with suppress(OSError):  # It may have become another user's, as under sudo.
+                os.kill(pid, number)
+
+    def _death_with_parent() -> Callable[[], object]:
+        """Return what a child calls to get the SIGKILL that we cannot pass on, where it can."""
+        if sys.platform != "linux":
+            return lambda: None
+        import ctypes
+
+        prctl = ctypes.CDLL(None).prctl
+        return lambda: prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+
+    def _obey(number: int) -> None:
+        """Take a signal's default action."""
+        if number == signal.SIGKILL:
+            os.kill(os.getpid(), number)
+        handler = signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
+        signal.pthread_sigmask(signal.SIG_BLOCK, [number])
+        signal.signal(number, handler)
+
+    def pass_on(status: int) -> int:
+        """End by the signal that ended the program, or else return its status."""
+        if status >= 0:
+            return status
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Ours would overwrite the program's.
+        _obey(-status)
+        return 128 - status  # The first process of a container cannot signal itself.
