@@ -1,0 +1,37 @@
+"""Runs example agents on this repository, and shows what they logged.
+
+The log is `.demo/executions.jsonl` unless `SFA_LOG_FILE` names another, so that a first look
+leaves the shared log alone.
+"""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+LOG = ROOT / (os.environ.get("SFA_LOG_FILE") or ".demo/executions.jsonl")
+
+
+def show(*command: str) -> None:
+    print(f"\n$ {' '.join(command)}", flush=True)
+    program = [sys.executable] if command[0] == "python" else [sys.executable, "-m", "sfa_logging"]
+    environment = {**os.environ, "SFA_LOG_FILE": str(LOG)}
+    result = subprocess.run(
+        [*program, *command[1:]], cwd=ROOT, env=environment, stderr=subprocess.PIPE, text=True
+    )
+    if result.returncode:
+        print(f"exit {result.returncode}: {result.stderr.splitlines()[-1]}")
+
+
+show("python", "examples/json_checker.py", "setup.cfg")
+show("python", "examples/project_surveyor.py", "sfa_logging", "tests")
+
+print(f"\nThe lines that they added to {LOG}:")
+print(*LOG.read_text(encoding="utf-8").split("\n")[-5:-1], sep="\n")
+show("sfa-log", "tree", "last")
+show("sfa-log", "--failed", "-n", "1")
+
+print("\nWith recording on, there is more to see.")
+show("python", "examples/react_agent.py", "fit_meta", "sfa_logging")
+show("sfa-log", "show", "last")
