@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import atexit
 import logging
 import os
 import shutil
 import tempfile
-import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -25,7 +25,7 @@ __all__ = ["CapturedRuns", "capture_runs"]
 
 
 class CapturedRuns:
-    """What a `capture_runs` block logged. Its files last as long as this object.
+    """What a `capture_runs` block logged. Its files last until the process ends.
 
     :ivar history: A `History` of the block's log, for `tree` and `load`.
     """
@@ -33,7 +33,7 @@ class CapturedRuns:
     def __init__(self) -> None:
         folder = tempfile.mkdtemp(prefix="sfa-logging-")
         self.history = History(os.path.join(folder, "executions.jsonl"))
-        weakref.finalize(self, _remove_folder, folder, os.getpid())
+        atexit.register(_remove_folder, folder, os.getpid())
 
     @property
     def entries(self) -> list[Entry]:
@@ -64,7 +64,7 @@ def capture_runs(**options: Any) -> Iterator[CapturedRuns]:
     :param options: As for `configure`, such as ``record=True``.
     """
     captured = CapturedRuns()
-    with _fresh_process(os.fspath(captured.history.path)):
+    with _fresh_process(captured.history.path):
         configure(**options)
         try:
             yield captured

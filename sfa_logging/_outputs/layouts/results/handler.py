@@ -62,10 +62,10 @@ class ResultLayout(Layout):
         write_json(os.path.join(self.place, "trace.json"), documents.trace(run))
         # Last, so that whoever sees a final status finds the other documents whole.
         write_json(os.path.join(self.place, "result.json"), documents.result(run))
-        if run.status == "killed":
+        if self.handler is None:  # A kill can come between an event and its line in the log.
             with replacing(os.path.join(*self._log)) as file:
                 file.writelines(narration.lines_for(event, run) for event in run.events())
-                file.write(narration.last_line_of_killed(run))
+                file.write(narration.last_line_of_killed(run) if run.status == "killed" else "")
 
 
 class SFAResultHandler(LayoutHandler):
