@@ -168,7 +168,8 @@ def test_every_source_of_secrets_is_masked_in_every_file(sandbox):
     result = sandbox.run(
         f"""
         import json, os, sfa_logging
-        sfa_logging.configure(secrets=[{secret["given"]!r}], secret_patterns=["pattern.{{1,2}}Zq.{{7}}"])
+        patterns = ["pattern.{{1,2}}Zq.{{7}}"]
+        sfa_logging.configure(secrets=[{secret["given"]!r}], secret_patterns=patterns)
         run, text = sfa_logging.current_run(), {everything!r}
         run.meta["all"] = [text, json.dumps(text), {{text: 1, "password": {secret["dictkey"]!r}}}]
         os.environ["LOADED_LATER_TOKEN"] = {secret["late"]!r}
@@ -200,8 +201,10 @@ def test_every_source_of_secrets_is_masked_in_every_file(sandbox):
 
 
 def test_secret_that_is_loaded_after_it_was_logged(sandbox):
-    sandbox.run(
-        "import os; run.set_input('x' * 490 + 'not-known-yet'); os.environ['A_TOKEN'] = 'not-known-yet'"
-    )
+    sandbox.run("""
+        import os
+        run.set_input("x" * 490 + "not-known-yet")
+        os.environ["A_TOKEN"] = "not-known-yet"
+    """)
 
     assert sandbox.line()["inputSummary"] == "x" * 490 + "***"

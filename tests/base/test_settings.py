@@ -99,10 +99,10 @@ def test_broken_variable_is_named(resolve):
 
 
 def test_relative_paths_survive_a_change_of_folder_also_in_subagents(sandbox):
-    child = sandbox.agent("pass", name="sub/child.py")
+    sandbox.agent("pass", name="sub/child.py")
 
     sandbox.run(
-        f"import os, subprocess, sys; os.chdir('sub'); subprocess.run([sys.executable, {str(child)!r}])",
+        "import os, subprocess, sys; os.chdir('sub'); subprocess.run([sys.executable, 'child.py'])",
         env={"SFA_LOG_FILE": "relative.jsonl"},
     )
 

@@ -47,19 +47,31 @@ ENDINGS = {
     "asyncio": ("import asyncio, sys\nasync def f(): sys.exit(8)\nasyncio.run(f())", 8, ""),
     "caught": ("import sys\ntry: sys.exit(3)\nexcept SystemExit as e: e.code", 0, ""),
     "caught, then error": ("try: exit(3)\nexcept SystemExit: 1 / 0", 1, None),
-    "in a thread": ("import sys, threading; threading.Thread(target=sys.exit, args=[3]).start()", 0, ""),
-    "in a raw thread": ("import _thread, time; _thread.start_new_thread(lambda: exit(3), ()); time.sleep(.1)", 0, ""),
+    "in a thread": (
+        "import sys, threading; threading.Thread(target=sys.exit, args=[3]).start()",
+        0,
+        "",
+    ),
+    "in a raw thread": (
+        "import _thread, time; _thread.start_new_thread(exit, (3,)); time.sleep(0.1)",
+        0,
+        "",
+    ),
     "in atexit": ("import atexit, sys; atexit.register(lambda: sys.exit(3))", 0, ""),
     "survived error": ("import code; code.InteractiveInterpreter().runsource('1 / 0')", 0, ""),
     "hook that exits": ("import sys; sys.excepthook = lambda *a: sys.exit(9)\n1 / 0", 9, None),
     "interrupt": ("raise KeyboardInterrupt", 130, "KeyboardInterrupt"),
     "os._exit": ("import os; os._exit(7)", 7, ""),
-    "os._exit in a thread": ("import os, threading; threading.Thread(target=os._exit, args=[4]).start()", 4, ""),
+    "os._exit in a thread": (
+        "import os, threading; threading.Thread(target=os._exit, args=[4]).start()",
+        4,
+        "",
+    ),
     "os._exit in atexit": ("import atexit, os; atexit.register(os._exit, 5)", 5, ""),
     "last error": ("run.error('disk %s', 'full'); exit(2)", 2, "disk full"),
     "error, then success": ("run.error('retrying')", 0, ""),
     "own output": ("run.set_output('half done'); 1 / 0", 1, "half done"),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize(("code", "status", "summary"), ENDINGS.values(), ids=list(ENDINGS))

@@ -1,0 +1,67 @@
+import json
+
+from tests.support.programs import require
+from tests.support.sandbox import ROOT
+
+EXAMPLES = ROOT / "examples"
+
+
+def test_demo_shows_lines_that_the_four_searches_find(sandbox):
+    result = sandbox.execute(sandbox.python, EXAMPLES / "demo.py")
+
+    failed, *children, parent, explainer = sandbox.lines()
+    assert (result.returncode, result.stderr) == (0, "")
+    assert all(line in result.stdout for line in sandbox.log.read_text().splitlines()[:4])
+    assert failed["outputSummary"].startswith("JSONDecodeError")
+    assert [child["meta"]["files"] for child in children] == [
+        len(list((ROOT / folder).rglob("*.py"))) for folder in ("sfa_logging", "tests")
+    ]
+    assert "execution_record.py" in explainer["outputSummary"]
+    for pattern, expected in {
+        '"agent":"line-counter"': children,
+        '"exitCode":[^0]': [failed],
+        f'"sessionId":"{parent["sessionId"]}"': [*children, parent],
+        f'"timestamp":"{parent["timestamp"]}': [parent],
+    }.items():
+        found = sandbox.execute(require("rg"), pattern, sandbox.log).stdout
+        assert [json.loads(line) for line in found.splitlines()] == expected
+
+
+def test_ini_example(sandbox):
+    sandbox.write("text.txt", "tide tide moon")
+
+    result = sandbox.execute(sandbox.python, EXAMPLES / "ini/word_counter.py", "text.txt")
+
+    line = sandbox.line()
+    assert (line["agent"], line["outputSummary"]) == ("word-counter", '{"tide":2,"moon":1}')
+    assert (line["meta"], result.stderr) == ({"words": 3}, "INFO counted\n")
+
+
+def test_existing_app(sandbox):
+    sandbox.write("a.txt", "four")
+    requests = "".join(json.dumps({"tool": "size", "path": path}) + "\n" for path in ("a.txt", "b"))
+
+    result = sandbox.execute(sandbox.python, EXAMPLES / "existing_app.py", input=requests)
+
+    assert [(line["exitCode"], line["outputSummary"][:17]) for line in sandbox.lines()] == [
+        *((0, "4"), (1, "FileNotFoundError"), (0, ""))
+    ]
+    assert result.stderr.startswith("INFO server: ready\nWARNING server: request failed")
+
+
+def test_react_agent(sandbox):
+    sandbox.write("code/a.py", 'def greet():\n    """Say hello."""\ngreet()\n')
+
+    sandbox.execute(
+        sandbox.python, EXAMPLES / "react_agent.py", "greet", "code", "--results", "out"
+    )
+
+    (folder,) = (sandbox.work / "out/executions").iterdir()
+    research = json.loads((folder / "trace.json").read_text())["metadata"]["node_results"][0]
+    steps = research["react_trace"]["thinking_steps"]
+    assert [call["tool_name"] for step in steps for call in step["tool_calls"]] == [
+        *("search", "read_docstring", "search")
+    ]
+    assert (
+        folder / "output.txt"
+    ).read_text() == "greet (code/a.py:1): Say hello. Called from: code/a.py:3."
