@@ -1,0 +1,1 @@
+"""Checkpoints: one folder from which a run can be reconstructed."""

@@ -1,0 +1,1 @@
+"""Keeping the code as it was when the run started."""

@@ -1,0 +1,1 @@
+"""Copying what the process and its children print into a log, masked."""

@@ -1,0 +1,1 @@
+"""One Markdown file about a recorded run, to hand to an LLM."""
