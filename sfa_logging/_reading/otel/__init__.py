@@ -1,0 +1,1 @@
+"""Sending runs to an OpenTelemetry backend, as traces."""

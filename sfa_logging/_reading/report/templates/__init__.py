@@ -1,0 +1,1 @@
+"""The templates, styles and scripts from which a page is put together."""
