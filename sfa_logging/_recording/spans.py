@@ -181,15 +181,19 @@ class LlmSpan(Span):
         if self._is_open:
             with Boundary("read the tokens or cost given to set_output"):
                 self._result.update(_figures(input_tokens, output_tokens, cost))
-                # The calls inside know their cached tokens, so their price is the better one.
-                if cost is None and not self._wraps_calls:
-                    self._result.update(_figures(None, None, self._price()))
 
-    def _price(self) -> float | None:
-        from sfa_logging._base.prices import Tokens, cost_of
+    def finish(
+        self, error: BaseException | str | None = None, *, status: str | None = None, **more: object
+    ) -> None:
+        given = self._result
+        # The calls inside know their cached tokens, so their price is the better one.
+        if "inputTokens" in given and "costUsd" not in given and not self._wraps_calls:
+            more.setdefault("time", round(time.time(), 6))  # Pricing is no part of the call.
+            from sfa_logging._base.prices import Tokens, cost_of
 
-        tokens = Tokens(self._result.get("inputTokens"), self._result.get("outputTokens"))
-        return cost_of([name_of(self.name)], tokens)
+            tokens = Tokens(given["inputTokens"], given.get("outputTokens"))
+            given.update(_figures(None, None, cost_of([name_of(self.name)], tokens)))
+        super().finish(error, status=status, **more)
 
     def tag_messages(self) -> None:
         """Put this request's id on what the calling code logs, until the span is finished."""

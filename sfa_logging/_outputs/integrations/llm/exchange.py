@@ -95,12 +95,12 @@ class Exchange:
         if not self._first_to_end.acquire(blocking=False):
             return
         self._recorder.before_end.discard(self._end_with_run)
-        fields: dict[str, Any] = {}
+        fields: dict[str, Any] = {"time": round(time.time(), 6)}  # Pricing is no part of the call.
         status: str
         status, cause = "error", "the answer could not be recorded"
         with Boundary("record the answer to an LLM call"):
             answer = self._answer()
-            fields = self._fields(answer)
+            fields.update(self._fields(answer))
             status, cause = _verdict(answer, stop)
         self._chunks = []
         self._span.finish(cause, status=status, **fields)

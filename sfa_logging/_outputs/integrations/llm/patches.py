@@ -9,7 +9,7 @@ from typing import Any
 
 from sfa_logging._base.diagnostics import Boundary
 from sfa_logging._outputs.integrations.llm.exchange import Exchange
-from sfa_logging._outputs.integrations.llm.request import LlmRequest, recognise
+from sfa_logging._outputs.integrations.llm.request import recognise
 from sfa_logging._outputs.integrations.llm.switches import switches
 from sfa_logging._outputs.integrations.llm.taps import tap
 from sfa_logging._recording.state import current_state
@@ -48,16 +48,13 @@ class _Attempt:
 
     def __init__(self, http: Any, request: Any, *, is_async: bool) -> None:
         self._http, self._request, self._is_async = http, request, is_async
-        self._call: LlmRequest | None = None
         self._exchange: Exchange | None = None
         self._replay = switches.replay
         with Boundary("capture an LLM call"):
             state = current_state()
             recorder = state.recorder if switches.capture else None
-            if recorder or self._replay:
-                self._call = recognise(http, request)
-            if self._call and recorder:
-                self._exchange = Exchange(http, self._call, state, recorder, bool(self._replay))
+            if recorder and (call := recognise(http, request)):
+                self._exchange = Exchange(http, call, state, recorder, bool(self._replay))
 
     def recorded_response(self) -> Any:
         """In a replay, return what stands in for the server's answer; otherwise None.
@@ -68,7 +65,7 @@ class _Attempt:
             return None
         from sfa_logging._outputs.integrations.llm.replay.responses import respond
 
-        return respond(self._http, self._request, self._call, self._replay)
+        return respond(self._http, self._request, self._replay)
 
     def watch(self, response: Any) -> Any:
         if self._exchange:

@@ -9,31 +9,27 @@ from typing import Any
 from sfa_logging._base.values import as_text, describe_error
 from sfa_logging._outputs.integrations.llm.answer import TOO_LARGE
 from sfa_logging._outputs.integrations.llm.replay.record import NotRecordedError, Replay
-from sfa_logging._outputs.integrations.llm.request import LlmRequest, is_for_a_model
+from sfa_logging._outputs.integrations.llm.request import LlmRequest, is_for_a_model, recognise
 from sfa_logging._outputs.integrations.llm.sse import encode_event
 from sfa_logging._outputs.integrations.llm.taps import stream_class
 from sfa_logging._storage.model import Span
 
-# The SDKs would retry an exception and then call it a connection error. This they raise at once,
-# with the text as its message.
-_REFUSAL_STATUS = 400
-_REFUSAL_HEADERS = {"content-type": "text/plain; charset=utf-8", "x-should-retry": "false"}
 _LONGEST_WAIT = 60  # Told to wait for more seconds than this, an SDK may give up.
 
 
-def respond(http: Any, request: Any, call: LlmRequest | None, replay: Replay) -> Any:
+def respond(http: Any, request: Any, replay: Replay) -> Any:
     """Return the recorded response or a refusal; None for a request that is not to a model."""
-    if call is None and not is_for_a_model(request):
-        return None
     try:
+        call = recognise(http, request)
+        if call is None and not is_for_a_model(request):
+            return None
         recorded = _find(request, call, replay)
         end = recorded.end_event
         if end.get("output") == TOO_LARGE:
             raise NotRecordedError("its answer was too large to be stored")
     except Exception as error:
         cause = str(error) if isinstance(error, NotRecordedError) else describe_error(error)
-        text = f"SFA_REPLAY: not sent, because {cause}".encode("utf-8", "replace")
-        return _response(http, request, _REFUSAL_STATUS, _REFUSAL_HEADERS, [text])
+        return _refusal(http, request, f"SFA_REPLAY: not sent, because {cause}")
     failure = _failure(http, request, recorded)
     status = recorded.attributes.get("statusCode")
     if status is None:
@@ -46,6 +42,17 @@ def respond(http: Any, request: Any, call: LlmRequest | None, replay: Replay) ->
     if status >= 400 and not (wait.isdecimal() and float(wait) > _LONGEST_WAIT):
         headers["retry-after-ms"] = "1"  # There is no server to spare.
     return _response(http, request, status, headers, chunks, failure)
+
+
+def _refusal(http: Any, request: Any, message: str) -> Any:
+    """The SDKs would retry an exception and call it a connection error. This they raise at once."""
+    # Each in the form that its SDK puts into the exception's text unchanged.
+    if "anthropic-version" in request.headers:
+        kind, body = "text/plain; charset=utf-8", message
+    else:
+        kind, body = "application/json", as_text({"error": {"message": message}})
+    headers = {"content-type": kind, "x-should-retry": "false"}
+    return _response(http, request, 400, headers, [body.encode("utf-8", "replace")])
 
 
 def _find(request: Any, call: LlmRequest | None, replay: Replay) -> Span:

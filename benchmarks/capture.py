@@ -1,0 +1,85 @@
+"""What capturing adds to a call through the real OpenAI SDK, against a server on loopback."""
+
+from __future__ import annotations
+
+import functools
+import subprocess
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+from benchmarks.measure import Figure, environment, medians, python, seconds_of
+from tests.support.llm_server import LlmServer
+
+SET_UP = """
+import logging.config, sfa_logging
+logging.config.dictConfig(sfa_logging.SFA_CONFIG)
+"""
+WITHOUT_COST = "import sys; sys.modules['genai_prices'] = None\n"
+CLIENT = """
+import openai, os, statistics, sys, time
+client = openai.OpenAI(base_url=os.environ["OPENAI_BASE_URL"])
+text = ("The quick brown fox, who had read the report: jumps over a lazy dog. " * 150)[:10_000]
+def call(**options):
+    messages = [{"role": "user", "content": text}]
+    return client.chat.completions.create(model="gpt-4o", messages=messages, **options)
+"""
+# For each line on stdin, prints the median seconds of a batch.
+BATCHES = """
+def whole():
+    started = time.perf_counter()
+    call()
+    return time.perf_counter() - started
+def streamed():
+    started = time.perf_counter()
+    for _ in call(stream=True, stream_options={"include_usage": True}):
+        pass
+    return time.perf_counter() - started
+def between_chunks():
+    times = [time.perf_counter() for _ in call(stream=True)]
+    return (times[-1] - times[0]) / (len(times) - 1)
+for line in sys.stdin:
+    name, count = line.split()
+    print(statistics.median(globals()[name]() for _ in range(int(count))), flush=True)
+"""
+PEER = "the bare SDK"
+
+
+def figures(folder: Path) -> Iterator[Figure]:
+    with LlmServer() as server:
+        env = environment(folder, SFA_LOGGING_SESSIONDIR=folder / "sessions", **server.env)
+        yield from _calls(server, env)
+        yield from _processes(env)
+
+
+def _calls(server: LlmServer, env: dict[str, str]) -> Iterator[Figure]:
+    with ExitStack() as stack:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        callers = {
+            name: stack.enter_context(subprocess.Popen(python(code), env=env, **pipes))
+            for name, code in (("ours", SET_UP + CLIENT + BATCHES), (PEER, CLIENT + BATCHES))
+        }
+
+        def batch(name: str, work: str, count: int, reply: str) -> float:
+            server.script(*[reply] * count)
+            print(work, count, file=callers[name].stdin, flush=True)
+            return float(callers[name].stdout.readline())
+
+        def compare(*task: object) -> tuple[float, float]:
+            times = medians({name: functools.partial(batch, name, *task) for name in callers}, 15)
+            return times["ours"] * 1e6, times[PEER] * 1e6
+
+        short, long = "word" * 50, "word" * 500
+        yield Figure("a call of 10 KB", *compare("whole", 40, short), "µs", PEER, at_most=2.5)
+        yield Figure("a stream of 500 chunks", *compare("streamed", 2, long), "µs", PEER)
+        yield Figure("from one chunk to the next", *compare("between_chunks", 2, long), "µs", PEER)
+
+
+def _processes(env: dict[str, str]) -> Iterator[Figure]:
+    starts = {PEER: "", "without": WITHOUT_COST + SET_UP, "with": SET_UP}
+    commands = {name: python(f"{start}{CLIENT}call()") for name, start in starts.items()}
+    runs = {name: functools.partial(seconds_of, command, env) for name, command in commands.items()}
+    times = {name: seconds * 1000 for name, seconds in medians(runs, 11).items()}
+    for name, bound in (("without", 1.15), ("with", 1.3)):
+        title = f"a process that makes one call, {name} the cost extra"
+        yield Figure(title, times[name], times[PEER], "ms", PEER, at_most=bound)

@@ -1,0 +1,1 @@
+from tests.support.llm_calls import server  # noqa: F401

@@ -1,0 +1,100 @@
+"""Capture, resend and replay against a real model. `make test-model` runs this.
+
+It needs `llama-server` on PATH. The model is the file that GGUF_MODEL names, or else
+SmolLM2-135M-Instruct, which is downloaded and converted once.
+"""
+
+import os
+import socket
+import subprocess
+from contextlib import suppress
+from types import SimpleNamespace
+
+import httpx
+import pytest
+
+from sfa_logging._outputs.integrations.llm.transcript import reply_messages
+from tests.support.llm_calls import APIS, call, recording, replaying
+from tests.support.programs import require
+from tests.support.sandbox import ROOT, read_jsonl, wait_until
+
+pytestmark = pytest.mark.real_model
+QUESTION = "What is the capital of France?"
+
+
+@pytest.fixture(scope="module")
+def model_file(pytestconfig):
+    require("llama-server")
+    if named := os.environ.get("GGUF_MODEL"):
+        return named
+    from tests.real_model.conversion import convert
+
+    path = pytestconfig.cache.mkdir("models") / "SmolLM2-135M-Instruct.gguf"
+    if not path.exists():
+        convert(path)
+    return path
+
+
+@pytest.fixture
+def llama(sandbox, model_file):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    options = "--host", "127.0.0.1", "--port", port, "--ctx-size", 2048, "--jinja", "--temp", 0
+    log = sandbox.work / ".server.log"
+    with log.open("w") as file:
+        command = require("llama-server"), "--model", model_file, *options
+        process = sandbox.start(*command, stdout=file, stderr=subprocess.STDOUT)
+    url = f"http://127.0.0.1:{port}"
+
+    def is_ready():
+        assert process.poll() is None, log.read_text()
+        with suppress(httpx.TransportError):
+            return httpx.get(f"{url}/health").is_success
+
+    def stop():
+        process.kill()
+        process.wait()
+
+    wait_until(is_ready)
+    sandbox.env["OPENAI_BASE_URL"] = f"{url}/v1"
+    return SimpleNamespace(url=url, stop=stop)
+
+
+def test_every_format_is_captured_resent_and_replayed_without_the_server(sandbox, llama):
+    def agent():
+        ways = [(api, stream) for api in APIS for stream in (False, True)]
+        return [call(api, llama, QUESTION, model="smollm2", stream=stream) for api, stream in ways]
+
+    sessions, prices = sandbox.root / "sessions", {"smollm2": {"input": 1, "output": 2}}
+    with recording(sandbox, session_dir=sessions, prices=prices) as recorded:
+        answers = agent()
+    assert len(recorded.calls) == 6
+    for span in recorded.calls:
+        (reply,) = reply_messages(span.output)
+        way = span.attributes["api"], span.attributes["stream"]
+        print(f"\n{way}: {span.usage} {reply.content!r}", end="")
+        assert (span.status, span.attributes["finishReason"]) == ("ok", "stop")
+        assert "Paris" in reply.content
+        assert span.cost == pytest.approx((span.input_tokens + 2 * span.output_tokens) / 1e6)
+    assert len({(span.input_tokens, span.output_tokens) for span in recorded.calls}) == 1
+
+    (index,) = sessions.glob("*/requests.jsonl")
+    for entry in read_jsonl(index):
+        assert "Paris" in sandbox.cli("resend", sessions / entry["path"]).stdout
+
+    llama.stop()
+    with replaying(sandbox, recorded):
+        assert agent() == answers
+
+
+def test_the_example_agent_answers_and_answers_again_without_the_server(sandbox, llama):
+    command = sandbox.python, ROOT / "examples" / "chat_agent.py", "--max-tokens", 60, QUESTION
+    first = sandbox.execute(*command, env={"SFA_LOGGING_RECORD": 1})
+    print(f"\n{first.stdout}{sandbox.cli('requests').stdout}")
+    assert (first.returncode, first.stderr) == (0, "")
+    meta = sandbox.line()["meta"]
+    assert meta["outputTokens"] > 0
+
+    llama.stop()
+    second = sandbox.execute(*command, env={"SFA_REPLAY": meta["runId"]})
+    assert (second.stdout, second.stderr) == (first.stdout, "")
