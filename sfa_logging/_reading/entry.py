@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from operator import itemgetter
 
 from sfa_logging._base.values import as_text
 from sfa_logging._reading.times import parse_timestamp
@@ -14,6 +15,9 @@ if TYPE_CHECKING:
 
 LONGEST_CHAIN = 1000
 _LARGEST_NUMBER = 2**53
+_fields = itemgetter(
+    "timestamp", "agent", "sessionId", "exitCode", "durationMs", "depth", "callChain"
+)
 
 
 class Entry:
@@ -36,14 +40,27 @@ class Entry:
 
     def __init__(self, record: dict[str, Any]) -> None:
         """Raises `ValueError` if `timestamp`, `agent` or `exitCode` is missing, or any is odd."""
+        try:  # Nearly every line is as we write it, and checking that is quicker than reading it.
+            timestamp, agent, session, code, duration, depth, chain = _fields(record)
+            is_plain = (
+                type(code) is type(duration) is type(depth) is int
+                and 0 <= code | duration | depth < _LARGEST_NUMBER
+                and type(chain) is list
+                and 0 < len(chain) <= LONGEST_CHAIN
+                and "".join((timestamp, agent, session, *chain)).isascii()
+            )
+        except (KeyError, TypeError):
+            is_plain = False
+        if not is_plain:
+            timestamp, agent, session, code, duration, depth, chain = _lenient_fields(record)
         self.record = record
-        self.timestamp: datetime = parse_timestamp(_text(record, "timestamp"))
-        self.agent: str = _text(record, "agent")
-        self.exit_code: int = _whole(record, "exitCode")
-        self.duration_ms: int = max(0, _whole(record, "durationMs", 0))
-        self.depth: int = _whole(record, "depth", 0)
-        self.session_id: str = _text(record, "sessionId", "")
-        self.call_chain: list[str] = _names(record.get("callChain") or [self.agent])
+        self.timestamp: datetime = parse_timestamp(timestamp)
+        self.agent: str = agent
+        self.exit_code: int = code
+        self.duration_ms: int = duration
+        self.depth: int = depth
+        self.session_id: str = session
+        self.call_chain: list[str] = chain
         meta = record.get("meta")
         self.meta: dict[str, Any] = meta if type(meta) is dict else {}
 
@@ -108,7 +125,10 @@ class Entry:
         return _encodable(value) if value and type(value) is str else None
 
     def _count(self, key: str) -> int | None:
-        amount = _amount(self.meta.get(key))
+        value = self.meta.get(key)
+        if value is None or (type(value) is int and 0 <= value < _LARGEST_NUMBER):
+            return value
+        amount = _amount(value)
         return None if amount is None else round(amount)
 
     def __eq__(self, other: object) -> bool:
@@ -119,6 +139,19 @@ class Entry:
 
     def __repr__(self) -> str:
         return f"<Entry {self.agent!r} exit {self.exit_code} at {self.timestamp.isoformat()}>"
+
+
+def _lenient_fields(record: dict[str, Any]) -> tuple[str, str, str, int, int, int, list[str]]:
+    timestamp, agent = _text(record, "timestamp"), _text(record, "agent")
+    return (
+        timestamp,
+        agent,
+        _text(record, "sessionId", ""),
+        _whole(record, "exitCode"),
+        max(0, _whole(record, "durationMs", 0)),
+        _whole(record, "depth", 0),
+        _names(record.get("callChain") or [agent]),
+    )
 
 
 def _encodable(text: str) -> str:
@@ -137,8 +170,6 @@ def _text(record: dict[str, Any], key: str, default: str | None = None) -> str:
 
 def _whole(record: dict[str, Any], key: str, default: int | None = None) -> int:
     value = record.get(key)
-    if type(value) is int and -_LARGEST_NUMBER < value < _LARGEST_NUMBER:
-        return value
     if value is None and default is not None:
         return default
     number = _number(value)
@@ -164,12 +195,10 @@ def _amount(value: Any) -> float | None:
 
 
 def _names(chain: Any) -> list[str]:
-    if type(chain) is not list or len(chain) > LONGEST_CHAIN:
+    is_short_list = type(chain) is list and len(chain) <= LONGEST_CHAIN
+    if not (is_short_list and all(type(name) is str for name in chain)):
         raise _odd("callChain", chain, f"a list of at most {LONGEST_CHAIN} names")
-    try:
-        return chain if "".join(chain).isascii() else list(map(_encodable, chain))
-    except TypeError:
-        raise _odd("callChain", chain, "a list of names") from None
+    return list(map(_encodable, chain))
 
 
 def _odd(key: str, value: Any, expected: str) -> ValueError:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
+import sys
 from datetime import date, datetime, time, timedelta, timezone
 
 Moment = datetime | date | timedelta | str
 UTC = timezone.utc
+_KNOWS_Z = sys.version_info >= (3, 11)
 
 _TIMESTAMP = (
     r"(\d{4})[-/](\d\d?)[-/](\d\d?)"
@@ -30,7 +32,9 @@ _UNITS = {
 def parse_timestamp(text: str) -> datetime:
     """Read an ISO 8601 date or timestamp, which is in UTC unless it says otherwise."""
     try:
-        if len(text) == 24 and text[19::4] == ".Z":  # as we write it
+        if text[19::4] == ".Z" and len(text) == 24:  # as we write it
+            return datetime.fromisoformat(text if _KNOWS_Z else text[:-1] + "+00:00")
+        if text[10::3] == "T::Z" and len(text) == 20:  # as the Go SDK does
             return datetime.fromisoformat(text[:-1] + "+00:00")
         if match := re.fullmatch(_TIMESTAMP, text.strip(), re.ASCII | re.IGNORECASE):
             *parts, fraction, sign, hours, minutes = match.groups("0")

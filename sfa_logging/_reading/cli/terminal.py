@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from itertools import islice
 
@@ -27,7 +28,10 @@ _NARROWEST_CROP = 10
 
 
 def print_json(value: object) -> None:
-    sys.stdout.buffer.write(to_json(value).encode() + b"\n")
+    text = to_json(value)
+    if not text.isprintable():  # JSON allows these controls raw, and a terminal would obey them.
+        text = re.sub("[\x7f-\x9f]", lambda match: f"\\u{ord(match[0]):04x}", text)
+    sys.stdout.buffer.write(text.encode() + b"\n")
 
 
 def note(message: str) -> None:

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import json
+import os
 
 from sfa_logging._base.settings import MEGABYTE
 from sfa_logging._reading.entry import Entry
 
 LONGEST_LINE = MEGABYTE
-DEEPEST_NESTING = 256
+DEEPEST_NESTING = 500
 TOO_LONG = f"it is longer than {LONGEST_LINE // MEGABYTE} MB"
 _TOO_DEEP = f"it nests more than {DEEPEST_NESTING} levels deep"
+_SHORTEST_TOO_DEEP = 2 * DEEPEST_NESTING
+_MARK = int.from_bytes(os.urandom(7), "big")
+_JOINT = b"\n,%d," % _MARK
 
 
 def _finite(text: str) -> float | None:
@@ -53,17 +57,43 @@ def parse_line(line: bytes) -> Entry | None:
         raise ValueError(f"it goes on after its JSON value: {_start(line)}")
     if type(record) is not dict:
         raise ValueError(f"it is not a JSON object: {_start(line)}")
-    if end > 2 * DEEPEST_NESTING and _is_too_deep(text, record):
+    if end > _SHORTEST_TOO_DEEP and _is_too_deep(line, record):
         raise ValueError(_TOO_DEEP)
     return Entry(record)
+
+
+def parse_flawless(lines: list[bytes]) -> list[Entry] | None:
+    """Do what `parse_line` would for many lines, in one quicker call. None if any needs a look.
+
+    They are parsed as one array, with a number that no line can know between them. If it comes
+    back at every second place, each line was exactly one value.
+    """
+    lines = list(filter(None, lines))
+    joined = b"[%b]" % _JOINT.join(lines)
+    if len(joined) > LONGEST_LINE:
+        return None
+    try:
+        text = joined.decode("utf-8", "surrogatepass")
+        values, end = _decode(text)
+        records = values[::2]
+        is_aligned = end == len(text) and values[1::2] == [_MARK] * (len(lines) - 1)
+        if not is_aligned or any(
+            type(record) is not dict
+            or (len(line) > _SHORTEST_TOO_DEEP and _is_too_deep(line, record))
+            for line, record in zip(lines, records, strict=True)
+        ):
+            return None
+        return list(map(Entry, records))
+    except (ValueError, RecursionError):
+        return None
 
 
 def _start(line: bytes) -> str:
     return line[:50].decode(errors="replace").strip() + ("..." if len(line) > 50 else "")
 
 
-def _is_too_deep(text: str, record: object) -> bool:
-    if text.count("[") + text.count("{") <= DEEPEST_NESTING:
+def _is_too_deep(line: bytes, record: object) -> bool:
+    if line.count(b"[") + line.count(b"{") <= DEEPEST_NESTING:
         return False
     level = [record]
     for _ in range(DEEPEST_NESTING):

@@ -5,7 +5,13 @@ from __future__ import annotations
 import os
 
 from sfa_logging._reading.log.files import archives_before, open_each, open_if_there, real_file
-from sfa_logging._reading.log.lines import LONGEST_LINE, TOO_LONG, Skipped, parse_line
+from sfa_logging._reading.log.lines import (
+    LONGEST_LINE,
+    TOO_LONG,
+    Skipped,
+    parse_flawless,
+    parse_line,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,7 +21,8 @@ if TYPE_CHECKING:
     from sfa_logging._reading.entry import Entry
     from sfa_logging._reading.log.query import Query
 
-BLOCK = 256 * 1024
+# Small enough for the allocator to reuse; larger blocks are mapped and zeroed each time.
+BLOCK = 112 * 1024
 _STEP = 8 * 1024
 
 
@@ -46,6 +53,9 @@ def search_file(
         lines = sieves[0].lines(block) if sieves else block.split(b"\n")
         for sieve in sieves[1:]:
             lines = sieve.lines(b"\n".join(lines))
+        if (entries := parse_flawless(lines)) is not None:
+            yield from filter(matches, reversed(entries))
+            continue
         for line in reversed(lines):
             try:
                 entry = parse_line(line)

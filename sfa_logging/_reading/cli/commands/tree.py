@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from sfa_logging._base.clock import format_duration
 from sfa_logging._base.text import printable
 from sfa_logging._reading.cli import cells, options
+from sfa_logging._reading.cli.guides import tree_guides
 from sfa_logging._reading.cli.terminal import print_json, print_table
 from sfa_logging._reading.entry import Entry
 from sfa_logging._reading.statistics import Totals
@@ -25,7 +25,6 @@ examples:
   sfa-log tree                     the latest session
   sfa-log tree 2c703f4b            by the start of its id, as `list` shows it
   sfa-log tree --json | jq .total.costUsd"""
-_DEEPEST_GUIDE = 32
 
 
 class _Row(NamedTuple):
@@ -88,7 +87,8 @@ def _print_table(rows: list[_Row], total: Totals) -> None:
     if cells.is_narrow() and total.has_usage:
         hidden.append("INPUT")
     shown = [index for index, header in enumerate(headers) if header not in hidden]
-    table = (_cells(row, guide) for row, guide in zip(rows, _guides(rows), strict=True))
+    guides = tree_guides([row.level for row in rows])
+    table = (_cells(row, guide) for row, guide in zip(rows, guides, strict=True))
     print_table(
         [headers[index] for index in shown],
         ([row[index] for index in shown] for row in table),
@@ -109,22 +109,6 @@ def _cells(row: _Row, guide: str) -> list[Cell]:
         (entry.run_id or "", "dim"),
         *cells.summaries(entry),
     ]
-
-
-def _guides(rows: list[_Row]) -> Iterator[str]:
-    """Yield the lines that lead to each row's name."""
-    is_unicode = sys.stdout.encoding.lower().startswith("utf")
-    fork, end, through = ("├─ ", "└─ ", "│  ") if is_unicode else ("|- ", "`- ", "|  ")
-    last_children = {row.parent: place for place, row in enumerate(rows)}
-    above: list[str] = []
-    for place, row in enumerate(rows):
-        is_last = last_children[row.parent] == place
-        above[row.level :] = ["   " if is_last else through]
-        lead = "".join(above[1 : min(row.level, _DEEPEST_GUIDE)])
-        if row.level > _DEEPEST_GUIDE:
-            yield f"{lead}[level {row.level}] "
-        else:
-            yield lead + (end if is_last else fork) if row.level else ""
 
 
 def _summary(total: Totals) -> str:
