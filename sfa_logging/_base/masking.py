@@ -114,7 +114,8 @@ def mask_certain(text: str) -> str:
 
 def mask(text: str) -> str:
     """Mask what `mask_certain` does, and also whatever a secret-like name labels."""
-    return masker()(text)
+    _known.refresh()
+    return _mask_fully(text)
 
 
 def masker() -> Callable[[str], str]:

@@ -120,6 +120,8 @@ def snapshot(value: object, most_items: int = MOST_ITEMS) -> Any:
 def clean(value: object, *, longest_text: int | None = None) -> Any:
     """Return a masked copy that is made of plain JSON values only."""
     treat_text = masker() if longest_text is None else lambda text: clean_text(text, longest_text)
+    if type(value) is str:
+        return treat_text(value)
     return _Copy(treat_text, MOST_ITEMS).of(value)
 
 
@@ -129,7 +131,7 @@ def clean_text(text: str, longest: int) -> str:
         start = mask(text[: longest + 2 * _LOOKAHEAD])
         if len(start) > longest + _LOOKAHEAD:
             return truncate(start, longest)
-    return truncate(mask(text), longest)
+    return truncate(mask(text), longest) if text else text
 
 
 def truncate(text: str, longest: int) -> str:
@@ -151,7 +153,11 @@ def as_text(value: Any) -> str:
 
 def to_json(value: Any) -> str:
     """Serialise a plain value as one line that any reader of UTF-8 lines can split and parse."""
-    text = _encode(value)
+    return fit_for_a_line(_encode(value))
+
+
+def fit_for_a_line(text: str) -> str:
+    """Escape Unicode's line breaks in JSON text, and replace lone surrogates."""
     if text.isascii():
         return text
     for separator in "\x85\u2028\u2029":

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from typing import Any
-
 from sfa_logging._recording import lifecycle
 from sfa_logging._recording.exit_status import Ending
 from sfa_logging._recording.lineage import Lineage
 from sfa_logging._recording.run import Run
 from sfa_logging._recording.state import RunState, active_invocation, process_state
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from contextlib import AbstractContextManager
+    from types import TracebackType
+    from typing import Any
 
-@contextmanager
+_SUCCESS = Ending(0)
+
+
 def invocation(
     input: object = None,
     *,
@@ -21,40 +25,57 @@ def invocation(
     version: str | None = None,
     meta: Mapping[str, Any] | None = None,
     session_id: str | None = None,
-) -> Iterator[Run]:
-    """Log the block as a run of its own, besides the process's. It is `current_run()` inside.
+) -> AbstractContextManager[Run, None]:
+    """Log a ``with`` block as a run of its own, besides the process's.
 
-    An exception gives the exit code 1 and is raised again.
+    That run is `current_run()` inside. An exception gives it the exit code 1, and is raised again.
     """
     process = process_state()
     origin = process.lineage
     session = str(session_id) if session_id else origin.session_id
     lineage = Lineage(session, origin.depth, origin.callers, process.run_id, None)
     state = RunState(lineage, process.name, process)
-    state.set_agent(agent, version)
+    state.input = input
+    if agent is not None or version is not None:
+        state.set_agent(agent, version)
     if meta:
         state.meta.update(meta)
-    run = state.adapter = Run(state)
-    if lifecycle.process.is_recording:
-        state.input = input  # whole, for the journal's first event
-        lifecycle.record(state)
-    state.keep_input(input)
-    lifecycle.process.open_invocations.add(state)
-    token = active_invocation.set(state)
-    try:
-        yield run
-    except BaseException as error:
-        state.failure = error
-        raise
-    finally:
-        lifecycle.finish(state, _ending_after(state.failure))
+    return _Invocation(state)
+
+
+class _Invocation:
+    __slots__ = ("_outer", "_state")
+
+    def __init__(self, state: RunState) -> None:
+        self._state = state
+
+    def __enter__(self) -> Run:
+        state = self._state
+        if lifecycle.process.is_recording:
+            lifecycle.record(state)  # before the input is cut down to what the line needs
+        state.keep_input(state.input)
+        lifecycle.process.open_invocations.add(state)
+        self._outer = active_invocation.get()
+        active_invocation.set(state)
+        run = state.adapter = Run(state)
+        return run
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        state = self._state
+        failure = state.failure if error is None else error
+        if failure is None:
+            lifecycle.finish(state, _SUCCESS)
+        elif isinstance(failure, str):
+            lifecycle.finish(state, Ending(1, failure))
+        else:
+            lifecycle.finish(state, Ending.by_exception(failure))
         lifecycle.process.open_invocations.discard(state)
         state.adapter = state.failure = None  # Both lead back to the state.
-        with suppress(ValueError):  # The block was left in another context than it was entered.
-            active_invocation.reset(token)
-
-
-def _ending_after(failure: BaseException | str | None) -> Ending:
-    if isinstance(failure, BaseException):
-        return Ending.by_exception(failure)
-    return Ending(0) if failure is None else Ending(1, failure)
+        # A framework may leave the block in another context than it entered it in.
+        if active_invocation.get() is state:
+            active_invocation.set(self._outer)

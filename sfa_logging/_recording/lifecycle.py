@@ -40,6 +40,7 @@ class Process:
 
 process = Process()
 _has_process_hooks = False
+_LOGGING = Boundary("log the run")
 
 
 def set_up(**hooks: bool) -> None:
@@ -112,7 +113,7 @@ def finish(state: RunState, ending: Ending) -> None:
     """Write a run's record to every execution handler, then complete its recording. Once."""
     if state.finished:
         return
-    with Boundary("log the run"), signals.postponed:
+    with _LOGGING, signals.postponed:
         recorder = state.recorder
         if recorder:
             recorder.wind_up()
@@ -124,7 +125,7 @@ def finish(state: RunState, ending: Ending) -> None:
         if state.process is None:
             process.final_record = record
         for handler in registry.execution_handlers():
-            with Boundary(f"write {handler.real_path}"):
+            with _LOGGING:
                 handler.handle(record)
         if recorder:
             outcome = {key: record.__dict__[key] for key in ("exitCode", "durationMs", "meta")}
@@ -139,7 +140,7 @@ def _fields(state: RunState, ending: Ending) -> dict[str, Any]:
     output = state.output
     if output is None:
         output = (ending.cause or state.last_error or "") if ending.code else ""
-    meta = state.meta.to_log()
+    meta = state.meta.to_log() if state.meta else {}
     if state.recorder:
         links = {"runId": state.run_id, "parentRunId": state.lineage.parent_run_id}
         ours: dict[str, Any] = {key: value for key, value in links.items() if value}

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import logging
+import os
+import time
+from json.encoder import encode_basestring as quote
 
-from sfa_logging._base.values import CUT, as_text, clean, to_json
+from sfa_logging._base.values import CUT, as_text, clean, fit_for_a_line, to_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,21 +29,36 @@ FIELDS = (
 LARGEST_META = 16 * 1024
 _SHORTEST_CUT_VALUE = 48
 _SEARCHED_KEYS = ("timestamp", "agent", "exitCode", "sessionId")
+_STANDARD_ATTRIBUTES = vars(
+    logging.LogRecord(LOGGER_NAME, logging.INFO, "", 0, "run ended", (), None)
+)
 
 
 class ExecutionRecord(logging.LogRecord):
     """The end of a run. Filters and formatters find the line's keys as attributes."""
 
     def __init__(self, fields: dict[str, Any]) -> None:
-        level = logging.ERROR if fields["exitCode"] else logging.INFO
-        super().__init__(LOGGER_NAME, level, "", 0, "run ended", None, None)
-        self.__dict__.update(fields)
+        # The base constructor, which looks for a caller and a task, costs more than the line.
+        self.__dict__ = {**_STANDARD_ATTRIBUTES, **fields}
+        self.created = time.time()
+        self.msecs = self.created % 1 * 1000
+        self.process = os.getpid()
+        if fields["exitCode"]:
+            self.levelno, self.levelname = logging.ERROR, "ERROR"
 
 
 def format_line(record: logging.LogRecord) -> str:
     values = record.__dict__
-    line = to_json({key: values[key] for key in FIELDS})
-    return f'{line[:-1]},"meta":{_meta_json(values["meta"])}}}' if values["meta"] else line
+    meta = f',"meta":{_meta_json(values["meta"])}' if values["meta"] else ""
+    return fit_for_a_line(
+        f'{{"timestamp":{quote(values["timestamp"])},"agent":{quote(values["agent"])},'
+        f'"version":{quote(values["version"])},"exitCode":{values["exitCode"]:d},'
+        f'"durationMs":{values["durationMs"]:d},"depth":{values["depth"]:d},'
+        f'"callChain":[{",".join(map(quote, values["callChain"]))}],'
+        f'"inputSummary":{quote(values["inputSummary"])},'
+        f'"outputSummary":{quote(values["outputSummary"])},'
+        f'"sessionId":{quote(values["sessionId"])}{meta}}}'
+    )
 
 
 def _meta_json(meta: Any) -> str:

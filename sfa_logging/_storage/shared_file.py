@@ -154,10 +154,10 @@ def _stream_behind(path: str) -> int | None:
 
 
 def _ends_mid_line(descriptor: int) -> bool:
-    size = os.lseek(descriptor, 0, os.SEEK_END)
-    if not size:
+    try:
+        size = os.lseek(descriptor, -1, os.SEEK_END) + 1
+    except OSError:  # It is empty.
         return False
-    os.lseek(descriptor, size - 1, os.SEEK_SET)
     if os.read(descriptor, 1) == b"\n":
         return False
     if sys.platform == "linux":
