@@ -81,11 +81,7 @@ def key_headers(wire: Wire, variable: str | None) -> dict[str, str]:
         raise CommandError(f"the variable {name} has characters that no key has")
     if len(key) >= masking.SHORTEST_SECRET:
         masking.add_secret(key, f"variable {name}")
-    if not key:
-        return {}
-    return (
-        {"x-api-key": key} if wire.provider == "anthropic" else {"authorization": f"Bearer {key}"}
-    )
+    return {"authorization": f"Bearer {key}"} if key else {}
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):

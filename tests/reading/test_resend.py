@@ -13,7 +13,8 @@ BODY = {"model": "local", "messages": [{"role": "user", "content": "Zoë"}]}
 
 
 def key_of(received):
-    return received.headers.get("authorization") or received.headers.get("x-api-key")
+    header = received.headers.get("authorization") or received.headers.get("x-api-key")
+    return header and header.removeprefix("Bearer ")
 
 
 @pytest.mark.parametrize("api", APIS)
@@ -82,7 +83,7 @@ def test_a_refusal_is_shown_without_the_key(sandbox, server):
     options = {"input": json.dumps(BODY), "env": {"MINE": "plain-words-here"}}
     done = sandbox.cli("resend", "-", "--key-env", "MINE", **options)
     assert (done.returncode, done.stderr) == (1, "sfa-log: HTTP 401: Wrong key ***\n")
-    assert key_of(server.requests[0]) == "Bearer plain-words-here"
+    assert key_of(server.requests[0]) == "plain-words-here"
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -90,7 +91,7 @@ def test_a_file_saved_on_windows_is_sent_like_a_clean_one(sandbox, server, encod
     text = json.dumps(BODY, ensure_ascii=False, indent=2).replace("\n", "\r\n")
     (sandbox.work / "request.json").write_bytes(text.encode(encoding))
     assert sandbox.cli("resend", "request.json").returncode == 0
-    assert (server.requests[0].body, key_of(server.requests[0])) == (BODY, f"Bearer {OPENAI_KEY}")
+    assert (server.requests[0].body, key_of(server.requests[0])) == (BODY, OPENAI_KEY)
 
 
 @pytest.mark.parametrize(

@@ -110,7 +110,7 @@ def test_a_failure_is_recorded_and_the_sdk_acts_as_it_would(
         try:
             return call(api, target, stream=stream, timeout=0.05 if "Timeout" in problem else 60)
         except SDK_ERRORS as error:
-            return type(error), str(error), type(error.__cause__)
+            return type(error), str(error).replace(target.url[7:], "host"), type(error.__cause__)
 
     with LlmServer() as other:
         bare = outcome(other)

@@ -1,3 +1,4 @@
+import itertools
 import json
 
 import httpx
@@ -35,9 +36,9 @@ def test_a_secret_that_is_split_over_events_is_in_no_file(sandbox, server, api):
 def test_a_key_given_in_code_is_masked_where_the_server_repeats_it(sandbox, server):
     server.script(Reply("Wrong: plain-words-in-code", status=401))
     sdk = client("chat", server, api_key="plain-words-in-code", default_headers={"x-me": "private"})
-    with recording(sandbox, **everything(sandbox)) as recorded:
-        with pytest.raises(openai.AuthenticationError, match="plain-words-in-code"):
-            create("chat", sdk)
+    refusal = pytest.raises(openai.AuthenticationError, match="plain-words-in-code")
+    with recording(sandbox, **everything(sandbox)) as recorded, refusal:
+        create("chat", sdk)
     assert recorded.calls[0].problem == "HTTP 401: Wrong: ***"
     assert b"plain-words" not in sandbox.stored_bytes()
     assert b"private" not in sandbox.stored_bytes()
@@ -79,7 +80,7 @@ def test_a_token_is_masked_wherever_two_interleaved_texts_are_cut(cuts):
     bounds = [0, *sorted(cuts), len(text) + 60]
     events = [
         {"choices": [{"index": index, "delta": {"content": text[start:end]}}]}
-        for start, end in zip(bounds, bounds[1:], strict=False)
+        for start, end in itertools.pairwise(bounds)
         for index in (0, 1)
     ]
     mask_deltas(events)

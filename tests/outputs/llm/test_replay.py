@@ -98,7 +98,7 @@ def test_a_new_request_fails_at_once_and_shows_how_it_differs(sandbox, server, a
     assert recorded.calls[1].attributes["requestId"] in message
     assert (len(server.requests), len(replayed.calls)) == (2, 1)
     if api == "messages" or "{'error'" not in message:  # Older releases print the body's repr.
-        assert message.splitlines()[1:] == [
+        assert message.partition(" (path: ")[0].splitlines()[1:] == [
             "  messages[0].content",
             '    recorded: ...read this carefully. Today is Monday."',
             '    now:      ...read this carefully. Today is Friday."',

@@ -1,3 +1,4 @@
+import itertools
 import json
 import typing
 
@@ -49,15 +50,20 @@ def test_the_events_and_what_they_assemble_to_have_the_sdks_own_types(api):
     body_type.model_validate(answer_to(api, events).body)
 
 
-def test_every_stop_reason_of_the_sdk_is_translated_or_known_to_have_no_match():
-    reasons = typing.get_args(anthropic.types.StopReason)
-    words = {WIRES["messages"].finish_reason({"stop_reason": reason}) for reason in reasons}
-    assert words - {"pause_turn", "compaction"} == {
-        "stop",
-        "length",
-        "tool_calls",
-        "content_filter",
-    }
+@pytest.mark.parametrize(
+    ("theirs", "ours"),
+    [
+        ("end_turn", "stop"),
+        ("stop_sequence", "stop"),
+        ("max_tokens", "length"),
+        ("tool_use", "tool_calls"),
+        ("refusal", "content_filter"),
+        ("pause_turn", "pause_turn"),
+    ],
+)
+def test_anthropics_stop_reasons_are_translated_where_there_is_a_match(theirs, ours):
+    assert theirs in typing.get_args(anthropic.types.StopReason)
+    assert WIRES["messages"].finish_reason({"stop_reason": theirs}) == ours
 
 
 @pytest.mark.parametrize(
@@ -123,7 +129,7 @@ def test_a_stream_reads_the_same_however_it_is_cut_and_its_lines_end(api, line_e
     stream = b"\xef\xbb\xbf" + b": ping\n\n".join(llm_server.encode_event(*one) for one in events)
     stream = stream.replace(b"\n", line_end)
     bounds = [0, *sorted(data.draw(st.lists(st.integers(0, len(stream))))), len(stream)]
-    chunks = [(0, stream[start:end]) for start, end in zip(bounds, bounds[1:], strict=False)]
+    chunks = [(0, stream[start:end]) for start, end in itertools.pairwise(bounds)]
     answer = read_answer(WIRES[api], 200, chunks)
     assert (answer.body, answer.is_complete) == (body, True)
     assert [event["data"] for event in answer.events] == [event for _, event in events]

@@ -66,7 +66,7 @@ def test_a_session_has_the_files_and_fields_of_the_format(sandbox, server, sessi
     (error,) = read_jsonl(sessions / "errors.jsonl")
     assert error["sessionId"] == line["sessionId"]
     assert [error[key] for key in ("chatId", "path")] == [failed["chatId"], failed["path"]]
-    assert error["error"] == failed["error"] == "HTTP 429: Busy"
+    assert error["error"] == failed["error"] == "HTTP 429"  # The SDK retries without reading on.
     if sys.platform != "win32":
         modes = {stat.S_IMODE(path.stat().st_mode) for path in sessions.rglob("*")}
         assert modes == {0o600, 0o700}

@@ -85,3 +85,18 @@ def test_rendering_a_finished_run_changes_nothing(sandbox, server, sessions):
     before = contents(sessions)
     layout.render()
     assert contents(sessions) == before
+
+
+def test_prune_takes_runs_out_of_their_sessions_and_ends_the_empty_ones(sandbox, server, sessions):
+    def costs_a_dollar(run):
+        with run.llm("dear") as span:
+            span.set_output("Hi", cost=1)
+
+    agent(sandbox, server, sessions, "kept", then=costs_a_dollar)
+    before = contents(sessions)
+    for session_id in ("shared", "shared", "another", "another"):
+        agent(sandbox, server, sessions, "cheap", session_id)
+    done = sandbox.cli("prune", "--cheaper-than", "0.5")
+    assert (done.stderr, "Deleted 4 runs" in done.stdout) == ("", True)
+    assert contents(sessions) == before
+    assert len([path for path in sessions.iterdir() if path.is_dir()]) == 1

@@ -63,7 +63,7 @@ def reply_messages(reply: Any) -> list[Message]:
         case {"choices": list(choices)} | {"candidates": list(choices)}:
             return [message for choice in choices for message in reply_messages(choice)]
         case {"message": dict(message)} | {"content": {"parts": _} as message}:
-            return _messages(message, "assistant")
+            return _messages({"role": "assistant", **message}, "assistant")
         case {"output": list(items)} if all(map(_is_turn, items)):
             return _messages(items, "assistant")
         case {"text": str(text), "finish_reason": _}:

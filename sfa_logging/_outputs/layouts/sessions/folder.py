@@ -12,7 +12,7 @@ from typing import Any
 
 from sfa_logging._base.clock import format_timestamp
 from sfa_logging._base.documents import write_json
-from sfa_logging._base.files import claim_folder, open_private, safe_name
+from sfa_logging._base.files import claim_folder, make_folders, open_private, safe_name
 from sfa_logging._base.values import to_json
 from sfa_logging._outputs.layouts.sessions.index import Index
 from sfa_logging._storage.model import RecordedRun
@@ -28,9 +28,18 @@ def sessions_index(directory: str) -> Index:
     return Index(os.path.join(directory, "sessions.jsonl"))
 
 
+def errors_index(directory: str) -> Index:
+    return Index(os.path.join(directory, "errors.jsonl"))
+
+
+def is_session(folder: str) -> bool:
+    return os.path.exists(os.path.join(folder, _DESCRIPTION))
+
+
 def join_session(directory: str, run: RecordedRun) -> tuple[str, bool]:
     """Return the name of the folder of a run's session, and whether the run is its first."""
     index, start = sessions_index(directory), f"{safe_name(run.session_id[:8]) or 'session'}-"
+    make_folders(directory)
     with index.file.lock:
         candidates = (name for name in os.listdir(directory) if name.startswith(start))
         found = next((name for name in candidates if _is_of(directory, name, run)), None)
@@ -57,7 +66,7 @@ class SessionFolder:
         self._run = run
 
     def enter(self, index: Index) -> None:
-        if not os.path.exists(os.path.join(self.path, _DESCRIPTION)):
+        if not is_session(self.path):
             entry = self.describe()
             if not any(index.having("path", self.name)):
                 index.add(entry)

@@ -5,12 +5,12 @@ from __future__ import annotations
 import logging
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection
 from typing import Any
 
 from sfa_logging._base.clock import format_duration, format_timestamp
 from sfa_logging._base.text import log_lines
-from sfa_logging._outputs.layouts.sessions.index import json_mark, rewrite
+from sfa_logging._outputs.layouts.sessions.index import has_member, replace_lines
 from sfa_logging._storage.archives import list_archives
 from sfa_logging._storage.events import Event
 from sfa_logging._storage.execution_record import LOGGER_NAME
@@ -20,6 +20,7 @@ from sfa_logging._storage.shared_file import SharedFile
 from sfa_logging._storage.usage import format_cost
 
 _LOGS = {"gateway.log": logging.NOTSET, "errors.log": logging.ERROR}
+_TEXT_HEAD = re.compile(rb"\S+ [^\[]+ \[([^\]]+)\] ")
 
 
 class TextFormatter(logging.Formatter):
@@ -47,25 +48,21 @@ class Gateway:
                 self._logs[name].setFormatter(formatter)
                 self._logs[name].emit(record)
 
-    def forget(self, run_id: str) -> None:
-        """Take a run's messages out of the logs and their archives."""
-        as_text = re.compile(rb"\S+ [^\[]+ \[%s\] " % re.escape(run_id.encode()))
-        as_json = json_mark("runId", run_id)
+    def forget(self, run_ids: Collection[str]) -> None:
+        """Take some runs' messages out of the logs and their archives."""
+        is_their_json, wanted = has_member("runId", run_ids), {one.encode() for one in run_ids}
 
-        def others(lines: Iterable[bytes]) -> Iterator[bytes]:
-            is_own = False
-            for line in lines:
-                if not line.startswith(b" "):
-                    is_own = as_json in line if line.startswith(b"{") else bool(as_text.match(line))
-                if not is_own:
-                    yield line
+        def is_theirs(line: bytes) -> bool:
+            if line.startswith(b"{"):
+                return is_their_json(line)
+            return bool((head := _TEXT_HEAD.match(line)) and head[1] in wanted)
 
         for name in _LOGS:
             log = os.path.join(self._folder, name)
             if os.path.exists(log) and not os.path.islink(log):
                 with SharedFile(log).lock:
                     for path in (*list_archives(log), log):
-                        rewrite(path, run_id.encode(), others)
+                        replace_lines(path, is_theirs, b"")
 
 
 def message(event: Event, run: RecordedRun) -> logging.LogRecord:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from sfa_logging._base.clock import format_timestamp
@@ -14,7 +15,12 @@ from sfa_logging._base.settings import TRACE
 from sfa_logging._outputs.integrations.llm.summary import request_id, summarize_call
 from sfa_logging._outputs.layouts.base import Layout
 from sfa_logging._outputs.layouts.sessions import gateway, requests
-from sfa_logging._outputs.layouts.sessions.folder import SessionFolder, sessions_index
+from sfa_logging._outputs.layouts.sessions.folder import (
+    SessionFolder,
+    errors_index,
+    is_session,
+    sessions_index,
+)
 from sfa_logging._outputs.layouts.sessions.index import Index
 from sfa_logging._storage.events import Event
 from sfa_logging._storage.model import LayoutNote, RecordedRun, Span
@@ -29,7 +35,7 @@ class SessionLayout(Layout):
         self._name, self._place = self._folder.name, self._folder.path
         self._gateway = gateway.Gateway(self._place)
         self._sessions = sessions_index(note.directory)
-        self._errors = Index(os.path.join(note.directory, "errors.jsonl"))
+        self._errors = errors_index(note.directory)
         self._requests = Index(os.path.join(self._place, "requests.jsonl"))
 
     @property
@@ -49,7 +55,7 @@ class SessionLayout(Layout):
         elif kind == "run.agent" and self.options.get("isFirst"):
             # Most agents give their name after the handlers are set up.
             with self._sessions.file.lock:
-                self._sessions.replace("path", self._name, self._folder.describe())
+                self._sessions.replace("path", [self._name], self._folder.describe())
         elif kind == "run.end":
             for unfinished in self.run.calls:
                 if unfinished.output_position is None:
@@ -69,8 +75,6 @@ class SessionLayout(Layout):
             self._folder.enter(self._sessions)
         indexed = {entry.get("chatId") for entry in self._requests.having("runId", run.run_id)}
         for call in run.calls:
-            if call.status == "running" or (run.status == "running" and call.output_position):
-                continue  # The run is about to write it itself.
             if self._keeps_bodies:
                 requests.write_request(self._folder_of(call), call.input)
             if request_id(call) in indexed:
@@ -154,23 +158,53 @@ class SessionLayout(Layout):
         yield root, os.path.join(self._name, folder.marker)
 
     def remove(self) -> None:
-        """Take the run's requests and lines out, and with the last run the whole session."""
-        run_id, root = self.run.run_id, self.note.directory
-        if os.path.islink(self._place) or not os.path.isdir(root):
-            return
-        # The bulk goes first, since every starting run waits for the lock.
+        self.remove_together([self])
+
+    @classmethod
+    def remove_together(cls, layouts: Sequence[Layout]) -> None:
+        """Take the runs' requests and lines out, and with a session's last run its whole folder.
+
+        Each shared file is rewritten once, however many runs leave it.
+        """
+        directories: dict[str, dict[str, list[SessionLayout]]] = {}
+        for layout in layouts:
+            assert isinstance(layout, SessionLayout)
+            if os.path.isdir(layout.note.directory) and not os.path.islink(layout.place):
+                layout._remove_requests()
+                sessions = directories.setdefault(layout.note.directory, {})
+                sessions.setdefault(layout._name, []).append(layout)
+        for directory, sessions in directories.items():
+            run_ids = [one.run.run_id for members in sessions.values() for one in members]
+            errors_index(directory).replace("runId", run_ids, None)
+            ended = [name for name, members in sessions.items() if cls._leave(members)]
+            index = sessions_index(directory)
+            with index.file.lock:  # A session that began again meanwhile has its folder back.
+                gone = [name for name in ended if not is_session(os.path.join(directory, name))]
+                index.replace("path", gone, None)
+
+    def _remove_requests(self) -> None:
         for call in self.run.walk("llm"):
             folder = self._folder_of(call)
             if not os.path.islink(folder) and not os.path.islink(os.path.dirname(folder)):
                 requests.remove_request(folder)
-        self._errors.replace("runId", run_id, None)
-        if not self._folder.has_no_other_run():
-            self._requests.replace("runId", run_id, None)
-            self._gateway.forget(run_id)
-        with self._sessions.file.lock:
-            if self._folder.has_no_other_run():
-                self._sessions.replace("path", self._name, None)
-            super().remove()
+
+    @staticmethod
+    def _leave(members: list[SessionLayout]) -> bool:
+        """Take some runs out of their session's folder, and return whether it has ended."""
+        *others, last = members
+        for member in others:
+            with last._sessions.file.lock:
+                Layout.remove(member)
+        with last._sessions.file.lock:
+            if has_ended := last._folder.has_no_other_run():
+                with suppress(OSError):
+                    os.rmdir(os.path.join(last.place, "requests"))
+            Layout.remove(last)
+        if not has_ended:
+            run_ids = [member.run.run_id for member in members]
+            last._requests.replace("runId", run_ids, None)
+            last._gateway.forget(run_ids)
+        return has_ended
 
 
 @functools.cache
