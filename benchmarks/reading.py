@@ -22,7 +22,7 @@ FILE_MEGABYTES = 50
 AGENTS = ["code-reviewer", "summarizer", "translator", "planner", "web-search", "test-runner"]
 # This agent and session are in the oldest lines only, so that the whole log has to be searched.
 RARE_AGENT, RARE_SESSION = "release-notes", "5e551011-0000-4000-8000-000000000000"
-WORDS = ['review', 'the', '"main"', 'module', 'and\nlist', 'what', 'fails', 'in', 'src/app.py', 'café', '3', 'files', '<b>', 'ok']
+TEXT = 'review the "main" module and\nlist what fails in src/app.py café 3 files <b> ok'
 PLAIN_LOOP = """
 import json, sys
 key, wanted, *paths = sys.argv[1:]
@@ -35,7 +35,8 @@ for path in paths:
 
 def lines() -> Iterator[str]:
     chance = random.Random(1)
-    texts = [" ".join(chance.choices(WORDS, k=chance.randint(2, 45))) for _ in range(1000)]
+    words = TEXT.split(" ")
+    texts = [" ".join(chance.choices(words, k=chance.randint(2, 45))) for _ in range(1000)]
     for number in range(sys.maxsize):
         if number % 4 == 0:
             session = str(uuid.UUID(int=chance.getrandbits(128))) if number else RARE_SESSION

@@ -53,6 +53,8 @@ class Entry:
             is_plain = False
         if not is_plain:
             timestamp, agent, session, code, duration, depth, chain = _lenient_fields(record)
+            numbers = {"exitCode": code, "durationMs": duration, "depth": depth}
+            record = {key: numbers.get(key, value) for key, value in record.items()}
         self.record = record
         self.timestamp: datetime = parse_timestamp(timestamp)
         self.agent: str = agent

@@ -48,7 +48,7 @@ def provisional_entry(run: RecordedRun) -> Entry:
         "meta": {**{key: value for key, value in links.items() if value}, **run.usage.as_meta()},
     }
     entry = Entry(record)
-    record.update(exitCode=None, status=run.status)
+    entry.record.update(exitCode=None, status=run.status)
     return entry
 
 

@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 FAILURE = "bold red"
 USAGE_HEADERS = ("TOKENS IN", "OUT", "COST")
 _WIDE = 120
-_SHORT_SESSION = 8
 
 
 def is_narrow() -> bool:
@@ -51,23 +50,32 @@ def usage(totals: Totals) -> list[str]:
 class RunTable:
     """The table of `list` and `tail`: one line for each run."""
 
-    def __init__(self, *, by_run_id: bool = False) -> None:
+    def __init__(self, *, by_run_id: bool = False, is_live: bool = False) -> None:
         self._by_run_id = by_run_id
         self._is_terminal, self._is_narrow = is_terminal(), is_narrow()
         when, which = ("SEEN (UTC)", "RUN") if by_run_id else ("ENDED (UTC)", "SESSION")
         headers = (when, "AGENT", "RESULT", "TOOK", which, "INPUT", "OUTPUT")
         self._table = TablePrinter(headers, numeric=["TOOK"], cropped=["AGENT", "INPUT", "OUTPUT"])
+        if is_live:
+            text = _WIDE if self._is_terminal else 0
+            self._table.reserve(
+                {"AGENT": 14, "RESULT": 8, "TOOK": 6, "INPUT": text, "OUTPUT": text}
+            )
 
     def print(self, entries: Sequence[Entry]) -> None:
-        self._table.print([self._row(entry) for entry in entries])
+        short = _short_ids({entry.session_id for entry in entries}) if self._is_terminal else {}
+        rows = [
+            self._row(entry, short.get(entry.session_id, entry.session_id)) for entry in entries
+        ]
+        self._table.print(rows)
 
-    def _row(self, entry: Entry) -> list[Cell]:
+    def _row(self, entry: Entry, session: str) -> list[Cell]:
         return [
             (self._time(entry.timestamp), "dim"),
             (entry.agent, FAILURE if entry.failed else "cyan"),
             outcome(entry),
             format_duration(entry.duration_ms),
-            (entry.run_id or "" if self._by_run_id else self._session(entry.session_id), "dim"),
+            (entry.run_id or "" if self._by_run_id else session, "dim"),
             *summaries(entry),
         ]
 
@@ -82,7 +90,9 @@ class RunTable:
             return text[11:]
         return text[5:16].replace("T", " ") if moment.year == today.year else text[:10]
 
-    def _session(self, session_id: str) -> str:
-        """A UUID is known by its start; an id of the user's choice may differ only at its end."""
-        is_uuid = len(session_id) == 36 and session_id[8:24:5] == "----"
-        return session_id[:_SHORT_SESSION] if is_uuid and self._is_terminal else session_id
+
+def _short_ids(session_ids: set[str]) -> dict[str, str]:
+    """Cut the UUIDs to a start that tells them apart. Ids of the user's choice stay whole."""
+    uuids = [each for each in session_ids if len(each) == 36 and each[8:24:5] == "----"]
+    length = next(n for n in (8, 13, 36) if len({each[:n] for each in uuids}) == len(uuids))
+    return {each: each[:length] for each in uuids}

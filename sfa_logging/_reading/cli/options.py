@@ -135,10 +135,11 @@ def explain_no_runs(args: argparse.Namespace) -> None:
         note(f"{path} is a pipe or device, which keeps no history.")
     elif next(search(path, Query(), Skipped()), None):
         note("No run matches.")
+    elif args.skipped.count:
+        note(f"No line of {path} is a run. The format is one JSON object a line, in UTF-8.")
     else:
         note(f"No runs in {path} yet.")
-        if not args.skipped.count:
-            print(f"\n{_GETTING_STARTED}", file=sys.stderr)
+        print(f"\n{_GETTING_STARTED}", file=sys.stderr)
 
 
 def tell_of(skipped: Skipped) -> None:

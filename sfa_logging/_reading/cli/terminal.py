@@ -11,7 +11,7 @@ from sfa_logging._base.values import to_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator, Sequence
+    from collections.abc import Iterable, Iterator, Mapping, Sequence
     from typing import TypeVar
 
     from rich.console import Console
@@ -97,6 +97,10 @@ class TablePrinter:
         self._cropped = [index for index, header in enumerate(headers) if header in cropped]
         self._widths = [len(header) for header in headers]
         self._is_first = True
+
+    def reserve(self, widths: Mapping[str, int]) -> None:
+        """Make room in some columns now, so that rows which come later stay in line."""
+        self._widen([[widths.get(header, 0) for header in self._headers]])
 
     def print(self, rows: Sequence[Row]) -> None:
         if is_terminal():

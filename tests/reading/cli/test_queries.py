@@ -143,6 +143,18 @@ def test_broken_lines_that_were_parsed_are_counted_and_stats_has_them_all(sandbo
     assert records(sandbox.cli("stats", "--json"))[0]["skippedLines"] == 2
 
 
+def test_numbers_that_were_stored_as_text_reach_programs_as_numbers(sandbox):
+    append(sandbox.log, record(exitCode="0", durationMs=1000.0))
+    assert sandbox.cli("--json").stdout == line(record()).decode()
+
+
+@needs_terminals
+def test_session_ids_are_cut_only_as_far_as_they_stay_apart(sandbox):
+    append(sandbox.log, record(sessionId=UUID), record(sessionId=UUID.replace("-8592", "-0000")))
+    assert " 2c703f4b " in without_styles(on_terminal(sandbox, "-n", "1"))
+    assert " 2c703f4b-8592 " in without_styles(on_terminal(sandbox))
+
+
 def test_a_log_saved_as_utf_16_is_named_as_the_cause(sandbox):
     append(sandbox.log, line(record("a")).decode().encode("utf-16"))
     assert "it is not UTF-8" in sandbox.cli("--agent", "a").stderr

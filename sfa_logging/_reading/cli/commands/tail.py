@@ -43,7 +43,7 @@ def _follow(args: argparse.Namespace) -> None:
     path = real_file(options.log_path(args))
     if path is None:
         raise CommandError(f"{options.log_path(args)} is a pipe or device, not a file to follow")
-    skipped, table = Skipped(), RunTable()
+    skipped, table = Skipped(), RunTable(is_live=True)
     follower = Follower(path, options.resolved_filters(args), skipped)
     entries: Iterable[Entry] = follower.start(0 if args.new else args.limit or None)
     if not entries:
