@@ -15,11 +15,6 @@ from sfa_logging._outputs.layouts.checkpoints.snapshot.rules import (
 )
 
 MOST_ENTRIES = 100_000
-_FOLDER_MARKS = {
-    "pyvenv.cfg": "a virtual environment",
-    "conda-meta": "a virtual environment",
-    "code.tar.gz": "a checkpoint",
-}
 
 
 class Selection:
@@ -67,11 +62,21 @@ class Selection:
             return False
         if self._rules.is_named(path):
             return True
-        marks = (what for name, what in _FOLDER_MARKS.items() if _holds(entry, name))
-        reason = "left out by default" if is_unwanted_folder(entry.name) else next(marks, None)
+        reason = self._objection_to_folder(entry)
         if reason and entry.name != "__pycache__":
             self._skip(f"{path}/", reason)
         return not reason
+
+    def _objection_to_folder(self, folder: os.DirEntry[str]) -> str | None:
+        if is_unwanted_folder(folder.name):
+            return "left out by default"
+        if _holds(folder, "pyvenv.cfg") or _holds(folder, "conda-meta"):
+            return "a virtual environment"
+        # This run's own is still being written.
+        is_beside_ours = os.path.dirname(folder.path) == self._checkpoints
+        if _holds(folder, "params.json") and (is_beside_ours or _holds(folder, "system_info.json")):
+            return "a checkpoint"
+        return None
 
     def _takes(self, path: str, entry: os.DirEntry[str]) -> bool:
         rules = self._rules

@@ -1,0 +1,282 @@
+import os
+import signal
+import struct
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.sandbox import SET_UP, wait_until
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX")
+OFF = {"SFA_LOGGING_CHECKPOINTDIR": None}
+WITHOUT_RELAY = "import sys; sys.frozen = True\n" + SET_UP
+both_tees = pytest.mark.parametrize("set_up", [SET_UP, WITHOUT_RELAY], ids=["relay", "in-process"])
+
+
+def outcome(result):
+    return result.returncode, result.stdout, result.stderr
+
+
+@both_tees
+def test_output_and_status_are_unchanged_and_all_of_it_is_logged(sandbox, checkpoints, set_up):
+    code = """
+        import os, subprocess, sys
+        print("text", flush=True)
+        sys.stdout.buffer.write(b"bytes \\xff\\x00\\n"); sys.stdout.flush()
+        os.write(1, b"descriptor\\n")
+        subprocess.run(["sh", "-c", "echo child; echo child error >&2"])
+        print("unfinished", end="")
+        raise KeyError("boom")
+    """
+    plain = sandbox.run(code, set_up=set_up, env=OFF, encoding=None)
+    teed = sandbox.run(code, set_up=set_up, encoding=None)
+    assert outcome(teed) == outcome(plain)
+    printed = checkpoints.only().printed
+    for line in (plain.stdout + b"\n" + plain.stderr).splitlines():
+        assert line in printed
+    assert len(printed) == len(plain.stdout + plain.stderr)
+    assert "KeyError: 'boom'" in checkpoints.only().sections["BACKTEST LOG"]
+
+
+def test_streams_that_share_a_file_keep_their_order(sandbox, checkpoints):
+    code = "import os\nfor n in range(2000): os.write(1 + n % 2, b'%d\\n' % n)"
+    result = sandbox.run(code, stderr=subprocess.STDOUT)
+    assert result.stdout.split() == [str(n) for n in range(2000)]
+    assert checkpoints.only().printed.decode() == result.stdout
+
+
+def test_stdout_that_is_a_file_can_be_reconfigured_and_is_whole_at_exit(sandbox, checkpoints):
+    code = """
+        import io, sys
+        sys.stdout.reconfigure(encoding="utf-8")
+        sys.stdout = io.TextIOWrapper(sys.stdout.detach(), encoding="utf-8")
+        print("é" * 500_000)
+    """
+    with open(sandbox.root / "out", "w") as out:
+        process = sandbox.start(sandbox.python, sandbox.agent(code), stdout=out, stderr=out)
+        assert process.wait() == 0
+    assert (sandbox.root / "out").read_bytes() == checkpoints.only().printed
+    assert checkpoints.only().printed.decode() == "é" * 500_000 + "\n"
+
+
+def on_a_terminal(sandbox, code, set_up=SET_UP, env=None):
+    import fcntl
+    import termios
+
+    screen, terminal = os.openpty()
+    fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 31, 97, 0, 0))
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
+    process = sandbox.start(sandbox.python, sandbox.agent(code, set_up=set_up), env=env, **streams)
+    os.close(terminal)
+    return process, os.fdopen(screen, "r+b", buffering=0)
+
+
+def read_until(screen, end=None):
+    shown = b""
+    while end is None or end not in shown:
+        try:
+            data = screen.read(4096)
+        except OSError:
+            break
+        if not data:
+            break
+        shown += data
+    return shown
+
+
+@both_tees
+def test_a_terminal_stays_a_terminal(sandbox, checkpoints, set_up):
+    code = """
+        import os, sys
+        print(sys.stdout.isatty(), sys.stderr.isatty(), tuple(os.get_terminal_size()))
+        print("\\x1b[31mhello", input("name? "))
+        sys.exit(3)
+    """
+    seen = []
+    for env in (OFF, None):
+        process, screen = on_a_terminal(sandbox, code, set_up, env)
+        with screen:
+            shown = read_until(screen, b"name? ")
+            screen.write(b"Ada\n")
+            seen.append((shown + read_until(screen), process.wait()))
+    assert seen[0] == seen[1]
+    assert seen[1] == (b"True True (97, 31)\r\nname? Ada\r\n\x1b[31mhello Ada\r\n", 3)
+    assert "hello Ada\n" in checkpoints.only().sections["BACKTEST LOG"]
+    assert b"\x1b" not in (checkpoints.only().path / "agent.log").read_bytes()
+
+
+def test_window_size_and_terminal_modes_pass_through(sandbox, checkpoints):
+    import fcntl
+    import termios
+
+    process, screen = on_a_terminal(
+        sandbox,
+        """
+        import os, termios, time, tty
+        modes = termios.tcgetattr(1)
+        tty.setcbreak(1)
+        print("ready")
+        key = os.read(0, 1)
+        while os.get_terminal_size().columns != 50:
+            time.sleep(0.01)
+        termios.tcsetattr(1, termios.TCSANOW, modes)
+        print("got", key)
+        """,
+    )
+    with screen:
+        read_until(screen, b"ready\r\n")
+        fcntl.ioctl(screen, termios.TIOCSWINSZ, struct.pack("4H", 20, 50, 0, 0))
+        screen.write(b"k")
+        assert read_until(screen, b"\n") == b"got b'k'\r\n"
+        assert process.wait() == 0
+        assert termios.tcgetattr(screen)[3] & termios.ICANON
+
+
+def test_a_child_that_outlives_the_run_is_served_and_not_waited_for(sandbox, checkpoints):
+    code = """
+        import subprocess
+        subprocess.Popen(["sh", "-c", "read line; echo late $line"])
+        print("early")
+    """
+    process = sandbox.start(sandbox.python, sandbox.agent(code))
+    assert process.wait(60) == 0
+    assert process.communicate("news\n") == ("early\nlate news\n", "")
+    assert checkpoints.only().printed == b"early\n"
+
+
+@pytest.mark.parametrize("code", ["print('x')", "print('x', flush=True)"])
+def test_a_pipe_closed_from_the_start_gives_the_same_ending(sandbox, checkpoints, code):
+    results = []
+    for env in (OFF, None):
+        reading, writing = os.pipe()
+        os.close(reading)
+        results.append(outcome(sandbox.run(code, stdout=writing, env=env)))
+        os.close(writing)
+    assert results[0] == results[1]
+    assert "BrokenPipeError" in results[1][2]
+
+
+@both_tees
+def test_a_pipe_closed_on_the_way_stops_the_writer(sandbox, checkpoints, set_up):
+    agent = sandbox.agent("import os\nwhile True: os.write(1, b'y\\n')", set_up=set_up)
+    process = sandbox.start(sandbox.python, agent)
+    assert process.stdout.readline() == "y\n"
+    process.stdout.close()
+    assert "BrokenPipeError" in process.stderr.read()
+    assert process.wait() == sandbox.line()["exitCode"] == 1
+    assert b"BrokenPipeError" in checkpoints.only().printed
+
+
+def test_closed_streams_are_left_alone(sandbox, checkpoints):
+    agent = sandbox.agent("import sys; print('to stderr', file=sys.stderr)")
+    result = sandbox.execute("sh", "-c", '"$0" "$1" <&- >&-', sandbox.python, agent)
+    assert outcome(result) == (0, "", "to stderr\n")
+    assert checkpoints.only().printed == b"to stderr\n"
+
+
+def test_the_program_sees_no_thread_or_child_of_ours(sandbox, checkpoints):
+    result = sandbox.run("""
+        import os, sys, threading
+        if not os.fork():
+            print("forked")
+            sys.exit()
+        os.wait()
+        try:
+            os.wait()
+        except ChildProcessError:
+            print("no more children,", threading.active_count(), "thread")
+    """)
+    assert outcome(result) == (0, "forked\nno more children, 1 thread\n", "")
+    assert checkpoints.only().printed.decode() == result.stdout
+
+
+def test_c_code_that_prints_while_holding_the_gil_does_not_hang(sandbox, checkpoints):
+    result = sandbox.run("""
+        import ctypes
+        ctypes.PyDLL(None).write(1, b"line\\n" * 400_000, 2_000_000)
+    """)
+    assert len(result.stdout) == len(checkpoints.only().printed) == 2_000_000
+
+
+def test_sigterm_logs_buffered_text_without_printing_it(sandbox, checkpoints):
+    code = "import os\nprint('still buffered')\nos.kill(os.getpid(), 15)"
+    assert outcome(sandbox.run(code)) == outcome(sandbox.run(code, env=OFF))
+    assert checkpoints.only().printed == b"still buffered\n"
+
+
+def test_os_exit_flushes_no_more_than_it_would_have(sandbox, checkpoints):
+    code = "import os\nprint('sent', flush=True)\nprint('lost')\nos._exit(4)"
+    assert outcome(sandbox.run(code)) == (4, "sent\n", "")
+    assert checkpoints.only().printed == b"sent\n"
+
+
+def test_ctrl_c_reaches_the_agent_and_its_traceback_is_kept(sandbox, checkpoints):
+    agent = sandbox.agent("import time\nprint('ready', flush=True)\ntime.sleep(100)")
+    process = sandbox.start(sandbox.python, agent, start_new_session=True)
+    process.stdout.readline()
+    os.killpg(process.pid, signal.SIGINT)
+    assert "KeyboardInterrupt" in process.communicate()[1]
+    assert process.returncode == -signal.SIGINT
+    assert b"KeyboardInterrupt" in checkpoints.only().printed
+
+
+@both_tees
+def test_split_and_late_secrets_never_reach_the_log(sandbox, checkpoints, set_up):
+    code = """
+        import os, sys, time
+        def slowly(text):
+            for part in (text[:7], text[7:] + "\\n"):
+                os.write(1, part.encode())
+                os.write(2, b"between\\n")
+                time.sleep(0.02)
+        slowly(os.environ["SERVICE_TOKEN"])
+        os.environ["LATE_API_KEY"] = sys.stdin.readline().strip()
+        slowly(os.environ["LATE_API_KEY"])
+        given = sys.stdin.readline().strip()
+        sfa_logging.configure(secrets=[given])
+        slowly(given)
+        print("done", flush=True)
+        sys.stdin.readline()
+    """
+    agent = sandbox.agent(code, set_up=set_up)
+    process = sandbox.start(sandbox.python, agent, env={"SERVICE_TOKEN": "first-value"})
+    process.stdin.write("second-value\nthird-value\n")
+    process.stdin.flush()
+    shown = [process.stdout.readline() for _ in range(4)]
+    assert shown == ["first-value\n", "second-value\n", "third-value\n", "done\n"]
+    process.kill()
+    process.communicate()
+    assert checkpoints.only().printed.replace(b"between\n", b"") == b"***\n***\n***\ndone\n"
+
+
+def test_a_secret_printed_before_it_was_known_is_masked_at_the_end(sandbox, checkpoints):
+    code = """
+        import os
+        print("the value is hidden-too-late", flush=True)
+        input()
+        os.environ["LATE_API_KEY"] = "hidden-too-late"
+    """
+    process = sandbox.start(sandbox.python, sandbox.agent(code))
+    process.stdout.readline()
+    wait_until(lambda: checkpoints.only().printed)
+    process.communicate("\n")
+    assert checkpoints.only().printed == b"the value is ***\n"
+    assert b"hidden-too-late" not in checkpoints.only().everything()
+
+
+def test_a_log_that_cannot_grow_gives_one_warning_and_loses_no_output(sandbox, checkpoints):
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, 2**20))\n"
+    result = sandbox.run("print('line\\n' * 10**6, end='')", set_up=limit + SET_UP)
+    assert (result.returncode, len(result.stdout)) == (0, 5_000_000)
+    assert result.stderr.count("[sfa] warning") == 1
+
+
+def test_long_output_is_cut_in_agent_log_only(sandbox, checkpoints):
+    result = sandbox.run("for n in range(100_000): print('line', n)")
+    section = checkpoints.only().sections["BACKTEST LOG"]
+    assert section.startswith("line 0\n")
+    assert section.endswith("line 99999\n\n")
+    assert "all of it is in artifacts/backtest.log" in section
+    assert len(section) < 140_000
+    assert checkpoints.only().printed.decode() == result.stdout
