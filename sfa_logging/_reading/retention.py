@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 
 from sfa_logging._outputs.layouts.base import layouts_of
 from sfa_logging._storage.run_folder import RunFolder
@@ -76,12 +78,17 @@ def choose_expired(
     return expired
 
 
-def delete_run(folder: RunFolder, run_id: str) -> None:
-    """Delete a run's files. The journal goes last, so that a failed attempt can be repeated."""
-    with suppress(FileNotFoundError):  # Another `prune` was quicker.
-        run = folder.load(run_id)
-        for layout in layouts_of(run):
-            layout.remove()
+def delete_runs(folder: RunFolder, run_ids: Iterable[str]) -> None:
+    """Delete runs' files. The journals go last, so that a failed attempt can be repeated."""
+    runs, by_class = [], defaultdict(list)
+    for run_id in run_ids:
+        with suppress(FileNotFoundError):  # Another `prune` was quicker.
+            runs.append(folder.load(run_id))
+    for layout in chain.from_iterable(map(layouts_of, runs)):
+        by_class[type(layout)].append(layout)
+    for layout_class, layouts in by_class.items():
+        layout_class.remove_together(layouts)
+    for run in runs:
         run.journal.remove()
 
 

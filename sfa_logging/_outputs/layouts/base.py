@@ -6,7 +6,7 @@ import logging
 import os
 import stat
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, ClassVar
 
@@ -74,6 +74,12 @@ class Layout:
                 os.unlink(path)
         for root, relative in own:
             self._remove_empty_folders(root, os.path.dirname(relative))
+
+    @classmethod
+    def remove_together(cls, layouts: Sequence[Layout]) -> None:
+        """Remove many runs, which a layout with shared files can do in one pass."""
+        for layout in layouts:
+            layout.remove()
 
     def _remove_empty_folders(self, root: str, relative: str) -> None:
         """Folders that other runs may be about to use stay, unless this process created them."""

@@ -23,6 +23,7 @@ examples:
   sfa-log prune --older-than 7d --dry-run
   sfa-log prune --older-than 1d --cheaper-than 0.01
   sfa-log prune --max-size 1GB"""
+_BATCH = 200
 
 
 def _size(text: str) -> int:
@@ -58,18 +59,22 @@ def run(args: argparse.Namespace) -> int:
         cheaper_than=args.cheaper_than,
         max_size=args.max_size,
     )
-    deleted = [stored for stored in expired if args.dry_run or _delete(folder, stored)]
+    batches = (expired[start : start + _BATCH] for start in range(0, len(expired), _BATCH))
+    deleted = expired if args.dry_run else [run for b in batches for run in _delete(folder, b)]
     _report(deleted, args)
     return 0 if len(deleted) == len(expired) else 1
 
 
-def _delete(folder: RunFolder, stored: StoredRun) -> bool:
+def _delete(folder: RunFolder, runs: list[StoredRun]) -> list[StoredRun]:
+    """Return the runs that were deleted. One that cannot be does not hold up the others."""
     try:
-        retention.delete_run(folder, stored.run_id)
+        retention.delete_runs(folder, [run.run_id for run in runs])
     except OSError as error:
-        note(f"sfa-log: cannot delete {stored.run_id}: {error}")
-        return False
-    return True
+        if len(runs) > 1:
+            return [run for run in runs if _delete(folder, [run])]
+        note(f"sfa-log: cannot delete {runs[0].run_id}: {error}")
+        return []
+    return runs
 
 
 def _report(deleted: list[StoredRun], args: argparse.Namespace) -> None:
