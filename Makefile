@@ -10,7 +10,7 @@ demo: $(VENV)/.has-all
 test: $(VENV)/.has-test
 	$(BIN)/python -m pytest -q -n auto $(ARGS)
 
-test-model: $(VENV)/.has-test
+test-model: $(VENV)/.has-test $(VENV)/.has-model
 	$(BIN)/python -m pytest -q -s -m real_model tests/real_model
 
 lint: $(VENV)/.has-test $(VENV)/.has-lint
