@@ -267,7 +267,8 @@ def test_a_mock_transport_and_the_elapsed_time_still_work(sandbox, server):
     with recording(sandbox) as recorded:
         for options in ({"transport": transport}, {}):
             with httpx2.Client(base_url=server.url, **options) as http:
-                assert http.post("/v1/chat/completions", json=BODY).elapsed.total_seconds() >= 0
+                response = http.post("/v1/chat/completions", json=BODY)
+    assert response.elapsed.total_seconds() > 0
     assert [text_of(span) for span in recorded.calls] == ["Mocked", "Reply 1"]
 
 

@@ -71,5 +71,6 @@ def remove_request(folder: str) -> None:
 
 def _write(path: str, document: Any) -> None:
     # In one piece: the call waits for this, and `write_json` writes value by value.
-    with replacing(path) as file:
-        file.write(json.dumps(document, ensure_ascii=False, indent=2) + "\n")
+    text = json.dumps(document, ensure_ascii=False, indent=2) + "\n"
+    with replacing(path, "wb") as file:
+        file.write(text.encode("utf-8", "replace"))
