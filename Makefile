@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-model lint bench soak
+.PHONY: demo test test-model test-lowest lint bench soak
 
 demo: $(VENV)/.has-all
 	@$(BIN)/python examples/demo.py
@@ -12,6 +12,12 @@ test: $(VENV)/.has-test
 
 test-model: $(VENV)/.has-test $(VENV)/.has-model
 	$(BIN)/python -m pytest -q -s -m real_model tests/real_model
+
+# Each `name>=version` of the dependencies and their extras in setup.cfg becomes an exact pin.
+test-lowest:
+	mkdir -p build
+	sed -n '/^all =/q; s/^ *\([A-Za-z][A-Za-z0-9-]*\)>=/\1==/p' setup.cfg > build/lowest.txt
+	PIP_CONSTRAINT=build/lowest.txt $(MAKE) test VENV=build/lowest
 
 lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff check .

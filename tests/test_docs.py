@@ -1,0 +1,90 @@
+"""The manual's examples run, its links lead somewhere, and it covers all that is public."""
+
+import os
+import re
+import sysconfig
+
+import docutils.core
+import docutils.nodes
+import pytest
+
+import sfa_logging
+from sfa_logging._base import settings
+from sfa_logging._reading.cli.main import COMMANDS
+from tests.support.programs import require
+from tests.support.sandbox import ROOT
+
+PAGES = [ROOT / "README.rst", *sorted((ROOT / "docs").glob("*.rst"))]
+MANUAL = "\n".join(page.read_text(encoding="utf-8") for page in PAGES)
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def parse(page):
+    strict = {"halt_level": 2, "syntax_highlight": "none"}
+    return docutils.core.publish_doctree(
+        page.read_text(encoding="utf-8"), settings_overrides=strict
+    )
+
+
+def examples(page):
+    for block in parse(page).findall(docutils.nodes.literal_block):
+        if block["classes"] in (["code", "python"], ["code", "sh"]):
+            yield block["classes"][1], block.astext()
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if any(examples(page))], ids=lambda page: page.name
+)
+def test_examples_run(sandbox, page):
+    sandbox.env["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
+    for language, code in examples(page):
+        for program in re.findall(r"\b(?:jq|rg)\b", code):
+            require(program)
+        if language == "python":
+            result = sandbox.run(code, set_up="")
+        else:
+            result = sandbox.execute("sh", "-ec", code)
+
+        assert result.returncode == 0, f"{code}\n{result.stderr}"
+        assert "[sfa] warning" not in result.stderr
+
+
+def test_readme_shows_the_line_that_its_agent_writes(sandbox):
+    sandbox.run(next(examples(PAGES[0]))[1], set_up="")
+
+    def without_what_varies(line):
+        return re.sub(r'"(timestamp|durationMs|sessionId)":[^,]+', r"\1", line)
+
+    assert without_what_varies(sandbox.log.read_text()) in without_what_varies(MANUAL)
+
+
+@each_page
+def test_links_lead_somewhere(page):
+    for node in parse(page).findall(docutils.nodes.Element):
+        file, _, section = (node.get("refuri") or node.get("uri") or "").partition("#")
+        if file and "://" not in file:
+            assert (page.parent / file).exists()
+            assert not section or section in parse(page.parent / file).ids
+
+
+def test_readme_lists_every_page():
+    assert [
+        page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()
+    ] == []
+
+
+def test_all_that_is_public_is_documented():
+    owners = (sfa_logging.Run, sfa_logging.History, sfa_logging.Entry, sfa_logging.RunCheckpoint)
+    members = {name for owner in owners for name in vars(owner) if not name.startswith("_")}
+    names = {*sfa_logging.__all__, *COMMANDS, *settings.KEYS, *members} - {"log", "process"}
+
+    assert [name for name in names if not re.search(rf"(``|\.|sfa-log ){name}\b", MANUAL)] == []
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_flag_is_documented(sandbox, command):
+    help_text = sandbox.cli(command, "--help").stdout
+
+    flags = re.findall(r"(?m)^  (--?[a-z-]+)", help_text)
+    assert [flag for flag in flags if flag != "-h" and flag not in MANUAL] == []
+    assert f"sfa-log {command}" in help_text.partition("examples:")[2] or command == "list"
