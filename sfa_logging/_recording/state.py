@@ -124,7 +124,7 @@ class RunState:
         if version is not None:
             self.given_version = clean_text(str(version), LONGEST_NAME)
         self.export()
-        if self.recorder and (name, version) != (None, None):
+        if self.recorder:
             self.recorder.record("run.agent", self.identity())
 
     def identity(self) -> dict[str, Any]:
