@@ -280,3 +280,30 @@ def test_long_output_is_cut_in_agent_log_only(sandbox, checkpoints):
     assert "all of it is in artifacts/backtest.log" in section
     assert len(section) < 140_000
     assert checkpoints.only().printed.decode() == result.stdout
+
+
+def test_a_subagent_with_its_own_tee_is_in_both_logs(sandbox, checkpoints):
+    sandbox.agent("print('from the child')", "child.py")
+    code = "import subprocess, sys\nsubprocess.run([sys.executable, 'child.py'])\nprint('done')"
+    assert outcome(sandbox.run(code)) == (0, "from the child\ndone\n", "")
+    printed = [each.printed for each in checkpoints.all()]
+    assert printed == [b"from the child\ndone\n", b"from the child\n"]
+
+
+def test_a_reader_that_waits_for_the_exit_first_loses_nothing(sandbox, checkpoints):
+    process = sandbox.start(sandbox.python, sandbox.agent("print('x' * 100_000)"))
+    assert process.wait(60) == 0
+    assert process.communicate() == ("x" * 100_000 + "\n", "")
+    assert len(checkpoints.only().printed) == 100_001
+
+
+def test_the_last_words_of_a_segfault_are_kept(sandbox, checkpoints):
+    code = """
+        import ctypes, faulthandler, resource
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        faulthandler.enable()
+        ctypes.string_at(0)
+    """
+    result = sandbox.run(code)
+    assert "Fatal Python error" in result.stderr
+    assert checkpoints.only().printed.decode() == result.stderr

@@ -26,6 +26,7 @@ class _Work:
     is_graph: bool = False
     is_paused: bool = False
     node: tuple[str, int] | None = None  # its name and step
+    is_whole_node: bool = False
     decisions: list[Any] = field(default_factory=list)
     step: Span | None = None  # around the tool calls that the model asked for at one time
     thought: str = ""
@@ -63,39 +64,27 @@ class Tracker:
         work = self._running[details["run_id"]] = _Work(state, parent)
         return work
 
+    def _begin_call(self, serialized: Any, details: dict[str, Any]) -> _Work | None:
+        """A model or tool that is a link of a chain gets a node around it."""
+        work = self._begin(details)
+        if work and _enter_node(node := _Work(work.state, work.parent), serialized, details):
+            work.parent, work.is_whole_node = node, True
+        return work
+
     def start_chain(self, serialized: Any, inputs: Any, **details: Any) -> None:
         if not (work := self._begin(details)):
             return
-        name, parent = _name(serialized, details), work.parent
-        graph = starting_graph()
-        step = _step_number(details.get("tags") or (), parent)
-        if parent and step is not None:
-            parent.routes = parent.routes or Routes()
-            work.node = name, step
-            if name != START:
-                _record_edges(work, parent.routes.enter(name, step))
-                work.span = Span(work.state, "node", name)
-                _open(work.span, work)
-        if graph is not None:
+        _enter_node(work, serialized, details)
+        if (graph := starting_graph()) is not None:
             is_resumed = inputs is None or getattr(inputs, "resume", None) is not None
             work.routes, work.is_graph = Routes(graph, is_resumed=is_resumed), True
 
     def end_chain(self, outputs: Any, **details: Any) -> None:
-        if not (work := self._running.pop(details["run_id"], None)):
-            return
-        _end_step(work)
-        if work.span:
-            work.span.set_output(outputs)
-            work.span.finish()
-        if (parent := work.parent) and parent.node:
-            parent.decisions.append(outputs)
-        if parent and parent.routes and work.node:
-            parent.routes.leave(*work.node, work.decisions, outputs)
-        if work.routes and not work.is_paused:
-            _record_edges(work, work.routes.last_edges())
+        if work := self._running.pop(details["run_id"], None):
+            _end_chain(work, outputs)
 
     def start_tool(self, serialized: Any, text: Any, **details: Any) -> None:
-        if not (work := self._begin(details)):
+        if not (work := self._begin_call(serialized, details)):
             return
         place = _place(work)
         if not _is_in_step(place):
@@ -116,10 +105,10 @@ class Tracker:
             work.span.set_output(output.content if is_message else output)
             has_failed = is_message and output.status == "error"
             work.span.finish(str(output.content) if has_failed else None)
-            _end_step(work)
+            _end_call(work, output)
 
     def start_model(self, serialized: Any, prompts: list[Any], **details: Any) -> None:
-        if not (work := self._begin(details)):
+        if not (work := self._begin_call(serialized, details)):
             return
         if not _is_in_step(_place(work)):
             _end_step(work.enclosing_node)
@@ -143,22 +132,12 @@ class Tracker:
         work.root.thought = str(getattr(generation, "text", ""))
         span.set_output(messages.plain_reply(generation), **messages.tokens(generation))
         span.finish(attributes={"finishReason": messages.finish_reason(generation)})
+        _end_call(work, work.root.thought)
 
     def fail(self, error: BaseException, **details: Any) -> None:
-        if not (work := self._running.pop(details["run_id"], None)):
-            return
-        kinds = {kind.__name__ for kind in type(error).__mro__}
-        if work.parent and "GraphInterrupt" in kinds:
-            work.parent.is_paused = True
-        self._catch_up(work)
-        if work.node:
-            _end_step(work)
-        # LangGraph raises to pause for a person, and to hand over to the graph above.
-        if work.span and "GraphBubbleUp" in kinds:
-            work.span.finish(attributes={"interrupted": "GraphInterrupt" in kinds})
-        elif work.span:
-            work.span.finish(error)
-        _end_step(work)
+        if work := self._running.pop(details["run_id"], None):
+            self._catch_up(work)
+            _fail(work, error)
 
     def _captured_calls(self, work: _Work) -> int:
         recorder = work.state.recorder
@@ -169,6 +148,56 @@ class Tracker:
         if work.span and work.batched_at == self._captured_calls(work):
             work.span.start(_place(work))
             self._late_calls += 1
+
+
+def _enter_node(work: _Work, serialized: Any, details: dict[str, Any]) -> bool:
+    """Open a node if this work is one, and tell whether it is."""
+    name, parent = _name(serialized, details), work.parent
+    step = _step_number(details.get("tags") or (), parent)
+    if parent is None or step is None:
+        return False
+    parent.routes = parent.routes or Routes()
+    work.node = name, step
+    if name != START:
+        _record_edges(work, parent.routes.enter(name, step))
+        work.span = Span(work.state, "node", name)
+        _open(work.span, work)
+    return True
+
+
+def _end_chain(work: _Work, outputs: Any) -> None:
+    _end_step(work)
+    if work.span:
+        work.span.set_output(outputs)
+        work.span.finish()
+    if (parent := work.parent) and parent.node:
+        parent.decisions.append(outputs)
+    if parent and parent.routes and work.node:
+        parent.routes.leave(*work.node, work.decisions, outputs)
+    if work.routes and not work.is_paused:
+        _record_edges(work, work.routes.last_edges())
+
+
+def _end_call(work: _Work, output: Any) -> None:
+    _end_step(work)
+    if work.is_whole_node and work.parent:
+        _end_chain(work.parent, output)
+
+
+def _fail(work: _Work, error: BaseException) -> None:
+    kinds = {kind.__name__ for kind in type(error).__mro__}
+    if work.parent and "GraphInterrupt" in kinds:
+        work.parent.is_paused = True
+    if work.node:
+        _end_step(work)
+    # LangGraph raises to pause for a person, and to hand over to the graph above.
+    if work.span and "GraphBubbleUp" in kinds:
+        work.span.finish(attributes={"interrupted": "GraphInterrupt" in kinds})
+    elif work.span:
+        work.span.finish(error)
+    _end_step(work)
+    if work.is_whole_node and work.parent:
+        _fail(work.parent, error)
 
 
 def _name(serialized: Any, details: dict[str, Any]) -> str:

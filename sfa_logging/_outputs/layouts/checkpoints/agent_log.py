@@ -8,7 +8,7 @@ import mimetypes
 import os
 import re
 from collections.abc import Iterator
-from contextlib import suppress
+from tempfile import SpooledTemporaryFile
 from typing import IO, Any
 
 from sfa_logging._base.clock import format_duration, format_timestamp
@@ -23,6 +23,7 @@ from sfa_logging._storage.usage import format_cost
 
 _PRINTED_START, _PRINTED_END = 32 * 1024, 96 * 1024
 _LIKE_A_DELIMITER = re.compile(r"^(?=\\*[^\S\n]*(?:--- [A-Z]|===== FILE))", re.MULTILINE)
+_INLINE_IN_MEMORY = 256 * 1024
 _NOTHING = "(none)\n"
 
 Document = dict[str, Any]
@@ -31,20 +32,26 @@ Document = dict[str, Any]
 def write(
     file: IO[str], folder: Folder, run: RecordedRun, params: Document, system: Document
 ) -> None:
-    sections = {
-        "METADATA": _metadata(run, params, system),
-        "PARAMETERS": _parameters(params),
-        "CODE SNAPSHOT (INDEX)": _code_index(folder, system.get("snapshot") or {}),
-        "CODE SNAPSHOT (INLINE)": _inline_code(folder, params),
-        "LLM MESSAGES": _messages(run),
-        "AGENT GRAPH": (_escaped(log_lines(line)) for line in graph.story(run)),
-        "BACKTEST LOG": _printed(folder),
-        "ARTIFACTS INDEX": _artifacts(folder, run),
-    }
-    for title, parts in sections.items():
-        file.write(f"--- {title} ---\n{next(parts, _NOTHING)}")
-        file.writelines(parts)
-        file.write("\n")
+    is_inlined = params.get("configuration", {}).get("inlineCode") is not False
+    # The index fills this for the section after it, so that the archive is unpacked only once.
+    with SpooledTemporaryFile(
+        _INLINE_IN_MEMORY, "w+", encoding="utf-8", newline="", dir=folder.path
+    ) as inline:
+        report = system.get("snapshot") or {}
+        sections = {
+            "METADATA": _metadata(run, params, system),
+            "PARAMETERS": _parameters(params),
+            "CODE SNAPSHOT (INDEX)": _code_index(folder, report, inline if is_inlined else None),
+            "CODE SNAPSHOT (INLINE)": _inline_code(inline if is_inlined else None),
+            "LLM MESSAGES": _messages(run),
+            "AGENT GRAPH": (_escaped(log_lines(line)) for line in graph.story(run)),
+            "BACKTEST LOG": _printed(folder),
+            "ARTIFACTS INDEX": _artifacts(folder, run),
+        }
+        for title, parts in sections.items():
+            file.write(f"--- {title} ---\n{next(parts, _NOTHING)}")
+            file.writelines(parts)
+            file.write("\n")
 
 
 def _escaped(text: str) -> str:
@@ -93,13 +100,15 @@ def _parameters(params: Document) -> Iterator[str]:
     yield _escaped(json.dumps(shown, ensure_ascii=False, indent=2))
 
 
-def _code_index(folder: Folder, report: Document) -> Iterator[str]:
+def _code_index(folder: Folder, report: Document, inline: IO[str] | None) -> Iterator[str]:
     masked = set(report.get("masked", ()))
     try:
         for file in folder.code():
             mark = "  (secrets masked)" if file.path in masked else ""
             digest = hashlib.sha256(file.content).hexdigest()
             yield f"sha256:{digest} {len(file.content):>9}  {printable(file.path)}{mark}\n"
+            if inline and (text := file.text) is not None:
+                inline.write(f"===== FILE: {printable(file.path)} =====\n{_escaped(text)}")
     except FileNotFoundError:
         yield "(no snapshot was taken)\n"
     except OSError as error:
@@ -110,14 +119,13 @@ def _code_index(folder: Folder, report: Document) -> Iterator[str]:
         yield f"Skipped: {more} more\n"
 
 
-def _inline_code(folder: Folder, params: Document) -> Iterator[str]:
-    if params.get("configuration", {}).get("inlineCode") is False:
+def _inline_code(inline: IO[str] | None) -> Iterator[str]:
+    if inline is None:
         yield f"(left out on request; see {ARCHIVE})\n"
         return
-    with suppress(OSError):  # The index has told of it.
-        for file in folder.code():
-            if (text := file.text) is not None:
-                yield f"===== FILE: {printable(file.path)} =====\n{_escaped(text)}"
+    inline.seek(0)
+    while text := inline.read(_INLINE_IN_MEMORY):
+        yield text
 
 
 def _messages(run: RecordedRun) -> Iterator[str]:

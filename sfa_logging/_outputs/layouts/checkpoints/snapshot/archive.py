@@ -20,7 +20,7 @@ LARGEST_FILE = 10 * MEGABYTE
 LARGEST_TOTAL = 100 * MEGABYTE
 MOST_FILES = 10_000
 _MOST_SKIPS_LISTED = 200
-_COMPRESSION = 3  # Higher levels delay the start of every run, for little gain.
+_COMPRESSION = 1  # Higher levels would delay the start of every run.
 
 
 @dataclass(frozen=True, slots=True)
