@@ -91,7 +91,7 @@ def export(folder: Path) -> Iterator[Figure]:
     )
     grow(folder, lines(), [], 300)
     with Receiver(keep=False) as receiver:
-        env = environment(folder, OTEL_EXPORTER_OTLP_TRACES_ENDPOINT=receiver.url)
+        env = environment(folder, OTEL_EXPORTER_OTLP_TRACES_ENDPOINT=receiver.url, no_proxy="*")
         commands = {
             "ours": [*SFA_LOG, "export", "--file", str(small)],
             "SDK": python(PLAIN_SDK, small),

@@ -50,7 +50,8 @@ def _most_important(items: list[Item]) -> dict[Item, None]:
     """Choose the rows: failures, then runs, then the rest in order, each with what encloses it."""
     chosen: dict[Item, None] = {}
     for item in sorted(items, key=lambda item: (not item.failed, item.node is None)):
-        path, above = [], item if item not in chosen else None
+        path = []
+        above: Item | None = item
         while above and above not in chosen:
             path.append(above)
             above = above.parent

@@ -1,6 +1,8 @@
 import json
+import os
 import socket
 import sys
+from contextlib import suppress
 
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
@@ -371,7 +373,7 @@ def test_a_backend_that_is_down_is_one_clear_line_and_a_failure(sandbox):
         address = f"127.0.0.1:{closed.getsockname()[1]}"
         variables = {
             "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://me:hunter2hunter2@{address}",
-            "OTEL_EXPORTER_OTLP_TIMEOUT": "0.5",
+            "OTEL_EXPORTER_OTLP_TIMEOUT": "1",
         }
         result = sandbox.cli("export", env=variables)
     (error,) = result.stderr.splitlines()
@@ -399,3 +401,19 @@ def test_a_missing_extra_gives_the_install_command(sandbox, export):
     result = sandbox.cli("export")
     assert result.returncode == 1
     assert result.stderr.endswith("pip install 'sfa-logging[otel]'\n")
+
+
+def test_progress_is_shown_on_a_terminal_only(sandbox, export):
+    pty = pytest.importorskip("pty")
+    append(sandbox.log, *(record(end=second) for second in range(600)))
+    assert sandbox.cli("export").stderr == ""
+    screen, device = pty.openpty()
+    command = [sandbox.python, "-m", "sfa_logging", "export"]
+    process = sandbox.start(*command, stderr=device, env={"TERM": "xterm", "TTY_COMPATIBLE": "1"})
+    os.close(device)
+    shown = b""
+    with open(screen, "rb", buffering=0) as terminal, suppress(OSError):  # Linux ends with EIO.
+        while chunk := terminal.read(4096):
+            shown += chunk
+    assert b"600 runs read, 600 spans sent" in shown
+    assert process.stdout.read() == "runs sent: 600; spans: 600\n"

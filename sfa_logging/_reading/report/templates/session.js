@@ -179,6 +179,9 @@ byId("fold").addEventListener("click", () => {
   for (const row of rows) row.isFolded = isFolding && row.hasChildren && row.level > 0;
   relist();
 });
+document.querySelector("header").addEventListener("click", () => {
+  if (isNarrow.matches) details.close(); // There it is the backdrop of the details.
+});
 tree.addEventListener("scroll", drawRowsInView);
 
 let knownRowHeight = rowHeight();
