@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import random
 import shutil
+import statistics
 import subprocess
 import sys
 import uuid
@@ -80,7 +81,7 @@ def figures(folder: Path) -> Iterator[Figure]:
     small = folder / "small" / "executions.jsonl"
     small.parent.mkdir()
     small.write_text("".join(line for line, _ in zip(lines(), range(100), strict=False)), "utf-8")
-    for megabytes, rounds in ((100, 3), (300, 1)):
+    for megabytes, rounds in ((100, 3), (300, 2)):
         grow(folder, source, files, megabytes)
         yield from questions(f"{megabytes} MB", list(map(str, files)), env, rounds)
     recent = [*SFA_LOG, "--agent", "planner", "-n", "1", "--json"]
@@ -97,25 +98,23 @@ def questions(size: str, files: list[str], env: dict[str, str], rounds: int) -> 
         "last run of an agent": ("agent", RARE_AGENT, ["--agent", RARE_AGENT, "-n", "1"]),
         "runs of a session": ("sessionId", RARE_SESSION, ["--session", RARE_SESSION[:8]]),
     }
-    quickest_jq = float("inf")
+    commands = {"stats": [*SFA_LOG, "stats", "--json"]}
     for title, (key, wanted, options) in searches.items():
-        quick = {
-            "ours": [*SFA_LOG, *options, "--json"],
-            "ripgrep": ["rg", "-F", "--no-filename", f'"{key}":"{wanted}"', *files],
-        }
-        slow = {
-            "jq": ["jq", "-c", f'select(.{key} == "{wanted}")', *files],
-            "Python loop": python(PLAIN_LOOP, key, wanted, *files),
-        }
-        if answer(quick["ours"], env)[::-1] != answer(quick["ripgrep"], env):
+        ours = [*SFA_LOG, *options, "--json"]
+        ripgrep = ["rg", "-F", "--no-filename", f'"{key}":"{wanted}"', *files]
+        if answer(ours, env)[::-1] != answer(ripgrep, env):
             sys.exit(f"{title}: sfa-log and ripgrep disagree")
-        ms = milliseconds(quick, env, 5) | milliseconds(slow, env, rounds)
-        quickest_jq = min(quickest_jq, ms["jq"])
-        for peer in ("jq", "Python loop", "ripgrep"):
-            bound = 0.1 if peer == "jq" else None
-            yield Figure(f"{title}, {size}", ms["ours"], ms[peer], "ms", peer, at_most=bound)
-    ours = milliseconds({"ours": [*SFA_LOG, "stats", "--json"]}, env, rounds)["ours"]
-    yield Figure(f"stats, {size}", ours, quickest_jq, "ms", "one jq pass", at_most=1)
+        commands[f"jq {title}"] = ["jq", "-c", f'select(.{key} == "{wanted}")', *files]
+        commands[title] = ours
+        commands[f"ripgrep {title}"] = ripgrep
+        commands[f"Python loop {title}"] = python(PLAIN_LOOP, key, wanted, *files)
+    ms = milliseconds(commands, env, rounds)
+    for title in searches:
+        for peer, bound in (("jq", 0.1), ("Python loop", None), ("ripgrep", None)):
+            theirs = ms[f"{peer} {title}"]
+            yield Figure(f"{title}, {size}", ms[title], theirs, "ms", peer, at_most=bound)
+    one_pass = statistics.mean(ms[f"jq {title}"] for title in searches)
+    yield Figure(f"stats, {size}", ms["stats"], one_pass, "ms", "one jq pass", at_most=1)
 
 
 def milliseconds(

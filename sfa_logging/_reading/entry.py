@@ -112,7 +112,8 @@ class Entry:
     @property
     def cost(self) -> float | None:
         """US dollars for this run's own calls, leaving out `unpriced_calls`; None if unknown."""
-        return _amount(self.meta.get("costUsd"))
+        value = self.meta.get("costUsd")
+        return value if type(value) is float and 0 <= value < _LARGEST_NUMBER else _amount(value)
 
     @property
     def unpriced_calls(self) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from array import array
+from collections import defaultdict
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -74,9 +75,7 @@ class Totals:
 
 def totals_by_agent(entries: Iterable[Entry]) -> dict[str, Totals]:
     """Return each agent's totals, the busiest agent first."""
-    agents: dict[str, Totals] = {}
+    agents: dict[str, Totals] = defaultdict(Totals)
     for entry in entries:
-        if entry.agent not in agents:
-            agents[entry.agent] = Totals()
         agents[entry.agent].add(entry)
     return dict(sorted(agents.items(), key=lambda item: (-item[1].runs, item[0])))

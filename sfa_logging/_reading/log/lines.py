@@ -69,20 +69,18 @@ def parse_flawless(lines: list[bytes]) -> list[Entry] | None:
     back at every second place, each line was exactly one value.
     """
     lines = list(filter(None, lines))
-    joined = b"[%b]" % _JOINT.join(lines)
-    if len(joined) > LONGEST_LINE:
+    if sum(map(len, lines)) > LONGEST_LINE:
         return None
     try:
-        text = joined.decode("utf-8", "surrogatepass")
+        text = (b"[%b]" % _JOINT.join(lines)).decode("utf-8", "surrogatepass")
         values, end = _decode(text)
         records = values[::2]
-        is_aligned = end == len(text) and values[1::2] == [_MARK] * (len(lines) - 1)
-        if not is_aligned or any(
-            type(record) is not dict
-            or (len(line) > _SHORTEST_TOO_DEEP and _is_too_deep(line, record))
-            for line, record in zip(lines, records, strict=True)
-        ):
+        if end < len(text) or values[1::2] != [_MARK] * (len(lines) - 1):
             return None
+        for line, record in zip(lines, records, strict=True):
+            is_long = len(line) > _SHORTEST_TOO_DEEP
+            if type(record) is not dict or (is_long and _is_too_deep(line, record)):
+                return None
         return list(map(Entry, records))
     except (ValueError, RecursionError):
         return None

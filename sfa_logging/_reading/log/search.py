@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 
 # Small enough for the allocator to reuse; larger blocks are mapped and zeroed each time.
 BLOCK = 112 * 1024
-_STEP = 8 * 1024
 
 
 def search(log_path: str, query: Query, skipped: Skipped) -> Generator[Entry]:
@@ -71,10 +70,12 @@ def search_file(
 def _blocks_backwards(file: BufferedReader, end: int, skipped: Skipped) -> Iterator[bytes]:
     while end > 0:
         cut = max(0, end - BLOCK)
-        start = line_start(file, cut)
-        if cut - start > LONGEST_LINE:
+        file.seek(cut)
+        start = cut + len(file.readline(BLOCK)) if cut else 0
+        if start >= end:  # One line fills the whole block.
+            start = line_start(file, cut)
+        if end - start > LONGEST_LINE + len(b"\n"):
             skipped.add(file.name, TOO_LONG)
-            yield _read(file, cut, end).partition(b"\n")[2]
         else:
             yield _read(file, start, end)
         end = start
@@ -83,7 +84,7 @@ def _blocks_backwards(file: BufferedReader, end: int, skipped: Skipped) -> Itera
 def line_start(file: BufferedReader, position: int) -> int:
     """Return where the line that holds a position begins."""
     while position > 0:
-        start = max(0, position - _STEP)
+        start = max(0, position - BLOCK)
         if (found := _read(file, start, position).rfind(b"\n")) >= 0:
             return start + found + 1
         position = start

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import re
 
+from sfa_logging._reading.log.words import BlockWords, words_of
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -23,20 +25,34 @@ _UTC_SHAPE = r'\d{4}-\d\d-\d\dT(?!24)\d\d:\d\d:\d\d(?:\.\d+)?Z"'
 
 
 class Sieve:
-    """Passes the lines in which `finder` finds something, or that escape one of `characters`."""
+    """Passes the lines that hold `needle`, or an escape for one of its characters.
 
-    def __init__(self, finder: Finder, characters: str, *, any_case: bool = False) -> None:
-        units = characters.encode("utf-16-be").hex(" ", 2).split()
-        escape = _pattern_finder(rf"\\u(?i:{'|'.join(sorted(set(units)))})")
-        # A log that was saved as UTF-16 must be reported as broken, not as having no match.
-        self._finders = (finder, escape, _bytes_finder(b"\0"))
+    `unless` is a pattern for what follows the needle where it does not count.
+    """
+
+    def __init__(self, needle: str, *, unless: str = "", any_case: bool = False) -> None:
+        literal = needle.encode()
+        characters = needle.strip('"') + (needle.upper() if any_case else "")
+        units = set(characters.encode("utf-16-be").hex(" ", 2).split())
+        escapes = _pattern_finder(rf"\\u(?i:{'|'.join(sorted(units))})")
+        finder = _pattern_finder(f"{needle}(?!{unless})") if unless else _bytes_finder(literal)
+        self._searches = [
+            (finder, words_of(literal)),
+            (escapes, words_of(b"\\u00" if needle.isascii() else b"")),
+        ]
         self._any_case = any_case
+        self._block_words = BlockWords()
 
     def lines(self, block: bytes) -> list[bytes]:
         """Return the lines of a block that pass, in order."""
+        if b"\0" in block:  # A log saved as UTF-16 must be reported, not seem to have no match.
+            return block.split(b"\n")
         searched = block.lower() if self._any_case else block
+        self._block_words.take(searched)
         ends = {}
-        for find in self._finders:
+        for find, words in self._searches:
+            if self._block_words.lacks_one_of(words):
+                continue
             end = 0
             while (hit := find(searched, end)) >= 0:
                 end = block.find(b"\n", hit)
@@ -50,19 +66,17 @@ def for_value(value: str, *, whole: bool = True) -> Sieve | None:
     """For lines with a string that is `value`, or begins with it."""
     piece = max(re.split(_UNSURE, value), key=len)
     needle = piece if piece != value else f'"{piece}"' if whole else f'"{piece}'
-    return Sieve(_bytes_finder(needle.encode()), piece) if piece else None
+    return Sieve(needle) if piece else None
 
 
 def for_text(lower_case: str) -> Sieve | None:
     """For lines with a string that holds some text, in any case."""
     piece = max(re.split(_UNSURE_IN_ANY_CASE, lower_case), key=len)
-    if not piece:
-        return None
-    return Sieve(_bytes_finder(piece.encode()), piece + piece.upper(), any_case=True)
+    return Sieve(piece, any_case=True) if piece else None
 
 
 def for_failure() -> Sieve:
-    return Sieve(_pattern_finder('"exitCode"(?!: ?0[,}])'), "exitCode")
+    return Sieve('"exitCode"', unless=": ?0[,}]")
 
 
 def for_period(since: datetime | None, until: datetime | None) -> Sieve:
@@ -72,8 +86,7 @@ def for_period(since: datetime | None, until: datetime | None) -> Sieve:
         for moment, later in ((since, False), (until, True))
         if moment
     ]
-    pattern = f'"timestamp"(?!: ?"(?={"|".join(outside)}){_UTC_SHAPE})'
-    return Sieve(_pattern_finder(pattern), "timestamp")
+    return Sieve('"timestamp"', unless=f': ?"(?={"|".join(outside)}){_UTC_SHAPE}')
 
 
 def _digits_beyond(bound: str, later: bool) -> str:

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sfa_logging import History
-from sfa_logging._reading.log import search
+from sfa_logging._reading.log import search, words
 from tests.support.records import append, line, record
 
 WORDS = ["ab", "AB", "abc", "a/b", 'a"b', "a\\b", "a\nb", "é", "É", "世界", "🎉", "ok", "O\u212a"]
@@ -109,6 +109,7 @@ def test_no_fast_path_changes_an_answer(seed, block, is_flawless):
     with (
         tempfile.TemporaryDirectory() as folder,
         mock.patch.object(search, "BLOCK", block),
+        mock.patch.object(words, "SMALLEST_BLOCK", chance.choice([1, 2**30])),
     ):
         history = History(append(Path(folder, "executions.jsonl"), content))
         assert [entry.record for entry in history.find()] == records

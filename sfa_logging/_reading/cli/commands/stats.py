@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 
 from sfa_logging._base.clock import format_duration
 from sfa_logging._reading.cli import cells, options
@@ -25,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    gc.disable()  # Records hold no cycles, and looking for some would only take time.
     agents, total = totals_by_agent(options.find_entries(args)), Totals()
     for totals in agents.values():
         total.merge(totals)
