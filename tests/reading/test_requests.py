@@ -46,7 +46,7 @@ def test_the_filters_choose_calls_newest_first(sandbox, runs):
 
 def test_the_table_shows_each_calls_figures_and_result(sandbox, runs):
     header, *rows = sandbox.cli("requests").stdout.splitlines()
-    assert header.split() == ["request", "agent", "model", "time", "in", "out", "cost", "result"]
+    assert header.split() == ["REQUEST", "AGENT", "MODEL", "TIME", "IN", "OUT", "COST", "RESULT"]
     assert rows[1].split()[4:] == ["100", "20", "$0.0002", "tool_calls"]
     assert rows[3].endswith("-  HTTP 429: Busy")
 

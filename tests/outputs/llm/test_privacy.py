@@ -33,6 +33,16 @@ def test_a_secret_that_is_split_over_events_is_in_no_file(sandbox, server, api):
     assert len(read_jsonl(events)) > 10
 
 
+@pytest.mark.parametrize("api", APIS)
+def test_the_start_of_a_secret_at_which_a_stream_stops_is_masked(sandbox, server, api):
+    events_before_text = {"chat": 1, "messages": 2, "responses": 3}[api]
+    server.script(Reply(f"Use {SECRET}", after=events_before_text + 4, then="end"))
+    with recording(sandbox, {"SERVICE_TOKEN": SECRET}) as recorded:
+        call(api, server, stream=True)
+    assert '"Use ***"' in json.dumps(recorded.calls[0].output)
+    assert b"qzq" not in sandbox.stored_bytes()
+
+
 def test_a_key_given_in_code_is_masked_where_the_server_repeats_it(sandbox, server):
     server.script(Reply("Wrong: plain-words-in-code", status=401))
     sdk = client("chat", server, api_key="plain-words-in-code", default_headers={"x-me": "private"})

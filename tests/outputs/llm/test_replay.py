@@ -1,6 +1,8 @@
 import asyncio
+import json
 import os
 import sys
+from types import SimpleNamespace
 
 import anthropic
 import httpx
@@ -9,6 +11,7 @@ import openai
 import pytest
 
 import sfa_logging
+from sfa_logging._outputs.integrations.llm.patches import patch
 from tests.support.llm_calls import (
     APIS,
     ASK,
@@ -220,3 +223,27 @@ def test_a_forked_worker_sends_nothing_even_with_no_log(sandbox, server):
     first, second = record_and_replay(sandbox, code, "--no-log")
     assert (first, second[0], len(server.requests)) == (["Reply 1", "Reply 2"], "Reply 1", 2)
     assert "SFA_REPLAY: not sent" in second[1]
+
+
+def test_a_library_without_the_private_method_is_wrapped_at_send(sandbox, server):
+    class Client:
+        def send(self, request, *, stream=False):
+            return httpx.HTTPTransport().handle_request(request) if stream else whole(request)
+
+    def whole(request):
+        response = httpx.HTTPTransport().handle_request(request)
+        response.read()
+        return response
+
+    def agent():
+        other = type("AsyncClient", (), {"send": httpx.AsyncClient.send})
+        patch(SimpleNamespace(**{**vars(httpx), "Client": Client, "AsyncClient": other}))
+        body = {"model": "local", "messages": []}
+        request = httpx.Request("POST", f"{server.url}/v1/chat/completions", json=body)
+        return Client().send(request).json(), json.loads(Client().send(request, stream=True).read())
+
+    with recording(sandbox) as recorded:
+        answers = agent()
+    with replaying(sandbox, recorded):
+        assert agent() == answers
+    assert (len(recorded.calls), len(server.requests)) == (2, 2)

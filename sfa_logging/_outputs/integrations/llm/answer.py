@@ -55,11 +55,13 @@ def read_answer(wire: Wire, status: int, chunks: Iterable[Chunk]) -> Answer:
     start = next((data.lstrip() for _, data in kept if data.strip()), b"{")
     if status < 300 and not start.startswith(b"{") and (events := list(parse_events(kept))):
         data = [event["data"] for event in events]
-        body = wire.assemble([item for item in data if isinstance(item, dict)])
-        error = next(filter(None, map(error_in, (*data, body))), None)
-        is_complete = any(map(wire.is_last, data))
-        drop_telling_logprobs(body, data)
-        mask_deltas(data)
+        objects = [item for item in data if isinstance(item, dict)]
+        body, is_complete = wire.assemble(objects), any(map(wire.is_last, data))
+        error = next(filter(None, map(error_in, (*objects, body))), None)
+        drop_telling_logprobs(body, objects)
+        mask_deltas(objects, is_cut=not is_complete)
+        if not is_complete:
+            body = wire.assemble(objects)
     else:
         body = parse_body(b"".join(data for _, data in kept).decode("utf-8-sig", "replace")) or None
         error, is_complete = error_in(body), isinstance(body, dict)

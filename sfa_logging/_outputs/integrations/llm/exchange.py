@@ -21,6 +21,7 @@ from sfa_logging._outputs.integrations.llm.sse import Chunk
 from sfa_logging._outputs.integrations.llm.transcript import reply_messages
 from sfa_logging._outputs.integrations.llm.wire.common import mapping, word
 from sfa_logging._recording.recorder import Recorder
+from sfa_logging._recording.signals import postponed
 from sfa_logging._recording.spans import LlmSpan
 from sfa_logging._recording.state import RunState
 
@@ -96,14 +97,19 @@ class Exchange:
             return
         self._recorder.before_end.discard(self._end_with_run)
         fields: dict[str, Any] = {"time": round(time.time(), 6)}  # Pricing is no part of the call.
-        status: str
         status, cause = "error", "the answer could not be recorded"
-        with Boundary("record the answer to an LLM call"):
-            answer = self._answer()
-            fields.update(self._fields(answer))
-            status, cause = _verdict(answer, stop)
-        self._chunks = []
-        self._span.finish(cause, status=status, **fields)
+        # The first price takes long enough for a signal or Ctrl-C to arrive meanwhile.
+        with postponed:
+            try:
+                with Boundary("record the answer to an LLM call"):
+                    answer = self._answer()
+                    fields.update(self._fields(answer))
+                    status, cause = _verdict(answer, stop)
+                    fields["costUsd"] = 0.0 if self._is_replay else self._cost(answer)
+            finally:
+                self._chunks = []
+                known = {key: value for key, value in fields.items() if value is not None}
+                self._span.finish(cause, status=status, **known)
 
     def _answer(self) -> Answer:
         if self._status is None:
@@ -139,16 +145,14 @@ class Exchange:
             "toolCallsEmitted": sum(len(message.tool_calls) for message in said),
             "usage": body.get("usage"),
         }
-        fields = {
+        return {
             "attributes": attributes,
             "inputTokens": tokens.input,
             "outputTokens": tokens.output,
-            "costUsd": 0.0 if self._is_replay else self._cost(answer),
             "output": answer.body,
             "responseHeaders": self._headers or None,
             "events": answer.events,
         }
-        return {key: value for key, value in fields.items() if value is not None}
 
     def _cost(self, answer: Answer) -> float | None:
         body, wire = answer.fields, self._wire

@@ -81,11 +81,17 @@ class _Attempt:
             self._exchange.fail(error)
 
 
+def _reads(send: Callable[..., Any], options: dict[str, Any]) -> bool:
+    """The public method, which we wrap for want of the private one, returns a read response."""
+    return send.__name__ == "send" and not options.get("stream")
+
+
 def _wrap_sync(http: Any, send: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(send)
     def send_and_capture(client: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
         with _Attempt(http, request, is_async=False) as attempt:
-            recorded = attempt.recorded_response()
+            if (recorded := attempt.recorded_response()) and _reads(send, kwargs):
+                recorded.read()
             return attempt.watch(recorded or send(client, request, *args, **kwargs))
 
     return send_and_capture
@@ -95,7 +101,8 @@ def _wrap_async(http: Any, send: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(send)
     async def send_and_capture(client: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
         with _Attempt(http, request, is_async=True) as attempt:
-            recorded = attempt.recorded_response()
+            if (recorded := attempt.recorded_response()) and _reads(send, kwargs):
+                await recorded.aread()
             return attempt.watch(recorded or await send(client, request, *args, **kwargs))
 
     return send_and_capture

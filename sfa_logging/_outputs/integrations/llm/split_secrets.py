@@ -6,14 +6,15 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from sfa_logging._base.masking import mask
+from sfa_logging._base.masking import SHORTEST_SECRET, known_secrets, mask
+from sfa_logging._base.secret_names import MASK
 from sfa_logging._base.values import DEEPEST_NESTING, clean
 
 _Place = tuple[object, ...]
 _POSITIONS = ("index", "output_index", "content_index", "summary_index")
 
 
-def mask_deltas(events: list[Any]) -> None:
+def mask_deltas(events: list[Any], *, is_cut: bool = False) -> None:
     """Mask each text that the events' `delta` fields add up to, and deal it out to them again."""
     texts: dict[_Place, list[tuple[dict[str, Any], str]]] = defaultdict(list)
     for event in events:
@@ -21,12 +22,22 @@ def mask_deltas(events: list[Any]) -> None:
             texts[place].append((owner, key))
     for pieces in texts.values():
         whole = "".join(owner[key] for owner, key in pieces)
-        if (masked := mask(whole)) == whole:
+        masked = _without_started_secret(mask(whole)) if is_cut else mask(whole)
+        if masked == whole:
             continue
         start = 0
         for count, (owner, key) in enumerate(pieces, 1):
             end = start + len(owner[key]) if count < len(pieces) else len(masked)
             owner[key], start = masked[start:end], end
+
+
+def _without_started_secret(text: str) -> str:
+    """A stream that stops in the middle of a known secret leaves a part that matches nothing."""
+    for secret in known_secrets():
+        for length in range(len(secret) - 1, SHORTEST_SECRET - 1, -1):
+            if text.endswith(secret[:length]):
+                return text[:-length] + MASK
+    return text
 
 
 def _pieces(

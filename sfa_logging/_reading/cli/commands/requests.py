@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import argparse
 import math
+import shutil
 from collections.abc import Callable
+from itertools import compress
 from typing import Any
 
 from sfa_logging._base.clock import format_duration
@@ -16,7 +18,7 @@ from sfa_logging._outputs.integrations.llm.transcript import (
     request_messages,
 )
 from sfa_logging._reading.cli import options
-from sfa_logging._reading.cli.terminal import note, print_json, print_table
+from sfa_logging._reading.cli.terminal import is_terminal, note, print_json, print_table
 from sfa_logging._reading.cli.transcripts import print_message
 from sfa_logging._reading.llm_calls import Call, find_call, newest_calls
 from sfa_logging._reading.recorded import load_recorded
@@ -31,7 +33,7 @@ examples:
   sfa-log requests last                    the latest conversation, in full
   sfa-log requests last --json | jq .request"""
 
-_HEADERS = ("request", "agent", "model", "time", "in", "out", "cost", "result")
+_HEADERS = ("REQUEST", "AGENT", "MODEL", "TIME", "IN", "OUT", "COST", "RESULT")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -64,8 +66,7 @@ def run(args: argparse.Namespace) -> int:
         for call in calls:
             print_json(_record(call))
     elif calls:
-        numeric, cropped = ("time", "in", "out", "cost"), ("agent", "model", "result")
-        print_table(_HEADERS, map(_row, calls), numeric=numeric, cropped=cropped)
+        _print_calls(calls)
     elif folder.ids():
         note("No LLM call matches.")
     else:
@@ -111,6 +112,18 @@ def _record(call: Call) -> dict[str, Any]:
     place = {key: span.attributes.get(key) for key in ("provider", "api", "url", "statusCode")}
     owner = {"sessionId": run.session_id, "agent": run.agent}
     return {**summarize_call(span, run), "status": span.status, **owner, **place}
+
+
+def _print_calls(calls: list[Call]) -> None:
+    # On a narrow terminal the agent makes way for the id, which is there to be copied.
+    is_narrow = is_terminal() and shutil.get_terminal_size().columns < 100
+    shown = [not (is_narrow and header == "AGENT") for header in _HEADERS]
+    print_table(
+        list(compress(_HEADERS, shown)),
+        (list(compress(_row(call), shown)) for call in calls),
+        numeric=("TIME", "IN", "OUT", "COST"),
+        cropped=("AGENT", "MODEL", "RESULT"),
+    )
 
 
 def _row(call: Call) -> list[str | tuple[str, str]]:

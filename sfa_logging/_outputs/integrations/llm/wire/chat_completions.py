@@ -12,6 +12,7 @@ from sfa_logging._outputs.integrations.llm.wire.common import (
     joined,
     mapping,
     mappings,
+    openai_tokens,
     word,
 )
 
@@ -55,13 +56,7 @@ class ChatCompletions:
         return None
 
     def tokens(self, usage: Json) -> Tokens:
-        details = mapping(usage.get("prompt_tokens_details"))
-        return Tokens(
-            count(usage.get("prompt_tokens")),
-            count(usage.get("completion_tokens")),
-            count(details.get("cached_tokens")) or 0,
-            count(details.get("cache_write_tokens")) or 0,
-        )
+        return openai_tokens(usage, "prompt_tokens", "completion_tokens")
 
 
 class _Choice:

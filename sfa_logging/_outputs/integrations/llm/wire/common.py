@@ -66,6 +66,15 @@ def word(value: Any) -> str | None:
     return value if isinstance(value, str) and value else None
 
 
+def openai_tokens(usage: Json, input_key: str, output_key: str) -> Tokens:
+    """OpenAI counts the cached tokens inside the input, and lists them in its details."""
+    details = mapping(usage.get(f"{input_key}_details"))
+    read, written = (
+        count(details.get(key)) or 0 for key in ("cached_tokens", "cache_write_tokens")
+    )
+    return Tokens(count(usage.get(input_key)), count(usage.get(output_key)), read, written)
+
+
 def error_in(data: Any) -> str | None:
     """Return the message of an error body or event."""
     match data:

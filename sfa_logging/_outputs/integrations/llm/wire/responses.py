@@ -12,6 +12,7 @@ from sfa_logging._outputs.integrations.llm.wire.common import (
     joined,
     mapping,
     mappings,
+    openai_tokens,
     word,
 )
 
@@ -66,13 +67,7 @@ class Responses:
         return _REASONS.get(reason, reason)
 
     def tokens(self, usage: Json) -> Tokens:
-        details = mapping(usage.get("input_tokens_details"))
-        return Tokens(
-            count(usage.get("input_tokens")),
-            count(usage.get("output_tokens")),
-            count(details.get("cached_tokens")) or 0,
-            count(details.get("cache_write_tokens")) or 0,
-        )
+        return openai_tokens(usage, "input_tokens", "output_tokens")
 
 
 def _extend(item: Json, event: Json) -> None:
