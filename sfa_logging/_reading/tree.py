@@ -12,7 +12,7 @@ from sfa_logging._storage.fold import status_of
 from sfa_logging._storage.model import RecordedRun
 
 # Seconds. A line's times are rounded, and its duration comes from another clock.
-_ROUNDING = 0.005
+_ROUNDING = 0.002
 # A child that is left in the background may get going only after its parent has ended.
 _START_UP = 1.0
 

@@ -61,8 +61,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser(name, command.EXAMPLES if name else "")
     command.add_arguments(parser)
     args = parser.parse_args(arguments)
-    if name not in _LAUNCHERS and isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    if name not in _LAUNCHERS:
+        if sys.stdout is None:
+            parser.exit(1, "sfa-log: standard output is closed\n")
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
     outcome = _explaining_errors(command.run, args)
     return outcome() if callable(outcome) else outcome
 

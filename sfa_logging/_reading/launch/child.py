@@ -51,7 +51,9 @@ else:
         def run(self, command: list[str]) -> int:
             """Return the exit status, or -N after signal N. `OSError` if it cannot start."""
             too_early = signal.sigpending()  # The program was not there to get these itself.
-            process = subprocess.Popen(command, close_fds=False, preexec_fn=self._preparation())
+            process = subprocess.Popen(
+                command, env=_environment(), close_fds=False, preexec_fn=self._preparation()
+            )
             for number in too_early:
                 signal.sigwait([number])
                 _send(process.pid, number)
@@ -86,6 +88,16 @@ else:
                 elif is_asked_to_stop or os.WSTOPSIG(status) == signal.SIGTSTP:
                     is_asked_to_stop = False
                     _obey(signal.SIGTSTP)
+
+    def _environment() -> dict[bytes, bytes]:
+        """Return ours without the LC_CTYPE that Python sets in the C locale, as under cron."""
+        variables = dict(os.environb)
+        with suppress(OSError), open("/proc/self/environ", "rb") as file:
+            given = dict(item.partition(b"=")[::2] for item in file.read().split(b"\0"))
+            variables.pop(b"LC_CTYPE", None)
+            if b"LC_CTYPE" in given:
+                variables[b"LC_CTYPE"] = given[b"LC_CTYPE"]
+        return variables
 
     def _next_signal(watched: set[signal.Signals], pid: int) -> tuple[int, bool]:
         if sys.platform == "darwin":  # It does not tell who sent a signal.

@@ -72,6 +72,12 @@ def test_a_closed_pipe_ends_a_command_quietly(sandbox, command):
     assert (result.returncode, result.stderr) == (0, "")
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs preexec_fn")
+def test_a_closed_output_is_an_error_of_one_line(sandbox):
+    result = sandbox.cli(preexec_fn=lambda: os.close(1))
+    assert (result.returncode, result.stderr) == (1, "sfa-log: standard output is closed\n")
+
+
 @pytest.mark.parametrize("command", ["list --json", "stats --json", "tree --json", "list"])
 def test_output_for_programs_does_not_import_rich(sandbox, command):
     append(sandbox.log, record())

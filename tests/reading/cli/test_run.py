@@ -127,6 +127,14 @@ def test_killing_the_command_kills_the_program(sandbox):
     assert process.communicate(timeout=60) == ("", "")  # It held the pipes open while it lived.
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux keeps the first environment")
+@pytest.mark.parametrize("value", [None, "C"])
+def test_the_c_locale_stays_the_c_locale(sandbox, value):
+    locale = {"LANG": None, "LC_ALL": None, "LC_CTYPE": value}
+    result = sandbox.cli("run", "sh", "-c", 'echo "${LC_CTYPE-None}"', env=locale)
+    assert result.stdout == f"{value}\n"
+
+
 def test_subagents_link_up_in_the_log_that_file_names(sandbox):
     child = sandbox.agent("", name="child.py")
     options = ["--file", "other.jsonl", "run", "--agent", "job"]
