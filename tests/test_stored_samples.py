@@ -1,0 +1,111 @@
+"""What a release has stored opens, whole, in every later one.
+
+`samples/1` is what two agents and a killed one left with every output on. Its LLM replies came
+from the tests' loopback server. Never change it; a new format version gets a new folder.
+"""
+
+import json
+import shutil
+
+import pytest
+
+from sfa_logging import History
+from tests.support.sandbox import ROOT
+
+WRITTEN_AT = b"/tmp/agents/out"
+
+
+@pytest.fixture
+def stored(sandbox):
+    folder = shutil.copytree(ROOT / "tests/samples/1", sandbox.log.parent)
+    for journal in sandbox.journals():
+        journal.write_bytes(journal.read_bytes().replace(WRITTEN_AT, bytes(folder)))
+    return folder
+
+
+def succeed(sandbox, *arguments):
+    result = sandbox.cli(*arguments)
+    assert (result.returncode, result.stderr) == (0, "")
+    return result.stdout
+
+
+def contains(new, old):
+    """Later releases may add keys, but not change what was there."""
+    if isinstance(old, dict):
+        return all(key in new and contains(new[key], old[key]) for key in old)
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(contains, new, old))
+    return new == old
+
+
+def test_log_and_journals(sandbox, stored):
+    history = History(sandbox.log)
+
+    parent, child = history.find()
+    run = history.load(parent.run_id)
+
+    assert (parent.exit_code, parent.input_summary, parent.cost) == (1, '{"topic":"marées"}', 0.002)
+    assert [node.agent for _, node in history.tree(child.session_id)[0].walk()] == [
+        "parent",
+        "child",
+    ]
+    assert [(span.kind, span.name, span.status) for span in run.walk()] == [
+        ("node", "research", "ok"),
+        ("step", "Ask a colleague", "ok"),
+        ("llm", "some-model", "ok"),
+        ("llm", "gpt-4o", "ok"),
+        ("tool", "ask", "ok"),
+        ("node", "write", "error"),
+    ]
+    assert (run.output, run.error.type, run.journal.skipped_lines) == (
+        "The moon.",
+        "LookupError",
+        0,
+    )
+    assert run.spans[history.load("child").parent_span_id].name == "ask"
+    assert history.load("killed").status == "killed"
+
+
+def test_documents_render_to_what_was_stored(sandbox, stored):
+    patterns = (
+        "results/*/parent*/*.json",
+        "checkpoints/parent*/graph.json",
+        "sessions/**/re*.json",
+    )
+    paths = [path for pattern in patterns for path in stored.glob(pattern)]
+    documents = {path: json.loads(path.read_bytes()) for path in paths}
+    for path in paths:
+        path.unlink()
+
+    succeed(sandbox, "render", "parent")
+    succeed(sandbox, "render", "killed")
+
+    assert len(documents) == 7
+    assert [
+        p for p, old in documents.items() if not contains(json.loads(p.read_bytes()), old)
+    ] == []
+    assert '"killed"' in next(stored.glob("results/executions/killed*/result.json")).read_text()
+
+
+def test_commands_read_sessions_and_checkpoints(sandbox, stored):
+    bundle = succeed(sandbox, "bundle", "parent")
+
+    for part in ("no template", "Quite sure.", "the stream ends in [DONE]", "run.set_spec("):
+        assert part in bundle
+    assert "Quite sure." in succeed(sandbox, "requests", "last")
+    succeed(sandbox, "prune", "--max-size", "0")
+    left = {path.name for path in stored.rglob("*") if path.is_file() and path.stat().st_size}
+    assert left == {"executions.jsonl"}
+
+
+def test_replay(sandbox, stored):
+    result = sandbox.run(
+        """
+        import httpx
+        body = dict(model="gpt-4o", stream=True, messages=[{"role": "user", "content": "Sure?"}])
+        print(httpx.post("http://127.0.0.1:0/v1/chat/completions", json=body).text)
+        """,
+        env={"SFA_REPLAY": History(sandbox.log).load("parent").run_id},
+    )
+
+    assert result.stdout.split()[-1] == "[DONE]"
