@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from sfa_logging._storage.events import Event
 from sfa_logging._storage.journal import Journal, JournalError
@@ -10,6 +11,7 @@ from sfa_logging._storage.model import Artifact, Edge, Failure, LayoutNote, Reco
 from sfa_logging._storage.usage import Usage
 
 _CANCELLED = (129, 130, 143)  # SIGHUP, SIGINT, SIGTERM
+_LARGEST_FIGURE = 10**13
 
 
 def load_run(path: str) -> RecordedRun:
@@ -89,7 +91,8 @@ class Fold:
     def _end_run(self, position: int, event: Event) -> None:
         run = self.run
         run.exit_code, run.meta, run.error = event["exitCode"], event["meta"], _failure(event)
-        self.close(status_of(event["exitCode"]), run.start_time + event["durationMs"] / 1000)
+        milliseconds = _figure(event, "durationMs") or 0
+        self.close(status_of(event["exitCode"]), run.start_time + milliseconds / 1000)
 
     def _add_layout(self, position: int, event: Event) -> None:
         self.run.layouts.append(LayoutNote(event["layout"], event["directory"], event["options"]))
@@ -141,9 +144,9 @@ class Fold:
         span.attributes.update(event.get("attributes") or ())
         if span.kind == "llm":
             span.reported = (
-                event.get("inputTokens"),
-                event.get("outputTokens"),
-                event.get("costUsd"),
+                _figure(event, "inputTokens"),
+                _figure(event, "outputTokens"),
+                _figure(event, "costUsd"),
             )
             self._count_upward(span)
         if self.totals_only:
@@ -166,6 +169,12 @@ def _usage_of(span: Span) -> Usage:
     if span.kind != "llm":
         return span.inner_usage
     return Usage.of_call(*span.reported, failed=span.status == "error", inner=span.inner_usage)
+
+
+def _figure(event: Event, key: str) -> Any:
+    """Return an amount, or None for one that no sum could use, such as NaN."""
+    amount = event.get(key)
+    return amount if amount is not None and 0 <= amount < _LARGEST_FIGURE else None
 
 
 def _failure(event: Event) -> Failure | None:

@@ -46,23 +46,20 @@ def test_any_beginning_of_a_journal_is_a_killed_run(tmp_path, length):
     assert {span.id for span in run.walk() if span.status == "unfinished"} == started - ended
 
 
-odd_values = st.sampled_from(
-    [None, True, -1, 1e999, "text", [], [None], {}, {"message": 1}, 10**400]
-)
+ODD_VALUES = [None, True, -1, 1e999, "text", [], [None], {}, {"message": 1}, 10**400]
 
 
-@reusing_folder
-@given(st.integers(1, len(LINES) - 1), st.data())
-def test_any_damage_to_one_event_leaves_a_usable_run(tmp_path, index, data):
-    event = json.loads(LINES[index])
-    event[data.draw(st.sampled_from(sorted(event.keys() - {"v"})))] = data.draw(odd_values)
-    damaged = [*LINES[:index], json.dumps(event).encode() + b"\n", *LINES[index + 1 :]]
+@pytest.mark.parametrize("odd", ODD_VALUES, ids=range(len(ODD_VALUES)))
+def test_any_damage_to_one_event_leaves_a_usable_run(tmp_path, odd):
+    for index, line in enumerate(LINES[1:], 1):
+        for key in json.loads(line).keys() - {"v"}:
+            event = json.dumps({**json.loads(line), key: odd}).encode()
 
-    run = load(tmp_path, b"".join(damaged))
+            run = load(tmp_path, b"".join([*LINES[:index], event, b"\n", *LINES[index + 1 :]]))
 
-    assert len(list(run.walk())) >= SAMPLE.count(b'"span.start"') - 1
-    assert all(scope.duration_ms >= 0 for scope in (run, *run.walk()))
-    json.dumps(run.usage.as_meta(), allow_nan=False)
+            assert len(list(run.walk())) >= SAMPLE.count(b'"span.start"') - 1
+            assert all(scope.duration_ms >= 0 for scope in (run, *run.walk()))
+            json.dumps(run.usage.as_meta(), allow_nan=False)
 
 
 def test_unknown_events_are_passed_over_and_broken_lines_counted(tmp_path):
