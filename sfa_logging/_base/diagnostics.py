@@ -38,6 +38,7 @@ def _write_to_stderr(line: str) -> None:
 
 def report(task: str, error: BaseException, *, topic: str | None = None) -> None:
     """Warn that a task failed. A full disk is one piece of news, whatever it breaks."""
+    raise_if_the_apps(error)
     if isinstance(error, OSError):
         if error.errno in _NO_ROOM:
             topic = "no room"
@@ -45,6 +46,20 @@ def report(task: str, error: BaseException, *, topic: str | None = None) -> None
     else:
         cause = f"{type(error).__name__}: {error}"
     warn(f"cannot {task}: {cause}", topic=topic or task)
+
+
+def raise_if_the_apps(error: BaseException) -> None:
+    """Let through an exception of the app's signal handler, such as its timeout by SIGALRM."""
+    signal = sys.modules.get("signal")
+    if signal is None:
+        return
+    handlers = [signal.getsignal(number) for number in signal.valid_signals()]
+    codes = {getattr(getattr(each, "func", each), "__code__", None) for each in handlers}
+    traceback = error.__traceback__
+    while traceback:
+        if traceback.tb_frame.f_code in codes:
+            raise error
+        traceback = traceback.tb_next
 
 
 class Boundary:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, Any
@@ -25,6 +26,11 @@ def replacing(path: str, mode: str = "w") -> Iterator[IO[Any]]:
         with suppress(OSError):
             os.unlink(draft)
         raise
+
+
+def is_draft(name: str) -> bool:
+    """Tell whether a file is one that `replacing` was writing when its process was killed."""
+    return bool(re.fullmatch(r"\..+\.[0-9a-f]{8}\.tmp", name))
 
 
 def write_json(path: str, document: object) -> None:

@@ -8,9 +8,17 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-import portalocker
-
 from sfa_logging._base.files import open_private
+
+try:
+    import portalocker
+except RuntimeError:
+    # portalocker imports redis if it is installed, and that cannot be imported at exit.
+    sys.modules["redis"] = None  # type: ignore[assignment]
+    try:
+        import portalocker
+    finally:
+        del sys.modules["redis"]
 
 _POLL_SECONDS = 0.0005
 _EXCLUSIVE = portalocker.LOCK_EX | portalocker.LOCK_NB

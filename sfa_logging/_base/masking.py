@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 # A shorter value, such as `test`, would turn up in innocent text.
 SHORTEST_SECRET = 8
 _LONGEST_WORD = 40
+_OWN_ID = r"req-\d{13}-\d+|[\w.-]{1,100}-[12]\d{18}"
 
 
 class _KnownSecrets:
@@ -106,6 +107,18 @@ def known_secrets() -> dict[str, str]:
     return _known.sources
 
 
+def known_patterns() -> list[str]:
+    _known.refresh()
+    return [pattern.pattern for pattern in _known.patterns]
+
+
+def swap_known(known: _KnownSecrets | None) -> _KnownSecrets:
+    """Put other knowledge in place (None for none), and return what was known."""
+    global _known
+    previous, _known = _known, known or _KnownSecrets()
+    return previous
+
+
 def mask_certain(text: str) -> str:
     """Mask known values, users' patterns and token shapes. Safe for source code."""
     _known.refresh()
@@ -141,7 +154,8 @@ def _mask(text: str, *, labelled: bool) -> str:
     for secret in _known.longest_first:
         if secret in text:
             text = text.replace(secret, MASK)
-    for pattern in _known.patterns:
+    # A pattern for card numbers must not make the ids of runs and requests all alike.
+    for pattern in () if _known.patterns and re.fullmatch(_OWN_ID, text) else _known.patterns:
         text = pattern.sub(lambda found: MASK if found[0] else "", text)
     if _is_plain_prose(text):
         return text
@@ -153,6 +167,8 @@ def _mask(text: str, *, labelled: bool) -> str:
 
 def _is_plain_prose(text: str) -> bool:
     """Every shape of secret has one of these marks or a long word, and most short texts do not."""
-    if len(text) > 500 or ":" in text or "=" in text or "--" in text or "earer " in text.lower():
+    if len(text) > 500 or ":" in text or "=" in text or "--" in text or "(" in text:
+        return False
+    if "earer " in text.lower():
         return False
     return len(text) < SHORTEST_TOKEN or max(map(len, text.split(" "))) < SHORTEST_TOKEN

@@ -27,8 +27,20 @@ _BEFORE_HARMLESS_VARIABLE = {"cache", "partition", "primary", "public", "sort"}
 _ABOUT_A_SECRET = {
     *("backend", "command", "count", "dir", "enabled", "endpoint", "env", "file", "header"),
     *("helper", "host", "id", "length", "limit", "method", "mode", "model", "name", "path"),
+    *("algorithm", "audience", "domain", "email", "environment", "issuer", "project", "region"),
+    *("scope", "scopes", "tenant", "version"),
     *("prefix", "provider", "sock", "timeout", "ttl", "type", "uri", "url", "user", "username"),
 }
+_SWITCHES = (
+    "--no-",
+    "--skip-",
+    "--use-",
+    "--with",
+    "--enable-",
+    "--disable-",
+    "--require-",
+    "--ask-",
+)
 
 
 def _words(name: str) -> list[str]:
@@ -65,7 +77,12 @@ def is_secret_key(name: str) -> bool:
 
 @lru_cache(maxsize=4096)
 def _judge_key(name: str) -> bool:
-    return _has_hint(name) and _ends_in_secret(_words(name))
+    if not _has_hint(name):
+        return False
+    words = _words(name)
+    if words[-1] in ("confirm", "confirmation", "value"):
+        words.pop()
+    return name == "pwd" or _ends_in_secret(words)
 
 
 def is_password_key(name: str) -> bool:
@@ -81,10 +98,11 @@ def is_secret_variable(name: str) -> bool:
         return False
     if words[-1] in ("key", "keys", "pass") and len(words) > 1:
         return words[-2] not in _BEFORE_HARMLESS_VARIABLE
-    return any(_ends_in_secret(words[: end + 1]) for end in range(len(words)))
+    inner = (words[:end] for end in range(1, len(words)) if words[end - 1] not in _HEADERS)
+    return any(map(_ends_in_secret, (words, *inner)))
 
 
 def is_secret_flag(argument: str) -> bool:
     """Tell whether the argument after this one is a secret, as after `--api-key`."""
     is_flag = argument.startswith("--") and "=" not in argument and " " not in argument
-    return is_flag and not argument.startswith("--no-") and is_secret_key(argument)
+    return is_flag and not argument.startswith(_SWITCHES) and is_secret_key(argument)

@@ -13,6 +13,7 @@ from sfa_logging._base.secret_names import (
     MASK,
     SHORTEST_TOKEN,
     is_password_key,
+    is_secret_flag,
     is_secret_key,
 )
 
@@ -26,8 +27,9 @@ _ALONE = _not_after("A-Za-z0-9")
 _NOT_IN_BASE64 = _not_after("A-Za-z0-9+/")
 # The literal start of a token, and the rest. `{0}` stands for that start.
 _TOKENS = {
-    "sk-": rf"(?:(?:(?:ant|proj|svcacct|admin|or)-|{_ALONE})(?=[\w-]{{0,200}}[A-Z0-9])"
-    r"[\w-]{16,}|[A-Za-z0-9]{32,})",
+    # Inside a word, as in `task-<uuid>`, only a long run with capitals is a key.
+    "sk-": rf"(?:{_ALONE}(?=[\w-]{{0,200}}[A-Z0-9])|(?=ant-api\d)"
+    r"|(?=(?:[a-z]{2,8}-)?(?=\w{24})\w{0,23}[A-Z]\w{0,23}[A-Z]))[\w-]{16,}",
     "sk_": _ALONE + r"(?:live|test)_[A-Za-z0-9]{16,}",
     "rk_live_": r"[A-Za-z0-9]{16,}",
     "gsk_": r"[A-Za-z0-9]{32,}",
@@ -47,15 +49,25 @@ _TOKENS = {
     "-----BEGIN ": r"[A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----(?:[\w\s+/=\\:,]|-(?!----))*"
     r"(?:-----END [A-Z ]{0,50}-----)?",
 }
-_URL_PASSWORD = r"(://[^\s/:@\"']{0,256}:)(?![{$%<])[^\s/\"']{1,512}(?=@)"
+_URL_PASSWORD = (
+    r"(://[^\s/:@\"'\[]{0,256}:)"
+    r"(?!\d+[/?#]|[{<]|%[s(]|\$[{(]|\$[A-Z_]+@)"  # not a port or a placeholder
+    r"(?:[^\s/\"']{1,512}|[^\s@\"']{1,512})(?=@)"
+)
+_CURL_PASSWORD = r"( (?:-u|--user) ?[^\s:]{1,256}:)[^\s\"']+"
 _BEARER = r"((?:Bearer|bearer|BEARER) +)(?=[\w.~+/=-]{0,64}[0-9_])[\w.~+/=-]{8,}"
 _NAME_BEFORE = r"[\w-]{0,60}\Z"
+_NOT_BARE = r"\s\"'&,;(){}\[\]<>\\"
 _AFTER_HINT = (
-    r"(?P<rest>[\w-]{0,30})(?P<gap>(?:\\?[\"'])?[ \t]{0,8}[:=][ \t]{0,8}| )"
-    r"(?:(?P<quote>\\?[\"'])(?P<quoted>(?:[^\"'\\\n]|(?!(?P=quote))(?:\\.|[\"'])){1,4096})"
-    r"|(?:(?:Bearer|Basic|Token|Digest|bearer|basic|token) +)?"
-    r"(?P<bare>[^\s\"'&,;(){}\[\]<>\\=][^\s\"'&,;(){}\[\]<>\\]*))"
+    r"(?P<rest>[\w-]{0,30})(?P<gap>(?:\\?[\"'])?[ \t]{0,8}[:=][ \t]{0,8}|[\"'], | )"
+    r"(?:b?(?P<quote>\\?[\"'])(?P<quoted>(?:[^\"'\\\n]|(?!(?P=quote))(?:\\.|[\"'])){1,4096})"
+    r"|(?:(?i:Bearer|Basic|Token|Digest|ApiKey|Api-Key|Bot|OAuth|Negotiate|NTLM|SSWS) +)?"
+    rf"(?P<bare>[^{_NOT_BARE}=][^{_NOT_BARE}]*))"
 )
+_COOKIES = r"[^\r\n\"'\\]*"
+# Up to the next space, quote or parameter, and without the punctuation of the sentence around it.
+_WHOLE_PASSWORD = r"(?![A-Za-z_.]+[(\[])(?:(?![&,;]\w+=)[^\s\"'\\])*[^\s\"'\\&,;)\]}]"
+_PROSE = ("and", "flag", "for", "is", "must", "option", "or", "to", "was")
 
 
 def mask_tokens(text: str) -> str:
@@ -72,7 +84,9 @@ def mask_labelled(text: str) -> str:
     """Mask what follows a secret name: ``password=x``, ``--api-key x``, ``Authorization: x``."""
     if "earer " in text or "BEARER " in text:
         text = re.sub(_BEARER, rf"\1{MASK}", text)
-    if ":" not in text and "=" not in text and "--" not in text:
+    if "curl " in text:
+        text = re.sub(_CURL_PASSWORD, rf"\1{MASK}", text)
+    if ":" not in text and "=" not in text and "--" not in text and "(" not in text:
         return text
     # Unlike `str.lower`, this keeps every character at its index.
     lowered = text.encode("ascii", "replace").lower().decode()
@@ -105,17 +119,35 @@ def _labelled_value(text: str, hint_start: int, hint_end: int) -> tuple[int, int
     if found["gap"] == " " and "--" not in before:
         return None
     name = re.search(_NAME_BEFORE, before)[0] + text[hint_start : found.end("rest")]  # type: ignore[index]
-    if not is_secret_key(name):
+    is_image_tag = found["gap"] == ":" and text.endswith(f"/{name}", 0, found.end("rest"))
+    if not is_secret_key(name) or is_image_tag:
         return None
-    if found["quoted"]:
-        is_label = found["gap"] != " " or name.startswith("--")
-        return (
-            found.span("quoted") if is_label and _is_secret_value(name, found["quoted"]) else None
-        )
-    if name.lower().endswith("cookie") and ":" in found["gap"] and "=" in found["bare"]:
-        return re.compile(r"[^\r\n\"'\\]*").match(text, found.start("bare")).span()  # type: ignore[union-attr]
-    is_code = text[found.end() : found.end() + 1] in ("(", "[")
-    return found.span("bare") if not is_code and _is_bare_secret(name, found) else None
+    if not found["quoted"]:
+        return _bare_value(text, found, name)
+    is_secret = _labels_quoted(text, found, name) and _is_secret_value(name, found["quoted"])
+    return found.span("quoted") if is_secret else None
+
+
+def _labels_quoted(text: str, found: re.Match[str], name: str) -> bool:
+    """Recognise ``('Authorization', 'x')`` and ``'--token', 'x'``, but not a list of names."""
+    if not found["gap"].endswith(", "):
+        return found["gap"] != " " or is_secret_flag(name)
+    start = found.end("rest") - len(name)
+    return is_secret_flag(name) or text[max(0, start - 3) : start].rstrip("b'\"").endswith("(")
+
+
+def _bare_value(text: str, found: re.Match[str], name: str) -> tuple[int, int] | None:
+    gap, start = found["gap"], found.start("bare")
+    if "," in gap or not _is_bare_secret(name, found):
+        return None
+    if name.lower().endswith("cookie") and ":" in gap:
+        whole = re.compile(_COOKIES).match(text, start)
+    elif is_password_key(name) and gap == "=":
+        whole = re.compile(_WHOLE_PASSWORD).match(text, start, start + 4096)
+    else:
+        is_code = text[found.end() : found.end() + 1] in ("(", "[")
+        return None if is_code else found.span("bare")
+    return whole.span() if whole else None
 
 
 def _is_secret_value(name: str, value: str) -> bool:
@@ -127,9 +159,11 @@ def _is_bare_secret(name: str, found: re.Match[str]) -> bool:
     """Tell `token=abc123xyz` from prose (`token: unexpected`) and code (`token = self.token`)."""
     gap, value = found["gap"], found["bare"]
     if gap == " ":
-        return name.startswith("--") and not name.startswith("--no-") and value[0] != "-"
+        return is_secret_flag(name) and value[0] != "-" and value not in _PROSE
     if value.startswith(("self.", "args.", "$")) or value == name:
         return False
+    if name.lower().endswith("cookie") and "=" in value:
+        return True
     has_scheme = found.start("bare") > found.end("gap")
     is_word = value.replace("_", "").replace(".", "").isalpha()
     if is_word and not (gap == "=" or has_scheme or "-" in name):

@@ -7,8 +7,8 @@ A wrong value in code raises. One in the environment or the config warns and is 
 from __future__ import annotations
 
 import json
-import logging
 import os
+import re
 import sys
 
 from sfa_logging._base.diagnostics import warn
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from typing import Any
 
 TRACE = 5
-OFF = logging.CRITICAL + 1
 MEGABYTE = 1 << 20
 DEFAULT_LOG = "~/.local/share/single-file-agents/logs/executions.jsonl"
 _DEFAULT_CONFIG = "~/.config/single-file-agents/config.json"
@@ -27,13 +26,14 @@ _LARGEST_CONFIG = 4 * MEGABYTE
 
 _YES = ("1", "true", "yes", "on")
 _NO = ("0", "false", "no", "off")
+# The numbers of `logging`, which commands that only read the log need not import.
 _LEVELS = {
-    "off": OFF,
-    "error": logging.ERROR,
-    "warn": logging.WARNING,
-    "warning": logging.WARNING,
-    "info": logging.INFO,
-    "debug": logging.DEBUG,
+    "off": 51,
+    "error": 40,
+    "warn": 30,
+    "warning": 30,
+    "info": 20,
+    "debug": 10,
     "trace": TRACE,
 }
 
@@ -98,16 +98,23 @@ def _as_list(value: Any) -> list[str]:
 
 
 def _as_patterns(value: Any) -> list[str]:
-    import re
-
     # A comma can be part of a pattern, so a string is one pattern.
-    patterns = _as_list([value] if isinstance(value, str) else value)
+    given = [value] if isinstance(value, (str, re.Pattern)) else value
+    if isinstance(given, (list, tuple)):
+        given = [_with_flags(one) if isinstance(one, re.Pattern) else one for one in given]
+    patterns = _as_list(given)
     try:
         for pattern in patterns:
             re.compile(pattern)
     except re.error as error:
         raise ValueError(f"regular expressions ({error})") from None
     return patterns
+
+
+def _with_flags(pattern: re.Pattern[str]) -> str:
+    flags = {"a": re.ASCII, "i": re.IGNORECASE, "m": re.MULTILINE, "s": re.DOTALL, "x": re.VERBOSE}
+    letters = "".join(letter for letter, flag in flags.items() if pattern.flags & flag)
+    return f"(?{letters}){pattern.pattern}" if letters else pattern.pattern
 
 
 def _as_object(value: Any) -> dict[str, Any]:
@@ -128,7 +135,7 @@ KEYS: dict[str, tuple[Callable[[Any], Any], Any]] = {
     "lockWrites": (_as_switch, False),
     "secretPatterns": (_as_patterns, ()),
     "record": (_as_switch, False),
-    "level": (_as_level, logging.INFO),
+    "level": (_as_level, _LEVELS["info"]),
     "capture": (_as_switch, True),
     "prices": (_as_object, {}),
     "resultDir": (as_path, None),

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 
+from sfa_logging._base.diagnostics import raise_if_the_apps
 from sfa_logging._base.masking import mask, masker
 from sfa_logging._base.secret_names import MASK, is_secret_flag, is_secret_key
 
@@ -52,7 +53,8 @@ class _Copy:
         self._ancestors.append(id(value))
         try:
             return self._compound(value, secret)
-        except Exception:
+        except Exception as error:
+            raise_if_the_apps(error)
             return f"[unprintable {kind.__name__}]"
         finally:
             self._ancestors.pop()
@@ -69,37 +71,45 @@ class _Copy:
     def _mapping(self, mapping: dict[Any, Any]) -> dict[str, Any]:
         copy: dict[str, Any] = {}
         # In a model's log probabilities, `token` is a piece of a word.
-        has_secrets = "logprob" not in mapping
+        harmless = "token" if "logprob" in mapping else None
         for key, value in list(mapping.items()):
             if self._items_left <= 0:
                 copy[CUT] = f"[{len(mapping) - len(copy)} more cut]"
                 break
             self._items_left -= 1
-            name = self._treat_text(key) if type(key) is str else as_text(self.of(key))
+            name = self._treat_text(key) if type(key) is str else as_text(self.of(_decoded(key)))
             while name in copy:  # as with the keys 1 and "1", or two masked ones
                 name += f"#{len(copy)}"
-            copy[name] = self.of(value, has_secrets and is_secret_key(name))
+            copy[name] = self.of(value, name != harmless and is_secret_key(name))
         return copy
 
     def _sequence(self, items: list[Any] | tuple[Any, ...], secret: bool) -> list[Any]:
         copy: list[Any] = []
+        fields = getattr(items, "_fields", ())  # of a named tuple
         follows_label = False
-        for item in items:
+        for index, item in enumerate(items):
             if self._items_left <= 0:
-                copy.append(f"[{len(items) - len(copy)} more cut]")
+                copy.append(f"[{len(items) - index} more cut]")
                 break
             self._items_left -= 1
-            copy.append(self.of(item, secret or follows_label))
-            follows_label = type(item) is str and _labels_a_secret(item, len(items))
+            is_labelled = is_secret_key(fields[index]) if fields else follows_label
+            copy.append(self.of(item, secret or is_labelled))
+            follows_label = type(item) in (str, bytes) and _labels_a_secret(item, items)
         return copy
 
 
-def _labels_a_secret(item: str, length: int) -> bool:
-    """Recognise ``["--api-key", x]`` and ``("Authorization", x)``."""
-    is_header = length == 2 and ("-" in item[1:] or item.lower() in ("authorization", "cookie"))
-    if is_header and not item.startswith("-") and item.replace("-", "").isalpha():
-        return is_secret_key(item)
-    return is_secret_flag(item)
+def _decoded(label: Any) -> Any:
+    """Headers often come as bytes, which would be judged as base64."""
+    return label.decode("utf-8", "replace") if type(label) is bytes else label
+
+
+def _labels_a_secret(item: str | bytes, items: list[Any] | tuple[Any, ...]) -> bool:
+    """Recognise ``["--api-key", x]`` and pairs, but not a schema's ``["password", "user"]``."""
+    name = _decoded(item[:100])
+    if name.startswith("-") or len(items) != 2 or not name.replace("-", "_").isidentifier():
+        return is_secret_flag(name)
+    is_header = "-" in name or name.lower() in ("authorization", "cookie")
+    return (is_header or isinstance(items, tuple)) and is_secret_key(name)
 
 
 def _number(number: float) -> float | str | None:
@@ -140,8 +150,8 @@ def truncate(text: str, longest: int) -> str:
 
 def summarize(value: object) -> str:
     """Return the masked text of at most 500 characters that stands for a value in the log."""
-    if type(value) is str:
-        return clean_text(value, SUMMARY_LENGTH)
+    if value is None or type(value) is str:
+        return clean_text(value or "", SUMMARY_LENGTH)
     start = _Copy(lambda text: clean_text(text, SUMMARY_LENGTH), SUMMARY_LENGTH).of(value)
     return truncate(as_text(start), SUMMARY_LENGTH)
 

@@ -1,6 +1,8 @@
 import base64
+import collections
 import json
 import random
+import re
 
 import pytest
 from hypothesis import given
@@ -46,6 +48,17 @@ def test_well_known_shapes(token):
         (r'{"password": "a\"b", "n": 1}', '{"password": "***", "n": 1}'),
         ("tool --api-key abc --fast", "tool --api-key *** --fast"),
         ("tool --token=abc", "tool --token=***"),
+        (
+            "pg://u:%21Pw@h pg://u:$ecret1@h pg://u:pa/ss@h",
+            "pg://u:***@h pg://u:***@h pg://u:***@h",
+        ),
+        ("Authorization: ApiKey abcd1234", "Authorization: ApiKey ***"),
+        ("password=b'abc' {b'x-api-key': b'abcdefgh'}", "password=b'***' {b'x-api-key': b'***'}"),
+        ("[('Authorization', 'Basic dXNlcjpwdw==')]", "[('Authorization', '***')]"),
+        ("['tool', '--api-key', 'abcdefgh']", "['tool', '--api-key', '***']"),
+        ("(password=Tr0ub(4d,o&r), password=a&user=b", "(password=***), password=***&user=b"),
+        ("curl -u bob:pw https://a", "curl -u bob:*** https://a"),
+        (f"xxxsk-proj-{BODY} xxxsk-{BODY}", "xxx*** xxx***"),
         ("İİ token=abcd1234 İ", "İİ token=*** İ"),
     ],
 )
@@ -65,6 +78,10 @@ def test_labelled_secrets(text, expected):
         "a Bearer token, or Bearer authentication",
         'api_key=os.environ["API_KEY"], token=get_token(), api_key=api_key',
         'sort_key=created_at author=somebody passed=12345678 "eos_token": "<|endoftext|>"',
+        "task-0123456789abcdef0123456789abcdef src/flask-admin-dashboard-template-v2/app.py",
+        "http://localhost:8000?email=a@b.com http://[::1]:80/a@b pg://u:${PW}@h",
+        "acme/auth:1.2.3-alpine; use --token to log in; --skip-auth input.csv",
+        "required: ['password', 'username'], f(password=ask(), user=1)",
         "tool --token --verbose --no-auth file.txt",
     ],
 )
@@ -106,6 +123,19 @@ def test_under_a_secret_key_only_scalars_are_masked():
     ]
 
 
+def test_pairs_named_tuples_and_headers_as_bytes():
+    login = collections.namedtuple("Login", "password user")("x", "me")
+    value = [login, ("api_key", "x"), {b"x-api-key": b"x"}, {"logprob": 0, "secret_value": "x"}]
+
+    assert clean(value) == [
+        ["***", "me"],
+        ["api_key", "***"],
+        {"x-api-key": "***"},
+        {"logprob": 0, "secret_value": "***"},
+    ]
+    assert clean([(b"authorization", b"x")])[0][1] == "***"
+
+
 def test_secret_in_bytes_is_masked_before_it_is_encoded():
     assert base64.urlsafe_b64decode(clean(f"\xff {TOKENS[0]}".encode())) == "\xff ***".encode()
 
@@ -116,7 +146,7 @@ def test_secret_in_bytes_is_masked_before_it_is_encoded():
         *((name, True) for name in ("STRIPE_KEY", "API_KEY_PROD", "PGPASSWORD", "GH_TOKEN")),
         *((name, True) for name in ("AWS_SECRET_ACCESS_KEY", "db_pass", "OPENAI_API_KEY_2")),
         *((name, False) for name in ("OLDPWD", "MAX_TOKENS", "TOKEN_FILE", "GIT_AUTHOR_NAME")),
-        *((name, False) for name in ("SSH_AUTH_SOCK", "KEYBOARD", "TOKENIZERS_PARALLELISM")),
+        *((name, False) for name in ("SSH_AUTH_SOCK", "AUTH0_DOMAIN", "TOKENIZERS_PARALLELISM")),
     ],
 )
 def test_variables_are_judged_by_name(monkeypatch, name, is_secret):
@@ -208,3 +238,25 @@ def test_secret_that_is_loaded_after_it_was_logged(sandbox):
     """)
 
     assert sandbox.line()["inputSummary"] == "x" * 490 + "***"
+
+
+def test_patterns_reach_layouts_that_were_built_first_and_spare_our_ids(sandbox):
+    result = sandbox.run(
+        """
+        import re, sys, sfa_logging
+        for layout in ("Result", "Session", "Checkpoint"):
+            getattr(sfa_logging, f"SFA{layout}Handler")(f"../{layout}")
+        sfa_logging.SFAExecutionHandler(secret_patterns=[re.compile(r"acme-\\d+|\\d{13,19}", re.I)])
+        with sfa_logging.current_run().llm("m"):
+            print(sys.argv[1])
+        """,
+        "ACME-123456",
+        set_up="",
+    )
+
+    (journal,) = sandbox.journals()
+    assert (result.stdout, result.stderr) == ("ACME-123456\n", "")
+    assert b"ACME-123456" not in sandbox.stored_bytes()
+    assert sandbox.line()["meta"]["runId"] == journal.stem
+    assert len(list(sandbox.root.glob(f"*/**/{journal.stem}/result.json"))) == 1
+    assert re.search(r'"requestId":"req-\d{13}-', journal.read_text())
