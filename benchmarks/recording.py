@@ -34,7 +34,8 @@ SPAN = MICROSECONDS_EACH.format(
     work=f"with run.tool('search', {ARGUMENTS}) as tool: tool.set_output({RESULT})",
 )
 LOGGER_INFO = MICROSECONDS_EACH.format(
-    set_up="import logging; logger = logging.Logger('app', 20); logger.addHandler(logging.NullHandler())",
+    set_up="import logging; logger = logging.Logger('app', logging.INFO); "
+    "logger.addHandler(logging.NullHandler())",
     work=f"logger.info('search %s', {RESULT})",
 )
 ELIOT = MICROSECONDS_EACH.format(

@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest import mock
 
-from sfa_logging._base import diagnostics, settings
+from sfa_logging._base import diagnostics, masking, settings
 from sfa_logging._outputs import integrations
 from sfa_logging._outputs.configuration import configure
 from sfa_logging._reading.entry import Entry
@@ -89,6 +89,7 @@ def _fresh_process(log_path: str) -> Iterator[None]:
         isolated = lifecycle.Process(is_isolated=True)
         undo.enter_context(mock.patch.object(lifecycle, "process", isolated))
         undo.callback(state.swap_process_state, state.swap_process_state(None))
+        undo.callback(masking.swap_known, masking.swap_known(None))
         undo.callback(registry.swap, registry.swap(()))
         logger = logging.getLogger(LOGGER_NAME)
         undo.enter_context(mock.patch.object(logger, "handlers", list(logger.handlers)))

@@ -33,14 +33,9 @@ def sandbox(tmp_path, home):
     box.stop_processes()
 
 
-@pytest.fixture(scope="session")
-def lent_packages(tmp_path_factory):
-    return pythons.lend_packages(tmp_path_factory.mktemp("packages"))
-
-
 @pytest.fixture(params=pythons.find(), ids=lambda python: python.version)
-def every_python(request, sandbox, lent_packages):
+def every_python(request, sandbox):
     """The sandbox, once for each version of Python on this machine."""
     sandbox.python = request.param.path
-    sandbox.env["PYTHONPATH"] = lent_packages
+    sandbox.env["PYTHONPATH"] = pythons.SEARCH_PATH
     return sandbox

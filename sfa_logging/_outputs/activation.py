@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 
 from sfa_logging._base import masking, settings
@@ -35,13 +34,13 @@ def activate(
     *,
     agent: str | None = None,
     version: str | None = None,
-    secrets: Iterable[str] = (),
+    secrets: Iterable[str] | None = None,
     record: bool | None = None,
-    **hooks: bool,
+    **hooks: bool | None,
 ) -> None:
     """Apply an execution handler's options to the process, and start what the settings ask for."""
     is_recording = settings.get("record", record)
-    for secret in [secrets] if isinstance(secrets, str) else secrets:
+    for secret in [secrets] if isinstance(secrets, str) else secrets or ():
         masking.add_secret(secret)
     masking.add_patterns(settings.get("secretPatterns"))
     process_state().set_agent(agent, version)
@@ -71,19 +70,3 @@ def start_recording(*, if_wanted: bool = True) -> None:
     lifecycle.start_recording()
     with Boundary("capture LLM calls"):
         integrations.install()
-
-
-def keep_last_resort(handler: logging.Handler, record: logging.LogRecord) -> None:
-    """Print a warning that `logging.lastResort` would have printed if our handlers were absent."""
-    if not logging.lastResort or record.levelno < logging.lastResort.level:
-        return
-    known = logging.root.manager.loggerDict.get(record.name, logging.root)
-    logger = known if isinstance(known, logging.Logger) else None
-    on_path: list[logging.Handler] = []
-    while logger:
-        on_path += logger.handlers
-        logger = logger.parent if logger.propagate else None
-    if all(isinstance(other, registry.Output) for other in on_path):
-        reached = [other for other in on_path if record.levelno >= other.level]
-        if reached[:1] == [handler]:
-            logging.lastResort.handle(record)

@@ -9,7 +9,7 @@ from sfa_logging._base.diagnostics import warn
 from sfa_logging._base.files import safe_name
 from sfa_logging._outputs.activation import activate
 from sfa_logging._outputs.execution_handler import SFAExecutionHandler
-from sfa_logging._recording import lifecycle, registry
+from sfa_logging._recording import registry
 from sfa_logging._recording.state import process_state
 from sfa_logging._storage.execution_record import LOGGER_NAME
 
@@ -63,7 +63,10 @@ _FLAGS: dict[str, dict[str, Any]] = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """Add ``--no-log`` and the checkpoint flags. One that the parser already has stays its own."""
+    """Add ``--no-log`` and the checkpoint flags. Call it after adding the app's own.
+
+    A flag that the parser already has stays the app's.
+    """
     import argparse
     from contextlib import suppress
 
@@ -84,20 +87,28 @@ def configure(args: argparse.Namespace | None = None, **options: Any) -> SFAExec
         ``export_env``.
     """
     handler_options = {name: options.pop(name) for name in _HANDLER_OPTIONS & options.keys()}
-    before = [settings.get(key) for key in _FILE_SETTINGS]
+    before = {key: settings.get(key) for key in _FILE_SETTINGS}
     settings.keywords.update(_parse_keywords(options))
     if args is not None:
         _take_flags(vars(args))
-    earlier = [h for h in registry.execution_handlers() if isinstance(h, SFAExecutionHandler)]
-    if earlier and before == [settings.get(key) for key in _FILE_SETTINGS]:
-        activate(**handler_options)
-        return earlier[-1]
-    # Not on the root logger, where it would turn a later `basicConfig()` into a no-op.
+    changed = {key for key in _FILE_SETTINGS if settings.get(key) != before[key]}
+    # Not the root logger, where a handler would turn a later `basicConfig()` into a no-op.
     logger = logging.getLogger(LOGGER_NAME)
-    for replaced in earlier[-1:]:
-        replaced.close()
-        logger.removeHandler(replaced)
-    handler = SFAExecutionHandler(**{**lifecycle.process.hooks, **handler_options})
+    for earlier in registry.execution_handlers()[-1:]:
+        assert isinstance(earlier, SFAExecutionHandler)
+        if not changed:
+            activate(**handler_options)
+            return earlier
+        kept = {
+            "file": ("filename", earlier.baseFilename),
+            "maxSizeMB": ("maxBytes", earlier.maxBytes),
+            "retainCount": ("backupCount", earlier.backupCount or None),
+            "lockWrites": ("lock_writes", earlier.file.lock_writes),
+        }
+        handler_options.update(kept[key] for key in kept.keys() - changed)
+        earlier.close()
+        logger.removeHandler(earlier)
+    handler = SFAExecutionHandler(**handler_options)
     logger.addHandler(handler)
     return handler
 

@@ -7,18 +7,21 @@ import logging
 
 from sfa_logging._base import masking, settings
 from sfa_logging._base.diagnostics import Boundary
-from sfa_logging._outputs.activation import activate, keep_last_resort
+from sfa_logging._outputs.activation import activate
 from sfa_logging._recording import lifecycle, registry
-from sfa_logging._recording.state import current_state
-from sfa_logging._storage.execution_record import FIELDS, ExecutionRecord, format_line
+from sfa_logging._storage.execution_record import (
+    MESSAGE,
+    ExecutionRecord,
+    concerns_the_line,
+    format_line,
+)
 from sfa_logging._storage.rotation import SharedRotatingHandler
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import os
+    import re
     from collections.abc import Iterable, Sequence
-
-_LINE_EXTRAS = frozenset(("inputSummary", "outputSummary", "meta"))
 
 
 class SFAExecutionHandler(registry.Output, SharedRotatingHandler):
@@ -39,6 +42,8 @@ class SFAExecutionHandler(registry.Output, SharedRotatingHandler):
     :param exit_hooks: Watch `SystemExit` and `os._exit` to learn the exit status.
     :param signals: Log a run that SIGTERM or SIGHUP ends.
     :param export_env: Put the variables that link up subagents in `os.environ`.
+
+    The last three are on until a handler of the process turns them off.
     """
 
     kind = registry.EXECUTION_LOG
@@ -55,19 +60,19 @@ class SFAExecutionHandler(registry.Output, SharedRotatingHandler):
         *,
         agent: str | None = None,
         version: str | None = None,
-        secrets: Iterable[str] = (),
-        secret_patterns: Sequence[str] = (),
+        secrets: Iterable[str] | None = None,
+        secret_patterns: Sequence[str | re.Pattern[str]] | None = None,
         lock_writes: bool | None = None,
         record: bool | None = None,
-        exit_hooks: bool = True,
-        signals: bool = True,
-        export_env: bool = True,
+        exit_hooks: bool | None = None,
+        signals: bool | None = None,
+        export_env: bool | None = None,
     ) -> None:
         if mode not in ("a", "a+", "w", "w+"):
             raise ValueError(f"the execution log is appended to; mode cannot be {mode!r}")
         if encoding not in (None, "locale") and codecs.lookup(str(encoding)).name != "utf-8":
             raise ValueError(f"the execution log is UTF-8; encoding cannot be {encoding!r}")
-        patterns = settings.parse("secretPatterns", secret_patterns)
+        patterns = settings.parse("secretPatterns", secret_patterns or ())
         path = settings.log_path(filename)
         SharedRotatingHandler.__init__(self, path, maxBytes, backupCount, lock_writes=lock_writes)
         self.real_path = self.file.path
@@ -79,30 +84,39 @@ class SFAExecutionHandler(registry.Output, SharedRotatingHandler):
         activate(agent=agent, version=version, secrets=secrets, record=record, **hooks)
 
     def format(self, record: logging.LogRecord) -> str:
-        if self.formatter is None and isinstance(record, ExecutionRecord):
-            return format_line(record)
-        return super().format(record)
+        """Return the line. A formatter that was made for text messages is passed over.
 
-    def setFormatter(self, fmt: logging.Formatter | None) -> None:
-        """Set the formatter of the line, unless it is a plain one that names none of its keys.
-
-        `basicConfig` and ini files give such a formatter to every handler, and a line of theirs
-        would only be noise in the shared log.
+        `basicConfig` and ini files give every handler such a one, and its line would be noise in
+        the shared log.
         """
-        pattern = str(getattr(fmt, "_fmt", ""))
-        is_for_text = type(fmt) is logging.Formatter and not any(key in pattern for key in FIELDS)
-        super().setFormatter(None if is_for_text else fmt)
+        if not isinstance(record, ExecutionRecord):
+            return super().format(record)
+        if self.formatter:
+            with Boundary("use the execution handler's formatter"):
+                line = self.formatter.format(record)
+                if line.startswith("{") or MESSAGE not in line:
+                    return line
+        return format_line(record)
 
     def handle(self, record: logging.LogRecord) -> bool:
-        if not isinstance(record, ExecutionRecord):
+        if isinstance(record, ExecutionRecord):
+            return super().handle(record)
+        if record.levelno > logging.INFO:
+            from sfa_logging._outputs.last_resort import keep_last_resort
+
             keep_last_resort(self, record)
-        return super().handle(record)
+        # Without the handler's lock: printing a message may block, and the line must not wait.
+        if passed := self.filter(record):
+            self.emit(passed if isinstance(passed, logging.LogRecord) else record)
+        return bool(passed)
 
     def emit(self, record: logging.LogRecord) -> None:
         if isinstance(record, ExecutionRecord):
             super().emit(record)
-        elif record.levelno >= logging.ERROR or not _LINE_EXTRAS.isdisjoint(record.__dict__):
+        elif concerns_the_line(record.levelno, record.__dict__):
             from sfa_logging._recording.messages import note_for_line
 
-            with Boundary("read a log record"):
-                note_for_line(current_state(), record)
+            note_for_line(record)
+
+    def _append(self, line: str, record: logging.LogRecord) -> None:
+        self.file.append(line, lambda: record.__dict__["written_by"].append(self))

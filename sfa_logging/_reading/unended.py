@@ -32,8 +32,9 @@ def provisional_entry(run: RecordedRun) -> Entry:
     Its record has a `status` and a null `exitCode`. A killed run counts as failed, and ends at
     its last event; a running one ends now.
     """
+    from sfa_logging._storage.execution_record import recorded_meta
+
     end = time.time() if run.end_time is None else run.end_time
-    links = {"runId": run.run_id, "parentRunId": run.parent_run_id}
     record = {
         "timestamp": format_timestamp(end),
         "agent": run.agent,
@@ -42,15 +43,11 @@ def provisional_entry(run: RecordedRun) -> Entry:
         "durationMs": milliseconds_between(run.start_time, end),
         "depth": run.depth,
         "callChain": run.call_chain[-LONGEST_CHAIN:],
-        "inputSummary": _summary(run.input),
-        "outputSummary": _summary(run.output),
+        "inputSummary": summarize(run.input),
+        "outputSummary": summarize(run.output),
         "sessionId": run.session_id,
-        "meta": {**{key: value for key, value in links.items() if value}, **run.usage.as_meta()},
+        "meta": recorded_meta(run.run_id, run.parent_run_id, run.usage),
     }
     entry = Entry(record)
     entry.record.update(exitCode=None, status=run.status)
     return entry
-
-
-def _summary(value: object) -> str:
-    return "" if value is None else summarize(value)

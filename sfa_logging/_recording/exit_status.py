@@ -15,6 +15,7 @@ caught, or made in a thread, for the real one. So we watch for the one that the 
 
 from __future__ import annotations
 
+import io
 import os
 import sys
 import threading
@@ -82,7 +83,7 @@ def ending_at_exit() -> Ending:
         ending = Ending.by_exception(error) if error else Ending(0)
     is_interrupt = ending.code == INTERRUPTED and isinstance(error, KeyboardInterrupt)
     if _undo and not is_interrupt and (failure := _flush_failure()):
-        return Ending(_FLUSH_FAILED, ending.cause or failure, ending.error)
+        return Ending(failure.code, ending.cause or failure.cause, ending.error)
     return ending
 
 
@@ -102,9 +103,11 @@ def keep_ending(ending: Ending) -> None:
 def _uncaught_exception() -> BaseException | None:
     # Consoles, test runners and Tk also set `last_value`, for errors that they survive.
     traceback = getattr(sys, "last_traceback", None)
-    if traceback is None or hasattr(sys, "ps1"):
+    if traceback is None or sys.flags.inspect:
         return None
     frame = traceback.tb_frame
+    if hasattr(sys, "ps1") and frame.f_code.co_filename.startswith("<stdin"):
+        return None
     is_outermost = frame.f_back is None and frame.f_code.co_name in (
         "<module>",
         "_run_module_as_main",
@@ -112,23 +115,34 @@ def _uncaught_exception() -> BaseException | None:
     return getattr(sys, "last_value", None) if is_outermost else None
 
 
-def _flush_failure() -> str | None:
-    """Output that cannot be flushed, as into a closed pipe, makes the interpreter exit with 120."""
-    for stream in (sys.stdout, sys.stderr):
-        if stream in (sys.__stdout__, sys.__stderr__) and stream and not stream.closed:
-            if _dies_of_sigpipe():
-                return None
-            try:
-                stream.flush()
-            except OSError as error:
-                _fail_again(stream)
-                return describe_error(error)
+def _flush_failure() -> Ending | None:
+    """Output that cannot be flushed makes the interpreter exit with 120, or die of SIGPIPE."""
+    signal: Any = sys.modules.get("signal")
+    sigpipe = getattr(signal, "SIGPIPE", None)
+    is_deadly = sigpipe and signal.getsignal(sigpipe) == signal.SIG_DFL
+    if is_deadly:
+        signal.signal(sigpipe, signal.SIG_IGN)
+    try:
+        for stream in (sys.stdout, sys.stderr):
+            if type(stream) is io.TextIOWrapper and (error := _flush(stream)):
+                if is_deadly and sigpipe and isinstance(error, BrokenPipeError):
+                    return Ending.by_signal(sigpipe)
+                return Ending(_FLUSH_FAILED, describe_error(error))
+        return None
+    finally:
+        if is_deadly:
+            signal.signal(sigpipe, signal.SIG_DFL)
+
+
+def _flush(stream: Any) -> OSError | None:
+    try:
+        stream.flush()
+    except OSError as error:
+        _fail_again(stream)
+        return error
+    except ValueError:
+        pass  # It is closed.
     return None
-
-
-def _dies_of_sigpipe() -> bool:
-    signal = sys.modules.get("signal")
-    return bool(signal and hasattr(signal, "SIGPIPE") and not signal.getsignal(signal.SIGPIPE))
 
 
 def _fail_again(stream: Any) -> None:

@@ -11,7 +11,6 @@ from sfa_logging._recording.state import RunState, active_invocation, process_st
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
-    from contextlib import AbstractContextManager
     from types import TracebackType
     from typing import Any
 
@@ -25,7 +24,7 @@ def invocation(
     version: str | None = None,
     meta: Mapping[str, Any] | None = None,
     session_id: str | None = None,
-) -> AbstractContextManager[Run, None]:
+) -> Invocation:
     """Log a ``with`` block as a run of its own, besides the process's.
 
     That run is `current_run()` inside. An exception gives it the exit code 1, and is raised again.
@@ -40,10 +39,12 @@ def invocation(
         state.set_agent(agent, version)
     if meta:
         state.meta.update(meta)
-    return _Invocation(state)
+    return Invocation(state)
 
 
-class _Invocation:
+class Invocation:
+    """The context manager that `invocation` returns."""
+
     __slots__ = ("_outer", "_state")
 
     def __init__(self, state: RunState) -> None:
@@ -68,14 +69,23 @@ class _Invocation:
     ) -> None:
         state = self._state
         failure = state.failure if error is None else error
-        if failure is None:
-            lifecycle.finish(state, _SUCCESS)
-        elif isinstance(failure, str):
-            lifecycle.finish(state, Ending(1, failure))
-        else:
-            lifecycle.finish(state, Ending.by_exception(failure))
-        lifecycle.process.open_invocations.discard(state)
-        state.adapter = state.failure = None  # Both lead back to the state.
-        # A framework may leave the block in another context than it entered it in.
-        if active_invocation.get() is state:
-            active_invocation.set(self._outer)
+        ending = _SUCCESS if failure is None else _ending_after(failure)
+        try:
+            lifecycle.finish(state, ending)
+        finally:
+            if state.finished:  # If not, the end of the process will log it.
+                lifecycle.process.open_invocations.discard(state)
+            state.adapter = state.failure = None  # Both lead back to the state.
+            # A framework may leave the block in another context than it entered it in.
+            if active_invocation.get() is state:
+                active_invocation.set(self._outer)
+
+    async def __aenter__(self) -> Run:
+        return self.__enter__()
+
+    async def __aexit__(self, *details: Any) -> None:
+        self.__exit__(*details)
+
+
+def _ending_after(failure: BaseException | str) -> Ending:
+    return Ending(1, failure) if isinstance(failure, str) else Ending.by_exception(failure)

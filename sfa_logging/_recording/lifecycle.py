@@ -16,7 +16,7 @@ from sfa_logging._recording import exit_status, lineage, registry, signals
 from sfa_logging._recording.exit_status import Ending
 from sfa_logging._recording.program import is_worker
 from sfa_logging._recording.state import RunState, process_state
-from sfa_logging._storage.execution_record import ExecutionRecord, fit_meta
+from sfa_logging._storage.execution_record import ExecutionRecord, fit_meta, recorded_meta
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,7 +35,6 @@ class Process:
         self.log_path: str | None = None
         self.open_invocations: set[RunState] = set()
         self.ending = threading.RLock()
-        self.final_record: ExecutionRecord | None = None
 
 
 process = Process()
@@ -43,10 +42,10 @@ _has_process_hooks = False
 _LOGGING = Boundary("log the run")
 
 
-def set_up(**hooks: bool) -> None:
+def set_up(**hooks: bool | None) -> None:
     """Arrange for the process's line. `hooks` changes which of `Process.hooks` are on."""
     state = process_state()
-    process.hooks.update(hooks)
+    process.hooks.update({name: is_on for name, is_on in hooks.items() if is_on is not None})
     if not process.is_set_up:
         process.is_set_up = True
         process.owner = None if is_worker() and not process.is_isolated else os.getpid()
@@ -104,48 +103,52 @@ def record(state: RunState) -> None:
         return
     log_path = process.log_path = process.log_path or settings.log_path()
     with Boundary("start recording"), signals.postponed:
+        has_begun = state.recorder is not None
         state.recorder = state.recorder or Recorder(state, log_path)
         state.recorder.level = settings.get("level")
-        state.recorder.follow(registry.layout_handlers(), log_path)
+        state.recorder.follow(registry.layout_handlers(), log_path, mask_again=has_begun)
 
 
 def finish(state: RunState, ending: Ending) -> None:
     """Write a run's record to every execution handler, then complete its recording. Once."""
     if state.finished:
         return
+    try:
+        _finish(state, ending)
+    except BaseException:  # Ctrl-C, or another signal's exception, in the middle of our work
+        _finish(state, ending)
+        raise
+
+
+def _finish(state: RunState, ending: Ending) -> None:
+    """Do what is left to do, which after an interruption is not all of it."""
     with _LOGGING, signals.postponed:
-        recorder = state.recorder
-        if recorder:
-            recorder.wind_up()
+        if state.recorder:
+            state.recorder.wind_up()
         state.finished = True
         if state.is_suppressed:
             state.suppress()
             return
-        record = ExecutionRecord(_fields(state, ending))
-        if state.process is None:
-            process.final_record = record
+        record = state.record = state.record or ExecutionRecord(_fields(state, ending))
         for handler in registry.execution_handlers():
-            with _LOGGING:
-                handler.handle(record)
-        if recorder:
+            if handler not in record.written_by:
+                with _LOGGING:
+                    handler.handle(record)
+        if state.recorder:
+            from sfa_logging._recording.descriptions import error_field
+
             outcome = {key: record.__dict__[key] for key in ("exitCode", "durationMs", "meta")}
-            if code := outcome["exitCode"]:
-                cause = ending.error or ending.cause or state.last_error or f"exit status {code}"
-                outcome["error"] = recorder.describe_failure(cause)
-            recorder.end(outcome)
+            state.recorder.end({**outcome, **error_field(ending, state.last_error)})
             state.recorder = None
 
 
 def _fields(state: RunState, ending: Ending) -> dict[str, Any]:
     output = state.output
-    if output is None:
-        output = (ending.cause or state.last_error or "") if ending.code else ""
-    meta = state.meta.to_log() if state.meta else {}
+    if output is None and ending.code:
+        output = ending.cause or state.last_error
+    ours = None
     if state.recorder:
-        links = {"runId": state.run_id, "parentRunId": state.lineage.parent_run_id}
-        ours: dict[str, Any] = {key: value for key, value in links.items() if value}
-        ours.update(state.recorder.run.usage.as_meta())
-        meta = {**ours, **meta, **ours}  # first, so that they are never the keys that are cut
+        ours = recorded_meta(state.run_id, state.lineage.parent_run_id, state.recorder.run.usage)
     return {
         "timestamp": format_timestamp(time.time()),
         "agent": state.agent,
@@ -154,10 +157,10 @@ def _fields(state: RunState, ending: Ending) -> dict[str, Any]:
         "durationMs": state.duration_ms(),
         "depth": state.lineage.depth,
         "callChain": state.call_chain,
-        "inputSummary": "" if state.input is None else summarize(state.input),
+        "inputSummary": summarize(state.input),
         "outputSummary": summarize(output),
         "sessionId": state.lineage.session_id,
-        "meta": fit_meta(meta) if meta else {},
+        "meta": fit_meta(state.meta.to_log(), ours) if state.meta or ours else {},
     }
 
 
@@ -187,7 +190,7 @@ def _at_exit() -> None:
 
 def _on_signal(number: int, is_last_chance: bool) -> None:
     ending = Ending.by_signal(number)
-    if record := process.final_record:
+    if record := process_state().record:
         # The line may still be waiting for the lock, and this is how the process will end.
         fields = record.__dict__
         fields.update(exitCode=ending.code, outputSummary=fields["outputSummary"] or ending.cause)

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import logging
 import sys
+import threading
 from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
 
 from sfa_logging._base.diagnostics import Boundary
 from sfa_logging._base.values import describe_error
+from sfa_logging._recording.descriptions import describe_failure
+from sfa_logging._recording.spans import open_span, request_context
 from sfa_logging._recording.state import RunState, current_state
 from sfa_logging._storage.execution_record import LOGGER_NAME
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from sfa_logging._recording.recorder import Recorder
 
 _STANDARD_ATTRIBUTES = {
     *vars(logging.LogRecord("", 0, "", 0, "", None, None)),
@@ -24,23 +27,33 @@ _original_call_handlers: Callable[[logging.Logger, logging.LogRecord], None] | N
 _is_observing = False
 
 
-def note_for_line(state: RunState, record: logging.LogRecord) -> None:
-    """Take the summaries and `meta` that a record carries as `extra`, and remember an error."""
-    values = record.__dict__
-    if "inputSummary" in values:
-        state.set_input(values["inputSummary"])
-    if "outputSummary" in values:
-        state.set_output(values["outputSummary"])
-    if isinstance(values.get("meta"), Mapping):
-        state.meta.update(values["meta"])
-    _note_error(state, record)
+class _Reading(threading.local):
+    """A value that logs when it is printed must not make us print it again, without end."""
+
+    is_busy = False
 
 
-def _note_error(state: RunState, record: logging.LogRecord) -> None:
-    if record.levelno >= logging.ERROR:
-        text, error = text_of(record), record.exc_info and record.exc_info[1]
-        is_news = error and describe_error(error).partition(": ")[2] not in text
-        state.last_error = f"{text}: {describe_error(error)}" if error and is_news else text
+_reading = _Reading()
+
+
+def _note(state: RunState, record: logging.LogRecord, *, for_line: bool, for_journal: bool) -> None:
+    if _reading.is_busy:
+        return
+    _reading.is_busy = True
+    try:
+        with Boundary("read a log record"):
+            if for_line:
+                _fill_line(state, record)
+            if for_journal and state.recorder and record.levelno >= state.recorder.level:
+                _record(state, state.recorder, record)
+    finally:
+        _reading.is_busy = False
+
+
+def note_for_line(record: logging.LogRecord) -> None:
+    """Note a record that has reached the execution handler."""
+    if not _came_through_run(record):
+        _note(current_state(), record, for_line=True, for_journal=False)
 
 
 def note_own_message(
@@ -54,21 +67,37 @@ def note_own_message(
         error = sys.exc_info()
     record = logging.LogRecord(LOGGER_NAME, level, "", 0, msg, args, error or None)
     record.__dict__.update(options.get("extra") or {})
-    _note_error(state, record)
-    _record(state, record)
+    _note(state, record, for_line=True, for_journal=True)
 
 
-def text_of(record: logging.LogRecord) -> str:
+def _came_through_run(record: logging.LogRecord) -> bool:
+    return record.name == LOGGER_NAME and "runId" in record.__dict__
+
+
+def _fill_line(state: RunState, record: logging.LogRecord) -> None:
+    """Take the summaries and `meta` that a record carries as `extra`, and remember an error."""
+    values = record.__dict__
+    if "inputSummary" in values:
+        state.set_input(values["inputSummary"])
+    if "outputSummary" in values:
+        state.set_output(values["outputSummary"])
+    if isinstance(values.get("meta"), Mapping):
+        state.meta.update(values["meta"])
+    if record.levelno >= logging.ERROR:
+        text, error = _text_of(record), record.exc_info and record.exc_info[1]
+        is_news = error and describe_error(error).partition(": ")[2] not in text
+        state.last_error = f"{text}: {describe_error(error)}" if error and is_news else text
+
+
+def _text_of(record: logging.LogRecord) -> str:
     try:
         return record.getMessage()
     except Exception:  # The app's own handlers report a bad format string.
         return record.msg if isinstance(record.msg, str) else "[unprintable message]"
 
 
-def context_of(state: RunState, record: logging.LogRecord) -> dict[str, Any]:
+def _context_of(state: RunState, record: logging.LogRecord) -> dict[str, Any]:
     """Return the open LLM request's ids and the record's `extra`. Not masked."""
-    from sfa_logging._recording.spans import request_context
-
     extra = {
         key: value
         for key, value in record.__dict__.items()
@@ -77,9 +106,16 @@ def context_of(state: RunState, record: logging.LogRecord) -> dict[str, Any]:
     return {**request_context(state), **extra}
 
 
-def _record(state: RunState, record: logging.LogRecord) -> None:
-    if state.recorder and record.levelno >= state.recorder.level:
-        state.recorder.record_message(record, text_of(record), context_of(state, record))
+def _record(state: RunState, recorder: Recorder, record: logging.LogRecord) -> None:
+    span, error = open_span(state), record.exc_info and record.exc_info[1]
+    fields = {
+        "level": record.levelname,
+        "levelNumber": record.levelno,
+        "span": span.id if span else None,
+        "traceback": describe_failure(error)["traceback"] if error else None,
+    }
+    said = {"message": _text_of(record), "context": _context_of(state, record)}
+    recorder.record("log", fields, logger=str(record.name), **said)
 
 
 def observe_loggers() -> None:
@@ -104,9 +140,7 @@ def stop_observing_loggers() -> None:
 
 
 def _call_handlers(self: logging.Logger, record: logging.LogRecord) -> None:
-    came_through_run = record.name == LOGGER_NAME and "runId" in record.__dict__
-    if _is_observing and not came_through_run:
-        with Boundary("record a message"):
-            _record(current_state(), record)
+    if _is_observing and not _came_through_run(record):
+        _note(current_state(), record, for_line=False, for_journal=True)
     assert _original_call_handlers
     _original_call_handlers(self, record)

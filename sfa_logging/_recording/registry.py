@@ -10,7 +10,7 @@ import logging
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from sfa_logging._recording.recorder import Layout
+    from sfa_logging._recording.attachments import Layout
     from sfa_logging._storage.model import RecordedRun
 
 EXECUTION_LOG = "execution log"

@@ -5,11 +5,10 @@ from __future__ import annotations
 import logging
 import os
 
-from sfa_logging._base.diagnostics import Boundary
 from sfa_logging._base.settings import TRACE
 from sfa_logging._base.values import snapshot, summarize
 from sfa_logging._recording.state import RunState, current_state, process_state
-from sfa_logging._storage.execution_record import LOGGER_NAME
+from sfa_logging._storage.execution_record import LOGGER_NAME, concerns_the_line
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -166,11 +165,10 @@ class Run(_Adapter):
     def log(self, level: int, msg: object, *args: object, **kwargs: Any) -> None:
         """Log through the logger tree. A recorded run keeps the message whatever their levels."""
         state = self._scene
-        if state.recorder or level >= logging.ERROR:
+        if state.recorder or concerns_the_line(level, kwargs.get("extra") or ()):
             from sfa_logging._recording.messages import note_own_message
 
-            with Boundary("record a message"):
-                note_own_message(state, level, msg, args, kwargs)
+            note_own_message(state, level, msg, args, kwargs)
         if self.isEnabledFor(level):
             msg, options = self.process(msg, kwargs)
             options["stacklevel"] = options.get("stacklevel", 1) + 1

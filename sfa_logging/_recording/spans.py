@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import os
-import time
 from collections.abc import Callable
 from contextvars import ContextVar
-from types import TracebackType
+from types import FunctionType, TracebackType
 from typing import Any, TypeVar, cast
 
+from sfa_logging._base.clock import now
 from sfa_logging._base.diagnostics import Boundary
-from sfa_logging._base.values import as_text, clean, clean_text, snapshot
-from sfa_logging._recording.state import LONGEST_NAME, RunState, current_state
+from sfa_logging._base.values import snapshot
+from sfa_logging._recording.descriptions import describe_failure, name_of
+from sfa_logging._recording.state import RunState, current_state
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Self = TypeVar("_Self", bound="Span")
@@ -21,6 +21,7 @@ _Self = TypeVar("_Self", bound="Span")
 active_span: ContextVar[Span | None] = ContextVar("sfa_span", default=None)
 # A stream stays open while its reader does other work, which does not belong below its span.
 _open_requests: ContextVar[tuple[LlmSpan, ...]] = ContextVar("sfa_requests", default=())
+_RECORDING = Boundary("record a span")
 _request_numbers = itertools.count()
 
 
@@ -38,6 +39,8 @@ class Span:
         input: object = None,
         attributes: dict[str, Any] | None = None,
     ) -> None:
+        if type(name) is FunctionType and input is None:
+            raise TypeError(f'a span needs a name, as in @run.{kind}("{name.__name__}")')
         self.state = state
         self.kind = kind
         self.name = name
@@ -49,6 +52,7 @@ class Span:
         self._is_open = False
         self._outer: Span | None = None
         self._lapses = False
+        self._inner_error: int | None = None  # the id of the exception that ended a span inside
 
     def set_output(self, value: object) -> None:
         """Say what the work produced. The value is copied at once."""
@@ -60,7 +64,7 @@ class Span:
         state = self.state = self.state or current_state()
         if not state.recorder:
             return
-        with Boundary("record a span"):
+        with _RECORDING:
             self.parent = parent or open_span(state)
             self.id, self._is_open = state.recorder.new_span_id(), True
             fields = {
@@ -86,11 +90,15 @@ class Span:
         was_open, self._is_open = self._is_open, False
         if not (was_open and self.state and (recorder := self.state.recorder)):
             return
-        with Boundary("record a span"):
+        with _RECORDING:
             status = status or _status_after(error)
             fields: dict[str, Any] = {"span": self.id, "status": status}
             if error is not None and status != "ok":
-                fields["error"] = recorder.describe_failure(error)
+                # One exception passes through many spans, and the innermost has its traceback.
+                is_new = id(error) != self._inner_error
+                fields["error"] = describe_failure(error, with_traceback=is_new)
+                if self.parent:
+                    self.parent._inner_error = id(error)
             recorder.record("span.end", fields, **{**self._result, **more})
         self._result = {}
 
@@ -129,40 +137,31 @@ class Span:
             active_span.set(self._outer)
         self.finish(error)
 
+    async def __aenter__(self: _Self) -> _Self:
+        return self.__enter__()
+
+    async def __aexit__(self, *details: Any) -> None:
+        self.__exit__(*details)
+
     def __call__(self, function: _Function) -> _Function:
         """Record each call of a function, with its arguments and what it returns."""
-        import inspect
+        from sfa_logging._recording.decoration import decorate
 
         invocation = self.state
 
-        def span_for(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Span:
+        def make_span(arguments: Callable[[], object]) -> Span:
             given = self._input
             if given is None and (invocation or current_state()).recorder:
-                given = _named_arguments(function, args, kwargs)
+                given = arguments()
             return type(self)(invocation, self.kind, self.name, given, self._attributes)
 
-        @functools.wraps(function)
-        def call(*args: Any, **kwargs: Any) -> Any:
-            with span_for(args, kwargs) as span:
-                result = function(*args, **kwargs)
-                span.set_output(result)
-                return result
-
-        @functools.wraps(function)
-        async def call_async(*args: Any, **kwargs: Any) -> Any:
-            with span_for(args, kwargs) as span:
-                result = await function(*args, **kwargs)
-                span.set_output(result)
-                return result
-
-        return cast(_Function, call_async if inspect.iscoroutinefunction(function) else call)
+        return cast(_Function, decorate(function, make_span))
 
 
 class LlmSpan(Span):
     """One call to a model. Messages logged while it is open carry its `request_id`."""
 
     request_id: str | None = None
-    started: float = 0
     _wraps_calls = False
 
     def set_output(
@@ -188,7 +187,7 @@ class LlmSpan(Span):
         given = self._result
         # The calls inside know their cached tokens, so their price is the better one.
         if "inputTokens" in given and "costUsd" not in given and not self._wraps_calls:
-            more.setdefault("time", round(time.time(), 6))  # Pricing is no part of the call.
+            more.setdefault("time", now())  # Pricing is no part of the call.
             from sfa_logging._base.prices import Tokens, cost_of
 
             tokens = Tokens(given["inputTokens"], given.get("outputTokens"))
@@ -208,10 +207,9 @@ class LlmSpan(Span):
             if isinstance(outer, LlmSpan):
                 outer._wraps_calls = True
             outer = outer.parent
-        self.started = time.time()
         # The process id keeps apart the counters of a session's processes.
         number = f"{os.getpid()}{next(_request_numbers) % 10_000:04d}"
-        self.request_id = f"req-{int(self.started * 1000)}-{number}"
+        self.request_id = f"req-{int(now() * 1000)}-{number}"
         return {**(super()._start_attributes() or {}), "requestId": self.request_id}
 
 
@@ -242,10 +240,6 @@ def request_context(state: RunState) -> dict[str, Any]:
     return _without_nulls({**ids, "operation": (call._attributes or {}).get("api")})
 
 
-def name_of(value: object) -> str:
-    return clean_text(value if type(value) is str else as_text(clean(value)), LONGEST_NAME)
-
-
 def _status_after(error: BaseException | str | None) -> str:
     if error is None or (isinstance(error, SystemExit) and error.code in (None, 0)):
         return "ok"
@@ -270,16 +264,3 @@ def _tool_name(tool: Any) -> Any:
     if isinstance(tool, dict):
         return tool.get("function", tool).get("name")
     return getattr(tool, "name", None) or getattr(tool, "__name__", tool)
-
-
-def _named_arguments(
-    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> object:
-    """Name the arguments, so that one called `password` is masked."""
-    import inspect
-
-    try:
-        named = inspect.signature(function).bind(*args, **kwargs).arguments
-    except (TypeError, ValueError):  # The call itself is about to say what is wrong.
-        return {"args": args, **kwargs}
-    return {name: value for name, value in named.items() if name not in ("self", "cls")}

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
     from sfa_logging._recording.recorder import Recorder
     from sfa_logging._recording.run import Run
+    from sfa_logging._storage.execution_record import ExecutionRecord
 
 LONGEST_NAME = 200
 # Without a journal only a summary is stored, so copying more would be wasted.
@@ -59,6 +60,10 @@ class Meta(dict):  # type: ignore[type-arg]
         self.update(other)
         return self
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is a plain dict, which has nothing to do with the line."""
+        return dict, (dict(self),)
+
     def to_log(self) -> dict[Any, Any]:
         return {key: self._as_assigned.get(key, value) for key, value in list(self.items())}
 
@@ -85,6 +90,7 @@ class RunState:
         self.exports_environment = False
         self.suppressed = False
         self.finished = False
+        self.record: ExecutionRecord | None = None
         self.recorder: Recorder | None = None
         self.adapter: Run | None = None
 

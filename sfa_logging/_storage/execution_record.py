@@ -11,27 +11,17 @@ from sfa_logging._base.values import CUT, as_text, clean, fit_for_a_line, to_jso
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Container
     from typing import Any
 
+    from sfa_logging._storage.usage import Usage
+
 LOGGER_NAME = "sfa"
-FIELDS = (
-    "timestamp",
-    "agent",
-    "version",
-    "exitCode",
-    "durationMs",
-    "depth",
-    "callChain",
-    "inputSummary",
-    "outputSummary",
-    "sessionId",
-)
+MESSAGE = "SFA run ended"
 LARGEST_META = 16 * 1024
 _SHORTEST_CUT_VALUE = 48
 _SEARCHED_KEYS = ("timestamp", "agent", "exitCode", "sessionId")
-_STANDARD_ATTRIBUTES = vars(
-    logging.LogRecord(LOGGER_NAME, logging.INFO, "", 0, "run ended", (), None)
-)
+_STANDARD_ATTRIBUTES = vars(logging.LogRecord(LOGGER_NAME, logging.INFO, "", 0, MESSAGE, (), None))
 
 
 class ExecutionRecord(logging.LogRecord):
@@ -43,8 +33,15 @@ class ExecutionRecord(logging.LogRecord):
         self.created = time.time()
         self.msecs = self.created % 1 * 1000
         self.process = os.getpid()
+        self.written_by: list[object] = []
         if fields["exitCode"]:
             self.levelno, self.levelname = logging.ERROR, "ERROR"
+
+
+def concerns_the_line(level: int, extra: Container[str]) -> bool:
+    """Tell whether an ordinary message is an error, or has an `extra` that fills the line."""
+    has_summary = "inputSummary" in extra or "outputSummary" in extra
+    return level >= logging.ERROR or has_summary or "meta" in extra
 
 
 def format_line(record: logging.LogRecord) -> str:
@@ -73,9 +70,17 @@ def _size(value: Any) -> int:
     return len(_meta_json(value).encode())
 
 
-def fit_meta(meta: dict[Any, Any]) -> dict[str, Any]:
+def recorded_meta(run_id: str, parent_run_id: str | None, usage: Usage) -> dict[str, Any]:
+    """Return the keys that recording adds to `meta`."""
+    parent = {"parentRunId": parent_run_id} if parent_run_id else {}
+    return {"runId": run_id, **parent, **usage.as_meta()}
+
+
+def fit_meta(meta: dict[Any, Any], ours: dict[str, Any] | None = None) -> dict[str, Any]:
     """Clean `meta` and make it fit its limit by cutting the largest values."""
     cleaned: dict[str, Any] = clean(meta, longest_text=LARGEST_META)
+    if ours:  # first, so that they are never the keys that are dropped
+        cleaned = {**ours, **cleaned, **ours}
     if _size(cleaned) <= LARGEST_META:
         return cleaned
     sizes = {key: _size(value) for key, value in cleaned.items()}

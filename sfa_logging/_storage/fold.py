@@ -141,6 +141,8 @@ class Fold:
             return
         span.status, span.end_time, span.error = event["status"], event["time"], _failure(event)
         span.output_position = position
+        if span.error and not span.error.traceback:
+            span.error = _inner_failure(span, span.error)
         span.attributes.update(event.get("attributes") or ())
         if span.kind == "llm":
             span.reported = (
@@ -169,6 +171,12 @@ def _usage_of(span: Span) -> Usage:
     if span.kind != "llm":
         return span.inner_usage
     return Usage.of_call(*span.reported, failed=span.status == "error", inner=span.inner_usage)
+
+
+def _inner_failure(span: Span, failure: Failure) -> Failure:
+    """An exception's traceback is stored once, with the innermost span that it ended."""
+    inner = (child.error for child in reversed(span.children) if child.error)
+    return next((error for error in inner if error.message == failure.message), failure)
 
 
 def _figure(event: Event, key: str) -> Any:

@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import BinaryIO
 
 from sfa_logging._base import settings
 from sfa_logging._base.diagnostics import report
@@ -67,7 +68,7 @@ class Journal:
     def events(self) -> Iterator[tuple[int, Event]]:
         """Yield each readable event with its position, and count the other lines."""
         self.skipped_lines = position = 0
-        with open(self.path, "rb") as file:
+        with self._open() as file:
             while line := file.readline(LARGEST_EVENT):
                 if event := self._parse(line):
                     yield position, event
@@ -77,16 +78,19 @@ class Journal:
 
     def has_ended(self) -> bool:
         """Look for the end event near the file's end. A no is not final; a yes is."""
-        with suppress(OSError), open(self.path, "rb") as file:
+        with suppress(OSError), self._open() as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - 4096))
             last_line = file.read().rstrip().rpartition(b"\n")[2]
             return (self._parse(last_line) or {}).get("type") == "run.end"
         return False
 
     def event_at(self, position: int) -> Event:
-        with open(self.path, "rb") as file:
+        with self._open() as file:
             file.seek(position)
             return self._parse(file.readline(LARGEST_EVENT)) or {}
+
+    def _open(self) -> BinaryIO:
+        return open(self.path, "rb")
 
     def _parse(self, line: bytes) -> Event | None:
         try:
@@ -127,8 +131,12 @@ class JournalWriter(Journal):
 
             if os.path.lexists(self.path):
                 return False
-            self._descriptor = open_private(self.path, os.O_WRONLY | os.O_APPEND | os.O_EXCL)
-            self._lock_descriptor = locks.take(self.lock_path, PATIENCE_SECONDS)
+            self._descriptor = open_private(self.path, os.O_RDWR | os.O_APPEND | os.O_EXCL)
+            self._identity = os.fstat(self._descriptor)
+            if self.lock_path == self.path:
+                locks.acquire(self._descriptor, PATIENCE_SECONDS)
+            else:
+                self._lock_descriptor = locks.take(self.lock_path, PATIENCE_SECONDS)
         except OSError as error:
             if self._descriptor is None and os.path.lexists(self.path):
                 return False
@@ -140,6 +148,8 @@ class JournalWriter(Journal):
         if self._descriptor is not None and not self._unwritten:
             line = _encode(event)
             try:
+                if os.lseek(self._descriptor, 0, os.SEEK_CUR) != self._size:
+                    self._size = self._checked_size(self._descriptor)
                 write_all(self._descriptor, line)
             except OSError as error:
                 self._report(error)
@@ -149,8 +159,25 @@ class JournalWriter(Journal):
         self._unwritten.append(event)
         return -len(self._unwritten)
 
+    def _checked_size(self, descriptor: int) -> int:
+        """A write was interrupted, or the program has closed the descriptor and used it again."""
+        self._descriptor = None
+        status = os.fstat(descriptor)
+        if not os.path.samestat(status, self._identity):
+            raise OSError("the program has closed it")
+        self._descriptor = descriptor
+        return status.st_size
+
+    def _open(self) -> BinaryIO:
+        if self._descriptor is None or os.path.exists(self.path):
+            return super()._open()
+        # It was deleted in the middle of the run, and the layouts still need it.
+        self._checked_size(self._descriptor)
+        os.lseek(self._descriptor, 0, os.SEEK_SET)
+        return open(self._descriptor, "rb", closefd=False)
+
     def events(self) -> Iterator[tuple[int, Event]]:
-        if self._size and os.path.exists(self.path):
+        if self._size:
             yield from super().events()
         for count, event in enumerate(self._unwritten, 1):
             yield -count, event
@@ -166,7 +193,8 @@ class JournalWriter(Journal):
         """Let go of the file. The lock ends when no process has it open any more."""
         for descriptor in (self._descriptor, self._lock_descriptor):
             if descriptor is not None:
-                os.close(descriptor)
+                with suppress(OSError):
+                    os.close(descriptor)
         self._descriptor = self._lock_descriptor = None
 
     def discard(self) -> None:

@@ -46,13 +46,16 @@ class SharedRotatingHandler(logging.handlers.RotatingFileHandler):
                 self._roll_over_once(record)
             line = self.format(record)
             if self.rotator is None:
-                self.file.append(line)
+                self._append(line, record)
             else:
                 # A rotator copies the file, and would miss a line that arrives meanwhile.
                 with self.file.lock:
-                    self.file.append(line)
+                    self._append(line, record)
         except Exception:
             self.handleError(record)
+
+    def _append(self, line: str, record: logging.LogRecord) -> None:
+        self.file.append(line)
 
     def _roll_over_once(self, record: logging.LogRecord) -> None:
         try:

@@ -12,6 +12,7 @@ from sfa_logging._base.files import open_private, write_all
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from types import TracebackType
 
 PATIENCE_SECONDS = 1.0
@@ -91,17 +92,19 @@ class SharedFile:
         self._is_known_file = stat.S_ISREG(status.st_mode)
         return status.st_size if self._is_known_file else None
 
-    def append(self, line: str) -> None:
+    def append(self, line: str, before_write: Callable[[], object] = tuple) -> None:
+        """Add a line. `before_write` lets a caller that is interrupted know if it got that far."""
         data = (line + "\n").encode("utf-8", "replace")
         if not self._is_known_file and self.size() is None:
+            before_write()
             self._send(data)
         elif self.lock_writes:
             with self.lock:
-                self._append(data)
+                self._append(data, before_write)
         else:
-            self._append(data)
+            self._append(data, before_write)
 
-    def _append(self, data: bytes) -> None:
+    def _append(self, data: bytes, before_write: Callable[[], object]) -> None:
         try:
             descriptor, readable = open_private(self.path, os.O_RDWR | os.O_APPEND), True
         except PermissionError:  # A log that many users share may be write-only.
@@ -109,8 +112,11 @@ class SharedFile:
         try:
             if readable and _ends_mid_line(descriptor):
                 with self.lock:  # so that only one writer ends the broken line
-                    write_all(descriptor, b"\n" + data if _ends_mid_line(descriptor) else data)
+                    start = b"\n" if _ends_mid_line(descriptor) else b""
+                    before_write()
+                    write_all(descriptor, start + data)
             else:
+                before_write()
                 write_all(descriptor, data)
         finally:
             os.close(descriptor)

@@ -4,8 +4,9 @@ import json
 import logging
 
 import pytest
+from pythonjsonlogger.core import RESERVED_ATTRS
 
-from sfa_logging import SFAJsonFormatter, current_run, invocation
+from sfa_logging import SFAExecutionHandler, SFAJsonFormatter, current_run, invocation
 from sfa_logging.testing import capture_runs
 
 
@@ -43,18 +44,22 @@ def test_message_on_any_handler(log_as_json):
 
 def test_traceback_and_the_librarys_options(log_as_json):
     formatter = SFAJsonFormatter(
-        "%(name)s", static_fields={"app": 1}, rename_fields={"level": "severity"}
+        "%(name)s",
+        reserved_attrs=[*RESERVED_ATTRS, "user"],
+        static_fields={"app": 1},
+        rename_fields={"level": "severity"},
     )
 
-    message = log_as_json(lambda logger: logger.error("failed", exc_info=KeyError("x")), formatter)
+    message = log_as_json(
+        lambda logger: logger.error("failed", exc_info=KeyError("x"), extra={"user": 1}), formatter
+    )
 
     assert (message["name"], message["app"], message["severity"]) == ("app", 1, "ERROR")
     assert message["context"]["exc_info"] == "KeyError: 'x'"
+    assert "user" not in message["context"]
 
 
-def test_gives_the_same_line_as_the_default(tmp_path):
-    from sfa_logging import SFAExecutionHandler
-
+def test_gives_the_same_line_as_the_default():
     with capture_runs() as captured:
         handler, formatted = SFAExecutionHandler(), []
         handler.addFilter(lambda record: not formatted.append(SFAJsonFormatter().format(record)))

@@ -323,3 +323,23 @@ def test_one_variable_switches_on_a_tree_of_unchanged_agents(sandbox, results):
     sandbox.run("import subprocess, sys; subprocess.Popen([sys.executable, 'child.py'])")
 
     assert wait_until(lambda: len(list(results.rglob("trace.json"))) == 2)
+
+
+def test_log_folder_deleted_mid_run(sandbox, results):
+    result = sandbox.run(f"import shutil; shutil.rmtree({str(sandbox.log.parent)!r})\n{RESEARCHER}")
+
+    assert (result.stderr, document(results, "result.json")["spec"]["goal"]) == ("", "tides")
+
+
+def test_descriptor_that_the_program_closed_and_used_again_is_left_alone(sandbox, results):
+    sandbox.run("import os; os.closerange(3, 64); own = open('own', 'w')\n" + RESEARCHER)
+
+    assert (sandbox.work / "own").read_text() == ""
+    assert document(results, "result.json")["status"] == "completed"
+
+
+def test_render_of_a_finished_run_keeps_its_filtered_log(sandbox, results):
+    sandbox.run("sfa_logging.SFAResultHandler().setLevel('ERROR'); run.info('private')")
+
+    assert sandbox.cli("render", "last").returncode == 0
+    assert "private" not in next((results / "logs").iterdir()).read_text()

@@ -310,3 +310,49 @@ def test_a_run_that_does_not_record_imports_little(every_python):
         *("_recording.program", "_recording.registry", "_recording.run", "_recording.signals"),
         *("_recording.state", "_outputs", "_outputs.activation", "_outputs.execution_handler"),
     }
+
+
+@pytest.mark.parametrize(
+    "formatter",
+    [
+        "logging.Formatter('%(asctime)s [%(agent)s] %(message)s')",
+        "type('Colour', (logging.Formatter,), {})()",
+        "logging.Formatter('%(request_id)s')",
+    ],
+)
+def test_formatter_for_the_apps_messages_does_not_replace_the_line(sandbox, formatter):
+    sandbox.run(f"run.logger.handlers[0].setFormatter({formatter})")
+
+    assert sandbox.line()["exitCode"] == 0
+
+
+def test_later_set_up_keeps_what_it_does_not_mention(sandbox):
+    result = sandbox.run(
+        """
+        import os, sfa_logging
+        sfa_logging.SFAExecutionHandler("mine.jsonl", backupCount=9, export_env=False)
+        handler = sfa_logging.configure(max_size_mb=1)
+        print(handler.maxBytes, handler.backupCount, "SFA_DEPTH" in os.environ)
+        """,
+        set_up="",
+        env={"SFA_LOG_FILE": None},
+    )
+
+    assert (result.stdout, len(read_jsonl(sandbox.work / "mine.jsonl"))) == ("1048576 9 False\n", 1)
+
+
+def test_extras_sent_through_a_run_fill_its_line_whatever_the_level_or_thread(sandbox):
+    sandbox.run("""
+        import copy, threading
+        with sfa_logging.invocation() as call:
+            log = lambda: call.warning("done", extra={"outputSummary": "call"})
+            thread = threading.Thread(target=log)
+            thread.start(), thread.join()
+        run.debug("done", extra={"meta": {"a": 1}})
+        copy.copy(run.meta)["a"] = 2
+    """)
+
+    assert [(line["outputSummary"], line.get("meta")) for line in sandbox.lines()] == [
+        ("call", None),
+        ("", {"a": 1}),
+    ]

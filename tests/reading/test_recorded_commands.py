@@ -143,6 +143,7 @@ def test_prune_deletes_nothing_that_is_not_ours_or_not_over(sandbox, results):
         sandbox.run("pass", name=f"{name}.py")
     annotated, moved, relinked, _ = sorted((results / "executions").iterdir())
     (annotated / "notes.txt").write_text("mine")
+    (annotated / ".notes.tmp").write_text("mine")
     moved.symlink_to(shutil.move(moved, sandbox.work / "kept"))
     (relinked / "output.txt").unlink()
     (relinked / "output.txt").symlink_to(annotated / "notes.txt")
@@ -152,7 +153,7 @@ def test_prune_deletes_nothing_that_is_not_ours_or_not_over(sandbox, results):
     assert sandbox.cli("prune", "--max-size", "0").returncode == 0
 
     assert agents_left(sandbox) == ["backup", "notes", "running"]
-    assert [path.name for path in annotated.iterdir()] == ["notes.txt"]
+    assert sorted(path.name for path in annotated.iterdir()) == [".notes.tmp", "notes.txt"]
     assert len(list((sandbox.work / "kept").iterdir())) == 3
     assert (relinked / "output.txt").read_text() == "mine"
 

@@ -42,8 +42,6 @@ ENDINGS = {
     "argparse": ("import argparse; argparse.ArgumentParser().parse_args(['--x'])", 2, ""),
     "click usage": (CLICK.format(required=True), 2, ""),
     "click error": (CLICK.format(required=False), 1, ""),
-    "typer exit": ("import typer\ndef main(): raise typer.Exit(7)\ntyper.run(main)", 7, ""),
-    "typer error": ("import typer\ndef main(): 1 / 0\ntyper.run(main)", 1, None),
     "asyncio": ("import asyncio, sys\nasync def f(): sys.exit(8)\nasyncio.run(f())", 8, ""),
     "caught": ("import sys\ntry: sys.exit(3)\nexcept SystemExit as e: e.code", 0, ""),
     "caught, then error": ("try: exit(3)\nexcept SystemExit: 1 / 0", 1, None),
@@ -59,6 +57,7 @@ ENDINGS = {
     ),
     "in atexit": ("import atexit, sys; atexit.register(lambda: sys.exit(3))", 0, ""),
     "survived error": ("import code; code.InteractiveInterpreter().runsource('1 / 0')", 0, ""),
+    "error after a console": ("import code; code.interact('', exitmsg=''); 1 / 0", 1, None),
     "hook that exits": ("import sys; sys.excepthook = lambda *a: sys.exit(9)\n1 / 0", 9, None),
     "interrupt": ("raise KeyboardInterrupt", 130, "KeyboardInterrupt"),
     "os._exit": ("import os; os._exit(7)", 7, ""),
@@ -85,6 +84,17 @@ def test_line_has_the_status_that_the_parent_sees(every_python, code, status, su
         assert "Error" in line["outputSummary"]
     else:
         assert line["outputSummary"] == summary
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "summary"),
+    [("raise typer.Exit(7)", 7, ""), ("raise KeyError('x')", 1, "KeyError: 'x'")],
+)
+def test_typer(sandbox, body, status, summary):
+    result = sandbox.run(f"import typer\ndef main(): {body}\ntyper.run(main)")
+
+    line = sandbox.line()
+    assert (result.returncode, line["exitCode"], line["outputSummary"]) == (status, status, summary)
 
 
 SET_UP_IN_MAIN = "def main():\n" + "".join(f"    {line}\n" for line in SET_UP.splitlines())
@@ -177,11 +187,19 @@ def test_imports_at_exit_do_not_change_death_by_interrupt(every_python):
     assert (result.returncode, every_python.line()["exitCode"]) == (-2, 130)
 
 
-@pytest.mark.parametrize("size", [1, 6000])
+@pytest.mark.parametrize(
+    "code",
+    [
+        "print('x')",
+        "print('x' * 6000)",
+        "import io, sys; sys.stdout = io.TextIOWrapper(sys.stdout.detach()); print('x')",
+        "import signal; signal.signal(signal.SIGPIPE, signal.SIG_DFL); print('x')",
+    ],
+)
 @pytest.mark.parametrize("arguments", [["agent.py"], ["-m", "agent"]])
-def test_output_that_cannot_be_flushed(every_python, arguments, size):
+def test_output_that_cannot_be_flushed(every_python, arguments, code):
     def run_into_closed_pipe(set_up):
-        every_python.agent(f"print('x' * {size})", set_up=set_up)
+        every_python.agent(code, set_up=set_up)
         reader, writer = os.pipe()
         os.close(reader)
         with open(writer) as pipe:
@@ -189,7 +207,11 @@ def test_output_that_cannot_be_flushed(every_python, arguments, size):
 
     without, with_handler = run_into_closed_pipe(""), run_into_closed_pipe(SET_UP)
 
-    assert every_python.line()["exitCode"] == with_handler.returncode == without.returncode
+    # Python flushes a script's output before `atexit`, so SIGPIPE leaves that no line.
+    is_too_early = "SIGPIPE" in code and arguments == ["agent.py"]
+    logged = [line["exitCode"] for line in every_python.lines()]
+    assert logged == ([] if is_too_early else [shell_status(without.returncode)])
+    assert with_handler.returncode == without.returncode
     assert with_handler.stderr == without.stderr
 
 

@@ -178,3 +178,59 @@ def test_workers_log_their_invocations_but_no_process_line(every_python, method,
     if record == "1":
         assert len(every_python.journals()) == 4
         assert {call["meta"]["parentRunId"] for call in calls} == {process["meta"]["runId"]}
+
+
+def test_message_that_blocks_in_another_thread_does_not_hold_up_the_end(sandbox):
+    result = sandbox.run("""
+        import os, threading, time
+        class Stuck:
+            def __repr__(self):
+                os.kill(os.getpid(), 15)
+                time.sleep(600)
+        logging.lastResort = None
+        threading.Thread(target=logging.getLogger("sfa.app").error, args=("%r", Stuck())).start()
+        while True:
+            time.sleep(0.01)
+    """)
+
+    assert (result.returncode, sandbox.line()["exitCode"]) == (-15, 143)
+
+
+@pytest.mark.parametrize("step", ["stat", "open", "lseek", "close"])
+def test_interrupt_while_an_invocation_is_written(sandbox, step):
+    sandbox.run(f"""
+        import os
+        real = os.{step}
+        def interrupt(*arguments):
+            os.{step} = real
+            raise KeyboardInterrupt
+        with sfa_logging.invocation("done"):
+            os.{step} = interrupt
+    """)
+
+    assert [line["exitCode"] for line in sandbox.lines()] == [0, 130]
+
+
+def test_apps_own_timeout_is_never_swallowed(sandbox):
+    result = sandbox.run(
+        """
+        import signal
+        def time_out(*details):
+            raise TimeoutError
+        signal.signal(signal.SIGALRM, time_out)
+        for _ in range(30):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.005)
+                for _ in range(100_000):
+                    with run.tool("t", {"a": list(range(50))}):
+                        pass
+                exit("swallowed")
+            except TimeoutError:
+                pass
+        run.set_output("whole")
+        """,
+        env={"SFA_LOGGING_RESULTDIR": "results"},
+    )
+
+    assert (result.returncode, result.stderr) == (0, "")
+    assert next(sandbox.work.rglob("output.txt")).read_text() == "whole"

@@ -1,6 +1,7 @@
 import asyncio
 import logging
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -252,3 +253,86 @@ def test_subagent_links_to_the_span_that_started_it(sandbox):
     )
     assert linked.parent_run_id == plain.parent_run_id == parent.run_id
     assert (parent.spans[linked.parent_span_id].name, plain.parent_span_id) == ("delegate", None)
+
+
+def test_work_of_a_thread_pool_stays_in_the_span_and_invocation_that_submit_it():
+    with capture_runs(record=True) as captured, ThreadPoolExecutor(1) as pool:
+        with invocation(), run.node("fan out"):
+            list(pool.map(spend, "ab", [1, 2]))
+        pool.submit(spend, "later", 4).result()
+
+    call, process = (captured.history.load(entry.run_id) for entry in captured.entries)
+    assert (shape(call), call.cost) == ({"fan out": {"a": {}, "b": {}}}, 3)
+    assert shape(process) == {"later": {}}
+
+
+def test_decorated_generators_and_async_with():
+    @run.node("sync")
+    def produce():
+        spend((yield "first"), 1)
+        raise KeyError("x")
+
+    @run.node("async")
+    async def produce_async():
+        try:
+            spend((yield "first"), 2)
+            yield "second"
+        except KeyError:
+            yield "caught"
+
+    async def consume():
+        async with run.node("outer"):
+            items = produce_async()
+            got = [await anext(items), await items.asend("sent"), await items.athrow(KeyError())]
+            assert got + [item async for item in items] == ["first", "second", "caught"]
+
+    def agent():
+        items = produce()
+        assert next(items) == "first"
+        with pytest.raises(KeyError):
+            items.send("sent")
+        asyncio.run(consume())
+
+    model, _ = recorded(agent)
+
+    assert [(node.name, node.status, node.cost) for node in model.nodes] == [
+        ("sync", "error", 1),
+        ("outer", "ok", 2),
+        ("async", "ok", 2),
+    ]
+
+
+def test_decorator_without_a_name_is_refused():
+    with pytest.raises(TypeError, match=r'@run.tool\("spend"\)'):
+        run.tool(spend)
+
+
+def test_traceback_is_stored_once_and_known_to_every_span_that_it_ended():
+    @run.node("level")
+    def descend(depth):
+        return descend(depth - 1) if depth else 1 / 0
+
+    def agent():
+        with pytest.raises(ZeroDivisionError):
+            descend(50)
+
+    model, _ = recorded(agent)
+
+    assert sum("traceback" in event["error"] for event in model.events("span.end")) == 1
+    assert all("1 / 0" in node.error.traceback for node in model.nodes)
+
+
+def test_value_that_logs_itself_when_it_is_printed():
+    class Vain:
+        def __repr__(self):
+            run.info("printing %r", self)
+            run.info("still printing %r", self)
+            return "vain"
+
+    model, line = recorded(lambda: run.set_output(Vain()))
+
+    assert (line.output_summary, model.output) == ("vain", "vain")
+    assert {event["message"] for event in model.events("log")} == {
+        "printing vain",
+        "still printing vain",
+    }

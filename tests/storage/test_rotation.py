@@ -190,3 +190,13 @@ def test_subclass_hooks_do_the_work(sandbox):
 
     assert (result.stdout, result.stderr) == ("rollover\nerror 0\n", "")
     assert (sandbox.lines(), everything(sandbox)) == ([], ["earlier"])
+
+
+def test_rotation_at_exit_where_redis_is_installed(every_python):
+    """portalocker imports redis, whose own imports Python refuses once it is shutting down."""
+    every_python.write("redis.py", "import concurrent.futures.thread")
+    every_python.run("pass")
+
+    result = every_python.run("pass", env=TINY)
+
+    assert (result.stderr, len(list_archives(str(every_python.log)))) == ("", 1)

@@ -6,24 +6,17 @@ import re
 import subprocess
 import sys
 import sysconfig
-from pathlib import Path
 from typing import NamedTuple
 
 from tests.support.sandbox import ROOT
+
+# All that the other versions import from our environment is pure Python.
+SEARCH_PATH = os.pathsep.join([str(ROOT), sysconfig.get_path("purelib")])
 
 
 class Python(NamedTuple):
     version: str
     path: str
-
-
-def lend_packages(folder):
-    """Return a search path with our packages, which other versions can use if pure Python."""
-    for package in Path(sysconfig.get_path("purelib")).iterdir():
-        # typer imports pydantic if it is there, and that is compiled for one version.
-        if not package.name.startswith("pydantic"):
-            (folder / package.name).symlink_to(package)
-    return os.pathsep.join([str(ROOT), str(folder)])
 
 
 def find():

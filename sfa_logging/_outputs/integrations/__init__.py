@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from sfa_logging._outputs.integrations import langchain, llm, on_import
+from sfa_logging._outputs.integrations import langchain, llm, on_import, thread_pools
 
 
 def install() -> None:
     """Watch the supported libraries. A second call does nothing."""
     llm.install()
     langchain.install()
+    thread_pools.install()
 
 
 def uninstall() -> None:
     on_import.cancel_all()
     llm.uninstall()
     langchain.uninstall()
+    thread_pools.uninstall()

@@ -12,10 +12,12 @@ from typing import Any, ClassVar
 
 from sfa_logging._base import settings
 from sfa_logging._base.diagnostics import report
+from sfa_logging._base.documents import is_draft
 from sfa_logging._base.files import unmake_folders
 from sfa_logging._outputs import activation
+from sfa_logging._outputs.last_resort import keep_last_resort
 from sfa_logging._recording import lifecycle, registry
-from sfa_logging._recording.recorder import EventRecord
+from sfa_logging._recording.attachments import EventRecord
 from sfa_logging._recording.state import process_state
 from sfa_logging._storage.events import Event
 from sfa_logging._storage.model import LayoutNote, RecordedRun
@@ -99,7 +101,7 @@ class Layout:
         root = self.note.directory
         with suppress(OSError):
             for name in os.listdir(os.path.join(root, relative_folder)):
-                if name.startswith(".") and name.endswith(".tmp"):
+                if is_draft(name):
                     yield root, os.path.join(relative_folder, name)
 
 
@@ -144,7 +146,7 @@ class LayoutHandler(registry.Output):
             is_held_back = record.event["type"] == "log" and record.levelno < self.level
             return not is_held_back and super().handle(record)
         # Messages arrive as events too, so a record from a logger is not needed.
-        activation.keep_last_resort(self, record)
+        keep_last_resort(self, record)
         return False
 
     def emit(self, record: logging.LogRecord) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from sfa_logging._base.clock import now
 from sfa_logging._base.diagnostics import Boundary
 from sfa_logging._base.prices import Bill, cost_of
 from sfa_logging._outputs.integrations.llm.answer import (
@@ -96,7 +97,7 @@ class Exchange:
         if not self._first_to_end.acquire(blocking=False):
             return
         self._recorder.before_end.discard(self._end_with_run)
-        fields: dict[str, Any] = {"time": round(time.time(), 6)}  # Pricing is no part of the call.
+        fields: dict[str, Any] = {"time": now()}  # Pricing is no part of the call.
         status, cause = "error", "the answer could not be recorded"
         # The first price takes long enough for a signal or Ctrl-C to arrive meanwhile.
         with postponed:

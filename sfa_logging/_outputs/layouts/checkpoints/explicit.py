@@ -23,6 +23,7 @@ from sfa_logging._outputs.layouts.checkpoints.handler import SFACheckpointHandle
 from sfa_logging._outputs.layouts.checkpoints.layout import CheckpointLayout
 from sfa_logging._outputs.layouts.checkpoints.params import METADATA_EVENT, PARAMETERS_EVENT
 from sfa_logging._recording import lifecycle, registry
+from sfa_logging._recording.descriptions import error_field
 from sfa_logging._recording.exit_status import Ending
 from sfa_logging._recording.recorder import Recorder
 from sfa_logging._recording.spans import Span
@@ -201,10 +202,7 @@ class RunCheckpoint:
             layout.stop()
             ending = Ending.by_exception(error) if error else Ending(0)
             fields = {"directory": layout.note.directory, "name": layout.folder.name}
-            outcome: dict[str, Any] = {"exitCode": ending.code}
-            if ending.code:
-                cause = ending.error or ending.cause or f"exit status {ending.code}"
-                outcome["error"] = recorder.describe_failure(cause)
+            outcome = {"exitCode": ending.code, **error_field(ending)}
             recorder.record(END_EVENT, fields | outcome, meta=self._state.meta.to_log())
             layout.render()
             layout.is_final = True

@@ -13,7 +13,7 @@ from sfa_logging._outputs.layouts.checkpoints import options
 from sfa_logging._outputs.layouts.checkpoints.collector import Source
 from sfa_logging._outputs.layouts.checkpoints.folder import KIND
 from sfa_logging._outputs.layouts.checkpoints.layout import CheckpointLayout
-from sfa_logging._recording.recorder import EventRecord
+from sfa_logging._recording.attachments import EventRecord
 from sfa_logging._storage.model import RecordedRun
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from sfa_logging._base import settings
@@ -62,10 +63,17 @@ class ResultLayout(Layout):
         write_json(os.path.join(self.place, "trace.json"), documents.trace(run))
         # Last, so that whoever sees a final status finds the other documents whole.
         write_json(os.path.join(self.place, "result.json"), documents.result(run))
-        if self.handler is None:  # A kill can come between an event and its line in the log.
+        if self.handler is None and not self._log_has_ended():
             with replacing(os.path.join(*self._log)) as file:
                 file.writelines(narration.lines_for(event, run) for event in run.events())
                 file.write(narration.last_line_of_killed(run) if run.status == "killed" else "")
+
+    def _log_has_ended(self) -> bool:
+        """A kill can come between any event, the last included, and its line in the log."""
+        ending = f"] Run {self.run.status} in ".encode()
+        with suppress(FileNotFoundError), open(os.path.join(*self._log), "rb") as log:
+            return any(ending in line for line in log)
+        return False
 
 
 class SFAResultHandler(LayoutHandler):

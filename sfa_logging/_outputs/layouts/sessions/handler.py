@@ -10,7 +10,7 @@ from sfa_logging._base import settings
 from sfa_logging._outputs.layouts.base import LayoutHandler
 from sfa_logging._outputs.layouts.sessions.folder import join_session
 from sfa_logging._outputs.layouts.sessions.layout import SessionLayout
-from sfa_logging._recording.recorder import EventRecord
+from sfa_logging._recording.attachments import EventRecord
 from sfa_logging._storage.model import RecordedRun
 
 

@@ -69,8 +69,8 @@ def _facts(run: RecordedRun, total: Usage) -> Iterator[tuple[str, str | None]]:
     yield "started", format_timestamp(run.start_time)
     yield "session", run.session_id
     yield "parent", run.parent_run_id
-    yield "input", _summary(run.input)
-    yield "output", _summary(run.output)
+    yield "input", summarize(run.input)
+    yield "output", summarize(run.output)
     if total.calls > run.usage.calls:
         yield "cost", f"{_cost(run.usage)}; with subagents {_cost(total)}"
     elif total.calls:
@@ -125,7 +125,7 @@ def _detail(part: Part) -> str:
         return (source and source.run_id) or "not recorded"
     if part.kind == "llm":
         return str(part.attributes.get("requestId", ""))
-    return part.name if part.kind == "step" else _summary(part.input)
+    return part.name if part.kind == "step" else summarize(part.input)
 
 
 def _describe(part: Part) -> dict[str, Any]:
@@ -171,7 +171,3 @@ def _as_json(
 
 def _cost(usage: Usage) -> str:
     return format_cost(usage.cost, usage.unpriced_calls)
-
-
-def _summary(value: object) -> str:
-    return "" if value is None else summarize(value)

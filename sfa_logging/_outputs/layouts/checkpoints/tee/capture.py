@@ -9,10 +9,9 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
-from sfa_logging._base import settings
 from sfa_logging._base.diagnostics import Boundary
 from sfa_logging._base.documents import replacing
-from sfa_logging._base.masking import known_secrets
+from sfa_logging._base.masking import known_patterns, known_secrets
 from sfa_logging._outputs.layouts.checkpoints.stream_mask import StreamMask
 from sfa_logging._outputs.layouts.checkpoints.tee.redirection import flush_streams
 from sfa_logging._recording import signals
@@ -30,7 +29,7 @@ class _Tee(Protocol):
 
 def masking_rules() -> Rules:
     """Return the secrets and patterns known now, to be compared with those known later."""
-    return known_secrets(), list(settings.get("secretPatterns"))
+    return known_secrets(), known_patterns()
 
 
 class Capture:
