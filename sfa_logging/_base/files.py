@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+from functools import lru_cache
 
 PRIVATE_FILE = 0o600
 PRIVATE_FOLDER = 0o700
+PATIENCE_SECONDS = 1.0  # for a lock or a full pipe
 _LONGEST_NAME = 100
 _BINARY: int = getattr(os, "O_BINARY", 0)
 _made_folders: set[str] = set()
@@ -71,6 +73,7 @@ def claim_folder(parent: str, name: str) -> str:
             return path
 
 
+@lru_cache(maxsize=64)
 def safe_name(text: str) -> str:
     """Return a single, visible path component that resembles the text. May be empty."""
     kept = "".join(

@@ -73,7 +73,7 @@ _PROSE = ("and", "flag", "for", "is", "must", "option", "or", "to", "was")
 def mask_tokens(text: str) -> str:
     """Mask well-known token shapes, private keys and the passwords in URLs."""
     for start, rest in _TOKENS.items() if len(text) >= SHORTEST_TOKEN else ():
-        if start in text:
+        if start[-1] in text and start in text:  # One character is found ten times faster.
             text = re.sub(start + rest.replace("{0}", start), MASK, text, flags=re.ASCII)
     if "@" in text and "://" in text:
         text = re.sub(_URL_PASSWORD, rf"\1{MASK}", text)

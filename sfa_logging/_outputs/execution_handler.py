@@ -72,7 +72,7 @@ class SFAExecutionHandler(registry.Output, SharedRotatingHandler):
             raise ValueError(f"the execution log is appended to; mode cannot be {mode!r}")
         if encoding not in (None, "locale") and codecs.lookup(str(encoding)).name != "utf-8":
             raise ValueError(f"the execution log is UTF-8; encoding cannot be {encoding!r}")
-        patterns = settings.parse("secretPatterns", secret_patterns or ())
+        patterns = settings.parse("secretPatterns", secret_patterns) if secret_patterns else ()
         path = settings.log_path(filename)
         SharedRotatingHandler.__init__(self, path, maxBytes, backupCount, lock_writes=lock_writes)
         self.real_path = self.file.path

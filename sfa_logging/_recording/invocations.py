@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from contextvars import ContextVar
+
 from sfa_logging._recording import lifecycle
+from sfa_logging._recording import state as states
 from sfa_logging._recording.exit_status import Ending
 from sfa_logging._recording.lineage import Lineage
 from sfa_logging._recording.run import Run
-from sfa_logging._recording.state import RunState, active_invocation, process_state
+from sfa_logging._recording.state import RunState, process_state
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,6 +18,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 _SUCCESS = Ending(0)
+active_invocation: ContextVar[RunState | None] = ContextVar("sfa_invocation", default=None)
+states.find_invocation = active_invocation.get
 
 
 def invocation(

@@ -6,7 +6,6 @@ import logging
 import sys
 import threading
 import time
-from contextvars import ContextVar
 
 from sfa_logging._base import settings
 from sfa_logging._base.files import safe_name
@@ -16,6 +15,7 @@ from sfa_logging._recording.program import is_worker, program_name, program_vers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
     from sfa_logging._recording.recorder import Recorder
@@ -183,7 +183,8 @@ def _start_process_run() -> RunState:
 
 _process: RunState | None = None
 _creating = threading.RLock()
-active_invocation: ContextVar[RunState | None] = ContextVar("sfa_invocation", default=None)
+# Replaced once invocations are imported, which spares other processes loading `contextvars`.
+find_invocation: Callable[[], RunState | None] = type(None)
 
 
 def process_state() -> RunState:
@@ -196,7 +197,7 @@ def process_state() -> RunState:
 
 def current_state() -> RunState:
     """Return the invocation that this code runs in, if it is still open; else the process's run."""
-    state = active_invocation.get()
+    state = find_invocation()
     return state if state and not state.finished else process_state()
 
 

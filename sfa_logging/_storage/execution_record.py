@@ -7,7 +7,7 @@ import os
 import time
 from json.encoder import encode_basestring as quote
 
-from sfa_logging._base.values import CUT, as_text, clean, fit_for_a_line, to_json
+from sfa_logging._base.values import clean, fit_for_a_line, to_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 LOGGER_NAME = "sfa"
 MESSAGE = "SFA run ended"
 LARGEST_META = 16 * 1024
-_SHORTEST_CUT_VALUE = 48
 _SEARCHED_KEYS = ("timestamp", "agent", "exitCode", "sessionId")
 _STANDARD_ATTRIBUTES = vars(logging.LogRecord(LOGGER_NAME, logging.INFO, "", 0, MESSAGE, (), None))
 
@@ -66,7 +65,7 @@ def _meta_json(meta: Any) -> str:
     return text
 
 
-def _size(value: Any) -> int:
+def meta_size(value: Any) -> int:
     return len(_meta_json(value).encode())
 
 
@@ -81,36 +80,8 @@ def fit_meta(meta: dict[Any, Any], ours: dict[str, Any] | None = None) -> dict[s
     cleaned: dict[str, Any] = clean(meta, longest_text=LARGEST_META)
     if ours:  # first, so that they are never the keys that are dropped
         cleaned = {**ours, **cleaned, **ours}
-    if _size(cleaned) <= LARGEST_META:
+    if meta_size(cleaned) <= LARGEST_META:
         return cleaned
-    sizes = {key: _size(value) for key, value in cleaned.items()}
-    kept, room = _keys_that_fit(sizes)
-    # Small values stay whole; the others share equally what they leave.
-    for left, key in zip(range(len(kept), 0, -1), sorted(kept, key=sizes.__getitem__), strict=True):
-        if sizes[key] > room // left:
-            cleaned[key] = _cut_to_size(as_text(cleaned[key]), room // left)
-        room -= _size(cleaned[key])
-    fitted = {key: cleaned[key] for key in kept}
-    if len(kept) < len(cleaned):
-        fitted[CUT] = f"[{len(cleaned) - len(kept)} more cut]"
-    return fitted
+    from sfa_logging._storage.large_meta import shrink
 
-
-def _keys_that_fit(sizes: dict[str, int]) -> tuple[list[str], int]:
-    """Return the keys for which there is room, and the bytes left for their values."""
-    room = LARGEST_META - _SHORTEST_CUT_VALUE  # for the braces and the note of dropped keys
-    kept, promised = [], 0
-    for key, size in sizes.items():
-        key_size, least = _size({key: 0}) - 2, min(size, _SHORTEST_CUT_VALUE)
-        if key_size + least <= room - promised:
-            kept.append(key)
-            room -= key_size
-            promised += least
-    return kept, room
-
-
-def _cut_to_size(text: str, size: int) -> str:
-    length = min(len(text), size)
-    while length and (actual := _size(text[:length] + CUT)) > size:
-        length = min(length - 1, length * size // actual)
-    return text[:length] + CUT
+    return shrink(cleaned)

@@ -117,6 +117,8 @@ class Fold:
         if event["span"] in run.spans:
             return
         parent = run.spans.get(event.get("parent") or "")
+        if self.totals_only and event["kind"] != "llm" and parent is None:
+            return  # Only a call, and what lies inside one, bears on the totals.
         span = run.spans[event["span"]] = Span(
             journal=run.journal,
             start_time=event["time"],

@@ -11,13 +11,17 @@ from typing import BinaryIO
 
 from sfa_logging._base import settings
 from sfa_logging._base.diagnostics import report
-from sfa_logging._base.files import open_private, unmake_folders, write_all
-from sfa_logging._base.values import to_json
+from sfa_logging._base.files import PATIENCE_SECONDS, open_private, unmake_folders, write_all
+from sfa_logging._base.values import fit_for_a_line, to_json
 from sfa_logging._storage.events import VERSION, Event, is_well_formed
-from sfa_logging._storage.shared_file import PATIENCE_SECONDS, SharedFile
+from sfa_logging._storage.shared_file import SharedFile
 
 LARGEST_EVENT = 256 * settings.MEGABYTE
 _SUFFIX = ".jsonl"
+# What `to_json` does, but `JSONEncoder` builds this anew for each value: a tenth of a span's cost.
+_encode_pieces = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
+    None, None, json.encoder.encode_basestring, None, ":", ",", False, False, False
+)
 
 
 class JournalError(ValueError):
@@ -209,7 +213,7 @@ class JournalWriter(Journal):
 
 
 def _encode(event: Event) -> bytes:
-    line = (to_json(event) + "\n").encode()
+    line = (fit_for_a_line("".join(_encode_pieces(event, 0))) + "\n").encode()
     if len(line) <= LARGEST_EVENT:
         return line
     largest = max(event, key=lambda key: len(to_json(event[key])))

@@ -299,7 +299,7 @@ def test_a_run_that_does_not_record_imports_little(every_python):
     imported = set(result.stdout.split())
     ours = {name.removeprefix("sfa_logging.") for name in imported if name.startswith("sfa_")}
     assert imported - {"sfa_logging"} - {f"sfa_logging.{name}" for name in ours} <= {
-        *("__future__", "_contextvars", "contextvars", "gc")
+        *("__future__", "gc")
     }
     assert ours == {
         "sfa_logging",

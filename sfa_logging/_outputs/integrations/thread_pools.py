@@ -9,8 +9,8 @@ from typing import Any
 
 from sfa_logging._base import settings
 from sfa_logging._outputs.integrations import on_import
+from sfa_logging._recording.invocations import active_invocation
 from sfa_logging._recording.spans import active_span
-from sfa_logging._recording.state import active_invocation
 
 
 class _Switch:

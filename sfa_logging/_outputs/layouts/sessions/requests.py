@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 from contextlib import suppress
 from typing import Any
@@ -70,7 +69,6 @@ def remove_request(folder: str) -> None:
 
 
 def _write(path: str, document: Any) -> None:
-    # In one piece: the call waits for this, and `write_json` writes value by value.
-    text = json.dumps(document, ensure_ascii=False, indent=2) + "\n"
+    # Compact and in one piece: the call waits for this, and indenting takes several times longer.
     with replacing(path, "wb") as file:
-        file.write(text.encode("utf-8", "replace"))
+        file.write(to_json(document).encode() + b"\n")
