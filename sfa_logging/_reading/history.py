@@ -54,8 +54,8 @@ class History:
 
         :param session: A whole session id.
         :param failed: True for failures only, False for successes only.
-        :param since: The earliest end: a `datetime`, a `date` (UTC), a `timedelta` before now,
-            or text such as ``"2h"`` or ``"2026-02-21"``.
+        :param since: The earliest end: a `datetime`, a `date` (UTC), Unix seconds, a `timedelta`
+            before now, or text such as ``"2h"`` or ``"2026-02-21"``.
         :param until: The latest end, likewise. A date includes that whole day.
         :param text: Sought, in any case, in the agent's name, the summaries and `meta`'s strings.
         """
@@ -94,6 +94,8 @@ class History:
         """
         from sfa_logging._reading.tree import session_tree
 
+        if not isinstance(session_id, str):
+            raise TypeError(f"session_id must be text, not {session_id!r}")
         return session_tree(self.path, session_id, self.find(session=session_id))
 
     def resolve_session(self, reference: str) -> str:

@@ -13,4 +13,7 @@ def load_recorded(log_path: str, reference: str) -> RecordedRun:
     matches = folder.matching(reference)
     if not matches and not folder.ids():
         raise NotFoundError("no run has been recorded; switch it on with SFA_LOGGING_RECORD=1")
+    if not matches:
+        advice = "a run id is the agent's name and a number; `sfa-log tree` takes a session's"
+        raise NotFoundError(f"no recorded run matches {reference!r} ({advice})")
     return folder.load(only_match("recorded run", reference, matches))

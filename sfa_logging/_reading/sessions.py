@@ -48,5 +48,5 @@ def _last_session(search: Search, log_path: str) -> str:
     later = (run for run in unended_runs(log_path, ended) if run.start_time > ended)
     last = max(later, key=lambda run: run.start_time, default=entry)
     if last is None:
-        raise NotFoundError(f"there is no run in {log_path} yet")
+        raise NotFoundError(f"there is no run in {log_path} yet; `sfa-log` alone says how to start")
     return last.session_id

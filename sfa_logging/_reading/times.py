@@ -6,7 +6,7 @@ import re
 import sys
 from datetime import date, datetime, time, timedelta, timezone
 
-Moment = datetime | date | timedelta | str
+Moment = datetime | date | timedelta | float | str
 UTC = timezone.utc
 _KNOWS_Z = sys.version_info >= (3, 11)
 
@@ -53,7 +53,8 @@ def parse_duration(text: str) -> timedelta:
     """Read ``90s``, ``15m``, ``2h``, ``7d``, ``2w``, ``1h30m`` or ``3 days``."""
     words = text.strip().lower()
     amounts = re.findall(_AMOUNT, words) if re.fullmatch(f"(?:{_AMOUNT})+", words) else []
-    if not amounts or any(unit not in _UNITS for _, unit in amounts):
+    could_be_months = re.search(r"\d *M\b", text)
+    if could_be_months or not amounts or any(unit not in _UNITS for _, unit in amounts):
         raise ValueError(f"{text!r} is not a duration such as 90s, 15m, 2h, 7d or 2w")
     seconds = sum(float(number) * _UNITS[unit] for number, unit in amounts)
     if seconds > 1000 * 365 * 86_400:
@@ -68,7 +69,9 @@ def parse_moment(moment: Moment, *, end_of_day: bool = False) -> datetime:
     time, as everywhere in Python.
     """
     if isinstance(moment, str):
-        moment = _read_moment(moment)
+        moment = _read_moment(moment, end_of_day)
+    if isinstance(moment, (int, float)):
+        return datetime.fromtimestamp(moment, UTC)
     if isinstance(moment, timedelta):
         return datetime.now(UTC) - moment
     if isinstance(moment, datetime):
@@ -76,17 +79,23 @@ def parse_moment(moment: Moment, *, end_of_day: bool = False) -> datetime:
     return datetime.combine(moment, time.max if end_of_day else time.min, UTC)
 
 
-def _read_moment(text: str) -> datetime | date | timedelta:
+def _read_moment(text: str, is_end: bool) -> datetime | date | timedelta:
     word = text.strip().lower()
     if word in ("today", "yesterday"):
         return datetime.now(UTC).date() - timedelta(days=word == "yesterday")
     try:
         if not re.match(r"\d{4}[-/]", word):
-            return parse_duration(word.removesuffix("ago"))
+            return parse_duration(re.sub("(?i)ago$", "", text.strip()))
         moment = parse_timestamp(word)
     except ValueError:
         raise ValueError(
             f"{text!r} is not a duration (2h, 7d), a date (2026-02-21) "
             "or a timestamp (2026-02-21T14:30:22Z)"
         ) from None
-    return moment if ":" in word else moment.date()
+    clock = re.search(r"[t ]\d\d?:\d\d(:\d\d)?([.,]\d)?", word)
+    if not clock:
+        return moment.date()
+    if not is_end or clock[2]:
+        return moment
+    # Tables show whole seconds or minutes, and a time copied from one must include that run.
+    return moment.replace(second=moment.second if clock[1] else 59, microsecond=999_999)

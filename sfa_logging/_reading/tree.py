@@ -39,6 +39,11 @@ class TreeNode:
             return status_of(self.entry.exit_code)
         return self.recorded.status if self.recorded else "missing"
 
+    @property
+    def source(self) -> Entry | RecordedRun | None:
+        """Whatever tells of the run itself: its line, or else its journal."""
+        return self.entry or self.recorded
+
     def walk(self) -> Iterator[tuple[int, TreeNode]]:
         """Yield this node and all below, each before its children, with its level from 0."""
         stack = [(0, self)]

@@ -77,6 +77,7 @@ class RunState:
         self.lineage = lineage
         self.process = process
         self.name = name
+        self.is_named_by_flag = False
         self.given_version: str | None = process.given_version if process else None
         self.start_time = time.time() - age
         self._start_tick = time.monotonic() - age
@@ -125,7 +126,7 @@ class RunState:
         return max(0, round((time.monotonic() - self._start_tick) * 1000))
 
     def set_agent(self, name: object = None, version: object = None) -> None:
-        if name is not None:
+        if name is not None and not self.is_named_by_flag:
             self.name = clean_text(str(name), LONGEST_NAME) or self.name
         if version is not None:
             self.given_version = clean_text(str(version), LONGEST_NAME)

@@ -15,9 +15,10 @@ from sfa_logging._storage.events import Event
 from sfa_logging._storage.journal import Journal
 from sfa_logging._storage.usage import NO_USAGE, Usage
 
+KILLED = "the process died without recording its end"
 _UNEXPLAINED = {
     "unfinished": "still in progress when the run ended",
-    "killed": "the process died without recording its end",
+    "killed": KILLED,
 }
 
 

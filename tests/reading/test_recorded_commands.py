@@ -176,3 +176,34 @@ def test_prune_refuses_to_guess(sandbox, arguments):
 @pytest.mark.parametrize("text", ["1.5GB", "1.5 GiB", "1.5g", "1536 MB", "1610612736"])
 def test_spellings_of_a_size(text):
     assert parse_size(text) == 1.5 * 2**30
+
+
+@pytest.mark.parametrize("ending", ["pass", "os.kill(os.getpid(), 9)"])
+def test_show_sees_through_a_subagent_that_is_not_recorded(sandbox, ending):
+    call = "import os, subprocess, sys\nos.environ['SFA_LOGGING_RESULTDIR'] = {1!r}\n"
+    call += "subprocess.run([sys.executable, {0!r}])\n"
+    sandbox.agent(SPEND.format(0.5), name="kid.py")
+    sandbox.agent(call.format("kid.py", "results") + ending, name="middle.py")
+    sandbox.run(call.format("middle.py", ""))
+
+    shown = json.loads(sandbox.cli("show", "agent", "--json").stdout)
+
+    assert [(row["level"], row["name"]) for row in shown["outline"]] == list(
+        enumerate(["agent", "middle", "kid", "m"])
+    )
+    assert shown["withSubagents"]["costUsd"] == 0.5
+
+
+def test_show_of_runs_whose_lines_are_gone(sandbox):
+    sandbox.run("with sfa_logging.invocation(agent='call'), run.tool('t'): pass")
+    sandbox.log.unlink()
+
+    shown = json.loads(sandbox.cli("show", "agent", "--json").stdout)
+
+    assert [row["name"] for row in shown["outline"]] == ["agent", "call", "t"]
+
+
+def test_text_search_does_not_match_run_ids(sandbox):
+    sandbox.run("pass")
+
+    assert sandbox.cli("--json", "--grep", sandbox.line()["meta"]["runId"][-9:]).stdout == ""

@@ -32,7 +32,7 @@ def test_durations(text, seconds):
     ],
 )
 def test_spellings_of_one_moment(text):
-    assert parse_moment(text, end_of_day=True) == datetime(2026, 2, 21, 14, 30, tzinfo=timezone.utc)
+    assert parse_moment(text) == datetime(2026, 2, 21, 14, 30, tzinfo=timezone.utc)
 
 
 def test_a_date_is_the_start_or_the_end_of_that_day_in_utc():
@@ -47,3 +47,23 @@ def test_a_date_is_the_start_or_the_end_of_that_day_in_utc():
 def test_what_is_unclear_is_refused_with_examples(text):
     with pytest.raises(ValueError, match=r"is not a duration \(2h, 7d\), a date"):
         parse_moment(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "end"),
+    [
+        ("14:30", "14:30:59.999999"),
+        ("14:30:22Z", "14:30:22.999999"),
+        ("14:30:22.1", "14:30:22.100000"),
+    ],
+)
+def test_the_end_of_a_period_includes_all_of_what_was_typed(text, end):
+    assert (
+        parse_moment(f"2026-02-21T{text}", end_of_day=True).isoformat() == f"2026-02-21T{end}+00:00"
+    )
+
+
+def test_unix_seconds_are_read_but_months_are_not_taken_for_minutes():
+    assert parse_moment(86_400.5).isoformat() == "1970-01-02T00:00:00.500000+00:00"
+    with pytest.raises(ValueError, match="not a duration"):
+        parse_moment("1M")

@@ -143,10 +143,11 @@ class TablePrinter:
         screen.print(table)
 
     def _fit(self, screen_width: int) -> list[int]:
-        """Take what is too much from the widest of the cropped columns, then from any."""
+        """Take what is too much from the cropped columns; ids and figures are the last to go."""
         widths = [min(width, screen_width) for width in self._widths]
         room = screen_width - _GAP * (len(widths) - 1)
-        for columns, least in ((self._cropped, _NARROWEST_CROP), (range(len(widths)), 1)):
+        texts, every = self._cropped[-2:], range(len(widths))
+        for columns, least in ((self._cropped, _NARROWEST_CROP), (texts, 1), (every, 1)):
             while columns and sum(widths) > room:
                 widest = max(columns, key=widths.__getitem__)
                 if widths[widest] <= least:

@@ -28,7 +28,9 @@ if sys.platform == "win32":
         return status - 2**32 if status >= 2**31 else status
 
 else:
+    import errno
     import resource
+    import shutil
     from collections.abc import Callable
 
     _FROM_KEYBOARD = {signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP, signal.SIGWINCH}
@@ -51,14 +53,23 @@ else:
         def run(self, command: list[str]) -> int:
             """Return the exit status, or -N after signal N. `OSError` if it cannot start."""
             too_early = signal.sigpending()  # The program was not there to get these itself.
-            process = subprocess.Popen(
-                command, env=_environment(), close_fds=False, preexec_fn=self._preparation()
-            )
+            process = self._start(command)
             for number in too_early:
                 signal.sigwait([number])
                 _send(process.pid, number)
             process.returncode = self._wait(process.pid)
             return process.returncode
+
+        def _start(self, command: list[str]) -> subprocess.Popen[bytes]:
+            try:
+                return subprocess.Popen(
+                    command, env=_environment(), close_fds=False, preexec_fn=self._preparation()
+                )
+            except OSError as error:
+                if error.errno != errno.ENOEXEC:
+                    raise
+            # A script without a `#!` line, which a shell and `env` would run too.
+            return self._start(["/bin/sh", shutil.which(command[0]) or command[0], *command[1:]])
 
         def _preparation(self) -> Callable[[], None]:
             die_with_parent = _death_with_parent()
@@ -88,6 +99,8 @@ else:
                 elif is_asked_to_stop or os.WSTOPSIG(status) == signal.SIGTSTP:
                     is_asked_to_stop = False
                     _obey(signal.SIGTSTP)
+                else:
+                    _stop_if_it_has_the_terminal(pid)
 
     def _environment() -> dict[bytes, bytes]:
         """Return ours without the LC_CTYPE that Python sets in the C locale, as under cron."""
@@ -111,6 +124,15 @@ else:
         with suppress(OSError), open(os.ctermid(), "rb", buffering=0) as terminal:
             return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
         return False
+
+    def _stop_if_it_has_the_terminal(pid: int) -> None:
+        """A shell that suspends itself has a group of its own, and nobody else could go on."""
+        with suppress(OSError), open(os.ctermid(), "rb", buffering=0) as terminal:
+            group = os.tcgetpgrp(terminal.fileno())
+            if group == os.getpgid(pid) != os.getpgrp():
+                _obey(signal.SIGTSTP)
+                if _is_in_foreground():
+                    os.tcsetpgrp(terminal.fileno(), group)
 
     def _send(pid: int, number: int) -> None:
         if number != signal.SIGCHLD:

@@ -9,10 +9,21 @@ import pkgutil
 import runpy
 import sys
 from collections.abc import Callable
+from functools import partial
 from importlib.machinery import BuiltinImporter, ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType, TracebackType
 
 _CANNOT_OPEN = 2
+_LOADED_BY_PYTHON = {
+    *sys.builtin_module_names,
+    "abc",
+    "codecs",
+    "encodings",
+    "io",
+    "os",
+    "site",
+    "stat",
+}
 # What the interpreter itself calls. Unlike `run_module`, it runs the code in the real `__main__`.
 _run_module: Callable[[str, bool], object] = vars(runpy)["_run_module_as_main"]
 
@@ -30,6 +41,7 @@ def run_as_main(
     sys.argv = [flag or target, *arguments]
     main = sys.modules["__main__"] = ModuleType("__main__")
     vars(main).update(__builtins__=builtins, __loader__=BuiltinImporter, __annotations__={})
+    set_up = partial(_apart_from_the_program, set_up)
     try:
         if flag == "-m":
             _set_first_path(os.getcwd())
@@ -46,6 +58,23 @@ def run_as_main(
             _hide_our_frames()
         raise
     return 0
+
+
+def _apart_from_the_program(set_up: Callable[[], None]) -> None:
+    """A `random.py` beside the script is the program's `random`, and not ours."""
+    if sys.flags.isolated or getattr(sys.flags, "safe_path", False):
+        set_up()
+        return
+    folder = sys.path.pop(0)
+    try:
+        set_up()
+    finally:
+        sys.path.insert(0, folder)
+    loaded = {name for name in sys.modules if name in sys.stdlib_module_names}
+    specs = (PathFinder.find_spec(name, [folder]) for name in loaded - _LOADED_BY_PYTHON)
+    shadowed = {spec.name for spec in specs if spec and spec.origin}
+    for name in [name for name in sys.modules if name.partition(".")[0] in shadowed]:
+        del sys.modules[name]
 
 
 def _interpreter_options() -> list[str]:

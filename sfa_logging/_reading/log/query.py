@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
     from sfa_logging._reading.entry import Entry
 
+_OUR_IDS = ("runId", "parentRunId", "replayOf")
+
 
 class Query:
     """Every condition that is not None must hold. `since` and `until` are inclusive, in UTC."""
@@ -60,7 +62,9 @@ class Query:
 
 def _texts(entry: Entry) -> Iterator[str]:
     record = entry.record
-    values = [record.get(key) for key in ("meta", "agent", "outputSummary", "inputSummary")]
+    values = [record.get(key) for key in ("agent", "outputSummary", "inputSummary")]
+    # Run ids hold the caller's name and nineteen digits, which would match by chance.
+    values += [value for key, value in entry.meta.items() if key not in _OUR_IDS]
     while values:
         value = values.pop()
         if isinstance(value, str):

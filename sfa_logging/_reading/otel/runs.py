@@ -119,7 +119,7 @@ def _link(members: list[PlacedRun], unended: list[RecordedRun]) -> None:
 
 
 def _names_another_parent(node: TreeNode, run_id: str | None) -> bool:
-    source = node.entry or node.recorded
+    source = node.source
     return source is not None and source.parent_run_id not in (None, run_id)
 
 

@@ -5,9 +5,11 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import requests
+from google.protobuf.json_format import Parse, ParseError  # type: ignore[import-untyped]
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
@@ -91,10 +93,13 @@ def _refusal(response: requests.Response) -> str | None:
         return f"refused the spans: {status} {response.reason}{_ADVICE.get(status, '')}"
     if "html" in response.headers.get("Content-Type", ""):
         return "answered with a web page, so it is no OTLP/HTTP endpoint"
-    try:
-        partial = ExportTraceServiceResponse.FromString(response.content).partial_success
-    except DecodeError:  # Some backends acknowledge in JSON.
-        return None
+    answer = ExportTraceServiceResponse()
+    with suppress(DecodeError, ParseError, ValueError):  # It is no answer of OTLP's, yet a yes.
+        if "json" in response.headers.get("Content-Type", ""):
+            Parse(response.content, answer, ignore_unknown_fields=True)
+        else:
+            answer.ParseFromString(response.content)
+    partial = answer.partial_success
     if partial.rejected_spans:
         return f"rejected {partial.rejected_spans:,} of the spans: {partial.error_message[:500]}"
     return None

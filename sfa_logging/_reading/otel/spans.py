@@ -21,7 +21,7 @@ from sfa_logging._reading.otel.attributes import (
     usage_by_call,
 )
 from sfa_logging._reading.otel.runs import PlacedRun
-from sfa_logging._storage.model import Failure, RecordedRun, Span
+from sfa_logging._storage.model import KILLED, Failure, RecordedRun, Span
 
 _SCOPE = InstrumentationScope("sfa-logging", sfa_logging.__version__)
 _SAMPLED = TraceFlags(TraceFlags.SAMPLED)
@@ -136,7 +136,7 @@ class SpanMaker:
 
 def _run_problem(run: PlacedRun) -> _Problem | None:
     if run.is_killed:
-        return _Problem("killed", "the process died without recording its end", None)
+        return _Problem("killed", KILLED, None)
     if not (code := run.entry.exit_code):
         return None
     cause = run.entry.output_summary

@@ -16,7 +16,7 @@ from sfa_logging._outputs.integrations.llm.transcript import (
 )
 from sfa_logging._reading.report.facts import Fact, line_facts, shown, usage_facts
 from sfa_logging._reading.report.texts import Texts
-from sfa_logging._reading.report.timeline import Item
+from sfa_logging._reading.timeline import Item
 from sfa_logging._reading.tree import TreeNode
 from sfa_logging._storage.model import RecordedRun, Scope, Span
 

@@ -9,7 +9,7 @@ from sfa_logging._base.clock import format_duration, milliseconds_between
 from sfa_logging._reading.report import facts
 from sfa_logging._reading.report.details import Details
 from sfa_logging._reading.report.texts import ALL_TEXT, LONGEST_TEXT, Texts
-from sfa_logging._reading.report.timeline import Item, timeline
+from sfa_logging._reading.timeline import Item, timeline
 from sfa_logging._reading.tree import TreeNode
 
 MOST_ROWS = 20_000

@@ -1,6 +1,8 @@
 import json
 import sys
+import sysconfig
 import zipapp
+from pathlib import Path
 
 import pytest
 
@@ -157,3 +159,20 @@ def test_the_recorded_traceback_has_only_the_programs_frames(sandbox):
     result = sandbox.cli("python", "agent.py", env={"SFA_LOGGING_RECORD": 1})
     end = json.loads(sandbox.journals()[0].read_text().splitlines()[-1])
     assert end["error"]["traceback"] == result.stderr
+
+
+def test_neighbours_named_like_standard_modules_are_the_programs_alone(sandbox):
+    for name in ("inspect", "platform", "random", "token", "uuid"):
+        sandbox.write(f"{name}.py", "print('own', __name__)")
+    script = sandbox.write("main.py", "import token")
+    command = Path(sysconfig.get_path("scripts"), "sfa-log")
+
+    result = sandbox.execute(command, "python", script, env={"SFA_LOGGING_RECORD": "1"})
+
+    assert (result.stdout, result.stderr, len(sandbox.journals())) == ("own token\n", "", 1)
+
+
+def test_agent_flag_beats_the_programs_own_name(sandbox):
+    sandbox.cli("python", "--agent", "flag", sandbox.agent("run.set_agent('own', '2')"))
+
+    assert (sandbox.line()["agent"], sandbox.line()["version"]) == ("flag", "2")

@@ -158,3 +158,21 @@ def test_no_log_among_the_arguments_or_an_unwritable_log_leave_the_program_alone
     assert not sandbox.log.exists()
     result = sandbox.cli("run", "--file", ".", "--", "sh", "-c", "exit 3")
     assert (result.returncode, result.stderr.count("[sfa] warning")) == (3, 1)
+
+
+def test_script_without_a_first_line_for_its_interpreter(sandbox):
+    sandbox.write("plain.sh", "echo $1; exit 3").chmod(0o755)
+
+    result = sandbox.cli("run", "--", "./plain.sh", "hello")
+
+    assert (result.stdout, result.returncode, sandbox.line()["exitCode"]) == ("hello\n", 3, 3)
+
+
+def test_a_program_that_has_the_terminal_can_suspend_itself(sandbox):
+    bash = require("bash")
+    terminal = Terminal(sandbox, bash, "--norc", "-i")
+    terminal.type(" ".join(logged(sandbox, bash, "--norc", "-i")) + "\nsuspend\n")
+    terminal.expect("Stopped")
+    terminal.type("fg; exit $?\nexit 4\n")
+    terminal.finish()
+    assert terminal.process.returncode == sandbox.line()["exitCode"] == 4

@@ -346,6 +346,7 @@ def partial_refusal():
         ((400, "text/plain", b"no"), "refused the spans: 400"),
         ((302, "text/plain", b""), "refused the spans: 302"),
         ((200, "text/html", b"<html>"), "answered with a web page"),
+        ((200, "application/json", b'{"partialSuccess":{"rejectedSpans":3}}'), "rejected 3 of the"),
         (partial_refusal(), "rejected 1 of the spans: too old"),
     ],
 )

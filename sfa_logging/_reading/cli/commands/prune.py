@@ -16,8 +16,9 @@ from sfa_logging._storage.run_folder import RunFolder
 from sfa_logging._storage.usage import format_cost
 
 EXAMPLES = """\
-A run must meet both --older-than and --cheaper-than, if both are given. --max-size then takes
-the oldest of the rest. Running runs and the execution log are never touched.
+A run must meet both --older-than and --cheaper-than, if both are given.
+--max-size then takes the oldest of the rest. Running runs and the execution
+log are never touched.
 
 examples:
   sfa-log prune --older-than 7d --dry-run

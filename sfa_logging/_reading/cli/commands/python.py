@@ -12,6 +12,7 @@ from sfa_logging._reading.cli.options import log_path, share_log
 from sfa_logging._reading.errors import CommandError
 from sfa_logging._reading.launch.interpreter import run_as_main
 from sfa_logging._recording.program import program_name
+from sfa_logging._recording.state import process_state
 
 EXAMPLES = """\
 examples:
@@ -53,3 +54,4 @@ def run(args: argparse.Namespace) -> Callable[[], int]:
 def _set_up(args: argparse.Namespace) -> None:
     # Closed, so that a handler which the program builds itself takes its place.
     configuration.configure(args, agent=args.agent or program_name()).close()
+    process_state().is_named_by_flag = bool(args.agent)

@@ -29,6 +29,7 @@ _CANNOT_EXECUTE, _NOT_FOUND = 126, 127
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [--file LOG] [--agent NAME] -- COMMAND..."
     parser.add_argument("--agent", metavar="NAME", help="the name to log; by default the program's")
+    parser.add_argument("--no-log", action="store_true", help="leave no record of this run")
     parser.add_argument("command", nargs=argparse.REMAINDER, help="the program and its arguments")
 
 

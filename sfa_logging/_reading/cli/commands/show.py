@@ -14,13 +14,14 @@ from sfa_logging._reading.cli import cells, options
 from sfa_logging._reading.cli.guides import tree_guides
 from sfa_logging._reading.cli.terminal import print_json, print_table
 from sfa_logging._reading.history import History
-from sfa_logging._reading.outline import OutlineRow, Part, outline
-from sfa_logging._reading.tree import TreeNode
+from sfa_logging._reading.timeline import Item, timeline_below
 from sfa_logging._storage.model import RecordedRun, Span
-from sfa_logging._storage.usage import NO_USAGE, Usage, format_cost
+from sfa_logging._storage.usage import format_cost
 
 if TYPE_CHECKING:
     from sfa_logging._reading.cli.terminal import Cell
+    from sfa_logging._reading.statistics import Totals
+    from sfa_logging._storage.usage import Usage
 
 EXAMPLES = """\
 examples:
@@ -40,8 +41,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     history = History(options.log_path(args))
     recorded = history.load(args.run)
-    rows = list(outline(history, recorded))
-    total = sum((row.part.usage for row in rows if isinstance(row.part, RecordedRun)), NO_USAGE)
+    rows = timeline_below(history, recorded)
+    total = rows[0].usage
     files = {"journal": recorded.journal.path}
     files.update((layout.note.kind, layout.place) for layout in layouts_of(recorded))
     if args.json:
@@ -49,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
         return 0
     _print_facts(_facts(recorded, total))
     print()
-    _print_outline(rows, has_usage=bool(total.calls))
+    _print_outline(rows, has_usage=total.has_usage)
     if recorded.error and recorded.error.traceback:
         print("\n" + log_lines(recorded.error.traceback), end="")
     print()
@@ -59,7 +60,7 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _facts(run: RecordedRun, total: Usage) -> Iterator[tuple[str, str | None]]:
+def _facts(run: RecordedRun, total: Totals) -> Iterator[tuple[str, str | None]]:
     yield "run", run.run_id
     yield "agent", f"{run.agent} {run.version}" if run.version != "unknown" else run.agent
     yield "status", run.status + (f", exit {run.exit_code}" if run.exit_code else "")
@@ -71,9 +72,9 @@ def _facts(run: RecordedRun, total: Usage) -> Iterator[tuple[str, str | None]]:
     yield "parent", run.parent_run_id
     yield "input", summarize(run.input)
     yield "output", summarize(run.output)
-    if total.calls > run.usage.calls:
+    if total.has_usage and _cost(total) != _cost(run.usage):
         yield "cost", f"{_cost(run.usage)}; with subagents {_cost(total)}"
-    elif total.calls:
+    elif total.has_usage:
         yield "cost", _cost(total)
     if run.journal.skipped_lines:
         yield "skipped", f"{run.journal.skipped_lines} broken lines of the journal"
@@ -89,18 +90,18 @@ def _in_progress(run: RecordedRun) -> list[Span]:
     return [span for span in run.spans.values() if span.status in ("running", "unfinished")]
 
 
-def _print_outline(rows: list[OutlineRow], *, has_usage: bool) -> None:
+def _print_outline(rows: list[Item], *, has_usage: bool) -> None:
     guides = tree_guides([row.level for row in rows])
     usage_headers = cells.USAGE_HEADERS if has_usage else ()
     print_table(
         ["WHAT", "RESULT", "TOOK", *usage_headers, "DETAIL"],
-        (_cells(row.part, guide, has_usage) for row, guide in zip(rows, guides, strict=True)),
+        (_cells(row, guide, has_usage) for row, guide in zip(rows, guides, strict=True)),
         numeric=["TOOK", *usage_headers],
         cropped=["DETAIL"],
     )
 
 
-def _cells(part: Part, guide: str, has_usage: bool) -> list[Cell]:
+def _cells(part: Item, guide: str, has_usage: bool) -> list[Cell]:
     facts = _describe(part)
     style = _STYLES.get(facts["status"], cells.FAILURE)
     name = f"{facts['iteration']}" if facts["kind"] == "step" else facts["name"][:_LONGEST_LABEL]
@@ -119,33 +120,36 @@ def _cells(part: Part, guide: str, has_usage: bool) -> list[Cell]:
     ]
 
 
-def _detail(part: Part) -> str:
-    if not isinstance(part, Span):
-        source = part.entry if isinstance(part, TreeNode) else part
-        return (source and source.run_id) or "not recorded"
-    if part.kind == "llm":
-        return str(part.attributes.get("requestId", ""))
-    return part.name if part.kind == "step" else summarize(part.input)
+def _detail(item: Item) -> str:
+    if not (span := item.span):
+        return _describe(item)["id"] or "not recorded"
+    if span.kind == "llm":
+        return str(span.attributes.get("requestId", ""))
+    return span.name if span.kind == "step" else summarize(span.input)
 
 
-def _describe(part: Part) -> dict[str, Any]:
-    if isinstance(part, TreeNode):
-        assert part.entry
-        error = part.entry.output_summary if part.entry.failed else None
-        facts = {"status": part.status, "durationMs": part.entry.duration_ms, "error": error}
-        return {"kind": "run", "name": part.agent, "id": part.entry.run_id, **facts}
-    identity: dict[str, Any]
-    if isinstance(part, Span):
-        identity = {"kind": part.kind, "name": part.name, "id": part.id}
-        identity.update({"iteration": part.iteration} if part.iteration else {})
-    else:
-        identity = {"kind": "run", "name": part.agent, "id": part.run_id}
-    outcome = {"status": part.status, "durationMs": part.duration_ms, "error": part.problem}
-    return {**identity, **outcome, **part.usage.as_meta()}
+def _describe(item: Item) -> dict[str, Any]:
+    """Return a row's facts. Its figures are its own, without those of subagents."""
+    facts = {"kind": item.kind, "name": item.name, "status": item.status}
+    if item.span:
+        return {**facts, **_of_span(item.span)}
+    if run := item.run:
+        outcome = {"id": run.run_id, "durationMs": run.duration_ms, "error": run.problem}
+        return {**facts, **outcome, **run.usage.as_meta()}
+    entry = item.node.entry if item.node else None
+    error = entry.output_summary if entry and entry.failed else None
+    return {**facts, "id": None, "durationMs": entry and entry.duration_ms, "error": error}
+
+
+def _of_span(span: Span) -> dict[str, Any]:
+    identity = {"kind": span.kind, "name": span.name, "id": span.id}
+    step = {"iteration": span.iteration} if span.iteration else {}
+    outcome = {"status": span.status, "durationMs": span.duration_ms, "error": span.problem}
+    return {**identity, **step, **outcome, **span.usage.as_meta()}
 
 
 def _as_json(
-    run: RecordedRun, rows: list[OutlineRow], total: Usage, files: dict[str, str]
+    run: RecordedRun, rows: list[Item], total: Totals, files: dict[str, str]
 ) -> dict[str, Any]:
     return {
         "runId": run.run_id,
@@ -162,12 +166,12 @@ def _as_json(
         "input": run.input,
         "output": run.output,
         **run.usage.as_meta(),
-        "withSubagents": total.as_meta(),
-        "inProgress": [_describe(span) for span in _in_progress(run)],
-        "outline": [{"level": row.level, **_describe(row.part)} for row in rows],
+        "withSubagents": total.usage_json(),
+        "inProgress": [_of_span(span) for span in _in_progress(run)],
+        "outline": [{"level": row.level, **_describe(row)} for row in rows],
         "files": files,
     }
 
 
-def _cost(usage: Usage) -> str:
+def _cost(usage: Usage | Totals) -> str:
     return format_cost(usage.cost, usage.unpriced_calls)

@@ -14,7 +14,7 @@ function makeRuler(sessionLength, onZoom) {
     const step = [1, 2, 5, 10].map((times) => times * power).find((step) => step * size >= least);
     const share = (step * size) / view.length;
     const labels = [];
-    for (let count = 0; count * share + TICK_WIDTH / 2 / ticks.clientWidth < 1; count++) {
+    for (let count = 0; count * share + TICK_WIDTH / ticks.clientWidth <= 1; count++) {
       const sign = view === whole ? "" : "+";
       const label = element("span", "", `${sign}${Number((count * step).toPrecision(6))}${unit}`);
       label.style.left = percent(count * share);

@@ -5,11 +5,14 @@ from __future__ import annotations
 import time
 from collections import defaultdict
 from dataclasses import dataclass, field
+from itertools import chain
 
+from sfa_logging._reading.history import History
 from sfa_logging._reading.journals import journal_of
 from sfa_logging._reading.statistics import Totals
-from sfa_logging._reading.tree import TreeNode
+from sfa_logging._reading.tree import TreeNode, build_tree
 from sfa_logging._storage.model import RecordedRun, Span
+from sfa_logging._storage.run_folder import RunFolder
 from sfa_logging._storage.usage import Usage
 
 _FAILURES = ("failed", "killed", "error")
@@ -55,6 +58,16 @@ def timeline(log_path: str, roots: list[TreeNode]) -> list[Item]:
     return _in_order(top)
 
 
+def timeline_below(history: History, run: RecordedRun) -> list[Item]:
+    """Return one recorded run and all below it, also where a line has been rotated away."""
+    below = RunFolder(history.path).descendants(run).values()
+    entries = list(history.find(session=run.session_id))[::-1]
+    roots = build_tree(entries, [run, *chain.from_iterable(below)])
+    nodes = (node for root in roots for _, node in root.walk())
+    own = next(node for node in nodes if node.source and node.source.run_id == run.run_id)
+    return timeline(history.path, [own])
+
+
 def _of_run(log_path: str, node: TreeNode) -> Item:
     entry = node.entry
     run = journal_of(log_path, entry) if entry else node.recorded
@@ -64,7 +77,7 @@ def _of_run(log_path: str, node: TreeNode) -> Item:
         start, end, usage = entry.start_time, entry.end_time, Totals([entry])
     else:  # It lasted at least as long as the runs that it started.
         below = [other for _, other in node.walk()]
-        known = [source for other in below if (source := other.entry or other.recorded)]
+        known = [source for other in below if (source := other.source)]
         start = min(source.start_time for source in known)
         end, usage = max(source.end_time or time.time() for source in known), Totals()
     return Item(
