@@ -58,9 +58,8 @@ _known = _KnownSecrets()
 
 
 def _in_environment() -> Iterator[tuple[str, str]]:
-    for name in os.environ:
-        if is_secret_variable(name):
-            yield os.environ.get(name, ""), f"variable {name}"
+    for name in filter(is_secret_variable, list(os.environ)):
+        yield os.environ.get(name, ""), f"variable {name}"
 
 
 def _in_arguments() -> Iterator[tuple[str, str]]:
@@ -123,6 +122,13 @@ def mask_certain(text: str) -> str:
     """Mask known values, users' patterns and token shapes. Safe for source code."""
     _known.refresh()
     return _mask(text, labelled=False)
+
+
+def mask_code(text: str) -> str:
+    """Mask what `mask_certain` does, and a string that source code gives a secret-like name."""
+    from sfa_logging._base.secret_shapes import mask_literals
+
+    return mask_literals(mask_certain(text))
 
 
 def mask(text: str) -> str:

@@ -67,6 +67,7 @@ _AFTER_HINT = (
 _COOKIES = r"[^\r\n\"'\\]*"
 # Up to the next space, quote or parameter, and without the punctuation of the sentence around it.
 _WHOLE_PASSWORD = r"(?![A-Za-z_.]+[(\[])(?:(?![&,;]\w+=)[^\s\"'\\])*[^\s\"'\\&,;)\]}]"
+_LITERAL = r"(?<![=!<>]=) ?([\"'])(?![A-Z_]+\1)([^\s\"'{%\\]{4,512})\1"
 _PROSE = ("and", "flag", "for", "is", "must", "option", "or", "to", "was")
 
 
@@ -78,6 +79,20 @@ def mask_tokens(text: str) -> str:
     if "@" in text and "://" in text:
         text = re.sub(_URL_PASSWORD, rf"\1{MASK}", text)
     return text
+
+
+def mask_literals(code: str) -> str:
+    """Mask ``API_KEY = "a1b2c3d4"``, but not a variable's name, a template or a sentence."""
+
+    def replace(found: re.Match[str]) -> str:
+        before = code[max(0, found.start() - 64) : found.start()]
+        name = re.split(r"[^\w-]", before.removesuffix(": str ").rstrip(" \"']"))[-1]
+        is_secret = is_secret_key(name) and _is_secret_value(name, found[2])
+        return found[0].replace(found[2], MASK) if is_secret else found[0]
+
+    for assignment in "=:":  # A pattern with a literal start is searched for much faster.
+        code = re.sub(assignment + _LITERAL, replace, code)
+    return code
 
 
 def mask_labelled(text: str) -> str:

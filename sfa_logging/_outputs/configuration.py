@@ -56,6 +56,8 @@ _FLAGS: dict[str, dict[str, Any]] = {
     },
     "--env-allow": {
         "dest": "sfa_envAllow",
+        "action": "extend",
+        "type": lambda names: names.split(","),
         "metavar": "KEY1,KEY2",
         "help": "store these variables' values in clear",
     },
@@ -136,12 +138,9 @@ def _take_flags(parsed: dict[str, Any]) -> None:
 
 
 def choose_run_id(wanted: str) -> None:
-    """Name the process's run. A name that is taken gets a suffix when recording starts."""
+    """Name the process's run. A name that is taken gets a suffix when its journal is made."""
     state, name = process_state(), safe_name(wanted)
-    if state.recorder:
-        if name != state.run_id:
-            warn(f"ignoring the run id {wanted!r}: recording has begun as {state.run_id}")
-    elif name:
+    if name:
         if name != wanted:
             warn(f"the run id {wanted!r} is not a plain name; using {name}")
         state.run_id = name

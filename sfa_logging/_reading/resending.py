@@ -31,10 +31,19 @@ class Destination:
     is_trusted: bool  # The user named or configured it, so it may be given the key.
 
 
-def guess_wire(body: Json) -> Wire:
-    """Tell the format of a body that comes without its URL."""
+def guess_wire(body: Json, url: str | None) -> Wire:
+    """Tell the format of a body that comes without its record."""
     if "messages" not in body:
         return WIRES["responses"]
+    roles = {str(message.get("role")) for message in mappings(body["messages"])}
+    bases = {
+        name: os.environ.get(f"{name.upper()}_BASE_URL") or _OFFICIAL[name] for name in _OFFICIAL
+    }
+    owners = [name for name, base in bases.items() if base.rstrip("/") == (url or "").rstrip("/")]
+    if roles & {"system", "developer", "tool"} or owners == ["openai"]:
+        return WIRES["chat"]
+    if owners == ["anthropic"]:
+        return WIRES["messages"]
     has_schemas = any("input_schema" in tool for tool in mappings(body.get("tools")))
     is_claude = str(body.get("model")).startswith("claude") and "max_tokens" in body
     return WIRES["messages" if "system" in body or has_schemas or is_claude else "chat"]

@@ -19,6 +19,7 @@ import io
 import os
 import sys
 import threading
+from types import ModuleType
 
 from sfa_logging._base.values import describe_error
 from sfa_logging._recording.signals import in_main_thread
@@ -182,14 +183,14 @@ def _replace_everywhere(real: Any, wrapper: Any, home: Any) -> None:
     """Replace a function in its module, and wherever ``from ... import`` has already put it."""
     name = wrapper.__qualname__ = wrapper.__name__
     wrapper.__module__ = home.__name__  # so that it can be pickled, like the original
-    for module in list(sys.modules.values()):
-        if type(module) is not type(sys):  # A lazy module would be loaded by looking at it.
-            continue
-        names = vars(module)
-        for alias in list(names) if names.get("__name__") == "__main__" else (name,):
-            if names.get(alias) is real:
-                names[alias] = wrapper
-                _undo.append(_restorer(names, alias, real, wrapper))
+    # Only plain modules: a lazy one would be loaded by looking at it.
+    plain = [vars(module) for module in list(sys.modules.values()) if type(module) is ModuleType]
+    main = getattr(sys.modules.get("__main__"), "__dict__", {})
+    places = [(names, name) for names in plain if name in names]
+    for names, alias in (*places, *((main, alias) for alias in list(main))):
+        if names[alias] is real:
+            names[alias] = wrapper
+            _undo.append(_restorer(names, alias, real, wrapper))
 
 
 def _restorer(names: dict[str, Any], alias: str, real: Any, wrapper: Any) -> Callable[[], None]:

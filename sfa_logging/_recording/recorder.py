@@ -21,7 +21,7 @@ from sfa_logging._recording.signals import postponed
 from sfa_logging._recording.state import RunState, new_run_id
 from sfa_logging._storage.events import VERSION, Event
 from sfa_logging._storage.fold import Fold
-from sfa_logging._storage.journal import JournalWriter
+from sfa_logging._storage.journal import JournalWriter, journal_path
 from sfa_logging._storage.model import RecordedRun
 
 _RECORDING = Boundary("record an event")
@@ -121,20 +121,19 @@ class Recorder:
         self._exclusively(lambda: self._attach(key, handler, is_pinned=True))
 
     def _rewrite_journal(self, log_path: str, mask_again: bool) -> None:
-        """A layout can be set up before the handler that names the log and further secrets."""
-        old, new = self._journal, JournalWriter(log_path, self._state.run_id)
+        """Recording can begin before the log, the run id and all secrets are known."""
+        old, state = self._journal, self._state
         has_secrets = mask_again and any(masked_again(event) != event for _, event in old.events())
-        is_moving = new.path != old.path and not os.path.lexists(new.path)
-        if not (has_secrets or is_moving):
-            return
-        if has_secrets:
+        if has_secrets or state.run_id != self.run.run_id:
             self._detach(list(self._attached))
+        elif journal_path(log_path, state.run_id) == old.path:
+            return
         events = [masked_again(event) if has_secrets else event for _, event in old.events()]
         old.discard()
-        new.create()
+        self._journal = _create_journal(state, log_path)
+        events[0] = {**events[0], "runId": state.run_id}
         for event in events:
-            new.append(event)
-        self._journal = new
+            self._journal.append(event)
         self._fold_again(self._fold.totals_only)
 
     def _fold_again(self, totals_only: bool, audience: Attachment | None = None) -> None:

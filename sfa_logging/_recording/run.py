@@ -22,8 +22,6 @@ else:
     _Adapter = logging.LoggerAdapter
 
 _logger = logging.getLogger(LOGGER_NAME)
-if logging.getLevelName(TRACE) == f"Level {TRACE}":
-    logging.addLevelName(TRACE, "TRACE")
 
 
 class Run(_Adapter):

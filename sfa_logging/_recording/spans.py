@@ -6,7 +6,7 @@ import itertools
 import os
 from collections.abc import Callable
 from contextvars import ContextVar
-from types import FunctionType, TracebackType
+from types import EllipsisType, FunctionType, TracebackType
 from typing import Any, TypeVar, cast
 
 from sfa_logging._base.clock import now
@@ -59,13 +59,13 @@ class Span:
         if self._is_open:
             self._result["output"] = snapshot(value)
 
-    def start(self, parent: Span | None = None) -> None:
-        """Record the start, below `parent` or else below the span that is open here."""
+    def start(self, parent: Span | EllipsisType | None = ...) -> None:
+        """Record the start, below `parent` (None for the top) or else the span that is open."""
         state = self.state = self.state or current_state()
         if not state.recorder:
             return
         with _RECORDING:
-            self.parent = parent or open_span(state)
+            self.parent = open_span(state) if parent is ... else parent
             self.id, self._is_open = state.recorder.new_span_id(), True
             fields = {
                 "span": self.id,

@@ -26,6 +26,9 @@ LONGEST_NAME = 200
 # Without a journal only a summary is stored, so copying more would be wasted.
 _ITEMS_FOR_A_LINE = 20_000
 
+if logging.getLevelName(settings.TRACE) == f"Level {settings.TRACE}":
+    logging.addLevelName(settings.TRACE, "TRACE")
+
 
 class Meta(dict):  # type: ignore[type-arg]
     """The agent's own keys. Each value is logged as it was when it was assigned.

@@ -135,6 +135,25 @@ def batches():
     OverHttp().generate(prompts)
     scripted().generate(prompts)
 
+@scenes.append
+def cached():
+    from langchain_core.caches import InMemoryCache
+    model = scripted()
+    model.cache = InMemoryCache()
+    for _ in range(3):
+        model.invoke("again")
+
+@scenes.append
+def interleaved():
+    models = [GenericFakeChatModel(messages=iter(["a b c"])) for _ in range(2)]
+    list(zip(*(model.stream("go") for model in models), strict=True))
+
+@scenes.append
+def copied():
+    import copy, pickle
+    from langchain_core.runnables import RunnableLambda
+    RunnableLambda(lambda _, config: pickle.dumps(copy.deepcopy(config))).invoke(1)
+
 for scene in scenes:
     try:
         with sfa_logging.invocation(agent=scene.__name__):
@@ -277,3 +296,15 @@ def test_the_capture_setting_switches_it_off(sandbox):
     """
     assert sandbox.run(code, env=env).stdout == "5\n"
     assert History(sandbox.log).load("last").spans == {}
+
+
+def test_answers_from_the_cache_use_no_tokens(runs):
+    assert [call.input_tokens for call in runs["cached"].calls] == [100, 0, 0]
+
+
+def test_streams_that_are_read_in_turn_are_separate_calls(runs):
+    assert [call.parent for call in runs["interleaved"].calls] == [None, None]
+
+
+def test_a_program_can_still_copy_and_pickle_its_config(runs):
+    assert runs["copied"].status == "completed"

@@ -356,3 +356,12 @@ def test_extras_sent_through_a_run_fill_its_line_whatever_the_level_or_thread(sa
         ("call", None),
         ("", {"a": 1}),
     ]
+
+
+def test_trace_is_a_level_name_in_a_config(sandbox):
+    code = SET_UP.replace(
+        "logging.config.dict",
+        "sfa_logging.SFA_CONFIG['handlers']['sfa']['level'] = 'TRACE'\nlogging.config.dict",
+    )
+
+    assert (sandbox.run(code, set_up="").stderr, len(sandbox.lines())) == ("", 1)

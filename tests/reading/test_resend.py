@@ -3,7 +3,7 @@ import json
 import pytest
 
 from sfa_logging._outputs.integrations.llm.wire import WIRES
-from sfa_logging._reading.resending import Destination, choose_destination
+from sfa_logging._reading.resending import Destination, choose_destination, guess_wire
 from tests.support import llm_calls
 from tests.support.llm_calls import APIS, call, recording
 from tests.support.llm_server import ANTHROPIC_KEY, OPENAI_KEY, LlmServer, Reply
@@ -119,3 +119,22 @@ def test_a_dropped_connection_is_an_error(sandbox, server):
     server.script(Reply(after=0, then="cut"))
     done = sandbox.cli("resend", "-", input=json.dumps(BODY))
     assert (done.returncode, done.stderr.startswith("sfa-log: no whole answer from")) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("role", "url", "api"),
+    [
+        ("user", "http://127.0.0.1:1/v1", "chat"),
+        ("user", "http://127.0.0.1:2", "messages"),
+        ("system", None, "chat"),
+        ("user", None, "messages"),
+    ],
+)
+def test_format_follows_the_configured_url_and_the_roles_before_the_name(
+    monkeypatch, role, url, api
+):
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:1/v1")
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", "http://127.0.0.1:2")
+    body = {"model": "claude-x", "max_tokens": 1, "messages": [{"role": role, "content": "a"}]}
+
+    assert guess_wire(body, url).api == api

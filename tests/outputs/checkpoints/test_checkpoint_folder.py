@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import shutil
 import signal
@@ -319,3 +320,73 @@ def test_another_copy_can_be_run_from_the_checkpoint_alone(sandbox, checkpoints)
     assert json.loads(checkpoint.messages[2]["meta"]["tool_calls"][0]["arguments"]) == {
         "symbol": "ACME"
     }
+
+
+def test_run_id_that_arrives_after_recording_has_begun(sandbox, checkpoints):
+    arguments = ["--run-id=late", "--env-allow=A", "--env-allow=B,C"]
+    set_up = "import sfa_logging; sfa_logging.configure()\n" + WITH_FLAGS
+
+    result = sandbox.run("print('after')", *arguments, set_up=set_up, env=dict.fromkeys("ABC", "1"))
+
+    checkpoint = checkpoints.only()
+    assert (result.stderr, checkpoint.path.name, checkpoint.printed) == ("", "late", b"after\n")
+    assert (
+        [path.stem for path in sandbox.journals()] == [sandbox.line()["meta"]["runId"]] == ["late"]
+    )
+    assert [checkpoint.json("params.json")["environment"][name] for name in "ABC"] == ["1"] * 3
+    assert "agent.py" in checkpoint.code
+
+
+def test_secrets_in_literals_and_in_coloured_output(sandbox, checkpoints):
+    harmless = 'names = {"api_key": "SERVICE_API_KEY", "Authorization": "Bearer %s", "key": "sort"}'
+    code = f"""
+        API_KEY = "a1b2c3d4e5f6"
+        db_password: str = 'hunter2'
+        {harmless}
+        print("acme-\\x1b[1m4821\\x1b[0m-live\\n\\x1b[1mplain")
+    """
+
+    sandbox.run(code, env={"MY_TOKEN": "acme-4821-live"})
+
+    checkpoint = checkpoints.only()
+    assert checkpoint.printed == b"***\n\x1b[1mplain\n"
+    assert harmless.encode() in checkpoint.code["agent.py"]
+    for secret in (b"a1b2c3d4e5f6", b"hunter2", b"acme-4821-live"):
+        assert secret not in checkpoint.everything()
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_output_that_the_relay_cannot_deliver_is_reported(sandbox, checkpoints):
+    with open("/dev/full", "w") as full:
+        result = sandbox.run("print('hello')", stdout=full)
+
+    assert "cannot pass on the program's output" in result.stderr
+    assert checkpoints.only().printed == b"hello\n"
+
+
+def test_refused_request_is_an_error_and_not_the_models_word(sandbox, checkpoints):
+    with LlmServer() as server:
+        server.script(Reply("bad key query-secret-1", status=401))
+        code = """
+            import httpx, os
+            url = os.environ["OPENAI_BASE_URL"] + "/chat/completions?key=query-" + "secret-1"
+            body = {"model": "m", "messages": [{"role": "user", "content": "placeholder"}]}
+            httpx.post(url, json=body, headers={"authorization": "Bearer " + "placeholder"})
+        """
+        sandbox.run(code, env=server.env)
+
+    question, error = checkpoints.only().messages
+    assert (question["content"], error["role"]) == ("placeholder", "error")
+    assert b"query-secret-1" not in sandbox.stored_bytes()
+
+
+def test_parameters_of_any_shape(sandbox):
+    sandbox.run("""
+        import collections
+        with sfa_logging.RunCheckpoint("../ck", run_id="r") as checkpoint:
+            checkpoint.log_params(["--x", "1"])
+            checkpoint.log_params(collections.namedtuple("Config", "window")(20))
+    """)
+
+    parameters = json.loads((sandbox.root / "ck/r/params.json").read_text())["parameters"]
+    assert parameters == {"values": ["--x", "1"], "window": 20}

@@ -28,6 +28,13 @@ class Callbacks(BaseCallbackHandler):
     def __init__(self) -> None:
         self.tracker = Tracker()
 
+    # A program may copy or pickle its config, in which LangChain has put this handler.
+    def __deepcopy__(self, memo: object) -> Callbacks:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BaseCallbackHandler, ()
+
     on_chain_start = _passing_on(Tracker.start_chain)
     on_chain_end = _passing_on(Tracker.end_chain)
     on_tool_start = _passing_on(Tracker.start_tool)

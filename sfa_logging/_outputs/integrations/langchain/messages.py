@@ -28,6 +28,8 @@ def plain_reply(generation: Any) -> dict[str, Any]:
 
 def tokens(generation: Any) -> dict[str, Any]:
     usage = getattr(getattr(generation, "message", None), "usage_metadata", None) or {}
+    if usage.get("total_cost") == 0:  # LangChain's mark on an answer from its cache
+        return {"input_tokens": 0, "output_tokens": 0, "cost": 0}
     return {key: usage.get(key) for key in ("input_tokens", "output_tokens")}
 
 

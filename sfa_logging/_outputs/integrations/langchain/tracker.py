@@ -15,6 +15,10 @@ from sfa_logging._recording.spans import LlmSpan, Span, open_span
 from sfa_logging._recording.state import RunState, current_state
 
 
+class _ModelSpan(LlmSpan):
+    """A streaming model's span stays open while its reader starts other, unrelated work."""
+
+
 @dataclass(eq=False)
 class _Work:
     """One of LangChain's runs. Most are plumbing, and get no span."""
@@ -116,7 +120,7 @@ class Tracker:
         model = given.get("ls_model_name") or given.get("model") or _name(serialized, details)
         prompt = prompts[0]
         said = prompt if isinstance(prompt, str) else list(map(messages.plain_message, prompt))
-        work.span = LlmSpan(work.state, "llm", model, {"model": model, "messages": said})
+        work.span = _ModelSpan(work.state, "llm", model, {"model": model, "messages": said})
         if (details.get("batch_size") or 1) > 1:
             # A batch starts all at once, so a captured call could not tell which span is its own.
             work.batched_at = self._captured_calls(work)
@@ -218,7 +222,10 @@ def _step_number(tags: Iterable[str], parent: _Work | None) -> int | None:
 def _place(work: _Work) -> Span | None:
     """Return the span to nest under: LangChain's parent, or one the program opened inside it."""
     known = work.parent.enclosing_span if work.parent else None
-    here = span = open_span(work.state)
+    here = open_span(work.state)
+    while isinstance(here, _ModelSpan) and here is not known:
+        here = here.parent
+    span = here
     while span and span is not known:
         span = span.parent
     return here if span is known else known

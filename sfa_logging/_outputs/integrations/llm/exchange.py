@@ -19,7 +19,7 @@ from sfa_logging._outputs.integrations.llm.answer import (
 )
 from sfa_logging._outputs.integrations.llm.request import LlmRequest
 from sfa_logging._outputs.integrations.llm.sse import Chunk
-from sfa_logging._outputs.integrations.llm.transcript import reply_messages
+from sfa_logging._outputs.integrations.llm.transcript import answered_messages
 from sfa_logging._outputs.integrations.llm.wire.common import mapping, word
 from sfa_logging._recording.recorder import Recorder
 from sfa_logging._recording.signals import postponed
@@ -137,7 +137,7 @@ class Exchange:
 
     def _fields(self, answer: Answer) -> dict[str, Any]:
         body, tokens = answer.fields, answer.tokens
-        said = reply_messages(body) if body and self._status and self._status < 300 else []
+        said = answered_messages(body, self._status) if body else []
         attributes = {
             "statusCode": self._status,
             "responseId": word(body.get("id")),

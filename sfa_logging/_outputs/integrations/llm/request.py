@@ -46,7 +46,8 @@ def recognise(http: Any, request: Any) -> LlmRequest | None:
     if not (wire.is_request(body) if isinstance(body, dict) else is_for_a_model(request)):
         return None
     headers = dict(request.headers.items())
-    _learn_keys(headers)
+    _learn_keys("header", headers)
+    _learn_keys("parameter", dict(url.params))
     kept = [f"{name}={url.params[name]}" for name in _KEPT_PARAMETERS if name in url.params]
     address = f"{url.scheme}://{url.netloc.decode()}{url.raw_path.decode().partition('?')[0]}"
     retries = headers.get("x-stainless-retry-count", "")
@@ -80,10 +81,12 @@ def _body(http: Any, request: Any) -> Any:
     return body if isinstance(body, dict) else _UNREADABLE
 
 
-def _learn_keys(headers: dict[str, str]) -> None:
+def _learn_keys(place: str, values: dict[str, str]) -> None:
     """A key given in code is unknown to the mask, and a server's error may repeat it."""
-    for name, value in headers.items():
-        if name != "cookie" and is_secret_key(name):
+    for name, value in values.items():
+        if name == "key" or (name != "cookie" and is_secret_key(name)):
             key = value.rpartition(" ")[2]
-            if len(key) >= masking.SHORTEST_SECRET:
-                masking.add_secret(key, f"header {name}")
+            # A local server's key is often a word, such as `placeholder`, that code and text have.
+            is_word = key.isalpha() and key.islower() and len(key) < 16
+            if len(key) >= masking.SHORTEST_SECRET and not is_word:
+                masking.add_secret(key, f"{place} {name}")

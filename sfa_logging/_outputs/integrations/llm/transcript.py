@@ -57,6 +57,11 @@ def request_messages(request: Any) -> list[Message]:
     return opening + _messages(request[key], "user") if key else _messages(request, "user")
 
 
+def answered_messages(reply: Any, status_code: object) -> list[Message]:
+    """Return what the model said. The body of an HTTP error is not the model's word."""
+    return [] if isinstance(status_code, int) and status_code >= 300 else reply_messages(reply)
+
+
 def reply_messages(reply: Any) -> list[Message]:
     """Return what a model answered: one message for each choice."""
     match reply:

@@ -14,7 +14,7 @@ from sfa_logging._base.clock import format_timestamp
 from sfa_logging._base.values import as_text
 from sfa_logging._outputs.integrations.llm.transcript import (
     Message,
-    reply_messages,
+    answered_messages,
     request_messages,
 )
 from sfa_logging._storage.events import Event
@@ -124,7 +124,7 @@ class _Memory:
             "cost_usd": call.cost,
         }
         tokens = call.output_tokens
-        for message in reply_messages(call.output):
+        for message in answered_messages(call.output, call.attributes.get("statusCode")):
             if call.problem and not (message.content or message.tool_calls):
                 continue
             digest = _digest(message)

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import argparse
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from types import TracebackType
-from typing import TYPE_CHECKING, Any
+from types import SimpleNamespace, TracebackType
+from typing import Any
 
 from sfa_logging._base import settings
 from sfa_logging._base.diagnostics import Boundary, warn
 from sfa_logging._base.files import claim_folder, safe_name
+from sfa_logging._base.values import snapshot
 from sfa_logging._outputs import activation
 from sfa_logging._outputs.configuration import choose_run_id
 from sfa_logging._outputs.layouts.checkpoints import options
@@ -29,9 +31,6 @@ from sfa_logging._recording.recorder import Recorder
 from sfa_logging._recording.spans import Span
 from sfa_logging._recording.state import RunState, current_state
 from sfa_logging._storage.model import RecordedRun
-
-if TYPE_CHECKING:
-    import argparse
 
 
 class _OwnHandler(SFACheckpointHandler):
@@ -115,16 +114,13 @@ class RunCheckpoint:
         elif self._run_id and safe_name(self._run_id) != self._run_id:
             warn(f"the run id {self._run_id!r} is not a plain name; using another")
 
-    def log_metadata(self, values: Mapping[str, Any] | None = None, /, **more: Any) -> None:
+    def log_metadata(self, values: object = None, /, **more: Any) -> None:
         """Add facts about the run, such as the name of an experiment."""
-        self._record(METADATA_EVENT, values={**(values or {}), **more})
+        self._record(METADATA_EVENT, values={**_named(values), **more})
 
-    def log_params(
-        self, values: Mapping[str, Any] | argparse.Namespace | None = None, /, **more: Any
-    ) -> None:
-        """Add the program's own configuration: a mapping, parsed arguments or keywords."""
-        given = values if isinstance(values, Mapping) else vars(values) if values else {}
-        self._record(PARAMETERS_EVENT, values={**given, **more})
+    def log_params(self, values: object = None, /, **more: Any) -> None:
+        """Add the program's configuration: a mapping, parsed arguments, a record or keywords."""
+        self._record(PARAMETERS_EVENT, values={**_named(values), **more})
 
     def snapshot_code(
         self, *, include: Iterable[str] | None = None, exclude: Iterable[str] | None = None
@@ -218,3 +214,10 @@ class RunCheckpoint:
     def _record(self, kind: str, **values: Any) -> None:
         if recorder := self._recorder():
             recorder.record(kind, **values)
+
+
+def _named(values: Any) -> dict[str, Any]:
+    if isinstance(values, argparse.Namespace | SimpleNamespace):
+        return vars(values)
+    copy = snapshot(values._asdict() if hasattr(values, "_asdict") else values)
+    return copy if isinstance(copy, dict) else {} if copy is None else {"values": copy}

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from io import BufferedIOBase
 
 from sfa_logging._base.masking import known_secrets, mask
+from sfa_logging._outputs.layouts.checkpoints.plain_text import without_colour
 
 CHUNK = 256 * 1024
 LONGEST_SECRET = 16 * 1024
@@ -44,8 +45,16 @@ class StreamMask:
 
     def _masked(self, text: str) -> bytes:
         masked = self._treat(text) if text else text
+        if "\x1b" in masked:
+            masked = "".join(map(self._masked_through_colour, masked.splitlines(keepends=True)))
         self.has_masked = self.has_masked or masked != text
         return masked.encode("utf-8", "surrogateescape")
+
+    def _masked_through_colour(self, line: str) -> str:
+        """Highlighting can split a secret with colour codes. Such a line loses its colours."""
+        plain = without_colour(line)
+        masked = plain if plain == line else self._treat(plain)
+        return line if masked == plain else masked
 
     def _line_end(self, text: str) -> int:
         end = max(text.rfind("\n"), text.rfind("\r")) + 1

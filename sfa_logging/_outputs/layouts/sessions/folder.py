@@ -70,7 +70,8 @@ class SessionFolder:
             entry = self.describe()
             if not any(index.having("path", self.name)):
                 index.add(entry)
-        os.close(open_private(os.path.join(self.path, self.marker), os.O_WRONLY))
+        for name in (self.marker, "requests.jsonl"):
+            os.close(open_private(os.path.join(self.path, name), os.O_WRONLY))
 
     def describe(self) -> dict[str, Any]:
         """Write `session.json` with this run as the first, and return its content."""

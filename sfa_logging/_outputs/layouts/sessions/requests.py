@@ -9,7 +9,7 @@ from typing import Any
 from sfa_logging._base.clock import format_timestamp
 from sfa_logging._base.documents import replacing
 from sfa_logging._base.values import to_json
-from sfa_logging._outputs.integrations.llm.transcript import reply_messages
+from sfa_logging._outputs.integrations.llm.transcript import answered_messages
 from sfa_logging._storage.events import Event
 from sfa_logging._storage.model import Span
 
@@ -23,7 +23,7 @@ def write_request(folder: str, body: Any) -> None:
 
 def write_response(folder: str, call: Span, end: Event, summary: dict[str, Any]) -> None:
     body, attributes = end.get("output"), call.attributes
-    said = [] if attributes.get("statusCode") not in (None, 200) else reply_messages(body)
+    said = answered_messages(body, attributes.get("statusCode"))
     document = {
         "responseId": attributes.get("responseId"),
         "model": attributes.get("responseModel") or call.name,

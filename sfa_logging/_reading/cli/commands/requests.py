@@ -14,7 +14,7 @@ from sfa_logging._base.text import printable
 from sfa_logging._outputs.integrations.llm.summary import request_id, summarize_call
 from sfa_logging._outputs.integrations.llm.transcript import (
     Message,
-    reply_messages,
+    answered_messages,
     request_messages,
 )
 from sfa_logging._reading.cli import options
@@ -95,8 +95,7 @@ def _matches(call: Call, args: argparse.Namespace) -> bool:
 
 
 def _conversation(call: Call) -> list[Message]:
-    was_refused = (call.span.attributes.get("statusCode") or 0) >= 300
-    reply = [] if was_refused else reply_messages(call.span.output)
+    reply = answered_messages(call.span.output, call.span.attributes.get("statusCode"))
     return request_messages(call.span.input) + reply
 
 

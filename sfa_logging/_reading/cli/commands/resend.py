@@ -50,7 +50,12 @@ def run(args: argparse.Namespace) -> int:
         raise CommandError(f"nothing is sent while SFA_REPLAY is set (to {replayed})")
     body, attributes = _load(args)
     named = wire_at(urlsplit(args.url or "").path)
-    wire = WIRES.get(args.api) or named or WIRES.get(str(attributes.get("api"))) or guess_wire(body)
+    wire = (
+        WIRES.get(args.api)
+        or named
+        or WIRES.get(str(attributes.get("api")))
+        or guess_wire(body, args.url)
+    )
     destination = choose_destination(wire, args.url, word(attributes.get("url")))
     recorded = mapping(attributes.get("requestHeaders"))
     headers = {name: str(recorded[name]) for name in KEPT_HEADERS if name in recorded}

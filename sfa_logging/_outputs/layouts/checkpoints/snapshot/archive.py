@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from sfa_logging._base.documents import replacing
-from sfa_logging._base.masking import mask, mask_certain
+from sfa_logging._base.masking import mask, mask_certain, mask_code
 from sfa_logging._base.settings import MEGABYTE
 from sfa_logging._outputs.layouts.checkpoints.snapshot.project import Project
 
@@ -150,7 +150,7 @@ def _mask_file(file: StoredFile, script: str | None) -> StoredFile:
     # In code, `password = read()` is no secret. In a configuration file it is one.
     is_code = file.path.endswith((".py", ".pyi", "pyproject.toml")) or file.path == script
     text = file.content.decode("utf-8", "surrogateescape")
-    masked = mask_certain(text) if is_code or is_binary(file.content) else mask(text)
+    masked = (mask_certain if is_binary(file.content) else mask_code if is_code else mask)(text)
     path = mask_certain(file.path)
     if masked == text and path == file.path:
         return file

@@ -5,7 +5,7 @@ would lose the last words of a crash, and could not serve a child that outlives 
 
 The agent sends one JSON line of secrets and patterns on the `orders` pipe whenever it learns more,
 and closes that pipe, or dies, to end the log. On `replies` the relay answers with one line when
-the log is whole, and closes it when the output so far has reached the real streams.
+the log is whole, and with another when the output so far has reached the real streams.
 """
 
 from __future__ import annotations
@@ -64,6 +64,7 @@ class _Channel:
         self._backlog: deque[bytes] = deque()
         self._delivering = threading.Lock()
         self._is_reading = self._is_writing = True
+        self.error: OSError | None = None
 
     def serve(self) -> None:
         with selectors.DefaultSelector() as selector:
@@ -111,8 +112,10 @@ class _Channel:
                     self._follow_terminal()
                     _write_patiently(self._target, self._backlog.popleft())
                 self._follow_terminal()
-            except OSError:
+            except OSError as error:
                 self._is_writing = False
+                if not isinstance(error, BrokenPipeError):
+                    self.error = error
 
     def _follow_terminal(self) -> None:
         if self._mirror and self._is_writing:
@@ -156,9 +159,14 @@ def main(plan_text: str) -> None:
         for channel in channels:
             channel.take(_LARGEST_PIPE)
         log.close()
-    problem = log.error and [getattr(log.error, "errno", None), str(log.error)]
-    with suppress(OSError):
-        os.write(plan["replies"], json.dumps(problem).encode() + b"\n")
+    _reply(plan["replies"], log.error)
     for channel in channels:
         channel.deliver()
+    _reply(plan["replies"], next((channel.error for channel in channels if channel.error), None))
     os.close(plan["replies"])
+
+
+def _reply(descriptor: int, error: Exception | None) -> None:
+    problem = error and [getattr(error, "errno", None), str(error)]
+    with suppress(OSError):
+        os.write(descriptor, json.dumps(problem).encode() + b"\n")

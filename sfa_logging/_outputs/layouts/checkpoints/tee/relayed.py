@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 
 import sfa_logging
+from sfa_logging._base.diagnostics import report
 from sfa_logging._base.files import write_all
 from sfa_logging._outputs.layouts.checkpoints.tee import redirection
 from sfa_logging._outputs.layouts.checkpoints.tee.redirection import STDOUT, Redirection
@@ -69,11 +70,14 @@ class RelayedTee:
                 redirected.undo()
             os.dup2(self._unsent, self._orders, inheritable=False)  # ends the orders
             reply = self._read_reply(_LOG_SECONDS)
-            self._read_reply(_DELIVERY_SECONDS)
+            reply += self._read_reply(_DELIVERY_SECONDS)
         if not reply:
             raise OSError("the process that copies the output has stopped")
-        if problem := json.loads(reply):
-            raise OSError(*problem)
+        logging_problem, *delivery_problems = map(json.loads, reply.splitlines())
+        for problem in filter(None, delivery_problems):
+            report("pass on the program's output", OSError(*problem))
+        if logging_problem:
+            raise OSError(*logging_problem)
 
     def abandon(self) -> None:
         """In a forked child, which goes on printing through the relay."""
