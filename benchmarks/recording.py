@@ -23,9 +23,9 @@ def work():
     {work}
 work()
 started = time.perf_counter()
-for _ in range(20_000):
+for _ in range(5000):
     work()
-print((time.perf_counter() - started) * 1e6 / 20_000)
+print((time.perf_counter() - started) * 1e6 / 5000)
 """
 ARGUMENTS = '{"query": "rotation across processes", "limit": 5}'
 RESULT = '"three pages matched, the first is rotation.py"'
@@ -66,7 +66,7 @@ def figures(folder: Path) -> Iterator[Figure]:
         "eliot": (ELIOT, plain),
     }
     cost = medians(
-        {name: partial(number_from, python(code), env) for name, (code, env) in programs.items()}, 5
+        {name: partial(number_from, python(code), env) for name, (code, env) in programs.items()}, 15
     )
     yield Figure("span, recording off", cost["off"], cost["info"], "µs", "logger.info", at_most=3)
     yield Figure(

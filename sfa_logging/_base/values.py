@@ -7,6 +7,7 @@ cannot be copied is replaced by a note, and the rest is kept.
 from __future__ import annotations
 
 import json
+from functools import partial
 
 from sfa_logging._base.diagnostics import raise_if_the_apps
 from sfa_logging._base.masking import mask, masker
@@ -33,6 +34,8 @@ _encode = json.JSONEncoder(
 class _Copy:
     """One walk over a value."""
 
+    __slots__ = ("_ancestors", "_items_left", "_treat_text")
+
     def __init__(self, treat_text: Callable[[str], str], most_items: int) -> None:
         self._treat_text = treat_text
         self._items_left = most_items
@@ -52,7 +55,7 @@ class _Copy:
             return "[nested too deeply]"
         self._ancestors.append(id(value))
         try:
-            return self._compound(value, secret)
+            return self._mapping(value) if kind is dict else self._compound(value, secret)
         except Exception as error:
             raise_if_the_apps(error)
             return f"[unprintable {kind.__name__}]"
@@ -129,10 +132,9 @@ def snapshot(value: object, most_items: int = MOST_ITEMS) -> Any:
 
 def clean(value: object, *, longest_text: int | None = None) -> Any:
     """Return a masked copy that is made of plain JSON values only."""
-    treat_text = masker() if longest_text is None else lambda text: clean_text(text, longest_text)
-    if type(value) is str:
-        return treat_text(value)
-    return _Copy(treat_text, MOST_ITEMS).of(value)
+    if longest_text is not None:
+        return _Copy(partial(clean_text, longest=longest_text), MOST_ITEMS).of(value)
+    return mask(value) if type(value) is str else _Copy(masker(), MOST_ITEMS).of(value)
 
 
 def clean_text(text: str, longest: int) -> str:

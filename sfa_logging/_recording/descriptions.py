@@ -81,4 +81,6 @@ def error_field(ending: Ending, last_error: str | None = None) -> dict[str, obje
 
 
 def name_of(value: object) -> str:
+    if type(value) is str and len(value) <= LONGEST_NAME:
+        return mask(value)
     return clean_text(value if type(value) is str else as_text(clean(value)), LONGEST_NAME)

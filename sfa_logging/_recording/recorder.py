@@ -28,7 +28,7 @@ _RECORDING = Boundary("record an event")
 
 
 class Recorder:
-    """The boundary of recording: `record` cleans users' values, and nothing here raises."""
+    """The boundary of recording: `record` cleans users' values, and only `add` raises."""
 
     def __init__(self, state: RunState, log_path: str) -> None:
         self.level = logging.INFO  # of the messages that are recorded
@@ -61,8 +61,12 @@ class Recorder:
             event = {"v": VERSION, "type": kind, "time": now(), **(fields or {})}
             for key, value in values.items():
                 event[key] = clean(value)
-            self._waiting.append(event)
-            self._exclusively()
+            self.add(event)
+
+    def add(self, event: Event) -> None:
+        """Add an event that is whole, plain and masked. Unlike `record`, this may raise."""
+        self._waiting.append(event)
+        self._exclusively()
 
     def record_edge(self, source: object, target: object, outcome: object) -> None:
         result = None if outcome is None else name_of(outcome)
@@ -92,9 +96,10 @@ class Recorder:
     def _deliver(self, event: Event) -> None:
         if self._is_closed:
             return
-        self._fold.apply(self._journal.append(event), event)
+        position = self._journal.append(event)
+        self._fold.apply(position, event)
         self._is_closed = event["type"] == "run.end"
-        if self._fold.totals_only:
+        if position < 0 and self._fold.totals_only:
             self._journal.forget_unwritten()
         for attachment in self._attached.values():
             attachment.hand_over(event)

@@ -6,6 +6,7 @@ import os
 import sys
 import threading
 import time
+from threading import get_ident
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,21 +26,16 @@ class _Postponement:
     """``with postponed:`` keeps our handler from running in the middle of our own work."""
 
     def __init__(self) -> None:
-        self.depths: dict[int, int] = {}
+        self.threads: list[int] = []  # once for each block that a thread is in
         self.pending: int | None = None
         self.deadline = 0.0
 
     def __enter__(self) -> None:
-        thread = threading.get_ident()
-        self.depths[thread] = self.depths.get(thread, 0) + 1
+        self.threads.append(get_ident())
 
     def __exit__(self, *details: object) -> None:
-        thread = threading.get_ident()
-        if self.depths[thread] > 1:
-            self.depths[thread] -= 1
-            return
-        del self.depths[thread]
-        if self.pending and in_main_thread():
+        self.threads.remove(get_ident())
+        if self.pending and in_main_thread() and get_ident() not in self.threads:
             _die(self.pending)
 
 
@@ -50,7 +46,7 @@ _has_fork_hooks = False
 
 
 def in_main_thread() -> bool:
-    return threading.get_ident() == threading.main_thread().ident
+    return get_ident() == threading.main_thread().ident
 
 
 def install(listener: Callable[[int, bool], None]) -> None:
@@ -79,7 +75,7 @@ def uninstall() -> None:
 def _handle(number: int, frame: FrameType | None) -> None:
     if signal.getsignal(number) is not _handle:
         return  # The app has taken the signal over, and calls the handler that it found there.
-    if threading.get_ident() not in postponed.depths:
+    if get_ident() not in postponed.threads:
         _die(number)
     elif postponed.pending is None:
         postponed.pending, postponed.deadline = number, time.monotonic() + _GRACE_SECONDS
@@ -137,10 +133,10 @@ if sys.platform != "win32":
     def _block() -> None:
         if _listener:
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, _FATAL)
-            _masks_before_fork[threading.get_ident()] = mask
+            _masks_before_fork[get_ident()] = mask
 
     def _unblock() -> None:
-        mask = _masks_before_fork.pop(threading.get_ident(), None)
+        mask = _masks_before_fork.pop(get_ident(), None)
         if mask is not None:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 

@@ -11,9 +11,10 @@ from typing import Any, TypeVar, cast
 
 from sfa_logging._base.clock import now
 from sfa_logging._base.diagnostics import Boundary
-from sfa_logging._base.values import snapshot
+from sfa_logging._base.values import clean, snapshot
 from sfa_logging._recording.descriptions import describe_failure, name_of
 from sfa_logging._recording.state import RunState, current_state
+from sfa_logging._storage.events import VERSION, Event
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Self = TypeVar("_Self", bound="Span")
@@ -67,18 +68,26 @@ class Span:
         with _RECORDING:
             self.parent = open_span(state) if parent is ... else parent
             self.id, self._is_open = state.recorder.new_span_id(), True
-            fields = {
+            event = {
+                "v": VERSION,
+                "type": "span.start",
+                "time": now(),
                 "span": self.id,
                 "parent": self.parent.id if self.parent else None,
                 "kind": self.kind,
                 "name": name_of(self.name),
             }
-            payloads = {"attributes": self._start_attributes(), "input": self._input}
-            state.recorder.record("span.start", fields, **_without_nulls(payloads))
+            if attributes := self._start_attributes():
+                event["attributes"] = clean(attributes)
+            if self._input is not None:
+                event["input"] = clean(self._input)
+            state.recorder.add(event)
         self._input = None
 
     def _start_attributes(self) -> dict[str, Any] | None:
-        attributes = _without_nulls(self._attributes or {})
+        if not self._attributes:
+            return None
+        attributes = _without_nulls(self._attributes)
         if isinstance(attributes.get("tools"), (list, tuple, set, dict)):
             attributes["tools"] = [_tool_name(tool) for tool in attributes["tools"]]
         return attributes or None
@@ -91,15 +100,24 @@ class Span:
         if not (was_open and self.state and (recorder := self.state.recorder)):
             return
         with _RECORDING:
-            status = status or _status_after(error)
-            fields: dict[str, Any] = {"span": self.id, "status": status}
+            status = status or ("ok" if error is None else _status_after(error))
+            event: Event = {
+                "v": VERSION,
+                "type": "span.end",
+                "time": now(),
+                "span": self.id,
+                "status": status,
+            }
             if error is not None and status != "ok":
                 # One exception passes through many spans, and the innermost has its traceback.
                 is_new = id(error) != self._inner_error
-                fields["error"] = describe_failure(error, with_traceback=is_new)
+                event["error"] = describe_failure(error, with_traceback=is_new)
                 if self.parent:
                     self.parent._inner_error = id(error)
-            recorder.record("span.end", fields, **{**self._result, **more})
+            self._result.update(more)
+            for key, value in self._result.items():
+                event[key] = clean(value)
+            recorder.add(event)
         self._result = {}
 
     def activate(self) -> None:
@@ -240,8 +258,8 @@ def request_context(state: RunState) -> dict[str, Any]:
     return _without_nulls({**ids, "operation": (call._attributes or {}).get("api")})
 
 
-def _status_after(error: BaseException | str | None) -> str:
-    if error is None or (isinstance(error, SystemExit) and error.code in (None, 0)):
+def _status_after(error: BaseException | str) -> str:
+    if isinstance(error, SystemExit) and error.code in (None, 0):
         return "ok"
     return "error" if isinstance(error, (Exception, SystemExit, str)) else "cancelled"
 

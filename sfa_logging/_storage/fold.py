@@ -65,7 +65,8 @@ class Fold:
         )
 
     def apply(self, position: int, event: Event) -> None:
-        self.latest_time = max(self.latest_time, event["time"])
+        if event["time"] > self.latest_time:
+            self.latest_time = event["time"]
         if step := _STEPS.get(event["type"]):
             step(self, position, event)
 

@@ -213,7 +213,8 @@ class JournalWriter(Journal):
 
 
 def _encode(event: Event) -> bytes:
-    line = (fit_for_a_line("".join(_encode_pieces(event, 0))) + "\n").encode()
+    text = "".join(_encode_pieces(event, 0))
+    line = ((text if text.isascii() else fit_for_a_line(text)) + "\n").encode()
     if len(line) <= LARGEST_EVENT:
         return line
     largest = max(event, key=lambda key: len(to_json(event[key])))
