@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import os
 import statistics
 import subprocess
@@ -82,8 +83,16 @@ def peak_megabytes(command: Sequence[str], env: Mapping[str, str]) -> float:
 
 
 def medians(contestants: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:
+    """Return the first contestant's median, and the others scaled by their median ratio to it.
+
+    A machine's speed drifts, so only results of the same round are compared.
+    """
     results: dict[str, list[float]] = {name: [] for name in contestants}
     for _ in range(rounds):
         for name, measure in contestants.items():
             results[name].append(measure())
-    return {name: statistics.median(values) for name, values in results.items()}
+    first = next(iter(results.values()))
+    return {
+        name: statistics.median(first) * statistics.median(map(operator.truediv, values, first))
+        for name, values in results.items()
+    }

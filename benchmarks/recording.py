@@ -66,7 +66,8 @@ def figures(folder: Path) -> Iterator[Figure]:
         "eliot": (ELIOT, plain),
     }
     cost = medians(
-        {name: partial(number_from, python(code), env) for name, (code, env) in programs.items()}, 15
+        {name: partial(number_from, python(code), env) for name, (code, env) in programs.items()},
+        15,
     )
     yield Figure("span, recording off", cost["off"], cost["info"], "µs", "logger.info", at_most=3)
     yield Figure(

@@ -17,7 +17,7 @@ from sfa_logging._outputs import integrations
 from sfa_logging._outputs.configuration import configure
 from sfa_logging._reading.entry import Entry
 from sfa_logging._reading.history import History
-from sfa_logging._recording import lifecycle, lineage, messages, registry, state
+from sfa_logging._recording import lifecycle, messages, origin, registry, state
 from sfa_logging._recording.exit_status import Ending
 from sfa_logging._storage.execution_record import LOGGER_NAME
 
@@ -81,7 +81,7 @@ def _fresh_process(log_path: str) -> Iterator[None]:
         for name in [name for name in os.environ if name.startswith("SFA_")]:
             del os.environ[name]
         os.environ.update(SFA_LOG_FILE=log_path, SFA_CONFIG=os.devnull)
-        for table in (settings.flags, settings.keywords, lineage.before_export):
+        for table in (settings.flags, settings.keywords, origin.before_export):
             undo.enter_context(mock.patch.dict(table, clear=True))
         if not lifecycle.process.is_recording:
             undo.callback(integrations.uninstall)

@@ -8,17 +8,53 @@ import re
 import sys
 
 from sfa_logging._base import settings
-from sfa_logging._base.secret_names import MASK, SHORTEST_TOKEN, is_secret_flag, is_secret_variable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator
     from typing import Any
 
+MASK = "***"
+SHORTEST_TOKEN = 15  # of the well-known shapes
+# Every secret name contains one of these.
+HINTS = ("key", "token", "secret", "pass", "pwd", "credential", "auth", "cookie")
+_SWITCHES = (
+    "--no-",
+    "--skip-",
+    "--use-",
+    "--with",
+    "--enable-",
+    "--disable-",
+    "--require-",
+    "--ask-",
+)
 # A shorter value, such as `test`, would turn up in innocent text.
 SHORTEST_SECRET = 8
 _LONGEST_WORD = 40
 _OWN_ID = r"req-\d{13}-\d+|[\w.-]{1,100}-[12]\d{18}"
+
+
+def has_hint(name: str) -> bool:
+    lowered = name.lower()
+    for hint in HINTS:  # noqa: SIM110 - twice as fast as any(), for every variable at start-up
+        if hint in lowered:
+            return True
+    return False
+
+
+def is_secret_key(name: str) -> bool:
+    """Judge a dict key, header, flag or parameter: `x-api-key` is one, `max_tokens` is not."""
+    if len(name) > 80 or not has_hint(name):
+        return False
+    from sfa_logging._base.secret_names import judge_key
+
+    return judge_key(name)
+
+
+def is_secret_flag(argument: str) -> bool:
+    """Tell whether the argument after this one is a secret, as after `--api-key`."""
+    is_flag = argument.startswith("--") and "=" not in argument and " " not in argument
+    return is_flag and not argument.startswith(_SWITCHES) and is_secret_key(argument)
 
 
 class _KnownSecrets:
@@ -58,8 +94,11 @@ _known = _KnownSecrets()
 
 
 def _in_environment() -> Iterator[tuple[str, str]]:
-    for name in filter(is_secret_variable, list(os.environ)):
-        yield os.environ.get(name, ""), f"variable {name}"
+    for name in filter(has_hint, list(os.environ)):
+        from sfa_logging._base.secret_names import judge_variable
+
+        if judge_variable(name):
+            yield os.environ.get(name, ""), f"variable {name}"
 
 
 def _in_arguments() -> Iterator[tuple[str, str]]:

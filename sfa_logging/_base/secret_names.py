@@ -1,14 +1,8 @@
-"""Telling from its name whether a variable, key, header or flag holds a secret."""
+"""Judging by its words a name that may be a secret's. `masking` rules most names out first."""
 
 from __future__ import annotations
 
 from functools import lru_cache
-
-MASK = "***"
-SHORTEST_TOKEN = 15  # of the well-known shapes
-
-# Every secret name contains one of these, which rules most names out at once.
-HINTS = ("key", "token", "secret", "pass", "pwd", "credential", "auth", "cookie")
 
 _PASSWORDS = ("password", "passwords", "passwd", "passphrase")
 _ALWAYS = (*_PASSWORDS, "secret", "secrets", "apikey", "apikeys", "credential", "credentials")
@@ -31,16 +25,6 @@ _ABOUT_A_SECRET = {
     *("scope", "scopes", "tenant", "version"),
     *("prefix", "provider", "sock", "timeout", "ttl", "type", "uri", "url", "user", "username"),
 }
-_SWITCHES = (
-    "--no-",
-    "--skip-",
-    "--use-",
-    "--with",
-    "--enable-",
-    "--disable-",
-    "--require-",
-    "--ask-",
-)
 
 
 def _words(name: str) -> list[str]:
@@ -54,14 +38,6 @@ def _words(name: str) -> list[str]:
     return "".join(spaced).lower().split()
 
 
-def _has_hint(name: str) -> bool:
-    lowered = name.lower()
-    for hint in HINTS:  # noqa: SIM110 - twice as fast as any(), for every variable at start-up
-        if hint in lowered:
-            return True
-    return False
-
-
 def _ends_in_secret(words: list[str]) -> bool:
     before, last = ["", "", *words][-2:]
     if last in ("key", "keys"):
@@ -73,15 +49,8 @@ def _ends_in_secret(words: list[str]) -> bool:
     return last in _HEADERS or last.endswith(_ALWAYS)
 
 
-def is_secret_key(name: str) -> bool:
-    """Judge a dict key, header, flag or parameter: `x-api-key` is one, `max_tokens` is not."""
-    return len(name) <= 80 and _judge_key(name)
-
-
 @lru_cache(maxsize=4096)
-def _judge_key(name: str) -> bool:
-    if not _has_hint(name):
-        return False
+def judge_key(name: str) -> bool:
     words = _words(name)
     if words[-1] in ("confirm", "confirmation", "value"):
         words.pop()
@@ -92,10 +61,8 @@ def is_password_key(name: str) -> bool:
     return name.lower().endswith(_PASSWORDS)
 
 
-def is_secret_variable(name: str) -> bool:
-    """Judge an environment variable. There `STRIPE_KEY` and `API_KEY_PROD` count as well."""
-    if not _has_hint(name):
-        return False
+def judge_variable(name: str) -> bool:
+    """In the environment, `STRIPE_KEY` and `API_KEY_PROD` count as well."""
     words = _words(name)
     if words[-1] in _ABOUT_A_SECRET:
         return False
@@ -103,9 +70,3 @@ def is_secret_variable(name: str) -> bool:
         return words[-2] not in _BEFORE_HARMLESS_VARIABLE
     inner = (words[:end] for end in range(1, len(words)) if words[end - 1] not in _HEADERS)
     return any(map(_ends_in_secret, (words, *inner)))
-
-
-def is_secret_flag(argument: str) -> bool:
-    """Tell whether the argument after this one is a secret, as after `--api-key`."""
-    is_flag = argument.startswith("--") and "=" not in argument and " " not in argument
-    return is_flag and not argument.startswith(_SWITCHES) and is_secret_key(argument)

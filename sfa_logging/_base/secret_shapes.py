@@ -8,14 +8,15 @@ from __future__ import annotations
 
 import re
 
-from sfa_logging._base.secret_names import (
+from sfa_logging._base.masking import (
     HINTS,
     MASK,
     SHORTEST_TOKEN,
-    is_password_key,
+    has_hint,
     is_secret_flag,
     is_secret_key,
 )
+from sfa_logging._base.secret_names import is_password_key
 
 
 def _not_after(characters: str) -> str:
@@ -85,7 +86,9 @@ def mask_literals(code: str) -> str:
     """Mask ``API_KEY = "a1b2c3d4"``, but not a variable's name, a template or a sentence."""
 
     def replace(found: re.Match[str]) -> str:
-        before = code[max(0, found.start() - 64) : found.start()]
+        before = code[max(0, found.start() - 40) : found.start()]
+        if not has_hint(before):
+            return found[0]
         name = re.split(r"[^\w-]", before.removesuffix(": str ").rstrip(" \"']"))[-1]
         is_secret = is_secret_key(name) and _is_secret_value(name, found[2])
         return found[0].replace(found[2], MASK) if is_secret else found[0]

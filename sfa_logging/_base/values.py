@@ -10,8 +10,7 @@ import json
 from functools import partial
 
 from sfa_logging._base.diagnostics import raise_if_the_apps
-from sfa_logging._base.masking import mask, masker
-from sfa_logging._base.secret_names import MASK, is_secret_flag, is_secret_key
+from sfa_logging._base.masking import MASK, is_secret_flag, is_secret_key, mask, masker
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from sfa_logging._recording import lifecycle
 from sfa_logging._recording import state as states
 from sfa_logging._recording.exit_status import Ending
-from sfa_logging._recording.lineage import Lineage
+from sfa_logging._recording.origin import Lineage
 from sfa_logging._recording.run import Run
 from sfa_logging._recording.state import RunState, process_state
 

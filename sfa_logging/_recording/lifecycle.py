@@ -12,9 +12,8 @@ from sfa_logging._base import settings
 from sfa_logging._base.clock import format_timestamp
 from sfa_logging._base.diagnostics import Boundary
 from sfa_logging._base.values import summarize
-from sfa_logging._recording import exit_status, lineage, registry, signals
+from sfa_logging._recording import exit_status, origin, registry, signals
 from sfa_logging._recording.exit_status import Ending
-from sfa_logging._recording.program import is_worker
 from sfa_logging._recording.state import RunState, process_state
 from sfa_logging._storage.execution_record import ExecutionRecord, fit_meta, recorded_meta
 
@@ -48,7 +47,7 @@ def set_up(**hooks: bool | None) -> None:
     process.hooks.update({name: is_on for name, is_on in hooks.items() if is_on is not None})
     if not process.is_set_up:
         process.is_set_up = True
-        process.owner = None if is_worker() and not process.is_isolated else os.getpid()
+        process.owner = None if origin.is_worker() and not process.is_isolated else os.getpid()
         state.run_id = state.run_id  # fixed now, with the name that is known now
         _register_process_hooks()
     if settings.logging_is_off():
@@ -58,7 +57,7 @@ def set_up(**hooks: bool | None) -> None:
         if state.exports_environment:
             state.export()
         else:
-            lineage.unexport()
+            origin.unexport()
     if not process.is_isolated:
         _watch_for_the_end(is_logged=process.owner == os.getpid() and not state.suppressed)
 

@@ -10,8 +10,7 @@ import time
 from sfa_logging._base import settings
 from sfa_logging._base.files import safe_name
 from sfa_logging._base.values import clean_text, join_arguments, snapshot
-from sfa_logging._recording.lineage import Lineage, export
-from sfa_logging._recording.program import is_worker, program_name, program_version
+from sfa_logging._recording.origin import Lineage, export, is_worker, program_name, program_version
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -2,10 +2,12 @@
 
 import json
 import logging.handlers
+import os
 
 import pytest
 
 import sfa_logging
+from sfa_logging._base.masking import has_hint
 from tests.support.sandbox import SET_UP, read_jsonl
 
 DISTURBANCES = {
@@ -283,6 +285,7 @@ def test_configure_keeps_a_handler_that_is_already_set_up(sandbox):
 
 
 def test_a_run_that_does_not_record_imports_little(every_python):
+    every_python.env.update(dict.fromkeys(filter(has_hint, os.environ)))
     result = every_python.run(
         """
         import atexit, json, logging.config, sys
@@ -304,10 +307,10 @@ def test_a_run_that_does_not_record_imports_little(every_python):
     assert ours == {
         "sfa_logging",
         *("_base", "_base.clock", "_base.diagnostics", "_base.files", "_base.masking"),
-        *("_base.secret_names", "_base.settings", "_base.values"),
+        *("_base.settings", "_base.values"),
         *("_storage", "_storage.execution_record", "_storage.rotation", "_storage.shared_file"),
-        *("_recording", "_recording.exit_status", "_recording.lifecycle", "_recording.lineage"),
-        *("_recording.program", "_recording.registry", "_recording.run", "_recording.signals"),
+        *("_recording", "_recording.exit_status", "_recording.lifecycle", "_recording.origin"),
+        *("_recording.registry", "_recording.run", "_recording.signals"),
         *("_recording.state", "_outputs", "_outputs.activation", "_outputs.execution_handler"),
     }
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sfa_logging._base import masking
-from sfa_logging._base.secret_names import is_secret_key
+from sfa_logging._base.masking import is_secret_key
 from sfa_logging._outputs.integrations.llm.answer import LARGEST_BODY, NOT_STORED, TOO_LARGE
 from sfa_logging._outputs.integrations.llm.sse import parse_body
 from sfa_logging._outputs.integrations.llm.wire import wire_at

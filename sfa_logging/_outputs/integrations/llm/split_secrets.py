@@ -6,8 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from sfa_logging._base.masking import SHORTEST_SECRET, known_secrets, mask
-from sfa_logging._base.secret_names import MASK
+from sfa_logging._base.masking import MASK, SHORTEST_SECRET, known_secrets, mask
 from sfa_logging._base.values import DEEPEST_NESTING, clean
 
 _Place = tuple[object, ...]

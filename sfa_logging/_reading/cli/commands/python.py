@@ -11,7 +11,7 @@ from sfa_logging._outputs import configuration
 from sfa_logging._reading.cli.options import log_path, share_log
 from sfa_logging._reading.errors import CommandError
 from sfa_logging._reading.launch.interpreter import run_as_main
-from sfa_logging._recording.program import program_name
+from sfa_logging._recording.origin import program_name
 from sfa_logging._recording.state import process_state
 
 EXAMPLES = """\

@@ -10,8 +10,7 @@ from contextlib import nullcontext, suppress
 from typing import Any
 from urllib.parse import urlsplit
 
-from sfa_logging._base.masking import mask
-from sfa_logging._base.secret_names import MASK
+from sfa_logging._base.masking import MASK, mask
 from sfa_logging._base.settings import MEGABYTE
 from sfa_logging._base.values import clean, to_json
 from sfa_logging._outputs.integrations.llm.answer import LARGEST_BODY, Answer

@@ -7,7 +7,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from sfa_logging._recording.program import program_name
+from sfa_logging._recording.origin import program_name
 
 COMMAND_FILE = "_command.py"
 
