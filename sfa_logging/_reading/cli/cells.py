@@ -55,7 +55,9 @@ class RunTable:
         self._is_terminal, self._is_narrow = is_terminal(), is_narrow()
         when, which = ("SEEN (UTC)", "RUN") if by_run_id else ("ENDED (UTC)", "SESSION")
         headers = (when, "AGENT", "RESULT", "TOOK", which, "INPUT", "OUTPUT")
-        self._table = TablePrinter(headers, numeric=["TOOK"], cropped=["AGENT", "INPUT", "OUTPUT"])
+        # The start of a session's id may do as a prefix; that of a run's hardly ever does.
+        cropped = ["AGENT", "SESSION", "INPUT", "OUTPUT"]
+        self._table = TablePrinter(headers, numeric=["TOOK"], cropped=cropped)
         if is_live:
             text = _WIDE if self._is_terminal else 0
             self._table.reserve(
