@@ -17,7 +17,7 @@ test-model: $(VENV)/.has-test $(VENV)/.has-model
 test-lowest:
 	mkdir -p build
 	sed -n '/^all =/q; s/^ *\([A-Za-z][A-Za-z0-9-]*\)>=/\1==/p' setup.cfg > build/lowest.txt
-	PIP_CONSTRAINT=build/lowest.txt $(MAKE) test VENV=build/lowest
+	PIP_CONSTRAINT="$(CURDIR)/build/lowest.txt" $(MAKE) test VENV=build/lowest
 
 lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff check .

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 from collections.abc import Iterator
+from contextlib import nullcontext
 from itertools import islice
 from typing import TYPE_CHECKING
 
@@ -52,7 +53,6 @@ def run(args: argparse.Namespace) -> int:
         TimeElapsedColumn(),
         console=Console(stderr=True),
         transient=True,
-        disable=not sys.stderr.isatty(),
     )
     task = progress.add_task("export", total=None, runs=0)
 
@@ -62,7 +62,7 @@ def run(args: argparse.Namespace) -> int:
             runs += 1
             yield from maker.spans(placed)
 
-    with progress:
+    with progress if sys.stderr.isatty() else nullcontext():
         for accepted in sender.send(spans()):
             progress.update(task, completed=accepted, runs=runs)
     if args.json:
