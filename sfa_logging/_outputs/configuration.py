@@ -96,7 +96,8 @@ def configure(args: argparse.Namespace | None = None, **options: Any) -> SFAExec
     changed = {key for key in _FILE_SETTINGS if settings.get(key) != before[key]}
     # Not the root logger, where a handler would turn a later `basicConfig()` into a no-op.
     logger = logging.getLogger(LOGGER_NAME)
-    for earlier in registry.execution_handlers()[-1:]:
+    if existing := registry.execution_handlers():
+        earlier = existing[-1]
         assert isinstance(earlier, SFAExecutionHandler)
         if not changed:
             activate(**handler_options)
@@ -139,10 +140,10 @@ def _take_flags(parsed: dict[str, Any]) -> None:
 
 def choose_run_id(wanted: str) -> None:
     """Name the process's run. A name that is taken gets a suffix when its journal is made."""
-    state, name = process_state(), safe_name(wanted)
-    if name:
-        if name != wanted:
-            warn(f"the run id {wanted!r} is not a plain name; using {name}")
-        state.run_id = name
-    else:
+    name = safe_name(wanted)
+    if not name:
         warn(f"ignoring the run id {wanted!r}: it is not a plain name")
+        return
+    if name != wanted:
+        warn(f"the run id {wanted!r} is not a plain name; using {name}")
+    process_state().run_id = name

@@ -20,6 +20,10 @@ _LONGEST_TRACEBACK = 64 * 1024
 _OWN_FIELDS = {"v", "type", "time", "runId", "sessionId", "parentRunId", "span", "parent"}
 
 
+def new_event(kind: str) -> Event:
+    return {"v": VERSION, "type": kind, "time": now()}
+
+
 def start_event(state: RunState) -> Event:
     lineage = state.lineage
     try:
@@ -35,8 +39,7 @@ def start_event(state: RunState) -> Event:
         "python": sys.version.split()[0],
     }
     return {
-        "v": VERSION,
-        "type": "run.start",
+        **new_event("run.start"),
         "time": round(state.start_time, 6),
         "runId": state.run_id,
         "sessionId": lineage.session_id,
@@ -51,7 +54,7 @@ def start_event(state: RunState) -> Event:
 
 def layout_event(kind: str, note: LayoutNote, **more: object) -> Event:
     place = {"layout": note.kind, "directory": note.directory}
-    return {"v": VERSION, "type": kind, "time": now(), **place, **more}
+    return {**new_event(kind), **place, **more}
 
 
 def masked_again(event: Event) -> Event:
@@ -81,6 +84,4 @@ def error_field(ending: Ending, last_error: str | None = None) -> dict[str, obje
 
 
 def name_of(value: object) -> str:
-    if type(value) is str and len(value) <= LONGEST_NAME:
-        return mask(value)
     return clean_text(value if type(value) is str else as_text(clean(value)), LONGEST_NAME)

@@ -11,15 +11,20 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from sfa_logging._base import settings
-from sfa_logging._base.clock import now
 from sfa_logging._base.diagnostics import Boundary, warn
 from sfa_logging._base.values import clean
 from sfa_logging._recording.attachments import Attachment
-from sfa_logging._recording.descriptions import layout_event, masked_again, name_of, start_event
+from sfa_logging._recording.descriptions import (
+    layout_event,
+    masked_again,
+    name_of,
+    new_event,
+    start_event,
+)
 from sfa_logging._recording.registry import Output
 from sfa_logging._recording.signals import postponed
 from sfa_logging._recording.state import RunState, new_run_id
-from sfa_logging._storage.events import VERSION, Event
+from sfa_logging._storage.events import Event
 from sfa_logging._storage.fold import Fold
 from sfa_logging._storage.journal import JournalWriter, journal_path
 from sfa_logging._storage.model import RecordedRun
@@ -58,7 +63,7 @@ class Recorder:
     def record(self, kind: str, fields: dict[str, Any] | None = None, **values: object) -> None:
         """Add an event. `fields` must be plain and masked already; `values` are cleaned here."""
         with _RECORDING:
-            event = {"v": VERSION, "type": kind, "time": now(), **(fields or {})}
+            event = {**new_event(kind), **(fields or {})}
             for key, value in values.items():
                 event[key] = clean(value)
             self.add(event)

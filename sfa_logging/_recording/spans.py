@@ -12,9 +12,8 @@ from typing import Any, TypeVar, cast
 from sfa_logging._base.clock import now
 from sfa_logging._base.diagnostics import Boundary
 from sfa_logging._base.values import clean, snapshot
-from sfa_logging._recording.descriptions import describe_failure, name_of
+from sfa_logging._recording.descriptions import describe_failure, name_of, new_event
 from sfa_logging._recording.state import RunState, current_state
-from sfa_logging._storage.events import VERSION, Event
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Self = TypeVar("_Self", bound="Span")
@@ -69,9 +68,7 @@ class Span:
             self.parent = open_span(state) if parent is ... else parent
             self.id, self._is_open = state.recorder.new_span_id(), True
             event = {
-                "v": VERSION,
-                "type": "span.start",
-                "time": now(),
+                **new_event("span.start"),
                 "span": self.id,
                 "parent": self.parent.id if self.parent else None,
                 "kind": self.kind,
@@ -101,13 +98,7 @@ class Span:
             return
         with _RECORDING:
             status = status or ("ok" if error is None else _status_after(error))
-            event: Event = {
-                "v": VERSION,
-                "type": "span.end",
-                "time": now(),
-                "span": self.id,
-                "status": status,
-            }
+            event = {**new_event("span.end"), "span": self.id, "status": status}
             if error is not None and status != "ok":
                 # One exception passes through many spans, and the innermost has its traceback.
                 is_new = id(error) != self._inner_error

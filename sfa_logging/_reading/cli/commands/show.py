@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from sfa_logging._base.clock import format_duration, format_timestamp
@@ -54,7 +54,7 @@ def run(args: argparse.Namespace) -> int:
     if recorded.error and recorded.error.traceback:
         print("\n" + log_lines(recorded.error.traceback), end="")
     print()
-    _print_facts(iter(files.items()))
+    _print_facts(files.items())
     if recorded.status == "killed" and recorded.layouts:
         print(f"\nTo complete these files: sfa-log render {printable(recorded.run_id)}")
     return 0
@@ -80,7 +80,7 @@ def _facts(run: RecordedRun, total: Totals) -> Iterator[tuple[str, str | None]]:
         yield "skipped", f"{run.journal.skipped_lines} broken lines of the journal"
 
 
-def _print_facts(facts: Iterator[tuple[str, str | None]]) -> None:
+def _print_facts(facts: Iterable[tuple[str, str | None]]) -> None:
     for label, value in facts:
         if value:
             print(f"{label:<12}{printable(value)}")
@@ -116,13 +116,13 @@ def _cells(part: Item, guide: str, has_usage: bool) -> list[Cell]:
         (facts["status"], style),
         "" if facts["durationMs"] is None else format_duration(facts["durationMs"]),
         *(usage if has_usage else ()),
-        (facts["error"], "red") if facts["error"] else (_detail(part), "dim"),
+        (facts["error"], "red") if facts["error"] else (_detail(part.span, facts["id"]), "dim"),
     ]
 
 
-def _detail(item: Item) -> str:
-    if not (span := item.span):
-        return _describe(item)["id"] or "not recorded"
+def _detail(span: Span | None, run_id: str | None) -> str:
+    if span is None:
+        return run_id or "not recorded"
     if span.kind == "llm":
         return str(span.attributes.get("requestId", ""))
     return span.name if span.kind == "step" else summarize(span.input)
@@ -130,9 +130,9 @@ def _detail(item: Item) -> str:
 
 def _describe(item: Item) -> dict[str, Any]:
     """Return a row's facts. Its figures are its own, without those of subagents."""
-    facts = {"kind": item.kind, "name": item.name, "status": item.status}
     if item.span:
-        return {**facts, **_of_span(item.span)}
+        return _of_span(item.span)
+    facts = {"kind": item.kind, "name": item.name, "status": item.status}
     if run := item.run:
         outcome = {"id": run.run_id, "durationMs": run.duration_ms, "error": run.problem}
         return {**facts, **outcome, **run.usage.as_meta()}
