@@ -8,17 +8,17 @@ if TYPE_CHECKING:
     from typing import Any
 
     from sfa_logging._base.settings import TRACE
-    from sfa_logging._outputs.configuration import add_arguments, configure
-    from sfa_logging._outputs.execution_handler import SFAExecutionHandler
-    from sfa_logging._outputs.json_formatter import SFAJsonFormatter
-    from sfa_logging._outputs.layouts.checkpoints.explicit import RunCheckpoint
-    from sfa_logging._outputs.layouts.checkpoints.handler import SFACheckpointHandler
-    from sfa_logging._outputs.layouts.results.handler import SFAResultHandler
-    from sfa_logging._outputs.layouts.sessions.handler import SFASessionHandler
-    from sfa_logging._reading.entry import Entry
-    from sfa_logging._reading.history import History
-    from sfa_logging._recording.invocations import invocation
-    from sfa_logging._recording.run import Run, current_run
+    from sfa_logging._handlers.configuration import add_arguments, configure
+    from sfa_logging._handlers.execution import SFAExecutionHandler
+    from sfa_logging._handlers.formatter import SFAJsonFormatter
+    from sfa_logging._handlers.run_checkpoint import RunCheckpoint
+    from sfa_logging._history.history import History
+    from sfa_logging._layouts.checkpoints.handler import SFACheckpointHandler
+    from sfa_logging._layouts.results.handler import SFAResultHandler
+    from sfa_logging._layouts.sessions.handler import SFASessionHandler
+    from sfa_logging._log.entry import Entry
+    from sfa_logging._run.invocations import invocation
+    from sfa_logging._run.run import Run, current_run
 
 __version__ = "0.1.0"
 
@@ -49,19 +49,19 @@ SFA_CONFIG: dict[str, Any] = {
 
 _HOMES = {
     "TRACE": "_base.settings",
-    "Entry": "_reading.entry",
-    "History": "_reading.history",
-    "Run": "_recording.run",
-    "RunCheckpoint": "_outputs.layouts.checkpoints.explicit",
-    "SFACheckpointHandler": "_outputs.layouts.checkpoints.handler",
-    "SFAExecutionHandler": "_outputs.execution_handler",
-    "SFAJsonFormatter": "_outputs.json_formatter",
-    "SFAResultHandler": "_outputs.layouts.results.handler",
-    "SFASessionHandler": "_outputs.layouts.sessions.handler",
-    "add_arguments": "_outputs.configuration",
-    "configure": "_outputs.configuration",
-    "current_run": "_recording.run",
-    "invocation": "_recording.invocations",
+    "Entry": "_log.entry",
+    "History": "_history.history",
+    "Run": "_run.run",
+    "RunCheckpoint": "_handlers.run_checkpoint",
+    "SFACheckpointHandler": "_layouts.checkpoints.handler",
+    "SFAExecutionHandler": "_handlers.execution",
+    "SFAJsonFormatter": "_handlers.formatter",
+    "SFAResultHandler": "_layouts.results.handler",
+    "SFASessionHandler": "_layouts.sessions.handler",
+    "add_arguments": "_handlers.configuration",
+    "configure": "_handlers.configuration",
+    "current_run": "_run.run",
+    "invocation": "_run.invocations",
 }
 
 if not TYPE_CHECKING:  # so that type checkers still report a misspelt name

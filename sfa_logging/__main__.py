@@ -2,7 +2,7 @@
 
 import sys
 
-from sfa_logging._reading.cli.main import main
+from sfa_logging._cli.main import main
 
 if __name__ == "__main__":
     sys.exit(main())

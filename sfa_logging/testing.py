@@ -12,14 +12,16 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest import mock
 
-from sfa_logging._base import diagnostics, masking, settings
-from sfa_logging._outputs import integrations
-from sfa_logging._outputs.configuration import configure
-from sfa_logging._reading.entry import Entry
-from sfa_logging._reading.history import History
-from sfa_logging._recording import lifecycle, messages, origin, registry, state
-from sfa_logging._recording.exit_status import Ending
-from sfa_logging._storage.execution_record import LOGGER_NAME
+from sfa_logging import _capture as integrations
+from sfa_logging._base import diagnostics, settings
+from sfa_logging._handlers.configuration import configure
+from sfa_logging._history.history import History
+from sfa_logging._log.entry import Entry
+from sfa_logging._log.line import LOGGER_NAME
+from sfa_logging._masking import secrets as masking
+from sfa_logging._process import lineage as origin
+from sfa_logging._process.exit_status import Ending
+from sfa_logging._run import lifecycle, messages, registry, state
 
 __all__ = ["CapturedRuns", "capture_runs"]
 

@@ -5,7 +5,7 @@ import pytest
 
 import sfa_logging
 import sfa_logging.testing
-from sfa_logging._reading.cli.main import COMMANDS
+from sfa_logging._cli.main import COMMANDS
 from tests.support.sandbox import ROOT
 
 LAYERS = ["_base", "_storage", "_recording", "_outputs", "_reading"]
@@ -30,7 +30,7 @@ def test_imports_point_one_way(index):
 
 @pytest.mark.parametrize("layout", ["results", "sessions", "checkpoints"])
 def test_no_layout_knows_another(layout):
-    prefix = "sfa_logging._outputs.layouts."
+    prefix = "sfa_logging._layouts."
     imported = [name for _, name in imports_of(PACKAGE / "_outputs/layouts" / layout)]
 
     assert {name.split(".")[3] for name in imported if name.startswith(prefix)} == {"base", layout}

@@ -10,7 +10,7 @@ import pytest
 
 import sfa_logging
 from sfa_logging._base import settings
-from sfa_logging._reading.cli.main import COMMANDS
+from sfa_logging._cli.main import COMMANDS
 from tests.support.programs import require
 from tests.support.sandbox import ROOT
 

@@ -1,1 +1,1 @@
-"""Leaves: settings, files, locks, values and masking. Imports no other layer."""
+"""Settings, files, locks, time, diagnostics, and the home of process-wide state."""

@@ -93,7 +93,7 @@ def _read(key: str, value: object) -> Any:
     kind = KEYS[key][0]
     if kind == "path":
         return as_path(value)
-    from sfa_logging._base import setting_values  # Most runs are given no other kind.
+    from sfa_logging._base import setting_values
 
     return getattr(setting_values, f"as_{kind}")(value)
 

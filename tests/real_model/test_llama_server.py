@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
-from sfa_logging._outputs.integrations.llm.transcript import reply_messages
+from sfa_logging._llm.messages import reply_messages
 from tests.support.llm_calls import APIS, call, recording, replaying
 from tests.support.programs import require
 from tests.support.sandbox import ROOT, read_jsonl, wait_until

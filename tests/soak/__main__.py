@@ -17,7 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from sfa_logging import History
-from sfa_logging._storage.archives import list_archives
+from sfa_logging._log.archives import list_archives
 from tests.support.sandbox import Sandbox, read_jsonl, shell_status, wait_until
 
 SECRET = "soak-secret-5f1c9e"

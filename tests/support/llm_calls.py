@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 import sfa_logging
-from sfa_logging._recording import registry
-from sfa_logging._storage.run_folder import RunFolder
+from sfa_logging._journal.run_folder import RunFolder
+from sfa_logging._run import registry
 from sfa_logging.testing import capture_runs
 from tests.support.llm_server import ANTHROPIC_KEY, OPENAI_KEY, LlmServer
 

@@ -1,0 +1,53 @@
+"""`sfa-log bundle`: one Markdown file about a run, to hand to an LLM."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+
+from sfa_logging._base.errors import CommandError
+from sfa_logging._base.files import open_private
+from sfa_logging._base.settings import as_path
+from sfa_logging._cli import options
+from sfa_logging._cli.terminal import note, print_json
+from sfa_logging._journal.recorded import load_recorded
+from sfa_logging._journal.run_folder import RunFolder
+from sfa_logging._views.bundle.sections import SMALLEST, bundle
+
+EXAMPLES = """\
+examples:
+  sfa-log bundle last -o failure.md
+  sfa-log bundle backtest-1771 --max-chars 30000"""
+_DEFAULT_CHARS = 200_000
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", help="a recorded run: id, prefix or 'last'")
+    parser.add_argument("-o", "--output", metavar="FILE", help="write to FILE, not to stdout")
+    parser.add_argument(
+        "--max-chars",
+        type=options.count,
+        default=_DEFAULT_CHARS,
+        metavar="N",
+        help=f"shorten to N characters (default {_DEFAULT_CHARS}; 0 for no limit)",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    if 0 < args.max_chars < SMALLEST:
+        raise CommandError(f"--max-chars must be at least {SMALLEST}, or 0 for no limit")
+    log_path = options.log_path(args)
+    recorded = load_recorded(log_path, args.run)
+    below = RunFolder(log_path).descendants(recorded)
+    markdown, left_out = bundle(recorded, below, args.max_chars or None)
+    summary = {"runId": recorded.run_id, "characters": len(markdown), "leftOut": left_out}
+    if args.output:
+        with open(as_path(args.output), "wb", opener=open_private) as file:
+            file.write(markdown.encode())
+    if args.json:
+        print_json(summary | ({"file": args.output} if args.output else {"markdown": markdown}))
+    elif args.output:
+        note(f"Wrote {len(markdown):,} characters to {args.output}.")
+    else:
+        sys.stdout.buffer.write(markdown.encode())
+    return 0

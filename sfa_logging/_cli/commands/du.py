@@ -1,0 +1,56 @@
+"""`sfa-log du`."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from collections import Counter, defaultdict
+
+from sfa_logging._cli import options
+from sfa_logging._cli.terminal import print_json, print_table
+from sfa_logging._handlers.activation import LAYOUTS
+from sfa_logging._journal.run_folder import RunFolder
+from sfa_logging._layouts.retention import format_size, size_of, stored_runs
+from sfa_logging._log.archives import list_archives
+
+EXAMPLES = """\
+examples:
+  sfa-log du                       by agent and layout, the largest first
+  sfa-log du --json | jq .total.bytes"""
+_SIZES = ("journal", *LAYOUTS, "bytes")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """It has only the common options."""
+
+
+def run(args: argparse.Namespace) -> int:
+    log = os.path.realpath(options.log_path(args))
+    agents: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    total: Counter[str] = Counter()
+    for stored in stored_runs(RunFolder(options.log_path(args))):
+        for counter in (agents[stored.agent], total):
+            counter.update(stored.sizes, runs=1, bytes=stored.size)
+    largest_first = sorted(agents.items(), key=lambda item: -item[1]["bytes"])
+    log_size = size_of([log, *list_archives(log)])
+    if args.json:
+        listed = [{"agent": agent, **_as_json(counter)} for agent, counter in largest_first]
+        print_json({"agents": listed, "total": _as_json(total), "executionLog": log_size})
+        return 0
+    if agents:
+        headers = ["AGENT", "RUNS", *(name.upper() for name in _SIZES[:-1]), "TOTAL"]
+        rows = [_row(agent, counter) for agent, counter in (*largest_first, ("(all)", total))]
+        print_table(headers, rows, numeric=headers[1:])
+    else:
+        print("No run has been recorded.")
+    print(f"The execution log and its archives take {format_size(log_size)}.")
+    return 0
+
+
+def _as_json(counter: Counter[str]) -> dict[str, int]:
+    return {key: counter[key] for key in ("runs", *_SIZES)}
+
+
+def _row(agent: str, counter: Counter[str]) -> list[str]:
+    sizes = (format_size(counter[key]) if counter[key] else "-" for key in _SIZES)
+    return [agent, f"{counter['runs']:,}", *sizes]

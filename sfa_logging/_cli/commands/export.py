@@ -1,0 +1,85 @@
+"""`sfa-log export`: send runs to an OpenTelemetry backend."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Iterator
+from contextlib import nullcontext
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from sfa_logging._base.diagnostics import install_hint
+from sfa_logging._base.errors import CommandError
+from sfa_logging._cli import options
+from sfa_logging._cli.terminal import print_json
+from sfa_logging._log.query import Query
+from sfa_logging._views.otel.runs import PlacedRun, placed_runs
+
+if TYPE_CHECKING:
+    from opentelemetry.sdk.trace import ReadableSpan
+
+EXAMPLES = """\
+examples:
+  sfa-log export --since 15m                         from cron, every 10 minutes
+  sfa-log export --session last --include-content    with prompts and outputs
+
+OTEL_EXPORTER_OTLP_ENDPOINT names the backend (default http://localhost:4318), and
+OTEL_EXPORTER_OTLP_HEADERS carries its key. Sending a run again sends the same ids."""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--include-content",
+        action="store_true",
+        help="also send prompts, outputs, arguments, the text of errors, and meta",
+    )
+    options.add_filters(parser, limit=0)
+
+
+def run(args: argparse.Namespace) -> int:
+    try:
+        from sfa_logging._views.otel.sender import Sender
+        from sfa_logging._views.otel.spans import SpanMaker
+    except ImportError:
+        raise CommandError(install_hint("export", "otel")) from None
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
+
+    sender, maker, runs = Sender(), SpanMaker(include_content=args.include_content), 0
+    progress = Progress(
+        SpinnerColumn(),
+        "{task.fields[runs]:,} runs read, {task.completed:,} spans sent",
+        TimeElapsedColumn(),
+        console=Console(stderr=True),
+        transient=True,
+    )
+    task = progress.add_task("export", total=None, runs=0)
+
+    def spans() -> Iterator[ReadableSpan]:
+        nonlocal runs
+        for placed in _chosen_runs(args):
+            runs += 1
+            yield from maker.spans(placed)
+
+    with progress if sys.stderr.isatty() else nullcontext():
+        for accepted in sender.send(spans()):
+            progress.update(task, completed=accepted, runs=runs)
+    if args.json:
+        print_json({"runs": runs, "spans": sender.accepted})
+    elif runs:
+        print(f"runs sent: {runs:,}; spans: {sender.accepted:,}")
+    else:
+        options.explain_no_runs(args)
+    return 0
+
+
+def _chosen_runs(args: argparse.Namespace) -> Iterator[PlacedRun]:
+    """Read more than the filters ask for, since a run's parent need not pass them."""
+    if args.session is None:
+        session_id, entries = None, options.search_log(args, Query(since=args.since))
+    else:
+        session_id, in_session = options.session_entries(args, args.session)
+        entries = iter(in_session)
+    runs = placed_runs(options.log_path(args), entries, options.filters(args, session_id))
+    return islice(runs, args.limit or None)

@@ -1,0 +1,93 @@
+"""`sfa-log prune`."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import time
+
+from sfa_logging._base.clock import format_timestamp
+from sfa_logging._base.errors import CommandError
+from sfa_logging._cli import options
+from sfa_logging._cli.terminal import note, print_json, print_table
+from sfa_logging._journal.run_folder import RunFolder
+from sfa_logging._journal.usage import format_cost
+from sfa_logging._layouts import retention
+from sfa_logging._layouts.retention import StoredRun, format_size
+
+EXAMPLES = """\
+A run must meet both --older-than and --cheaper-than, if both are given.
+--max-size then takes the oldest of the rest. Running runs and the execution
+log are never touched.
+
+examples:
+  sfa-log prune --older-than 7d --dry-run
+  sfa-log prune --older-than 1d --cheaper-than 0.01
+  sfa-log prune --max-size 1GB"""
+_BATCH = 200
+
+
+def _size(text: str) -> int:
+    try:
+        return retention.parse_size(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def dollars(text: str) -> float:
+    amount = float(text.strip().removeprefix("$"))
+    if not 0 <= amount < math.inf:
+        raise ValueError(text)
+    return amount
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--older-than", type=options.duration, metavar="AGE", help="ended longer ago than 7d, 12h")
+    add("--cheaper-than", type=dollars, metavar="USD", help="spares runs of unknown cost")
+    add("--max-size", type=_size, metavar="SIZE", help="the oldest, until the rest fit in 1GB")
+    add("--dry-run", action="store_true", help="only say what would be deleted")
+
+
+def run(args: argparse.Namespace) -> int:
+    if (args.older_than, args.cheaper_than, args.max_size) == (None, None, None):
+        raise CommandError("say what to delete: --older-than, --cheaper-than or --max-size")
+    folder = RunFolder(options.log_path(args))
+    before = None if args.older_than is None else time.time() - args.older_than.total_seconds()
+    expired = retention.choose_expired(
+        retention.stored_runs(folder),
+        before=before,
+        cheaper_than=args.cheaper_than,
+        max_size=args.max_size,
+    )
+    batches = (expired[start : start + _BATCH] for start in range(0, len(expired), _BATCH))
+    deleted = expired if args.dry_run else [run for b in batches for run in _delete(folder, b)]
+    _report(deleted, args)
+    return 0 if len(deleted) == len(expired) else 1
+
+
+def _delete(folder: RunFolder, runs: list[StoredRun]) -> list[StoredRun]:
+    """Return the runs that were deleted. One that cannot be does not hold up the others."""
+    try:
+        retention.delete_runs(folder, [run.run_id for run in runs])
+    except OSError as error:
+        if len(runs) > 1:
+            return [run for run in runs if _delete(folder, [run])]
+        note(f"sfa-log: cannot delete {runs[0].run_id}: {error}")
+        return []
+    return runs
+
+
+def _report(deleted: list[StoredRun], args: argparse.Namespace) -> None:
+    freed = sum(stored.size for stored in deleted)
+    if args.json:
+        runs = [{"runId": run.run_id, "agent": run.agent, "bytes": run.size} for run in deleted]
+        print_json({"dryRun": args.dry_run, "runs": runs, "bytes": freed})
+        return
+    rows = (
+        [run.run_id, format_timestamp(run.time), format_cost(run.cost), format_size(run.size)]
+        for run in deleted
+    )
+    print_table(["RUN", "ENDED", "COST", "SIZE"], rows, numeric=["COST", "SIZE"])
+    count = f"{len(deleted):,} run{'' if len(deleted) == 1 else 's'}"
+    print(f"{'Would delete' if args.dry_run else 'Deleted'} {count}, {format_size(freed)}.")

@@ -1,0 +1,57 @@
+"""`sfa-log python`."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from collections.abc import Callable
+from functools import partial
+
+from sfa_logging._base.errors import CommandError
+from sfa_logging._cli.launch.interpreter import run_as_main
+from sfa_logging._cli.options import log_path, share_log
+from sfa_logging._handlers import configuration
+from sfa_logging._process.lineage import program_name
+from sfa_logging._run.state import process_state
+
+EXAMPLES = """\
+examples:
+  sfa-log python agent.py --task review
+  sfa-log python -m pytest -q
+  sfa-log python --checkpoint-dir checkpoints agent.py
+  sfa-log python --replay last agent.py"""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [options] (SCRIPT | -m MODULE | -c CODE) [ARGUMENT...]"
+    parser.add_argument("--agent", metavar="NAME", help="the name to log; by default the script's")
+    parser.add_argument("--replay", metavar="RUN", help="answer LLM calls from this recorded run")
+    rest = argparse.REMAINDER
+    parser.add_argument("-m", dest="module", nargs=rest, help="run a module, as python -m does")
+    parser.add_argument("-c", dest="code", nargs=rest, help="run a string, as python -c does")
+    parser.add_argument("script", nargs=rest, metavar="SCRIPT", help="a file, folder or zip file")
+    configuration.add_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> Callable[[], int]:
+    # argparse ends an option's remainder at `--`, and gives the rest to the positional.
+    if args.module is not None:
+        flag, words = "-m", args.module + args.script
+    elif args.code is not None:
+        flag, words = "-c", args.code + args.script
+    else:
+        flag, words = None, args.script[1:] if args.script[:1] == ["--"] else args.script
+    if not words:
+        raise CommandError("name a program to run, as in: sfa-log python agent.py")
+    if args.replay is not None:
+        from sfa_logging._journal.recorded import load_recorded
+
+        os.environ["SFA_REPLAY"] = load_recorded(log_path(args), args.replay).run_id
+    share_log(args)
+    return partial(run_as_main, flag, words[0], words[1:], partial(_set_up, args))
+
+
+def _set_up(args: argparse.Namespace) -> None:
+    # Closed, so that a handler which the program builds itself takes its place.
+    configuration.configure(args, agent=args.agent or program_name()).close()
+    process_state().is_named_by_flag = bool(args.agent)

@@ -1,0 +1,42 @@
+"""`sfa-log render`."""
+
+from __future__ import annotations
+
+import argparse
+
+from sfa_logging._base.errors import CommandError
+from sfa_logging._base.text import printable
+from sfa_logging._cli import options
+from sfa_logging._cli.terminal import note, print_json
+from sfa_logging._journal.recorded import load_recorded
+from sfa_logging._layouts.base import layouts_of
+
+EXAMPLES = """\
+examples:
+  sfa-log render last              after a kill -9 or a power cut
+  sfa-log render researcher-17982  by the start of its id"""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", help="an id, a unique prefix, or 'last'")
+
+
+def run(args: argparse.Namespace) -> int:
+    recorded = load_recorded(options.log_path(args), args.run)
+    if recorded.status == "running" or recorded.journal.has_writer():
+        raise CommandError(f"{recorded.run_id} is still running, and will complete its own files")
+    places, status = [], 0
+    for layout in layouts_of(recorded):
+        try:
+            layout.render()
+            places.append(layout.place)
+        except OSError as error:
+            note(f"sfa-log: cannot write {layout.place}: {error}")
+            status = 1
+    if args.json:
+        print_json({"runId": recorded.run_id, "status": recorded.status, "rendered": places})
+    elif not recorded.layouts:
+        note(f"{recorded.run_id} has only its journal; `sfa-log show` reads that.")
+    else:
+        print("".join(printable(place) + "\n" for place in places), end="")
+    return status

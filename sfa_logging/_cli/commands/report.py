@@ -1,0 +1,80 @@
+"""`sfa-log report`: one self-contained HTML page of a session, or of the recent history."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from typing import Any
+
+from sfa_logging._base import settings
+from sfa_logging._base.diagnostics import install_hint
+from sfa_logging._base.documents import replacing
+from sfa_logging._base.errors import CommandError
+from sfa_logging._base.text import printable
+from sfa_logging._cli import options
+from sfa_logging._cli.terminal import note, print_json
+from sfa_logging._history.tree import session_tree
+from sfa_logging._views.report.overview import overview_page
+from sfa_logging._views.report.session import session_page
+
+EXAMPLES = """\
+examples:
+  sfa-log report last -o session.html        the latest session as a timeline
+  sfa-log report -o runs.html                the recent history
+  sfa-log report --since 7d -o week.html     the filters choose the runs of the history"""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "reference", nargs="?", metavar="SESSION", help="an id, a unique prefix or 'last'"
+    )
+    parser.add_argument(
+        "-o", "--output", required=True, metavar="FILE", help="the page to write; - for stdout"
+    )
+    options.add_filters(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    try:
+        from sfa_logging._views.report.page import render
+    except ImportError:
+        raise CommandError(install_hint("report", "report")) from None
+    path = None if args.output == "-" else _target(args.output)
+    if args.reference is not None:
+        template, page = "session", _session(args)
+    elif overview := overview_page(options.find_entries(args)):
+        template, page = "overview", overview
+    else:
+        options.explain_no_runs(args)
+        return 1
+    if path is None:
+        sys.stdout.buffer.write("".join(render(template, page)).encode(errors="replace"))
+        return 0
+    with replacing(path) as file:
+        file.writelines(render(template, page))
+    if args.json:
+        print_json({"path": path, "rows": len(page["rows"]), "notices": page["notices"]})
+    else:
+        print(printable(path))
+        for notice in page["notices"]:
+            note(notice)
+    return 0
+
+
+def _session(args: argparse.Namespace) -> dict[str, Any]:
+    if any((args.agent, args.session, args.failed, args.since, args.until, args.grep)):
+        raise CommandError("the page of a session is always whole; give SESSION or filters")
+    log_path = options.log_path(args)
+    session_id, entries = options.session_entries(args, args.reference)
+    return session_page(log_path, session_id, session_tree(log_path, session_id, entries))
+
+
+def _target(output: str) -> str:
+    """The page replaces its target, so that must be no device, folder or log."""
+    path = os.path.realpath(settings.as_path(output))
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise CommandError(f"{output} is not a regular file; give a file's name, or - for stdout")
+    if path.endswith(".jsonl"):
+        raise CommandError(f"{output} is named like a log, which the page would replace")
+    return path

@@ -1,0 +1,156 @@
+"""`sfa-log requests`: the recorded LLM calls, or one of them in full."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import shutil
+from collections.abc import Callable
+from itertools import compress
+from typing import Any
+
+from sfa_logging._base.clock import format_duration
+from sfa_logging._base.text import printable
+from sfa_logging._cli import options
+from sfa_logging._cli.terminal import is_terminal, note, print_json, print_table
+from sfa_logging._cli.transcripts import print_message
+from sfa_logging._journal.call_summary import request_id, summarize_call
+from sfa_logging._journal.llm_calls import Call, find_call, newest_calls
+from sfa_logging._journal.recorded import load_recorded
+from sfa_logging._journal.run_folder import RunFolder, RunHead
+from sfa_logging._journal.usage import format_cost
+from sfa_logging._llm.messages import (
+    Message,
+    answered_messages,
+    request_messages,
+)
+
+EXAMPLES = """\
+examples:
+  sfa-log requests                         the last 20 calls
+  sfa-log requests --failed --since 2h     those that failed lately
+  sfa-log requests --finish length         replies that were cut off
+  sfa-log requests last                    the latest conversation, in full
+  sfa-log requests last --json | jq .request"""
+
+_HEADERS = ("REQUEST", "AGENT", "MODEL", "TIME", "IN", "OUT", "COST", "RESULT")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("request", nargs="?", help="show this call: id, prefix or 'last'")
+    group = parser.add_argument_group("filters")
+    group.add_argument("--run", metavar="ID", help="calls of this run: id, prefix or 'last'")
+    group.add_argument("--session", metavar="ID", help="of this session, likewise")
+    group.add_argument("--agent", metavar="NAME", help="of this agent")
+    group.add_argument("--model", metavar="TEXT", help="to a model with this in its name")
+    group.add_argument("--failed", action="store_true", help="that failed or never ended")
+    group.add_argument("--finish", metavar="REASON", help="that ended by stop, length, tool_calls")
+    when = "2h, 7d, a date (UTC) or a timestamp"
+    group.add_argument("--since", type=options.since_moment, metavar="WHEN", help=when)
+    group.add_argument("--until", type=options.until_moment, metavar="WHEN", help="likewise")
+    group.add_argument("--grep", metavar="TEXT", help="in the messages or the reply; any case")
+    most = "at most N calls (default 20; 0 for all)"
+    group.add_argument("-n", dest="limit", type=options.count, default=20, metavar="N", help=most)
+
+
+def run(args: argparse.Namespace) -> int:
+    log_path = options.log_path(args)
+    if args.request is not None:
+        _show(find_call(log_path, args.request), args.json)
+        return 0
+    folder, since = RunFolder(log_path), args.since.timestamp() if args.since else 0
+    calls = newest_calls(
+        folder, _run_filter(args), lambda call: _matches(call, args), limit=args.limit, since=since
+    )
+    if args.json:
+        for call in calls:
+            print_json(_record(call))
+    elif calls:
+        _print_calls(calls)
+    elif folder.ids():
+        note("No LLM call matches.")
+    else:
+        note("No run has been recorded; switch it on with SFA_LOGGING_RECORD=1")
+    return 0
+
+
+def _run_filter(args: argparse.Namespace) -> Callable[[RunHead], bool]:
+    run_id = args.run and load_recorded(options.log_path(args), args.run).run_id
+    session_id = args.session and options.session_entries(args, args.session)[0]
+    return lambda head: run_id in (None, head.run_id) and session_id in (None, head.session_id)
+
+
+def _matches(call: Call, args: argparse.Namespace) -> bool:
+    span = call.span
+    since = args.since.timestamp() if args.since else 0
+    until = args.until.timestamp() if args.until else math.inf
+    return (
+        args.agent in (None, call.run.agent)
+        and (args.model or "").casefold() in span.name.casefold()
+        and (not args.failed or span.status in ("error", "unfinished"))
+        and args.finish in (None, span.attributes.get("finishReason"))
+        and since <= span.start_time <= until
+        and (not args.grep or _mentions(call, args.grep.casefold()))
+    )
+
+
+def _conversation(call: Call) -> list[Message]:
+    reply = answered_messages(call.span.output, call.span.attributes.get("statusCode"))
+    return request_messages(call.span.input) + reply
+
+
+def _mentions(call: Call, wanted: str) -> bool:
+    texts = [call.span.problem or ""]
+    for message in _conversation(call):
+        texts += [message.content, *(f"{one.name} {one.arguments}" for one in message.tool_calls)]
+    return any(wanted in text.casefold() for text in texts)
+
+
+def _record(call: Call) -> dict[str, Any]:
+    span, run = call.span, call.run
+    place = {key: span.attributes.get(key) for key in ("provider", "api", "url", "statusCode")}
+    owner = {"sessionId": run.session_id, "agent": run.agent}
+    return {**summarize_call(span, run), "status": span.status, **owner, **place}
+
+
+def _print_calls(calls: list[Call]) -> None:
+    # On a narrow terminal the agent makes way for the id, which is there to be copied.
+    is_narrow = is_terminal() and shutil.get_terminal_size().columns < 100
+    shown = [not (is_narrow and header == "AGENT") for header in _HEADERS]
+    print_table(
+        list(compress(_HEADERS, shown)),
+        (list(compress(_row(call), shown)) for call in calls),
+        numeric=("TIME", "IN", "OUT", "COST"),
+        cropped=("AGENT", "MODEL", "RESULT"),
+    )
+
+
+def _row(call: Call) -> list[str | tuple[str, str]]:
+    span = call.span
+    result = span.problem or span.attributes.get("finishReason") or span.status
+    style = {"ok": "", "error": "red"}.get(span.status, "yellow")
+    return [
+        request_id(span),
+        call.run.agent,
+        span.name,
+        "-" if span.duration_ms is None else format_duration(span.duration_ms),
+        *(
+            "-" if count is None else f"{count:,}"
+            for count in (span.input_tokens, span.output_tokens)
+        ),
+        "-" if span.cost is None else format_cost(span.cost),
+        (str(result), style),
+    ]
+
+
+def _show(call: Call, as_json: bool) -> None:
+    record = _record(call)
+    if as_json:
+        print_json({**record, "request": call.span.input, "response": call.span.output})
+        return
+    for key, value in record.items():
+        if value is not None:
+            print(printable(f"{key + ':':<18}{value}"))
+    for message in _conversation(call):
+        print(f"\n{printable(message.role)}:")
+        print_message(message, indent="  ")

@@ -1,0 +1,124 @@
+"""`sfa-log resend`: send a recorded LLM request again."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import sys
+from contextlib import nullcontext, suppress
+from typing import Any
+from urllib.parse import urlsplit
+
+from sfa_logging._base.errors import CommandError, NotFoundError
+from sfa_logging._base.settings import MEGABYTE
+from sfa_logging._cli.options import log_path
+from sfa_logging._cli.resending import choose_destination, guess_wire, key_headers, send
+from sfa_logging._cli.terminal import note, print_json
+from sfa_logging._cli.transcripts import print_message
+from sfa_logging._journal.llm_calls import find_call
+from sfa_logging._llm.answer import LARGEST_BODY, Answer
+from sfa_logging._llm.formats import WIRES, wire_at
+from sfa_logging._llm.formats.common import Json, mapping, word
+from sfa_logging._llm.messages import reply_messages
+from sfa_logging._llm.request import KEPT_HEADERS
+from sfa_logging._masking.secrets import MASK, mask
+from sfa_logging._masking.values import clean, to_json
+
+EXAMPLES = """\
+examples:
+  sfa-log resend last                      the latest call, to where it went before
+  sfa-log resend req-1771684222104 --model gpt-4o-mini
+  sfa-log resend request.json --url http://localhost:8080/v1
+  jq '.temperature = 0' request.json | sfa-log resend - --url https://api.openai.com/v1
+
+The key is read from OPENAI_API_KEY or ANTHROPIC_API_KEY. It goes only to --url, or to the
+endpoint that OPENAI_BASE_URL or ANTHROPIC_BASE_URL names (without those, the provider's own)."""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("request", help="an id, a prefix, 'last', a file, or - for stdin")
+    parser.add_argument("--url", help="send it here: a base URL or a whole endpoint")
+    parser.add_argument("--model", help="ask this model instead")
+    parser.add_argument("--api", choices=list(WIRES), help="the body's format, if it is misjudged")
+    parser.add_argument("--key-env", metavar="NAME", help="read the key from this variable")
+
+
+def run(args: argparse.Namespace) -> int:
+    if replayed := os.environ.get("SFA_REPLAY", "").strip():
+        raise CommandError(f"nothing is sent while SFA_REPLAY is set (to {replayed})")
+    body, attributes = _load(args)
+    named = wire_at(urlsplit(args.url or "").path)
+    wire = (
+        WIRES.get(args.api)
+        or named
+        or WIRES.get(str(attributes.get("api")))
+        or guess_wire(body, args.url)
+    )
+    destination = choose_destination(wire, args.url, word(attributes.get("url")))
+    recorded = mapping(attributes.get("requestHeaders"))
+    headers = {name: str(recorded[name]) for name in KEPT_HEADERS if name in recorded}
+    key = key_headers(wire, args.key_env)
+    if destination.is_trusted:
+        headers.update(key)
+    elif key:
+        note(f"Sending no key to {destination.url}; to allow it, name that address with --url.")
+    if MASK in to_json(body):
+        note(f"The request has {MASK} in it. If that is a masked secret, the model gets the mask.")
+    if args.model:
+        body["model"] = args.model
+    return _report(send(wire, destination.url, body, headers), args.json)
+
+
+def _load(args: argparse.Namespace) -> tuple[Json, Json]:
+    """Return the body, and the attributes of its recorded call if there is one."""
+    source = args.request
+    if source == "-":
+        return _read(None), {}
+    if source != "last" and os.path.isdir(source):
+        source = os.path.join(source, "request.json")
+    if source == "last" or not (os.path.exists(source) or os.sep in source or "." in source):
+        call = find_call(log_path(args), source).span
+        return _checked(call.input, "the recorded request"), call.attributes
+    body, folder = _read(source), os.path.basename(os.path.dirname(os.path.abspath(source)))
+    with suppress(NotFoundError):
+        if folder.startswith("req-"):  # as in a session's folder
+            return body, find_call(log_path(args), folder).span.attributes
+    return body, {}
+
+
+def _read(path: str | None) -> Json:
+    name = path or "stdin"
+    with open(path, "rb") if path else nullcontext(sys.stdin.buffer) as file:
+        content = file.read(LARGEST_BODY + 1)
+    if len(content) > LARGEST_BODY:
+        raise CommandError(f"{name} is larger than {LARGEST_BODY // MEGABYTE} MB")
+    try:
+        return _checked(json.loads(content), name)
+    except ValueError as error:
+        raise CommandError(f"{name} is not JSON: {error}") from None
+    except RecursionError:
+        raise CommandError(f"{name} is nested too deeply") from None
+
+
+def _checked(body: Any, name: str) -> Json:
+    if not isinstance(body, dict) or not body.keys() & {"messages", "input", "prompt"}:
+        found = f": {body[:80]}" if isinstance(body, str) else ""
+        raise CommandError(f'{name} is not a request body with "messages" or "input"{found}')
+    return body
+
+
+def _report(answer: Answer, as_json: bool) -> int:
+    body = clean(answer.body)
+    if as_json:
+        print_json(body)
+    elif answer.events or not answer.error:
+        for message in reply_messages(body):
+            print_message(message)
+    if answer.error or not (answer.is_complete or answer.finish_reason):
+        raise CommandError(mask(answer.error or "the answer is not a whole reply")[:2000])
+    if not as_json:
+        tokens = answer.tokens
+        counts = "" if tokens.output is None else f", {tokens.input} tokens in, {tokens.output} out"
+        note(f"Finished: {answer.finish_reason or 'no reason given'}{counts}")
+    return 0

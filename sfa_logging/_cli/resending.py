@@ -1,0 +1,125 @@
+"""Sending a request body to a model's endpoint, and deciding where a key may go."""
+
+from __future__ import annotations
+
+import http.client
+import json
+import os
+import time
+import urllib.error
+import urllib.request
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import IO, Any
+from urllib.parse import urlsplit
+
+import sfa_logging
+from sfa_logging._base.errors import CommandError
+from sfa_logging._llm.answer import Answer, read_answer
+from sfa_logging._llm.formats import WIRES, wire_at
+from sfa_logging._llm.formats.common import Json, Wire, mappings
+from sfa_logging._llm.sse import Chunk
+from sfa_logging._masking import secrets as masking
+
+_OFFICIAL = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
+_SECONDS_OF_SILENCE = 600
+
+
+@dataclass(frozen=True, slots=True)
+class Destination:
+    url: str
+    is_trusted: bool  # The user named or configured it, so it may be given the key.
+
+
+def guess_wire(body: Json, url: str | None) -> Wire:
+    """Tell the format of a body that comes without its record."""
+    if "messages" not in body:
+        return WIRES["responses"]
+    roles = {str(message.get("role")) for message in mappings(body["messages"])}
+    bases = {
+        name: os.environ.get(f"{name.upper()}_BASE_URL") or _OFFICIAL[name] for name in _OFFICIAL
+    }
+    owners = [name for name, base in bases.items() if base.rstrip("/") == (url or "").rstrip("/")]
+    if roles & {"system", "developer", "tool"} or owners == ["openai"]:
+        return WIRES["chat"]
+    if owners == ["anthropic"]:
+        return WIRES["messages"]
+    has_schemas = any("input_schema" in tool for tool in mappings(body.get("tools")))
+    is_claude = str(body.get("model")).startswith("claude") and "max_tokens" in body
+    return WIRES["messages" if "system" in body or has_schemas or is_claude else "chat"]
+
+
+def choose_destination(wire: Wire, named: str | None, recorded: str | None) -> Destination:
+    """A recorded URL comes from a file, which is not the user's word that it may have the key."""
+    variable = f"{wire.provider.upper()}_BASE_URL"
+    configured = os.environ.get(variable, "").strip()
+    if named:
+        return Destination(_endpoint(named, wire), True)
+    if recorded:
+        url, own = (
+            _endpoint(recorded, wire),
+            _endpoint(configured or _OFFICIAL[wire.provider], wire),
+        )
+        return Destination(url, url.partition("?")[0] == own.partition("?")[0])
+    if configured:
+        return Destination(_endpoint(configured, wire), True)
+    raise CommandError(f"the request does not say where it went; give --url or set {variable}")
+
+
+def _endpoint(address: str, wire: Wire) -> str:
+    """Complete a host or an SDK's base URL. A whole endpoint stays as it is."""
+    parts = urlsplit(address.strip())
+    if parts.username or parts.password:
+        raise CommandError("the URL has credentials in it; put the key in the environment")
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise CommandError(f"{address!r} is not an http:// or https:// URL")
+    path = parts.path.rstrip("/")
+    if not wire_at(path):
+        has_version = path.endswith("/v1") or (path and wire.provider == "openai")
+        path += ("" if has_version else "/v1") + wire.path
+    return parts._replace(path=path, fragment="").geturl()
+
+
+def key_headers(wire: Wire, variable: str | None) -> dict[str, str]:
+    """Return the header with the key in a variable, by default the one that the SDK reads."""
+    name = variable or f"{wire.provider.upper()}_API_KEY"
+    key = os.environ.get(name, "").strip()
+    if variable and not key:
+        raise CommandError(f"the variable {variable} is not set")
+    if not (key.isascii() and key.isprintable()):
+        raise CommandError(f"the variable {name} has characters that no key has")
+    if len(key) >= masking.SHORTEST_SECRET:
+        masking.add_secret(key, f"variable {name}")
+    return {"authorization": f"Bearer {key}"} if key else {}
+
+
+class _NoRedirects(urllib.request.HTTPRedirectHandler):
+    """A redirect would take the key to a place that the user never named."""
+
+    def redirect_request(self, *args: Any, **kwargs: Any) -> None:
+        return None
+
+
+def send(wire: Wire, url: str, body: Json, headers: dict[str, str]) -> Answer:
+    usual = {
+        "content-type": "application/json",
+        "user-agent": f"sfa-log/{sfa_logging.__version__}",
+        **({"anthropic-version": "2023-06-01"} if wire.provider == "anthropic" else {}),
+    }
+    try:
+        request = urllib.request.Request(url, json.dumps(body).encode(), {**usual, **headers})
+        try:
+            opener = urllib.request.build_opener(_NoRedirects)
+            response = opener.open(request, timeout=_SECONDS_OF_SILENCE)
+        except urllib.error.HTTPError as refusal:
+            response = refusal
+        with response:
+            return read_answer(wire, response.status, _chunks(response))
+    except (OSError, http.client.HTTPException) as error:
+        cause = getattr(error, "reason", error)
+        raise CommandError(f"no whole answer from {masking.mask(url)}: {cause}") from None
+
+
+def _chunks(response: IO[bytes]) -> Iterator[Chunk]:
+    while data := response.read(1 << 16):
+        yield time.time(), data

@@ -1,0 +1,1 @@
+"""What users set up: the handlers, the formatter and `configure`."""

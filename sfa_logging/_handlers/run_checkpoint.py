@@ -1,0 +1,223 @@
+"""`RunCheckpoint`, for a program that says itself what its checkpoint holds."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from types import SimpleNamespace, TracebackType
+from typing import Any
+
+from sfa_logging._base import settings
+from sfa_logging._base.diagnostics import Boundary, warn
+from sfa_logging._base.files import claim_folder, safe_name
+from sfa_logging._handlers import activation
+from sfa_logging._handlers.configuration import choose_run_id
+from sfa_logging._history.conversation import MESSAGE_EVENT
+from sfa_logging._journal.model import RecordedRun
+from sfa_logging._layouts.checkpoints import options
+from sfa_logging._layouts.checkpoints.collector import Collector, Source
+from sfa_logging._layouts.checkpoints.extent import END_EVENT
+from sfa_logging._layouts.checkpoints.folder import KIND
+from sfa_logging._layouts.checkpoints.handler import SFACheckpointHandler
+from sfa_logging._layouts.checkpoints.layout import CheckpointLayout
+from sfa_logging._layouts.checkpoints.params import METADATA_EVENT, PARAMETERS_EVENT
+from sfa_logging._masking.values import snapshot
+from sfa_logging._process.exit_status import Ending
+from sfa_logging._run import lifecycle, registry
+from sfa_logging._run.descriptions import error_field
+from sfa_logging._run.recorder import Recorder
+from sfa_logging._run.spans import Span
+from sfa_logging._run.state import RunState, current_state
+
+
+class _OwnHandler(SFACheckpointHandler):
+    """Serves one checkpoint of one run, so it is not registered."""
+
+    def __init__(self, directory: str, name: str | None, given: options.Options) -> None:
+        Source.__init__(self, given, tee=False)
+        registry.Output.__init__(self)
+        self.directory, self.real_path = directory, os.path.realpath(directory)
+        self.layout: CheckpointLayout | None = None
+        self._wanted_name = name
+
+    def claim(self, run: RecordedRun) -> dict[str, Any]:
+        folder = claim_folder(self.directory, self._wanted_name or run.run_id)
+        is_first = not any("fromStart" in note.options for note in run.layouts if note.kind == KIND)
+        return {"name": os.path.basename(folder), "fromStart": is_first}
+
+    def open_layout(self, run: RecordedRun) -> CheckpointLayout:
+        layout = super().open_layout(run)
+        assert isinstance(layout, CheckpointLayout)
+        self.layout = layout
+        return layout
+
+
+class RunCheckpoint:
+    """A checkpoint of the current run, from `start` to `finalize` or as a context manager.
+
+    What is recorded through `current_run()` or captured meanwhile is in it too. Any method starts
+    it if need be, and the run's end finalizes it. After `finalize`, methods do nothing.
+
+    :param directory: Gets the folder. By default the setting ``checkpointDir``.
+    :param run_id: Names the folder, and the run too if it is not being recorded yet.
+
+    The other options are those of `SFACheckpointHandler`.
+    """
+
+    def __init__(
+        self,
+        directory: str | os.PathLike[str] | None = None,
+        run_id: str | None = None,
+        *,
+        code_snapshot: bool | None = None,
+        inline_code: bool | None = None,
+        include: Iterable[str] | None = None,
+        exclude: Iterable[str] | None = None,
+        env_allow: Iterable[str] | None = None,
+    ) -> None:
+        chosen: str | None = settings.get("checkpointDir", directory)
+        if chosen is None:
+            raise ValueError("RunCheckpoint needs a directory, or the setting checkpointDir")
+        given = options.arguments(code_snapshot, inline_code, include, exclude, env_allow)
+        self._run_id = None if run_id is None else str(run_id)
+        self._handler = _OwnHandler(chosen, safe_name(self._run_id or ""), given)
+        self._state: RunState | None = None
+
+    @property
+    def path(self) -> str | None:
+        """The checkpoint's folder; None before the start, and if nothing is being written."""
+        layout = self._handler.layout
+        return layout.place if layout and self._state and not self._state.is_suppressed else None
+
+    def start(self) -> RunCheckpoint:
+        """Switch recording on, and write the parameters, the system's description and the code."""
+        if self._state:
+            return self
+        state = self._state = current_state()
+        with Boundary("start a checkpoint"):
+            self._name_run(state)
+            if not lifecycle.process.is_set_up:
+                lifecycle.set_up()
+            activation.start_recording()
+            if state.process:
+                lifecycle.record(state)
+            if state.recorder:
+                state.recorder.pin(self._handler)
+        return self
+
+    def _name_run(self, state: RunState) -> None:
+        if self._run_id and not (state.recorder or state.process):
+            choose_run_id(self._run_id)
+        elif self._run_id and safe_name(self._run_id) != self._run_id:
+            warn(f"the run id {self._run_id!r} is not a plain name; using another")
+
+    def log_metadata(self, values: object = None, /, **more: Any) -> None:
+        """Add facts about the run, such as the name of an experiment."""
+        self._record(METADATA_EVENT, values={**_named(values), **more})
+
+    def log_params(self, values: object = None, /, **more: Any) -> None:
+        """Add the program's configuration: a mapping, parsed arguments, a record or keywords."""
+        self._record(PARAMETERS_EVENT, values={**_named(values), **more})
+
+    def snapshot_code(
+        self, *, include: Iterable[str] | None = None, exclude: Iterable[str] | None = None
+    ) -> None:
+        """Take the snapshot now, if the start took none or these patterns are new."""
+        self._handler.arguments.update(options.arguments(True, None, include, exclude, None))
+        if collector := self._collector():
+            collector.describe_start()
+
+    def log_llm_message(
+        self,
+        role: str,
+        content: object,
+        *,
+        model: str | None = None,
+        tokens: int | None = None,
+        meta: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Add a message to the conversation. One that is also captured appears once."""
+        details = {"role": role, "content": content, "model": model, "tokens": tokens, "meta": meta}
+        self._record(MESSAGE_EVENT, **details)
+
+    def log_graph_event(
+        self, source: str, target: str | None = None, outcome: str | None = None
+    ) -> None:
+        """Record an edge between two nodes or, without a target, a visit to the node `source`."""
+        if not (recorder := self._recorder()):
+            return
+        if target is not None:
+            recorder.record_edge(source, target, outcome)
+            return
+        with Span(self._state, "node", source) as node:
+            node.set_output(outcome)
+
+    @contextmanager
+    def tee_process_output(self) -> Iterator[None]:
+        """Copy what this process and its children print in the block. It is still printed."""
+        from sfa_logging._process.tee.redirection import flush_streams
+
+        collector = self._collector()
+        if collector:
+            flush_streams()
+        has_started = collector and collector.start_tee()
+        try:
+            yield
+        finally:
+            if collector and has_started:
+                collector.stop_tee()
+
+    def record_artifact(self, path: str | os.PathLike[str], description: str = "") -> None:
+        """Keep a copy of a file or folder. One that is missing is noted."""
+        if recorder := self._recorder():
+            recorder.record_artifact(path, description)
+
+    def finalize(self) -> None:
+        """Complete the files. An exception that is being handled makes it a failed checkpoint."""
+        self._finish(sys.exc_info()[1])
+
+    def __enter__(self) -> RunCheckpoint:
+        return self.start()
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self._finish(error)
+
+    def _finish(self, error: BaseException | None) -> None:
+        recorder, layout = self._recorder(), self._handler.layout
+        if not (recorder and layout and self._state):
+            return
+        with Boundary(f"write to {self._handler.real_path}"):
+            layout.stop()
+            ending = Ending.by_exception(error) if error else Ending(0)
+            fields = {"directory": layout.note.directory, "name": layout.folder.name}
+            outcome = {"exitCode": ending.code, **error_field(ending)}
+            recorder.record(END_EVENT, fields | outcome, meta=self._state.meta.to_log())
+            layout.render()
+            layout.is_final = True
+
+    def _collector(self) -> Collector | None:
+        self.start()
+        layout = self._handler.layout
+        return layout.collector if layout and self._state and self._state.recorder else None
+
+    def _recorder(self) -> Recorder | None:
+        return self._state.recorder if self._collector() and self._state else None
+
+    def _record(self, kind: str, **values: Any) -> None:
+        if recorder := self._recorder():
+            recorder.record(kind, **values)
+
+
+def _named(values: Any) -> dict[str, Any]:
+    if isinstance(values, argparse.Namespace | SimpleNamespace):
+        return vars(values)
+    copy = snapshot(values._asdict() if hasattr(values, "_asdict") else values)
+    return copy if isinstance(copy, dict) else {} if copy is None else {"values": copy}

@@ -1,0 +1,1 @@
+"""Asking what ran: `History`, the tree of a session, and a run's conversation."""

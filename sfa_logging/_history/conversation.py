@@ -1,0 +1,165 @@
+"""A run's conversation with each message once, though every request repeats those before it."""
+
+from __future__ import annotations
+
+import hashlib
+import heapq
+import json
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from sfa_logging._base.clock import format_timestamp
+from sfa_logging._journal.events import Event
+from sfa_logging._journal.model import RecordedRun, Span
+from sfa_logging._llm.messages import (
+    Message,
+    answered_messages,
+    request_messages,
+)
+from sfa_logging._masking.values import as_text
+
+MESSAGE_EVENT = "checkpoint.message"
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    """A message, or with the role `error` a call that gave none."""
+
+    time: float
+    message: Message
+    model: str | None
+    tokens: Any
+    meta: dict[str, Any]
+
+    def as_record(self) -> dict[str, Any]:
+        message = self.message
+        links = {
+            "tool_calls": [asdict(call) for call in message.tool_calls],
+            "tool_call_id": message.tool_call_id,
+        }
+        return {
+            "timestamp": format_timestamp(self.time),
+            "role": message.role,
+            "model": self.model,
+            "content": message.content,
+            "tokens": self.tokens,
+            "meta": self.meta | {key: value for key, value in links.items() if value},
+        }
+
+    @property
+    def heading(self) -> str:
+        """Who spoke, the model and the tokens, as far as they are known."""
+        answered, sent = self.message.tool_call_id, self.meta.get("input_tokens")
+        details = (
+            self.message.role + (f" (for {answered})" if answered else ""),
+            self.model and f"model {self.model}",
+            None if self.tokens is None else f"{as_text(self.tokens)} tokens",
+            None if sent is None else f"{sent} input tokens",
+        )
+        return ", ".join(filter(None, details))
+
+    @property
+    def body(self) -> str:
+        calls = (f"calls {c.name}({c.arguments}) as {c.id}" for c in self.message.tool_calls)
+        return "\n".join(filter(None, (self.message.content, *calls)))
+
+
+def conversation(run: RecordedRun) -> Iterator[Turn]:
+    """Yield the turns in order of time, holding one request in memory at once."""
+    memory, calls = _Memory(), run.calls
+    requests = sorted((call.start_time, 0, index) for index, call in enumerate(calls))
+    replies = sorted(
+        (max(call.end_time, call.start_time), 1, index)
+        for index, call in enumerate(calls)
+        if call.end_time is not None
+    )
+    logged = ((event["time"], 2, event) for event in run.events(MESSAGE_EVENT))
+    moments: Iterator[tuple[float, int, Any]] = heapq.merge(
+        requests, replies, logged, key=lambda moment: moment[:2]
+    )
+    for time, kind, subject in moments:
+        if kind == 0:
+            yield from memory.request(time, calls[subject])
+        elif kind == 1:
+            yield from memory.reply(time, calls[subject])
+        else:
+            yield from memory.logged(subject)
+
+
+class _Memory:
+    """A message that a request holds more often than any before it has been said again."""
+
+    def __init__(self) -> None:
+        self._told: Counter[bytes] = Counter()
+        self._requests: set[bytes] = set()
+        self._in_flight: dict[str, Counter[bytes]] = {}
+        # A program may log by hand what is captured anyway, before the call or after it.
+        self._only_captured: Counter[bytes] = Counter()
+        self._only_logged: Counter[bytes] = Counter()
+
+    def request(self, time: float, call: Span) -> Iterator[Turn]:
+        messages = request_messages(call.input)
+        digests = [_digest(message) for message in messages]
+        whole = hashlib.sha256(b"".join(digests)).digest()
+        is_retry = whole in self._requests
+        self._requests.add(whole)
+        counts = self._in_flight[call.id] = Counter()
+        for number, (message, digest) in enumerate(zip(messages, digests, strict=True), 1):
+            counts[digest] += 1
+            # What is being asked is new even if a window has slid past an equal message.
+            is_question = number == len(messages) and message.role == "user" and not is_retry
+            if (counts[digest] > self._told[digest] or is_question) and self._is_untold(digest):
+                yield Turn(time, message, call.name, None, _identity(call))
+            self._told[digest] = max(self._told[digest], counts[digest])
+
+    def reply(self, time: float, call: Span) -> Iterator[Turn]:
+        counts = self._in_flight.pop(call.id, Counter())
+        meta = {
+            **_identity(call),
+            "latency_ms": call.duration_ms,
+            "finish_reason": call.attributes.get("finishReason"),
+            "input_tokens": call.input_tokens,
+            "cost_usd": call.cost,
+        }
+        tokens = call.output_tokens
+        for message in answered_messages(call.output, call.attributes.get("statusCode")):
+            if call.problem and not (message.content or message.tool_calls):
+                continue
+            digest = _digest(message)
+            self._told[digest] = max(self._told[digest], counts[digest] + 1)
+            if self._is_untold(digest):
+                yield Turn(time, message, call.name, tokens, meta)
+            tokens, meta = None, {**meta, "input_tokens": None, "cost_usd": None}
+        if call.problem:
+            yield Turn(time, Message("error", call.problem), call.name, tokens, meta)
+
+    def logged(self, event: Event) -> Iterator[Turn]:
+        message = Message(str(event.get("role")), as_text(event.get("content")))
+        digest, meta = _digest(message), event.get("meta")
+        if self._only_captured[digest]:
+            self._only_captured[digest] -= 1
+            return
+        self._only_logged[digest] += 1
+        model = None if event.get("model") is None else as_text(event["model"])
+        details = meta if isinstance(meta, dict) else {} if meta is None else {"value": meta}
+        yield Turn(event["time"], message, model, event.get("tokens"), details)
+
+    def _is_untold(self, digest: bytes) -> bool:
+        if self._only_logged[digest]:
+            self._only_logged[digest] -= 1
+            return False
+        self._only_captured[digest] += 1
+        return True
+
+
+def _identity(call: Span) -> dict[str, Any]:
+    node = call.enclosing("node")
+    return {"request_id": call.attributes.get("requestId"), **({"node": node.name} if node else {})}
+
+
+def _digest(message: Message) -> bytes:
+    calls = [(call.id, call.name, call.arguments) for call in message.tool_calls]
+    parts = [message.role, message.content.strip(), calls, message.tool_call_id]
+    return hashlib.sha256(json.dumps(parts).encode()).digest()

@@ -1,0 +1,217 @@
+"""Who called whom in a session, worked out from run ids, call chains and times."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from sfa_logging._history.unended import unended_runs
+from sfa_logging._journal.fold import status_of
+from sfa_logging._journal.model import RecordedRun
+from sfa_logging._log.entry import Entry
+
+# Seconds. A line's times are rounded, and its duration comes from another clock.
+_ROUNDING = 0.002
+# A child that is left in the background may get going only after its parent has ended.
+_START_UP = 1.0
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class TreeNode:
+    """A run and those that it started, in order of their start.
+
+    A run that left no line has no `entry`. If it is running or was killed while recording,
+    `recorded` has it; otherwise only its children's call chains tell of it. `ambiguous` says
+    that the lines do not settle who its parent is, and the likeliest was taken.
+    """
+
+    agent: str
+    entry: Entry | None = None
+    recorded: RecordedRun | None = None
+    ambiguous: bool = False
+    children: list[TreeNode] = field(default_factory=list)
+
+    @property
+    def status(self) -> str:
+        """`completed`, `failed`, `cancelled`, `running`, `killed` or `missing`."""
+        if self.entry:
+            return status_of(self.entry.exit_code)
+        return self.recorded.status if self.recorded else "missing"
+
+    @property
+    def source(self) -> Entry | RecordedRun | None:
+        """Whatever tells of the run itself: its line, or else its journal."""
+        return self.entry or self.recorded
+
+    def walk(self) -> Iterator[tuple[int, TreeNode]]:
+        """Yield this node and all below, each before its children, with its level from 0."""
+        stack = [(0, self)]
+        while stack:
+            level, node = stack.pop()
+            yield level, node
+            stack.extend((level + 1, child) for child in reversed(node.children))
+
+    def __repr__(self) -> str:
+        return f"<TreeNode {self.agent!r} {self.status}, {len(self.children)} children>"
+
+
+@dataclass(eq=False, slots=True)
+class _Run:
+    """A node while it is being placed. Its true times are up to `vagueness` later."""
+
+    node: TreeNode
+    chain: tuple[str, ...]
+    start: float
+    end: float
+    vagueness: float
+    position: int
+    run_id: str | None
+    parent_run_id: str | None
+    parent: _Run | None = None
+    children: list[_Run] = field(default_factory=list)
+
+
+def session_tree(log_path: str, session_id: str, newest_first: Iterable[Entry]) -> list[TreeNode]:
+    """Return the roots of a session, given its entries. Its runs without a line are added."""
+    unended = [run for run in unended_runs(log_path) if run.session_id == session_id]
+    return build_tree(list(newest_first)[::-1], unended)
+
+
+def build_tree(entries: Iterable[Entry], unended: Iterable[RecordedRun] = ()) -> list[TreeNode]:
+    """Return the roots. `entries` are in the order of the log; `unended` runs have no line."""
+    runs = [_from_entry(entry, position) for position, entry in enumerate(entries)]
+    logged = {run.run_id for run in runs}
+    runs += [_from_journal(run, len(runs)) for run in unended if run.run_id not in logged]
+    _link_by_id(runs)
+    by_chain: dict[tuple[str, ...], list[_Run]] = {}
+    for run in runs:
+        by_chain.setdefault(run.chain, []).append(run)
+    longest = max(map(len, by_chain), default=0)
+    waiting: list[list[_Run]] = [[] for _ in range(longest + 2)]
+    for run in runs:
+        if run.parent is None:
+            waiting[len(run.chain)].append(run)
+    for length in range(longest, 1, -1):
+        by_callers: dict[tuple[str, ...], list[_Run]] = {}
+        for run in waiting[length]:
+            by_callers.setdefault(run.chain[:-1], []).append(run)
+        for callers, children in by_callers.items():
+            _link_by_time(children, by_chain.get(callers, []))
+            waiting[length - 1] += [_stand_in_for(child) for child in children if not child.parent]
+    return _assemble(waiting[1])
+
+
+def _from_entry(entry: Entry, position: int) -> _Run:
+    has_fraction = entry.timestamp.microsecond or "." in entry.record["timestamp"]
+    node, chain = TreeNode(entry.agent, entry), tuple(entry.call_chain)
+    times = (entry.start_time, entry.end_time, 0 if has_fraction else 1)
+    return _Run(node, chain, *times, position, entry.run_id, entry.parent_run_id)
+
+
+def _from_journal(run: RecordedRun, position: int) -> _Run:
+    node, chain = TreeNode(run.agent, recorded=run), tuple(run.call_chain or [run.agent])
+    # A killed run lived on after its last event, for nobody knows how long.
+    return _Run(node, chain, run.start_time, math.inf, 0, position, run.run_id, run.parent_run_id)
+
+
+def _adopt(parent: _Run, child: _Run) -> None:
+    child.parent = parent
+    parent.children.append(child)
+
+
+def _link_by_id(runs: list[_Run]) -> None:
+    named: dict[str, list[_Run]] = {}
+    for run in runs:
+        if run.run_id:
+            named.setdefault(run.run_id, []).append(run)
+    for run in runs:
+        # Agents in other languages pass the id on unchanged, so it can be a grandparent's.
+        parents = [
+            other
+            for other in named.get(run.parent_run_id or "", ())
+            if len(run.chain) - len(other.chain) in (0, 1)
+        ]
+        # An id that the user chose can be used again once its journal is pruned.
+        parent = min(parents, key=lambda other: _distance(other, run), default=None)
+        if parent and not _descends_from(parent, run):
+            _adopt(parent, run)
+
+
+def _distance(parent: _Run, child: _Run) -> float:
+    return max(0, parent.start - child.start, child.start - parent.end)
+
+
+def _descends_from(run: _Run | None, ancestor: _Run) -> bool:
+    while run and run is not ancestor:
+        run = run.parent
+    return run is not None
+
+
+def _link_by_time(children: list[_Run], parents: list[_Run]) -> None:
+    """Sweep through time, so that each child is compared only with the runs around it."""
+    upcoming = sorted(parents, key=lambda run: run.start, reverse=True)
+    around: list[_Run] = []
+    for child in sorted(children, key=lambda run: run.start):
+        while upcoming and upcoming[-1].start <= child.start + child.vagueness + _ROUNDING:
+            around.append(upcoming.pop())
+        around = [run for run in around if run.end + run.vagueness + _START_UP >= child.start]
+        # A recorded parent would have been found by its id.
+        possible = [run for run in around if not (run.run_id and child.parent_run_id)]
+        parent, is_certain = _likeliest_parent(child, possible)
+        if parent:
+            child.node.ambiguous = not is_certain
+            _adopt(parent, child)
+
+
+def _likeliest_parent(child: _Run, around: list[_Run]) -> tuple[_Run | None, bool]:
+    begun = [run for run in around if run.start <= child.start + child.vagueness + _ROUNDING]
+    alive = [run for run in begun if run.end + run.vagueness + _ROUNDING >= child.start]
+    waited = [run for run in alive if _can_have_waited(run, child)]
+    if likely := waited or alive:
+        return min(likely, key=lambda run: (run.end, run.position)), len(likely) == 1
+    return max(begun, key=lambda run: run.end, default=None), False
+
+
+def _can_have_waited(parent: _Run, child: _Run) -> bool:
+    if (parent.vagueness or child.vagueness) and parent.position < child.position:
+        return False  # Within one second, only the order of the lines tells who ended first.
+    is_longer = parent.end - parent.start + _ROUNDING >= child.end - child.start
+    return is_longer and parent.end + parent.vagueness + _ROUNDING >= child.end
+
+
+def _stand_in_for(child: _Run) -> _Run:
+    """Return a parent that left no line. Those that turn out to be one are joined later."""
+    node, chain = TreeNode(child.chain[-2]), child.chain[:-1]
+    times = (child.start, child.end, child.vagueness)
+    parent = _Run(node, chain, *times, child.position, child.parent_run_id, None)
+    _adopt(parent, child)
+    return parent
+
+
+def _assemble(roots: list[_Run]) -> list[TreeNode]:
+    top: list[TreeNode] = []
+    pending = [(top, roots)]
+    while pending:
+        nodes, runs = pending.pop()
+        for run in _join_stand_ins(sorted(runs, key=lambda run: (run.start, run.position))):
+            nodes.append(run.node)
+            pending.append((run.node.children, run.children))
+    return top
+
+
+def _join_stand_ins(siblings: list[_Run]) -> list[_Run]:
+    """Take missing parents of one name for one run, unless their children name different ids."""
+    joined = []
+    first: dict[tuple[str, str | None], _Run] = {}
+    stand_ins = [run for run in siblings if run.node.status == "missing"]
+    some_id = {run.node.agent: run.run_id for run in stand_ins if run.run_id}
+    for run in siblings:
+        key = (run.node.agent, run.run_id or some_id.get(run.node.agent))
+        kept = first.setdefault(key, run) if run.node.status == "missing" else run
+        if kept is run:
+            joined.append(run)
+        else:
+            kept.children += run.children
+            kept.node.ambiguous |= run.node.ambiguous
+    return joined

@@ -1,0 +1,222 @@
+"""A recorded run's journal: one writer, one event per line, in `runs/` beside the log."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import BinaryIO
+
+from sfa_logging._base import settings
+from sfa_logging._base.diagnostics import report
+from sfa_logging._base.files import PATIENCE_SECONDS, open_private, unmake_folders, write_all
+from sfa_logging._journal.events import VERSION, Event, is_well_formed
+from sfa_logging._log.shared_file import SharedFile
+from sfa_logging._masking.values import fit_for_a_line, to_json
+
+LARGEST_EVENT = 256 * settings.MEGABYTE
+_SUFFIX = ".jsonl"
+# What `to_json` does, but `JSONEncoder` builds this anew for each value: a tenth of a span's cost.
+_encode_pieces = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
+    None, None, json.encoder.encode_basestring, None, ":", ",", False, False, False
+)
+
+
+class JournalError(ValueError):
+    """The file is not a journal that this release can read."""
+
+
+def journal_folder(log_path: str) -> str:
+    log = SharedFile(log_path)
+    if log.size() is None:  # A pipe or device has no folder to speak of.
+        log = SharedFile(settings.as_path(settings.DEFAULT_LOG))
+    return os.path.join(os.path.dirname(log.path), "runs")
+
+
+def journal_path(log_path: str, run_id: str) -> str:
+    return os.path.join(journal_folder(log_path), run_id + _SUFFIX)
+
+
+def list_journals(log_path: str) -> dict[str, str]:
+    """Return the path of each journal beside a log, by run id."""
+    try:
+        with os.scandir(journal_folder(log_path)) as entries:
+            return {
+                entry.name.removesuffix(_SUFFIX): entry.path
+                for entry in entries
+                if entry.name.endswith(_SUFFIX) and entry.is_file(follow_symlinks=False)
+            }
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+
+
+class Journal:
+    """Reads a journal, also while it is written. A position is an offset in the file."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.skipped_lines = 0
+
+    @property
+    def lock_path(self) -> str:
+        # A Windows lock keeps readers out as well.
+        return self.path + ".lock" if sys.platform == "win32" else self.path
+
+    def has_writer(self) -> bool:
+        from sfa_logging._base import locks
+
+        return locks.is_held(self.lock_path)
+
+    def events(self) -> Iterator[tuple[int, Event]]:
+        """Yield each readable event with its position, and count the other lines."""
+        self.skipped_lines = position = 0
+        with self._open() as file:
+            while line := file.readline(LARGEST_EVENT):
+                if event := self._parse(line):
+                    yield position, event
+                elif line.strip():
+                    self.skipped_lines += 1
+                position += len(line)
+
+    def has_ended(self) -> bool:
+        """Look for the end event near the file's end. A no is not final; a yes is."""
+        with suppress(OSError), self._open() as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - 4096))
+            last_line = file.read().rstrip().rpartition(b"\n")[2]
+            return (self._parse(last_line) or {}).get("type") == "run.end"
+        return False
+
+    def event_at(self, position: int) -> Event:
+        with self._open() as file:
+            file.seek(position)
+            return self._parse(file.readline(LARGEST_EVENT)) or {}
+
+    def _open(self) -> BinaryIO:
+        return open(self.path, "rb")
+
+    def _parse(self, line: bytes) -> Event | None:
+        try:
+            event = json.loads(line)
+        except (ValueError, RecursionError):
+            return None
+        if not isinstance(event, dict) or type(event.get("v")) is not int:
+            return None
+        if event["v"] > VERSION:
+            raise JournalError(f"{self.path} is from a newer sfa-logging (format {event['v']})")
+        return event if is_well_formed(event) else None
+
+    def remove(self) -> None:
+        for path in {self.path, self.lock_path}:
+            with suppress(FileNotFoundError):
+                os.unlink(path)
+
+
+class JournalWriter(Journal):
+    """Holds the journal's lock from `create` to `close`, which shows that the run is alive.
+
+    Once the disk refuses, events stay in memory at negative positions, so that layouts on other
+    disks are still complete.
+    """
+
+    def __init__(self, log_path: str, run_id: str) -> None:
+        super().__init__(journal_path(log_path, run_id))
+        self._log_path = log_path
+        self._descriptor: int | None = None
+        self._lock_descriptor: int | None = None
+        self._size = 0
+        self._unwritten: list[Event] = []
+
+    def create(self) -> bool:
+        """Create the file. Return False if the name is taken; other trouble only warns."""
+        try:
+            from sfa_logging._base import locks
+
+            if os.path.lexists(self.path):
+                return False
+            self._descriptor = open_private(self.path, os.O_RDWR | os.O_APPEND | os.O_EXCL)
+            self._identity = os.fstat(self._descriptor)
+            if self.lock_path == self.path:
+                locks.acquire(self._descriptor, PATIENCE_SECONDS)
+            else:
+                self._lock_descriptor = locks.take(self.lock_path, PATIENCE_SECONDS)
+        except OSError as error:
+            if self._descriptor is None and os.path.lexists(self.path):
+                return False
+            self._report(error)
+        return True
+
+    def append(self, event: Event) -> int:
+        """Add an event, and return its position."""
+        if self._descriptor is not None and not self._unwritten:
+            line = _encode(event)
+            try:
+                if os.lseek(self._descriptor, 0, os.SEEK_CUR) != self._size:
+                    self._size = self._checked_size(self._descriptor)
+                write_all(self._descriptor, line)
+            except OSError as error:
+                self._report(error)
+            else:
+                self._size += len(line)
+                return self._size - len(line)
+        self._unwritten.append(event)
+        return -len(self._unwritten)
+
+    def _checked_size(self, descriptor: int) -> int:
+        """A write was interrupted, or the program has closed the descriptor and used it again."""
+        self._descriptor = None
+        status = os.fstat(descriptor)
+        if not os.path.samestat(status, self._identity):
+            raise OSError("the program has closed it")
+        self._descriptor = descriptor
+        return status.st_size
+
+    def _open(self) -> BinaryIO:
+        if self._descriptor is None or os.path.exists(self.path):
+            return super()._open()
+        # It was deleted in the middle of the run, and the layouts still need it.
+        self._checked_size(self._descriptor)
+        os.lseek(self._descriptor, 0, os.SEEK_SET)
+        return open(self._descriptor, "rb", closefd=False)
+
+    def events(self) -> Iterator[tuple[int, Event]]:
+        if self._size:
+            yield from super().events()
+        for count, event in enumerate(self._unwritten, 1):
+            yield -count, event
+
+    def event_at(self, position: int) -> Event:
+        return self._unwritten[-position - 1] if position < 0 else super().event_at(position)
+
+    def forget_unwritten(self) -> None:
+        """Free the events that the disk refused, when no layout is waiting for them."""
+        del self._unwritten[1:]
+
+    def close(self) -> None:
+        """Let go of the file. The lock ends when no process has it open any more."""
+        for descriptor in (self._descriptor, self._lock_descriptor):
+            if descriptor is not None:
+                with suppress(OSError):
+                    os.close(descriptor)
+        self._descriptor = self._lock_descriptor = None
+
+    def discard(self) -> None:
+        self.close()
+        if self._size:
+            self.remove()
+        unmake_folders(os.path.dirname(self.path))
+
+    def _report(self, error: OSError) -> None:
+        # It shares the log's topic: one unwritable folder is one warning.
+        report(f"write {self.path}", error, topic=SharedFile(self._log_path).path)
+
+
+def _encode(event: Event) -> bytes:
+    text = "".join(_encode_pieces(event, 0))
+    line = ((text if text.isascii() else fit_for_a_line(text)) + "\n").encode()
+    if len(line) <= LARGEST_EVENT:
+        return line
+    largest = max(event, key=lambda key: len(to_json(event[key])))
+    note = f"[not stored: over {LARGEST_EVENT // settings.MEGABYTE} MB]"
+    return _encode({**event, largest: {"note": note} if isinstance(event[largest], dict) else note})

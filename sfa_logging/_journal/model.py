@@ -1,0 +1,197 @@
+"""A recorded run as a tree of spans. Times are Unix seconds.
+
+Inputs and outputs stay in the journal and are read each time that they are asked for, so the
+model is small however much the run recorded.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from sfa_logging._base.clock import milliseconds_between
+from sfa_logging._journal.events import Event
+from sfa_logging._journal.file import Journal
+from sfa_logging._journal.usage import NO_USAGE, Usage
+
+KILLED = "the process died without recording its end"
+_UNEXPLAINED = {
+    "unfinished": "still in progress when the run ended",
+    "killed": KILLED,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """Why a span or run failed. `message` is one short text, such as ``KeyError: 'x'``."""
+
+    message: str
+    type: str | None = None
+    traceback: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Edge:
+    source: str
+    target: str
+    outcome: str | None
+    time: float
+
+
+@dataclass(frozen=True, slots=True)
+class Artifact:
+    path: str
+    description: str
+    time: float
+
+
+@dataclass(frozen=True, slots=True)
+class LayoutNote:
+    """Where one layout of the run is, and all that it needs to be rendered again."""
+
+    kind: str
+    directory: str
+    options: dict[str, Any]
+
+
+@dataclass(kw_only=True, slots=True, eq=False, repr=False)
+class Scope:
+    """What a run and a span have in common."""
+
+    journal: Journal
+    start_time: float
+    end_time: float | None = None
+    status: str = "running"
+    error: Failure | None = None
+    children: list[Span] = field(default_factory=list)
+    usage: Usage = NO_USAGE
+    steps: int = 0
+    input_position: int | None = None
+    output_position: int | None = None
+
+    @property
+    def input(self) -> Any:
+        return self._read(self.input_position).get("input")
+
+    @property
+    def output(self) -> Any:
+        return self._read(self.output_position).get("output")
+
+    @property
+    def duration_ms(self) -> int | None:
+        if self.end_time is None:
+            return None
+        return milliseconds_between(self.start_time, self.end_time)
+
+    @property
+    def problem(self) -> str | None:
+        """One line on what went wrong, also where no error was recorded; None if nothing did."""
+        if self.status in ("running", "ok", "completed"):
+            return None
+        return self.error.message if self.error else _UNEXPLAINED.get(self.status, self.status)
+
+    @property
+    def cost(self) -> float | None:
+        return self.usage.cost
+
+    @property
+    def input_tokens(self) -> int | None:
+        return self.usage.input_tokens
+
+    @property
+    def output_tokens(self) -> int | None:
+        return self.usage.output_tokens
+
+    def walk(self, kind: str | None = None) -> Iterator[Span]:
+        """Yield the spans below, or those of one kind, each before its children."""
+        stack = self.children[::-1]
+        while stack:
+            span = stack.pop()
+            if kind in (None, span.kind):
+                yield span
+            stack.extend(reversed(span.children))
+
+    def _read(self, position: int | None) -> Event:
+        return {} if position is None else self.journal.event_at(position)
+
+
+@dataclass(kw_only=True, slots=True, eq=False, repr=False)
+class Span(Scope):
+    """A `node`, `step`, `llm` call or `tool` call.
+
+    Its status is `running`, `ok`, `error`, `cancelled`, or `unfinished` if the run ended first;
+    then it ends when the run does.
+    """
+
+    id: str
+    kind: str
+    name: str
+    parent: Span | None
+    attributes: dict[str, Any]
+    iteration: int | None = None
+    inner_usage: Usage = NO_USAGE
+    reported: tuple[int | None, int | None, float | None] = (None, None, None)
+
+    @property
+    def end_event(self) -> Event:
+        """The whole `span.end` event, with any further payloads; empty while there is none."""
+        return self._read(self.output_position)
+
+    def enclosing(self, kind: str) -> Span | None:
+        span = self.parent
+        while span and span.kind != kind:
+            span = span.parent
+        return span
+
+    def __repr__(self) -> str:
+        return f"<Span {self.kind} {self.name!r} {self.status}>"
+
+
+@dataclass(kw_only=True, slots=True, eq=False, repr=False)
+class RecordedRun(Scope):
+    """Its status is `running`, `completed`, `failed`, `cancelled` or `killed`.
+
+    A killed run ends at its last event.
+    """
+
+    run_id: str
+    session_id: str
+    agent: str
+    version: str
+    depth: int
+    call_chain: list[str]
+    parent_run_id: str | None
+    parent_span_id: str | None
+    process: dict[str, Any]
+    exit_code: int | None = None
+    meta: dict[str, Any] = field(default_factory=dict)
+    spec: dict[str, Any] = field(default_factory=dict)
+    edges: list[Edge] = field(default_factory=list)
+    artifacts: list[Artifact] = field(default_factory=list)
+    layouts: list[LayoutNote] = field(default_factory=list)
+    spans: dict[str, Span] = field(default_factory=dict)
+
+    @property
+    def nodes(self) -> list[Span]:
+        return [span for span in self.spans.values() if span.kind == "node"]
+
+    @property
+    def tool_calls(self) -> list[Span]:
+        return [span for span in self.spans.values() if span.kind == "tool"]
+
+    @property
+    def calls(self) -> list[Span]:
+        """Each LLM call once, in order. A span that only wraps captured calls is left out."""
+        return [
+            span
+            for span in self.spans.values()
+            if span.kind == "llm" and not span.inner_usage.calls
+        ]
+
+    def events(self, *types: str) -> Iterator[Event]:
+        """Read the journal's events again, or those of some types, such as ``"log"``."""
+        return (event for _, event in self.journal.events() if not types or event["type"] in types)
+
+    def __repr__(self) -> str:
+        return f"<RecordedRun {self.run_id} {self.status}>"

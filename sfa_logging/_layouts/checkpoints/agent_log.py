@@ -1,0 +1,162 @@
+"""`agent.log`: the whole checkpoint as one text, in eight sections."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import mimetypes
+import os
+import re
+from collections.abc import Iterator
+from tempfile import SpooledTemporaryFile
+from typing import IO, Any
+
+from sfa_logging._base.clock import format_duration, format_timestamp
+from sfa_logging._base.plain_text import plain_text, without_colour
+from sfa_logging._base.text import log_lines, printable
+from sfa_logging._history.conversation import conversation
+from sfa_logging._journal.model import RecordedRun
+from sfa_logging._journal.usage import format_cost
+from sfa_logging._layouts.checkpoints import graph
+from sfa_logging._layouts.checkpoints.folder import ARCHIVE, ARTIFACTS, OUTPUT_LOG, Folder
+from sfa_logging._masking.values import as_text
+
+_PRINTED_START, _PRINTED_END = 32 * 1024, 96 * 1024
+_LIKE_A_DELIMITER = re.compile(r"^(?=\\*[^\S\n]*(?:--- [A-Z]|===== FILE))", re.MULTILINE)
+_INLINE_IN_MEMORY = 256 * 1024
+_NOTHING = "(none)\n"
+
+Document = dict[str, Any]
+
+
+def write(
+    file: IO[str], folder: Folder, run: RecordedRun, params: Document, system: Document
+) -> None:
+    is_inlined = params.get("configuration", {}).get("inlineCode") is not False
+    # The index fills this for the section after it, so that the archive is unpacked only once.
+    with SpooledTemporaryFile(
+        _INLINE_IN_MEMORY, "w+", encoding="utf-8", newline="", dir=folder.path
+    ) as inline:
+        report = system.get("snapshot") or {}
+        sections = {
+            "METADATA": _metadata(run, params, system),
+            "PARAMETERS": _parameters(params),
+            "CODE SNAPSHOT (INDEX)": _code_index(folder, report, inline if is_inlined else None),
+            "CODE SNAPSHOT (INLINE)": _inline_code(inline if is_inlined else None),
+            "LLM MESSAGES": _messages(run),
+            "AGENT GRAPH": (_escaped(log_lines(line)) for line in graph.story(run)),
+            "BACKTEST LOG": _printed(folder),
+            "ARTIFACTS INDEX": _artifacts(folder, run),
+        }
+        for title, parts in sections.items():
+            file.write(f"--- {title} ---\n{next(parts, _NOTHING)}")
+            file.writelines(parts)
+            file.write("\n")
+
+
+def _escaped(text: str) -> str:
+    """Return whole lines, with a backslash before each that could pass for a delimiter."""
+    text = plain_text(text)
+    if "--- " in text or "===== FILE" in text:
+        text = _LIKE_A_DELIMITER.sub(r"\\", text)
+    return text if text.endswith("\n") or not text else text + "\n"
+
+
+def _field(label: str, value: object) -> str:
+    return _escaped(
+        f"{label}: {'unknown' if value is None else as_text(value)}".replace("\n", "\n    ")
+    )
+
+
+def _metadata(run: RecordedRun, params: Document, system: Document) -> Iterator[str]:
+    commit = system.get("git_sha")
+    fields = {
+        "Run id": run.run_id,
+        "Agent": f"{run.agent}, version {run.version}",
+        "Session": run.session_id,
+        "Start time": format_timestamp(run.start_time),
+        "Duration": None if run.duration_ms is None else format_duration(run.duration_ms),
+        "Git commit": commit and commit + (" (with changes)" if system.get("git_dirty") else ""),
+        "Working folder": run.process.get("cwd"),
+        "Python": system.get("python") or run.process.get("python"),
+        "OS": system.get("os"),
+        "Exit status": f"{'none' if run.exit_code is None else run.exit_code} ({run.status})",
+    }
+    cost = run.usage.calls and format_cost(run.cost, run.usage.unpriced_calls)
+    if_any = {
+        "Error": run.error.traceback or run.problem if run.error else run.problem,
+        "Parent run": run.parent_run_id,
+        "LLM calls": cost and f"{run.usage.calls}, cost {cost}",
+        "Output": None if (output := run.output) is None else as_text(output),
+        "Meta": params.get("metadata"),
+    }
+    fields.update((label, value) for label, value in if_any.items() if value)
+    yield from (_field(label, value) for label, value in fields.items())
+    yield from (_field("Note", note) for note in system.get("notes", ()))
+
+
+def _parameters(params: Document) -> Iterator[str]:
+    shown = {key: value for key, value in params.items() if key not in ("run_id", "metadata")}
+    yield _escaped(json.dumps(shown, ensure_ascii=False, indent=2))
+
+
+def _code_index(folder: Folder, report: Document, inline: IO[str] | None) -> Iterator[str]:
+    masked = set(report.get("masked", ()))
+    try:
+        for file in folder.code():
+            mark = "  (secrets masked)" if file.path in masked else ""
+            digest = hashlib.sha256(file.content).hexdigest()
+            yield f"sha256:{digest} {len(file.content):>9}  {printable(file.path)}{mark}\n"
+            if inline and (text := file.text) is not None:
+                inline.write(f"===== FILE: {printable(file.path)} =====\n{_escaped(text)}")
+    except FileNotFoundError:
+        yield "(no snapshot was taken)\n"
+    except OSError as error:
+        yield _field("Note", str(error))
+    for skipped in report.get("skipped", ()):
+        yield f"Skipped: {printable(skipped['path'])} ({printable(skipped['reason'])})\n"
+    if more := report.get("more_skipped"):
+        yield f"Skipped: {more} more\n"
+
+
+def _inline_code(inline: IO[str] | None) -> Iterator[str]:
+    if inline is None:
+        yield f"(left out on request; see {ARCHIVE})\n"
+        return
+    inline.seek(0)
+    while text := inline.read(_INLINE_IN_MEMORY):
+        yield text
+
+
+def _messages(run: RecordedRun) -> Iterator[str]:
+    for turn in conversation(run):
+        heading = f"[{format_timestamp(turn.time)}] {printable(turn.heading)}"
+        yield _escaped(f"{heading}\n{plain_text(turn.body)}".rstrip().replace("\n", "\n    "))
+
+
+def _printed(folder: Folder) -> Iterator[str]:
+    printed = folder.printed(_PRINTED_START, _PRINTED_END)
+    if printed.start:
+        yield _escaped(without_colour(printed.start))
+    if printed.left_out:
+        yield f"[{printed.left_out:,} bytes left out; all of it is in {ARTIFACTS}/{OUTPUT_LOG}]\n"
+        yield _escaped(without_colour(printed.end))
+
+
+def _artifacts(folder: Folder, run: RecordedRun) -> Iterator[str]:
+    if os.path.exists(folder.output_log):
+        yield f"{ARTIFACTS}/{OUTPUT_LOG}\ttext/plain\tWhat the run printed\n"
+    for name, news in folder.artifacts(run).items():
+        description = str(news.get("description") or "")
+        if news.get("problem"):
+            description += f" (not stored: {news['problem']})"
+        elif news.get("masked"):
+            description += " (secrets masked)"
+        media_type, encoding = mimetypes.guess_type(f"_{name}")
+        media_type = "application/gzip" if encoding == "gzip" else None if encoding else media_type
+        columns = (
+            f"{ARTIFACTS}/{name}",
+            media_type or "application/octet-stream",
+            description.strip(),
+        )
+        yield "\t".join(map(printable, columns)) + "\n"

@@ -1,0 +1,170 @@
+"""Writing and reading `code.tar.gz`. Every file in it has been masked."""
+
+from __future__ import annotations
+
+import gzip
+import io
+import os
+import stat
+import tarfile
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from sfa_logging._base.documents import replacing
+from sfa_logging._base.settings import MEGABYTE
+from sfa_logging._layouts.checkpoints.snapshot.project import Project
+from sfa_logging._masking.secrets import mask, mask_certain, mask_code
+
+LARGEST_FILE = 10 * MEGABYTE
+LARGEST_TOTAL = 100 * MEGABYTE
+MOST_FILES = 10_000
+_MOST_SKIPS_LISTED = 200
+_COMPRESSION = 1  # Higher levels would delay the start of every run.
+
+
+@dataclass(frozen=True, slots=True)
+class StoredFile:
+    path: str
+    content: bytes
+    modified: int
+    is_executable: bool = False
+
+    @property
+    def text(self) -> str | None:
+        """The content for reading; None for a binary file."""
+        return None if is_binary(self.content) else self.content.decode("utf-8-sig", "replace")
+
+
+@dataclass
+class Report:
+    """What a reader of the archive should know about it."""
+
+    masked: list[str] = field(default_factory=list)
+    skipped: list[dict[str, str]] = field(default_factory=list)
+    more_skipped: int = 0
+
+    def skip(self, path: str, reason: str) -> None:
+        if len(self.skipped) < _MOST_SKIPS_LISTED or path == "the rest":
+            self.skipped.append({"path": mask_certain(path), "reason": mask(reason)})
+        else:
+            self.more_skipped += 1
+
+
+def is_binary(start: bytes) -> bool:
+    return b"\0" in start[:8192]
+
+
+def take_snapshot(
+    path: str, project: Project, checkpoints: str, include: Sequence[str], exclude: Sequence[str]
+) -> Report:
+    # Slow to import, and of no use to those who only read an archive.
+    from sfa_logging._layouts.checkpoints.snapshot.rules import Rules
+    from sfa_logging._layouts.checkpoints.snapshot.selection import Selection
+
+    report = Report()
+    chosen: Iterable[str] = ()
+    try:
+        rules = Rules(project.root, include, exclude)
+    except (OSError, ValueError) as error:
+        report.skip("every file", str(error))
+    else:
+        for note in rules.notes:
+            report.skip("a rule", note)
+        chosen = Selection(project, rules, checkpoints, report.skip).files()
+    if not project.script:
+        report.skip("the script", "it was not read from a file")
+    _write(path, _masked(_within_limits(project, chosen, report), project.script, report))
+    return report
+
+
+def mask_again(path: str, script: str | None, report: Report) -> None:
+    """Apply secrets that became known after the snapshot was taken."""
+    if any(_mask_file(file, script) is not file for file in read_archive(path)):
+        _write(path, _masked(read_archive(path), script, report))
+
+
+def read_archive(path: str) -> Iterator[StoredFile]:
+    """Yield the files one at a time. Raises `OSError` if the archive is missing or damaged."""
+    import zlib
+
+    try:
+        with gzip.open(path) as plain, tarfile.open(fileobj=plain, mode="r:") as archive:
+            for member in archive:
+                file = archive.extractfile(member) if member.isfile() else None
+                if file and member.size <= LARGEST_TOTAL:
+                    is_executable = bool(member.mode & stat.S_IXUSR)
+                    yield StoredFile(member.name, file.read(), int(member.mtime), is_executable)
+    except (tarfile.TarError, EOFError, zlib.error) as error:
+        raise OSError(f"{os.path.basename(path)} is damaged: {error}") from error
+
+
+def _within_limits(project: Project, paths: Iterable[str], report: Report) -> Iterator[StoredFile]:
+    count = size = 0
+    for path in paths:
+        try:
+            file = _read(project, path)
+        except OSError as error:
+            report.skip(path, error.strerror or str(error))
+            continue
+        count, size = count + 1, size + len(file.content)
+        if count > MOST_FILES or size > LARGEST_TOTAL:
+            limits = f"{MOST_FILES:,} files and {LARGEST_TOTAL // MEGABYTE} MB"
+            report.skip("the rest", f"from {path} on; a snapshot holds at most {limits}")
+            return
+        yield file
+
+
+def _read(project: Project, path: str) -> StoredFile:
+    if project.command is not None and path == project.script:
+        return StoredFile(path, os.fsencode(project.command), int(time.time()))
+    source = os.path.join(project.root, path)
+    status = regular_file(source, LARGEST_FILE)
+    with open(source, "rb", buffering=0) as file:
+        content = file.read(status.st_size)
+    return StoredFile(path, content, int(status.st_mtime), bool(status.st_mode & stat.S_IXUSR))
+
+
+def regular_file(path: str, largest: int) -> os.stat_result:
+    """Return a file's status, or raise `OSError` if reading it could block or take too long."""
+    status = os.stat(path)
+    if not stat.S_ISREG(status.st_mode):
+        raise OSError("not a regular file")
+    if status.st_size > largest:
+        raise OSError(f"larger than {largest // MEGABYTE:,} MB")
+    return status
+
+
+def _masked(
+    files: Iterable[StoredFile], script: str | None, report: Report
+) -> Iterator[StoredFile]:
+    for file in files:
+        masked = _mask_file(file, script)
+        if masked is not file and masked.path not in report.masked:
+            report.masked.append(masked.path)
+        yield masked
+
+
+def _mask_file(file: StoredFile, script: str | None) -> StoredFile:
+    """Return the same object if there was nothing to mask."""
+    # In code, `password = read()` is no secret. In a configuration file it is one.
+    is_code = file.path.endswith((".py", ".pyi", "pyproject.toml")) or file.path == script
+    text = file.content.decode("utf-8", "surrogateescape")
+    masked = (mask_certain if is_binary(file.content) else mask_code if is_code else mask)(text)
+    path = mask_certain(file.path)
+    if masked == text and path == file.path:
+        return file
+    return replace(file, path=path, content=masked.encode("utf-8", "surrogateescape"))
+
+
+def _write(path: str, files: Iterable[StoredFile]) -> None:
+    with (
+        replacing(path, "wb") as raw,
+        gzip.GzipFile("", "wb", _COMPRESSION, raw) as packed,
+        tarfile.open(fileobj=packed, mode="w") as archive,
+    ):
+        for file in files:
+            member = tarfile.TarInfo(file.path)
+            member.size, member.mtime = len(file.content), file.modified
+            member.mode = 0o700 if file.is_executable else 0o600
+            archive.addfile(member, io.BytesIO(file.content))

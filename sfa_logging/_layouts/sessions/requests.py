@@ -1,0 +1,74 @@
+"""The folder of one LLM request: what was sent, what came back, and the raw events."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from typing import Any
+
+from sfa_logging._base.clock import format_timestamp
+from sfa_logging._base.documents import replacing
+from sfa_logging._journal.events import Event
+from sfa_logging._journal.model import Span
+from sfa_logging._llm.messages import answered_messages
+from sfa_logging._masking.values import to_json
+
+FILES = REQUEST, RESPONSE, EVENTS = "request.json", "response.json", "events.jsonl"
+
+
+def write_request(folder: str, body: Any) -> None:
+    if body is not None:
+        _write(os.path.join(folder, REQUEST), body)
+
+
+def write_response(folder: str, call: Span, end: Event, summary: dict[str, Any]) -> None:
+    body, attributes = end.get("output"), call.attributes
+    said = answered_messages(body, attributes.get("statusCode"))
+    document = {
+        "responseId": attributes.get("responseId"),
+        "model": attributes.get("responseModel") or call.name,
+        "finishReason": summary["finishReason"],
+        "usage": {
+            **{key: summary[key] for key in ("inputTokens", "outputTokens", "costUsd")},
+            "raw": attributes.get("usage"),
+        },
+        "timing": {
+            "startedAt": summary["timestamp"],
+            "completedAt": format_timestamp(call.end_time or call.start_time),
+            "durationMs": call.duration_ms,
+        },
+        "summary": {
+            "textParts": sum(bool(message.content) for message in said),
+            "toolCallsEmitted": summary["toolCallsEmitted"],
+            "eventCount": len(end.get("events") or ()),
+        },
+        "status": call.status,
+        "statusCode": attributes.get("statusCode"),
+        "error": summary["error"],
+        "body": body,
+    }
+    _write(os.path.join(folder, RESPONSE), document)
+
+
+def write_events(folder: str, end: Event) -> None:
+    if not end.get("events"):
+        return
+    with replacing(os.path.join(folder, EVENTS)) as file:
+        for number, event in enumerate(end["events"], 1):
+            when = format_timestamp(event["time"])
+            line = {"seq": number, "type": event["type"], "timestamp": when, "data": event["data"]}
+            file.write(to_json(line) + "\n")
+
+
+def remove_request(folder: str) -> None:
+    for name in FILES:
+        with suppress(FileNotFoundError):
+            os.unlink(os.path.join(folder, name))
+    with suppress(OSError):
+        os.rmdir(folder)
+
+
+def _write(path: str, document: Any) -> None:
+    # Compact and in one piece: the call waits for this, and indenting takes several times longer.
+    with replacing(path, "wb") as file:
+        file.write(to_json(document).encode() + b"\n")

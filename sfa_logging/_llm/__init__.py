@@ -1,0 +1,1 @@
+"""What LLM requests and replies mean: wire formats, messages and prices. No I/O."""

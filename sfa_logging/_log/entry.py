@@ -1,0 +1,210 @@
+"""One run, as its line in the execution log tells it."""
+
+from __future__ import annotations
+
+import re
+from operator import itemgetter
+
+from sfa_logging._base.times import parse_timestamp
+from sfa_logging._masking.values import as_text
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from datetime import datetime
+    from typing import Any
+
+LONGEST_CHAIN = 1000
+_LARGEST_NUMBER = 2**53
+_fields = itemgetter(
+    "timestamp", "agent", "sessionId", "exitCode", "durationMs", "depth", "callChain"
+)
+
+
+class Entry:
+    """The fields of a run's line, in snake case. `record` is the whole line, unknown keys too.
+
+    `timestamp` is when the run ended, as an aware datetime in UTC.
+    """
+
+    __slots__ = (
+        "agent",
+        "call_chain",
+        "depth",
+        "duration_ms",
+        "exit_code",
+        "meta",
+        "record",
+        "session_id",
+        "timestamp",
+    )
+
+    def __init__(self, record: dict[str, Any]) -> None:
+        """Raises `ValueError` if `timestamp`, `agent` or `exitCode` is missing, or any is odd."""
+        try:  # Nearly every line is as we write it, and checking that is quicker than reading it.
+            timestamp, agent, session, code, duration, depth, chain = _fields(record)
+            is_plain = (
+                type(code) is type(duration) is type(depth) is int
+                and 0 <= code | duration | depth < _LARGEST_NUMBER
+                and type(chain) is list
+                and 0 < len(chain) <= LONGEST_CHAIN
+                and "".join((timestamp, agent, session, *chain)).isascii()
+            )
+        except (KeyError, TypeError):
+            is_plain = False
+        if not is_plain:
+            timestamp, agent, session, code, duration, depth, chain = _lenient_fields(record)
+            numbers = {"exitCode": code, "durationMs": duration, "depth": depth}
+            record = {key: numbers.get(key, value) for key, value in record.items()}
+        self.record = record
+        self.timestamp: datetime = parse_timestamp(timestamp)
+        self.agent: str = agent
+        self.exit_code: int = code
+        self.duration_ms: int = duration
+        self.depth: int = depth
+        self.session_id: str = session
+        self.call_chain: list[str] = chain
+        meta = record.get("meta")
+        self.meta: dict[str, Any] = meta if type(meta) is dict else {}
+
+    @property
+    def version(self) -> str:
+        return self._any_as_text("version") or "unknown"
+
+    @property
+    def input_summary(self) -> str:
+        return self._any_as_text("inputSummary")
+
+    @property
+    def output_summary(self) -> str:
+        return self._any_as_text("outputSummary")
+
+    @property
+    def failed(self) -> bool:
+        return self.exit_code != 0
+
+    @property
+    def start_time(self) -> float:
+        """In Unix seconds, like the times of a recorded run."""
+        return self.end_time - self.duration_ms / 1000
+
+    @property
+    def end_time(self) -> float:
+        return self.timestamp.timestamp()
+
+    @property
+    def run_id(self) -> str | None:
+        """What `History.load` takes; None unless the run was recorded."""
+        return self._id("runId")
+
+    @property
+    def parent_run_id(self) -> str | None:
+        return self._id("parentRunId")
+
+    @property
+    def input_tokens(self) -> int | None:
+        """Of this run's own LLM calls, without its subagents'; None if unknown."""
+        return self._count("inputTokens")
+
+    @property
+    def output_tokens(self) -> int | None:
+        return self._count("outputTokens")
+
+    @property
+    def cost(self) -> float | None:
+        """US dollars for this run's own calls, leaving out `unpriced_calls`; None if unknown."""
+        value = self.meta.get("costUsd")
+        return value if type(value) is float and 0 <= value < _LARGEST_NUMBER else _amount(value)
+
+    @property
+    def unpriced_calls(self) -> int:
+        return self._count("unpricedCalls") or 0
+
+    def _any_as_text(self, key: str) -> str:
+        value = self.record.get(key)
+        return "" if value is None else _encodable(as_text(value))
+
+    def _id(self, key: str) -> str | None:
+        value = self.meta.get(key)
+        return _encodable(value) if value and type(value) is str else None
+
+    def _count(self, key: str) -> int | None:
+        value = self.meta.get(key)
+        if value is None or (type(value) is int and 0 <= value < _LARGEST_NUMBER):
+            return value
+        amount = _amount(value)
+        return None if amount is None else round(amount)
+
+    def __eq__(self, other: object) -> bool:
+        return self.record == other.record if isinstance(other, Entry) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash((self.timestamp, self.agent, self.session_id))
+
+    def __repr__(self) -> str:
+        return f"<Entry {self.agent!r} exit {self.exit_code} at {self.timestamp.isoformat()}>"
+
+
+def _lenient_fields(record: dict[str, Any]) -> tuple[str, str, str, int, int, int, list[str]]:
+    timestamp, agent = _text(record, "timestamp"), _text(record, "agent")
+    return (
+        timestamp,
+        agent,
+        _text(record, "sessionId", ""),
+        _whole(record, "exitCode"),
+        max(0, _whole(record, "durationMs", 0)),
+        _whole(record, "depth", 0),
+        _names(record.get("callChain") or [agent]),
+    )
+
+
+def _encodable(text: str) -> str:
+    """Replace lone surrogates, which other writers leave and `print` refuses."""
+    return text if text.isascii() else re.sub("[\ud800-\udfff]", "\ufffd", text)
+
+
+def _text(record: dict[str, Any], key: str, default: str | None = None) -> str:
+    value = record.get(key)
+    if type(value) is str:
+        return _encodable(value)
+    if value is None and default is not None:
+        return default
+    raise _odd(key, value, "text")
+
+
+def _whole(record: dict[str, Any], key: str, default: int | None = None) -> int:
+    value = record.get(key)
+    if value is None and default is not None:
+        return default
+    number = _number(value)
+    if number is None or (key == "exitCode" and number % 1):
+        raise _odd(key, value, "a whole number")
+    return round(number)
+
+
+def _number(value: Any) -> float | None:
+    """Read a number, also one that was stored as text."""
+    if type(value) is str:
+        try:
+            value = float(value)
+        except ValueError:
+            return None
+    is_number = type(value) is int or type(value) is float
+    return value if is_number and -_LARGEST_NUMBER < value < _LARGEST_NUMBER else None
+
+
+def _amount(value: Any) -> float | None:
+    number = _number(value)
+    return number if number is not None and number >= 0 else None
+
+
+def _names(chain: Any) -> list[str]:
+    is_short_list = type(chain) is list and len(chain) <= LONGEST_CHAIN
+    if not (is_short_list and all(type(name) is str for name in chain)):
+        raise _odd("callChain", chain, f"a list of at most {LONGEST_CHAIN} names")
+    return list(map(_encodable, chain))
+
+
+def _odd(key: str, value: Any, expected: str) -> ValueError:
+    if value is None:
+        return ValueError(f"it has no {key}")
+    return ValueError(f"its {key} is {repr(value)[:40]}, not {expected}")

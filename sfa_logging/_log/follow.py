@@ -1,0 +1,137 @@
+"""Following the log as it grows, across rotations."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from io import BufferedReader
+from itertools import chain, islice
+
+from sfa_logging._log.archives import list_archives
+from sfa_logging._log.entry import Entry
+from sfa_logging._log.files import archives_before, is_same_file, open_each, open_if_there
+from sfa_logging._log.parsing import LONGEST_LINE, TOO_LONG, Skipped, parse_line
+from sfa_logging._log.query import Query
+from sfa_logging._log.search import line_start, search_file
+
+# A writer that opened the log just before a rotation appends to the archive.
+_GRACE_SECONDS = 30
+_FINGERPRINT = 128
+
+
+class _Cursor:
+    """How far one file has been read. It is known by its first bytes as well as by its inode,
+    since the inode of a deleted archive is soon given to a new log."""
+
+    def __init__(self, file: BufferedReader, position: int = 0) -> None:
+        self.position = position
+        self.is_in_long_line = False
+        self.status = os.fstat(file.fileno())
+        self.head = _head(file)
+        self.archived_at: float | None = None
+
+    def belongs_to(self, file: BufferedReader) -> bool:
+        status = os.fstat(file.fileno())
+        is_same = os.path.samestat(status, self.status) and status.st_size >= self.position
+        return is_same and _head(file).startswith(self.head)
+
+    def new_entries(self, file: BufferedReader, skipped: Skipped) -> Iterator[Entry]:
+        self.head = _head(file)
+        file.seek(self.position)
+        while line := file.readline(LONGEST_LINE + 1):
+            is_ended = line.endswith(b"\n")
+            if not is_ended and len(line) <= LONGEST_LINE:
+                return  # The rest of it is yet to come.
+            self.position += len(line)
+            was_in_long_line, self.is_in_long_line = self.is_in_long_line, not is_ended
+            try:
+                if not was_in_long_line and (entry := parse_line(line.removesuffix(b"\n"))):
+                    yield entry
+            except ValueError as error:
+                skipped.add(file.name, str(error) if is_ended else TOO_LONG)
+
+
+def _head(file: BufferedReader) -> bytes:
+    file.seek(0)
+    return file.read(_FINGERPRINT)
+
+
+class Follower:
+    """Gives each entry of a log once. No file stays open: on Windows it could not be rotated.
+
+    `path` is the real path of the log, which need not exist yet.
+    """
+
+    def __init__(self, path: str, query: Query, skipped: Skipped) -> None:
+        self._path = path
+        self._query = query
+        self._skipped = skipped
+        self._live: _Cursor | None = None
+        # The archives that have been seen, with a cursor for those that may still grow.
+        self._archives: dict[str, _Cursor | None] = {}
+
+    def start(self, limit: int | None) -> list[Entry]:
+        """Return the latest entries, oldest first. `poll` goes on from exactly there."""
+        with ExitStack() as stack:
+            live = open_if_there(self._path)
+            older = archives_before(live, self._path)
+            self._archives = dict.fromkeys(older)
+            ends = {}
+            for file in open_each(older[-1:]):
+                cursor = self._archives[file.name] = _cursor_at_end(file)
+                cursor.archived_at, ends[file.name] = time.monotonic(), cursor.position
+            if live:
+                self._live = _cursor_at_end(stack.enter_context(live))
+                ends[live.name] = self._live.position
+            found = (
+                entry
+                for file in chain([live] if live else [], open_each(older[::-1]))
+                for entry in search_file(file, self._query, self._skipped, ends.get(file.name))
+            )
+            return list(islice(found, limit))[::-1]
+
+    def poll(self) -> Iterator[Entry]:
+        """Yield the matching entries that have been written since the last call."""
+        return filter(self._query.matches, self._new_entries())
+
+    def _new_entries(self) -> Iterator[Entry]:
+        with ExitStack() as stack:
+            if live := open_if_there(self._path):
+                stack.enter_context(live)
+            archives = list_archives(self._path)
+            # If it was rotated while they were listed, the next call finds it among them.
+            is_live = live is not None and is_same_file(live, self._path)
+            yield from self._read_archives(archives)
+            if live and is_live:
+                if not (self._live and self._live.belongs_to(live)):
+                    self._live = _Cursor(live)
+                yield from self._live.new_entries(live, self._skipped)
+
+    def _read_archives(self, archives: list[str]) -> Iterator[Entry]:
+        known, now = self._archives, time.monotonic()
+        self._archives = dict.fromkeys(archives)
+        wanted = [path for path in archives if path not in known or known[path]]
+        for file in open_each(wanted):
+            cursor = known.get(file.name)
+            if self._live and self._live.belongs_to(file):
+                cursor, self._live = self._live, None
+            elif not (cursor and cursor.belongs_to(file)):
+                cursor = _Cursor(file)
+            cursor.archived_at = cursor.archived_at or now
+            yield from cursor.new_entries(file, self._skipped)
+            if now - cursor.archived_at < _GRACE_SECONDS:
+                self._archives[file.name] = cursor
+
+
+def _cursor_at_end(file: BufferedReader) -> _Cursor:
+    """Stop before a last line that is still being written, but after one that is a record."""
+    size = os.fstat(file.fileno()).st_size
+    start = line_start(file, size)
+    file.seek(start)
+    try:
+        parse_line(file.read(min(size - start, LONGEST_LINE + 1)))
+    except ValueError:
+        return _Cursor(file, start)
+    return _Cursor(file, size)

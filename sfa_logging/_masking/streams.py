@@ -1,0 +1,83 @@
+"""Masking bytes that arrive in pieces, where a secret may be split between two of them."""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Callable
+from io import BufferedIOBase
+
+from sfa_logging._base.plain_text import without_colour
+from sfa_logging._masking.secrets import known_secrets, mask
+
+CHUNK = 256 * 1024
+LONGEST_SECRET = 16 * 1024
+_LONGEST_HELD_LINE = 8 * LONGEST_SECRET
+
+
+class StreamMask:
+    """Holds back the unfinished line, and lines that may begin a secret of several lines.
+
+    Bytes that are not UTF-8 pass through unchanged.
+    """
+
+    def __init__(self, treat: Callable[[str], str] = mask) -> None:
+        self.has_masked = False
+        self._treat = treat
+        self._decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
+        self._held = ""
+
+    def feed(self, data: bytes) -> bytes:
+        text = self._held + self._decoder.decode(data)
+        cut = _before_open_secret(text, self._line_end(text))
+        self._held = text[cut:]
+        return self._masked(text[:cut])
+
+    def finish(self) -> bytes:
+        text, self._held = self._held + self._decoder.decode(b"", final=True), ""
+        return self._masked(text)
+
+    def copy(self, source: BufferedIOBase, write: Callable[[bytes], object], size: int) -> None:
+        """Pass on `size` bytes at most, so that a file which keeps growing ends too."""
+        while size > 0 and (data := source.read(min(size, CHUNK))):
+            size -= len(data)
+            write(self.feed(data))
+        write(self.finish())
+
+    def _masked(self, text: str) -> bytes:
+        masked = self._treat(text) if text else text
+        if "\x1b" in masked:
+            masked = "".join(map(self._masked_through_colour, masked.splitlines(keepends=True)))
+        self.has_masked = self.has_masked or masked != text
+        return masked.encode("utf-8", "surrogateescape")
+
+    def _masked_through_colour(self, line: str) -> str:
+        """Highlighting can split a secret with colour codes. Such a line loses its colours."""
+        plain = without_colour(line)
+        masked = plain if plain == line else self._treat(plain)
+        return line if masked == plain else masked
+
+    def _line_end(self, text: str) -> int:
+        end = max(text.rfind("\n"), text.rfind("\r")) + 1
+        if len(text) - end <= _LONGEST_HELD_LINE:
+            return end
+        last = len(text) - LONGEST_SECRET
+        places = range(last, last - 2 * LONGEST_SECRET, -997)
+        return next((cut for cut in places if self._splits_nothing(text, cut)), last)
+
+    def _splits_nothing(self, text: str, cut: int) -> bool:
+        before, after = text[cut - LONGEST_SECRET : cut], text[cut : cut + LONGEST_SECRET]
+        return self._treat(before) + self._treat(after) == self._treat(before + after)
+
+
+def _before_open_secret(text: str, cut: int) -> int:
+    """Move a cut back to the start of a private key or known secret that runs across it."""
+    key = text.rfind("-----BEGIN ", max(0, cut - LONGEST_SECRET), cut)
+    if key >= 0 and text.find("-----END ", key, cut) < 0:
+        cut = key
+    for secret in known_secrets():
+        if "\n" in secret or "\r" in secret:
+            start = text.find(secret[0], max(0, cut - len(secret) + 1), cut)
+            while start >= 0 and not secret.startswith(text[start : start + len(secret)]):
+                start = text.find(secret[0], start + 1, cut)
+            cut = cut if start < 0 else start
+    return cut

@@ -1,0 +1,190 @@
+"""The one pipeline for users' data: copy into plain JSON values, mask secrets, then truncate.
+
+The order matters, because a truncated secret matches nothing. Nothing here raises: a value that
+cannot be copied is replaced by a note, and the rest is kept.
+"""
+
+from __future__ import annotations
+
+import json
+from functools import partial
+
+from sfa_logging._base.diagnostics import raise_if_the_apps
+from sfa_logging._masking.secrets import MASK, is_secret_flag, is_secret_key, mask, masker
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+    from typing import Any
+
+DEEPEST_NESTING = 64
+MOST_ITEMS = 5_000_000
+SUMMARY_LENGTH = 500
+CUT = "..."
+_LARGEST_INTEGER_BITS = 2000  # Python can be set to refuse to print more than 640 digits.
+# A secret that starts before a cut is recognised if it ends within this many characters after it.
+_LOOKAHEAD = 32_768
+
+_encode = json.JSONEncoder(
+    ensure_ascii=False, separators=(",", ":"), allow_nan=False, check_circular=False
+).encode
+
+
+class _Copy:
+    """One walk over a value."""
+
+    __slots__ = ("_ancestors", "_items_left", "_treat_text")
+
+    def __init__(self, treat_text: Callable[[str], str], most_items: int) -> None:
+        self._treat_text = treat_text
+        self._items_left = most_items
+        self._ancestors: list[int] = []
+
+    def of(self, value: Any, secret: bool = False) -> Any:
+        kind = type(value)
+        if kind is str:
+            return MASK if secret and value else self._treat_text(value)
+        if value is None or kind is bool:
+            return value
+        if kind is int or kind is float:
+            return MASK if secret else _number(value)
+        if id(value) in self._ancestors:
+            return "[circular reference]"
+        if len(self._ancestors) >= DEEPEST_NESTING:
+            return "[nested too deeply]"
+        self._ancestors.append(id(value))
+        try:
+            return self._mapping(value) if kind is dict else self._compound(value, secret)
+        except Exception as error:
+            raise_if_the_apps(error)
+            return f"[unprintable {kind.__name__}]"
+        finally:
+            self._ancestors.pop()
+
+    def _compound(self, value: Any, secret: bool) -> Any:
+        if isinstance(value, dict):
+            return self._mapping(value)
+        if isinstance(value, (list, tuple)):
+            return self._sequence(value, secret)
+        from sfa_logging._masking.objects import simplify
+
+        return self.of(simplify(value), secret)
+
+    def _mapping(self, mapping: dict[Any, Any]) -> dict[str, Any]:
+        copy: dict[str, Any] = {}
+        # In a model's log probabilities, `token` is a piece of a word.
+        harmless = "token" if "logprob" in mapping else None
+        for key, value in list(mapping.items()):
+            if self._items_left <= 0:
+                copy[CUT] = f"[{len(mapping) - len(copy)} more cut]"
+                break
+            self._items_left -= 1
+            name = self._treat_text(key) if type(key) is str else as_text(self.of(_decoded(key)))
+            while name in copy:  # as with the keys 1 and "1", or two masked ones
+                name += f"#{len(copy)}"
+            copy[name] = self.of(value, name != harmless and is_secret_key(name))
+        return copy
+
+    def _sequence(self, items: list[Any] | tuple[Any, ...], secret: bool) -> list[Any]:
+        copy: list[Any] = []
+        fields = getattr(items, "_fields", ())  # of a named tuple
+        follows_label = False
+        for index, item in enumerate(items):
+            if self._items_left <= 0:
+                copy.append(f"[{len(items) - index} more cut]")
+                break
+            self._items_left -= 1
+            is_labelled = is_secret_key(fields[index]) if fields else follows_label
+            copy.append(self.of(item, secret or is_labelled))
+            follows_label = type(item) in (str, bytes) and _labels_a_secret(item, items)
+        return copy
+
+
+def _decoded(label: Any) -> Any:
+    """Headers often come as bytes, which would be judged as base64."""
+    return label.decode("utf-8", "replace") if type(label) is bytes else label
+
+
+def _labels_a_secret(item: str | bytes, items: list[Any] | tuple[Any, ...]) -> bool:
+    """Recognise ``["--api-key", x]`` and pairs, but not a schema's ``["password", "user"]``."""
+    name = _decoded(item[:100])
+    if name.startswith("-") or len(items) != 2 or not name.replace("-", "_").isidentifier():
+        return is_secret_flag(name)
+    is_header = "-" in name or name.lower() in ("authorization", "cookie")
+    return (is_header or isinstance(items, tuple)) and is_secret_key(name)
+
+
+def _number(number: float) -> float | str | None:
+    if isinstance(number, int):
+        bits = number.bit_length()
+        return number if bits <= _LARGEST_INTEGER_BITS else f"[integer of {bits} bits]"
+    return number if number - number == 0 else None  # NaN and infinity are not JSON
+
+
+def snapshot(value: object, most_items: int = MOST_ITEMS) -> Any:
+    """Copy a value as it is now, to be passed to `clean` or `summarize` later.
+
+    Text is not masked yet, since a secret may become known between now and then.
+    """
+    return value if type(value) is str else _Copy(str, most_items).of(value)
+
+
+def clean(value: object, *, longest_text: int | None = None) -> Any:
+    """Return a masked copy that is made of plain JSON values only."""
+    if longest_text is not None:
+        return _Copy(partial(clean_text, longest=longest_text), MOST_ITEMS).of(value)
+    return mask(value) if type(value) is str else _Copy(masker(), MOST_ITEMS).of(value)
+
+
+def clean_text(text: str, longest: int) -> str:
+    """Mask text and cut it visibly, reading no more of it than that takes."""
+    if len(text) > longest + 2 * _LOOKAHEAD:
+        start = mask(text[: longest + 2 * _LOOKAHEAD])
+        if len(start) > longest + _LOOKAHEAD:
+            return truncate(start, longest)
+    return truncate(mask(text), longest) if text else text
+
+
+def truncate(text: str, longest: int) -> str:
+    return text if len(text) <= longest else text[: longest - len(CUT)] + CUT
+
+
+def summarize(value: object) -> str:
+    """Return the masked text of at most 500 characters that stands for a value in the log."""
+    if value is None or type(value) is str:
+        return clean_text(value or "", SUMMARY_LENGTH)
+    start = _Copy(lambda text: clean_text(text, SUMMARY_LENGTH), SUMMARY_LENGTH).of(value)
+    return truncate(as_text(start), SUMMARY_LENGTH)
+
+
+def as_text(value: Any) -> str:
+    """Return text as it is, and any other plain value as compact JSON."""
+    return value if isinstance(value, str) else _encode(value)
+
+
+def to_json(value: Any) -> str:
+    """Serialise a plain value as one line that any reader of UTF-8 lines can split and parse."""
+    return fit_for_a_line(_encode(value))
+
+
+def fit_for_a_line(text: str) -> str:
+    """Escape Unicode's line breaks in JSON text, and replace lone surrogates."""
+    if text.isascii():
+        return text
+    for separator in "\x85\u2028\u2029":
+        text = text.replace(separator, f"\\u{ord(separator):04x}")
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def describe_error(error: BaseException) -> str:
+    """Return an exception's type and message, as in the last line of a traceback. Not masked."""
+    try:
+        message = str(error)
+    except Exception:
+        message = "[unprintable]"
+    return f"{type(error).__name__}: {message}" if message else type(error).__name__
+
+
+def join_arguments(arguments: Iterable[object]) -> str:
+    """Return a command's arguments as one line, without the values of secret flags."""
+    return " ".join(map(as_text, snapshot(list(arguments))))

@@ -1,1 +1,0 @@
-"""What users configure: handlers, the formatter, layouts and integrations."""

@@ -1,0 +1,1 @@
+"""All that touches the interpreter: exit, signals, forks, patches and the standard streams."""

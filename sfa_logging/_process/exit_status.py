@@ -1,0 +1,302 @@
+"""Learning the status with which the process is about to exit. `atexit` is not told.
+
+An uncaught exception is left in `sys.last_value`. A `SystemExit` leaves no trace, and wrapping
+`sys.exit` would be wrong both ways: it misses ``raise SystemExit``, and it takes an exit that is
+caught, or made in a thread, for the real one. So we watch for the one that the interpreter obeys:
+
+* From Python 3.12, `sys.monitoring` reports an exception that leaves the main thread's outermost
+  frame.
+* On 3.10 and 3.11, the interpreter reads ``SystemExit.code`` with no Python frame on the stack
+  only when it is exiting, which a property put into that type notices. The built-in `sys.exit`
+  raises lazily, with no instance to read from, so references to it are replaced by a wrapper.
+
+`os._exit` skips `atexit` altogether, and is wrapped on every version.
+"""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+import threading
+from types import ModuleType
+
+from sfa_logging._masking.values import describe_error
+from sfa_logging._process.signals import in_main_thread
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import CodeType, FrameType
+    from typing import Any, NoReturn
+
+INTERRUPTED = 130
+_FLUSH_FAILED = 120
+
+_undo: list[Callable[[], object]] = []
+_exit_request: list[object] = []  # the code of the SystemExit that ends the process, once seen
+
+
+class Ending:
+    """How a run ended: the status that a shell reports and, if known, why."""
+
+    def __init__(self, code: int, cause: str | None = None, error: BaseException | None = None):
+        self.code = code
+        self.cause = cause
+        self.error = error
+
+    @classmethod
+    def by_exit(cls, code: object) -> Ending:
+        """Read the argument of `sys.exit` as the interpreter and the system do."""
+        if code is None:
+            return cls(0)
+        if not isinstance(code, int):
+            return cls(1, describe_error(SystemExit(code)).partition(": ")[2])
+        number = code if -sys.maxsize - 1 <= code <= sys.maxsize else -1
+        return cls(int(number) & (0xFFFFFFFF if sys.platform == "win32" else 0xFF))
+
+    @classmethod
+    def by_exception(cls, error: BaseException) -> Ending:
+        if isinstance(error, SystemExit):
+            return cls.by_exit(error.code)
+        # Before 3.14, only the class itself makes the interpreter end by SIGINT.
+        is_interrupt = type(error) is KeyboardInterrupt or (
+            isinstance(error, KeyboardInterrupt) and sys.version_info >= (3, 14)
+        )
+        return cls(INTERRUPTED if is_interrupt else 1, describe_error(error), error)
+
+    @classmethod
+    def by_signal(cls, number: int) -> Ending:
+        import signal
+
+        names = {member.value: member.name for member in signal.Signals}
+        return cls(128 + number, f"terminated by {names.get(number, f'signal {number}')}")
+
+
+def ending_at_exit() -> Ending:
+    """Return how the process is ending. Only for use in an `atexit` callback."""
+    error = _uncaught_exception()
+    if _exit_request:
+        ending = Ending.by_exit(_exit_request[-1])
+        ending.error = error if ending.code else None  # An excepthook has called `sys.exit`.
+        ending.cause = ending.cause or (error and describe_error(error)) or None
+    else:
+        ending = Ending.by_exception(error) if error else Ending(0)
+    is_interrupt = ending.code == INTERRUPTED and isinstance(error, KeyboardInterrupt)
+    if _undo and not is_interrupt and (failure := _flush_failure()):
+        return Ending(failure.code, ending.cause or failure.cause, ending.error)
+    return ending
+
+
+def keep_ending(ending: Ending) -> None:
+    """Undo a side effect of our work at exit.
+
+    The interpreter remembers to end by SIGINT in a flag that every `exec` of a string clears, as
+    importing a module with a named tuple does. Only a KeyboardInterrupt out of one sets it again.
+    """
+    if isinstance(ending.error, KeyboardInterrupt) and ending.code == INTERRUPTED:
+        try:  # noqa: SIM105 - an import here is what we are making up for
+            exec("raise KeyboardInterrupt")
+        except KeyboardInterrupt:
+            pass
+
+
+def _uncaught_exception() -> BaseException | None:
+    # Consoles, test runners and Tk also set `last_value`, for errors that they survive.
+    traceback = getattr(sys, "last_traceback", None)
+    if traceback is None or sys.flags.inspect:
+        return None
+    frame = traceback.tb_frame
+    if hasattr(sys, "ps1") and frame.f_code.co_filename.startswith("<stdin"):
+        return None
+    is_outermost = frame.f_back is None and frame.f_code.co_name in (
+        "<module>",
+        "_run_module_as_main",
+    )
+    return getattr(sys, "last_value", None) if is_outermost else None
+
+
+def _flush_failure() -> Ending | None:
+    """Output that cannot be flushed makes the interpreter exit with 120, or die of SIGPIPE."""
+    signal: Any = sys.modules.get("signal")
+    sigpipe = getattr(signal, "SIGPIPE", None)
+    is_deadly = sigpipe and signal.getsignal(sigpipe) == signal.SIG_DFL
+    if is_deadly:
+        signal.signal(sigpipe, signal.SIG_IGN)
+    try:
+        for stream in (sys.stdout, sys.stderr):
+            if type(stream) is io.TextIOWrapper and (error := _flush(stream)):
+                if is_deadly and sigpipe and isinstance(error, BrokenPipeError):
+                    return Ending.by_signal(sigpipe)
+                return Ending(_FLUSH_FAILED, describe_error(error))
+        return None
+    finally:
+        if is_deadly:
+            signal.signal(sigpipe, signal.SIG_DFL)
+
+
+def _flush(stream: Any) -> OSError | None:
+    try:
+        stream.flush()
+    except OSError as error:
+        _fail_again(stream)
+        return error
+    except ValueError:
+        pass  # It is closed.
+    return None
+
+
+def _fail_again(stream: Any) -> None:
+    """A failed flush can drop its data. The interpreter's own flush must still find some."""
+    try:
+        stream.flush()
+        stream.write("\n")
+    except OSError:
+        pass
+
+
+def watch(before_os_exit: Callable[[Ending], None]) -> None:
+    """Start watching how the process ends. A second call does nothing."""
+    if _undo:
+        return
+    real_exit = os._exit
+
+    def _exit(status: int) -> NoReturn:
+        """Exit to the system with specified status, without normal exit processing."""
+        try:
+            if isinstance(status, int) and -(2**31) <= status < 2**31:
+                before_os_exit(Ending.by_exit(status))
+        finally:
+            real_exit(status)
+
+    _replace_everywhere(real_exit, _exit, os)
+    _watch_system_exit()
+
+
+def unwatch() -> None:
+    while _undo:
+        _undo.pop()()
+    _exit_request.clear()
+
+
+def _replace_everywhere(real: Any, wrapper: Any, home: Any) -> None:
+    """Replace a function in its module, and wherever ``from ... import`` has already put it."""
+    name = wrapper.__qualname__ = wrapper.__name__
+    wrapper.__module__ = home.__name__  # so that it can be pickled, like the original
+    # Only plain modules: a lazy one would be loaded by looking at it.
+    plain = [vars(module) for module in list(sys.modules.values()) if type(module) is ModuleType]
+    main = getattr(sys.modules.get("__main__"), "__dict__", {})
+    places = [(names, name) for names in plain if name in names]
+    for names, alias in (*places, *((main, alias) for alias in list(main))):
+        if names[alias] is real:
+            names[alias] = wrapper
+            _undo.append(_restorer(names, alias, real, wrapper))
+
+
+def _restorer(names: dict[str, Any], alias: str, real: Any, wrapper: Any) -> Callable[[], None]:
+    def restore() -> None:
+        if names.get(alias) is wrapper:
+            names[alias] = real
+
+    return restore
+
+
+if sys.version_info >= (3, 12):
+
+    def _watch_system_exit() -> None:
+        monitoring = sys.monitoring
+        # 0, 1, 2 and 5 are meant for debuggers, coverage, profilers and optimisers.
+        free = [tool for tool in (4, 3) if monitoring.get_tool(tool) is None]
+        if not free:
+            raise RuntimeError("every sys.monitoring tool id is taken")
+        tool = free[0]
+        monitoring.use_tool_id(tool, "sfa-logging")
+        monitoring.register_callback(tool, monitoring.events.PY_UNWIND, _on_unwind)
+        monitoring.set_events(tool, monitoring.events.PY_UNWIND)
+        _undo.append(lambda: monitoring.free_tool_id(tool))
+        _undo.append(lambda: monitoring.set_events(tool, 0))
+
+    def _on_unwind(
+        code: CodeType, offset: int, error: BaseException, exit_type: type[SystemExit] = SystemExit
+    ) -> None:
+        # It is called for every exception, at the recursion limit and during shutdown too, so
+        # the first test makes no call and needs no global.
+        if exit_type not in error.__class__.__mro__ or not _undo:
+            return
+        frame = sys._getframe(1)
+        # Once `threading` shuts down, the status is settled.
+        is_program = frame.f_back is None and frame.f_globals is not vars(threading)
+        if is_program and in_main_thread() and threading.main_thread().is_alive():
+            _exit_request.append(getattr(error, "code", None))
+
+else:
+
+    def _watch_system_exit() -> None:
+        import gc
+
+        attributes = gc.get_referents(SystemExit.__dict__)[0]
+        slot, real_exit = attributes["code"], sys.exit
+
+        def read_code(error: SystemExit) -> object:
+            code = slot.__get__(error)
+            if sys._getframe().f_back is None and in_main_thread():
+                _exit_request.append(code)
+            return code
+
+        def place(descriptor: object) -> None:
+            attributes["code"] = descriptor
+            sys._clear_type_cache()
+
+        def exit(status: Any = None, /) -> NoReturn:
+            """Exit the interpreter by raising SystemExit(status)."""
+            try:
+                real_exit(status)
+            except SystemExit:  # Catching it creates the instance.
+                raise
+
+        place(property(read_code, slot.__set__, slot.__delete__))
+        _undo.append(lambda: place(slot))
+        _replace_everywhere(real_exit, exit, sys)
+        frame: FrameType | None = sys._current_frames().get(threading.main_thread().ident or 0)
+        while frame:
+            if _may_be_calling(frame, exit):
+                _replace_on_stack(frame, real_exit, exit)
+            frame = frame.f_back
+
+    def _may_be_calling(frame: FrameType, exit: object) -> bool:
+        """Tell whether a frame has already named `exit`. A wrong yes only costs an import."""
+        code = frame.f_code
+        operands = code.co_code[1 : frame.f_lasti + 1 : 2]
+        return frame.f_globals is not globals() and any(
+            index % 256 in operands or (index * 2 + 1) % 256 in operands
+            for index, name in enumerate(code.co_names)
+            if name == "exit" or frame.f_globals.get(name) is exit
+        )
+
+    def _replace_on_stack(frame: FrameType, real: object, wrapper: object) -> None:
+        """In ``sys.exit(main())``, the built-in is on the caller's stack before `main` sets us up.
+
+        Python gives no access to that stack. The frame layouts of these two versions are final,
+        and nothing is written unless the frame's code object is found where it should be.
+        """
+        import ctypes
+
+        def word(address: int, index: int) -> ctypes.c_uint64:
+            return ctypes.c_uint64.from_address(address + 8 * index)
+
+        code = frame.f_code
+        if sys.maxsize != 2**63 - 1 or hasattr(sys, "getobjects"):  # 32-bit or a debug build
+            return
+        if sys.version_info >= (3, 11):
+            data = word(id(frame), 3).value  # PyFrameObject.f_frame
+            variables = len({*code.co_varnames, *code.co_cellvars}) + len(code.co_freevars)
+            stack = data + 8 * (9 + variables)  # _PyInterpreterFrame.localsplus, after them
+        else:
+            data = id(frame)
+            stack = word(data, 8).value  # PyFrameObject.f_valuestack
+        if word(data, 4).value != id(code):
+            return
+        for index in range(code.co_stacksize):
+            if word(stack, index).value == id(real):
+                ctypes.pythonapi.Py_IncRef(ctypes.py_object(wrapper))
+                word(stack, index).value = id(wrapper)

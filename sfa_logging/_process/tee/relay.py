@@ -1,0 +1,172 @@
+"""The relay process, which stands between an agent and its real stdout and stderr. POSIX only.
+
+It is a process because a thread would deadlock with C code that prints while holding the GIL,
+would lose the last words of a crash, and could not serve a child that outlives the agent.
+
+The agent sends one JSON line of secrets and patterns on the `orders` pipe whenever it learns more,
+and closes that pipe, or dies, to end the log. On `replies` the relay answers with one line when
+the log is whole, and with another when the output so far has reached the real streams.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import selectors
+import signal
+import stat
+import sys
+import threading
+from collections import deque
+from contextlib import suppress
+
+from sfa_logging._masking import secrets as masking
+from sfa_logging._masking.streams import CHUNK
+from sfa_logging._process.tee.output_log import OutputLog
+
+assert sys.platform != "win32"
+
+import fcntl  # noqa: E402
+
+from sfa_logging._process.tee.terminal import Mirror  # noqa: E402
+
+_TERMINAL_POLL_SECONDS = 0.1
+_LARGEST_PIPE = 1 << 20
+
+
+class _Orders:
+    def __init__(self, descriptor: int) -> None:
+        os.set_blocking(descriptor, False)
+        self.descriptor = descriptor
+        self.have_ended = False
+        self._unfinished = b""
+
+    def obey(self) -> None:
+        """Learn all that has been sent. A secret is sent before the agent can print it."""
+        with suppress(BlockingIOError):
+            while data := os.read(self.descriptor, CHUNK):
+                *lines, self._unfinished = (self._unfinished + data).split(b"\n")
+                for secrets, patterns in map(json.loads, lines):
+                    masking.add_patterns(patterns)
+                    for secret in secrets:
+                        masking.add_secret(secret)
+            self.have_ended = True
+
+
+class _Channel:
+    """Carries one stream from the agent's side to the real one, on a thread of its own."""
+
+    def __init__(self, stream: int, source: int, target: int, log: OutputLog, orders: _Orders):
+        os.set_blocking(source, False)
+        self._stream, self._source, self._target = stream, source, target
+        self._log, self._orders = log, orders
+        self._mirror = Mirror(source, target) if os.isatty(target) else None
+        self._backlog: deque[bytes] = deque()
+        self._delivering = threading.Lock()
+        self._is_reading = self._is_writing = True
+        self.error: OSError | None = None
+
+    def serve(self) -> None:
+        with selectors.DefaultSelector() as selector:
+            selector.register(self._source, selectors.EVENT_READ)
+            if _is_write_end(self._target):  # It is "readable" once its reader has gone.
+                selector.register(self._target, selectors.EVENT_READ)
+            while self._is_reading and self._is_writing:
+                ready = selector.select(_TERMINAL_POLL_SECONDS if self._mirror else None)
+                if any(key.fd == self._target for key, _ in ready):
+                    break
+                self.take(CHUNK)
+                self.deliver()
+        self.take(_LARGEST_PIPE)
+        self.deliver()
+        with self._log.lock, self._delivering:
+            self._is_reading = self._is_writing = False
+            os.close(self._source)  # From here on a writer gets the error that we got.
+            if self._orders.have_ended:
+                self._log.add(self._stream, b"")
+            os.close(self._target)
+
+    def take(self, most: int) -> None:
+        """Log and queue what is waiting, without ever blocking."""
+        with self._log.lock:
+            pieces = []
+            while most > 0 and self._is_reading:
+                try:
+                    data = os.read(self._source, most)
+                except BlockingIOError:
+                    break
+                except OSError:  # how a pseudo-terminal says that its last writer has gone
+                    data = b""
+                pieces.append(data)
+                most -= len(data)
+                self._is_reading = bool(data)
+            self._orders.obey()
+            if data := b"".join(pieces):
+                self._backlog.append(data)
+                self._log.add(self._stream, data)
+
+    def deliver(self) -> None:
+        with self._delivering:
+            try:
+                while self._backlog and self._is_writing:
+                    self._follow_terminal()
+                    _write_patiently(self._target, self._backlog.popleft())
+                self._follow_terminal()
+            except OSError as error:
+                self._is_writing = False
+                if not isinstance(error, BrokenPipeError):
+                    self.error = error
+
+    def _follow_terminal(self) -> None:
+        if self._mirror and self._is_writing:
+            self._mirror.update()
+
+
+def _is_write_end(descriptor: int) -> bool:
+    access = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE
+    return stat.S_ISFIFO(os.fstat(descriptor).st_mode) and access == os.O_WRONLY
+
+
+def _write_patiently(descriptor: int, data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        try:
+            rest = rest[os.write(descriptor, rest) :]
+        except BlockingIOError:  # Another program has made the shared stream non-blocking.
+            with selectors.DefaultSelector() as selector:
+                selector.register(descriptor, selectors.EVENT_WRITE)
+                selector.select()
+
+
+def main(plan_text: str) -> None:
+    plan = json.loads(plan_text)
+    # Stopping a whole service must not cut off the agent's last output. The relay ends by itself.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    log, orders = OutputLog(plan["log"]), _Orders(plan["orders"])
+    channels = [_Channel(*ends, log=log, orders=orders) for ends in plan["channels"]]  # type: ignore[misc]
+    if os.fork():  # The agent must not find a child of ours when it waits for its own.
+        os._exit(0)
+    for channel in channels:
+        threading.Thread(target=channel.serve).start()
+    with selectors.DefaultSelector() as selector:
+        selector.register(orders.descriptor, selectors.EVENT_READ)
+        while not orders.have_ended:
+            selector.select()
+            with log.lock:
+                orders.obey()
+    with log.lock:
+        for channel in channels:
+            channel.take(_LARGEST_PIPE)
+        log.close()
+    _reply(plan["replies"], log.error)
+    for channel in channels:
+        channel.deliver()
+    _reply(plan["replies"], next((channel.error for channel in channels if channel.error), None))
+    os.close(plan["replies"])
+
+
+def _reply(descriptor: int, error: Exception | None) -> None:
+    problem = error and [getattr(error, "errno", None), str(error)]
+    with suppress(OSError):
+        os.write(descriptor, json.dumps(problem).encode() + b"\n")

@@ -1,1 +1,0 @@
-"""Asking what ran: History, the command line, the report and the exporter."""

@@ -1,1 +1,0 @@
-"""Searching and following the execution log and its archives, with no index."""

@@ -1,0 +1,96 @@
+"""One line for each call that a server handles."""
+
+from __future__ import annotations
+
+from contextvars import ContextVar
+
+from sfa_logging._process.exit_status import Ending
+from sfa_logging._process.lineage import Lineage
+from sfa_logging._run import lifecycle
+from sfa_logging._run import state as states
+from sfa_logging._run.run import Run
+from sfa_logging._run.state import RunState, process_state
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from types import TracebackType
+    from typing import Any
+
+_SUCCESS = Ending(0)
+active_invocation: ContextVar[RunState | None] = ContextVar("sfa_invocation", default=None)
+states.find_invocation = active_invocation.get
+
+
+def invocation(
+    input: object = None,
+    *,
+    agent: str | None = None,
+    version: str | None = None,
+    meta: Mapping[str, Any] | None = None,
+    session_id: str | None = None,
+) -> Invocation:
+    """Log a ``with`` block as a run of its own, besides the process's.
+
+    That run is `current_run()` inside. An exception gives it the exit code 1, and is raised again.
+    """
+    process = process_state()
+    origin = process.lineage
+    session = str(session_id) if session_id else origin.session_id
+    lineage = Lineage(session, origin.depth, origin.callers, process.run_id, None)
+    state = RunState(lineage, process.name, process)
+    state.input = input
+    if agent is not None or version is not None:
+        state.set_agent(agent, version)
+    if meta:
+        state.meta.update(meta)
+    return Invocation(state)
+
+
+class Invocation:
+    """The context manager that `invocation` returns."""
+
+    __slots__ = ("_outer", "_state")
+
+    def __init__(self, state: RunState) -> None:
+        self._state = state
+
+    def __enter__(self) -> Run:
+        state = self._state
+        if lifecycle.process.is_recording:
+            lifecycle.record(state)  # before the input is cut down to what the line needs
+        state.keep_input(state.input)
+        lifecycle.process.open_invocations.add(state)
+        self._outer = active_invocation.get()
+        active_invocation.set(state)
+        run = state.adapter = Run(state)
+        return run
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        state = self._state
+        failure = state.failure if error is None else error
+        ending = _SUCCESS if failure is None else _ending_after(failure)
+        try:
+            lifecycle.finish(state, ending)
+        finally:
+            if state.finished:  # If not, the end of the process will log it.
+                lifecycle.process.open_invocations.discard(state)
+            state.adapter = state.failure = None  # Both lead back to the state.
+            # A framework may leave the block in another context than it entered it in.
+            if active_invocation.get() is state:
+                active_invocation.set(self._outer)
+
+    async def __aenter__(self) -> Run:
+        return self.__enter__()
+
+    async def __aexit__(self, *details: Any) -> None:
+        self.__exit__(*details)
+
+
+def _ending_after(failure: BaseException | str) -> Ending:
+    return Ending(1, failure) if isinstance(failure, str) else Ending.by_exception(failure)

@@ -1,0 +1,275 @@
+"""Spans: the nodes, steps, LLM calls and tool calls of a run."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Callable
+from contextvars import ContextVar
+from types import EllipsisType, FunctionType, TracebackType
+from typing import Any, TypeVar, cast
+
+from sfa_logging._base.clock import now
+from sfa_logging._base.diagnostics import Boundary
+from sfa_logging._masking.values import clean, snapshot
+from sfa_logging._run.descriptions import describe_failure, name_of, new_event
+from sfa_logging._run.state import RunState, current_state
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Self = TypeVar("_Self", bound="Span")
+
+active_span: ContextVar[Span | None] = ContextVar("sfa_span", default=None)
+# A stream stays open while its reader does other work, which does not belong below its span.
+_open_requests: ContextVar[tuple[LlmSpan, ...]] = ContextVar("sfa_requests", default=())
+_RECORDING = Boundary("record a span")
+_request_numbers = itertools.count()
+
+
+class Span:
+    """A context manager or decorator that records a piece of work and any exception from it.
+
+    Integrations, whose work does not fit a block, call `start` and `finish` instead.
+    """
+
+    def __init__(
+        self,
+        state: RunState | None,
+        kind: str,
+        name: object,
+        input: object = None,
+        attributes: dict[str, Any] | None = None,
+    ) -> None:
+        if type(name) is FunctionType and input is None:
+            raise TypeError(f'a span needs a name, as in @run.{kind}("{name.__name__}")')
+        self.state = state
+        self.kind = kind
+        self.name = name
+        self.id: str | None = None  # set while, and after, it is recorded
+        self.parent: Span | None = None
+        self._input = input
+        self._attributes = attributes
+        self._result: dict[str, Any] = {}
+        self._is_open = False
+        self._outer: Span | None = None
+        self._lapses = False
+        self._inner_error: int | None = None  # the id of the exception that ended a span inside
+
+    def set_output(self, value: object) -> None:
+        """Say what the work produced. The value is copied at once."""
+        if self._is_open:
+            self._result["output"] = snapshot(value)
+
+    def start(self, parent: Span | EllipsisType | None = ...) -> None:
+        """Record the start, below `parent` (None for the top) or else the span that is open."""
+        state = self.state = self.state or current_state()
+        if not state.recorder:
+            return
+        with _RECORDING:
+            self.parent = open_span(state) if parent is ... else parent
+            self.id, self._is_open = state.recorder.new_span_id(), True
+            event = {
+                **new_event("span.start"),
+                "span": self.id,
+                "parent": self.parent.id if self.parent else None,
+                "kind": self.kind,
+                "name": name_of(self.name),
+            }
+            if attributes := self._start_attributes():
+                event["attributes"] = clean(attributes)
+            if self._input is not None:
+                event["input"] = clean(self._input)
+            state.recorder.add(event)
+        self._input = None
+
+    def _start_attributes(self) -> dict[str, Any] | None:
+        if not self._attributes:
+            return None
+        attributes = _without_nulls(self._attributes)
+        if isinstance(attributes.get("tools"), (list, tuple, set, dict)):
+            attributes["tools"] = [_tool_name(tool) for tool in attributes["tools"]]
+        return attributes or None
+
+    def finish(
+        self, error: BaseException | str | None = None, *, status: str | None = None, **more: object
+    ) -> None:
+        """Record the end, with any further fields of the event. A second call does nothing."""
+        was_open, self._is_open = self._is_open, False
+        if not (was_open and self.state and (recorder := self.state.recorder)):
+            return
+        with _RECORDING:
+            status = status or ("ok" if error is None else _status_after(error))
+            event = {**new_event("span.end"), "span": self.id, "status": status}
+            if error is not None and status != "ok":
+                # One exception passes through many spans, and the innermost has its traceback.
+                is_new = id(error) != self._inner_error
+                event["error"] = describe_failure(error, with_traceback=is_new)
+                if self.parent:
+                    self.parent._inner_error = id(error)
+            self._result.update(more)
+            for key, value in self._result.items():
+                event[key] = clean(value)
+            recorder.add(event)
+        self._result = {}
+
+    def activate(self) -> None:
+        """Make a started span the open one here, until it is finished in whichever context."""
+        outer = active_span.get()
+        while outer and outer._has_lapsed:
+            outer = outer._outer
+        self._outer, self._lapses = outer, True
+        active_span.set(self)
+
+    @property
+    def _has_lapsed(self) -> bool:
+        return self._lapses and not self._is_open
+
+    def __enter__(self: _Self) -> _Self:
+        self.start()
+        if self._is_open:
+            self._outer = active_span.get()
+            active_span.set(self)
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if self.id is None:
+            return
+        # A generator can be closed much later, from code that has its own span open.
+        span = active_span.get()
+        while span and span is not self:
+            span = span._outer
+        if span:
+            active_span.set(self._outer)
+        self.finish(error)
+
+    async def __aenter__(self: _Self) -> _Self:
+        return self.__enter__()
+
+    async def __aexit__(self, *details: Any) -> None:
+        self.__exit__(*details)
+
+    def __call__(self, function: _Function) -> _Function:
+        """Record each call of a function, with its arguments and what it returns."""
+        from sfa_logging._run.decoration import decorate
+
+        invocation = self.state
+
+        def make_span(arguments: Callable[[], object]) -> Span:
+            given = self._input
+            if given is None and (invocation or current_state()).recorder:
+                given = arguments()
+            return type(self)(invocation, self.kind, self.name, given, self._attributes)
+
+        return cast(_Function, decorate(function, make_span))
+
+
+class LlmSpan(Span):
+    """One call to a model. Messages logged while it is open carry its `request_id`."""
+
+    request_id: str | None = None
+    _wraps_calls = False
+
+    def set_output(
+        self,
+        value: object,
+        *,
+        input_tokens: int | None = None,
+        output_tokens: int | None = None,
+        cost: float | None = None,
+    ) -> None:
+        """Give the reply and, where known, the tokens and the cost in US dollars.
+
+        With both counts of tokens and no cost, the call is priced by the model's name.
+        """
+        super().set_output(value)
+        if self._is_open:
+            with Boundary("read the tokens or cost given to set_output"):
+                self._result.update(_figures(input_tokens, output_tokens, cost))
+
+    def finish(
+        self, error: BaseException | str | None = None, *, status: str | None = None, **more: object
+    ) -> None:
+        given = self._result
+        # The calls inside know their cached tokens, so their price is the better one.
+        if "inputTokens" in given and "costUsd" not in given and not self._wraps_calls:
+            more.setdefault("time", now())  # Pricing is no part of the call.
+            from sfa_logging._llm.prices import Tokens, cost_of
+
+            tokens = Tokens(given["inputTokens"], given.get("outputTokens"))
+            given.update(_figures(None, None, cost_of([name_of(self.name)], tokens)))
+        super().finish(error, status=status, **more)
+
+    def tag_messages(self) -> None:
+        """Put this request's id on what the calling code logs, until the span is finished."""
+        requests = _open_requests.get()
+        if not requests or requests[-1] is not self:
+            others = (span for span in requests if span._is_open and span is not self)
+            _open_requests.set((*others, self))
+
+    def _start_attributes(self) -> dict[str, Any]:
+        outer = self.parent
+        while outer:
+            if isinstance(outer, LlmSpan):
+                outer._wraps_calls = True
+            outer = outer.parent
+        # The process id keeps apart the counters of a session's processes.
+        number = f"{os.getpid()}{next(_request_numbers) % 10_000:04d}"
+        self.request_id = f"req-{int(now() * 1000)}-{number}"
+        return {**(super()._start_attributes() or {}), "requestId": self.request_id}
+
+
+def open_span(state: RunState) -> Span | None:
+    """Return the innermost span of this run that the calling code is in."""
+    span = active_span.get()
+    while span and (span.state is not state or span._has_lapsed):
+        span = span._outer
+    return span
+
+
+def request_context(state: RunState) -> dict[str, Any]:
+    """Return what identifies the LLM request that the calling code is in, if any."""
+    span = open_span(state)
+    while span and not (isinstance(span, LlmSpan) and span._is_open):
+        span = span.parent
+    candidates = [
+        call
+        for call in (*_open_requests.get(), span)
+        if isinstance(call, LlmSpan) and call._is_open and call.state is state
+    ]
+    if not candidates:
+        return {}
+    # A captured call inside a manual span is the request; so is a manual span inside a stream.
+    is_manual = candidates[-1] is span
+    call = max(candidates[-2:], key=lambda call: int(call.id or 0)) if is_manual else candidates[-1]
+    ids = {"requestId": call.request_id, "modelId": name_of(call.name)}
+    return _without_nulls({**ids, "operation": (call._attributes or {}).get("api")})
+
+
+def _status_after(error: BaseException | str) -> str:
+    if isinstance(error, SystemExit) and error.code in (None, 0):
+        return "ok"
+    return "error" if isinstance(error, (Exception, SystemExit, str)) else "cancelled"
+
+
+def _figures(input_tokens: Any, output_tokens: Any, cost: Any) -> dict[str, Any]:
+    return _without_nulls(
+        {
+            "inputTokens": None if input_tokens is None else int(input_tokens),
+            "outputTokens": None if output_tokens is None else int(output_tokens),
+            "costUsd": None if cost is None else float(cost),
+        }
+    )
+
+
+def _without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if value is not None}
+
+
+def _tool_name(tool: Any) -> Any:
+    if isinstance(tool, dict):
+        return tool.get("function", tool).get("name")
+    return getattr(tool, "name", None) or getattr(tool, "__name__", tool)

@@ -1,0 +1,1 @@
+"""Presenting runs: the HTML report, the Markdown bundle and the OpenTelemetry export."""

@@ -1,0 +1,182 @@
+"""What a bundle says about a run, the failure first."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+
+from sfa_logging._base.clock import format_duration, format_timestamp
+from sfa_logging._base.plain_text import plain_text, without_colour
+from sfa_logging._base.text import log_lines, printable
+from sfa_logging._history.conversation import conversation
+from sfa_logging._journal.model import RecordedRun, Span
+from sfa_logging._journal.usage import format_cost
+from sfa_logging._layouts.checkpoints import folder as names
+from sfa_logging._layouts.checkpoints import graph, params
+from sfa_logging._layouts.checkpoints.folder import Folder
+from sfa_logging._masking.values import as_text, truncate
+from sfa_logging._views.bundle.fitting import Block, Section, ends_first, excerpt, fit
+
+SMALLEST = 2000
+_LONGEST_LABEL = 200
+_MOST_PRINTED = 8 << 20
+Descendants = dict[str, list[RecordedRun]]
+
+
+def bundle(run: RecordedRun, below: Descendants, max_chars: int | None) -> tuple[str, list[str]]:
+    """Return Markdown of at most `max_chars` (from `SMALLEST` up), and what it leaves out."""
+    writer = _Writer(run, below, max_chars)
+    sections = [
+        Section("Failure", list(writer.failure()), "parts", weight=12),
+        Section("Run", list(writer.overview()), "parts", weight=4),
+        Section("Transcript", list(writer.transcript()), "messages", 6, ends_first),
+        Section("Log", list(writer.log()), "parts", weight=3),
+        Section("Subagents", list(writer.subagents()), "parts", weight=2),
+        Section("Code", list(writer.code()), "files", weight=4, shortens_evenly=False),
+    ]
+    title = f"Run {_label(run.run_id)}: {run.status}"
+    return fit(title, [section for section in sections if section.blocks], max_chars)
+
+
+def _label(text: str) -> str:
+    """Return users' text for a line of ours, where Markdown must take it literally."""
+    return f"`{truncate(printable(text), _LONGEST_LABEL).replace('`', chr(39))}`"
+
+
+def _block(heading: str, value: object, language: str = "text") -> Block:
+    return Block(heading, plain_text(as_text(value)), language)
+
+
+def _trail(span: Span) -> str:
+    above = f"{_trail(node)} > " if (node := span.enclosing("node")) else ""
+    return f"{above}{span.kind} {span.name}"
+
+
+class _Writer:
+    def __init__(self, run: RecordedRun, below: Descendants, max_chars: int | None) -> None:
+        self._run, self._max_chars = run, max_chars
+        self._subagents = list(_flatten(run, below))
+        folders = [Folder(note, run) for note in run.layouts if note.kind == names.KIND]
+        self._checkpoints = [each for each in folders if each.document(names.SYSTEM_INFO)]
+        self._system = (folders and folders[0].document(names.SYSTEM_INFO)) or {}
+
+    def failure(self) -> Iterator[Block]:
+        run = self._run
+        if run.problem:
+            code = "" if run.exit_code is None else f", with exit status {run.exit_code}"
+            yield _block(f"The run ended as {run.status}{code}:", _cause(run))
+        troubled = [span for span in run.spans.values() if span.problem]
+        # The innermost say most: those around them fail of the same error.
+        for span in reversed(troubled):
+            if not any(inner.problem == span.problem for inner in span.children):
+                is_told = run.error and span.problem == run.error.message
+                given = "" if span.kind != "tool" else f"Arguments: {as_text(span.input)}\n"
+                cause = span.problem if is_told else _cause(span)
+                yield _block(f"{_label(_trail(span))}, {span.status}:", f"{given}{cause}")
+        for child in self._subagents:
+            if child.problem:
+                yield _block(f"Subagent {_label(child.run_id)}, {child.status}:", _cause(child))
+
+    def overview(self) -> Iterator[Block]:
+        run, system = self._run, self._system
+        commit = system.get("git_sha")
+        logged = params.logged(run)
+        facts = {
+            **_facts(run),
+            "Command": run.process.get("argv"),
+            "Working folder": run.process.get("cwd"),
+            "Python": run.process.get("python"),
+            "Git commit": commit and f"{commit}{' with changes' * bool(system.get('git_dirty'))}",
+            "Dependencies": system.get("pyproject_deps"),
+            "Parameters": logged["parameters"],
+            "Meta": logged["metadata"],
+            "Artifacts": {each.path: each.description for each in run.artifacts},
+        }
+        yield _block("Secrets are shown as `***`.", _listed(facts))
+        for heading, value in (
+            ("Input", logged["input"]),
+            ("Output", run.output),
+            ("Plan", run.spec),
+        ):
+            if value not in (None, "", {}):
+                text = json.dumps(value, ensure_ascii=False, indent=1)
+                yield _block(f"{heading}:", value if isinstance(value, str) else text)
+
+    def transcript(self) -> Iterator[Block]:
+        for turn in conversation(self._run):
+            yield _block(f"{_label(turn.heading)}:", turn.body)
+
+    def log(self) -> Iterator[Block]:
+        if steps := "".join(map(log_lines, graph.story(self._run))):
+            yield _block("Nodes, edges and tool calls:", steps)
+        if messages := "".join(_messages(self._run)):
+            yield _block("Log messages:", messages)
+        most = min(self._max_chars or _MOST_PRINTED, _MOST_PRINTED)
+        for folder in self._checkpoints:
+            printed = folder.printed(most // 3, most - most // 3)
+            gap = f"\n[... {printed.left_out:,} bytes left out ...]\n" if printed.left_out else ""
+            if text := without_colour(printed.start + gap + printed.end):
+                note = f" (its start and end; {printed.left_out:,} bytes between are not read)"
+                yield _block(f"Printed output{note if gap else ''}:", text)
+
+    def subagents(self) -> Iterator[Block]:
+        for child in self._subagents:
+            facts = {"Called by": child.parent_run_id, **_facts(child)}
+            facts.update(Input=child.input, Output=child.output, Error=child.problem)
+            turns = "".join(f"\n[{turn.heading}]\n{turn.body}\n" for turn in conversation(child))
+            text = f"{_listed(facts)}\n{turns}\n{''.join(_messages(child))}"
+            text = excerpt(text, self._max_chars) if self._max_chars else text
+            yield _block(f"{_label(child.run_id)}:", text)
+
+    def code(self) -> Iterator[Block]:
+        """The script, then the files that a traceback names, then the rest."""
+        try:
+            files = list(self._checkpoints[0].code()) if self._checkpoints else []
+        except OSError as error:
+            yield _block("The checkpoint's code cannot be read:", str(error))
+            return
+        if not files:
+            yield Block("No code was kept. A checkpoint (`--checkpoint-dir`) keeps it.")
+        scopes = (self._run, *self._run.spans.values())
+        traces = "".join(s.error.traceback or "" for s in scopes if s.error).replace("\\", "/")
+        rest = sorted(files[1:], key=lambda file: f'/{file.path}"' not in traces)
+        for file in files[:1] + rest:
+            if (text := file.text) is not None:
+                language = "python" if file.path.endswith((".py", ".pyi")) else "text"
+                yield _block(f"{_label(file.path)}:", text, language)
+
+
+def _flatten(run: RecordedRun, below: Descendants) -> Iterator[RecordedRun]:
+    stack = below.get(run.run_id, [])[::-1]
+    while stack:
+        child = stack.pop()
+        yield child
+        stack += below.get(child.run_id, [])[::-1]
+
+
+def _cause(scope: RecordedRun | Span) -> str:
+    return (scope.error and scope.error.traceback) or scope.problem or ""
+
+
+def _facts(run: RecordedRun) -> dict[str, object]:
+    usage = run.usage
+    return {
+        "Agent": f"{run.agent}, version {run.version}",
+        "Status": run.status,
+        "Started": format_timestamp(run.start_time),
+        "Duration": None if run.duration_ms is None else format_duration(run.duration_ms),
+        "LLM calls": usage.calls,
+        "Input tokens": usage.input_tokens,
+        "Output tokens": usage.output_tokens,
+        "Cost": usage.calls and format_cost(run.cost, usage.unpriced_calls),
+    }
+
+
+def _listed(facts: dict[str, object]) -> str:
+    return "\n".join(f"{label}: {as_text(value)}" for label, value in facts.items() if value)
+
+
+def _messages(run: RecordedRun) -> Iterator[str]:
+    for event in run.events("log"):
+        text = "\n".join(filter(None, (event["message"], event.get("traceback"))))
+        yield log_lines(f"{format_timestamp(event['time'])} {event['level']} {text}")

@@ -1,0 +1,95 @@
+"""What a span says without content: names, figures and outcomes, in the semantic conventions.
+
+Nothing here may read an input, an output, an error's text, a step's thought or users' meta.
+"""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Any
+from urllib.parse import urlsplit
+
+from sfa_logging._journal.fold import status_of
+from sfa_logging._journal.model import RecordedRun, Span
+from sfa_logging._views.otel.runs import PlacedRun
+
+Attributes = dict[str, Any]  # A value of None is left out.
+_FIGURES = ("gen_ai.usage.input_tokens", "gen_ai.usage.output_tokens", "gen_ai.usage.cost")
+
+
+def describe_run(run: PlacedRun) -> tuple[str, Attributes]:
+    """Return a run's span name and attributes. Backends add up `gen_ai.usage`, so it has none."""
+    entry, recorded = run.entry, run.recorded
+    attributes: Attributes = {
+        "gen_ai.operation.name": "invoke_agent",
+        "gen_ai.agent.name": entry.agent,
+        "gen_ai.agent.version": entry.version,
+        "gen_ai.conversation.id": entry.session_id or None,
+        "process.executable.name": entry.agent,
+        "process.exit.code": None if run.is_killed else entry.exit_code,
+        "process.pid": recorded and recorded.process.get("pid"),
+        "sfa.kind": "run",
+        "sfa.status": "killed" if run.is_killed else status_of(entry.exit_code),
+        "sfa.depth": entry.depth,
+        "sfa.call_chain": entry.call_chain,
+        "sfa.parent_is_ambiguous": run.is_ambiguous or None,
+    }
+    if run.run_id:
+        attributes["sfa.run.id"] = run.run_id
+        attributes["sfa.run.input_tokens"] = entry.input_tokens
+        attributes["sfa.run.output_tokens"] = entry.output_tokens
+        attributes["sfa.run.cost"] = entry.cost
+    return f"invoke_agent {entry.agent}", attributes
+
+
+def describe_span(span: Span, usage: dict[Span, Attributes]) -> tuple[str, Attributes]:
+    """Return a span's name and attributes, given the run's `usage_by_call`."""
+    own: Attributes = {"sfa.kind": span.kind, "sfa.status": span.status}
+    if span in usage:
+        return f"chat {span.name}", {**own, **_of_call(span), **usage[span]}
+    if span.kind == "tool":
+        tool = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": span.name}
+        return f"execute_tool {span.name}", {**own, **tool}
+    if span.kind == "step":
+        return f"step {span.iteration}", own
+    node_type = span.attributes.get("type") if span.kind == "node" else None
+    return f"{span.kind} {span.name}", {**own, "sfa.node.type": node_type}
+
+
+def usage_by_call(run: RecordedRun) -> dict[Span, Attributes]:
+    """Return figures for each call, which add up to the run's.
+
+    What a wrapping span reported overrides the calls inside it, so it goes to the last of them.
+    """
+    usage = {call: dict(zip(_FIGURES, call.reported, strict=True)) for call in run.calls}
+    for wrapper in reversed(run.spans.values()):
+        if wrapper.kind != "llm" or wrapper in usage:
+            continue
+        inner = [usage[call] for call in wrapper.walk("llm") if call in usage]
+        for name, figure in zip(_FIGURES, wrapper.reported, strict=True):
+            if figure is not None:
+                for figures in inner:
+                    figures[name] = figure if figures is inner[-1] else None
+    return usage
+
+
+def _of_call(call: Span) -> Attributes:
+    known = call.attributes
+    reason = known.get("finishReason")
+    attributes = {
+        "gen_ai.operation.name": "chat",
+        "gen_ai.request.model": call.name,
+        "gen_ai.request.stream": known.get("stream") or None,
+        "gen_ai.provider.name": known.get("provider"),
+        "gen_ai.response.id": known.get("responseId"),
+        "gen_ai.response.model": known.get("responseModel"),
+        "gen_ai.response.finish_reasons": [str(reason)] if reason else None,
+        "http.response.status_code": known.get("statusCode"),
+        "sfa.request.id": known.get("requestId"),
+        "sfa.replayed": known.get("replayed"),
+    }
+    with suppress(ValueError):  # Masking can leave a URL that does not parse.
+        address = urlsplit(str(known.get("url") or ""))
+        attributes["server.address"] = address.hostname
+        attributes["server.port"] = address.port or {"http": 80, "https": 443}.get(address.scheme)
+    return attributes

@@ -1,0 +1,134 @@
+"""What a click on a row of the timeline opens."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from sfa_logging._base.clock import format_timestamp
+from sfa_logging._base.text import printable
+from sfa_logging._history.timeline import Item
+from sfa_logging._history.tree import TreeNode
+from sfa_logging._journal.model import RecordedRun, Scope, Span
+from sfa_logging._llm.messages import (
+    Message,
+    reply_messages,
+    request_messages,
+)
+from sfa_logging._masking.secrets import mask
+from sfa_logging._masking.values import as_text
+from sfa_logging._views.report.facts import Fact, line_facts, shown, usage_facts
+from sfa_logging._views.report.texts import Texts
+
+MOST_MESSAGES = 100
+Block = tuple[str, str, int | None]  # style, label, and index of the text; without one, a remark
+Section = tuple[str, list[Block]]
+
+_ATTRIBUTES = {
+    "type": "Type",
+    "maxIterations": "Most steps",
+    "tools": "Tools",
+    "responseModel": "Answered by",
+    "url": "URL",
+    "statusCode": "HTTP status",
+    "finishReason": "Finish reason",
+    "replayed": "Replayed",
+    "requestId": "Request id",
+}
+_PAYLOADS = {"tool": ("Arguments", "Result"), "step": ("Thought", "Output")}
+_STYLES = {
+    "developer": "system",
+    **{role: role for role in ("system", "user", "assistant", "tool")},
+}
+_NO_ROOM: Block = ("", "Left out: the page has reached its limit of text.", None)
+
+
+class Details:
+    def __init__(self, texts: Texts) -> None:
+        self._texts = texts
+        self._logs: dict[RecordedRun, dict[str | None, list[str]]] = {}
+
+    def of(self, item: Item, duration: str) -> dict[str, Any]:
+        times = [("Started", format_timestamp(item.start)), ("Duration", duration)]
+        facts: list[Fact] = [*(times if duration else ()), *usage_facts(item.usage)]
+        if item.node:
+            facts += _run_facts(item.node, item.run)
+        elif item.span:
+            facts += [(name, item.span.attributes.get(key)) for key, name in _ATTRIBUTES.items()]
+        sections = [("Details", [_NO_ROOM])] if self._texts.is_full else self._sections(item)
+        return {"facts": shown(facts), "sections": [each for each in sections if each[1]]}
+
+    def _sections(self, item: Item) -> Iterator[Section]:
+        scope, entry = item.span or item.run, item.node and item.node.entry
+        if scope:
+            yield "Problem", self._problem(scope)
+            yield from self._payloads(scope, item.kind)
+        elif entry:  # Agents in other languages do not mask their lines.
+            yield "Input", self._blocks(mask(entry.input_summary))
+            style = "error" if entry.failed else ""
+            yield "Output", self._blocks(mask(entry.output_summary), style)
+        if item.run:
+            lines = self._log_of(item.run).get(item.span.id if item.span else None, [])
+            yield "Log", self._blocks("\n".join(lines))
+
+    def _problem(self, scope: Scope) -> list[Block]:
+        traceback = scope.error and scope.error.traceback
+        return self._blocks(scope.problem, "error") + self._blocks(
+            traceback, "traceback", "Traceback"
+        )
+
+    def _payloads(self, scope: Scope, kind: str) -> Iterator[Section]:
+        if isinstance(scope, Span) and kind == "llm":
+            yield "Request", self._conversation(request_messages(scope.input))
+            yield "Reply", self._conversation(reply_messages(scope.output))
+        else:
+            asked, answered = _PAYLOADS.get(kind, ("Input", "Output"))
+            yield asked, self._blocks(scope.input)
+            yield answered, self._blocks(scope.output)
+
+    def _conversation(self, messages: list[Message]) -> list[Block]:
+        if (excess := len(messages) - MOST_MESSAGES) > 0:
+            remark = ("", f"Messages left out: {excess:,}.", None)
+            first, latest = messages[:1], messages[1 + excess :]
+            return [*self._conversation(first), remark, *self._conversation(latest)]
+        blocks: list[Block] = []
+        tools: dict[str, str] = {}
+        for message in messages:
+            style = _STYLES.get(message.role, "")
+            speaker = tools.get(message.tool_call_id or "", message.role)
+            blocks += self._blocks(message.content, style, speaker)
+            for call in message.tool_calls:
+                if call.id:
+                    tools[call.id] = f"{call.name} returns"
+                blocks += self._blocks(call.arguments, "call", f"{message.role} calls {call.name}")
+        return blocks
+
+    def _blocks(self, value: Any, style: str = "", label: str = "") -> list[Block]:
+        if value is None or value == "":
+            return []
+        index = self._texts.add(value)
+        return [_NO_ROOM if index is None else (style, printable(label), index)]
+
+    def _log_of(self, run: RecordedRun) -> dict[str | None, list[str]]:
+        """Return a run's messages, by the span in which each was logged."""
+        if run not in self._logs:
+            by_span = self._logs[run] = {}
+            for event in run.events("log"):
+                clock = format_timestamp(event["time"])[11:-1]
+                lines = by_span.setdefault(as_text(event.get("span") or "") or None, [])
+                lines.append(f"{clock} {event['level']} {event['message']}")
+                lines += filter(None, [event.get("traceback")])
+        return self._logs[run]
+
+
+def _run_facts(node: TreeNode, run: RecordedRun | None) -> Iterator[Fact]:
+    if node.entry:
+        yield from line_facts(node.entry)
+        if run is None:
+            yield "Note", "There is no journal of this run, so only its line is shown."
+    elif run:
+        yield from (("Version", run.version), ("Run id", run.run_id))
+    else:
+        yield "Note", "This agent left no line. Only its subagents' call chains tell of it."
+    if node.ambiguous:
+        yield "Parent", "The lines do not settle who called this run; the likeliest was taken."

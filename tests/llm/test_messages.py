@@ -1,0 +1,127 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sfa_logging._llm.messages import (
+    Message,
+    ToolCall,
+    reply_messages,
+    request_messages,
+)
+from tests.support.llm_server import Chat, Messages, Reply, Responses
+
+REPLY = Reply("Let me look.", [("search", {"q": "a b"})])
+BLOB = "iVBORw0K" * 500
+
+
+def chat_turn():
+    body = Chat.body(REPLY, {"model": "m"}, 1)
+    result = {"role": "tool", "tool_call_id": "call_1_0", "content": "Found"}
+    system = {"role": "system", "content": "Be brief."}
+    return body, {"messages": [system, body["choices"][0]["message"], result]}
+
+
+def responses_turn():
+    body = Responses.body(REPLY, {"model": "m"}, 1)
+    said, body["output"] = body["output"], [{"type": "reasoning", "summary": []}, *body["output"]]
+    result = {"type": "function_call_output", "call_id": "call_1_0", "output": "Found"}
+    return body, {"instructions": "Be brief.", "input": [*said, result]}
+
+
+def messages_turn():
+    body = Messages.body(REPLY, {"model": "m"}, 1)
+    body["content"][1]["id"] = "call_1_0"
+    said, body["content"] = (
+        body["content"],
+        [{"type": "thinking", "thinking": "Hm"}, *body["content"]],
+    )
+    result = {"type": "tool_result", "tool_use_id": "call_1_0", "content": "Found"}
+    turns = [{"role": "assistant", "content": said}, {"role": "user", "content": [result]}]
+    return body, {"system": [{"type": "text", "text": "Be brief."}], "messages": turns}
+
+
+@pytest.mark.parametrize("turn", [chat_turn, responses_turn, messages_turn])
+def test_every_format_gives_the_same_messages_for_a_reply_and_its_repetition(turn):
+    reply, request = turn()
+    said = Message("assistant", "Let me look.", (ToolCall("call_1_0", "search", '{"q":"a b"}'),))
+    assert reply_messages(reply) == [said]
+    assert request_messages(request) == [
+        Message("system", "Be brief."),
+        said,
+        Message("tool", "Found", (), "call_1_0"),
+    ]
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{BLOB}"}},
+        {"type": "input_image", "image_url": f"data:image/png;base64,{BLOB}"},
+        {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": BLOB}},
+    ],
+)
+def test_an_image_becomes_a_note(part):
+    request = [{"role": "user", "content": [{"type": "text", "text": "What is it?"}, part]}]
+    assert request_messages(request) == [
+        Message("user", "What is it?\n[image: image/png, 3,000 bytes]")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        (None, []),
+        ("Hi", [("user", "Hi")]),
+        (f"See {BLOB}.", [("user", "See [base64: 3,000 bytes].")]),
+        ("ACGT" * 500, [("user", "ACGT" * 500)]),
+        ({"prompt": "Hi"}, [("user", "Hi")]),
+        ({"question": 1}, [("user", '{"question":1}')]),
+        ([1, 2], [("user", "[1,2]")]),
+        ([["system", "Be brief."], ["human", "Hi"]], [("system", "Be brief."), ("user", "Hi")]),
+        ([{"type": "ai", "content": "Hi"}], [("assistant", "Hi")]),
+    ],
+)
+def test_whatever_a_manual_span_was_given_is_shown(given, expected):
+    assert [(message.role, message.content) for message in request_messages(given)] == expected
+
+
+WORDS = st.sampled_from(
+    [
+        "role",
+        "type",
+        "content",
+        "text",
+        "messages",
+        "input",
+        "output",
+        "choices",
+        "message",
+        "tool_calls",
+        "function",
+        "name",
+        "arguments",
+        "parts",
+        "image",
+        "data",
+        "url",
+        "tool_result",
+        "tool_use",
+        "function_call",
+        "user",
+        "assistant",
+    ]
+)
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | WORDS,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(WORDS, inner, max_size=4),
+    max_leaves=20,
+)
+
+
+@given(VALUES)
+def test_any_value_gives_messages_of_plain_text(value):
+    turn = {"role": "user", "content": value, "tool_calls": value}
+    for message in (*request_messages(value), *reply_messages(value), *request_messages([turn])):
+        assert isinstance(message.role, str)
+        assert isinstance(message.content, str)
+        assert all(isinstance(call.arguments, str) for call in message.tool_calls)

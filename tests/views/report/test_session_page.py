@@ -1,0 +1,265 @@
+import sys
+
+import pytest
+from playwright.sync_api import expect
+
+from sfa_logging._views.report.details import MOST_MESSAGES
+from sfa_logging._views.report.session import MOST_ROWS
+from sfa_logging._views.report.texts import ALL_TEXT, LONGEST_TEXT
+from tests.support.llm_server import LlmServer, Reply
+from tests.support.records import append, record
+
+RECORD = {"SFA_LOGGING_RECORD": "1"}
+LEAD = """
+    import subprocess, sys
+    with run.node("research"), run.step("Look it up"):
+        with run.llm("model-a", [{"role": "user", "content": "Which river?"}]) as call:
+            call.set_output("The Nile", input_tokens=1200, output_tokens=34, cost=0.25)
+        with run.tool("delegate", {"topic": "rivers"}) as tool:
+            run.warning("handing over")
+            subprocess.run([sys.executable, "worker.py"], env=run.child_env())
+            tool.set_output(["nothing found"])
+    subprocess.run([sys.executable, "plain.py"], env={**run.child_env(), "SFA_LOGGING_RECORD": "0"})
+"""
+WORKER = """
+    with run.llm("model-b") as call:
+        call.set_output("", input_tokens=100, output_tokens=6, cost=0.5)
+    with run.tool("parse"):
+        {}["length"]
+"""
+NAMES = ["lead", "research", "Look it up", "model-a", "delegate", "worker", "model-b", "parse"]
+NAMES += ["plain"]
+
+
+@pytest.fixture
+def team(sandbox):
+    sandbox.agent(WORKER, "worker.py")
+    sandbox.agent("run.set_output('only a line')", "plain.py")
+    assert sandbox.run(LEAD, name="lead.py", env=RECORD).returncode == 0
+
+
+def row(page, name):
+    return page.get_by_role("treeitem").filter(has=page.get_by_text(name, exact=True))
+
+
+def outline(page):
+    return [
+        (item.locator(".name").inner_text(), int(item.get_attribute("aria-level")))
+        for item in page.get_by_role("treeitem").all()
+    ]
+
+
+def chosen(page):
+    return page.locator("[aria-selected=true] .name")
+
+
+def tile(page, label):
+    return page.locator(".tile", has_text=label).locator("dd")
+
+
+def test_the_timeline_nests_processes_with_their_failures_tokens_and_cost(team, visit):
+    page = visit("last")
+    assert outline(page) == list(zip(NAMES, [1, 2, 3, 4, 4, 5, 6, 6, 2], strict=True))
+    expect(page.locator(".row.failure .name")).to_have_text(["worker", "parse"])
+    expect(tile(page, "Runs")).to_have_text("3 1 failed")
+    expect(tile(page, "Tokens in")).to_have_text("1,300")
+    expect(tile(page, "Cost")).to_have_text("$0.7500")
+    costs = {name: row(page, name).locator(".cost").inner_text() for name in NAMES}
+    assert [costs[name] for name in ("lead", "research", "delegate", "model-a", "plain")] == [
+        *("$0.7500", "$0.7500", "$0.5000", "$0.2500", "")
+    ]
+
+
+def test_a_click_opens_messages_arguments_results_and_tracebacks(team, visit):
+    page = visit("last")
+    details = page.get_by_label("Details")
+    expect(chosen(page)).to_have_text("parse")
+    expect(details.locator(".block.error")).to_have_text("KeyError: 'length'")
+    expect(details.locator(".traceback")).to_contain_text('{}["length"]')
+    row(page, "model-a").click()
+    expect(details.locator("pre")).to_have_text(["Which river?", "The Nile"])
+    row(page, "delegate").click()
+    expect(details.locator("h3")).to_have_text(["Arguments", "Result", "Log"])
+    expect(details.locator("pre")).to_contain_text(["rivers", "nothing found", "handing over"])
+    row(page, "plain").click()
+    expect(details).to_contain_text("only a line")
+    page.reload()
+    expect(chosen(page)).to_have_text("plain")
+
+
+def test_a_captured_call_shows_its_conversation(sandbox, visit):
+    code = """
+        import openai
+        ask = openai.OpenAI().chat.completions.create
+        messages = [{"role": "user", "content": "Find x"}]
+        reply = ask(model="first", messages=messages).choices[0].message
+        result = {"role": "tool", "tool_call_id": reply.tool_calls[0].id, "content": "x is 4"}
+        ask(model="second", messages=[*messages, reply, result])
+    """
+    with LlmServer() as server:
+        server.script(Reply(tool_calls=[("search", {"q": "x"})]), "It is 4")
+        sandbox.run(code, env={**server.env, **RECORD})
+    page = visit("last")
+    row(page, "second").click()
+    labels = ["user", "assistant calls search", "search returns", "assistant"]
+    expect(page.locator(".block b")).to_have_text(labels)
+    expect(page.locator(".block pre")).to_have_text(["Find x", '{"q":"x"}', "x is 4", "It is 4"])
+    expect(tile(page, "Cost")).to_have_text("unknown")
+
+
+def test_bars_lie_at_their_times_and_can_be_zoomed(sandbox, visit):
+    append(sandbox.log, record("go-lead/ts-helper", 5, 7.5), record("go-lead", 0, 10))
+    page = visit("session")
+
+    def place():
+        track, bar = (row(page, "ts-helper").locator(part) for part in (".track", ".bar"))
+        whole, box = track.bounding_box(), bar.bounding_box()
+        return [(box["x"] - whole["x"]) / whole["width"], box["width"] / whole["width"]]
+
+    assert place() == pytest.approx([0.5, 0.25], abs=0.01)
+    page.keyboard.press("ArrowDown")
+    page.keyboard.press("z")
+    assert place() == pytest.approx([0, 1], abs=0.01)
+    page.get_by_role("button", name="Reset zoom").click()
+    ruler = page.locator("#ticks").bounding_box()
+    page.mouse.move(ruler["x"] + ruler["width"] / 2, ruler["y"] + 5)
+    page.mouse.down()
+    page.mouse.move(ruler["x"] + ruler["width"], ruler["y"] + 5)
+    page.mouse.up()
+    assert place() == pytest.approx([0, 0.5], abs=0.01)
+
+
+def test_the_keyboard_does_everything(team, visit):
+    page = visit("last")
+    for key, name in [
+        ("Home", "lead"),
+        ("ArrowDown", "research"),
+        ("ArrowLeft", "research"),
+        ("ArrowDown", "plain"),
+        ("n", "worker"),
+        ("n", "parse"),
+        ("ArrowLeft", "worker"),
+        ("End", "plain"),
+    ]:
+        page.keyboard.press(key)
+        expect(chosen(page)).to_have_text(name)
+    page.keyboard.press("Escape")
+    expect(page.get_by_label("Details")).to_be_hidden()
+    page.keyboard.press("/")
+    page.keyboard.type("the nile")
+    expect(page.locator(".row .name")).to_have_text(NAMES[:4])
+    page.keyboard.press("Enter")
+    page.keyboard.press("Enter")
+    expect(page.get_by_label("Details")).to_be_focused()
+    expect(page.get_by_label("Details").locator("h2")).to_have_text("model-a")
+
+
+def test_rows_can_be_folded_and_narrowed_to_failures(team, visit):
+    page = visit("last")
+    page.get_by_role("button", name="Collapse all").click()
+    expect(page.locator(".row .name")).to_have_text(["lead", "research", "plain"])
+    page.get_by_role("button", name="Failures only").click()
+    expect(page.locator(".row:not(.context) .name")).to_have_text(["worker", "parse"])
+    expect(page.locator("#count")).to_have_text("2 of 9 rows")
+
+
+def test_the_page_follows_the_colour_scheme_and_can_switch(team, visit):
+    def brightness(page):
+        colour = page.evaluate("getComputedStyle(document.body).backgroundColor")
+        return int(colour.removeprefix("rgb(").split(",")[0])
+
+    light, dark = (visit("last", color_scheme=scheme) for scheme in ("light", "dark"))
+    assert brightness(dark) < 50 < 200 < brightness(light)
+    dark.locator("#theme").click()
+    assert brightness(dark) == brightness(light)
+
+
+def test_a_narrow_screen_needs_no_sideways_scrolling(team, visit):
+    page = visit("last", width=360, height=740)
+    expect(page.get_by_label("Details")).to_be_hidden()
+    row(page, "parse").click()
+    expect(page.get_by_label("Details")).to_be_in_viewport(ratio=1)
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    page.get_by_role("button", name="Close").click()
+    expect(row(page, "parse").locator(".bar")).to_be_in_viewport()
+
+
+def test_logged_text_stays_text(sandbox, visit):
+    markup = "</script><!--<script><img src=x onerror=alert(1)>{{ 7*7 }}&amp;"
+    code = """
+        import sys
+        text = sys.argv[1]
+        run.set_agent(text, text)
+        with run.llm(text, [{"role": text, "content": text + "\\x1b[31m\\u202e"}]):
+            raise ValueError(text)
+    """
+    sandbox.run(code, markup, env={**RECORD, "SFA_SESSION_ID": markup})
+    page = visit("last")
+    expect(page.locator("h1")).to_have_text(markup)
+    expect(page.locator(".heading code")).to_have_text(markup)
+    expect(page.locator(".row .name")).to_have_text([markup] * 2)
+    expect(page.locator(".block").last).to_have_text(markup * 2 + r"\x1b[31m\u202e")
+    assert (page.locator("img").count(), page.locator("script").count()) == (0, 3)
+
+
+def test_a_parent_without_a_line_and_an_unmasked_line_are_shown_safely(sandbox, visit):
+    leak = "postgres://me:hunter2hunter2@db/x \ud800"
+    child = record("gone/child", exitCode=2, outputSummary=leak, meta={"password": "hunter2"})
+    append(sandbox.log, child)
+    page = visit("last")
+    assert outline(page) == [("gone", 1), ("child", 2)]
+    expect(row(page, "gone").locator(".badge")).to_have_text("missing")
+    expect(page.locator(".block.error")).to_contain_text("postgres://me:***@db/x")
+    assert "hunter2" not in page.content()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="kills by signal")
+def test_running_and_killed_runs_show_what_was_in_progress(sandbox, visit):
+    code = "with run.tool('wait'): print(flush=True); input()"
+    process = sandbox.start(sandbox.python, sandbox.agent(code), env=RECORD)
+    process.stdout.readline()
+    expect(visit("last").locator(".row .badge")).to_have_text(["running", "running"])
+    process.kill()
+    process.wait()
+    expect(visit("last").locator(".row .badge")).to_have_text(["killed", "unfinished"])
+
+
+def test_past_the_limit_of_rows_failures_stay_and_the_page_says_so(sandbox, visit):
+    code = f"""
+        for number in range({MOST_ROWS + 8}):
+            with run.tool(f"tool {{number}}"): pass
+        with run.node("end"), run.tool("last"):
+            raise OSError
+    """
+    sandbox.run(code, env=RECORD)
+    page = visit("last")
+    expect(page.get_by_role("note")).to_contain_text("11 of 20,011 rows are left out")
+    expect(tile(page, "Tool calls")).to_have_text("20,009 1 failed")
+    expect(chosen(page)).to_have_text("last")
+    assert page.get_by_role("treeitem").count() < 100
+    page.keyboard.press("Home")
+    expect(row(page, "tool 0")).to_be_in_viewport()
+
+
+def test_past_the_limits_of_text_the_page_says_what_is_missing(sandbox, visit):
+    count = ALL_TEXT // LONGEST_TEXT + 5
+    code = f"""
+        with run.llm("chat", [{{"role": "user", "content": f"m{{n}}"}} for n in range(150)]): pass
+        for number in range({count}):
+            with run.tool(f"tool {{number}}", f"{{number}} " + "word " * {LONGEST_TEXT // 4}): pass
+        with run.tool("last", "kept"):
+            raise OSError
+    """
+    sandbox.run(code, env=RECORD)
+    page = visit("last")
+    details = page.get_by_label("Details")
+    expect(page.get_by_role("note")).to_contain_text(["details are left out", "cut to 50,000"])
+    expect(details).to_contain_text("kept")
+    page.keyboard.press("ArrowUp")
+    expect(details).to_contain_text("Left out")
+    page.keyboard.press("Home")
+    row(page, "tool 0").click()
+    expect(details).to_contain_text("[12,502 characters left out]")
+    row(page, "chat").click()
+    expect(details.locator(".block")).to_have_count(MOST_MESSAGES)
+    expect(details).to_contain_text("Messages left out: 50.")
