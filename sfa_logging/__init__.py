@@ -7,7 +7,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from sfa_logging._base.settings import TRACE
+    from sfa_logging._base import TRACE
     from sfa_logging._handlers.configuration import add_arguments, configure
     from sfa_logging._handlers.execution import SFAExecutionHandler
     from sfa_logging._handlers.formatter import SFAJsonFormatter
@@ -48,7 +48,7 @@ SFA_CONFIG: dict[str, Any] = {
 }
 
 _HOMES = {
-    "TRACE": "_base.settings",
+    "TRACE": "_base",
     "Entry": "_log.entry",
     "History": "_history.history",
     "Run": "_run.run",

@@ -8,20 +8,17 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any
 from unittest import mock
 
-from sfa_logging import _capture as integrations
-from sfa_logging._base import diagnostics, settings
+from sfa_logging._base import process_wide
 from sfa_logging._handlers.configuration import configure
 from sfa_logging._history.history import History
 from sfa_logging._log.entry import Entry
 from sfa_logging._log.line import LOGGER_NAME
-from sfa_logging._masking import secrets as masking
-from sfa_logging._process import lineage as origin
 from sfa_logging._process.exit_status import Ending
-from sfa_logging._run import lifecycle, messages, registry, state
+from sfa_logging._run.program import Program
 
 __all__ = ["CapturedRuns", "capture_runs"]
 
@@ -66,34 +63,26 @@ def capture_runs(**options: Any) -> Iterator[CapturedRuns]:
     :param options: As for `configure`, such as ``record=True``.
     """
     captured = CapturedRuns()
-    with _fresh_process(captured.history.path):
+    with _fresh_program(captured.history.path) as program:
         configure(**options)
         try:
             yield captured
         except BaseException as error:
-            lifecycle.end_process(Ending.by_exception(error))
+            program.end(Ending.by_exception(error))
             raise
-        lifecycle.end_process(Ending(0))
+        program.end(Ending(0))
 
 
 @contextmanager
-def _fresh_process(log_path: str) -> Iterator[None]:
-    with ExitStack() as undo:
-        undo.enter_context(mock.patch.dict(os.environ))
+def _fresh_program(log_path: str) -> Iterator[Program]:
+    logger = logging.getLogger(LOGGER_NAME)
+    with mock.patch.dict(os.environ), mock.patch.object(logger, "handlers", list(logger.handlers)):
         for name in [name for name in os.environ if name.startswith("SFA_")]:
             del os.environ[name]
         os.environ.update(SFA_LOG_FILE=log_path, SFA_CONFIG=os.devnull)
-        for table in (settings.flags, settings.keywords, origin.before_export):
-            undo.enter_context(mock.patch.dict(table, clear=True))
-        if not lifecycle.process.is_recording:
-            undo.callback(integrations.uninstall)
-            undo.callback(messages.stop_observing_loggers)
-        isolated = lifecycle.Process(is_isolated=True)
-        undo.enter_context(mock.patch.object(lifecycle, "process", isolated))
-        undo.callback(state.swap_process_state, state.swap_process_state(None))
-        undo.callback(masking.swap_known, masking.swap_known(None))
-        undo.callback(registry.swap, registry.swap(()))
-        logger = logging.getLogger(LOGGER_NAME)
-        undo.enter_context(mock.patch.object(logger, "handlers", list(logger.handlers)))
-        diagnostics.forget_warnings()
-        yield
+        restore = process_wide.reset()
+        try:
+            Program.get().is_isolated = True
+            yield Program.get()
+        finally:
+            restore()

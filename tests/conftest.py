@@ -1,9 +1,12 @@
 import os
+import re
 
 import pytest
 from hypothesis import settings
 
+from sfa_logging._base import diagnostics
 from tests.support import pythons
+from tests.support.llm_calls import server  # noqa: F401
 from tests.support.sandbox import Sandbox
 
 UNUSUAL_VARIABLES = ("PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE", "NO_COLOR", "FORCE_COLOR")
@@ -26,11 +29,25 @@ def home(tmp_path, monkeypatch):
     return folder
 
 
+@pytest.fixture(autouse=True)
+def printed(request, monkeypatch):
+    """Fail on a warning of ours, here or in a subprocess, that the mark `warns` does not expect."""
+    texts, write = [], diagnostics._write_to_stderr
+    monkeypatch.setattr(
+        diagnostics, "_write_to_stderr", lambda text: (texts.append(text), write(text))
+    )
+    yield texts
+    expected = [pattern for mark in request.node.iter_markers("warns") for pattern in mark.args]
+    warnings = re.findall(r"\[sfa\] warning: (.*)", "\n".join(texts))
+    unexpected = [text for text in warnings if not any(re.search(one, text) for one in expected)]
+    assert not unexpected, f"unexpected warning: {unexpected[0]}"
+
+
 @pytest.fixture
-def sandbox(tmp_path, home):
+def sandbox(tmp_path, home, printed):
     box = Sandbox(tmp_path)
     yield box
-    box.stop_processes()
+    printed.append(box.stop_processes())
 
 
 @pytest.fixture(params=pythons.find(), ids=lambda python: python.version)

@@ -5,35 +5,44 @@ from __future__ import annotations
 import errno
 import os
 import sys
+import traceback
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from types import TracebackType
+from sfa_logging._base.process_wide import ProcessWide
 
 _NO_ROOM = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
-_reported: set[str] = set()
+
+
+class Warnings(ProcessWide):
+    def __init__(self) -> None:
+        self.topics: set[str] = set()
+        self.show_tracebacks = False  # the setting `debug`
 
 
 def warn(message: str, *, topic: str | None = None) -> None:
     """Print one warning line, unless its topic (by default, its text) has had one."""
-    topic = topic or message
-    if topic in _reported:
-        return
-    _reported.add(topic)
-    printable = "".join(char if char.isprintable() else " " for char in message)
-    try:  # noqa: SIM105 - contextlib is not loaded at start-up on Python 3.10
+    topics, topic = Warnings.get().topics, topic or message
+    if topic not in topics:
+        topics.add(topic)
+        printable = "".join(char if char.isprintable() else " " for char in message)
         _write_to_stderr(f"[sfa] warning: {printable}\n")
+
+
+def show_traceback(error: BaseException) -> None:
+    """Print where a failure of our own came from, if the setting `debug` asks for it."""
+    if Warnings.get().show_tracebacks:
+        _write_to_stderr("".join(traceback.format_exception(error)))
+
+
+def _write_to_stderr(text: str) -> None:
+    original = sys.__stderr__
+    try:
+        if original and original is sys.stderr:
+            # Text stuck in the buffer of a broken stderr would turn the exit status into 120.
+            os.write(original.fileno(), text.encode(original.encoding, "backslashreplace"))
+        else:
+            sys.stderr.write(text)
     except Exception:
         pass  # There is nowhere left to report to.
-
-
-def _write_to_stderr(line: str) -> None:
-    original = sys.__stderr__
-    if original and original is sys.stderr:
-        # Text stuck in the buffer of a broken stderr would turn the exit status into 120.
-        os.write(original.fileno(), line.encode(original.encoding, "backslashreplace"))
-    else:
-        sys.stderr.write(line)
 
 
 def report(task: str, error: BaseException, *, topic: str | None = None) -> None:
@@ -46,6 +55,7 @@ def report(task: str, error: BaseException, *, topic: str | None = None) -> None
     else:
         cause = f"{type(error).__name__}: {error}"
     warn(f"cannot {task}: {cause}", topic=topic or task)
+    show_traceback(error)
 
 
 def raise_if_the_apps(error: BaseException) -> None:
@@ -55,11 +65,8 @@ def raise_if_the_apps(error: BaseException) -> None:
         return
     handlers = [signal.getsignal(number) for number in signal.valid_signals()]
     codes = {getattr(getattr(each, "func", each), "__code__", None) for each in handlers}
-    traceback = error.__traceback__
-    while traceback:
-        if traceback.tb_frame.f_code in codes:
-            raise error
-        traceback = traceback.tb_next
+    if any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__)):
+        raise error
 
 
 class Boundary:
@@ -71,12 +78,7 @@ class Boundary:
     def __enter__(self) -> None:
         pass
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> bool:
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
         if not isinstance(error, Exception):
             return False
         report(self._task, error)
@@ -86,7 +88,3 @@ class Boundary:
 def install_hint(feature: str, extra: str) -> str:
     """Return the line to show when an optional dependency is missing."""
     return f"{feature} needs the '{extra}' extra: pip install 'sfa-logging[{extra}]'"
-
-
-def forget_warnings() -> None:
-    _reported.clear()

@@ -5,12 +5,18 @@ from __future__ import annotations
 import os
 from functools import lru_cache
 
+from sfa_logging._base.process_wide import ProcessWide
+
 PRIVATE_FILE = 0o600
 PRIVATE_FOLDER = 0o700
 PATIENCE_SECONDS = 1.0  # for a lock or a full pipe
 _LONGEST_NAME = 100
 _BINARY: int = getattr(os, "O_BINARY", 0)
-_made_folders: set[str] = set()
+
+
+class _MadeFolders(ProcessWide):
+    def __init__(self) -> None:
+        self.paths: set[str] = set()
 
 
 def make_folders(path: str) -> None:
@@ -26,13 +32,14 @@ def make_folders(path: str) -> None:
         if not os.path.isdir(path):
             raise
     else:
-        if len(_made_folders) < 1000:  # A server makes folders for ever; the first are the roots.
-            _made_folders.add(path)
+        made = _MadeFolders.get().paths
+        if len(made) < 1000:  # A server makes folders for ever; the first are the roots.
+            made.add(path)
 
 
 def unmake_folders(path: str) -> None:
     """Remove the empty folders at and above `path` that this process created."""
-    while path in _made_folders or not os.path.lexists(path):
+    while path in _MadeFolders.get().paths or not os.path.lexists(path):
         try:
             os.rmdir(path)
         except FileNotFoundError:

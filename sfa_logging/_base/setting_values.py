@@ -6,7 +6,7 @@ import json
 import re
 import sys
 
-from sfa_logging._base.settings import TRACE, YES
+from sfa_logging._base import TRACE, YES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

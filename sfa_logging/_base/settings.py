@@ -10,20 +10,19 @@ import json
 import os
 import sys
 
+from sfa_logging._base import YES
 from sfa_logging._base.diagnostics import warn
+from sfa_logging._base.process_wide import ProcessWide
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
     from typing import Any
 
-TRACE = 5
 MEGABYTE = 1 << 20
 DEFAULT_LOG = "~/.local/share/single-file-agents/logs/executions.jsonl"
 _DEFAULT_CONFIG = "~/.config/single-file-agents/config.json"
 _LARGEST_CONFIG = 4 * MEGABYTE
-
-YES = ("1", "true", "yes", "on")
 
 
 def as_path(value: Any) -> str:
@@ -59,17 +58,24 @@ KEYS: dict[str, tuple[str, Any]] = {
     "include": ("list", ()),
     "exclude": ("list", ()),
     "envAllow": ("list", ()),
+    "debug": ("switch", False),
 }
 _OTHER_NAMES = {"maxSizeMB": "maxSize", "retainCount": "retainFiles", "sessionDir": "fileDirectory"}
 
-# What `configure()` was given, already parsed: from the command line, and as keywords.
-flags: dict[str, Any] = {}
-keywords: dict[str, Any] = {}
-_configs: dict[object, dict[str, Any]] = {}
+
+class Given(ProcessWide):
+    """What this process was told, already parsed."""
+
+    def __init__(self) -> None:
+        self.flags: dict[str, Any] = {}  # on the command line
+        self.keywords: dict[str, Any] = {}  # to `configure()`
+        self.configs: dict[object, dict[str, Any]] = {}
+        self.log_in_use: str | None = None
 
 
 def get(key: str, argument: object = None) -> Any:
     """Return the value of a setting. `argument` is what a handler was given for it, if anything."""
+    flags, keywords = Given.get().flags, Given.get().keywords
     given = keywords.get(key) if argument is None else parse(key, argument)
     if key in flags:
         return flags[key]
@@ -100,6 +106,11 @@ def _read(key: str, value: object) -> Any:
 
 def log_path(argument: object = None) -> str:
     return get("file", argument) or as_path(DEFAULT_LOG)
+
+
+def own_log() -> str:
+    """Return the log that this process writes to, or would write to."""
+    return Given.get().log_in_use or log_path()
 
 
 def path_variables() -> dict[str, str]:
@@ -157,15 +168,16 @@ def _config_path() -> str:
 
 def shared_config() -> dict[str, Any]:
     """Return the config file that all agents share. It is read once."""
+    configs = Given.get().configs
     place = os.environ.get("SFA_CONFIG"), os.environ.get("HOME")
-    if place not in _configs:
+    if place not in configs:
         try:
-            _configs[place] = _read_config(_config_path())
+            configs[place] = _read_config(_config_path())
         except (OSError, ValueError, RecursionError) as error:
-            _configs[place] = {}
+            configs[place] = {}
             if not isinstance(error, (FileNotFoundError, NotADirectoryError)):
                 warn(f"ignoring the config file {_config_path()}: {error}")
-    return _configs[place]
+    return configs[place]
 
 
 def _read_config(path: str) -> dict[str, Any]:

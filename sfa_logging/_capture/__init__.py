@@ -2,19 +2,31 @@
 
 from __future__ import annotations
 
-from sfa_logging._capture import langchain, llm, thread_pools
-from sfa_logging._process import on_import
+import os
+
+from sfa_logging._base import settings
+from sfa_logging._capture import httpx, langchain, thread_pools
+from sfa_logging._capture.switches import Switches
+from sfa_logging._process.on_import import when_imported
+from sfa_logging._replay.matching import Replay
+
+_HTTP_CLIENTS = {"httpx": httpx.patch, "httpx2": httpx.patch}
+_FRAMEWORKS = {
+    "langchain_core.tracers.context": langchain.patch,
+    "concurrent.futures.thread": thread_pools.patch,
+}
 
 
 def install() -> None:
-    """Watch the supported libraries. A second call does nothing."""
-    llm.install()
-    langchain.install()
-    thread_pools.install()
-
-
-def uninstall() -> None:
-    on_import.cancel_all()
-    llm.uninstall()
-    langchain.uninstall()
-    thread_pools.uninstall()
+    """Patch each supported library once the program has imported it, as the settings ask."""
+    switches = Switches.get()
+    switches.capture = settings.get("capture")
+    if (replayed := os.environ.get("SFA_REPLAY", "").strip()) and not switches.replay:
+        switches.replay = Replay(replayed)
+        switches.replay.begin()
+        switches.patches.on_undo(switches.replay.end)
+    wanted = _HTTP_CLIENTS if switches.replay else {}
+    for name, patch in (_HTTP_CLIENTS | _FRAMEWORKS if switches.capture else wanted).items():
+        if name not in switches.watched:
+            switches.watched.add(name)
+            when_imported(name, patch, switches.patches)

@@ -21,7 +21,7 @@ from sfa_logging._llm.messages import answered_messages
 from sfa_logging._llm.prices import Bill, cost_of
 from sfa_logging._llm.request import LlmRequest
 from sfa_logging._llm.sse import Chunk
-from sfa_logging._process.signals import postponed
+from sfa_logging._process.signals import Signals
 from sfa_logging._run.recorder import Recorder
 from sfa_logging._run.spans import LlmSpan
 from sfa_logging._run.state import RunState
@@ -100,7 +100,7 @@ class Exchange:
         fields: dict[str, Any] = {"time": now()}  # Pricing is no part of the call.
         status, cause = "error", "the answer could not be recorded"
         # The first price takes long enough for a signal or Ctrl-C to arrive meanwhile.
-        with postponed:
+        with Signals.get():
             try:
                 with Boundary("record the answer to an LLM call"):
                     answer = self._answer()

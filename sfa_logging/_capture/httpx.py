@@ -2,45 +2,23 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from sfa_logging._base.diagnostics import Boundary
 from sfa_logging._capture.exchange import Exchange
-from sfa_logging._capture.switches import switches
+from sfa_logging._capture.switches import Switches
 from sfa_logging._capture.taps import tap
 from sfa_logging._llm.request import recognise
-from sfa_logging._run.state import current_state
+from sfa_logging._process import Patches
+from sfa_logging._run.program import current_state
 
 
-@dataclass(frozen=True)
-class _Patch:
-    name: str
-    original: Callable[..., Any]
-    wrapper: Callable[..., Any]
-
-
-_patches: dict[type, _Patch] = {}
-
-
-def patch(http: Any) -> None:
+def patch(http: Any, patches: Patches) -> None:
     """Wrap the method that sends one attempt; it sees retries, redirects and timeouts."""
-    for client, wrap in ((http.Client, _wrap_sync), (http.AsyncClient, _wrap_async)):
-        if client not in _patches:
-            name = "_send_single_request" if hasattr(client, "_send_single_request") else "send"
-            original = getattr(client, name)
-            _patches[client] = _Patch(name, original, wrap(http, original))
-            setattr(client, name, _patches[client].wrapper)
-
-
-def unpatch() -> None:
-    # If another library has wrapped ours since, it stays in the chain and does nothing.
-    for client, applied in list(_patches.items()):
-        if getattr(client, applied.name) is applied.wrapper:
-            setattr(client, applied.name, applied.original)
-            del _patches[client]
+    patches.wrap(http.Client, "_send_single_request", partial(_send, http))
+    patches.wrap(http.AsyncClient, "_send_single_request", partial(_send_async, http))
 
 
 class _Attempt:
@@ -49,10 +27,10 @@ class _Attempt:
     def __init__(self, http: Any, request: Any, *, is_async: bool) -> None:
         self._http, self._request, self._is_async = http, request, is_async
         self._exchange: Exchange | None = None
-        self._replay = switches.replay
+        self._replay = Switches.get().replay
         with Boundary("capture an LLM call"):
             state = current_state()
-            recorder = state.recorder if switches.capture else None
+            recorder = state.recorder if Switches.get().capture else None
             if recorder and (call := recognise(http, request)):
                 self._exchange = Exchange(http, call, state, recorder, bool(self._replay))
 
@@ -81,28 +59,11 @@ class _Attempt:
             self._exchange.fail(error)
 
 
-def _reads(send: Callable[..., Any], options: dict[str, Any]) -> bool:
-    """The public method, which we wrap for want of the private one, returns a read response."""
-    return send.__name__ == "send" and not options.get("stream")
+def _send(http: Any, send: Callable[..., Any], client: Any, request: Any) -> Any:
+    with _Attempt(http, request, is_async=False) as attempt:
+        return attempt.watch(attempt.recorded_response() or send(client, request))
 
 
-def _wrap_sync(http: Any, send: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(send)
-    def send_and_capture(client: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
-        with _Attempt(http, request, is_async=False) as attempt:
-            if (recorded := attempt.recorded_response()) and _reads(send, kwargs):
-                recorded.read()
-            return attempt.watch(recorded or send(client, request, *args, **kwargs))
-
-    return send_and_capture
-
-
-def _wrap_async(http: Any, send: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(send)
-    async def send_and_capture(client: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
-        with _Attempt(http, request, is_async=True) as attempt:
-            if (recorded := attempt.recorded_response()) and _reads(send, kwargs):
-                await recorded.aread()
-            return attempt.watch(recorded or await send(client, request, *args, **kwargs))
-
-    return send_and_capture
+async def _send_async(http: Any, send: Callable[..., Any], client: Any, request: Any) -> Any:
+    with _Attempt(http, request, is_async=True) as attempt:
+        return attempt.watch(attempt.recorded_response() or await send(client, request))

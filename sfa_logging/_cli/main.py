@@ -15,6 +15,8 @@ import sys
 from collections.abc import Callable, Sequence
 
 import sfa_logging
+from sfa_logging._base import settings
+from sfa_logging._base.diagnostics import Warnings, show_traceback
 from sfa_logging._base.errors import CommandError, NotFoundError
 from sfa_logging._base.text import printable
 from sfa_logging._cli.options import tell_of
@@ -66,6 +68,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             parser.exit(1, "sfa-log: standard output is closed\n")
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
+    Warnings.get().show_tracebacks = settings.get("debug")
     outcome = _explaining_errors(command.run, args)
     return outcome() if callable(outcome) else outcome
 
@@ -128,6 +131,7 @@ def _explaining_errors(
         return 130
     except (CommandError, NotFoundError, OSError, ValueError) as error:
         print(f"sfa-log: {printable(str(error))}", file=sys.stderr)
+        show_traceback(error)
         if isinstance(error, OSError):
             _drop_output()
         return 1

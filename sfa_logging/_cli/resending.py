@@ -14,12 +14,12 @@ from typing import IO, Any
 from urllib.parse import urlsplit
 
 import sfa_logging
+from sfa_logging import _masking as masking
 from sfa_logging._base.errors import CommandError
 from sfa_logging._llm.answer import Answer, read_answer
 from sfa_logging._llm.formats import WIRES, wire_at
 from sfa_logging._llm.formats.common import Json, Wire, mappings
 from sfa_logging._llm.sse import Chunk
-from sfa_logging._masking import secrets as masking
 
 _OFFICIAL = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
 _SECONDS_OF_SILENCE = 600

@@ -7,11 +7,10 @@ import logging
 from sfa_logging._base import settings
 from sfa_logging._base.diagnostics import warn
 from sfa_logging._base.files import safe_name
-from sfa_logging._handlers.activation import activate
+from sfa_logging._handlers import set_up
 from sfa_logging._handlers.execution import SFAExecutionHandler
 from sfa_logging._log.line import LOGGER_NAME
-from sfa_logging._run import registry
-from sfa_logging._run.state import process_state
+from sfa_logging._run.program import Program, main_state
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -90,17 +89,17 @@ def configure(args: argparse.Namespace | None = None, **options: Any) -> SFAExec
     """
     handler_options = {name: options.pop(name) for name in _HANDLER_OPTIONS & options.keys()}
     before = {key: settings.get(key) for key in _FILE_SETTINGS}
-    settings.keywords.update(_parse_keywords(options))
+    settings.Given.get().keywords.update(_parse_keywords(options))
     if args is not None:
         _take_flags(vars(args))
     changed = {key for key in _FILE_SETTINGS if settings.get(key) != before[key]}
     # Not the root logger, where a handler would turn a later `basicConfig()` into a no-op.
     logger = logging.getLogger(LOGGER_NAME)
-    if existing := registry.execution_handlers():
+    if existing := Program.get().line_handlers:
         earlier = existing[-1]
         assert isinstance(earlier, SFAExecutionHandler)
         if not changed:
-            activate(**handler_options)
+            set_up(**handler_options)
             return earlier
         kept = {
             "file": ("filename", earlier.baseFilename),
@@ -131,9 +130,9 @@ def _parse_keywords(options: dict[str, Any]) -> dict[str, Any]:
 def _take_flags(parsed: dict[str, Any]) -> None:
     for key in settings.KEYS:
         if (value := parsed.get(_PREFIX + key)) not in (None, ""):
-            settings.flags[key] = settings.parse(key, value)
+            settings.Given.get().flags[key] = settings.parse(key, value)
     if parsed.get("no_log"):
-        process_state().suppress()
+        main_state().suppress()
     if parsed.get("sfa_run_id"):
         choose_run_id(parsed["sfa_run_id"])
 
@@ -146,4 +145,4 @@ def choose_run_id(wanted: str) -> None:
         return
     if name != wanted:
         warn(f"the run id {wanted!r} is not a plain name; using {name}")
-    process_state().run_id = name
+    main_state().run_id = name

@@ -6,17 +6,13 @@ import codecs
 import logging
 
 from sfa_logging._base import settings
-from sfa_logging._base.diagnostics import Boundary
-from sfa_logging._handlers.activation import activate
-from sfa_logging._log.line import (
-    MESSAGE,
-    ExecutionRecord,
-    concerns_the_line,
-    format_line,
-)
+from sfa_logging._base.diagnostics import Boundary, warn
+from sfa_logging._handlers import OutputHandler, set_up
+from sfa_logging._log.line import MESSAGE, LineRecord, concerns_the_line, format_line
 from sfa_logging._log.rotation import SharedRotatingHandler
-from sfa_logging._masking import secrets as masking
-from sfa_logging._run import lifecycle, registry
+from sfa_logging._masking import add_patterns
+from sfa_logging._masking.values import Conversion
+from sfa_logging._run.program import Program
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,7 +21,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Sequence
 
 
-class SFAExecutionHandler(registry.Output, SharedRotatingHandler):
+class SFAExecutionHandler(OutputHandler, SharedRotatingHandler):
     """Writes exactly one JSONL record for the process when it exits, and one per `invocation()`.
 
     Building it is enough; it need not be on any logger. Ordinary records that reach it are not
@@ -47,7 +43,8 @@ class SFAExecutionHandler(registry.Output, SharedRotatingHandler):
     The last three are on until a handler of the process turns them off.
     """
 
-    kind = registry.EXECUTION_LOG
+    kind = "execution log"
+    _is_formatter_refused = False
 
     def __init__(
         self,
@@ -77,12 +74,21 @@ class SFAExecutionHandler(registry.Output, SharedRotatingHandler):
         path = settings.log_path(filename)
         SharedRotatingHandler.__init__(self, path, maxBytes, backupCount, lock_writes=lock_writes)
         self.real_path = self.file.path
-        masking.add_patterns(patterns)
-        registry.register(self)
-        if registry.execution_handlers()[0] is self:
-            lifecycle.process.log_path = path
+        add_patterns(patterns)
+        Program.get().add_line_handler(self)
+        if Program.get().line_handlers[0] is self:
+            settings.Given.get().log_in_use = path
         hooks = {"exit_hooks": exit_hooks, "signals": signals, "export_env": export_env}
-        activate(agent=agent, version=version, secrets=secrets, record=record, **hooks)
+        set_up(agent=agent, version=version, secrets=secrets, record=record, **hooks)
+
+    def setFormatter(self, fmt: logging.Formatter | None) -> None:
+        """Take a formatter, unless it is an `SFAJsonFormatter` whose options break the line."""
+        super().setFormatter(fmt)
+        Conversion.get().default = getattr(fmt, "conversion", None)
+        unfit = ", ".join(getattr(fmt, "options_unfit_for_the_line", tuple)())
+        self._is_formatter_refused = bool(unfit)
+        if unfit:
+            warn(f"{unfit} would break the line of the shared log; writing the default line")
 
     def format(self, record: logging.LogRecord) -> str:
         """Return the line. A formatter that was made for text messages is passed over.
@@ -90,29 +96,29 @@ class SFAExecutionHandler(registry.Output, SharedRotatingHandler):
         `basicConfig` and ini files give every handler such a one, and its line would be noise in
         the shared log.
         """
-        if not isinstance(record, ExecutionRecord):
+        if not isinstance(record, LineRecord):
             return super().format(record)
-        if self.formatter:
+        if self.formatter and not self._is_formatter_refused:
             with Boundary("use the execution handler's formatter"):
                 line = self.formatter.format(record)
+                if "\n" in line and hasattr(self.formatter, "conversion"):
+                    raise ValueError("its json_serializer gives more than one line")
                 if line.startswith("{") or MESSAGE not in line:
                     return line
         return format_line(record)
 
     def handle(self, record: logging.LogRecord) -> bool:
-        if isinstance(record, ExecutionRecord):
+        if isinstance(record, LineRecord):
             return super().handle(record)
         if record.levelno > logging.INFO:
-            from sfa_logging._handlers.last_resort import keep_last_resort
-
-            keep_last_resort(self, record)
+            self.keep_last_resort(record)
         # Without the handler's lock: printing a message may block, and the line must not wait.
         if passed := self.filter(record):
             self.emit(passed if isinstance(passed, logging.LogRecord) else record)
         return bool(passed)
 
     def emit(self, record: logging.LogRecord) -> None:
-        if isinstance(record, ExecutionRecord):
+        if isinstance(record, LineRecord):
             super().emit(record)
         elif concerns_the_line(record.levelno, record.__dict__):
             from sfa_logging._run.messages import note_for_line

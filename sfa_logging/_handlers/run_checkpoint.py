@@ -13,8 +13,9 @@ from typing import Any
 from sfa_logging._base import settings
 from sfa_logging._base.diagnostics import Boundary, warn
 from sfa_logging._base.files import claim_folder, safe_name
-from sfa_logging._handlers import activation
+from sfa_logging._handlers import OutputHandler, prepare_process
 from sfa_logging._handlers.configuration import choose_run_id
+from sfa_logging._handlers.recording import start_recording
 from sfa_logging._history.conversation import MESSAGE_EVENT
 from sfa_logging._journal.model import RecordedRun
 from sfa_logging._layouts.checkpoints import options
@@ -26,11 +27,11 @@ from sfa_logging._layouts.checkpoints.layout import CheckpointLayout
 from sfa_logging._layouts.checkpoints.params import METADATA_EVENT, PARAMETERS_EVENT
 from sfa_logging._masking.values import snapshot
 from sfa_logging._process.exit_status import Ending
-from sfa_logging._run import lifecycle, registry
-from sfa_logging._run.descriptions import error_field
+from sfa_logging._run.events import error_field
+from sfa_logging._run.program import Program, current_state
 from sfa_logging._run.recorder import Recorder
 from sfa_logging._run.spans import Span
-from sfa_logging._run.state import RunState, current_state
+from sfa_logging._run.state import RunState
 
 
 class _OwnHandler(SFACheckpointHandler):
@@ -38,7 +39,7 @@ class _OwnHandler(SFACheckpointHandler):
 
     def __init__(self, directory: str, name: str | None, given: options.Options) -> None:
         Source.__init__(self, given, tee=False)
-        registry.Output.__init__(self)
+        OutputHandler.__init__(self)
         self.directory, self.real_path = directory, os.path.realpath(directory)
         self.layout: CheckpointLayout | None = None
         self._wanted_name = name
@@ -99,17 +100,17 @@ class RunCheckpoint:
         state = self._state = current_state()
         with Boundary("start a checkpoint"):
             self._name_run(state)
-            if not lifecycle.process.is_set_up:
-                lifecycle.set_up()
-            activation.start_recording()
-            if state.process:
-                lifecycle.record(state)
-            if state.recorder:
-                state.recorder.pin(self._handler)
+            if not Program.get().is_set_up:
+                prepare_process()
+            start_recording()
+            if state.is_invocation:
+                state.begin_recording(Program.get().layout_outputs)
+            if state.recording:
+                state.recording.pin(self._handler)
         return self
 
     def _name_run(self, state: RunState) -> None:
-        if self._run_id and not (state.recorder or state.process):
+        if self._run_id and not (state.recorder or state.is_invocation):
             choose_run_id(self._run_id)
         elif self._run_id and safe_name(self._run_id) != self._run_id:
             warn(f"the run id {self._run_id!r} is not a plain name; using another")
@@ -150,7 +151,7 @@ class RunCheckpoint:
         if not (recorder := self._recorder()):
             return
         if target is not None:
-            recorder.record_edge(source, target, outcome)
+            recorder.note_edge(source, target, outcome)
             return
         with Span(self._state, "node", source) as node:
             node.set_output(outcome)
@@ -173,7 +174,7 @@ class RunCheckpoint:
     def record_artifact(self, path: str | os.PathLike[str], description: str = "") -> None:
         """Keep a copy of a file or folder. One that is missing is noted."""
         if recorder := self._recorder():
-            recorder.record_artifact(path, description)
+            recorder.note_artifact(path, description)
 
     def finalize(self) -> None:
         """Complete the files. An exception that is being handled makes it a failed checkpoint."""
@@ -199,7 +200,7 @@ class RunCheckpoint:
             ending = Ending.by_exception(error) if error else Ending(0)
             fields = {"directory": layout.note.directory, "name": layout.folder.name}
             outcome = {"exitCode": ending.code, **error_field(ending)}
-            recorder.record(END_EVENT, fields | outcome, meta=self._state.meta.to_log())
+            recorder.note(END_EVENT, fields | outcome, meta=self._state.meta.to_log())
             layout.render()
             layout.is_final = True
 
@@ -213,7 +214,7 @@ class RunCheckpoint:
 
     def _record(self, kind: str, **values: Any) -> None:
         if recorder := self._recorder():
-            recorder.record(kind, **values)
+            recorder.note(kind, **values)
 
 
 def _named(values: Any) -> dict[str, Any]:

@@ -31,7 +31,7 @@ class History:
     """
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
-        self.path: str = _own_log() if path is None else settings.parse("file", path)
+        self.path: str = settings.own_log() if path is None else settings.parse("file", path)
         self._skipped = Skipped()
 
     @property
@@ -114,9 +114,3 @@ class History:
 
     def __repr__(self) -> str:
         return f"History({self.path!r})"
-
-
-def _own_log() -> str:
-    from sfa_logging._run.lifecycle import process
-
-    return process.log_path or settings.log_path()

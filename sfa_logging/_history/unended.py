@@ -32,8 +32,6 @@ def provisional_entry(run: RecordedRun) -> Entry:
     Its record has a `status` and a null `exitCode`. A killed run counts as failed, and ends at
     its last event; a running one ends now.
     """
-    from sfa_logging._log.line import recorded_meta
-
     end = time.time() if run.end_time is None else run.end_time
     record = {
         "timestamp": format_timestamp(end),
@@ -46,7 +44,7 @@ def provisional_entry(run: RecordedRun) -> Entry:
         "inputSummary": summarize(run.input),
         "outputSummary": summarize(run.output),
         "sessionId": run.session_id,
-        "meta": recorded_meta(run.run_id, run.parent_run_id, run.usage),
+        "meta": run.line_meta(),
     }
     entry = Entry(record)
     entry.record.update(exitCode=None, status=run.status)

@@ -14,14 +14,10 @@ from sfa_logging._base.diagnostics import report
 from sfa_logging._base.files import PATIENCE_SECONDS, open_private, unmake_folders, write_all
 from sfa_logging._journal.events import VERSION, Event, is_well_formed
 from sfa_logging._log.shared_file import SharedFile
-from sfa_logging._masking.values import fit_for_a_line, to_json
+from sfa_logging._masking.values import to_json
 
 LARGEST_EVENT = 256 * settings.MEGABYTE
 _SUFFIX = ".jsonl"
-# What `to_json` does, but `JSONEncoder` builds this anew for each value: a tenth of a span's cost.
-_encode_pieces = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
-    None, None, json.encoder.encode_basestring, None, ":", ",", False, False, False
-)
 
 
 class JournalError(ValueError):
@@ -213,8 +209,7 @@ class JournalWriter(Journal):
 
 
 def _encode(event: Event) -> bytes:
-    text = "".join(_encode_pieces(event, 0))
-    line = ((text if text.isascii() else fit_for_a_line(text)) + "\n").encode()
+    line = (to_json(event) + "\n").encode()
     if len(line) <= LARGEST_EVENT:
         return line
     largest = max(event, key=lambda key: len(to_json(event[key])))

@@ -189,6 +189,11 @@ class RecordedRun(Scope):
             if span.kind == "llm" and not span.inner_usage.calls
         ]
 
+    def line_meta(self) -> dict[str, Any]:
+        """Return the keys that recording adds to the `meta` of the run's line."""
+        parent = {"parentRunId": self.parent_run_id} if self.parent_run_id else {}
+        return {"runId": self.run_id, **parent, **self.usage.as_meta()}
+
     def events(self, *types: str) -> Iterator[Event]:
         """Read the journal's events again, or those of some types, such as ``"log"``."""
         return (event for _, event in self.journal.events() if not types or event["type"] in types)

@@ -14,13 +14,12 @@ from sfa_logging._base import settings
 from sfa_logging._base.diagnostics import report
 from sfa_logging._base.documents import is_draft
 from sfa_logging._base.files import unmake_folders
-from sfa_logging._handlers import activation
-from sfa_logging._handlers.last_resort import keep_last_resort
+from sfa_logging._handlers import OutputHandler, prepare_process
+from sfa_logging._handlers import recording as activation
 from sfa_logging._journal.events import Event
 from sfa_logging._journal.model import LayoutNote, RecordedRun
-from sfa_logging._run import lifecycle, registry
-from sfa_logging._run.attachments import EventRecord
-from sfa_logging._run.state import process_state
+from sfa_logging._log.line import LOGGER_NAME
+from sfa_logging._run.program import Program, main_state
 
 
 class Layout:
@@ -105,12 +104,23 @@ class Layout:
                     yield root, os.path.join(relative_folder, name)
 
 
-class LayoutHandler(registry.Output):
+class EventRecord(logging.LogRecord):
+    """A journal event on its way through a layout's handler, whose filters can see `event`."""
+
+    def __init__(self, event: Event, layout: Layout) -> None:
+        name, level = event.get("logger", LOGGER_NAME), event.get("levelNumber", logging.INFO)
+        super().__init__(name, level, "", 0, event.get("message", event["type"]), None, None)
+        self.event = event
+        self.layout = layout
+
+
+class LayoutHandler(OutputHandler):
     """Building one switches recording on, and gives every run from then on this layout.
 
     A subclass sets its own attributes first and calls this constructor last.
     """
 
+    kind: str
     layout_class: ClassVar[type[Layout]]
 
     def __init__(self, directory: str | os.PathLike[str] | None = None) -> None:
@@ -121,9 +131,9 @@ class LayoutHandler(registry.Output):
         super().__init__()
         self.directory = chosen
         self.real_path = os.path.realpath(chosen)
-        registry.register(self)
-        if not lifecycle.process.is_set_up:
-            lifecycle.set_up()
+        Program.get().add_layout_output(self)
+        if not Program.get().is_set_up:
+            prepare_process()
         activation.start_recording()
 
     def claim(self, run: RecordedRun) -> dict[str, Any]:
@@ -133,12 +143,15 @@ class LayoutHandler(registry.Output):
     def open_layout(self, run: RecordedRun) -> Layout:
         return self.layout_class(LayoutNote(self.kind, self.directory, self.claim(run)), run, self)
 
+    def deliver(self, layout: Layout, event: Event) -> None:
+        self.handle(EventRecord(event, layout))
+
     def setLevel(self, level: int | str) -> None:
         """A level below the setting `level` lowers it, or no such message would be recorded."""
         super().setLevel(level)
         if 0 < self.level < settings.get("level"):
-            settings.keywords["level"] = self.level
-            if recorder := process_state().recorder:
+            settings.Given.get().keywords["level"] = self.level
+            if recorder := main_state().recorder:
                 recorder.level = settings.get("level")
 
     def handle(self, record: logging.LogRecord) -> bool:
@@ -146,7 +159,7 @@ class LayoutHandler(registry.Output):
             is_held_back = record.event["type"] == "log" and record.levelno < self.level
             return not is_held_back and super().handle(record)
         # Messages arrive as events too, so a record from a logger is not needed.
-        keep_last_resort(self, record)
+        self.keep_last_resort(record)
         return False
 
     def emit(self, record: logging.LogRecord) -> None:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from sfa_logging import _masking as masking
 from sfa_logging._llm.answer import LARGEST_BODY, NOT_STORED, TOO_LARGE
 from sfa_logging._llm.formats import wire_at
 from sfa_logging._llm.formats.common import Wire, mapping, word
 from sfa_logging._llm.sse import parse_body
-from sfa_logging._masking import secrets as masking
-from sfa_logging._masking.secrets import is_secret_key
+from sfa_logging._masking import is_secret_key
 
 KEPT_HEADERS = ("anthropic-version", "anthropic-beta", "openai-beta")
 _KEPT_PARAMETERS = ("api-version", "beta")

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from sfa_logging._masking.secrets import MASK, SHORTEST_SECRET, known_secrets, mask
+from sfa_logging._masking import MASK, SHORTEST_SECRET, known_secrets, mask
 from sfa_logging._masking.values import DEEPEST_NESTING, clean
 
 _Place = tuple[object, ...]

@@ -1,40 +1,36 @@
-"""The line that a run leaves in the execution log, and its one serialiser."""
+"""The line that a run leaves in the execution log, and how it is made to fit."""
 
 from __future__ import annotations
 
 import logging
-import os
-import time
 from json.encoder import encode_basestring as quote
 
-from sfa_logging._masking.values import clean, fit_for_a_line, to_json
+from sfa_logging._masking.values import CUT, as_text, clean, fit_for_a_line, to_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Container
     from typing import Any
 
-    from sfa_logging._journal.usage import Usage
-
 LOGGER_NAME = "sfa"
 MESSAGE = "SFA run ended"
 LARGEST_META = 16 * 1024
+KEYS = (
+    *("timestamp", "agent", "version", "exitCode", "durationMs", "depth", "callChain"),
+    *("inputSummary", "outputSummary", "sessionId", "meta"),
+)
 _SEARCHED_KEYS = ("timestamp", "agent", "exitCode", "sessionId")
-_STANDARD_ATTRIBUTES = vars(logging.LogRecord(LOGGER_NAME, logging.INFO, "", 0, MESSAGE, (), None))
+_SHORTEST_CUT_VALUE = 48
 
 
-class ExecutionRecord(logging.LogRecord):
+class LineRecord(logging.LogRecord):
     """The end of a run. Filters and formatters find the line's keys as attributes."""
 
     def __init__(self, fields: dict[str, Any]) -> None:
-        # The base constructor, which looks for a caller and a task, costs more than the line.
-        self.__dict__ = {**_STANDARD_ATTRIBUTES, **fields}
-        self.created = time.time()
-        self.msecs = self.created % 1 * 1000
-        self.process = os.getpid()
+        level = logging.ERROR if fields["exitCode"] else logging.INFO
+        super().__init__(LOGGER_NAME, level, "", 0, MESSAGE, (), None)
+        self.__dict__.update(fields)
         self.written_by: list[object] = []
-        if fields["exitCode"]:
-            self.levelno, self.levelname = logging.ERROR, "ERROR"
 
 
 def concerns_the_line(level: int, extra: Container[str]) -> bool:
@@ -57,22 +53,19 @@ def format_line(record: logging.LogRecord) -> str:
     )
 
 
-def _meta_json(meta: Any) -> str:
-    text = to_json(meta)
+def hide_searched_keys(meta_json: str) -> str:
+    """Return the same JSON, in which a search for ``"exitCode":7`` finds nothing."""
     for key in _SEARCHED_KEYS:
-        # The same JSON, but a search for "exitCode":7 now finds only the run's own.
-        text = text.replace(f'"{key}":', f'"\\u{ord(key[0]):04x}{key[1:]}":')
-    return text
+        meta_json = meta_json.replace(f'"{key}":', f'"\\u{ord(key[0]):04x}{key[1:]}":')
+    return meta_json
 
 
-def meta_size(value: Any) -> int:
+def _meta_json(meta: Any) -> str:
+    return hide_searched_keys(to_json(meta))
+
+
+def _meta_size(value: Any) -> int:
     return len(_meta_json(value).encode())
-
-
-def recorded_meta(run_id: str, parent_run_id: str | None, usage: Usage) -> dict[str, Any]:
-    """Return the keys that recording adds to `meta`."""
-    parent = {"parentRunId": parent_run_id} if parent_run_id else {}
-    return {"runId": run_id, **parent, **usage.as_meta()}
 
 
 def fit_meta(meta: dict[Any, Any], ours: dict[str, Any] | None = None) -> dict[str, Any]:
@@ -80,8 +73,38 @@ def fit_meta(meta: dict[Any, Any], ours: dict[str, Any] | None = None) -> dict[s
     cleaned: dict[str, Any] = clean(meta, longest_text=LARGEST_META)
     if ours:  # first, so that they are never the keys that are dropped
         cleaned = {**ours, **cleaned, **ours}
-    if meta_size(cleaned) <= LARGEST_META:
-        return cleaned
-    from sfa_logging._log.large_meta import shrink
+    return cleaned if _meta_size(cleaned) <= LARGEST_META else _shrink(cleaned)
 
-    return shrink(cleaned)
+
+def _shrink(cleaned: dict[str, Any]) -> dict[str, Any]:
+    sizes = {key: _meta_size(value) for key, value in cleaned.items()}
+    kept, room = _keys_that_fit(sizes)
+    # Small values stay whole; the others share equally what they leave.
+    for left, key in zip(range(len(kept), 0, -1), sorted(kept, key=sizes.__getitem__), strict=True):
+        if sizes[key] > room // left:
+            cleaned[key] = _cut_to_size(as_text(cleaned[key]), room // left)
+        room -= _meta_size(cleaned[key])
+    fitted = {key: cleaned[key] for key in kept}
+    if len(kept) < len(cleaned):
+        fitted[CUT] = f"[{len(cleaned) - len(kept)} more cut]"
+    return fitted
+
+
+def _keys_that_fit(sizes: dict[str, int]) -> tuple[list[str], int]:
+    """Return the keys for which there is room, and the bytes left for their values."""
+    room = LARGEST_META - _SHORTEST_CUT_VALUE  # for the braces and the note of dropped keys
+    kept, promised = [], 0
+    for key, size in sizes.items():
+        key_size, least = _meta_size({key: 0}) - 2, min(size, _SHORTEST_CUT_VALUE)
+        if key_size + least <= room - promised:
+            kept.append(key)
+            room -= key_size
+            promised += least
+    return kept, room
+
+
+def _cut_to_size(text: str, size: int) -> str:
+    length = min(len(text), size)
+    while length and (actual := _meta_size(text[:length] + CUT)) > size:
+        length = min(length - 1, length * size // actual)
+    return text[:length] + CUT

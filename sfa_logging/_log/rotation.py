@@ -9,7 +9,7 @@ import sys
 
 from sfa_logging._base import settings
 from sfa_logging._base.diagnostics import report
-from sfa_logging._log.shared_file import SharedFile
+from sfa_logging._log.shared_file import SharedFile, create_like
 
 
 class SharedRotatingHandler(logging.handlers.RotatingFileHandler):
@@ -72,7 +72,6 @@ class SharedRotatingHandler(logging.handlers.RotatingFileHandler):
     def doRollover(self) -> None:
         """Archive the file unless it is empty, then delete the archives beyond `backupCount`."""
         from sfa_logging._log.archives import list_archives, next_archive_name
-        from sfa_logging._log.side_lock import create_like
 
         if not self.file.size():
             return

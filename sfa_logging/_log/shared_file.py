@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import os
+import select
 import stat
 import sys
+import time
 
-from sfa_logging._base.files import open_private, write_all
+from sfa_logging._base.diagnostics import report
+from sfa_logging._base.files import PATIENCE_SECONDS, open_private, write_all
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from sfa_logging._log.side_lock import SideLock
-
+_IMPATIENT_SECONDS = 30.0
 _STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2}
 
 
@@ -23,17 +25,9 @@ class SharedFile:
     def __init__(self, path: str, *, lock_writes: bool = False) -> None:
         self._stream = _stream_behind(path)
         self.path = path if self._stream is not None else os.path.realpath(path)
-        self._lock: SideLock | None = None
+        self.lock = SideLock(self.path)
         self.lock_writes = lock_writes or sys.platform == "win32"
         self._is_known_file = False
-
-    @property
-    def lock(self) -> SideLock:
-        if self._lock is None:
-            from sfa_logging._log.side_lock import SideLock
-
-            self._lock = SideLock(self.path)
-        return self._lock
 
     def size(self) -> int | None:
         """Return the size in bytes, 0 if there is no file yet, or None for a pipe or device."""
@@ -50,10 +44,8 @@ class SharedFile:
         """Add a line. `before_write` lets a caller that is interrupted know if it got that far."""
         data = (line + "\n").encode("utf-8", "replace")
         if not self._is_known_file and self.size() is None:
-            from sfa_logging._log.pipes import send
-
             before_write()
-            send(self.path if self._stream is None else self._stream, data)
+            _send(self.path if self._stream is None else self._stream, data)
         elif self.lock_writes:
             with self.lock:
                 self._append(data, before_write)
@@ -105,3 +97,85 @@ def _ends_mid_line(descriptor: int) -> bool:
         # Linux shows a healthy write page by page. Touching the file waits for it to finish.
         os.utime(descriptor)
     return os.lseek(descriptor, 0, os.SEEK_END) == size
+
+
+def _send(target: str | int, data: bytes) -> None:
+    """Write to a pipe or device, by its path or its descriptor, without ever blocking exit."""
+    if isinstance(target, int):
+        _write_without_blocking(target, data)
+        return
+    descriptor = os.open(target, os.O_WRONLY | getattr(os, "O_NONBLOCK", 0))
+    try:
+        _write_without_blocking(descriptor, data)
+    finally:
+        os.close(descriptor)
+
+
+def _write_without_blocking(descriptor: int, data: bytes) -> None:
+    if sys.platform == "win32":
+        write_all(descriptor, data)
+        return
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while data:
+        if not select.select([], [descriptor], [], max(0, deadline - time.monotonic()))[1]:
+            raise TimeoutError("nothing is reading from it")
+        data = data[os.write(descriptor, data[: select.PIPE_BUF]) :]
+
+
+class SideLock:
+    """``with lock as held:`` never raises or waits for long.
+
+    It may be entered again while held. The owner keeps its threads apart.
+    """
+
+    def __init__(self, file_path: str) -> None:
+        self.path = file_path + ".lock"
+        self._file_path = file_path
+        self._descriptor: int | None = None
+        self._depth = 0
+        self._is_new = True
+        self._impatient_until = 0.0
+        self._pid = os.getpid()
+
+    def __enter__(self) -> bool:
+        if self._pid != os.getpid():  # A forked child does not hold what its parent held.
+            self._pid, self._depth = os.getpid(), 0
+        if not self._depth:
+            self._descriptor = self._take()
+        self._depth += 1
+        return self._descriptor is not None
+
+    def __exit__(self, *details: object) -> None:
+        self._depth -= 1
+        if not self._depth and self._descriptor is not None:
+            from sfa_logging._base import locks
+
+            descriptor, self._descriptor = self._descriptor, None
+            locks.release(descriptor)
+
+    def _take(self) -> int | None:
+        # A server must not wait for a stuck lock on every call.
+        timeout = PATIENCE_SECONDS if time.monotonic() >= self._impatient_until else 0
+        try:
+            from sfa_logging._base import locks
+
+            if self._is_new and not os.path.exists(self.path) and os.path.exists(self._file_path):
+                create_like(self.path, os.stat(self._file_path))
+            self._is_new = False
+            return locks.take(self.path, timeout)
+        except Exception as error:
+            if timeout:
+                self._impatient_until = time.monotonic() + _IMPATIENT_SECONDS
+            report(f"lock {self.path}", error, topic=self._file_path)
+            return None
+
+
+def create_like(path: str, model: os.stat_result) -> None:
+    """Create a file with the mode and, where allowed, the owner of another."""
+    os.close(open_private(path, os.O_WRONLY | os.O_APPEND))
+    try:
+        os.chmod(path, stat.S_IMODE(model.st_mode))
+        if sys.platform != "win32":
+            os.chown(path, model.st_uid if os.geteuid() == 0 else -1, model.st_gid)
+    except PermissionError:
+        pass  # Another user's process was quicker to create it.

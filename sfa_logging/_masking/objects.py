@@ -8,22 +8,26 @@ from __future__ import annotations
 import dataclasses
 import enum
 from collections import deque
-from collections.abc import Mapping, Set, ValuesView
+from collections.abc import Callable, Mapping, Set, ValuesView
+from contextlib import suppress
 from typing import Any
 
 from pythonjsonlogger.json import JsonEncoder
 
-from sfa_logging._masking.secrets import mask
+from sfa_logging._masking import mask
 
 _encoder = JsonEncoder()
 
 
-def simplify(value: Any) -> Any:
+def simplify(value: Any, default: Callable[[Any], Any] | None = None) -> Any:
     """Take one step towards plain JSON. The caller copies and masks what this returns."""
     if not isinstance(value, enum.Enum):
         for plain, convert in ((str, str.__str__), (int, int.__int__), (float, float.__float__)):
             if isinstance(value, plain):
                 return convert(value)  # type: ignore[arg-type]
+    if default:
+        with suppress(TypeError):  # how it declines
+            return default(value)
     if isinstance(value, (bytes, bytearray)):
         # Base64 would hide a secret from the mask, but not from a reader.
         text = mask(value.decode("utf-8", "surrogateescape"))

@@ -8,8 +8,7 @@ from __future__ import annotations
 
 import re
 
-from sfa_logging._masking.names import is_password_key
-from sfa_logging._masking.secrets import (
+from sfa_logging._masking import (
     HINTS,
     MASK,
     SHORTEST_TOKEN,
@@ -17,6 +16,7 @@ from sfa_logging._masking.secrets import (
     is_secret_flag,
     is_secret_key,
 )
+from sfa_logging._masking.names import is_password_key
 
 
 def _not_after(characters: str) -> str:

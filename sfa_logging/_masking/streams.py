@@ -6,8 +6,8 @@ import codecs
 from collections.abc import Callable
 from io import BufferedIOBase
 
-from sfa_logging._base.plain_text import without_colour
-from sfa_logging._masking.secrets import known_secrets, mask
+from sfa_logging._base.text import without_colour
+from sfa_logging._masking import known_secrets, mask
 
 CHUNK = 256 * 1024
 LONGEST_SECRET = 16 * 1024

@@ -10,7 +10,8 @@ import json
 from functools import partial
 
 from sfa_logging._base.diagnostics import raise_if_the_apps
-from sfa_logging._masking.secrets import MASK, is_secret_flag, is_secret_key, mask, masker
+from sfa_logging._base.process_wide import ProcessWide
+from sfa_logging._masking import MASK, is_secret_flag, is_secret_key, mask, masker
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 DEEPEST_NESTING = 64
 MOST_ITEMS = 5_000_000
 SUMMARY_LENGTH = 500
+LONGEST_NAME = 200
 CUT = "..."
 _LARGEST_INTEGER_BITS = 2000  # Python can be set to refuse to print more than 640 digits.
 # A secret that starts before a cut is recognised if it ends within this many characters after it.
@@ -33,9 +35,15 @@ _encode = json.JSONEncoder(
 class _Copy:
     """One walk over a value."""
 
-    __slots__ = ("_ancestors", "_items_left", "_treat_text")
+    __slots__ = ("_ancestors", "_default", "_items_left", "_treat_text")
 
-    def __init__(self, treat_text: Callable[[str], str], most_items: int) -> None:
+    def __init__(
+        self,
+        treat_text: Callable[[str], str],
+        most_items: int,
+        default: Callable[[Any], Any] | None = None,
+    ) -> None:
+        self._default = default
         self._treat_text = treat_text
         self._items_left = most_items
         self._ancestors: list[int] = []
@@ -68,7 +76,7 @@ class _Copy:
             return self._sequence(value, secret)
         from sfa_logging._masking.objects import simplify
 
-        return self.of(simplify(value), secret)
+        return self.of(simplify(value, self._default or Conversion.get().default), secret)
 
     def _mapping(self, mapping: dict[Any, Any]) -> dict[str, Any]:
         copy: dict[str, Any] = {}
@@ -114,6 +122,15 @@ def _labels_a_secret(item: str | bytes, items: list[Any] | tuple[Any, ...]) -> b
     return (is_header or isinstance(items, tuple)) and is_secret_key(name)
 
 
+class Conversion(ProcessWide):
+    """The program's own way to make plain what JSON does not know, as `json.dumps` takes it.
+
+    It is needed here, and not where the line is serialised, since values are copied at once.
+    """
+
+    default: Callable[[Any], Any] | None = None
+
+
 def _number(number: float) -> float | str | None:
     if isinstance(number, int):
         bits = number.bit_length()
@@ -136,6 +153,11 @@ def clean(value: object, *, longest_text: int | None = None) -> Any:
     return mask(value) if type(value) is str else _Copy(masker(), MOST_ITEMS).of(value)
 
 
+def clean_with(default: Callable[[Any], Any] | None, value: object) -> Any:
+    """Do what `clean` does, asking `default` first about what JSON does not know."""
+    return _Copy(masker(), MOST_ITEMS, default).of(value)
+
+
 def clean_text(text: str, longest: int) -> str:
     """Mask text and cut it visibly, reading no more of it than that takes."""
     if len(text) > longest + 2 * _LOOKAHEAD:
@@ -143,6 +165,11 @@ def clean_text(text: str, longest: int) -> str:
         if len(start) > longest + _LOOKAHEAD:
             return truncate(start, longest)
     return truncate(mask(text), longest) if text else text
+
+
+def clean_name(value: object) -> str:
+    """Return the masked text that stands for the name of an agent, span or outcome."""
+    return clean_text(value if type(value) is str else as_text(clean(value)), LONGEST_NAME)
 
 
 def truncate(text: str, longest: int) -> str:

@@ -22,6 +22,7 @@ import threading
 from types import ModuleType
 
 from sfa_logging._masking.values import describe_error
+from sfa_logging._process import Patches
 from sfa_logging._process.signals import in_main_thread
 
 TYPE_CHECKING = False
@@ -32,9 +33,6 @@ if TYPE_CHECKING:
 
 INTERRUPTED = 130
 _FLUSH_FAILED = 120
-
-_undo: list[Callable[[], object]] = []
-_exit_request: list[object] = []  # the code of the SystemExit that ends the process, once seen
 
 
 class Ending:
@@ -73,19 +71,41 @@ class Ending:
         return cls(128 + number, f"terminated by {names.get(number, f'signal {number}')}")
 
 
-def ending_at_exit() -> Ending:
-    """Return how the process is ending. Only for use in an `atexit` callback."""
-    error = _uncaught_exception()
-    if _exit_request:
-        ending = Ending.by_exit(_exit_request[-1])
-        ending.error = error if ending.code else None  # An excepthook has called `sys.exit`.
-        ending.cause = ending.cause or (error and describe_error(error)) or None
-    else:
-        ending = Ending.by_exception(error) if error else Ending(0)
-    is_interrupt = ending.code == INTERRUPTED and isinstance(error, KeyboardInterrupt)
-    if _undo and not is_interrupt and (failure := _flush_failure()):
-        return Ending(failure.code, ending.cause or failure.cause, ending.error)
-    return ending
+class ExitWatch:
+    def __init__(self) -> None:
+        self.patches = Patches()
+        self._codes: list[object] = []  # of the SystemExit that ends the process, once seen
+
+    def start(self, before_os_exit: Callable[[Ending], None]) -> None:
+        """Watch how the process ends, until `patches` are undone. A second call does nothing."""
+        if self.patches:
+            return
+        real_exit = os._exit
+
+        def _exit(status: int) -> NoReturn:
+            """Exit to the system with specified status, without normal exit processing."""
+            try:
+                if isinstance(status, int) and -(2**31) <= status < 2**31:
+                    before_os_exit(Ending.by_exit(status))
+            finally:
+                real_exit(status)
+
+        _replace_everywhere(real_exit, _exit, os, self.patches)
+        _watch_system_exit(self._codes.append, self.patches)
+
+    def ending_at_exit(self) -> Ending:
+        """Return how the process is ending. Only for use in an `atexit` callback."""
+        error = _uncaught_exception()
+        if self._codes:
+            ending = Ending.by_exit(self._codes[-1])
+            ending.error = error if ending.code else None  # An excepthook has called `sys.exit`.
+            ending.cause = ending.cause or (error and describe_error(error)) or None
+        else:
+            ending = Ending.by_exception(error) if error else Ending(0)
+        is_interrupt = ending.code == INTERRUPTED and isinstance(error, KeyboardInterrupt)
+        if self.patches and not is_interrupt and (failure := _flush_failure()):
+            return Ending(failure.code, ending.cause or failure.cause, ending.error)
+        return ending
 
 
 def keep_ending(ending: Ending) -> None:
@@ -155,31 +175,7 @@ def _fail_again(stream: Any) -> None:
         pass
 
 
-def watch(before_os_exit: Callable[[Ending], None]) -> None:
-    """Start watching how the process ends. A second call does nothing."""
-    if _undo:
-        return
-    real_exit = os._exit
-
-    def _exit(status: int) -> NoReturn:
-        """Exit to the system with specified status, without normal exit processing."""
-        try:
-            if isinstance(status, int) and -(2**31) <= status < 2**31:
-                before_os_exit(Ending.by_exit(status))
-        finally:
-            real_exit(status)
-
-    _replace_everywhere(real_exit, _exit, os)
-    _watch_system_exit()
-
-
-def unwatch() -> None:
-    while _undo:
-        _undo.pop()()
-    _exit_request.clear()
-
-
-def _replace_everywhere(real: Any, wrapper: Any, home: Any) -> None:
+def _replace_everywhere(real: Any, wrapper: Any, home: Any, patches: Patches) -> None:
     """Replace a function in its module, and wherever ``from ... import`` has already put it."""
     name = wrapper.__qualname__ = wrapper.__name__
     wrapper.__module__ = home.__name__  # so that it can be pickled, like the original
@@ -189,21 +185,25 @@ def _replace_everywhere(real: Any, wrapper: Any, home: Any) -> None:
     places = [(names, name) for names in plain if name in names]
     for names, alias in (*places, *((main, alias) for alias in list(main))):
         if names[alias] is real:
-            names[alias] = wrapper
-            _undo.append(_restorer(names, alias, real, wrapper))
-
-
-def _restorer(names: dict[str, Any], alias: str, real: Any, wrapper: Any) -> Callable[[], None]:
-    def restore() -> None:
-        if names.get(alias) is wrapper:
-            names[alias] = real
-
-    return restore
+            patches.set_item(names, alias, wrapper)
 
 
 if sys.version_info >= (3, 12):
 
-    def _watch_system_exit() -> None:
+    def _watch_system_exit(on_exit: Callable[[object], None], patches: Patches) -> None:
+        def on_unwind(
+            code: CodeType, offset: int, error: BaseException, exit_type: type = SystemExit
+        ) -> None:
+            # It is called for every exception, at the recursion limit and during shutdown too, so
+            # the first test makes no call and needs no global.
+            if exit_type not in error.__class__.__mro__:
+                return
+            frame = sys._getframe(1)
+            # Once `threading` shuts down, the status is settled.
+            is_program = frame.f_back is None and frame.f_globals is not vars(threading)
+            if is_program and in_main_thread() and threading.main_thread().is_alive():
+                on_exit(getattr(error, "code", None))
+
         monitoring = sys.monitoring
         # 0, 1, 2 and 5 are meant for debuggers, coverage, profilers and optimisers.
         free = [tool for tool in (4, 3) if monitoring.get_tool(tool) is None]
@@ -211,27 +211,14 @@ if sys.version_info >= (3, 12):
             raise RuntimeError("every sys.monitoring tool id is taken")
         tool = free[0]
         monitoring.use_tool_id(tool, "sfa-logging")
-        monitoring.register_callback(tool, monitoring.events.PY_UNWIND, _on_unwind)
+        monitoring.register_callback(tool, monitoring.events.PY_UNWIND, on_unwind)
         monitoring.set_events(tool, monitoring.events.PY_UNWIND)
-        _undo.append(lambda: monitoring.free_tool_id(tool))
-        _undo.append(lambda: monitoring.set_events(tool, 0))
-
-    def _on_unwind(
-        code: CodeType, offset: int, error: BaseException, exit_type: type[SystemExit] = SystemExit
-    ) -> None:
-        # It is called for every exception, at the recursion limit and during shutdown too, so
-        # the first test makes no call and needs no global.
-        if exit_type not in error.__class__.__mro__ or not _undo:
-            return
-        frame = sys._getframe(1)
-        # Once `threading` shuts down, the status is settled.
-        is_program = frame.f_back is None and frame.f_globals is not vars(threading)
-        if is_program and in_main_thread() and threading.main_thread().is_alive():
-            _exit_request.append(getattr(error, "code", None))
+        patches.on_undo(lambda: monitoring.free_tool_id(tool))
+        patches.on_undo(lambda: monitoring.set_events(tool, 0))
 
 else:
 
-    def _watch_system_exit() -> None:
+    def _watch_system_exit(on_exit: Callable[[object], None], patches: Patches) -> None:
         import gc
 
         attributes = gc.get_referents(SystemExit.__dict__)[0]
@@ -240,12 +227,8 @@ else:
         def read_code(error: SystemExit) -> object:
             code = slot.__get__(error)
             if sys._getframe().f_back is None and in_main_thread():
-                _exit_request.append(code)
+                on_exit(code)
             return code
-
-        def place(descriptor: object) -> None:
-            attributes["code"] = descriptor
-            sys._clear_type_cache()
 
         def exit(status: Any = None, /) -> NoReturn:
             """Exit the interpreter by raising SystemExit(status)."""
@@ -254,13 +237,16 @@ else:
             except SystemExit:  # Catching it creates the instance.
                 raise
 
-        place(property(read_code, slot.__set__, slot.__delete__))
-        _undo.append(lambda: place(slot))
-        _replace_everywhere(real_exit, exit, sys)
+        patches.on_undo(sys._clear_type_cache)
+        patches.set_item(attributes, "code", property(read_code, slot.__set__, slot.__delete__))
+        sys._clear_type_cache()
+        _replace_everywhere(real_exit, exit, sys, patches)
         frame: FrameType | None = sys._current_frames().get(threading.main_thread().ident or 0)
         while frame:
             if _may_be_calling(frame, exit):
-                _replace_on_stack(frame, real_exit, exit)
+                from sfa_logging._process.frame_write import replace_on_stack
+
+                replace_on_stack(frame, real_exit, exit)
             frame = frame.f_back
 
     def _may_be_calling(frame: FrameType, exit: object) -> bool:
@@ -272,31 +258,3 @@ else:
             for index, name in enumerate(code.co_names)
             if name == "exit" or frame.f_globals.get(name) is exit
         )
-
-    def _replace_on_stack(frame: FrameType, real: object, wrapper: object) -> None:
-        """In ``sys.exit(main())``, the built-in is on the caller's stack before `main` sets us up.
-
-        Python gives no access to that stack. The frame layouts of these two versions are final,
-        and nothing is written unless the frame's code object is found where it should be.
-        """
-        import ctypes
-
-        def word(address: int, index: int) -> ctypes.c_uint64:
-            return ctypes.c_uint64.from_address(address + 8 * index)
-
-        code = frame.f_code
-        if sys.maxsize != 2**63 - 1 or hasattr(sys, "getobjects"):  # 32-bit or a debug build
-            return
-        if sys.version_info >= (3, 11):
-            data = word(id(frame), 3).value  # PyFrameObject.f_frame
-            variables = len({*code.co_varnames, *code.co_cellvars}) + len(code.co_freevars)
-            stack = data + 8 * (9 + variables)  # _PyInterpreterFrame.localsplus, after them
-        else:
-            data = id(frame)
-            stack = word(data, 8).value  # PyFrameObject.f_valuestack
-        if word(data, 4).value != id(code):
-            return
-        for index in range(code.co_stacksize):
-            if word(stack, index).value == id(real):
-                ctypes.pythonapi.Py_IncRef(ctypes.py_object(wrapper))
-                word(stack, index).value = id(wrapper)

@@ -11,8 +11,6 @@ CHAIN = "SFA_CALL_CHAIN"
 PARENT_RUN = "SFA_PARENT_RUN_ID"
 PARENT_SPAN = "SFA_PARENT_SPAN_ID"
 
-before_export: dict[str, str | None] = {}
-
 
 def program_name() -> str | None:
     """Return the script's name without its extension or the `-m` module; None under `-c`."""
@@ -93,25 +91,6 @@ class Lineage:
             PARENT_RUN: run_id,
             PARENT_SPAN: span_id,
         }
-
-
-def export(variables: dict[str, str | None]) -> None:
-    """Change `os.environ` in a way that `unexport` can undo."""
-    for name, value in variables.items():
-        before_export.setdefault(name, os.environ.get(name))
-        _set_variable(name, value)
-
-
-def unexport() -> None:
-    while before_export:
-        _set_variable(*before_export.popitem())
-
-
-def _set_variable(name: str, value: str | None) -> None:
-    if value is None:
-        os.environ.pop(name, None)
-    else:
-        os.environ[name] = value
 
 
 def _new_uuid4() -> str:

@@ -9,44 +9,35 @@ from types import ModuleType
 from typing import Any
 
 from sfa_logging._base.diagnostics import Boundary
+from sfa_logging._process import Patches
 
-Action = Callable[[ModuleType], None]
-_waiting: dict[str, Action] = {}
+Action = Callable[[ModuleType, Patches], None]
 
 
-def when_imported(name: str, action: Action) -> None:
-    """Call `action` with a module as soon as it is loaded, which may be now."""
+def when_imported(name: str, action: Action, patches: Patches) -> None:
+    """Call ``action(module, patches)`` as soon as a module is loaded, which may be now."""
+    finder = _Finder(name, action, patches)
     if name in sys.modules:
-        _act(action, sys.modules[name])
-        return
-    _waiting[name] = action
-    if _finder not in sys.meta_path:
-        sys.meta_path.insert(0, _finder)
-
-
-def cancel_all() -> None:
-    _waiting.clear()
-    if _finder in sys.meta_path:
-        sys.meta_path.remove(_finder)
-
-
-def _act(action: Action, module: ModuleType) -> None:
-    with Boundary(f"watch {module.__name__}"):
-        action(module)
+        finder.act(sys.modules[name])
+    else:
+        sys.meta_path.insert(0, finder)
+        patches.on_undo(finder.withdraw)
 
 
 class _Finder:
     """Finds nothing itself, and lends the real finder's spec a loader that tells us."""
 
-    def __init__(self) -> None:
-        self._searching: set[str] = set()
+    def __init__(self, name: str, action: Action, patches: Patches) -> None:
+        self._name, self._action, self._patches = name, action, patches
+        self._is_waiting = True
+        self._is_searching = False
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name not in _waiting or name in self._searching:
+        if name != self._name or self._is_searching or not self._is_waiting:
             return None
-        self._searching.add(name)  # Another tool's finder may ask us again.
+        self._is_searching = True  # Another tool's finder may ask us again.
         try:
             specs = (
                 finder.find_spec(name, path, target)
@@ -55,15 +46,26 @@ class _Finder:
             )
             spec = next(filter(None, specs), None)
         finally:
-            self._searching.discard(name)
+            self._is_searching = False
         if spec and hasattr(spec.loader, "exec_module"):
-            spec.loader = _Loader(spec.loader)  # type: ignore[assignment]
+            spec.loader = _Loader(spec.loader, self)  # type: ignore[assignment]
         return spec
+
+    def act(self, module: ModuleType) -> None:
+        if self._is_waiting:
+            self._is_waiting = False
+            with Boundary(f"watch {self._name}"):
+                self._action(module, self._patches)
+
+    def withdraw(self) -> None:
+        self._is_waiting = False
+        if self in sys.meta_path:
+            sys.meta_path.remove(self)
 
 
 class _Loader:
-    def __init__(self, real: Any) -> None:
-        self._real = real
+    def __init__(self, real: Any, finder: _Finder) -> None:
+        self._real, self._finder = real, finder
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._real, name)
@@ -73,8 +75,4 @@ class _Loader:
         if module.__spec__:
             module.__spec__.loader = self._real
         self._real.exec_module(module)
-        if action := _waiting.pop(module.__name__, None):
-            _act(action, module)
-
-
-_finder = _Finder()
+        self._finder.act(module)

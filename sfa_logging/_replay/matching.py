@@ -20,8 +20,7 @@ from sfa_logging._llm.differences import (
 )
 from sfa_logging._masking.values import clean
 from sfa_logging._replay.claims import Claims
-from sfa_logging._run import lifecycle
-from sfa_logging._run.state import current_state, process_state
+from sfa_logging._run.program import current_state, main_state
 
 
 class NotRecordedError(LookupError):
@@ -45,7 +44,7 @@ class Replay:
         self._taken: set[_Recorded] = set()
 
     def begin(self) -> None:
-        process_state().meta["replayOf"] = self.run_id
+        main_state().meta["replayOf"] = self.run_id
         self._claims.open()
 
     def end(self) -> None:
@@ -90,7 +89,7 @@ class Replay:
             return self._by_request
 
     def _runs(self) -> list[RecordedRun]:
-        folder = RunFolder(lifecycle.process.log_path or settings.log_path())
+        folder = RunFolder(settings.own_log())
         if self.run_id not in folder.matching(self.run_id):
             place = journal_folder(folder.log_path)
             raise NotRecordedError(f"there is no run {self.run_id!r} in {place}; give a whole id")

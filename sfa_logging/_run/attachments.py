@@ -1,56 +1,121 @@
-"""The link between a recorded run and one of its layouts."""
+"""The layouts that one recorded run has. One that fails gives one warning and costs no other."""
 
 from __future__ import annotations
 
-import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
-from sfa_logging._base.diagnostics import report
+from sfa_logging._base.diagnostics import Boundary
 from sfa_logging._journal.events import Event
 from sfa_logging._journal.model import LayoutNote, RecordedRun
-from sfa_logging._log.line import LOGGER_NAME
-from sfa_logging._run.registry import Output
+from sfa_logging._run.events import new_event
+from sfa_logging._run.recorder import Recorder
+
+_Key = tuple[str, str]
 
 
 class Layout(Protocol):
-    """What a recorder asks of one run's files in one layout."""
+    """One run's files in one layout."""
 
     note: LayoutNote
     run: RecordedRun
 
     def start(self) -> None: ...
-    def write(self, event: Event) -> None: ...
     def stop(self) -> None: ...
     def render(self) -> None: ...
     def remove(self) -> None: ...
 
 
-class EventRecord(logging.LogRecord):
-    """A journal event on its way through a layout's handler, whose filters can see `event`."""
+class LayoutOutput(Protocol):
+    """What gives runs a layout in some directory, and brings it their events."""
 
-    def __init__(self, event: Event, layout: Layout) -> None:
-        name, level = event.get("logger", LOGGER_NAME), event.get("levelNumber", logging.INFO)
-        super().__init__(name, level, "", 0, event.get("message", event["type"]), None, None)
-        self.event = event
-        self.layout = layout
+    kind: str
+    real_path: str
+    is_replaceable: bool
+
+    def open_layout(self, run: RecordedRun) -> Layout: ...
+    def deliver(self, layout: Any, event: Event) -> None: ...
 
 
 @dataclass
-class Attachment:
-    """A pinned one stays, whichever handlers are set up later."""
-
-    handler: Output
+class _Attachment:
+    output: LayoutOutput
     layout: Layout
     is_pinned: bool
 
-    def hand_over(self, event: Event) -> None:
-        self.attempt(lambda: self.handler.handle(EventRecord(event, self.layout)))
+    def attempt(self, action: Callable[..., object], *arguments: object) -> None:
+        with Boundary(f"write to {self.output.real_path}"):
+            action(*arguments)
 
-    def attempt(self, action: Callable[[], object]) -> None:
-        """One failing layout gives one warning and costs no other output."""
-        try:
-            action()
-        except Exception as error:
-            report(f"write to {self.handler.real_path}", error)
+
+class Attachments:
+    """`follow`, `pin` and `detach_all` must be called inside the recorder's `exclusively`."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._attached: dict[_Key, _Attachment] = {}
+        recorder.listeners.append(self._tell_all)
+
+    def follow(self, outputs: Iterable[LayoutOutput]) -> None:
+        """Bring the layouts in line with the outputs that are set up now."""
+        wanted = {(output.kind, output.real_path): output for output in outputs}
+        self._detach(self._attached.keys() - wanted.keys())
+        for key, output in wanted.items():
+            if key in self._attached:
+                self._attached[key].output = output
+            else:
+                self._attach(key, output, is_pinned=False)
+
+    def pin(self, output: LayoutOutput) -> None:
+        """Give this run alone a layout, which stays whatever is set up later."""
+        self._attach((output.kind, str(id(output))), output, is_pinned=True)
+
+    def detach_all(self) -> None:
+        self._detach(list(self._attached))
+
+    def stop(self) -> None:
+        # Last in, first out, as two that redirect the same stream must unwind.
+        for each in reversed(list(self._attached.values())):
+            each.attempt(self._layout_of(each).stop)
+
+    def render(self) -> None:
+        for each in self._attached.values():
+            each.attempt(self._layout_of(each).render)
+
+    def remove(self) -> None:
+        for each in self._attached.values():
+            each.attempt(self._layout_of(each).remove)
+
+    def _layout_of(self, attachment: _Attachment) -> Layout:
+        attachment.layout.run = self._recorder.run  # which is built anew for each latecomer
+        return attachment.layout
+
+    def _tell(self, attachment: _Attachment, event: Event) -> None:
+        attachment.attempt(attachment.output.deliver, self._layout_of(attachment), event)
+
+    def _tell_all(self, event: Event) -> None:
+        for each in self._attached.values():
+            self._tell(each, event)
+
+    def _attach(self, key: _Key, output: LayoutOutput, *, is_pinned: bool) -> None:
+        with Boundary(f"write to {output.real_path}"):
+            layout = output.open_layout(self._recorder.run)
+            # Noted before its files exist, so that `render` and `prune` find them after a kill.
+            self._note("layout.add", layout.note, options=layout.note.options)
+            attachment = self._attached[key] = _Attachment(output, layout, is_pinned)
+            attachment.attempt(layout.start)
+            self._recorder.retell(lambda event: self._tell(attachment, event))
+
+    def _detach(self, keys: Iterable[_Key]) -> None:
+        for key in keys:
+            if not self._attached[key].is_pinned:
+                attachment = self._attached.pop(key)
+                layout = self._layout_of(attachment)
+                attachment.attempt(layout.stop)
+                attachment.attempt(layout.remove)
+                self._note("layout.drop", layout.note)
+
+    def _note(self, kind: str, note: LayoutNote, **more: object) -> None:
+        place = {"layout": note.kind, "directory": note.directory}
+        self._recorder.deliver({**new_event(kind), **place, **more})

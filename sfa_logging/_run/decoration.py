@@ -5,18 +5,16 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
-from contextlib import aclosing
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from sfa_logging._run.spans import Span
+from contextlib import AbstractContextManager, aclosing
+from typing import Any
 
 Function = Callable[..., Any]
-SpanMaker = Callable[[Callable[[], object]], "Span"]  # given a way to get the call's arguments
+# Given a way to get the call's arguments, it returns the span.
+SpanMaker = Callable[[Callable[[], object]], AbstractContextManager[Any]]
 
 
 def decorate(function: Function, make_span: SpanMaker) -> Function:
-    def span_for(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Span:
+    def span_for(args: tuple[Any, ...], kwargs: dict[str, Any]) -> AbstractContextManager[Any]:
         return make_span(lambda: _named_arguments(function, args, kwargs))
 
     def call(*args: Any, **kwargs: Any) -> Any:

@@ -6,10 +6,9 @@ from contextvars import ContextVar
 
 from sfa_logging._process.exit_status import Ending
 from sfa_logging._process.lineage import Lineage
-from sfa_logging._run import lifecycle
-from sfa_logging._run import state as states
+from sfa_logging._run.program import Program, main_state
 from sfa_logging._run.run import Run
-from sfa_logging._run.state import RunState, process_state
+from sfa_logging._run.state import RunState
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,7 +18,6 @@ if TYPE_CHECKING:
 
 _SUCCESS = Ending(0)
 active_invocation: ContextVar[RunState | None] = ContextVar("sfa_invocation", default=None)
-states.find_invocation = active_invocation.get
 
 
 def invocation(
@@ -34,11 +32,11 @@ def invocation(
 
     That run is `current_run()` inside. An exception gives it the exit code 1, and is raised again.
     """
-    process = process_state()
-    origin = process.lineage
+    main = main_state()
+    origin = main.lineage
     session = str(session_id) if session_id else origin.session_id
-    lineage = Lineage(session, origin.depth, origin.callers, process.run_id, None)
-    state = RunState(lineage, process.name, process)
+    lineage = Lineage(session, origin.depth, origin.callers, main.run_id, None)
+    state = RunState(lineage, main.name, main)
     state.input = input
     if agent is not None or version is not None:
         state.set_agent(agent, version)
@@ -56,11 +54,12 @@ class Invocation:
         self._state = state
 
     def __enter__(self) -> Run:
-        state = self._state
-        if lifecycle.process.is_recording:
-            lifecycle.record(state)  # before the input is cut down to what the line needs
+        state, program = self._state, Program.get()
+        program.find_invocation = active_invocation.get
+        if program.is_recording:  # before the input is cut down to what the line needs
+            state.begin_recording(program.layout_outputs)
         state.keep_input(state.input)
-        lifecycle.process.open_invocations.add(state)
+        program.open_invocations.add(state)
         self._outer = active_invocation.get()
         active_invocation.set(state)
         run = state.adapter = Run(state)
@@ -72,14 +71,14 @@ class Invocation:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        state = self._state
+        state, program = self._state, Program.get()
         failure = state.failure if error is None else error
         ending = _SUCCESS if failure is None else _ending_after(failure)
         try:
-            lifecycle.finish(state, ending)
+            program.finish(state, ending)
         finally:
             if state.finished:  # If not, the end of the process will log it.
-                lifecycle.process.open_invocations.discard(state)
+                program.open_invocations.discard(state)
             state.adapter = state.failure = None  # Both lead back to the state.
             # A framework may leave the block in another context than it entered it in.
             if active_invocation.get() is state:

@@ -6,25 +6,24 @@ import logging
 import sys
 import threading
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sfa_logging._base.diagnostics import Boundary
+from sfa_logging._base.process_wide import ProcessWide
 from sfa_logging._log.line import LOGGER_NAME
 from sfa_logging._masking.values import describe_error
-from sfa_logging._run.descriptions import describe_failure
+from sfa_logging._process import Patches
+from sfa_logging._run.events import describe_failure
+from sfa_logging._run.program import current_state
+from sfa_logging._run.recorder import Recorder
 from sfa_logging._run.spans import open_span, request_context
-from sfa_logging._run.state import RunState, current_state
-
-if TYPE_CHECKING:
-    from sfa_logging._run.recorder import Recorder
+from sfa_logging._run.state import RunState
 
 _STANDARD_ATTRIBUTES = {
     *vars(logging.LogRecord("", 0, "", 0, "", None, None)),
     "message",
     "asctime",
 }
-_original_call_handlers: Callable[[logging.Logger, logging.LogRecord], None] | None = None
-_is_observing = False
 
 
 class _Reading(threading.local):
@@ -45,7 +44,7 @@ def _note(state: RunState, record: logging.LogRecord, *, for_line: bool, for_jou
             if for_line:
                 _fill_line(state, record)
             if for_journal and state.recorder and record.levelno >= state.recorder.level:
-                _record(state, state.recorder, record)
+                _add_to_journal(state, state.recorder, record)
     finally:
         _reading.is_busy = False
 
@@ -106,7 +105,7 @@ def _context_of(state: RunState, record: logging.LogRecord) -> dict[str, Any]:
     return {**request_context(state), **extra}
 
 
-def _record(state: RunState, recorder: Recorder, record: logging.LogRecord) -> None:
+def _add_to_journal(state: RunState, recorder: Recorder, record: logging.LogRecord) -> None:
     span, error = open_span(state), record.exc_info and record.exc_info[1]
     fields = {
         "level": record.levelname,
@@ -115,7 +114,12 @@ def _record(state: RunState, recorder: Recorder, record: logging.LogRecord) -> N
         "traceback": describe_failure(error)["traceback"] if error else None,
     }
     said = {"message": _text_of(record), "context": _context_of(state, record)}
-    recorder.record("log", fields, logger=str(record.name), **said)
+    recorder.note("log", fields, logger=str(record.name), **said)
+
+
+class _Observer(ProcessWide):
+    def __init__(self) -> None:
+        self.patches = Patches()
 
 
 def observe_loggers() -> None:
@@ -123,24 +127,13 @@ def observe_loggers() -> None:
 
     A handler on the root logger would do the same, but turn a later `basicConfig()` into a no-op.
     """
-    global _original_call_handlers, _is_observing
-    _is_observing = True
-    if _original_call_handlers is None:
-        _original_call_handlers = logging.Logger.callHandlers
-        logging.Logger.callHandlers = _call_handlers  # type: ignore[method-assign]
+    if not (patches := _Observer.get().patches):
+        patches.wrap(logging.Logger, "callHandlers", _call_handlers)
 
 
-def stop_observing_loggers() -> None:
-    global _original_call_handlers, _is_observing
-    _is_observing = False
-    # If another library has wrapped it since, ours stays in the chain and does nothing.
-    if logging.Logger.callHandlers is _call_handlers and _original_call_handlers:
-        logging.Logger.callHandlers = _original_call_handlers  # type: ignore[method-assign, assignment]
-        _original_call_handlers = None
-
-
-def _call_handlers(self: logging.Logger, record: logging.LogRecord) -> None:
-    if _is_observing and not _came_through_run(record):
+def _call_handlers(
+    original: Callable[..., None], logger: logging.Logger, record: logging.LogRecord
+) -> None:
+    if not _came_through_run(record):
         _note(current_state(), record, for_line=False, for_journal=True)
-    assert _original_call_handlers
-    _original_call_handlers(self, record)
+    original(logger, record)

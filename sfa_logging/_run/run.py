@@ -5,10 +5,11 @@ from __future__ import annotations
 import logging
 import os
 
-from sfa_logging._base.settings import TRACE
+from sfa_logging._base import TRACE
 from sfa_logging._log.line import LOGGER_NAME, concerns_the_line
 from sfa_logging._masking.values import snapshot, summarize
-from sfa_logging._run.state import RunState, current_state, process_state
+from sfa_logging._run.program import current_state, main_state
+from sfa_logging._run.state import RunState
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -37,10 +38,10 @@ class Run(_Adapter):
 
     @property
     def _state(self) -> RunState:
-        return self._invocation or process_state()
+        return self._invocation or main_state()
 
     @property
-    def _scene(self) -> RunState:
+    def _current_state(self) -> RunState:
         """Where events belong: a `run` kept in a global also serves the code of an invocation."""
         return self._invocation or current_state()
 
@@ -92,7 +93,7 @@ class Run(_Adapter):
         state, copy = self._state, snapshot(spec)
         state.spec = copy if isinstance(copy, dict) else {"goal": copy}
         if state.recorder:
-            state.recorder.record("run.spec", spec=state.spec)
+            state.recorder.note("run.spec", spec=state.spec)
 
     def fail(self, cause: object) -> None:
         """Mark an invocation as failed without raising, as when a server answers with an error."""
@@ -108,7 +109,7 @@ class Run(_Adapter):
         """Return a whole environment that links a subagent to this run and its open span."""
         from sfa_logging._run.spans import open_span
 
-        state = self._scene
+        state = self._current_state
         span = open_span(state)
         variables = {**os.environ, **state.child_variables(span.id if span else None)}
         return {name: value for name, value in variables.items() if value is not None}
@@ -147,13 +148,13 @@ class Run(_Adapter):
 
     def edge(self, source: str, target: str, outcome: str | None = None) -> None:
         """Record that the run went from one node to another."""
-        if recorder := self._scene.recorder:
-            recorder.record_edge(source, target, outcome)
+        if recorder := self._current_state.recorder:
+            recorder.note_edge(source, target, outcome)
 
     def artifact(self, path: str | os.PathLike[str], description: str = "") -> None:
         """Record that the run produced a file. A checkpoint keeps a copy of it."""
-        if recorder := self._scene.recorder:
-            recorder.record_artifact(path, description)
+        if recorder := self._current_state.recorder:
+            recorder.note_artifact(path, description)
 
     def trace(self, msg: object, *args: object, **kwargs: Any) -> None:
         """Log a message at the level `TRACE`, below DEBUG."""
@@ -162,7 +163,7 @@ class Run(_Adapter):
 
     def log(self, level: int, msg: object, *args: object, **kwargs: Any) -> None:
         """Log through the logger tree. A recorded run keeps the message whatever their levels."""
-        state = self._scene
+        state = self._current_state
         if state.recorder or concerns_the_line(level, kwargs.get("extra") or ()):
             from sfa_logging._run.messages import note_own_message
 
@@ -175,7 +176,7 @@ class Run(_Adapter):
     def process(
         self, msg: Any, kwargs: MutableMapping[str, Any]
     ) -> tuple[Any, MutableMapping[str, Any]]:
-        state = self._scene
+        state = self._current_state
         context = {
             "agent": state.agent,
             "runId": state.run_id,
@@ -185,9 +186,10 @@ class Run(_Adapter):
         return msg, kwargs
 
 
-_process_run = Run()
+_main_run = Run()
 
 
 def current_run() -> Run:
-    """Return the open invocation if there is one, and otherwise the process's run."""
-    return current_state().adapter or _process_run
+    """Return the open invocation if there is one, and otherwise the main run."""
+    run: Run = current_state().adapter or _main_run
+    return run

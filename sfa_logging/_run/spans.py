@@ -11,9 +11,12 @@ from typing import Any, TypeVar, cast
 
 from sfa_logging._base.clock import now
 from sfa_logging._base.diagnostics import Boundary
-from sfa_logging._masking.values import clean, snapshot
-from sfa_logging._run.descriptions import describe_failure, name_of, new_event
-from sfa_logging._run.state import RunState, current_state
+from sfa_logging._llm.prices import Tokens, cost_of
+from sfa_logging._masking.values import clean, clean_name, snapshot
+from sfa_logging._run.decoration import decorate
+from sfa_logging._run.events import describe_failure, new_event
+from sfa_logging._run.program import current_state
+from sfa_logging._run.state import RunState
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Self = TypeVar("_Self", bound="Span")
@@ -72,7 +75,7 @@ class Span:
                 "span": self.id,
                 "parent": self.parent.id if self.parent else None,
                 "kind": self.kind,
-                "name": name_of(self.name),
+                "name": clean_name(self.name),
             }
             if attributes := self._start_attributes():
                 event["attributes"] = clean(attributes)
@@ -154,8 +157,6 @@ class Span:
 
     def __call__(self, function: _Function) -> _Function:
         """Record each call of a function, with its arguments and what it returns."""
-        from sfa_logging._run.decoration import decorate
-
         invocation = self.state
 
         def make_span(arguments: Callable[[], object]) -> Span:
@@ -197,10 +198,8 @@ class LlmSpan(Span):
         # The calls inside know their cached tokens, so their price is the better one.
         if "inputTokens" in given and "costUsd" not in given and not self._wraps_calls:
             more.setdefault("time", now())  # Pricing is no part of the call.
-            from sfa_logging._llm.prices import Tokens, cost_of
-
             tokens = Tokens(given["inputTokens"], given.get("outputTokens"))
-            given.update(_figures(None, None, cost_of([name_of(self.name)], tokens)))
+            given.update(_figures(None, None, cost_of([clean_name(self.name)], tokens)))
         super().finish(error, status=status, **more)
 
     def tag_messages(self) -> None:
@@ -245,7 +244,7 @@ def request_context(state: RunState) -> dict[str, Any]:
     # A captured call inside a manual span is the request; so is a manual span inside a stream.
     is_manual = candidates[-1] is span
     call = max(candidates[-2:], key=lambda call: int(call.id or 0)) if is_manual else candidates[-1]
-    ids = {"requestId": call.request_id, "modelId": name_of(call.name)}
+    ids = {"requestId": call.request_id, "modelId": clean_name(call.name)}
     return _without_nulls({**ids, "operation": (call._attributes or {}).get("api")})
 
 

@@ -1,32 +1,36 @@
-"""What is known about a run while it goes on, and which run is the current one."""
+"""What is known about a run while it goes on."""
 
 from __future__ import annotations
 
 import logging
+import os
+import socket
 import sys
-import threading
 import time
 
-from sfa_logging._base import settings
+from sfa_logging._base import TRACE, settings
+from sfa_logging._base.diagnostics import Boundary
 from sfa_logging._base.files import safe_name
-from sfa_logging._masking.values import clean_text, join_arguments, snapshot
-from sfa_logging._process.lineage import Lineage, export, is_worker, program_name, program_version
+from sfa_logging._masking.values import clean_name, join_arguments, snapshot
+from sfa_logging._process import Patches
+from sfa_logging._process.lineage import Lineage, is_worker, program_name, program_version
+from sfa_logging._process.signals import Signals
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Iterable
     from typing import Any
 
-    from sfa_logging._log.line import ExecutionRecord
+    from sfa_logging._log.line import LineRecord
+    from sfa_logging._run.attachments import LayoutOutput
     from sfa_logging._run.recorder import Recorder
-    from sfa_logging._run.run import Run
+    from sfa_logging._run.recording import Recording
 
-LONGEST_NAME = 200
 # Without a journal only a summary is stored, so copying more would be wasted.
 _ITEMS_FOR_A_LINE = 20_000
 
-if logging.getLevelName(settings.TRACE) == f"Level {settings.TRACE}":
-    logging.addLevelName(settings.TRACE, "TRACE")
+if logging.getLevelName(TRACE) == f"Level {TRACE}":
+    logging.addLevelName(TRACE, "TRACE")
 
 
 class Meta(dict):  # type: ignore[type-arg]
@@ -71,16 +75,16 @@ class Meta(dict):  # type: ignore[type-arg]
 
 
 class RunState:
-    """The process's run, or one invocation of it. `Run` is its public face."""
+    """The main run (the whole process), or one invocation in it. `Run` is its public face."""
 
     def __init__(
-        self, lineage: Lineage, name: str | None, process: RunState | None = None, age: float = 0
+        self, lineage: Lineage, name: str | None, main: RunState | None = None, age: float = 0
     ) -> None:
         self.lineage = lineage
-        self.process = process
+        self._main = main
         self.name = name
         self.is_named_by_flag = False
-        self.given_version: str | None = process.given_version if process else None
+        self.given_version: str | None = main.given_version if main else None
         self.start_time = time.time() - age
         self._start_tick = time.monotonic() - age
         self._run_id: str | None = None
@@ -90,12 +94,33 @@ class RunState:
         self.meta = Meta()
         self.last_error: str | None = None
         self.failure: BaseException | str | None = None
-        self.exports_environment = False
+        self._exports: Patches | None = None
         self.suppressed = False
         self.finished = False
-        self.record: ExecutionRecord | None = None
-        self.recorder: Recorder | None = None
-        self.adapter: Run | None = None
+        self.line: LineRecord | None = None
+        self.recording: Recording | None = None
+        self.adapter: Any = None  # an invocation's `Run`
+
+    @classmethod
+    def of_this_process(cls) -> RunState:
+        lineage, name = Lineage.from_environment(), program_name()
+        is_parents_run = is_worker() and bool(lineage.callers)
+        if is_parents_run:  # The variables were meant for subagents, but a worker is no agent.
+            name, lineage.depth = lineage.callers.pop(), max(0, lineage.depth - 1)
+        since_logging_began = logging.LogRecord("", 0, "", 0, "", None, None).relativeCreated
+        state = cls(lineage, name, age=max(0, since_logging_began / 1000))
+        state.input = join_arguments(sys.argv[1:])
+        if is_parents_run and lineage.parent_run_id:
+            state.run_id = lineage.parent_run_id
+        return state
+
+    @property
+    def is_invocation(self) -> bool:
+        return self._main is not None
+
+    @property
+    def recorder(self) -> Recorder | None:
+        return recording.recorder if (recording := self.recording) else None
 
     @property
     def agent(self) -> str:
@@ -112,29 +137,29 @@ class RunState:
     @property
     def run_id(self) -> str:
         if self._run_id is None:
-            self._run_id = new_run_id(self.name)
+            self._run_id = f"{safe_name(self.name or '') or 'exec'}-{time.time_ns()}"
         return self._run_id
 
     @run_id.setter
     def run_id(self, run_id: str) -> None:
         self._run_id = run_id
-        self.export()
+        self._export()
 
     @property
     def is_suppressed(self) -> bool:
-        return self.suppressed or bool(self.process and self.process.suppressed)
+        return self.suppressed or bool(self._main and self._main.suppressed)
 
     def duration_ms(self) -> int:
         return max(0, round((time.monotonic() - self._start_tick) * 1000))
 
     def set_agent(self, name: object = None, version: object = None) -> None:
         if name is not None and not self.is_named_by_flag:
-            self.name = clean_text(str(name), LONGEST_NAME) or self.name
+            self.name = clean_name(str(name)) or self.name
         if version is not None:
-            self.given_version = clean_text(str(version), LONGEST_NAME)
-        self.export()
+            self.given_version = clean_name(str(version))
+        self._export()
         if self.recorder:
-            self.recorder.record("run.agent", self.identity())
+            self.recorder.note("run.agent", self.identity())
 
     def identity(self) -> dict[str, Any]:
         return {"agent": self.agent, "version": self.version, "callChain": self.call_chain}
@@ -145,67 +170,79 @@ class RunState:
     def set_input(self, value: object) -> None:
         self.keep_input(value)
         if self.recorder:
-            self.recorder.record("run.input", input=value)
+            self.recorder.note("run.input", input=value)
 
     def set_output(self, value: object) -> None:
         self.output = snapshot(value, _ITEMS_FOR_A_LINE)
         if self.recorder:
-            self.recorder.record("run.output", output=value)
+            self.recorder.note("run.output", output=value)
 
     def suppress(self) -> None:
         self.suppressed = True
-        recorder, self.recorder = self.recorder, None
-        if recorder:
-            recorder.discard()
+        recording, self.recording = self.recording, None
+        if recording:
+            recording.discard()
 
     def child_variables(self, span_id: str | None = None) -> dict[str, str | None]:
         inherited = self.lineage.variables_for_child(self.agent, self.run_id, span_id)
         return {**settings.path_variables(), **inherited}
 
-    def export(self) -> None:
-        if self.exports_environment:
-            export(self.child_variables())
+    def export_environment(self, is_on: bool) -> None:
+        """Keep the variables that link up subagents in `os.environ`, or take them out."""
+        if is_on and self._exports is None:
+            self._exports = Patches()
+        elif not is_on and self._exports is not None:
+            self._exports.undo()
+            self._exports = None
+        self._export()
 
+    def _export(self) -> None:
+        if self._exports is not None:
+            for name, value in self.child_variables().items():
+                self._exports.set_item(os.environ, name, value)
 
-def new_run_id(name: str | None) -> str:
-    return f"{safe_name(name or '') or 'exec'}-{time.time_ns()}"
+    def begin_recording(self, layouts: Iterable[LayoutOutput]) -> None:
+        """Give the run its journal and these layouts, or bring those it has up to date."""
+        if self.is_suppressed or self.finished:
+            return
+        log_path = settings.Given.get().log_in_use = settings.own_log()
+        with Boundary("start recording"), Signals.get():
+            if recording := self.recording:
+                recording.catch_up(log_path, self.run_id)
+            else:
+                recording = self.recording = self._new_recording(log_path)
+            self.run_id = recording.recorder.run.run_id
+            recording.recorder.level = settings.get("level")
+            recording.follow(layouts)
 
+    def _new_recording(self, log_path: str) -> Recording:
+        from sfa_logging._run.events import RunDescription
+        from sfa_logging._run.recording import Recording
 
-def _start_process_run() -> RunState:
-    lineage, name = Lineage.from_environment(), program_name()
-    is_parents_run = is_worker() and bool(lineage.callers)
-    if is_parents_run:  # The variables were meant for subagents, but a worker is no agent.
-        name, lineage.depth = lineage.callers.pop(), max(0, lineage.depth - 1)
-    since_logging_was_imported = logging.LogRecord("", 0, "", 0, "", None, None).relativeCreated
-    state = RunState(lineage, name, age=max(0, since_logging_was_imported / 1000))
-    state.input = join_arguments(sys.argv[1:])
-    if is_parents_run and lineage.parent_run_id:
-        state.run_id = lineage.parent_run_id
-    return state
-
-
-_process: RunState | None = None
-_creating = threading.RLock()
-# Replaced once invocations are imported, which spares other processes loading `contextvars`.
-find_invocation: Callable[[], RunState | None] = type(None)
-
-
-def process_state() -> RunState:
-    global _process
-    if _process is None:
-        with _creating:
-            _process = _process or _start_process_run()
-    return _process
-
-
-def current_state() -> RunState:
-    """Return the invocation that this code runs in, if it is still open; else the process's run."""
-    state = find_invocation()
-    return state if state and not state.finished else process_state()
-
-
-def swap_process_state(state: RunState | None) -> RunState | None:
-    """Put another run in the process's place (None for a fresh one), and return the old one."""
-    global _process
-    previous, _process = _process, state
-    return previous
+        try:
+            folder = os.getcwd()
+        except OSError:
+            folder = None
+        process = {
+            "invocation": self.is_invocation,
+            "argv": sys.argv,
+            "cwd": folder,
+            "pid": os.getpid(),
+            "host": socket.gethostname(),
+            "python": sys.version.split()[0],
+        }
+        description = RunDescription(
+            run_id=self.run_id,
+            agent=self.agent,
+            version=self.version,
+            lineage=self.lineage,
+            start_time=self.start_time,
+            process=process,
+            input=self.input,
+        )
+        recording = Recording(description, log_path)
+        if self.spec is not None:
+            recording.recorder.note("run.spec", spec=self.spec)
+        if self.output is not None:
+            recording.recorder.note("run.output", output=self.output)
+        return recording

@@ -309,11 +309,11 @@ def test_an_answer_that_makes_no_sense_is_an_error_without_a_warning(
 
 
 @pytest.mark.parametrize(
-    "target", ["patches.recognise", "patches.tap", "exchange.read_answer", "exchange.cost_of"]
+    "target", ["httpx.recognise", "httpx.tap", "exchange.read_answer", "exchange.cost_of"]
 )
 def test_a_fault_in_capture_is_one_warning(sandbox, server, monkeypatch, capsys, target):
     with recording(sandbox):
-        monkeypatch.setattr(f"sfa_logging._capture.llm.{target}", None)
+        monkeypatch.setattr(f"sfa_logging._capture.{target}", None)
         replies = [call("chat", server) for _ in range(2)]
     assert [reply["id"] for (reply,) in replies] == ["chatcmpl-1", "chatcmpl-2"]
     assert capsys.readouterr().err.count("[sfa] warning") == 1
@@ -337,7 +337,7 @@ def test_nothing_is_imported_before_it_is_needed(sandbox, is_recording):
         print(sorted({"httpx", "httpx2", "openai", "anthropic", "genai_prices"} & set(sys.modules)))
         import httpx
         print(hasattr(httpx.Client._send_single_request, "__wrapped__"))
-        print(any("integrations.llm" in name for name in sys.modules))
+        print(any("sfa_logging._capture" in name for name in sys.modules))
     """
     done = sandbox.run(code, env={"SFA_LOGGING_RECORD": int(is_recording)})
     assert done.stdout.split() == ["[]", str(is_recording), str(is_recording)]

@@ -7,7 +7,7 @@ import os
 import pytest
 
 import sfa_logging
-from sfa_logging._masking.secrets import has_hint
+from sfa_logging._masking import has_hint
 from tests.support.sandbox import SET_UP, read_jsonl
 
 DISTURBANCES = {

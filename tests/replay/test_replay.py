@@ -1,8 +1,6 @@
 import asyncio
-import json
 import os
 import sys
-from types import SimpleNamespace
 
 import anthropic
 import httpx
@@ -11,7 +9,6 @@ import openai
 import pytest
 
 import sfa_logging
-from sfa_logging._capture.httpx import patch
 from tests.support.llm_calls import (
     APIS,
     ASK,
@@ -151,8 +148,8 @@ def test_nothing_is_sent_when_the_run_is_unknown(sandbox, server, run_id):
 
 def test_nothing_is_sent_when_replay_itself_breaks(sandbox, server, monkeypatch):
     with recording(sandbox, {"SFA_REPLAY": "any"}):
-        for broken in ("replay.record.RunFolder", "request.parse_body"):
-            monkeypatch.setattr(f"sfa_logging._capture.llm.{broken}", None)
+        for broken in ("_replay.matching.RunFolder", "_llm.request.parse_body"):
+            monkeypatch.setattr(f"sfa_logging.{broken}", None)
             for api in APIS:
                 with pytest.raises(REFUSED, match="not sent"):
                     call(api, server)
@@ -223,27 +220,3 @@ def test_a_forked_worker_sends_nothing_even_with_no_log(sandbox, server):
     first, second = record_and_replay(sandbox, code, "--no-log")
     assert (first, second[0], len(server.requests)) == (["Reply 1", "Reply 2"], "Reply 1", 2)
     assert "SFA_REPLAY: not sent" in second[1]
-
-
-def test_a_library_without_the_private_method_is_wrapped_at_send(sandbox, server):
-    class Client:
-        def send(self, request, *, stream=False):
-            return httpx.HTTPTransport().handle_request(request) if stream else whole(request)
-
-    def whole(request):
-        response = httpx.HTTPTransport().handle_request(request)
-        response.read()
-        return response
-
-    def agent():
-        other = type("AsyncClient", (), {"send": httpx.AsyncClient.send})
-        patch(SimpleNamespace(**{**vars(httpx), "Client": Client, "AsyncClient": other}))
-        body = {"model": "local", "messages": []}
-        request = httpx.Request("POST", f"{server.url}/v1/chat/completions", json=body)
-        return Client().send(request).json(), json.loads(Client().send(request, stream=True).read())
-
-    with recording(sandbox) as recorded:
-        answers = agent()
-    with replaying(sandbox, recorded):
-        assert agent() == answers
-    assert (len(recorded.calls), len(server.requests)) == (2, 2)

@@ -8,7 +8,7 @@ import pytest
 
 import sfa_logging
 from sfa_logging._journal.run_folder import RunFolder
-from sfa_logging._run import registry
+from sfa_logging._run.program import Program
 from sfa_logging.testing import capture_runs
 from tests.support.llm_server import ANTHROPIC_KEY, OPENAI_KEY, LlmServer
 
@@ -37,7 +37,7 @@ def recording(sandbox, env=None, **options):
     """Treat the block as an agent's process. Afterwards the result's `run` is its record."""
     result = SimpleNamespace(run=None, calls=[])
     with capture_runs():
-        registry.swap(())
+        Program.get().line_handlers = ()
         os.environ.update(env or {}, SFA_LOG_FILE=str(sandbox.log))
         sfa_logging.configure(**{"record": True, **options})
         run_id = sfa_logging.current_run().run_id

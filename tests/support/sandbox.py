@@ -6,6 +6,7 @@ import subprocess
 import sys
 import textwrap
 import time
+from contextlib import suppress
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -39,6 +40,25 @@ def shell_status(returncode):
     return 128 - returncode if returncode < 0 else returncode
 
 
+class _Process(subprocess.Popen):
+    """Remembers what it printed, so that no warning of ours goes unnoticed."""
+
+    printed = ""
+
+    def communicate(self, *args, **kwargs):
+        streams = super().communicate(*args, **kwargs)
+        self.printed = "\n".join(os.fsdecode(text) for text in streams if text)
+        return streams
+
+    def unread_errors(self):
+        if not self.stderr or self.stderr.closed or os.name == "nt":
+            return ""
+        os.set_blocking(self.stderr.fileno(), False)  # A child of its own may keep the pipe open.
+        with suppress(BlockingIOError):
+            return os.fsdecode(os.read(self.stderr.fileno(), 1 << 20))
+        return ""
+
+
 class Sandbox:
     def __init__(self, root):
         self.root = root
@@ -64,7 +84,7 @@ class Sandbox:
         variables = {**os.environ, **self.env, **(env or {})}
         pipe = subprocess.PIPE
         defaults = {"cwd": self.work, "stdin": pipe, "stdout": pipe, "stderr": pipe}
-        process = subprocess.Popen(
+        process = _Process(
             [str(part) for part in command],
             env={name: str(value) for name, value in variables.items() if value is not None},
             **{**defaults, "encoding": "utf-8", **options},
@@ -101,6 +121,10 @@ class Sandbox:
         return b"\n".join(path.read_bytes() for path in files if path.is_file())
 
     def stop_processes(self):
+        """Stop what is still running, and return all that was printed."""
+        printed = []
         for process in self._processes:
             with process:
                 process.kill()
+                printed += [process.printed, process.unread_errors()]
+        return "\n".join(printed)

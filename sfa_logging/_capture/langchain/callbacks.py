@@ -26,7 +26,7 @@ class Callbacks(BaseCallbackHandler):
     run_inline = True
 
     def __init__(self) -> None:
-        self.tracker = Tracker()
+        self.tracker = Tracker.get()
 
     # A program may copy or pickle its config, in which LangChain has put this handler.
     def __deepcopy__(self, memo: object) -> Callbacks:

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import os
-import sys
 import threading
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from sfa_logging._base.process_wide import ProcessWide
 from sfa_logging._capture.langchain import messages
 from sfa_logging._capture.langchain.routes import START, Edge, Routes, starting_graph
+from sfa_logging._run.program import current_state
 from sfa_logging._run.spans import LlmSpan, Span, open_span
-from sfa_logging._run.state import RunState, current_state
+from sfa_logging._run.state import RunState
 
 
 class _ModelSpan(LlmSpan):
@@ -49,15 +49,13 @@ class _Work:
         return self if self.node or not self.parent else self.parent.enclosing_node
 
 
-class Tracker:
+class Tracker(ProcessWide):
     def __init__(self) -> None:
+        self.lock = threading.RLock()
         self._running: dict[object, _Work] = {}
         self._late_calls = 0
-        self._renew_lock()
-        if sys.platform != "win32":
-            os.register_at_fork(after_in_child=self._renew_lock)
 
-    def _renew_lock(self) -> None:
+    def after_fork(self) -> None:
         self.lock = threading.RLock()
 
     def _begin(self, details: dict[str, Any]) -> _Work | None:
@@ -252,4 +250,4 @@ def _end_step(work: _Work) -> None:
 def _record_edges(work: _Work, edges: Iterable[Edge]) -> None:
     if recorder := work.state.recorder:
         for edge in edges:
-            recorder.record_edge(*edge)
+            recorder.note_edge(*edge)

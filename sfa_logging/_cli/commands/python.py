@@ -12,7 +12,7 @@ from sfa_logging._cli.launch.interpreter import run_as_main
 from sfa_logging._cli.options import log_path, share_log
 from sfa_logging._handlers import configuration
 from sfa_logging._process.lineage import program_name
-from sfa_logging._run.state import process_state
+from sfa_logging._run.program import main_state
 
 EXAMPLES = """\
 examples:
@@ -54,4 +54,4 @@ def run(args: argparse.Namespace) -> Callable[[], int]:
 def _set_up(args: argparse.Namespace) -> None:
     # Closed, so that a handler which the program builds itself takes its place.
     configuration.configure(args, agent=args.agent or program_name()).close()
-    process_state().is_named_by_flag = bool(args.agent)
+    main_state().is_named_by_flag = bool(args.agent)

@@ -22,7 +22,7 @@ from sfa_logging._llm.formats import WIRES, wire_at
 from sfa_logging._llm.formats.common import Json, mapping, word
 from sfa_logging._llm.messages import reply_messages
 from sfa_logging._llm.request import KEPT_HEADERS
-from sfa_logging._masking.secrets import MASK, mask
+from sfa_logging._masking import MASK, mask
 from sfa_logging._masking.values import clean, to_json
 
 EXAMPLES = """\

@@ -15,7 +15,7 @@ from sfa_logging._cli.terminal import note
 from sfa_logging._handlers.configuration import configure
 from sfa_logging._masking.values import join_arguments
 from sfa_logging._process.exit_status import Ending
-from sfa_logging._run import lifecycle
+from sfa_logging._run.program import Program
 from sfa_logging._run.run import current_run
 
 EXAMPLES = """\
@@ -54,7 +54,7 @@ def _launch(args: argparse.Namespace, command: list[str]) -> int:
         cause = f"cannot run {command[0]}: {error.strerror}"
         status = _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_EXECUTE
         note(f"sfa-log: {cause}")
-        lifecycle.end_process(Ending(status, cause))
+        Program.get().end(Ending(status, cause))
         return status
-    lifecycle.end_process(Ending.by_signal(-status) if status < 0 else Ending(status))
+    Program.get().end(Ending.by_signal(-status) if status < 0 else Ending(status))
     return child.pass_on(status)

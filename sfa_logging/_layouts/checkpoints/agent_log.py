@@ -12,8 +12,7 @@ from tempfile import SpooledTemporaryFile
 from typing import IO, Any
 
 from sfa_logging._base.clock import format_duration, format_timestamp
-from sfa_logging._base.plain_text import plain_text, without_colour
-from sfa_logging._base.text import log_lines, printable
+from sfa_logging._base.text import log_lines, plain_text, printable, without_colour
 from sfa_logging._history.conversation import conversation
 from sfa_logging._journal.model import RecordedRun
 from sfa_logging._journal.usage import format_cost

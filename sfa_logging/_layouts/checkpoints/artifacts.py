@@ -17,7 +17,7 @@ from sfa_logging._layouts.checkpoints.snapshot.rules import (
     is_private_file,
     is_unwanted_folder,
 )
-from sfa_logging._masking.secrets import mask, mask_certain
+from sfa_logging._masking import mask, mask_certain
 from sfa_logging._masking.streams import StreamMask
 from sfa_logging._process.tee.capture import masking_rules
 

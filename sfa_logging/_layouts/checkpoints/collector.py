@@ -18,8 +18,8 @@ from sfa_logging._layouts.checkpoints.origin import Origin
 from sfa_logging._layouts.checkpoints.snapshot.project import find_project
 from sfa_logging._masking.values import clean
 from sfa_logging._process.tee.capture import Capture, masking_rules
-from sfa_logging._run import lifecycle
-from sfa_logging._run.state import RunState, process_state
+from sfa_logging._run.program import Program, main_state
+from sfa_logging._run.state import RunState
 
 if TYPE_CHECKING:
     from sfa_logging._layouts.checkpoints.artifacts import ArtifactKeeper
@@ -124,9 +124,9 @@ class Collector:
     def _announce(self, *, name: str, **news: Any) -> None:
         if (state := self._state()) and state.recorder:
             place = {"directory": self._folder.directory, "checkpoint": self._folder.name}
-            state.recorder.record(names.ARTIFACT_EVENT, {**place, "name": name}, **news)
+            state.recorder.note(names.ARTIFACT_EVENT, {**place, "name": name}, **news)
 
     def _state(self) -> RunState | None:
         """Return the run, unless it has been suppressed."""
-        states = (process_state(), *tuple(lifecycle.process.open_invocations))
+        states = (main_state(), *tuple(Program.get().open_invocations))
         return next((s for s in states if s.recorder and s.run_id == self._run.run_id), None)

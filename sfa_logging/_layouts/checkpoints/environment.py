@@ -10,7 +10,7 @@ from pathlib import Path
 from sfa_logging._base import locks, settings
 from sfa_logging._base.diagnostics import Boundary
 from sfa_logging._base.documents import replacing
-from sfa_logging._masking.secrets import mask, mask_certain
+from sfa_logging._masking import mask, mask_certain
 
 _KEY_FILE = "~/.local/share/single-file-agents/environment.key"
 _KEY_BYTES = 32

@@ -12,7 +12,7 @@ from sfa_logging._journal.model import RecordedRun
 from sfa_logging._layouts.checkpoints.environment import redacted
 from sfa_logging._layouts.checkpoints.options import Options
 from sfa_logging._layouts.checkpoints.snapshot.project import Project
-from sfa_logging._masking.secrets import known_secrets
+from sfa_logging._masking import known_secrets
 from sfa_logging._masking.values import clean
 
 PARAMETERS_EVENT = "checkpoint.params"

@@ -8,10 +8,9 @@ from typing import Any
 
 from sfa_logging._base import settings
 from sfa_logging._journal.model import RecordedRun
-from sfa_logging._layouts.base import LayoutHandler
+from sfa_logging._layouts.base import EventRecord, LayoutHandler
 from sfa_logging._layouts.sessions.folder import join_session
 from sfa_logging._layouts.sessions.layout import SessionLayout
-from sfa_logging._run.attachments import EventRecord
 
 
 class SFASessionHandler(LayoutHandler):

@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
+from sfa_logging._base import TRACE
 from sfa_logging._base.clock import format_timestamp
 from sfa_logging._base.files import safe_name
-from sfa_logging._base.settings import TRACE
 from sfa_logging._journal.call_summary import request_id, summarize_call
 from sfa_logging._journal.events import Event
 from sfa_logging._journal.model import LayoutNote, RecordedRun, Span
@@ -211,6 +211,6 @@ class SessionLayout(Layout):
 def _formatter(is_json: bool) -> logging.Formatter:
     if not is_json:
         return gateway.TextFormatter()
-    from sfa_logging._handlers.formatter import SFAJsonFormatter
+    from sfa_logging._log.json_format import MaskingJsonFormatter
 
-    return SFAJsonFormatter()
+    return MaskingJsonFormatter()

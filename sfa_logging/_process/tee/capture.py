@@ -11,11 +11,11 @@ from typing import Any, Protocol
 
 from sfa_logging._base.diagnostics import Boundary
 from sfa_logging._base.documents import replacing
-from sfa_logging._masking.secrets import known_patterns, known_secrets
+from sfa_logging._masking import known_patterns, known_secrets
 from sfa_logging._masking.streams import StreamMask
-from sfa_logging._process import signals
+from sfa_logging._process.signals import Signals
 from sfa_logging._process.tee.redirection import flush_streams
-from sfa_logging._run.state import process_state
+from sfa_logging._run.program import main_state
 
 Rules = tuple[dict[str, str], list[str]]
 
@@ -60,7 +60,7 @@ class Capture:
         with self._telling:
             _remove(self)
         try:
-            if signals.postponed.pending:
+            if Signals.get().pending:
                 self._tee.log_unsent()
             elif not _is_cut_short():
                 flush_streams()
@@ -81,7 +81,7 @@ class Capture:
 
 def _is_cut_short() -> bool:
     """Tell whether `os._exit` is ending the run: it would not have flushed the streams."""
-    return process_state().finished and threading.main_thread().is_alive()
+    return main_state().finished and threading.main_thread().is_alive()
 
 
 def _open_tee(path: str) -> _Tee:

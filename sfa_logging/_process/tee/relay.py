@@ -20,7 +20,7 @@ import threading
 from collections import deque
 from contextlib import suppress
 
-from sfa_logging._masking import secrets as masking
+from sfa_logging import _masking as masking
 from sfa_logging._masking.streams import CHUNK
 from sfa_logging._process.tee.output_log import OutputLog
 

@@ -10,7 +10,7 @@ from sfa_logging._llm.messages import (
     reply_messages,
     request_messages,
 )
-from sfa_logging._masking.secrets import mask
+from sfa_logging._masking import mask
 from sfa_logging._masking.values import as_text, clean, to_json, truncate
 from sfa_logging._views.otel.attributes import Attributes
 from sfa_logging._views.otel.runs import PlacedRun

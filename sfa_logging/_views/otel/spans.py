@@ -13,7 +13,7 @@ from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, Trace
 
 import sfa_logging
 from sfa_logging._journal.model import KILLED, Failure, RecordedRun, Span
-from sfa_logging._masking.secrets import mask
+from sfa_logging._masking import mask
 from sfa_logging._views.otel import content, ids
 from sfa_logging._views.otel.attributes import (
     Attributes,

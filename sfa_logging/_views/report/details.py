@@ -15,7 +15,7 @@ from sfa_logging._llm.messages import (
     reply_messages,
     request_messages,
 )
-from sfa_logging._masking.secrets import mask
+from sfa_logging._masking import mask
 from sfa_logging._masking.values import as_text
 from sfa_logging._views.report.facts import Fact, line_facts, shown, usage_facts
 from sfa_logging._views.report.texts import Texts

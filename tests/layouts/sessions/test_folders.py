@@ -11,7 +11,7 @@ import openai
 import pytest
 
 import sfa_logging
-from sfa_logging._run.state import process_state
+from sfa_logging._run.program import main_state
 from tests.support.llm_calls import ASK, call, recording
 from tests.support.llm_server import Reply
 from tests.support.programs import require
@@ -120,8 +120,8 @@ def test_processes_of_one_session_share_a_folder_and_lose_nothing(sandbox, serve
 def test_a_session_keeps_its_folder_past_midnight_and_alike_ids_do_not_share(sandbox, sessions):
     for session_id, days_ago in (("abcdefgh-1", 1), ("abcdefgh-1", 0), ("abcdefgh-2", 1)):
         with recording(sandbox, record=False):
-            process_state().lineage.session_id = session_id
-            process_state().start_time = 1_700_000_000 - days_ago * 86_400
+            main_state().lineage.session_id = session_id
+            main_state().start_time = 1_700_000_000 - days_ago * 86_400
             sfa_logging.SFASessionHandler(sessions)
     found = [(one["sessionId"], one["path"]) for one in read_jsonl(sessions / "sessions.jsonl")]
     name = "abcdefgh-2023-11-13"

@@ -5,7 +5,7 @@ import pytest
 
 import sfa_logging
 from sfa_logging._layouts.base import layouts_of
-from sfa_logging._run.state import process_state
+from sfa_logging._run.program import main_state
 from tests.support.llm_calls import call, recording
 from tests.support.llm_server import Reply
 from tests.support.sandbox import read_jsonl
@@ -14,7 +14,7 @@ from tests.support.sandbox import read_jsonl
 def agent(sandbox, server, sessions, word, session_id="shared", then=None, **options):
     server.script(Reply(f"{word} failed", status=500))
     with recording(sandbox, record=False, **options) as recorded:
-        process_state().lineage.session_id = session_id
+        main_state().lineage.session_id = session_id
         sfa_logging.SFASessionHandler(sessions)
         call("chat", server, word, retries=1)
         for _ in range(10):

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 from sfa_logging._base.documents import replacing
 from sfa_logging._base.settings import MEGABYTE
 from sfa_logging._layouts.checkpoints.snapshot.project import Project
-from sfa_logging._masking.secrets import mask, mask_certain, mask_code
+from sfa_logging._masking import mask, mask_certain, mask_code
 
 LARGEST_FILE = 10 * MEGABYTE
 LARGEST_TOTAL = 100 * MEGABYTE

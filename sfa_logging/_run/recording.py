@@ -1,0 +1,65 @@
+"""The recording of one run, from its start to its last file: a recorder and its layouts."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable
+from typing import Any
+
+from sfa_logging._base.diagnostics import Boundary
+from sfa_logging._process.exit_status import Ending
+from sfa_logging._run.attachments import Attachments, LayoutOutput
+from sfa_logging._run.events import RunDescription, error_field, masked_again
+from sfa_logging._run.recorder import Recorder
+
+
+class Recording:
+    def __init__(self, description: RunDescription, log_path: str) -> None:
+        self.recorder = Recorder(description, log_path)
+        self._layouts = Attachments(self.recorder)
+
+    def catch_up(self, log_path: str, run_id: str) -> None:
+        """Recording can begin before the log, the run id and all secrets are known."""
+        recorder = self.recorder
+
+        def rewrite() -> None:
+            has_secrets = any(masked_again(event) != event for event in recorder.run.events())
+            if has_secrets or run_id != recorder.run.run_id:
+                self._layouts.detach_all()
+            elif recorder.is_at(log_path):
+                return
+            recorder.rewrite(log_path, run_id, masked_again)
+
+        with Boundary("rewrite the journal"):
+            recorder.exclusively(rewrite)
+
+    def follow(self, outputs: Iterable[LayoutOutput]) -> None:
+        self.recorder.exclusively(lambda: self._layouts.follow(outputs))
+
+    def pin(self, output: LayoutOutput) -> None:
+        self.recorder.exclusively(lambda: self._layouts.pin(output))
+
+    def wind_up(self, identity: dict[str, Any]) -> dict[str, Any]:
+        """Record what is still pending, and return the keys that recording adds to the line."""
+        recorder = self.recorder
+        while recorder.before_end:
+            with Boundary("record unfinished work"):
+                recorder.before_end.pop()()
+        if identity["version"] != recorder.run.version:
+            recorder.note("run.agent", identity)
+        return recorder.run.line_meta()
+
+    def end(self, line: logging.LogRecord, ending: Ending, last_error: str | None) -> None:
+        """Record the end and complete the layouts."""
+        self._layouts.stop()
+        outcome = {key: line.__dict__[key] for key in ("exitCode", "durationMs", "meta")}
+        self.recorder.note("run.end", {**outcome, **error_field(ending, last_error)})
+        self._layouts.render()
+        self.recorder.close()
+
+    def discard(self) -> None:
+        """Stop, and remove the files that are this run's alone."""
+        self.recorder.stop()
+        self._layouts.stop()
+        self._layouts.remove()
+        self.recorder.discard()

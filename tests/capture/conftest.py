@@ -1,1 +1,0 @@
-from tests.support.llm_calls import server  # noqa: F401
