@@ -19,16 +19,6 @@ MASK = "***"
 SHORTEST_TOKEN = 15  # of the well-known shapes
 # Every secret name contains one of these.
 HINTS = ("key", "token", "secret", "pass", "pwd", "credential", "auth", "cookie")
-_SWITCHES = (
-    "--no-",
-    "--skip-",
-    "--use-",
-    "--with",
-    "--enable-",
-    "--disable-",
-    "--require-",
-    "--ask-",
-)
 # A shorter value, such as `test`, would turn up in innocent text.
 SHORTEST_SECRET = 8
 _LONGEST_WORD = 40
@@ -45,7 +35,7 @@ def has_hint(name: str) -> bool:
 
 def is_secret_key(name: str) -> bool:
     """Judge a dict key, header, flag or parameter: `x-api-key` is one, `max_tokens` is not."""
-    if len(name) > 80 or not has_hint(name):
+    if not has_hint(name):
         return False
     from sfa_logging._masking.names import judge_key
 
@@ -54,8 +44,11 @@ def is_secret_key(name: str) -> bool:
 
 def is_secret_flag(argument: str) -> bool:
     """Tell whether the argument after this one is a secret, as after `--api-key`."""
-    is_flag = argument.startswith("--") and "=" not in argument and " " not in argument
-    return is_flag and not argument.startswith(_SWITCHES) and is_secret_key(argument)
+    if not argument.startswith("--") or not has_hint(argument):
+        return False
+    from sfa_logging._masking.names import judge_flag
+
+    return judge_flag(argument)
 
 
 class _KnownSecrets(ProcessWide):
@@ -67,6 +60,7 @@ class _KnownSecrets(ProcessWide):
         self.patterns: list[re.Pattern[str]] = []
         self.environment: object = None
         self.clean_words: set[str] = set()
+        self.version = 0
 
     def add(self, value: str, source: str) -> None:
         if value in self.sources:
@@ -75,7 +69,11 @@ class _KnownSecrets(ProcessWide):
         spellings = dict.fromkeys((value, json.dumps(value)[1:-1], repr(value)[1:-1]), source)
         self.sources = {**spellings, **self.sources}
         self.longest_first = sorted(self.sources, key=len, reverse=True)
+        self.note_more()
+
+    def note_more(self) -> None:
         self.clean_words = set()
+        self.version += 1
 
     def refresh(self) -> None:
         """Look again if the environment has changed, as it does when a `.env` file is loaded."""
@@ -135,13 +133,20 @@ def add_patterns(patterns: Iterable[str]) -> None:
     for pattern in map(re.compile, patterns):
         if pattern not in known.patterns:
             known.patterns.append(pattern)
-            known.clean_words = set()
+            known.note_more()
 
 
 def known_secrets() -> dict[str, str]:
     """Return each known secret with where it came from, such as ``variable OPENAI_API_KEY``."""
     _KnownSecrets.get().refresh()
     return _KnownSecrets.get().sources
+
+
+def secrets_version() -> int:
+    """Return a number that grows with each secret or pattern that is learnt."""
+    known = _KnownSecrets.get()
+    known.refresh()
+    return known.version
 
 
 def known_patterns() -> list[str]:
@@ -159,7 +164,7 @@ def mask_code(text: str) -> str:
     """Mask what `mask_certain` does, and a string that source code gives a secret-like name."""
     from sfa_logging._masking.shapes import mask_literals
 
-    return mask_literals(mask_certain(text))
+    return mask_literals(mask_certain(text), HINTS)
 
 
 def mask(text: str) -> str:
@@ -200,7 +205,7 @@ def _mask(text: str, *, labelled: bool) -> str:
     import sfa_logging._masking.shapes as secret_shapes
 
     text = secret_shapes.mask_tokens(text)
-    return secret_shapes.mask_labelled(text) if labelled else text
+    return secret_shapes.mask_labelled(text, HINTS) if labelled else text
 
 
 def _is_plain_prose(text: str) -> bool:

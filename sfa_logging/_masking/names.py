@@ -25,6 +25,16 @@ _ABOUT_A_SECRET = {
     *("scope", "scopes", "tenant", "version"),
     *("prefix", "provider", "sock", "timeout", "ttl", "type", "uri", "url", "user", "username"),
 }
+_SWITCHES = (
+    "--no-",
+    "--skip-",
+    "--use-",
+    "--with",
+    "--enable-",
+    "--disable-",
+    "--require-",
+    "--ask-",
+)
 
 
 def _words(name: str) -> list[str]:
@@ -51,10 +61,15 @@ def _ends_in_secret(words: list[str]) -> bool:
 
 @lru_cache(maxsize=4096)
 def judge_key(name: str) -> bool:
-    words = _words(name)
-    if words[-1] in ("confirm", "confirmation", "value"):
+    words = _words(name) if len(name) <= 80 else []
+    if words and words[-1] in ("confirm", "confirmation", "value"):
         words.pop()
     return name == "pwd" or _ends_in_secret(words)
+
+
+def judge_flag(argument: str) -> bool:
+    is_flag = argument.startswith("--") and "=" not in argument and " " not in argument
+    return is_flag and not argument.startswith(_SWITCHES) and judge_key(argument)
 
 
 def is_password_key(name: str) -> bool:

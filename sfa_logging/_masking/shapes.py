@@ -8,15 +8,9 @@ from __future__ import annotations
 
 import re
 
-from sfa_logging._masking import (
-    HINTS,
-    MASK,
-    SHORTEST_TOKEN,
-    has_hint,
-    is_secret_flag,
-    is_secret_key,
-)
-from sfa_logging._masking.names import is_password_key
+from sfa_logging._masking.names import is_password_key, judge_flag, judge_key
+
+MASK = "***"
 
 
 def _not_after(characters: str) -> str:
@@ -74,7 +68,7 @@ _PROSE = ("and", "flag", "for", "is", "must", "option", "or", "to", "was")
 
 def mask_tokens(text: str) -> str:
     """Mask well-known token shapes, private keys and the passwords in URLs."""
-    for start, rest in _TOKENS.items() if len(text) >= SHORTEST_TOKEN else ():
+    for start, rest in _TOKENS.items():
         if start[-1] in text and start in text:  # One character is found ten times faster.
             text = re.sub(start + rest.replace("{0}", start), MASK, text, flags=re.ASCII)
     if "@" in text and "://" in text:
@@ -82,15 +76,15 @@ def mask_tokens(text: str) -> str:
     return text
 
 
-def mask_literals(code: str) -> str:
+def mask_literals(code: str, hints: tuple[str, ...]) -> str:
     """Mask ``API_KEY = "a1b2c3d4"``, but not a variable's name, a template or a sentence."""
 
     def replace(found: re.Match[str]) -> str:
         before = code[max(0, found.start() - 40) : found.start()]
-        if not has_hint(before):
+        if not any(hint in before.lower() for hint in hints):
             return found[0]
         name = re.split(r"[^\w-]", before.removesuffix(": str ").rstrip(" \"']"))[-1]
-        is_secret = is_secret_key(name) and _is_secret_value(name, found[2])
+        is_secret = judge_key(name) and _is_secret_value(name, found[2])
         return found[0].replace(found[2], MASK) if is_secret else found[0]
 
     for assignment in "=:":  # A pattern with a literal start is searched for much faster.
@@ -98,7 +92,7 @@ def mask_literals(code: str) -> str:
     return code
 
 
-def mask_labelled(text: str) -> str:
+def mask_labelled(text: str, hints: tuple[str, ...]) -> str:
     """Mask what follows a secret name: ``password=x``, ``--api-key x``, ``Authorization: x``."""
     if "earer " in text or "BEARER " in text:
         text = re.sub(_BEARER, rf"\1{MASK}", text)
@@ -108,7 +102,7 @@ def mask_labelled(text: str) -> str:
         return text
     # Unlike `str.lower`, this keeps every character at its index.
     lowered = text.encode("ascii", "replace").lower().decode()
-    for hint in HINTS:
+    for hint in hints:
         if hint in lowered:
             text, lowered = _mask_after(hint, text, lowered)
     return text
@@ -138,7 +132,7 @@ def _labelled_value(text: str, hint_start: int, hint_end: int) -> tuple[int, int
         return None
     name = re.search(_NAME_BEFORE, before)[0] + text[hint_start : found.end("rest")]  # type: ignore[index]
     is_image_tag = found["gap"] == ":" and text.endswith(f"/{name}", 0, found.end("rest"))
-    if not is_secret_key(name) or is_image_tag:
+    if not judge_key(name) or is_image_tag:
         return None
     if not found["quoted"]:
         return _bare_value(text, found, name)
@@ -149,9 +143,9 @@ def _labelled_value(text: str, hint_start: int, hint_end: int) -> tuple[int, int
 def _labels_quoted(text: str, found: re.Match[str], name: str) -> bool:
     """Recognise ``('Authorization', 'x')`` and ``'--token', 'x'``, but not a list of names."""
     if not found["gap"].endswith(", "):
-        return found["gap"] != " " or is_secret_flag(name)
+        return found["gap"] != " " or judge_flag(name)
     start = found.end("rest") - len(name)
-    return is_secret_flag(name) or text[max(0, start - 3) : start].rstrip("b'\"").endswith("(")
+    return judge_flag(name) or text[max(0, start - 3) : start].rstrip("b'\"").endswith("(")
 
 
 def _bare_value(text: str, found: re.Match[str], name: str) -> tuple[int, int] | None:
@@ -177,7 +171,7 @@ def _is_bare_secret(name: str, found: re.Match[str]) -> bool:
     """Tell `token=abc123xyz` from prose (`token: unexpected`) and code (`token = self.token`)."""
     gap, value = found["gap"], found["bare"]
     if gap == " ":
-        return is_secret_flag(name) and value[0] != "-" and value not in _PROSE
+        return judge_flag(name) and value[0] != "-" and value not in _PROSE
     if value.startswith(("self.", "args.", "$")) or value == name:
         return False
     if name.lower().endswith("cookie") and "=" in value:

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sfa_logging._masking import mask, mask_certain
+from sfa_logging._masking import mask, mask_certain, secrets_version
 from sfa_logging._masking.values import clean, summarize
 
 BODY = "Zq8xW3vK9mT2pL7rN4cB6yH1dF5gJ0sA8uE3"
@@ -156,6 +156,16 @@ def test_variables_are_judged_by_name(monkeypatch, name, is_secret):
     monkeypatch.setenv(name, value)
 
     assert mask(value) == ("***" if is_secret else value)
+
+
+def test_the_version_grows_only_when_a_secret_is_learnt(monkeypatch):
+    before = secrets_version()
+    monkeypatch.setenv("COLOUR", "ultramarine")
+    assert secrets_version() == before
+
+    monkeypatch.setenv("COUNTED_TOKEN", BODY[::-1])
+
+    assert secrets_version() > before
 
 
 def test_short_values_and_paths_in_secret_variables_are_untouched(monkeypatch, tmp_path):

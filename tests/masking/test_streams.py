@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sfa_logging import _masking as masking
+from sfa_logging._base import process_wide
 from sfa_logging._masking.streams import StreamMask
 
 KEY = "-----BEGIN PRIVATE KEY-----\nMIIEvQIBADANBgkq\nhkiG9w0BAQEFAASC\n-----END PRIVATE KEY-----"
@@ -12,11 +13,11 @@ PIECES = [*KNOWN, KEY, "ghp_" + "a1" * 18, "password=hunter22", "plain", "first 
 
 @pytest.fixture(autouse=True, scope="module")
 def known():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(masking, "_known", type(masking._known)())
-        for secret in KNOWN:
-            masking.add_secret(secret)
-        yield
+    restore = process_wide.reset()
+    for secret in KNOWN:
+        masking.add_secret(secret)
+    yield
+    restore()
 
 
 def streamed(data, size):
