@@ -17,14 +17,13 @@ from sfa_logging._handlers import OutputHandler, prepare_process
 from sfa_logging._handlers.configuration import choose_run_id
 from sfa_logging._handlers.recording import start_recording
 from sfa_logging._history.conversation import MESSAGE_EVENT
+from sfa_logging._journal.checkpoint import KIND, METADATA_EVENT, PARAMETERS_EVENT
 from sfa_logging._journal.model import RecordedRun
 from sfa_logging._layouts.checkpoints import options
 from sfa_logging._layouts.checkpoints.collector import Collector, Source
 from sfa_logging._layouts.checkpoints.extent import END_EVENT
-from sfa_logging._layouts.checkpoints.folder import KIND
 from sfa_logging._layouts.checkpoints.handler import SFACheckpointHandler
 from sfa_logging._layouts.checkpoints.layout import CheckpointLayout
-from sfa_logging._layouts.checkpoints.params import METADATA_EVENT, PARAMETERS_EVENT
 from sfa_logging._masking.values import snapshot
 from sfa_logging._process.exit_status import Ending
 from sfa_logging._run.events import error_field

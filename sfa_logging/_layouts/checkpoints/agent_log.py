@@ -14,10 +14,10 @@ from typing import IO, Any
 from sfa_logging._base.clock import format_duration, format_timestamp
 from sfa_logging._base.text import log_lines, plain_text, printable, without_colour
 from sfa_logging._history.conversation import conversation
+from sfa_logging._history.story import story
+from sfa_logging._journal.checkpoint import ARCHIVE, ARTIFACTS, OUTPUT_LOG, CheckpointFolder
 from sfa_logging._journal.model import RecordedRun
 from sfa_logging._journal.usage import format_cost
-from sfa_logging._layouts.checkpoints import graph
-from sfa_logging._layouts.checkpoints.folder import ARCHIVE, ARTIFACTS, OUTPUT_LOG, Folder
 from sfa_logging._masking.values import as_text
 
 _PRINTED_START, _PRINTED_END = 32 * 1024, 96 * 1024
@@ -29,7 +29,7 @@ Document = dict[str, Any]
 
 
 def write(
-    file: IO[str], folder: Folder, run: RecordedRun, params: Document, system: Document
+    file: IO[str], folder: CheckpointFolder, run: RecordedRun, params: Document, system: Document
 ) -> None:
     is_inlined = params.get("configuration", {}).get("inlineCode") is not False
     # The index fills this for the section after it, so that the archive is unpacked only once.
@@ -43,7 +43,7 @@ def write(
             "CODE SNAPSHOT (INDEX)": _code_index(folder, report, inline if is_inlined else None),
             "CODE SNAPSHOT (INLINE)": _inline_code(inline if is_inlined else None),
             "LLM MESSAGES": _messages(run),
-            "AGENT GRAPH": (_escaped(log_lines(line)) for line in graph.story(run)),
+            "AGENT GRAPH": (_escaped(log_lines(line)) for line in story(run)),
             "BACKTEST LOG": _printed(folder),
             "ARTIFACTS INDEX": _artifacts(folder, run),
         }
@@ -99,7 +99,9 @@ def _parameters(params: Document) -> Iterator[str]:
     yield _escaped(json.dumps(shown, ensure_ascii=False, indent=2))
 
 
-def _code_index(folder: Folder, report: Document, inline: IO[str] | None) -> Iterator[str]:
+def _code_index(
+    folder: CheckpointFolder, report: Document, inline: IO[str] | None
+) -> Iterator[str]:
     masked = set(report.get("masked", ()))
     try:
         for file in folder.code():
@@ -133,7 +135,7 @@ def _messages(run: RecordedRun) -> Iterator[str]:
         yield _escaped(f"{heading}\n{plain_text(turn.body)}".rstrip().replace("\n", "\n    "))
 
 
-def _printed(folder: Folder) -> Iterator[str]:
+def _printed(folder: CheckpointFolder) -> Iterator[str]:
     printed = folder.printed(_PRINTED_START, _PRINTED_END)
     if printed.start:
         yield _escaped(without_colour(printed.start))
@@ -142,7 +144,7 @@ def _printed(folder: Folder) -> Iterator[str]:
         yield _escaped(without_colour(printed.end))
 
 
-def _artifacts(folder: Folder, run: RecordedRun) -> Iterator[str]:
+def _artifacts(folder: CheckpointFolder, run: RecordedRun) -> Iterator[str]:
     if os.path.exists(folder.output_log):
         yield f"{ARTIFACTS}/{OUTPUT_LOG}\ttext/plain\tWhat the run printed\n"
     for name, news in folder.artifacts(run).items():

@@ -10,7 +10,8 @@ from typing import Any
 from sfa_logging._base.documents import replacing
 from sfa_logging._base.files import safe_name
 from sfa_logging._base.settings import MEGABYTE
-from sfa_logging._layouts.checkpoints.snapshot.archive import is_binary, regular_file
+from sfa_logging._journal.checkpoint import is_binary
+from sfa_logging._layouts.checkpoints.snapshot.archive import regular_file
 from sfa_logging._layouts.checkpoints.snapshot.project import Project
 from sfa_logging._layouts.checkpoints.snapshot.rules import (
     Rules,

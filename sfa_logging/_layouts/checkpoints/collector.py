@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 from sfa_logging._base.diagnostics import Boundary
 from sfa_logging._base.documents import write_json
+from sfa_logging._journal import checkpoint as names
+from sfa_logging._journal.checkpoint import CheckpointFolder
 from sfa_logging._journal.events import Event
 from sfa_logging._journal.model import RecordedRun
-from sfa_logging._layouts.checkpoints import folder as names
 from sfa_logging._layouts.checkpoints import options, params
-from sfa_logging._layouts.checkpoints.folder import Folder
 from sfa_logging._layouts.checkpoints.origin import Origin
 from sfa_logging._layouts.checkpoints.snapshot.project import find_project
 from sfa_logging._masking.values import clean
@@ -36,7 +36,7 @@ class Source:
 
 
 class Collector:
-    def __init__(self, folder: Folder, run: RecordedRun, source: Source) -> None:
+    def __init__(self, folder: CheckpointFolder, run: RecordedRun, source: Source) -> None:
         self.source = source
         self._folder, self._run = folder, run
         self._boundary = Boundary(f"write to {os.path.realpath(folder.directory)}")

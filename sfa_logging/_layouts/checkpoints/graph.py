@@ -1,14 +1,13 @@
-"""The path that a run took: `graph.json`, and the same as lines of text."""
+"""The path that a run took: `graph.json`."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from sfa_logging._base.clock import format_duration, format_timestamp
-from sfa_logging._journal.model import Edge, RecordedRun, Span
-from sfa_logging._masking.values import SUMMARY_LENGTH, as_text, truncate
+from sfa_logging._base.clock import format_timestamp
+from sfa_logging._history.story import status_of
+from sfa_logging._journal.model import RecordedRun, Span
 
 
 def document(run: RecordedRun) -> dict[str, Any]:
@@ -56,38 +55,6 @@ def _course(span: Span, start_key: str, end_key: str) -> dict[str, Any]:
     return {
         start_key: format_timestamp(span.start_time),
         end_key: None if span.end_time is None else format_timestamp(span.end_time),
-        "status": _status(span),
+        "status": status_of(span),
         "error": span.problem,
     }
-
-
-def _status(span: Span) -> str:
-    return "interrupted" if span.attributes.get("interrupted") else span.status
-
-
-def story(run: RecordedRun) -> Iterator[str]:
-    """Yield a line for each edge, node, thought and tool call, in order of time."""
-    spans = [span for span in run.spans.values() if span.kind in ("node", "step", "tool")]
-    moments: list[tuple[float, Edge | Span]] = [(edge.time, edge) for edge in run.edges]
-    moments += [(span.start_time, span) for span in spans if span.kind != "step" or span.name]
-    for time, subject in sorted(moments, key=lambda moment: moment[0]):
-        yield f"{format_timestamp(time)} {_describe(subject)}"
-
-
-def _describe(subject: Edge | Span) -> str:
-    if isinstance(subject, Edge):
-        outcome = f" ({subject.outcome})" if subject.outcome else ""
-        return f"edge {subject.source} -> {subject.target}{outcome}"
-    if subject.kind == "step":
-        return f"thought: {_brief(subject.input)}"
-    course = f"{_status(subject)} after {format_duration(subject.duration_ms or 0)}"
-    if subject.problem:
-        course += f": {subject.problem}"
-    if subject.kind == "node":
-        return f"node {subject.name}: {course}"
-    result = "" if subject.problem else f": {_brief(subject.output)}"
-    return f"tool {subject.name}({_brief(subject.input)}): {course}{result}"
-
-
-def _brief(value: object) -> str:
-    return "" if value is None else truncate(as_text(value), SUMMARY_LENGTH)

@@ -8,11 +8,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from sfa_logging._base.files import claim_folder
+from sfa_logging._journal.checkpoint import KIND
 from sfa_logging._journal.model import RecordedRun
 from sfa_logging._layouts.base import EventRecord, LayoutHandler
 from sfa_logging._layouts.checkpoints import options
 from sfa_logging._layouts.checkpoints.collector import Source
-from sfa_logging._layouts.checkpoints.folder import KIND
 from sfa_logging._layouts.checkpoints.layout import CheckpointLayout
 
 

@@ -9,13 +9,13 @@ from typing import Any
 from sfa_logging._base.documents import replacing, write_json
 from sfa_logging._base.files import open_private
 from sfa_logging._history.conversation import conversation
+from sfa_logging._journal import checkpoint as names
+from sfa_logging._journal.checkpoint import CheckpointFolder
 from sfa_logging._journal.events import Event
 from sfa_logging._layouts.base import Layout
 from sfa_logging._layouts.checkpoints import agent_log, graph, params
-from sfa_logging._layouts.checkpoints import folder as names
 from sfa_logging._layouts.checkpoints.collector import Collector, Source
 from sfa_logging._layouts.checkpoints.extent import covered_part
-from sfa_logging._layouts.checkpoints.folder import Folder
 from sfa_logging._layouts.checkpoints.system_info import unknown_system
 from sfa_logging._masking.values import to_json
 
@@ -34,8 +34,8 @@ class CheckpointLayout(Layout):
     is_final = False
 
     @property
-    def folder(self) -> Folder:
-        return Folder(self.note, self.run)
+    def folder(self) -> CheckpointFolder:
+        return CheckpointFolder(self.note, self.run)
 
     @property
     def place(self) -> str:
@@ -72,7 +72,9 @@ class CheckpointLayout(Layout):
             return
         folder, run = self.folder, covered_part(self.run, self.note)
         os.close(open_private(folder.output_log, os.O_WRONLY))
-        given = (folder.document(names.PARAMS) or params.from_journal(run)) | params.logged(run)
+        given = (folder.document(names.PARAMS) or params.from_journal(run)) | names.logged_params(
+            run
+        )
         write_json(folder.file(names.PARAMS), given)
         write_json(folder.file(names.GRAPH), graph.document(run))
         with replacing(folder.file(names.MESSAGES)) as file:

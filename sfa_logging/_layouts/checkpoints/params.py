@@ -15,9 +15,6 @@ from sfa_logging._layouts.checkpoints.snapshot.project import Project
 from sfa_logging._masking import known_secrets
 from sfa_logging._masking.values import clean
 
-PARAMETERS_EVENT = "checkpoint.params"
-METADATA_EVENT = "checkpoint.metadata"
-
 
 def from_journal(run: RecordedRun) -> dict[str, Any]:
     """Return the part that even a run killed at its very start has left."""
@@ -43,19 +40,6 @@ def from_process(
         **clean(start),
         "masked": _masked_sources(given["arguments"]),
         "environment": redacted(variables, {_as_stored(name) for name in options["envAllow"]}),
-    }
-
-
-def logged(run: RecordedRun) -> dict[str, Any]:
-    """Return what the run itself said of its input, parameters and metadata."""
-    found: dict[str, dict[str, Any]] = {PARAMETERS_EVENT: {}, METADATA_EVENT: {}}
-    for event in run.events(*found):
-        if isinstance(values := event.get("values"), dict):
-            found[event["type"]].update(values)
-    return {
-        "input": run.input,
-        "parameters": found[PARAMETERS_EVENT],
-        "metadata": {**found[METADATA_EVENT], **run.meta},
     }
 
 

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from sfa_logging._base.clock import format_duration, format_timestamp
 from sfa_logging._base.text import log_lines, plain_text, printable, without_colour
 from sfa_logging._history.conversation import conversation
+from sfa_logging._history.story import story
+from sfa_logging._journal import checkpoint as names
+from sfa_logging._journal.checkpoint import CheckpointFolder
 from sfa_logging._journal.model import RecordedRun, Span
 from sfa_logging._journal.usage import format_cost
-from sfa_logging._layouts.checkpoints import folder as names
-from sfa_logging._layouts.checkpoints import graph, params
-from sfa_logging._layouts.checkpoints.folder import Folder
 from sfa_logging._masking.values import as_text, truncate
 from sfa_logging._views.bundle.fitting import Block, Section, ends_first, excerpt, fit
 
@@ -55,7 +55,7 @@ class _Writer:
     def __init__(self, run: RecordedRun, below: Descendants, max_chars: int | None) -> None:
         self._run, self._max_chars = run, max_chars
         self._subagents = list(_flatten(run, below))
-        folders = [Folder(note, run) for note in run.layouts if note.kind == names.KIND]
+        folders = [CheckpointFolder(note, run) for note in run.layouts if note.kind == names.KIND]
         self._checkpoints = [each for each in folders if each.document(names.SYSTEM_INFO)]
         self._system = (folders and folders[0].document(names.SYSTEM_INFO)) or {}
 
@@ -79,7 +79,7 @@ class _Writer:
     def overview(self) -> Iterator[Block]:
         run, system = self._run, self._system
         commit = system.get("git_sha")
-        logged = params.logged(run)
+        logged = names.logged_params(run)
         facts = {
             **_facts(run),
             "Command": run.process.get("argv"),
@@ -106,7 +106,7 @@ class _Writer:
             yield _block(f"{_label(turn.heading)}:", turn.body)
 
     def log(self) -> Iterator[Block]:
-        if steps := "".join(map(log_lines, graph.story(self._run))):
+        if steps := "".join(map(log_lines, story(self._run))):
             yield _block("Nodes, edges and tool calls:", steps)
         if messages := "".join(_messages(self._run)):
             yield _block("Log messages:", messages)

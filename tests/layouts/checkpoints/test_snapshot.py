@@ -155,7 +155,7 @@ def test_a_file_past_the_limit_is_skipped(sandbox, checkpoints):
     ("limit", "count"),
     [
         (ARCHIVE + "archive.MOST_FILES = 5\n", 5),
-        (ARCHIVE + "archive.LARGEST_TOTAL = 3500\n", 4),
+        (ARCHIVE + "archive.LARGEST_SNAPSHOT = 3500\n", 4),
         (ARCHIVE.replace("archive", "selection") + "selection.MOST_ENTRIES = 6\n", 5),
     ],
     ids=["files", "bytes", "entries"],

@@ -13,27 +13,14 @@ from dataclasses import dataclass, field, replace
 
 from sfa_logging._base.documents import replacing
 from sfa_logging._base.settings import MEGABYTE
+from sfa_logging._journal.checkpoint import LARGEST_SNAPSHOT, StoredFile, is_binary, read_archive
 from sfa_logging._layouts.checkpoints.snapshot.project import Project
 from sfa_logging._masking import mask, mask_certain, mask_code
 
 LARGEST_FILE = 10 * MEGABYTE
-LARGEST_TOTAL = 100 * MEGABYTE
 MOST_FILES = 10_000
 _MOST_SKIPS_LISTED = 200
 _COMPRESSION = 1  # Higher levels would delay the start of every run.
-
-
-@dataclass(frozen=True, slots=True)
-class StoredFile:
-    path: str
-    content: bytes
-    modified: int
-    is_executable: bool = False
-
-    @property
-    def text(self) -> str | None:
-        """The content for reading; None for a binary file."""
-        return None if is_binary(self.content) else self.content.decode("utf-8-sig", "replace")
 
 
 @dataclass
@@ -49,10 +36,6 @@ class Report:
             self.skipped.append({"path": mask_certain(path), "reason": mask(reason)})
         else:
             self.more_skipped += 1
-
-
-def is_binary(start: bytes) -> bool:
-    return b"\0" in start[:8192]
 
 
 def take_snapshot(
@@ -84,21 +67,6 @@ def mask_again(path: str, script: str | None, report: Report) -> None:
         _write(path, _masked(read_archive(path), script, report))
 
 
-def read_archive(path: str) -> Iterator[StoredFile]:
-    """Yield the files one at a time. Raises `OSError` if the archive is missing or damaged."""
-    import zlib
-
-    try:
-        with gzip.open(path) as plain, tarfile.open(fileobj=plain, mode="r:") as archive:
-            for member in archive:
-                file = archive.extractfile(member) if member.isfile() else None
-                if file and member.size <= LARGEST_TOTAL:
-                    is_executable = bool(member.mode & stat.S_IXUSR)
-                    yield StoredFile(member.name, file.read(), int(member.mtime), is_executable)
-    except (tarfile.TarError, EOFError, zlib.error) as error:
-        raise OSError(f"{os.path.basename(path)} is damaged: {error}") from error
-
-
 def _within_limits(project: Project, paths: Iterable[str], report: Report) -> Iterator[StoredFile]:
     count = size = 0
     for path in paths:
@@ -108,8 +76,8 @@ def _within_limits(project: Project, paths: Iterable[str], report: Report) -> It
             report.skip(path, error.strerror or str(error))
             continue
         count, size = count + 1, size + len(file.content)
-        if count > MOST_FILES or size > LARGEST_TOTAL:
-            limits = f"{MOST_FILES:,} files and {LARGEST_TOTAL // MEGABYTE} MB"
+        if count > MOST_FILES or size > LARGEST_SNAPSHOT:
+            limits = f"{MOST_FILES:,} files and {LARGEST_SNAPSHOT // MEGABYTE} MB"
             report.skip("the rest", f"from {path} on; a snapshot holds at most {limits}")
             return
         yield file

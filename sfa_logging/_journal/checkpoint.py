@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import gzip
 import json
 import os
+import stat
+import tarfile
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from sfa_logging._base.settings import MEGABYTE
 from sfa_logging._journal.model import LayoutNote, RecordedRun
-from sfa_logging._layouts.checkpoints.snapshot.archive import StoredFile, read_archive
 
 KIND = "checkpoints"
 AGENT_LOG = "agent.log"
@@ -21,6 +25,9 @@ ARCHIVE = "code.tar.gz"
 ARTIFACTS = "artifacts"
 OUTPUT_LOG = "backtest.log"
 ARTIFACT_EVENT = "checkpoint.artifact"
+PARAMETERS_EVENT = "checkpoint.params"
+METADATA_EVENT = "checkpoint.metadata"
+LARGEST_SNAPSHOT = 100 * MEGABYTE
 
 
 @dataclass(frozen=True)
@@ -32,7 +39,7 @@ class Printed:
     end: str = ""
 
 
-class Folder:
+class CheckpointFolder:
     def __init__(self, note: LayoutNote, run: RecordedRun) -> None:
         name = os.path.basename(str(note.options.get("name", run.run_id)))
         self.directory = note.directory
@@ -81,3 +88,46 @@ class Folder:
 
 def _stays_inside(name: str) -> bool:
     return not os.path.isabs(name) and ".." not in name.replace(os.sep, "/").split("/")
+
+
+@dataclass(frozen=True, slots=True)
+class StoredFile:
+    path: str
+    content: bytes
+    modified: int
+    is_executable: bool = False
+
+    @property
+    def text(self) -> str | None:
+        """The content for reading; None for a binary file."""
+        return None if is_binary(self.content) else self.content.decode("utf-8-sig", "replace")
+
+
+def is_binary(start: bytes) -> bool:
+    return b"\0" in start[:8192]
+
+
+def read_archive(path: str) -> Iterator[StoredFile]:
+    """Yield the files one at a time. Raises `OSError` if the archive is missing or damaged."""
+    try:
+        with gzip.open(path) as plain, tarfile.open(fileobj=plain, mode="r:") as archive:
+            for member in archive:
+                file = archive.extractfile(member) if member.isfile() else None
+                if file and member.size <= LARGEST_SNAPSHOT:
+                    is_executable = bool(member.mode & stat.S_IXUSR)
+                    yield StoredFile(member.name, file.read(), int(member.mtime), is_executable)
+    except (tarfile.TarError, EOFError, zlib.error) as error:
+        raise OSError(f"{os.path.basename(path)} is damaged: {error}") from error
+
+
+def logged_params(run: RecordedRun) -> dict[str, Any]:
+    """Return what the run itself said of its input, parameters and metadata."""
+    found: dict[str, dict[str, Any]] = {PARAMETERS_EVENT: {}, METADATA_EVENT: {}}
+    for event in run.events(*found):
+        if isinstance(values := event.get("values"), dict):
+            found[event["type"]].update(values)
+    return {
+        "input": run.input,
+        "parameters": found[PARAMETERS_EVENT],
+        "metadata": {**found[METADATA_EVENT], **run.meta},
+    }
