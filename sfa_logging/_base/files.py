@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 from functools import lru_cache
 
@@ -57,6 +58,34 @@ def open_private(path: str, flags: int) -> int:
     except FileNotFoundError:
         make_folders(os.path.dirname(path))
         return os.open(path, flags, PRIVATE_FILE)
+
+
+class OwnedDescriptor:
+    """A descriptor that we keep open. The program may close it, and use its number again."""
+
+    def __init__(self, number: int) -> None:
+        self._number = number
+        self._identity: os.stat_result | None = os.fstat(number)
+
+    @property
+    def is_ours(self) -> bool:
+        try:
+            if self._identity and not os.path.samestat(os.fstat(self._number), self._identity):
+                self._identity = None
+        except OSError:
+            self._identity = None
+        return self._identity is not None
+
+    def fileno(self) -> int:
+        """Return the number for one use, or raise `OSError`."""
+        if not self.is_ours:
+            raise OSError(errno.EBADF, "the program has closed our descriptor")
+        return self._number
+
+    def close(self) -> None:
+        if self.is_ours:
+            self._identity = None
+            os.close(self._number)
 
 
 def write_all(descriptor: int, data: bytes) -> None:
