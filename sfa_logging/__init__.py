@@ -11,11 +11,13 @@ if TYPE_CHECKING:
     from sfa_logging._handlers.configuration import add_arguments, configure
     from sfa_logging._handlers.execution import SFAExecutionHandler
     from sfa_logging._handlers.formatter import SFAJsonFormatter
+    from sfa_logging._handlers.layouts import (
+        SFACheckpointHandler,
+        SFAResultHandler,
+        SFASessionHandler,
+    )
     from sfa_logging._handlers.run_checkpoint import RunCheckpoint
     from sfa_logging._history.history import History
-    from sfa_logging._layouts.checkpoints.handler import SFACheckpointHandler
-    from sfa_logging._layouts.results.handler import SFAResultHandler
-    from sfa_logging._layouts.sessions.handler import SFASessionHandler
     from sfa_logging._log.entry import Entry
     from sfa_logging._run.invocations import invocation
     from sfa_logging._run.run import Run, current_run
@@ -53,11 +55,11 @@ _HOMES = {
     "History": "_history.history",
     "Run": "_run.run",
     "RunCheckpoint": "_handlers.run_checkpoint",
-    "SFACheckpointHandler": "_layouts.checkpoints.handler",
+    "SFACheckpointHandler": "_handlers.layouts",
     "SFAExecutionHandler": "_handlers.execution",
     "SFAJsonFormatter": "_handlers.formatter",
-    "SFAResultHandler": "_layouts.results.handler",
-    "SFASessionHandler": "_layouts.sessions.handler",
+    "SFAResultHandler": "_handlers.layouts",
+    "SFASessionHandler": "_handlers.layouts",
     "add_arguments": "_handlers.configuration",
     "configure": "_handlers.configuration",
     "current_run": "_run.run",

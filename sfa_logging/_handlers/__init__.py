@@ -34,10 +34,13 @@ def set_up(
     program.main.set_agent(agent, version)
     prepare_process(**hooks)
     has_layouts = any(map(settings.get, _ASK_FOR_A_LAYOUT))
-    if is_asked_to_record or has_layouts or program.is_recording or os.environ.get("SFA_REPLAY"):
-        from sfa_logging._handlers.recording import add_layouts_from_settings, start_recording
+    if has_layouts:
+        from sfa_logging._layouts.live import add_layouts_from_settings
 
         add_layouts_from_settings()
+    if is_asked_to_record or has_layouts or program.is_recording or os.environ.get("SFA_REPLAY"):
+        from sfa_logging._handlers.recording import start_recording
+
         start_recording()
 
 

@@ -12,47 +12,22 @@ from typing import Any
 
 from sfa_logging._base import settings
 from sfa_logging._base.diagnostics import Boundary, warn
-from sfa_logging._base.files import claim_folder, safe_name
-from sfa_logging._handlers import OutputHandler, prepare_process
+from sfa_logging._base.files import safe_name
+from sfa_logging._handlers import prepare_process
 from sfa_logging._handlers.configuration import choose_run_id
 from sfa_logging._handlers.recording import start_recording
 from sfa_logging._history.conversation import MESSAGE_EVENT
-from sfa_logging._journal.checkpoint import KIND, METADATA_EVENT, PARAMETERS_EVENT
-from sfa_logging._journal.model import RecordedRun
-from sfa_logging._layouts.checkpoints import options
-from sfa_logging._layouts.checkpoints.collector import Collector, Source
-from sfa_logging._layouts.checkpoints.extent import END_EVENT
-from sfa_logging._layouts.checkpoints.handler import SFACheckpointHandler
-from sfa_logging._layouts.checkpoints.layout import CheckpointLayout
+from sfa_logging._journal.checkpoint import METADATA_EVENT, PARAMETERS_EVENT
+from sfa_logging._layouts.checkpoints import END_EVENT
+from sfa_logging._layouts.checkpoints.live import LiveCheckpoint, SingleCheckpoint, checked_options
 from sfa_logging._masking.values import snapshot
 from sfa_logging._process.exit_status import Ending
+from sfa_logging._process.tee.streams import flush_streams
 from sfa_logging._run.events import error_field
 from sfa_logging._run.program import Program, current_state
 from sfa_logging._run.recorder import Recorder
 from sfa_logging._run.spans import Span
 from sfa_logging._run.state import RunState
-
-
-class _OwnHandler(SFACheckpointHandler):
-    """Serves one checkpoint of one run, so it is not registered."""
-
-    def __init__(self, directory: str, name: str | None, given: options.Options) -> None:
-        Source.__init__(self, given, tee=False)
-        OutputHandler.__init__(self)
-        self.directory, self.real_path = directory, os.path.realpath(directory)
-        self.layout: CheckpointLayout | None = None
-        self._wanted_name = name
-
-    def claim(self, run: RecordedRun) -> dict[str, Any]:
-        folder = claim_folder(self.directory, self._wanted_name or run.run_id)
-        is_first = not any("fromStart" in note.options for note in run.layouts if note.kind == KIND)
-        return {"name": os.path.basename(folder), "fromStart": is_first}
-
-    def open_layout(self, run: RecordedRun) -> CheckpointLayout:
-        layout = super().open_layout(run)
-        assert isinstance(layout, CheckpointLayout)
-        self.layout = layout
-        return layout
 
 
 class RunCheckpoint:
@@ -81,15 +56,15 @@ class RunCheckpoint:
         chosen: str | None = settings.get("checkpointDir", directory)
         if chosen is None:
             raise ValueError("RunCheckpoint needs a directory, or the setting checkpointDir")
-        given = options.arguments(code_snapshot, inline_code, include, exclude, env_allow)
+        given = checked_options(code_snapshot, inline_code, include, exclude, env_allow)
         self._run_id = None if run_id is None else str(run_id)
-        self._handler = _OwnHandler(chosen, safe_name(self._run_id or ""), given)
+        self._output = SingleCheckpoint(chosen, safe_name(self._run_id or ""), given)
         self._state: RunState | None = None
 
     @property
     def path(self) -> str | None:
         """The checkpoint's folder; None before the start, and if nothing is being written."""
-        layout = self._handler.layout
+        layout = self._output.layout
         return layout.place if layout and self._state and not self._state.is_suppressed else None
 
     def start(self) -> RunCheckpoint:
@@ -105,7 +80,7 @@ class RunCheckpoint:
             if state.is_invocation:
                 state.begin_recording(Program.get().layout_outputs)
             if state.recording:
-                state.recording.pin(self._handler)
+                state.recording.pin(self._output)
         return self
 
     def _name_run(self, state: RunState) -> None:
@@ -116,19 +91,19 @@ class RunCheckpoint:
 
     def log_metadata(self, values: object = None, /, **more: Any) -> None:
         """Add facts about the run, such as the name of an experiment."""
-        self._record(METADATA_EVENT, values={**_named(values), **more})
+        self._note(METADATA_EVENT, values={**_named(values), **more})
 
     def log_params(self, values: object = None, /, **more: Any) -> None:
         """Add the program's configuration: a mapping, parsed arguments, a record or keywords."""
-        self._record(PARAMETERS_EVENT, values={**_named(values), **more})
+        self._note(PARAMETERS_EVENT, values={**_named(values), **more})
 
     def snapshot_code(
         self, *, include: Iterable[str] | None = None, exclude: Iterable[str] | None = None
     ) -> None:
         """Take the snapshot now, if the start took none or these patterns are new."""
-        self._handler.arguments.update(options.arguments(True, None, include, exclude, None))
-        if collector := self._collector():
-            collector.describe_start()
+        self._output.given.update(checked_options(True, None, include, exclude, None))
+        if layout := self._gathering():
+            layout.describe_start()
 
     def log_llm_message(
         self,
@@ -141,7 +116,7 @@ class RunCheckpoint:
     ) -> None:
         """Add a message to the conversation. One that is also captured appears once."""
         details = {"role": role, "content": content, "model": model, "tokens": tokens, "meta": meta}
-        self._record(MESSAGE_EVENT, **details)
+        self._note(MESSAGE_EVENT, **details)
 
     def log_graph_event(
         self, source: str, target: str | None = None, outcome: str | None = None
@@ -158,17 +133,15 @@ class RunCheckpoint:
     @contextmanager
     def tee_process_output(self) -> Iterator[None]:
         """Copy what this process and its children print in the block. It is still printed."""
-        from sfa_logging._process.tee.redirection import flush_streams
-
-        collector = self._collector()
-        if collector:
+        layout = self._gathering()
+        if layout:
             flush_streams()
-        has_started = collector and collector.start_tee()
+        has_started = layout and layout.start_tee()
         try:
             yield
         finally:
-            if collector and has_started:
-                collector.stop_tee()
+            if layout and has_started:
+                layout.stop_tee()
 
     def record_artifact(self, path: str | os.PathLike[str], description: str = "") -> None:
         """Keep a copy of a file or folder. One that is missing is noted."""
@@ -191,10 +164,10 @@ class RunCheckpoint:
         self._finish(error)
 
     def _finish(self, error: BaseException | None) -> None:
-        recorder, layout = self._recorder(), self._handler.layout
+        recorder, layout = self._recorder(), self._output.layout
         if not (recorder and layout and self._state):
             return
-        with Boundary(f"write to {self._handler.real_path}"):
+        with Boundary(f"write to {self._output.real_path}"):
             layout.stop()
             ending = Ending.by_exception(error) if error else Ending(0)
             fields = {"directory": layout.note.directory, "name": layout.folder.name}
@@ -203,15 +176,16 @@ class RunCheckpoint:
             layout.render()
             layout.is_final = True
 
-    def _collector(self) -> Collector | None:
+    def _gathering(self) -> LiveCheckpoint | None:
         self.start()
-        layout = self._handler.layout
-        return layout.collector if layout and self._state and self._state.recorder else None
+        layout = self._output.layout
+        is_recorded = self._state and self._state.recorder
+        return layout if layout and layout.is_gathering and is_recorded else None
 
     def _recorder(self) -> Recorder | None:
-        return self._state.recorder if self._collector() and self._state else None
+        return self._state.recorder if self._gathering() and self._state else None
 
-    def _record(self, kind: str, **values: Any) -> None:
+    def _note(self, kind: str, **values: Any) -> None:
         if recorder := self._recorder():
             recorder.note(kind, **values)
 

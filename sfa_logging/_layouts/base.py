@@ -1,41 +1,36 @@
-"""What all layouts share: a handler that is configured, and one `Layout` for each run."""
+"""What all layouts share: an `Output` for each directory, and a `Layout` for each run."""
 
 from __future__ import annotations
 
 import logging
 import os
 import stat
-import sys
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, ClassVar
 
-from sfa_logging._base import settings
-from sfa_logging._base.diagnostics import report
 from sfa_logging._base.documents import is_draft
 from sfa_logging._base.files import unmake_folders
-from sfa_logging._handlers import OutputHandler, prepare_process
-from sfa_logging._handlers import recording as activation
+from sfa_logging._base.process_wide import ProcessWide
 from sfa_logging._journal.events import Event
 from sfa_logging._journal.model import LayoutNote, RecordedRun
-from sfa_logging._log.line import LOGGER_NAME
-from sfa_logging._run.program import Program, main_state
 
 
 class Layout:
     """One run's files in one layout.
 
     While the run lives it gets `start`, then `write` for every event from the first, then `stop`
-    and `render`. Commands build it from the journal's note, with no handler, and use only
-    `render`, `files` and `remove`.
+    and `render`. Commands build it from the journal's note, and use only `render`,
+    `files` and `remove`.
     """
 
-    def __init__(
-        self, note: LayoutNote, run: RecordedRun, handler: logging.Handler | None = None
-    ) -> None:
+    kind: ClassVar[str]
+    output: Output | None = None  # only in the run's own process
+
+    def __init__(self, note: LayoutNote, run: RecordedRun) -> None:
         self.note = note
         self.run = run  # live, it already includes the event being written
-        self.handler = handler
 
     @property
     def place(self) -> str:
@@ -104,80 +99,43 @@ class Layout:
                     yield root, os.path.join(relative_folder, name)
 
 
-class EventRecord(logging.LogRecord):
-    """A journal event on its way through a layout's handler, whose filters can see `event`."""
+class _Turns(ProcessWide):
+    def __init__(self) -> None:
+        self.locks: dict[str, threading.RLock] = {}
 
-    def __init__(self, event: Event, layout: Layout) -> None:
-        name, level = event.get("logger", LOGGER_NAME), event.get("levelNumber", logging.INFO)
-        super().__init__(name, level, "", 0, event.get("message", event["type"]), None, None)
-        self.event = event
-        self.layout = layout
+    def after_fork(self) -> None:
+        self.locks = {}
 
 
-class LayoutHandler(OutputHandler):
-    """Building one switches recording on, and gives every run from then on this layout.
+class Output:
+    """Gives each run a layout below one directory, and brings it the run's events."""
 
-    A subclass sets its own attributes first and calls this constructor last.
-    """
-
-    kind: str
     layout_class: ClassVar[type[Layout]]
+    setting: ClassVar[str]  # names the directory
+    is_replaceable = True  # by a handler that the program builds itself
+    formatter: logging.Formatter | None = None  # of such a handler
 
-    def __init__(self, directory: str | os.PathLike[str] | None = None) -> None:
-        key = activation.LAYOUTS[self.kind][0]
-        chosen: str | None = settings.get(key, directory)
-        if chosen is None:
-            raise ValueError(f"{type(self).__name__} needs a directory, or the setting {key}")
-        super().__init__()
-        self.directory = chosen
-        self.real_path = os.path.realpath(chosen)
-        Program.get().add_layout_output(self)
-        if not Program.get().is_set_up:
-            prepare_process()
-        activation.start_recording()
+    def __init__(self, directory: str) -> None:
+        self.kind = self.layout_class.kind
+        self.directory = directory
+        self.real_path = os.path.realpath(directory)
+
+    @property
+    def lock(self) -> threading.RLock:
+        """A server's runs share files, and take turns here instead of polling the files' locks."""
+        return _Turns.get().locks.setdefault(self.kind, threading.RLock())
 
     def claim(self, run: RecordedRun) -> dict[str, Any]:
         """Reserve the run's place, and return the plain options that the journal notes for it."""
         raise NotImplementedError
 
     def open_layout(self, run: RecordedRun) -> Layout:
-        return self.layout_class(LayoutNote(self.kind, self.directory, self.claim(run)), run, self)
+        with self.lock:
+            layout = self.layout_class(LayoutNote(self.kind, self.directory, self.claim(run)), run)
+        layout.output = self
+        return layout
 
     def deliver(self, layout: Layout, event: Event) -> None:
-        self.handle(EventRecord(event, layout))
-
-    def setLevel(self, level: int | str) -> None:
-        """A level below the setting `level` lowers it, or no such message would be recorded."""
-        super().setLevel(level)
-        if 0 < self.level < settings.get("level"):
-            settings.Given.get().keywords["level"] = self.level
-            if recorder := main_state().recorder:
-                recorder.level = settings.get("level")
-
-    def handle(self, record: logging.LogRecord) -> bool:
-        if isinstance(record, EventRecord):
-            is_held_back = record.event["type"] == "log" and record.levelno < self.level
-            return not is_held_back and super().handle(record)
-        # Messages arrive as events too, so a record from a logger is not needed.
-        self.keep_last_resort(record)
-        return False
-
-    def emit(self, record: logging.LogRecord) -> None:
-        try:
-            if isinstance(record, EventRecord):
-                record.layout.write(record.event)
-        except Exception:
-            self.handleError(record)
-
-    def handleError(self, record: logging.LogRecord) -> None:
-        if error := sys.exc_info()[1]:
-            report(f"write to {self.real_path}", error)
-
-
-def layouts_of(run: RecordedRun) -> list[Layout]:
-    """Return the layouts that a run's journal notes."""
-    return [
-        activation.layout_handler_class(note.kind).layout_class(note, run)
-        for note in run.layouts
-        if note.kind in activation.LAYOUTS
-    ]
+        with self.lock:
+            layout.output = self  # It may have taken over from the one that opened the layout.
+            layout.write(event)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from itertools import chain
 
 from sfa_logging._journal.run_folder import RunFolder
-from sfa_logging._layouts.base import layouts_of
+from sfa_logging._layouts import layouts_of
 
 _UNITS = ("B", "KB", "MB", "GB", "TB")
 

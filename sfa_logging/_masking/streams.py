@@ -7,11 +7,16 @@ from collections.abc import Callable
 from io import BufferedIOBase
 
 from sfa_logging._base.text import without_colour
-from sfa_logging._masking import known_secrets, mask
+from sfa_logging._masking import known_patterns, known_secrets, mask
 
 CHUNK = 256 * 1024
 LONGEST_SECRET = 16 * 1024
 _LONGEST_HELD_LINE = 8 * LONGEST_SECRET
+
+
+def masking_rules() -> tuple[dict[str, str], list[str]]:
+    """Return the secrets and patterns known now, to be compared with those known later."""
+    return known_secrets(), known_patterns()
 
 
 class StreamMask:

@@ -9,7 +9,7 @@ from sfa_logging._base.text import printable
 from sfa_logging._cli import options
 from sfa_logging._cli.terminal import note, print_json
 from sfa_logging._journal.recorded import load_recorded
-from sfa_logging._layouts.base import layouts_of
+from sfa_logging._layouts import layouts_of
 
 EXAMPLES = """\
 examples:

@@ -15,7 +15,7 @@ from sfa_logging._history.history import History
 from sfa_logging._history.timeline import Item, timeline_below
 from sfa_logging._journal.model import RecordedRun, Span
 from sfa_logging._journal.usage import format_cost
-from sfa_logging._layouts.base import layouts_of
+from sfa_logging._layouts import layouts_of
 from sfa_logging._masking.values import summarize
 
 if TYPE_CHECKING:

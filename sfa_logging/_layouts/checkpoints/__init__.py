@@ -1,1 +1,192 @@
-"""Checkpoints: one folder from which a run can be reconstructed."""
+"""Checkpoints: one folder from which a run can be reconstructed.
+
+This module renders and removes them. `live` gathers what only the running process knows.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from sfa_logging._base.clock import format_timestamp
+from sfa_logging._base.documents import replacing, write_json
+from sfa_logging._base.files import open_private
+from sfa_logging._history.conversation import conversation
+from sfa_logging._history.story import status_of
+from sfa_logging._journal import checkpoint as names
+from sfa_logging._journal.checkpoint import CheckpointFolder
+from sfa_logging._journal.events import Event
+from sfa_logging._journal.file import Journal
+from sfa_logging._journal.fold import Fold
+from sfa_logging._journal.model import LayoutNote, RecordedRun, Span
+from sfa_logging._layouts.base import Layout
+from sfa_logging._layouts.checkpoints import agent_log
+from sfa_logging._masking.values import to_json
+
+END_EVENT = "checkpoint.end"
+_DOCUMENTS = (
+    names.AGENT_LOG,
+    names.MESSAGES,
+    names.GRAPH,
+    names.PARAMS,
+    names.SYSTEM_INFO,
+    names.ARCHIVE,
+)
+
+
+class CheckpointLayout(Layout):
+    kind = names.KIND
+
+    @property
+    def folder(self) -> CheckpointFolder:
+        return CheckpointFolder(self.note, self.run)
+
+    @property
+    def place(self) -> str:
+        return self.folder.path
+
+    def own_files(self) -> Iterator[tuple[str, str]]:
+        folder = self.folder
+        artifacts = [
+            os.path.join(folder.name, names.ARTIFACTS, os.path.normpath(name))
+            for name, news in {names.OUTPUT_LOG: {}, **folder.artifacts(self.run)}.items()
+            if not news.get("problem")
+        ]
+        for inner in {folder.name, *map(os.path.dirname, artifacts)}:
+            yield from self.drafts(inner)
+        for path in (*artifacts, *(os.path.join(folder.name, name) for name in _DOCUMENTS)):
+            yield folder.directory, path
+
+    def render(self) -> None:
+        folder, run = self.folder, _covered_part(self.run, self.note)
+        os.close(open_private(folder.output_log, os.O_WRONLY))
+        given = (folder.document(names.PARAMS) or params_from_journal(run)) | names.logged_params(
+            run
+        )
+        write_json(folder.file(names.PARAMS), given)
+        write_json(folder.file(names.GRAPH), _graph(run))
+        with replacing(folder.file(names.MESSAGES)) as file:
+            file.writelines(to_json(turn.as_record()) + "\n" for turn in conversation(run))
+        # Last, so that whoever finds it finds the other files whole.
+        system = self._system_info()
+        with replacing(folder.file(names.AGENT_LOG)) as file:
+            agent_log.write(file, folder, run, given, system)
+
+    def _system_info(self) -> dict[str, Any]:
+        system = self.folder.document(names.SYSTEM_INFO)
+        if system is None:
+            system = unknown_system("the run ended before its system was described")
+            write_json(self.folder.file(names.SYSTEM_INFO), system)
+        return system
+
+
+def params_from_journal(run: RecordedRun) -> dict[str, Any]:
+    """Return the part that even a run killed at its very start has left."""
+    argv = run.process.get("argv")
+    return {"run_id": run.run_id, "arguments": argv[1:] if isinstance(argv, list) else []}
+
+
+def unknown_system(note: str | None = None) -> dict[str, Any]:
+    facts = dict.fromkeys(("git_sha", "git_dirty", "python", "os", "pyproject_deps", "snapshot"))
+    return {**facts, "notes": [note] if note else []}
+
+
+class _Excerpt(Journal):
+    """The start event, then the events from a checkpoint's start to its end."""
+
+    def __init__(self, whole: Journal, note: LayoutNote) -> None:
+        super().__init__(whole.path)
+        self._whole, self._note = whole, note
+
+    def event_at(self, position: int) -> Event:
+        return self._whole.event_at(position)
+
+    def events(self) -> Iterator[tuple[int, Event]]:
+        events = self._whole.events()
+        position, start = next(events)
+        if not self._note.options.get("fromStart"):
+            began = (event["time"] for _, event in events if self._is_start(event))
+            start = {**start, "time": next(began, start["time"])}
+        yield position, start
+        for position, event in events:
+            is_own_end = event["type"] == END_EVENT and self._is_own(event)
+            if is_own_end or event["type"] == "run.end":
+                duration = max(0, round((event["time"] - start["time"]) * 1000))
+                ending = {"exitCode": 0, "meta": {}, **event, "durationMs": duration}
+                yield position, {**ending, "type": "run.end"}
+                return
+            yield position, event
+
+    def _is_start(self, event: Event) -> bool:
+        return event["type"] == "layout.add" and self._is_own({**event, **event["options"]})
+
+    def _is_own(self, event: Event) -> bool:
+        own = self._note.directory, self._note.options.get("name")
+        return (event.get("directory"), event.get("name")) == own
+
+
+def _covered_part(run: RecordedRun, note: LayoutNote) -> RecordedRun:
+    """Return what a `RunCheckpoint` covers as a run of its own. Others cover the whole run."""
+    if "fromStart" not in note.options:
+        return run
+    excerpt = _Excerpt(run.journal, note)
+    events = excerpt.events()
+    fold = Fold(excerpt, *next(events))
+    fold.run.agent, fold.run.version = run.agent, run.version
+    for position, event in events:
+        fold.apply(position, event)
+    if fold.run.status == "running" and run.status == "killed":
+        fold.close(run.status, fold.latest_time)
+    return fold.run
+
+
+def _graph(run: RecordedRun) -> dict[str, Any]:
+    """Each visit to a node is an entry of its own. Payloads are read as the file is written."""
+    return {
+        "nodes": [partial(_node, node) for node in run.nodes],
+        "edges": [
+            {
+                "from": edge.source,
+                "to": edge.target,
+                "outcome": edge.outcome,
+                "timestamp": format_timestamp(edge.time),
+            }
+            for edge in run.edges
+        ],
+        "tool_calls": [partial(_tool_call, call) for call in run.tool_calls],
+    }
+
+
+def _node(node: Span) -> dict[str, Any]:
+    parent = node.enclosing("node")
+    return {
+        "id": node.id,
+        "name": node.name,
+        "type": node.attributes.get("type"),
+        "parent": parent and parent.id,
+        **_course(node, "entered_at", "exited_at"),
+        "output": node.output,
+    }
+
+
+def _tool_call(call: Span) -> dict[str, Any]:
+    node, step = call.enclosing("node"), call.enclosing("step")
+    return {
+        "name": call.name,
+        "node": node and node.id,
+        "thought": step and step.input,
+        **_course(call, "started_at", "ended_at"),
+        "arguments": call.input,
+        "result": call.output,
+    }
+
+
+def _course(span: Span, start_key: str, end_key: str) -> dict[str, Any]:
+    return {
+        start_key: format_timestamp(span.start_time),
+        end_key: None if span.end_time is None else format_timestamp(span.end_time),
+        "status": status_of(span),
+        "error": span.problem,
+    }

@@ -11,16 +11,15 @@ from sfa_logging._base.documents import replacing
 from sfa_logging._base.files import safe_name
 from sfa_logging._base.settings import MEGABYTE
 from sfa_logging._journal.checkpoint import is_binary
-from sfa_logging._layouts.checkpoints.snapshot.archive import regular_file
-from sfa_logging._layouts.checkpoints.snapshot.project import Project
-from sfa_logging._layouts.checkpoints.snapshot.rules import (
+from sfa_logging._layouts.checkpoints.archive import regular_file
+from sfa_logging._layouts.checkpoints.project import Project
+from sfa_logging._layouts.checkpoints.selection import (
     Rules,
     is_private_file,
     is_unwanted_folder,
 )
 from sfa_logging._masking import mask, mask_certain
-from sfa_logging._masking.streams import StreamMask
-from sfa_logging._process.tee.capture import masking_rules
+from sfa_logging._masking.streams import StreamMask, masking_rules
 
 LARGEST_ARTIFACT = 1024 * MEGABYTE
 MOST_FILES_IN_FOLDER = 1000

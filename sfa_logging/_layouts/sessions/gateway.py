@@ -13,7 +13,7 @@ from sfa_logging._base.text import log_lines
 from sfa_logging._journal.events import Event
 from sfa_logging._journal.model import RecordedRun, Span
 from sfa_logging._journal.usage import format_cost
-from sfa_logging._layouts.sessions.index import has_member, replace_lines
+from sfa_logging._layouts.sessions.folder import has_member, replace_lines
 from sfa_logging._log.archives import list_archives
 from sfa_logging._log.line import LOGGER_NAME
 from sfa_logging._log.rotation import SharedRotatingHandler

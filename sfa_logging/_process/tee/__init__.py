@@ -1,1 +1,105 @@
 """Copying what the process and its children print into a log, masked."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from collections.abc import Callable
+
+from sfa_logging._base.diagnostics import Boundary
+from sfa_logging._base.documents import replacing
+from sfa_logging._base.process_wide import ProcessWide
+from sfa_logging._masking.streams import StreamMask, masking_rules
+from sfa_logging._process import Patches
+from sfa_logging._process.signals import Signals
+from sfa_logging._process.tee.in_process import ThreadCopier
+from sfa_logging._process.tee.streams import flush_streams
+
+if sys.platform == "win32":
+    RelayCopier = ThreadCopier
+else:
+    from sfa_logging._process.tee.relayed import RelayCopier
+
+
+class _Tees(ProcessWide):
+    """While there is a tee, a variable that is set reaches it before the value can be printed."""
+
+    def __init__(self) -> None:
+        self.open: list[Tee] = []
+        self.telling = threading.RLock()
+        self._patches = Patches()
+
+    def add(self, tee: Tee) -> None:
+        self.open.append(tee)
+        if not self._patches and type(os.environ) is not dict:  # type: ignore[comparison-overlap]
+            self._patches.wrap(type(os.environ), "__setitem__", self._set_variable)
+
+    def remove(self, tee: Tee) -> None:
+        self.open.remove(tee)
+        if not self.open:
+            self._patches.undo()
+
+    def _set_variable(self, original: Callable[..., None], *arguments: object) -> None:
+        original(*arguments)
+        for tee in list(self.open):
+            tee.share_secrets()
+
+    def after_fork(self) -> None:
+        self.telling = threading.RLock()
+        for tee in list(self.open):
+            self.remove(tee)
+            tee.copier.abandon()
+
+
+class Tee:
+    """Appends what the process and its children print to a file, until `stop`."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._rules: tuple[dict[str, str], list[str]] = ({}, [])
+        self._tees = _Tees.get()
+        self.copier = _open_copier(path)
+        self._tees.add(self)
+        self.share_secrets()
+        self._has_older_text = False
+
+    def share_secrets(self) -> None:
+        with Boundary("mask the copied output"), self._tees.telling:
+            secrets, patterns = rules = masking_rules()
+            if self in self._tees.open and rules != self._rules:
+                self.copier.tell(secrets.keys() - self._rules[0].keys(), patterns)
+                self._rules = rules
+                self._has_older_text = True
+
+    def stop(self, *, flush: bool) -> None:
+        """`flush` is false at `os._exit`, which would not have flushed the streams."""
+        if self not in self._tees.open:
+            return
+        self.share_secrets()
+        with self._tees.telling:
+            self._tees.remove(self)
+        try:
+            if Signals.get().pending:
+                self.copier.log_unsent()
+            elif flush:
+                flush_streams()
+        finally:
+            self.copier.stop()
+        if self._has_older_text:
+            self._mask_again()
+
+    def _mask_again(self) -> None:
+        """A secret may have been printed before it was known to be one."""
+        size, trial = os.path.getsize(self._path), StreamMask()
+        with open(self._path, "rb") as log:
+            trial.copy(log, len, size)
+        if trial.has_masked:
+            with replacing(self._path, "wb") as masked, open(self._path, "rb") as log:
+                StreamMask().copy(log, masked.write, size)
+
+
+def _open_copier(path: str) -> RelayCopier | ThreadCopier:
+    is_python = os.path.basename(sys.executable or "").lower().startswith(("python", "pypy"))
+    can_relay = is_python and not getattr(sys, "frozen", False)
+    return RelayCopier(path) if can_relay else ThreadCopier(path)

@@ -5,27 +5,28 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Iterable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from typing import Any
 
 from sfa_logging._base.files import write_all
 from sfa_logging._masking.streams import CHUNK
-from sfa_logging._process.tee import redirection
-from sfa_logging._process.tee.output_log import OutputLog
+from sfa_logging._process import Patches
+from sfa_logging._process.tee import streams
+from sfa_logging._process.tee.streams import OutputLog
 
 _DRAIN_SECONDS = 1
 
 
-class InProcessTee:
+class ThreadCopier:
     """Copies a pipe or file on a thread. A console stays in place, since Python's writes to it
     would fail on a pipe, so there only what Python prints is logged."""
 
     def __init__(self, path: str) -> None:
         self._log = OutputLog(path)
-        self._redirections: list[redirection.Redirection] = []
-        self._taps = ExitStack()
+        self._redirections: list[streams.Redirection] = []
+        self._taps = Patches()
         self._threads: list[threading.Thread] = []
-        for group in redirection.stream_groups():
+        for group in streams.stream_groups():
             if os.isatty(group[0]):
                 for number in group:
                     self._tap(number)
@@ -33,7 +34,7 @@ class InProcessTee:
                 self._redirect(group)
 
     def _tap(self, number: int) -> None:
-        buffer: Any = getattr(redirection.python_stream(number), "buffer", None)
+        buffer: Any = getattr(streams.python_stream(number), "buffer", None)
         if buffer is None:
             return
         real_write = buffer.write
@@ -44,15 +45,14 @@ class InProcessTee:
                 self._log.add(number, bytes(data)[:written])
             return written
 
-        buffer.write = write
-        self._taps.callback(setattr, buffer, "write", real_write)
+        self._taps.set_attribute(buffer, "write", write)
 
     def _redirect(self, group: list[int]) -> None:
         source, inlet = os.pipe()
         ends = (group[0], source, os.dup(group[0]))
         self._threads.append(threading.Thread(target=self._copy, args=ends, daemon=True))
         self._threads[-1].start()
-        self._redirections += [redirection.Redirection(number, inlet) for number in group]
+        self._redirections += [streams.Redirection(number, inlet) for number in group]
         os.close(inlet)
 
     def _copy(self, stream: int, source: int, target: int) -> None:
@@ -70,7 +70,7 @@ class InProcessTee:
         """Without a relay, text left in stdout's buffer is lost with the process."""
 
     def stop(self) -> None:
-        self._taps.close()
+        self._taps.undo()
         for redirected in self._redirections:
             redirected.undo()
         for thread in self._threads:
@@ -80,6 +80,6 @@ class InProcessTee:
             raise self._log.error
 
     def abandon(self) -> None:
-        self._taps.close()
+        self._taps.undo()
         for redirected in self._redirections:
             redirected.abandon()

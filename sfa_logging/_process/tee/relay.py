@@ -22,16 +22,47 @@ from contextlib import suppress
 
 from sfa_logging import _masking as masking
 from sfa_logging._masking.streams import CHUNK
-from sfa_logging._process.tee.output_log import OutputLog
+from sfa_logging._process.tee.streams import OutputLog
 
 assert sys.platform != "win32"
 
 import fcntl  # noqa: E402
-
-from sfa_logging._process.tee.terminal import Mirror  # noqa: E402
+import termios  # noqa: E402
 
 _TERMINAL_POLL_SECONDS = 0.1
 _LARGEST_PIPE = 1 << 20
+_OUTPUT_FLAGS = 1
+
+
+def open_stand_in(real: int) -> tuple[int, int]:
+    """Return the reading and writing ends of a pseudo-terminal with the real one's settings."""
+    reading, writing = os.openpty()
+    modes = termios.tcgetattr(real)
+    modes[_OUTPUT_FLAGS] &= ~termios.OPOST  # The real terminal will translate the line ends.
+    termios.tcsetattr(writing, termios.TCSANOW, modes)
+    _copy_size(real, writing)
+    return reading, writing
+
+
+def _copy_size(source: int, target: int) -> None:
+    fcntl.ioctl(target, termios.TIOCSWINSZ, fcntl.ioctl(source, termios.TIOCGWINSZ, bytes(8)))
+
+
+class _Mirror:
+    """Passes the window size inward, and outward the modes that curses sets through stdout."""
+
+    def __init__(self, stand_in: int, real: int) -> None:
+        self._stand_in, self._real = stand_in, real
+        self._modes = termios.tcgetattr(stand_in)
+        self._translation = termios.tcgetattr(real)[_OUTPUT_FLAGS] & termios.OPOST
+
+    def update(self) -> None:
+        with suppress(OSError, termios.error):
+            _copy_size(self._real, self._stand_in)
+            if (modes := termios.tcgetattr(self._stand_in)) != self._modes:
+                self._modes = list(modes)
+                modes[_OUTPUT_FLAGS] |= self._translation
+                termios.tcsetattr(self._real, termios.TCSANOW, modes)
 
 
 class _Orders:
@@ -60,7 +91,7 @@ class _Channel:
         os.set_blocking(source, False)
         self._stream, self._source, self._target = stream, source, target
         self._log, self._orders = log, orders
-        self._mirror = Mirror(source, target) if os.isatty(target) else None
+        self._mirror = _Mirror(source, target) if os.isatty(target) else None
         self._backlog: deque[bytes] = deque()
         self._delivering = threading.Lock()
         self._is_reading = self._is_writing = True

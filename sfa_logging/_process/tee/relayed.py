@@ -14,12 +14,12 @@ from contextlib import ExitStack, suppress
 import sfa_logging
 from sfa_logging._base.diagnostics import report
 from sfa_logging._base.files import write_all
-from sfa_logging._process.tee import redirection
-from sfa_logging._process.tee.redirection import STDOUT, Redirection
+from sfa_logging._process.tee import streams
+from sfa_logging._process.tee.streams import STDOUT, Redirection
 
 assert sys.platform != "win32"
 
-from sfa_logging._process.tee.terminal import open_stand_in  # noqa: E402
+from sfa_logging._process.tee.relay import open_stand_in  # noqa: E402
 
 _LAUNCH = (
     "import sys; sys.path[0] = sys.argv[1]; "
@@ -30,7 +30,7 @@ _LOG_SECONDS = 5
 _DELIVERY_SECONDS = 2
 
 
-class RelayedTee:
+class RelayCopier:
     def __init__(self, path: str) -> None:
         self._redirections: list[Redirection] = []
         # Descriptors that the relay takes over, and those that stay here while the tee lasts.
@@ -40,7 +40,7 @@ class RelayedTee:
             self._replies, replies = _pipe(kept, passed_on)
             unsent, self._unsent = _pipe(passed_on, kept)
             channels, inlets = [], []
-            for group in filter(_has_reader, redirection.stream_groups()):
+            for group in filter(_has_reader, streams.stream_groups()):
                 real = _closing(passed_on, os.dup(group[0]))
                 source, inlet = open_stand_in(real) if os.isatty(real) else os.pipe()
                 channels.append((group[0], _closing(passed_on, source), real))
@@ -57,7 +57,7 @@ class RelayedTee:
 
     def log_unsent(self) -> None:
         """Log what waits in stdout's buffer, and dies with the process, without printing it."""
-        if stream := redirection.python_stream(STDOUT):
+        if stream := streams.python_stream(STDOUT):
             detour = Redirection(STDOUT, self._unsent)
             with suppress(OSError, RuntimeError):  # The signal may have come inside a write.
                 stream.flush()
@@ -103,7 +103,7 @@ def _pipe(reader: ExitStack, writer: ExitStack) -> tuple[int, int]:
 
 def _occupy_closed_streams(owner: ExitStack) -> None:
     """Keep our descriptors off the numbers 0 to 2, which the relay's own streams would replace."""
-    while _closing(owner, os.open(os.devnull, os.O_RDONLY)) <= redirection.STDERR:
+    while _closing(owner, os.open(os.devnull, os.O_RDONLY)) <= streams.STDERR:
         pass
 
 

@@ -9,7 +9,7 @@ from tests.support.programs import require
 from tests.support.sandbox import SET_UP
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX")
-ARCHIVE = "import sfa_logging._layouts.checkpoints.snapshot.archive as archive\n"
+ARCHIVE = "import sfa_logging._layouts.checkpoints.archive as archive\n"
 
 
 def write_all(sandbox, *names):

@@ -1,21 +1,26 @@
-"""Writing and reading `code.tar.gz`. Every file in it has been masked."""
+"""Writing `code.tar.gz`, the code as it was when the run started. Every file in it is masked."""
 
 from __future__ import annotations
 
 import gzip
 import io
 import os
+import shutil
 import stat
 import tarfile
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from sfa_logging._base.documents import replacing
 from sfa_logging._base.settings import MEGABYTE
 from sfa_logging._journal.checkpoint import LARGEST_SNAPSHOT, StoredFile, is_binary, read_archive
-from sfa_logging._layouts.checkpoints.snapshot.project import Project
+from sfa_logging._layouts.checkpoints.project import Project
+from sfa_logging._layouts.checkpoints.selection import Rules, Selection
 from sfa_logging._masking import mask, mask_certain, mask_code
+from sfa_logging._masking.streams import masking_rules
 
 LARGEST_FILE = 10 * MEGABYTE
 MOST_FILES = 10_000
@@ -24,7 +29,7 @@ _COMPRESSION = 1  # Higher levels would delay the start of every run.
 
 
 @dataclass
-class Report:
+class SnapshotReport:
     """What a reader of the archive should know about it."""
 
     masked: list[str] = field(default_factory=list)
@@ -38,14 +43,10 @@ class Report:
             self.more_skipped += 1
 
 
-def take_snapshot(
+def _take_snapshot(
     path: str, project: Project, checkpoints: str, include: Sequence[str], exclude: Sequence[str]
-) -> Report:
-    # Slow to import, and of no use to those who only read an archive.
-    from sfa_logging._layouts.checkpoints.snapshot.rules import Rules
-    from sfa_logging._layouts.checkpoints.snapshot.selection import Selection
-
-    report = Report()
+) -> SnapshotReport:
+    report = SnapshotReport()
     chosen: Iterable[str] = ()
     try:
         rules = Rules(project.root, include, exclude)
@@ -61,13 +62,15 @@ def take_snapshot(
     return report
 
 
-def mask_again(path: str, script: str | None, report: Report) -> None:
+def _mask_again(path: str, script: str | None, report: SnapshotReport) -> None:
     """Apply secrets that became known after the snapshot was taken."""
     if any(_mask_file(file, script) is not file for file in read_archive(path)):
         _write(path, _masked(read_archive(path), script, report))
 
 
-def _within_limits(project: Project, paths: Iterable[str], report: Report) -> Iterator[StoredFile]:
+def _within_limits(
+    project: Project, paths: Iterable[str], report: SnapshotReport
+) -> Iterator[StoredFile]:
     count = size = 0
     for path in paths:
         try:
@@ -104,7 +107,7 @@ def regular_file(path: str, largest: int) -> os.stat_result:
 
 
 def _masked(
-    files: Iterable[StoredFile], script: str | None, report: Report
+    files: Iterable[StoredFile], script: str | None, report: SnapshotReport
 ) -> Iterator[StoredFile]:
     for file in files:
         masked = _mask_file(file, script)
@@ -136,3 +139,42 @@ def _write(path: str, files: Iterable[StoredFile]) -> None:
             member.size, member.mtime = len(file.content), file.modified
             member.mode = 0o700 if file.is_executable else 0o600
             archive.addfile(member, io.BytesIO(file.content))
+
+
+class Snapshot:
+    """Is taken once. The checkpoints of a server's calls get a hard link to it."""
+
+    def __init__(self, project: Project, checkpoints: str, options: Mapping[str, Any]) -> None:
+        self.options = options
+        self.report: SnapshotReport | None = None
+        self._project, self._checkpoints = project, checkpoints
+        self._archive: str | None = None
+        self._rules = masking_rules()
+
+    def put(self, path: str) -> None:
+        """Make `path` the snapshot, masked with all that is known by now."""
+        if not self.options["codeSnapshot"]:
+            with suppress(FileNotFoundError):  # A flag can arrive after the start.
+                os.unlink(path)
+            return
+        rules = masking_rules()
+        if not (self.report and self._archive and os.path.isfile(self._archive)):
+            patterns = self.options["include"], self.options["exclude"]
+            self.report = _take_snapshot(path, self._project, self._checkpoints, *patterns)
+            self._archive = path
+        elif rules != self._rules:
+            _mask_again(self._archive, self._project.script, self.report)
+        self._rules = rules
+        _share(self._archive, path)
+
+
+def _share(source: str, path: str) -> None:
+    with suppress(FileNotFoundError):
+        if os.path.samefile(source, path):
+            return
+        os.unlink(path)
+    try:
+        os.link(source, path)
+    except OSError:  # Not every file system has links, and each limits their number.
+        with open(source, "rb") as original, replacing(path, "wb") as copy:
+            shutil.copyfileobj(original, copy)

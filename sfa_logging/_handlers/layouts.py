@@ -1,0 +1,156 @@
+"""The handlers of layouts: an `Output` behind logging's levels, filters and formatters."""
+
+from __future__ import annotations
+
+import logging
+import os
+import sys
+from collections.abc import Iterable
+
+from sfa_logging._base import settings
+from sfa_logging._base.diagnostics import report
+from sfa_logging._handlers import OutputHandler, prepare_process
+from sfa_logging._handlers.recording import start_recording
+from sfa_logging._journal.events import Event
+from sfa_logging._journal.model import RecordedRun
+from sfa_logging._layouts.base import Layout, Output
+from sfa_logging._layouts.checkpoints.live import CheckpointOutput, checked_options
+from sfa_logging._layouts.results import ResultOutput
+from sfa_logging._layouts.sessions import SessionOutput
+from sfa_logging._log.line import LOGGER_NAME
+from sfa_logging._run.program import Program, main_state
+
+Directory = str | os.PathLike[str] | None
+
+
+class EventRecord(logging.LogRecord):
+    """A journal event on its way through a layout's handler, whose filters can see `event`."""
+
+    def __init__(self, event: Event, layout: Layout) -> None:
+        name, level = event.get("logger", LOGGER_NAME), event.get("levelNumber", logging.INFO)
+        super().__init__(name, level, "", 0, event.get("message", event["type"]), None, None)
+        self.event = event
+        self.layout = layout
+
+
+class LayoutHandler(OutputHandler):
+    """Building one switches recording on, and gives every run from then on its output's layout."""
+
+    def __init__(self, output: Output) -> None:
+        super().__init__()
+        self._output = output
+        self.kind, self.directory, self.real_path = output.kind, output.directory, output.real_path
+        Program.get().add_layout_output(self)
+        if not Program.get().is_set_up:
+            prepare_process()
+        start_recording()
+
+    def _directory(self, key: str, given: Directory) -> str:
+        chosen: str | None = settings.get(key, given)
+        if chosen is None:
+            raise ValueError(f"{type(self).__name__} needs a directory, or the setting {key}")
+        return chosen
+
+    def open_layout(self, run: RecordedRun) -> Layout:
+        return self._output.open_layout(run)
+
+    def deliver(self, layout: Layout, event: Event) -> None:
+        self.handle(EventRecord(event, layout))
+
+    def setLevel(self, level: int | str) -> None:
+        """A level below the setting `level` lowers it, or no such message would be recorded."""
+        super().setLevel(level)
+        if 0 < self.level < settings.get("level"):
+            settings.Given.get().keywords["level"] = self.level
+            if recorder := main_state().recorder:
+                recorder.level = settings.get("level")
+
+    def handle(self, record: logging.LogRecord) -> bool:
+        if isinstance(record, EventRecord):
+            is_held_back = record.event["type"] == "log" and record.levelno < self.level
+            return not is_held_back and super().handle(record)
+        # Messages arrive as events too, so a record from a logger is not needed.
+        self.keep_last_resort(record)
+        return False
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            if isinstance(record, EventRecord):
+                self._output.formatter = self.formatter
+                self._output.deliver(record.layout, record.event)
+        except Exception:
+            self.handleError(record)
+
+    def handleError(self, record: logging.LogRecord) -> None:
+        if error := sys.exc_info()[1]:
+            report(f"write to {self.real_path}", error)
+
+
+class SFAResultHandler(LayoutHandler):
+    """Writes a folder for each run with its output, result and trace, and a log to follow.
+
+    :param directory: Gets ``executions/<runId>/``. By default the setting ``resultDir``.
+    :param log_directory: Gets ``<runId>.log``. By default ``resultLogDir``, else ``logs/`` in
+        `directory`.
+    """
+
+    def __init__(self, directory: Directory = None, log_directory: Directory = None) -> None:
+        output = ResultOutput(self._directory(ResultOutput.setting, directory), log_directory)
+        self.log_directory = output.log_directory
+        super().__init__(output)
+
+
+class SFASessionHandler(LayoutHandler):
+    """Writes a folder for each session with its LLM requests, their answers and its messages.
+
+    :param directory: Gets the folders and two indexes. By default the setting ``sessionDir``.
+    :param capture_requests: Write each request's and answer's body; on by default.
+    :param capture_events: At the level TRACE, also write the raw events of each stream.
+    :param format: ``"text"`` or ``"json"``, for the logs, unless the handler has a formatter.
+    """
+
+    def __init__(
+        self,
+        directory: Directory = None,
+        *,
+        capture_requests: bool | None = None,
+        capture_events: bool | None = None,
+        format: str | None = None,
+    ) -> None:
+        chosen = self._directory(SessionOutput.setting, directory)
+        output = SessionOutput(chosen, capture_requests, capture_events, format)
+        self._options = output.options
+        super().__init__(output)
+
+    def setLevel(self, level: int | str) -> None:
+        super().setLevel(level)
+        self._options["level"] = settings.get("level", self.level or None)
+
+
+class SFACheckpointHandler(LayoutHandler):
+    """Writes a folder for each run from which it can be reconstructed.
+
+    :param directory: Gets ``<runId>/``. By default the setting ``checkpointDir``.
+    :param code_snapshot: Keep the project's code. On by default.
+    :param inline_code: Repeat the code in ``agent.log``. On by default.
+    :param include: Patterns of further files to keep, in ``.gitignore`` syntax.
+    :param exclude: Patterns of files to leave out.
+    :param env_allow: Variables whose values are stored in clear, not as a hash.
+    :param tee: Copy what the process and its children print.
+    """
+
+    def __init__(
+        self,
+        directory: Directory = None,
+        *,
+        code_snapshot: bool | None = None,
+        inline_code: bool | None = None,
+        include: Iterable[str] | None = None,
+        exclude: Iterable[str] | None = None,
+        env_allow: Iterable[str] | None = None,
+        tee: bool = True,
+    ) -> None:
+        given = checked_options(code_snapshot, inline_code, include, exclude, env_allow)
+        chosen = self._directory(CheckpointOutput.setting, directory)
+        self.tee = tee
+        super().__init__(CheckpointOutput(chosen, given, tee=tee))

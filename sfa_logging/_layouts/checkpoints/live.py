@@ -1,0 +1,192 @@
+"""Gathering what the journal does not hold: code, environment, printed output and artifacts."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict
+from typing import Any
+
+from sfa_logging._base import settings
+from sfa_logging._base.diagnostics import Boundary
+from sfa_logging._base.documents import write_json
+from sfa_logging._base.files import claim_folder
+from sfa_logging._journal import checkpoint as names
+from sfa_logging._journal.events import Event
+from sfa_logging._journal.model import RecordedRun
+from sfa_logging._layouts.base import Output
+from sfa_logging._layouts.checkpoints import CheckpointLayout
+from sfa_logging._layouts.checkpoints.archive import Snapshot
+from sfa_logging._layouts.checkpoints.artifacts import ArtifactKeeper
+from sfa_logging._layouts.checkpoints.description import describe_params, describe_system
+from sfa_logging._layouts.checkpoints.project import Project, find_project
+from sfa_logging._masking.streams import masking_rules
+from sfa_logging._masking.values import clean
+from sfa_logging._process.tee import Tee
+from sfa_logging._run.program import Program, main_state
+from sfa_logging._run.recorder import Recorder
+
+_OPTIONS = ("codeSnapshot", "inlineCode", "include", "exclude", "envAllow")
+
+
+def checked_options(*values: bool | Iterable[str] | None) -> dict[str, Any]:
+    """Parse the arguments that were given for the settings, in their order, or raise."""
+    plain = (list(v) if isinstance(v, Iterable) and not isinstance(v, str) else v for v in values)
+    given = zip(_OPTIONS, plain, strict=True)
+    return {key: settings.parse(key, value) for key, value in given if value is not None}
+
+
+class Baseline:
+    """The code and system that a process started with, which all of its runs have in common."""
+
+    def __init__(self, project: Project, checkpoints: str, options: Mapping[str, Any]) -> None:
+        self.project = project
+        self.snapshot = Snapshot(project, checkpoints, options)
+        self._system = describe_system(project, checkpoints)
+
+    def put(self, folder: names.CheckpointFolder) -> None:
+        try:
+            self.snapshot.put(folder.file(names.ARCHIVE))
+        finally:
+            report = self.snapshot.report
+            system = {**self._system, "snapshot": report and asdict(report)}
+            write_json(folder.file(names.SYSTEM_INFO), clean(system))
+
+
+class LiveCheckpoint(CheckpointLayout):
+    output: CheckpointOutput
+    is_gathering = False  # from `start` to `stop`
+    is_final = False
+
+    def start(self) -> None:
+        baseline = self.output.baseline
+        self._boundary = Boundary(f"write to {self.output.real_path}")
+        self._project = baseline.project if baseline else find_project()
+        self._variables = dict(os.environ)
+        self._described_for: object = None
+        self._is_covered = self.note.options.get("fromStart", True)
+        self._artifacts = ArtifactKeeper(
+            self.folder.file(names.ARTIFACTS), self._project, names.OUTPUT_LOG, self._announce
+        )
+        self._tee: Tee | None = None
+        self.is_gathering = True
+        self.describe_start()
+        # A call to a server has no stdout of its own: the process's checkpoint has that.
+        if self.output.tee and not self.run.process.get("invocation"):
+            self.start_tee()
+
+    def describe_start(self) -> None:
+        """Write the start's files; again only if flags or secrets have become known since."""
+        output, folder = self.output, self.folder
+        with self._boundary, output.lock:
+            chosen = {key: settings.get(key, output.given.get(key)) for key in _OPTIONS}
+            if self._described_for == (chosen, masking_rules()):
+                return
+            self._described_for = chosen, masking_rules()
+            params = describe_params(self.run, self._project, chosen, self._variables)
+            write_json(folder.file(names.PARAMS), params)
+            if not output.baseline or output.baseline.snapshot.options != chosen:
+                output.baseline = Baseline(self._project, folder.directory, chosen)
+            output.baseline.put(folder)
+
+    def start_tee(self) -> bool:
+        """Return whether this call started it."""
+        if self._tee:
+            return False
+        with self._boundary:
+            self._tee = Tee(self.folder.output_log)
+        return self._tee is not None
+
+    def stop_tee(self) -> None:
+        tee, self._tee = self._tee, None
+        if tee:
+            is_os_exit = main_state().finished and threading.main_thread().is_alive()
+            with self._boundary:
+                tee.stop(flush=not is_os_exit)
+
+    def hand_over(self, output: CheckpointOutput) -> None:
+        """Take the options of an output that has replaced the first."""
+        output.baseline = output.baseline or self.output.baseline
+        self.output = output
+        self.describe_start()
+        if not output.tee:
+            self.stop_tee()
+
+    def write(self, event: Event) -> None:
+        kind = event["type"] if self.is_gathering else None
+        if kind == "run.agent":  # Each `configure` ends in one, and may bring flags or secrets.
+            if self._tee:
+                self._tee.share_secrets()
+            self.describe_start()
+        elif kind == "layout.add" and event["options"].get("name") == self.folder.name:
+            self._is_covered = self._is_covered or event["directory"] == self.note.directory
+        elif kind == "artifact" and self._is_covered:
+            self._artifacts.keep(event["path"], event["description"])
+
+    def stop(self) -> None:
+        if not self.is_gathering:
+            return
+        self.is_gathering = False
+        self.stop_tee()
+        if self._recorder():
+            with self._boundary:
+                self._artifacts.refresh()
+            self.describe_start()
+
+    def render(self) -> None:
+        if not self.is_final:
+            super().render()
+
+    def _announce(self, *, name: str, **news: Any) -> None:
+        if recorder := self._recorder():
+            place = {"directory": self.note.directory, "checkpoint": self.folder.name}
+            recorder.note(names.ARTIFACT_EVENT, {**place, "name": name}, **news)
+
+    def _recorder(self) -> Recorder | None:
+        """Return the run's recorder, unless the run has been suppressed."""
+        states = (main_state(), *tuple(Program.get().open_invocations))
+        own = (s.recorder for s in states if s.recorder and s.run_id == self.run.run_id)
+        return next(own, None)
+
+
+class CheckpointOutput(Output):
+    layout_class = LiveCheckpoint
+    setting = "checkpointDir"
+
+    def __init__(
+        self, directory: str, given: Mapping[str, Any] | None = None, *, tee: bool = True
+    ) -> None:
+        super().__init__(directory)
+        self.given = dict(given or {})
+        self.tee = tee
+        self.baseline: Baseline | None = None
+
+    def claim(self, run: RecordedRun) -> dict[str, Any]:
+        return {"name": os.path.basename(claim_folder(self.directory, run.run_id))}
+
+    def deliver(self, layout: Any, event: Event) -> None:
+        if layout.is_gathering and layout.output is not self:
+            layout.hand_over(self)
+        super().deliver(layout, event)
+
+
+class SingleCheckpoint(CheckpointOutput):
+    """Serves one `RunCheckpoint`, which covers a part of one run."""
+
+    layout: LiveCheckpoint | None = None
+
+    def __init__(self, directory: str, name: str, given: Mapping[str, Any]) -> None:
+        super().__init__(directory, given, tee=False)
+        self._wanted_name = name
+
+    def claim(self, run: RecordedRun) -> dict[str, Any]:
+        folder = claim_folder(self.directory, self._wanted_name or run.run_id)
+        is_first = not any("fromStart" in n.options for n in run.layouts if n.kind == self.kind)
+        return {"name": os.path.basename(folder), "fromStart": is_first}
+
+    def open_layout(self, run: RecordedRun) -> LiveCheckpoint:
+        layout = super().open_layout(run)
+        assert isinstance(layout, LiveCheckpoint)
+        self.layout = layout
+        return layout

@@ -1,1 +1,0 @@
-"""Keeping the code as it was when the run started."""
