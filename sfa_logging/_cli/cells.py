@@ -1,22 +1,18 @@
-"""How the facts of a run are worded and coloured in tables."""
+"""How the facts of a run are worded and coloured for people."""
 
 from __future__ import annotations
 
 import shutil
+from collections.abc import Sequence
 from datetime import datetime
 
 from sfa_logging._base.clock import format_duration
+from sfa_logging._base.text import printable
 from sfa_logging._base.times import UTC
-from sfa_logging._cli.terminal import TablePrinter, is_terminal
-from sfa_logging._journal.usage import format_cost
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-
-    from sfa_logging._cli.terminal import Cell
-    from sfa_logging._history.statistics import Totals
-    from sfa_logging._log.entry import Entry
+from sfa_logging._cli.terminal import Cell, TablePrinter, is_terminal
+from sfa_logging._journal.usage import Usage, format_cost
+from sfa_logging._llm.messages import Message
+from sfa_logging._log.entry import Entry
 
 FAILURE = "bold red"
 USAGE_HEADERS = ("TOKENS IN", "OUT", "COST")
@@ -38,9 +34,9 @@ def summaries(entry: Entry) -> list[Cell]:
     return [entry.input_summary, (entry.output_summary, "red" if entry.failed else "")]
 
 
-def usage(totals: Totals) -> list[str]:
+def usage(totals: Usage) -> list[str]:
     """The cells under `USAGE_HEADERS`. They are empty for runs without LLM calls."""
-    if not totals.has_usage:
+    if not totals.as_meta():
         return ["", "", ""]
     counts = (totals.input_tokens, totals.output_tokens)
     tokens = ["?" if count is None else f"{count:,}" for count in counts]
@@ -98,3 +94,10 @@ def _short_ids(session_ids: set[str]) -> dict[str, str]:
     uuids = [each for each in session_ids if len(each) == 36 and each[8:24:5] == "----"]
     length = next(n for n in (8, 13, 36) if len({each[:n] for each in uuids}) == len(uuids))
     return {each: each[:length] for each in uuids}
+
+
+def print_message(message: Message, indent: str = "") -> None:
+    lines = message.content.expandtabs(4).splitlines()
+    lines += [f"-> {call.name}({call.arguments})" for call in message.tool_calls]
+    for line in lines:
+        print(indent + printable(line))

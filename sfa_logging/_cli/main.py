@@ -13,14 +13,14 @@ import io
 import os
 import sys
 from collections.abc import Callable, Sequence
+from difflib import get_close_matches
 
 import sfa_logging
 from sfa_logging._base import settings
 from sfa_logging._base.diagnostics import Warnings, show_traceback
 from sfa_logging._base.errors import CommandError, NotFoundError
 from sfa_logging._base.text import printable
-from sfa_logging._cli.options import tell_of
-from sfa_logging._log.parsing import Skipped
+from sfa_logging._cli.terminal import note
 
 COMMANDS = {
     "list": "recent runs, newest first (the default)",
@@ -86,8 +86,6 @@ def _take_command(arguments: list[str]) -> tuple[str | None, list[str]]:
 
 
 def _refuse(word: str) -> None:
-    from difflib import get_close_matches
-
     advice = "".join(f"did you mean {near!r}? " for near in get_close_matches(word, COMMANDS, 1))
     _parser(None, "").error(f"{word!r} is not a command; {advice}--help lists them")
 
@@ -105,7 +103,7 @@ def _parser(name: str | None, examples: str) -> argparse.ArgumentParser:
     parser.add_argument("--file", dest="sfa_file", metavar="LOG", help="use another execution log")
     if name not in _LAUNCHERS:
         parser.add_argument("--json", action="store_true", help="print JSON, for programs")
-    parser.set_defaults(skipped=Skipped())
+    parser.set_defaults(finder=None)
     return parser
 
 
@@ -123,7 +121,8 @@ def _explaining_errors(
         finally:
             if sys.stdout:
                 sys.stdout.flush()
-            tell_of(args.skipped)
+            if args.finder and (broken := args.finder.skipped.untold()):
+                note(f"sfa-log: {broken}")
     except BrokenPipeError:
         _drop_output()
         return 0

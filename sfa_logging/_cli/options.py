@@ -3,66 +3,41 @@
 from __future__ import annotations
 
 import argparse
-import os
 import sys
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice
+from typing import TypeVar
 
-from sfa_logging._base import settings
-from sfa_logging._base.times import parse_duration, parse_moment
+from sfa_logging._base.times import parse_moment
+from sfa_logging._cli import log_path
 from sfa_logging._cli.terminal import note
-from sfa_logging._history.sessions import find_session
-from sfa_logging._log.files import real_file
-from sfa_logging._log.parsing import Skipped
+from sfa_logging._journal.finder import RunFinder
+from sfa_logging._log.entry import Entry, Skipped
 from sfa_logging._log.query import Query
-from sfa_logging._log.search import search
+from sfa_logging._log.search import real_file, search
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
-    from datetime import datetime, timedelta
-
-    from sfa_logging._log.entry import Entry
-
+_Value = TypeVar("_Value")
 _GETTING_STARTED = """\
 To log any program:     sfa-log run -- COMMAND
 A Python program:       sfa-log python SCRIPT
 From inside an agent:   logging.config.dictConfig(sfa_logging.SFA_CONFIG)"""
 
 
-def log_path(args: argparse.Namespace) -> str:
-    """Return the log that `--file` names, or else the one that agents write to."""
-    return settings.as_path(args.sfa_file) if args.sfa_file else settings.log_path()
+def argument_type(parse: Callable[[str], _Value]) -> Callable[[str], _Value]:
+    """Have argparse show a parser's own message for a bad value."""
+
+    def parsed(text: str) -> _Value:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return parsed
 
 
-def share_log(args: argparse.Namespace) -> None:
-    """Have the program that is about to start, and its subagents, use the log of `--file`."""
-    if args.sfa_file:
-        os.environ["SFA_LOG_FILE"] = log_path(args)
-
-
-def duration(text: str) -> timedelta:
-    """An argparse type for ``2h`` or ``7d``."""
-    try:
-        return parse_duration(text)
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
-
-
-def since_moment(text: str) -> datetime:
-    """An argparse type for the start of a period: ``2h``, a date or a timestamp."""
-    return _moment(text, end_of_day=False)
-
-
-def until_moment(text: str) -> datetime:
-    """An argparse type for the end of a period. A date includes that whole day."""
-    return _moment(text, end_of_day=True)
-
-
-def _moment(text: str, end_of_day: bool) -> datetime:
-    try:
-        return parse_moment(text, end_of_day=end_of_day)
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
+since_moment = argument_type(parse_moment)
+until_moment = argument_type(partial(parse_moment, end_of_day=True))
 
 
 def count(text: str) -> int:
@@ -104,26 +79,23 @@ def filters(args: argparse.Namespace, session_id: str | None) -> Query:
 
 def resolved_filters(args: argparse.Namespace) -> Query:
     """Like `filters`, but look ``--session`` up."""
-    return filters(args, None if args.session is None else session_entries(args, args.session)[0])
+    return filters(args, None if args.session is None else finder(args).session(args.session)[0])
 
 
-def search_log(args: argparse.Namespace, query: Query) -> Iterator[Entry]:
-    """Search the log. `main` tells of the broken lines that a command's last search met."""
-    args.skipped = Skipped()
-    return search(log_path(args), query, args.skipped)
-
-
-def session_entries(args: argparse.Namespace, reference: str) -> tuple[str, Iterable[Entry]]:
-    """Return the id for a whole id, a prefix or `last`, and its entries, newest first."""
-    return find_session(lambda query: search_log(args, query), log_path(args), reference)
+def finder(args: argparse.Namespace) -> RunFinder:
+    """Return the command's finder. `main` tells of the broken lines that its last search met."""
+    if args.finder is None:
+        args.finder = RunFinder(log_path(args))
+    found: RunFinder = args.finder
+    return found
 
 
 def find_entries(args: argparse.Namespace) -> Iterator[Entry]:
     """Yield the runs that the options of `add_filters` ask for, newest first."""
     if args.session is None:
-        entries = search_log(args, filters(args, None))
+        entries = finder(args).search(filters(args, None))
     else:
-        session_id, in_session = session_entries(args, args.session)
+        session_id, in_session = finder(args).session(args.session)
         entries = filter(filters(args, session_id).matches, in_session)
     return islice(entries, getattr(args, "limit", None) or None)
 
@@ -135,17 +107,8 @@ def explain_no_runs(args: argparse.Namespace) -> None:
         note(f"{path} is a pipe or device, which keeps no history.")
     elif next(search(path, Query(), Skipped()), None):
         note("No run matches.")
-    elif args.skipped.count:
+    elif finder(args).skipped.count:
         note(f"No line of {path} is a run. The format is one JSON object a line, in UTF-8.")
     else:
         note(f"No runs in {path} yet.")
         print(f"\n{_GETTING_STARTED}", file=sys.stderr)
-
-
-def tell_of(skipped: Skipped) -> None:
-    """Count on stderr the broken lines that have not been told of yet."""
-    if skipped.count == 1:
-        note(f"sfa-log: skipped 1 broken line in {skipped.example}")
-    elif skipped.count:
-        note(f"sfa-log: skipped {skipped.count:,} broken lines, such as one in {skipped.example}")
-    skipped.count, skipped.example = 0, ""

@@ -3,28 +3,24 @@
 from __future__ import annotations
 
 import re
+import select
 import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
+from typing import TypeVar
 
 from sfa_logging._base.text import printable
 from sfa_logging._masking.values import to_json
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator, Mapping, Sequence
-    from typing import TypeVar
-
-    from rich.console import Console
-    from rich.text import Text
-
-    Cell = str | tuple[str, str] | Text  # A pair is text and its style.
-    Row = Sequence[Cell]
-    Item = TypeVar("Item")
+Cell = str | tuple[str, str]  # A pair is text and its style.
+Row = Sequence[Cell]
+_Each = TypeVar("_Each")
 
 _GAP = 2
 _ROWS_AT_ONCE = 500
 _WIDEST_PADDING = 48
 _NARROWEST_CROP = 10
+_DEEPEST_GUIDE = 32
 
 
 def print_json(value: object) -> None:
@@ -49,17 +45,9 @@ def is_reader_gone() -> bool:
     """Tell, without writing to it, whether the other end of our pipe has been closed."""
     if sys.platform != "linux":
         return False  # The next write will tell.
-    import select
-
     poll = select.poll()
     poll.register(sys.stdout, select.POLLERR | select.POLLHUP)
     return bool(poll.poll(0))
-
-
-def console() -> Console:
-    from rich.console import Console
-
-    return Console(markup=False, emoji=False, highlight=False)
 
 
 def print_table(
@@ -79,7 +67,7 @@ def print_table(
         table.print(batch)
 
 
-def in_batches(rows: Iterable[Item]) -> Iterator[list[Item]]:
+def in_batches(rows: Iterable[_Each]) -> Iterator[list[_Each]]:
     """Cut rows into as many as are lined up together, so that memory stays flat."""
     rest = iter(rows)
     while batch := list(islice(rest, _ROWS_AT_ONCE)):
@@ -123,10 +111,16 @@ class TablePrinter:
         sys.stdout.write("".join(pattern.format(*line).rstrip() + "\n" for line in lines))
 
     def _print_rich(self, rows: Sequence[Row]) -> None:
+        # Slow to import, and only a terminal needs it.
+        from rich.console import Console
         from rich.table import Table
+        from rich.text import Text
 
-        screen = console()
-        texts = [[_styled(cell) for cell in row] for row in rows]
+        screen = Console(markup=False, emoji=False, highlight=False)
+        texts = [
+            [Text(_plain(cell), "" if isinstance(cell, str) else cell[1]) for cell in row]
+            for row in rows
+        ]
         self._widen([text.cell_len for text in row] for row in texts)
         table = Table(box=None, pad_edge=False, show_header=self._is_first)
         for header, width in zip(self._headers, self._fit(screen.width), strict=True):
@@ -157,13 +151,30 @@ class TablePrinter:
 
 
 def _plain(cell: Cell) -> str:
-    return printable(cell[0] if isinstance(cell, tuple) else str(cell))
+    return printable(cell[0] if isinstance(cell, tuple) else cell)
 
 
-def _styled(cell: Cell) -> Text:
-    from rich.text import Text
+def tree_guides(levels: Sequence[int]) -> Iterator[str]:
+    """Yield what leads to each row's name. Rows come before their children; roots have level 0."""
+    is_unicode = sys.stdout.encoding.lower().startswith("utf")
+    fork, end, through = ("├─ ", "└─ ", "│  ") if is_unicode else ("|- ", "`- ", "|  ")
+    above: list[str] = []
+    for level, is_last in zip(levels, _last_children(levels), strict=True):
+        above[level:] = ["   " if is_last else through]
+        lead = "".join(above[1 : min(level, _DEEPEST_GUIDE)])
+        if level > _DEEPEST_GUIDE:
+            yield f"{lead}[level {level}] "
+        else:
+            yield lead + (end if is_last else fork) if level else ""
 
-    if isinstance(cell, Text) and cell.plain.isprintable():
-        return cell
-    style = "" if isinstance(cell, str) else cell[1] if isinstance(cell, tuple) else cell.style
-    return Text(_plain(cell), style)
+
+def _last_children(levels: Sequence[int]) -> list[bool]:
+    marks = []
+    followers: list[int] = []  # the levels at which a later sibling is still to come
+    for level in reversed(levels):
+        while followers and followers[-1] > level:
+            followers.pop()
+        marks.append(followers[-1:] != [level])
+        if marks[-1]:
+            followers.append(level)
+    return marks[::-1]

@@ -33,7 +33,7 @@ class Turn:
     tokens: Any
     meta: dict[str, Any]
 
-    def as_record(self) -> dict[str, Any]:
+    def as_json(self) -> dict[str, Any]:
         message = self.message
         links = {
             "tool_calls": [asdict(call) for call in message.tool_calls],

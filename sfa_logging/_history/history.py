@@ -2,24 +2,17 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Iterator
 from itertools import islice
 
 from sfa_logging._base import settings
-from sfa_logging._base.times import parse_moment
-from sfa_logging._history.sessions import find_session
-from sfa_logging._log.parsing import Skipped
+from sfa_logging._base.times import Moment, parse_moment
+from sfa_logging._history.tree import TreeNode, session_tree
+from sfa_logging._journal.finder import RunFinder
+from sfa_logging._journal.model import RecordedRun
+from sfa_logging._log.entry import Entry
 from sfa_logging._log.query import Query
-from sfa_logging._log.search import search
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    import os
-    from collections.abc import Iterator
-
-    from sfa_logging._base.times import Moment
-    from sfa_logging._history.tree import TreeNode
-    from sfa_logging._journal.model import RecordedRun
-    from sfa_logging._log.entry import Entry
 
 
 class History:
@@ -32,12 +25,12 @@ class History:
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
         self.path: str = settings.own_log() if path is None else settings.parse("file", path)
-        self._skipped = Skipped()
+        self._finder = RunFinder(self.path)
 
     @property
     def skipped_lines(self) -> int:
         """How many broken lines the latest query has come across."""
-        return self._skipped.count
+        return self._finder.skipped.count
 
     def find(
         self,
@@ -69,7 +62,7 @@ class History:
             until=None if until is None else parse_moment(until, end_of_day=True),
             text=text,
         )
-        return islice(self._search(query), limit)
+        return islice(self._finder.search(query), limit)
 
     def last(
         self,
@@ -92,25 +85,17 @@ class History:
 
         The id must be whole. An unknown session gives an empty list.
         """
-        from sfa_logging._history.tree import session_tree
-
         if not isinstance(session_id, str):
             raise TypeError(f"session_id must be text, not {session_id!r}")
-        return session_tree(self.path, session_id, self.find(session=session_id))
+        return session_tree(self._finder, session_id, self.find(session=session_id))
 
     def resolve_session(self, reference: str) -> str:
         """Return the id for a whole id, a unique prefix or ``last``. Raises `LookupError`."""
-        return find_session(self._search, self.path, reference)[0]
+        return self._finder.session(reference)[0]
 
     def load(self, run_id: str) -> RecordedRun:
         """Return a recorded run by its id, a unique prefix or ``last``. Raises `LookupError`."""
-        from sfa_logging._journal.recorded import load_recorded
-
-        return load_recorded(self.path, run_id)
-
-    def _search(self, query: Query) -> Iterator[Entry]:
-        self._skipped = Skipped()
-        return search(self.path, query, self._skipped)
+        return self._finder.run(run_id)
 
     def __repr__(self) -> str:
         return f"History({self.path!r})"

@@ -6,6 +6,8 @@ import operator
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from sfa_logging._log.entry import Entry
+
 
 class _Counts(NamedTuple):
     calls: int = 0
@@ -50,6 +52,16 @@ class Usage:
             counts = counts._replace(cost=cost, priced_calls=1, unpriced_calls=0)
         return cls(counts)
 
+    @classmethod
+    def of_line(cls, entry: Entry) -> Usage:
+        """A line does not say how many calls it sums up, so they count as one."""
+        sent, got, cost = entry.input_tokens, entry.output_tokens, entry.cost
+        unpriced = entry.unpriced_calls
+        if sent is None and got is None and cost is None and not unpriced:
+            return NO_USAGE
+        tokens = (sent or 0, sent is not None, got or 0, got is not None)
+        return cls((1, unpriced, *tokens, cost or 0, cost is not None))
+
     @property
     def calls(self) -> int:
         return self._counts.calls
@@ -74,6 +86,11 @@ class Usage:
             return None
         return round(self._counts.cost, 12)
 
+    @property
+    def known_cost(self) -> float | None:
+        """Like `cost`, but None if there was no call."""
+        return self.cost if self.calls else None
+
     def __add__(self, other: Usage) -> Usage:
         return Usage(map(operator.add, self._counts, other._counts))
 
@@ -88,10 +105,20 @@ class Usage:
         totals = {
             "inputTokens": self.input_tokens,
             "outputTokens": self.output_tokens,
-            "costUsd": self.cost if self.calls else None,
+            "costUsd": self.known_cost,
             "unpricedCalls": self.unpriced_calls or None,
         }
         return {key: total for key, total in totals.items() if total is not None}
+
+    def as_json(self) -> dict[str, float | None]:
+        """Return every total, known or not, as the commands print them."""
+        cost = self.known_cost
+        return {
+            "inputTokens": self.input_tokens,
+            "outputTokens": self.output_tokens,
+            "costUsd": cost and round(cost, 9),
+            "unpricedCalls": self.unpriced_calls,
+        }
 
 
 NO_USAGE = Usage()

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 
-from sfa_logging._journal.run_folder import RunFolder
+from sfa_logging._journal.finder import RunFinder
 from sfa_logging._layouts import layouts_of
 
 _UNITS = ("B", "KB", "MB", "GB", "TB")
@@ -32,7 +32,7 @@ class StoredRun:
         return sum(self.sizes.values())
 
 
-def stored_runs(folder: RunFolder) -> Iterator[StoredRun]:
+def stored_runs(folder: RunFinder) -> Iterator[StoredRun]:
     for run in folder.runs():
         sizes = {"journal": size_of([run.journal.path])}
         for layout in layouts_of(run):
@@ -78,7 +78,7 @@ def choose_expired(
     return expired
 
 
-def delete_runs(folder: RunFolder, run_ids: Iterable[str]) -> None:
+def delete_runs(folder: RunFinder, run_ids: Iterable[str]) -> None:
     """Delete runs' files. The journals go last, so that a failed attempt can be repeated."""
     runs, by_class = [], defaultdict(list)
     for run_id in run_ids:

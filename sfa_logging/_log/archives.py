@@ -5,13 +5,10 @@ from __future__ import annotations
 import os
 import re
 import time
+from collections.abc import Callable
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    Namer = Callable[[str], str]
-    Age = tuple[str, int]  # YYYYMMDDHHMMSS, and the count within that second
+Namer = Callable[[str], str]
+Age = tuple[str, int]  # YYYYMMDDHHMMSS, and the count within that second
 
 # Ours, then the TypeScript SDK's, which has no seconds, and the Go SDK's.
 _STAMP = re.compile(r"-\d{4}-\d\d-\d\dT\d{4}(?:\d\d(?:_\d{3,})?)?|\.\d{8}T\d{6}", re.ASCII)

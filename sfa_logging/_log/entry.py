@@ -1,23 +1,27 @@
-"""One run, as its line in the execution log tells it."""
+"""One run, as its line in the execution log tells it, and the lines that tell of none."""
 
 from __future__ import annotations
 
+import json
 import re
+from datetime import datetime
 from operator import itemgetter
+from typing import Any
 
+from sfa_logging._base.settings import MEGABYTE
 from sfa_logging._base.times import parse_timestamp
 from sfa_logging._masking.values import as_text
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from datetime import datetime
-    from typing import Any
 
 LONGEST_CHAIN = 1000
 _LARGEST_NUMBER = 2**53
 _fields = itemgetter(
     "timestamp", "agent", "sessionId", "exitCode", "durationMs", "depth", "callChain"
 )
+LONGEST_LINE = MEGABYTE
+DEEPEST_NESTING = 500
+TOO_LONG = f"it is longer than {LONGEST_LINE // MEGABYTE} MB"
+_TOO_DEEP = f"it nests more than {DEEPEST_NESTING} levels deep"
+_SHORTEST_TOO_DEEP = 2 * DEEPEST_NESTING
 
 
 class Entry:
@@ -144,16 +148,16 @@ class Entry:
         return f"<Entry {self.agent!r} exit {self.exit_code} at {self.timestamp.isoformat()}>"
 
 
-def _lenient_fields(record: dict[str, Any]) -> tuple[str, str, str, int, int, int, list[str]]:
-    timestamp, agent = _text(record, "timestamp"), _text(record, "agent")
+def _lenient_fields(fields: dict[str, Any]) -> tuple[str, str, str, int, int, int, list[str]]:
+    timestamp, agent = _text(fields, "timestamp"), _text(fields, "agent")
     return (
         timestamp,
         agent,
-        _text(record, "sessionId", ""),
-        _whole(record, "exitCode"),
-        max(0, _whole(record, "durationMs", 0)),
-        _whole(record, "depth", 0),
-        _names(record.get("callChain") or [agent]),
+        _text(fields, "sessionId", ""),
+        _whole(fields, "exitCode"),
+        max(0, _whole(fields, "durationMs", 0)),
+        _whole(fields, "depth", 0),
+        _names(fields.get("callChain") or [agent]),
     )
 
 
@@ -162,8 +166,8 @@ def _encodable(text: str) -> str:
     return text if text.isascii() else re.sub("[\ud800-\udfff]", "\ufffd", text)
 
 
-def _text(record: dict[str, Any], key: str, default: str | None = None) -> str:
-    value = record.get(key)
+def _text(fields: dict[str, Any], key: str, default: str | None = None) -> str:
+    value = fields.get(key)
     if type(value) is str:
         return _encodable(value)
     if value is None and default is not None:
@@ -171,8 +175,8 @@ def _text(record: dict[str, Any], key: str, default: str | None = None) -> str:
     raise _odd(key, value, "text")
 
 
-def _whole(record: dict[str, Any], key: str, default: int | None = None) -> int:
-    value = record.get(key)
+def _whole(fields: dict[str, Any], key: str, default: int | None = None) -> int:
+    value = fields.get(key)
     if value is None and default is not None:
         return default
     number = _number(value)
@@ -208,3 +212,72 @@ def _odd(key: str, value: Any, expected: str) -> ValueError:
     if value is None:
         return ValueError(f"it has no {key}")
     return ValueError(f"its {key} is {repr(value)[:40]}, not {expected}")
+
+
+def _finite(text: str) -> float | None:
+    number = float(text)
+    return number if number - number == 0 else None
+
+
+# NaN and infinity become null, as they do on writing.
+_decode = json.JSONDecoder(parse_float=_finite, parse_constant=_finite).raw_decode
+
+
+class Skipped:
+    """The broken lines that one query came across, and what is wrong with the first it met."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.example = ""
+
+    def add(self, path: str, cause: str) -> None:
+        self.count += 1
+        self.example = self.example or f"{path}: {cause}"
+
+    def untold(self) -> str:
+        """Return a sentence on the lines since the last call; empty if there were none."""
+        count, example, self.count, self.example = self.count, self.example, 0, ""
+        which = "1 broken line" if count == 1 else f"{count:,} broken lines, such as one"
+        return f"skipped {which} in {example}" if count else ""
+
+
+def parse_line(line: bytes) -> Entry | None:
+    """Return None for a blank line. For a broken one, `ValueError` says what is wrong."""
+    if len(line) > LONGEST_LINE:
+        raise ValueError(TOO_LONG)
+    try:
+        # Logs that were joined with `cat` can have a byte-order mark on any line.
+        text = line.decode("utf-8", "surrogatepass").strip("\ufeff \t\r\n")
+        if not text:
+            return None
+        fields, end = _decode(text)
+    except RecursionError:
+        raise ValueError(_TOO_DEEP) from None
+    except ValueError as error:
+        is_text = not isinstance(error, UnicodeError) and b"\0" not in line
+        raise ValueError(f"it is not {'JSON' if is_text else 'UTF-8'}: {_start(line)}") from None
+    if end < len(text):
+        raise ValueError(f"it goes on after its JSON value: {_start(line)}")
+    if type(fields) is not dict:
+        raise ValueError(f"it is not a JSON object: {_start(line)}")
+    if end > _SHORTEST_TOO_DEEP and _is_too_deep(line, fields):
+        raise ValueError(_TOO_DEEP)
+    return Entry(fields)
+
+
+def _start(line: bytes) -> str:
+    return line[:50].decode(errors="replace").strip() + ("..." if len(line) > 50 else "")
+
+
+def _is_too_deep(line: bytes, fields: object) -> bool:
+    if line.count(b"[") + line.count(b"{") <= DEEPEST_NESTING:
+        return False
+    level = [fields]
+    for _ in range(DEEPEST_NESTING):
+        level = [
+            inner
+            for outer in level
+            if isinstance(outer, (dict, list))
+            for inner in (outer.values() if isinstance(outer, dict) else outer)
+        ]
+    return any(isinstance(value, (dict, list)) for value in level)

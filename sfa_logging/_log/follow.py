@@ -10,11 +10,16 @@ from io import BufferedReader
 from itertools import chain, islice
 
 from sfa_logging._log.archives import list_archives
-from sfa_logging._log.entry import Entry
-from sfa_logging._log.files import archives_before, is_same_file, open_each, open_if_there
-from sfa_logging._log.parsing import LONGEST_LINE, TOO_LONG, Skipped, parse_line
+from sfa_logging._log.entry import LONGEST_LINE, TOO_LONG, Entry, Skipped, parse_line
 from sfa_logging._log.query import Query
-from sfa_logging._log.search import line_start, search_file
+from sfa_logging._log.search import (
+    archives_before,
+    is_same_file,
+    line_start,
+    open_each,
+    open_if_there,
+    search_file,
+)
 
 # A writer that opened the log just before a rotation appends to the archive.
 _GRACE_SECONDS = 30
@@ -126,7 +131,7 @@ class Follower:
 
 
 def _cursor_at_end(file: BufferedReader) -> _Cursor:
-    """Stop before a last line that is still being written, but after one that is a record."""
+    """Stop before a last line that is still being written, but after one that is whole."""
     size = os.fstat(file.fileno()).st_size
     start = line_start(file, size)
     file.seek(start)

@@ -1,25 +1,16 @@
-"""Reading the log backwards in blocks, and parsing only the lines that can match."""
+"""Reading a log backwards in blocks, while other processes append to it and rotate it."""
 
 from __future__ import annotations
 
+import errno
 import os
+from collections.abc import Generator, Iterator
+from io import BufferedReader
 
-from sfa_logging._log.files import archives_before, open_each, open_if_there, real_file
-from sfa_logging._log.parsing import (
-    LONGEST_LINE,
-    TOO_LONG,
-    Skipped,
-    parse_flawless,
-    parse_line,
-)
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Generator, Iterator
-    from io import BufferedReader
-
-    from sfa_logging._log.entry import Entry
-    from sfa_logging._log.query import Query
+from sfa_logging._log.archives import list_archives
+from sfa_logging._log.entry import LONGEST_LINE, TOO_LONG, Entry, Skipped, parse_line
+from sfa_logging._log.query import Query
+from sfa_logging._log.shared_file import SharedFile
 
 # Small enough for the allocator to reuse; larger blocks are mapped and zeroed each time.
 BLOCK = 112 * 1024
@@ -52,9 +43,6 @@ def search_file(
         lines = sieves[0].lines(block) if sieves else block.split(b"\n")
         for sieve in sieves[1:]:
             lines = sieve.lines(b"\n".join(lines))
-        if (entries := parse_flawless(lines)) is not None:
-            yield from filter(matches, reversed(entries))
-            continue
         for line in reversed(lines):
             try:
                 entry = parse_line(line)
@@ -94,3 +82,46 @@ def line_start(file: BufferedReader, position: int) -> int:
 def _read(file: BufferedReader, start: int, end: int) -> bytes:
     file.seek(start)
     return file.read(end - start)
+
+
+def real_file(log_path: str) -> str | None:
+    """Return the path that writers rotate; None for a pipe or device, which keeps no history."""
+    if os.path.isdir(log_path):
+        raise IsADirectoryError(errno.EISDIR, "the log is a folder, not a file", log_path)
+    log = SharedFile(log_path)
+    return None if log.size() is None else log.path
+
+
+def open_if_there(path: str) -> BufferedReader | None:
+    try:
+        return open(path, "rb")
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def is_same_file(file: BufferedReader, path: str) -> bool:
+    try:
+        return os.path.samestat(os.fstat(file.fileno()), os.stat(path))
+    except FileNotFoundError:
+        return False
+
+
+def archives_before(live: BufferedReader | None, path: str) -> list[str]:
+    """Return the archives that are older than the open live file, oldest first."""
+    archives = list_archives(path)
+    if live is None or is_same_file(live, path):
+        return archives
+    # It has been rotated since it was opened. If it is gone, so are all that were older.
+    places = (index for index, archive in enumerate(archives) if is_same_file(live, archive))
+    place = next(places, None)
+    if place is None:
+        return archives if os.fstat(live.fileno()).st_nlink else []
+    return archives[:place]
+
+
+def open_each(paths: list[str]) -> Iterator[BufferedReader]:
+    """Open files one at a time, passing over those that retention has deleted meanwhile."""
+    for path in paths:
+        if file := open_if_there(path):
+            with file:
+                yield file

@@ -11,8 +11,8 @@ from typing import Any
 
 from sfa_logging._base import settings
 from sfa_logging._journal.file import journal_folder
+from sfa_logging._journal.finder import RunFinder
 from sfa_logging._journal.model import RecordedRun, Span
-from sfa_logging._journal.run_folder import RunFolder
 from sfa_logging._llm.differences import (
     describe,
     differences,
@@ -89,12 +89,12 @@ class Replay:
             return self._by_request
 
     def _runs(self) -> list[RecordedRun]:
-        folder = RunFolder(settings.own_log())
+        folder = RunFinder(settings.own_log())
         if self.run_id not in folder.matching(self.run_id):
             place = journal_folder(folder.log_path)
             raise NotRecordedError(f"there is no run {self.run_id!r} in {place}; give a whole id")
         root = folder.load(self.run_id)
-        return [root, *(run for runs in folder.descendants(root).values() for run in runs)]
+        return [root, *folder.started_by(root)]
 
     def _how_it_differs(self, api: str, body: Any) -> str:
         compared = (

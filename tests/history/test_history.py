@@ -7,9 +7,9 @@ from datetime import date, datetime, timedelta, timezone
 import pytest
 
 from sfa_logging import History
-from sfa_logging._history import sessions
+from sfa_logging._journal import finder
 from sfa_logging._log import search
-from sfa_logging._log.parsing import DEEPEST_NESTING, LONGEST_LINE
+from sfa_logging._log.entry import DEEPEST_NESTING, LONGEST_LINE
 from tests.support.records import append, inputs, line, record
 
 UTC = timezone.utc
@@ -284,7 +284,7 @@ def test_a_huge_line_is_not_loaded(log):
 
 @pytest.mark.parametrize("most_kept", [2, 2000])
 def test_a_session_is_named_by_its_id_a_unique_prefix_or_last(log, monkeypatch, most_kept):
-    monkeypatch.setattr(sessions, "_MOST_KEPT", most_kept)
+    monkeypatch.setattr(finder, "_MOST_KEPT", most_kept)
     ids = ["build-1", "nightly", *["build-12"] * 3, *["build-13"] * 3]
     history = History(append(log, *(record(sessionId=each) for each in ids)))
     references = ["n", "build-1", "build-12", "last"]

@@ -197,7 +197,7 @@ for number in itertools.count():
 @pytest.mark.parametrize("seed", range(20))
 def test_killed_at_any_moment(sandbox, results, seed, capfd):
     from sfa_logging._cli.main import main
-    from sfa_logging._journal.run_folder import RunFolder
+    from sfa_logging._journal.finder import RunFinder
 
     process = sandbox.start(sandbox.python, sandbox.agent(BUSY))
     process.stdout.readline()
@@ -207,7 +207,7 @@ def test_killed_at_any_moment(sandbox, results, seed, capfd):
 
     for path in results.rglob("*.json"):
         json.loads(path.read_text())
-    runs = list(RunFolder(str(sandbox.log)).runs())
+    runs = list(RunFinder(str(sandbox.log)).runs())
     assert {run.status for run in runs if not run.process["invocation"]} == {"killed"}
     for run in runs:
         assert main(["render", run.run_id, "--file", str(sandbox.log)]) == 0

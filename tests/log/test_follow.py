@@ -1,7 +1,7 @@
 import pytest
 
+from sfa_logging._log.entry import LONGEST_LINE, Skipped
 from sfa_logging._log.follow import Follower
-from sfa_logging._log.parsing import LONGEST_LINE, Skipped
 from sfa_logging._log.query import Query
 from tests.support.records import append, inputs, line, record
 

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sfa_logging import History
-from sfa_logging._log import search, words
+from sfa_logging._log import search
 from tests.support.records import append, line, record
 
 WORDS = ["ab", "AB", "abc", "a/b", 'a"b', "a\\b", "a\nb", "é", "É", "世界", "🎉", "ok", "O\u212a"]
@@ -109,7 +109,6 @@ def test_no_fast_path_changes_an_answer(seed, block, is_flawless):
     with (
         tempfile.TemporaryDirectory() as folder,
         mock.patch.object(search, "BLOCK", block),
-        mock.patch.object(words, "SMALLEST_BLOCK", chance.choice([1, 2**30])),
     ):
         history = History(append(Path(folder, "executions.jsonl"), content))
         assert [entry.record for entry in history.find()] == records
@@ -145,6 +144,6 @@ def test_only_lines_that_can_match_are_parsed(tmp_path):
     history = History(append(tmp_path / "log", *others, wanted, *others))
     queries = [{"agent": "zap"}, {"session": "session-1"}, {"failed": True}, {"text": "NEEDLE"}]
     for query in [*queries, {"since": "2026-02-21T12:00:00Z"}]:
-        with mock.patch.object(search, "parse_flawless", wraps=search.parse_flawless) as parse:
+        with mock.patch.object(search, "parse_line", wraps=search.parse_line) as parse:
             assert [entry.record for entry in history.find(**query)] == [wanted]
-        assert sum(len(call.args[0]) for call in parse.call_args_list) == 1, query
+        assert parse.call_count == 1, query

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 import sfa_logging
-from sfa_logging._journal.run_folder import RunFolder
+from sfa_logging._journal.finder import RunFinder
 from sfa_logging._run.program import Program
 from sfa_logging.testing import capture_runs
 from tests.support.llm_server import ANTHROPIC_KEY, OPENAI_KEY, LlmServer
@@ -43,7 +43,7 @@ def recording(sandbox, env=None, **options):
         run_id = sfa_logging.current_run().run_id
         yield result
     with suppress(FileNotFoundError):
-        result.run = RunFolder(str(sandbox.log)).load(run_id)
+        result.run = RunFinder(str(sandbox.log)).load(run_id)
         result.calls = result.run.calls
 
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sfa_logging._views.bundle.fitting import Block, Section, ends_first, first_first, fit
+from sfa_logging._views.markdown import Block, Section, ends_first, first_first, fit
 from tests.support.checkpoints import Checkpoints
 
 RECORD = {"SFA_LOGGING_RECORD": "1"}

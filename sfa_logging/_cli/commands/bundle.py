@@ -10,9 +10,7 @@ from sfa_logging._base.files import open_private
 from sfa_logging._base.settings import as_path
 from sfa_logging._cli import options
 from sfa_logging._cli.terminal import note, print_json
-from sfa_logging._journal.recorded import load_recorded
-from sfa_logging._journal.run_folder import RunFolder
-from sfa_logging._views.bundle.sections import SMALLEST, bundle
+from sfa_logging._views.bundle import SMALLEST, bundle
 
 EXAMPLES = """\
 examples:
@@ -36,9 +34,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if 0 < args.max_chars < SMALLEST:
         raise CommandError(f"--max-chars must be at least {SMALLEST}, or 0 for no limit")
-    log_path = options.log_path(args)
-    recorded = load_recorded(log_path, args.run)
-    below = RunFolder(log_path).descendants(recorded)
+    recorded = options.finder(args).run(args.run)
+    below = options.finder(args).started_by(recorded)
     markdown, left_out = bundle(recorded, below, args.max_chars or None)
     summary = {"runId": recorded.run_id, "characters": len(markdown), "leftOut": left_out}
     if args.output:

@@ -6,9 +6,8 @@ import argparse
 import os
 from collections import Counter, defaultdict
 
-from sfa_logging._cli import options
+from sfa_logging._cli import log_path, options
 from sfa_logging._cli.terminal import print_json, print_table
-from sfa_logging._journal.run_folder import RunFolder
 from sfa_logging._layouts import LAYOUTS
 from sfa_logging._layouts.retention import format_size, size_of, stored_runs
 from sfa_logging._log.archives import list_archives
@@ -25,10 +24,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    log = os.path.realpath(options.log_path(args))
+    log = os.path.realpath(log_path(args))
     agents: defaultdict[str, Counter[str]] = defaultdict(Counter)
     total: Counter[str] = Counter()
-    for stored in stored_runs(RunFolder(options.log_path(args))):
+    for stored in stored_runs(options.finder(args)):
         for counter in (agents[stored.agent], total):
             counter.update(stored.sizes, runs=1, bytes=stored.size)
     largest_first = sorted(agents.items(), key=lambda item: -item[1]["bytes"])

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import nullcontext
 from itertools import islice
-from typing import TYPE_CHECKING
+from typing import Any
 
 from sfa_logging._base.diagnostics import install_hint
 from sfa_logging._base.errors import CommandError
@@ -15,9 +15,6 @@ from sfa_logging._cli import options
 from sfa_logging._cli.terminal import print_json
 from sfa_logging._log.query import Query
 from sfa_logging._views.otel.runs import PlacedRun, placed_runs
-
-if TYPE_CHECKING:
-    from opentelemetry.sdk.trace import ReadableSpan
 
 EXAMPLES = """\
 examples:
@@ -56,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
     )
     task = progress.add_task("export", total=None, runs=0)
 
-    def spans() -> Iterator[ReadableSpan]:
+    def spans() -> Iterator[Any]:
         nonlocal runs
         for placed in _chosen_runs(args):
             runs += 1
@@ -77,9 +74,9 @@ def run(args: argparse.Namespace) -> int:
 def _chosen_runs(args: argparse.Namespace) -> Iterator[PlacedRun]:
     """Read more than the filters ask for, since a run's parent need not pass them."""
     if args.session is None:
-        session_id, entries = None, options.search_log(args, Query(since=args.since))
+        session_id, entries = None, options.finder(args).search(Query(since=args.since))
     else:
-        session_id, in_session = options.session_entries(args, args.session)
+        session_id, in_session = options.finder(args).session(args.session)
         entries = iter(in_session)
-    runs = placed_runs(options.log_path(args), entries, options.filters(args, session_id))
+    runs = placed_runs(options.finder(args), entries, options.filters(args, session_id))
     return islice(runs, args.limit or None)

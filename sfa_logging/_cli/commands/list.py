@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from sfa_logging._cli import options
+from sfa_logging._cli.cells import RunTable
 from sfa_logging._cli.terminal import in_batches, note, print_json
-from sfa_logging._history.unended import provisional_entry, unended_runs
+from sfa_logging._history.tree import provisional_entry
 from sfa_logging._log.entry import Entry
 
 EXAMPLES = """\
@@ -47,8 +48,6 @@ def print_entries(entries: Iterable[Entry], *, as_json: bool, by_run_id: bool = 
             print_json(entry.record)
             is_any = True
         return is_any
-    from sfa_logging._cli.cells import RunTable
-
     table = RunTable(by_run_id=by_run_id)
     for batch in in_batches(entries):
         table.print(batch)
@@ -57,5 +56,5 @@ def print_entries(entries: Iterable[Entry], *, as_json: bool, by_run_id: bool = 
 
 
 def _unfinished(args: argparse.Namespace) -> Iterator[Entry]:
-    entries = map(provisional_entry, unended_runs(options.log_path(args)))
+    entries = map(provisional_entry, options.finder(args).unended())
     return islice(filter(options.resolved_filters(args).matches, entries), args.limit or None)

@@ -7,11 +7,11 @@ import os
 import sys
 
 from sfa_logging._base.text import printable
-from sfa_logging._cli.options import log_path
+from sfa_logging._cli import log_path
 from sfa_logging._cli.terminal import is_terminal, print_json
 from sfa_logging._journal.file import journal_folder
 from sfa_logging._log.archives import list_archives
-from sfa_logging._log.files import real_file
+from sfa_logging._log.search import real_file
 
 EXAMPLES = """\
 examples:

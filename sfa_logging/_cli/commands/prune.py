@@ -8,9 +8,10 @@ import time
 
 from sfa_logging._base.clock import format_timestamp
 from sfa_logging._base.errors import CommandError
+from sfa_logging._base.times import parse_duration
 from sfa_logging._cli import options
 from sfa_logging._cli.terminal import note, print_json, print_table
-from sfa_logging._journal.run_folder import RunFolder
+from sfa_logging._journal.finder import RunFinder
 from sfa_logging._journal.usage import format_cost
 from sfa_logging._layouts import retention
 from sfa_logging._layouts.retention import StoredRun, format_size
@@ -27,13 +28,6 @@ examples:
 _BATCH = 200
 
 
-def _size(text: str) -> int:
-    try:
-        return retention.parse_size(text)
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
-
-
 def dollars(text: str) -> float:
     amount = float(text.strip().removeprefix("$"))
     if not 0 <= amount < math.inf:
@@ -43,16 +37,17 @@ def dollars(text: str) -> float:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--older-than", type=options.duration, metavar="AGE", help="ended longer ago than 7d, 12h")
+    age, size = options.argument_type(parse_duration), options.argument_type(retention.parse_size)
+    add("--older-than", type=age, metavar="AGE", help="ended longer ago than 7d, 12h")
     add("--cheaper-than", type=dollars, metavar="USD", help="spares runs of unknown cost")
-    add("--max-size", type=_size, metavar="SIZE", help="the oldest, until the rest fit in 1GB")
+    add("--max-size", type=size, metavar="SIZE", help="the oldest, until the rest fit in 1GB")
     add("--dry-run", action="store_true", help="only say what would be deleted")
 
 
 def run(args: argparse.Namespace) -> int:
     if (args.older_than, args.cheaper_than, args.max_size) == (None, None, None):
         raise CommandError("say what to delete: --older-than, --cheaper-than or --max-size")
-    folder = RunFolder(options.log_path(args))
+    folder = options.finder(args)
     before = None if args.older_than is None else time.time() - args.older_than.total_seconds()
     expired = retention.choose_expired(
         retention.stored_runs(folder),
@@ -66,7 +61,7 @@ def run(args: argparse.Namespace) -> int:
     return 0 if len(deleted) == len(expired) else 1
 
 
-def _delete(folder: RunFolder, runs: list[StoredRun]) -> list[StoredRun]:
+def _delete(folder: RunFinder, runs: list[StoredRun]) -> list[StoredRun]:
     """Return the runs that were deleted. One that cannot be does not hold up the others."""
     try:
         retention.delete_runs(folder, [run.run_id for run in runs])

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from functools import partial
 
 from sfa_logging._base.errors import CommandError
+from sfa_logging._cli import log_path, share_log
 from sfa_logging._cli.launch.interpreter import run_as_main
-from sfa_logging._cli.options import log_path, share_log
 from sfa_logging._handlers import configuration
 from sfa_logging._process.lineage import program_name
 from sfa_logging._run.program import main_state
@@ -44,9 +44,9 @@ def run(args: argparse.Namespace) -> Callable[[], int]:
     if not words:
         raise CommandError("name a program to run, as in: sfa-log python agent.py")
     if args.replay is not None:
-        from sfa_logging._journal.recorded import load_recorded
+        from sfa_logging._journal.finder import RunFinder
 
-        os.environ["SFA_REPLAY"] = load_recorded(log_path(args), args.replay).run_id
+        os.environ["SFA_REPLAY"] = RunFinder(log_path(args)).run(args.replay).run_id
     share_log(args)
     return partial(run_as_main, flag, words[0], words[1:], partial(_set_up, args))
 

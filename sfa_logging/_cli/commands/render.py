@@ -8,7 +8,6 @@ from sfa_logging._base.errors import CommandError
 from sfa_logging._base.text import printable
 from sfa_logging._cli import options
 from sfa_logging._cli.terminal import note, print_json
-from sfa_logging._journal.recorded import load_recorded
 from sfa_logging._layouts import layouts_of
 
 EXAMPLES = """\
@@ -22,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    recorded = load_recorded(options.log_path(args), args.run)
+    recorded = options.finder(args).run(args.run)
     if recorded.status == "running" or recorded.journal.has_writer():
         raise CommandError(f"{recorded.run_id} is still running, and will complete its own files")
     places, status = [], 0

@@ -65,9 +65,9 @@ def run(args: argparse.Namespace) -> int:
 def _session(args: argparse.Namespace) -> dict[str, Any]:
     if any((args.agent, args.session, args.failed, args.since, args.until, args.grep)):
         raise CommandError("the page of a session is always whole; give SESSION or filters")
-    log_path = options.log_path(args)
-    session_id, entries = options.session_entries(args, args.reference)
-    return session_page(log_path, session_id, session_tree(log_path, session_id, entries))
+    finder = options.finder(args)
+    session_id, entries = finder.session(args.reference)
+    return session_page(finder, session_id, session_tree(finder, session_id, entries))
 
 
 def _target(output: str) -> str:

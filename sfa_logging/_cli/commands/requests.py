@@ -12,12 +12,10 @@ from typing import Any
 from sfa_logging._base.clock import format_duration
 from sfa_logging._base.text import printable
 from sfa_logging._cli import options
+from sfa_logging._cli.cells import print_message
 from sfa_logging._cli.terminal import is_terminal, note, print_json, print_table
-from sfa_logging._cli.transcripts import print_message
-from sfa_logging._journal.call_summary import request_id, summarize_call
-from sfa_logging._journal.llm_calls import Call, find_call, newest_calls
-from sfa_logging._journal.recorded import load_recorded
-from sfa_logging._journal.run_folder import RunFolder, RunHead
+from sfa_logging._journal.calls import Call, find_call, newest_calls, request_id, summarize_call
+from sfa_logging._journal.finder import RunHead
 from sfa_logging._journal.usage import format_cost
 from sfa_logging._llm.messages import (
     Message,
@@ -54,20 +52,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    log_path = options.log_path(args)
+    finder = options.finder(args)
     if args.request is not None:
-        _show(find_call(log_path, args.request), args.json)
+        _show(find_call(finder, args.request), args.json)
         return 0
-    folder, since = RunFolder(log_path), args.since.timestamp() if args.since else 0
+    since = args.since.timestamp() if args.since else 0
     calls = newest_calls(
-        folder, _run_filter(args), lambda call: _matches(call, args), limit=args.limit, since=since
+        finder, _run_filter(args), lambda call: _matches(call, args), limit=args.limit, since=since
     )
     if args.json:
         for call in calls:
-            print_json(_record(call))
+            print_json(_facts(call))
     elif calls:
         _print_calls(calls)
-    elif folder.ids():
+    elif finder.ids():
         note("No LLM call matches.")
     else:
         note("No run has been recorded; switch it on with SFA_LOGGING_RECORD=1")
@@ -75,8 +73,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _run_filter(args: argparse.Namespace) -> Callable[[RunHead], bool]:
-    run_id = args.run and load_recorded(options.log_path(args), args.run).run_id
-    session_id = args.session and options.session_entries(args, args.session)[0]
+    run_id = args.run and options.finder(args).run(args.run).run_id
+    session_id = args.session and options.finder(args).session(args.session)[0]
     return lambda head: run_id in (None, head.run_id) and session_id in (None, head.session_id)
 
 
@@ -106,7 +104,7 @@ def _mentions(call: Call, wanted: str) -> bool:
     return any(wanted in text.casefold() for text in texts)
 
 
-def _record(call: Call) -> dict[str, Any]:
+def _facts(call: Call) -> dict[str, Any]:
     span, run = call.span, call.run
     place = {key: span.attributes.get(key) for key in ("provider", "api", "url", "statusCode")}
     owner = {"sessionId": run.session_id, "agent": run.agent}
@@ -144,11 +142,11 @@ def _row(call: Call) -> list[str | tuple[str, str]]:
 
 
 def _show(call: Call, as_json: bool) -> None:
-    record = _record(call)
+    facts = _facts(call)
     if as_json:
-        print_json({**record, "request": call.span.input, "response": call.span.output})
+        print_json({**facts, "request": call.span.input, "response": call.span.output})
         return
-    for key, value in record.items():
+    for key, value in facts.items():
         if value is not None:
             print(printable(f"{key + ':':<18}{value}"))
     for message in _conversation(call):

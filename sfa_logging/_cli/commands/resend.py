@@ -12,11 +12,11 @@ from urllib.parse import urlsplit
 
 from sfa_logging._base.errors import CommandError, NotFoundError
 from sfa_logging._base.settings import MEGABYTE
-from sfa_logging._cli.options import log_path
+from sfa_logging._cli.cells import print_message
+from sfa_logging._cli.options import finder
 from sfa_logging._cli.resending import choose_destination, guess_wire, key_headers, send
 from sfa_logging._cli.terminal import note, print_json
-from sfa_logging._cli.transcripts import print_message
-from sfa_logging._journal.llm_calls import find_call
+from sfa_logging._journal.calls import find_call
 from sfa_logging._llm.answer import LARGEST_BODY, Answer
 from sfa_logging._llm.formats import WIRES, wire_at
 from sfa_logging._llm.formats.common import Json, mapping, word
@@ -78,12 +78,12 @@ def _load(args: argparse.Namespace) -> tuple[Json, Json]:
     if source != "last" and os.path.isdir(source):
         source = os.path.join(source, "request.json")
     if source == "last" or not (os.path.exists(source) or os.sep in source or "." in source):
-        call = find_call(log_path(args), source).span
+        call = find_call(finder(args), source).span
         return _checked(call.input, "the recorded request"), call.attributes
     body, folder = _read(source), os.path.basename(os.path.dirname(os.path.abspath(source)))
     with suppress(NotFoundError):
         if folder.startswith("req-"):  # as in a session's folder
-            return body, find_call(log_path(args), folder).span.attributes
+            return body, find_call(finder(args), folder).span.attributes
     return body, {}
 
 

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from functools import partial
 
 from sfa_logging._base.errors import CommandError
+from sfa_logging._cli import share_log
 from sfa_logging._cli.launch import child
-from sfa_logging._cli.options import share_log
 from sfa_logging._cli.terminal import note
 from sfa_logging._handlers.configuration import configure
 from sfa_logging._masking.values import join_arguments

@@ -4,24 +4,18 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sfa_logging._base.clock import format_duration, format_timestamp
 from sfa_logging._base.text import log_lines, printable
 from sfa_logging._cli import cells, options
-from sfa_logging._cli.guides import tree_guides
-from sfa_logging._cli.terminal import print_json, print_table
-from sfa_logging._history.history import History
-from sfa_logging._history.timeline import Item, timeline_below
+from sfa_logging._cli.terminal import Cell, print_json, print_table, tree_guides
+from sfa_logging._history.timeline import TimelineRow, timeline
+from sfa_logging._history.tree import run_tree
 from sfa_logging._journal.model import RecordedRun, Span
-from sfa_logging._journal.usage import format_cost
+from sfa_logging._journal.usage import Usage, format_cost
 from sfa_logging._layouts import layouts_of
 from sfa_logging._masking.values import summarize
-
-if TYPE_CHECKING:
-    from sfa_logging._cli.terminal import Cell
-    from sfa_logging._history.statistics import Totals
-    from sfa_logging._journal.usage import Usage
 
 EXAMPLES = """\
 examples:
@@ -39,9 +33,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    history = History(options.log_path(args))
-    recorded = history.load(args.run)
-    rows = timeline_below(history, recorded)
+    finder = options.finder(args)
+    recorded = finder.run(args.run)
+    rows = timeline(finder, [run_tree(finder, recorded)])
     total = rows[0].usage
     files = {"journal": recorded.journal.path}
     files.update((layout.note.kind, layout.place) for layout in layouts_of(recorded))
@@ -50,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
         return 0
     _print_facts(_facts(recorded, total))
     print()
-    _print_outline(rows, has_usage=total.has_usage)
+    _print_outline(rows, has_usage=bool(total.as_meta()))
     if recorded.error and recorded.error.traceback:
         print("\n" + log_lines(recorded.error.traceback), end="")
     print()
@@ -60,7 +54,7 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _facts(run: RecordedRun, total: Totals) -> Iterator[tuple[str, str | None]]:
+def _facts(run: RecordedRun, total: Usage) -> Iterator[tuple[str, str | None]]:
     yield "run", run.run_id
     yield "agent", f"{run.agent} {run.version}" if run.version != "unknown" else run.agent
     yield "status", run.status + (f", exit {run.exit_code}" if run.exit_code else "")
@@ -72,9 +66,9 @@ def _facts(run: RecordedRun, total: Totals) -> Iterator[tuple[str, str | None]]:
     yield "parent", run.parent_run_id
     yield "input", summarize(run.input)
     yield "output", summarize(run.output)
-    if total.has_usage and _cost(total) != _cost(run.usage):
+    if total.as_meta() and _cost(total) != _cost(run.usage):
         yield "cost", f"{_cost(run.usage)}; with subagents {_cost(total)}"
-    elif total.has_usage:
+    elif total.as_meta():
         yield "cost", _cost(total)
     if run.journal.skipped_lines:
         yield "skipped", f"{run.journal.skipped_lines} broken lines of the journal"
@@ -90,7 +84,7 @@ def _in_progress(run: RecordedRun) -> list[Span]:
     return [span for span in run.spans.values() if span.status in ("running", "unfinished")]
 
 
-def _print_outline(rows: list[Item], *, has_usage: bool) -> None:
+def _print_outline(rows: list[TimelineRow], *, has_usage: bool) -> None:
     guides = tree_guides([row.level for row in rows])
     usage_headers = cells.USAGE_HEADERS if has_usage else ()
     print_table(
@@ -101,7 +95,7 @@ def _print_outline(rows: list[Item], *, has_usage: bool) -> None:
     )
 
 
-def _cells(part: Item, guide: str, has_usage: bool) -> list[Cell]:
+def _cells(part: TimelineRow, guide: str, has_usage: bool) -> list[Cell]:
     facts = _describe(part)
     style = _STYLES.get(facts["status"], cells.FAILURE)
     name = f"{facts['iteration']}" if facts["kind"] == "step" else facts["name"][:_LONGEST_LABEL]
@@ -128,15 +122,15 @@ def _detail(span: Span | None, run_id: str | None) -> str:
     return span.name if span.kind == "step" else summarize(span.input)
 
 
-def _describe(item: Item) -> dict[str, Any]:
+def _describe(row: TimelineRow) -> dict[str, Any]:
     """Return a row's facts. Its figures are its own, without those of subagents."""
-    if item.span:
-        return _of_span(item.span)
-    facts = {"kind": item.kind, "name": item.name, "status": item.status}
-    if run := item.run:
+    if row.span:
+        return _of_span(row.span)
+    facts = {"kind": row.kind, "name": row.name, "status": row.status}
+    if run := row.run:
         outcome = {"id": run.run_id, "durationMs": run.duration_ms, "error": run.problem}
         return {**facts, **outcome, **run.usage.as_meta()}
-    entry = item.node.entry if item.node else None
+    entry = row.node.entry if row.node else None
     error = entry.output_summary if entry and entry.failed else None
     return {**facts, "id": None, "durationMs": entry and entry.duration_ms, "error": error}
 
@@ -149,7 +143,7 @@ def _of_span(span: Span) -> dict[str, Any]:
 
 
 def _as_json(
-    run: RecordedRun, rows: list[Item], total: Totals, files: dict[str, str]
+    run: RecordedRun, rows: list[TimelineRow], total: Usage, files: dict[str, str]
 ) -> dict[str, Any]:
     return {
         "runId": run.run_id,
@@ -166,12 +160,12 @@ def _as_json(
         "input": run.input,
         "output": run.output,
         **run.usage.as_meta(),
-        "withSubagents": total.usage_json(),
+        "withSubagents": total.as_json(),
         "inProgress": [_of_span(span) for span in _in_progress(run)],
         "outline": [{"level": row.level, **_describe(row)} for row in rows],
         "files": files,
     }
 
 
-def _cost(usage: Usage | Totals) -> str:
+def _cost(usage: Usage) -> str:
     return format_cost(usage.cost, usage.unpriced_calls)

@@ -7,12 +7,8 @@ import gc
 
 from sfa_logging._base.clock import format_duration
 from sfa_logging._cli import cells, options
-from sfa_logging._cli.terminal import print_json, print_table
-from sfa_logging._history.statistics import Totals, totals_by_agent
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from sfa_logging._cli.terminal import Cell
+from sfa_logging._cli.terminal import Cell, print_json, print_table
+from sfa_logging._history.statistics import Statistics, statistics_by_agent
 
 EXAMPLES = """\
 examples:
@@ -26,13 +22,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    gc.disable()  # Records hold no cycles, and looking for some would only take time.
-    agents, total = totals_by_agent(options.find_entries(args)), Totals()
+    gc.disable()  # Entries hold no cycles, and looking for some would only take time.
+    agents, total = statistics_by_agent(options.find_entries(args)), Statistics()
     for totals in agents.values():
         total.merge(totals)
     if args.json:
         rows = [{"agent": agent, **_as_json(totals)} for agent, totals in agents.items()]
-        print_json({"agents": rows, "total": _as_json(total), "skippedLines": args.skipped.count})
+        print_json(
+            {
+                "agents": rows,
+                "total": _as_json(total),
+                "skippedLines": options.finder(args).skipped.count,
+            }
+        )
     elif agents:
         _print_table(agents, total)
     else:
@@ -40,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _as_json(totals: Totals) -> dict[str, float | None]:
+def _as_json(totals: Statistics) -> dict[str, float | None]:
     median, slow = totals.percentiles(50, 95)
     return {
         "runs": totals.runs,
@@ -48,13 +50,13 @@ def _as_json(totals: Totals) -> dict[str, float | None]:
         "failureRate": totals.failed / totals.runs if totals.runs else None,
         "p50Ms": median,
         "p95Ms": slow,
-        **totals.usage_json(),
+        **totals.usage.as_json(),
     }
 
 
-def _print_table(agents: dict[str, Totals], total: Totals) -> None:
+def _print_table(agents: dict[str, Statistics], total: Statistics) -> None:
     headers = ["AGENT", "RUNS", "FAILED", "RATE", "P50", "P95"]
-    headers += cells.USAGE_HEADERS if total.has_usage else ()
+    headers += cells.USAGE_HEADERS if total.usage.as_meta() else ()
     rows = [_row((agent, "cyan"), totals, "") for agent, totals in agents.items()]
     if len(agents) > 1:
         rows.append(_row(("total", "bold"), total, "bold"))
@@ -62,7 +64,7 @@ def _print_table(agents: dict[str, Totals], total: Totals) -> None:
     print_table(headers, shown, numeric=headers[1:], cropped=["AGENT", "COST"])
 
 
-def _row(name: Cell, totals: Totals, style: str) -> list[Cell]:
+def _row(name: Cell, totals: Statistics, style: str) -> list[Cell]:
     alarm = cells.FAILURE if totals.failed else style
     durations = [format_duration(each or 0) for each in totals.percentiles(50, 95)]
     return [
@@ -70,7 +72,7 @@ def _row(name: Cell, totals: Totals, style: str) -> list[Cell]:
         (f"{totals.runs:,}", style),
         (f"{totals.failed:,}", alarm),
         (_percent(totals.failed, totals.runs), alarm),
-        *((text, style) for text in (*durations, *cells.usage(totals))),
+        *((text, style) for text in (*durations, *cells.usage(totals.usage))),
     ]
 
 

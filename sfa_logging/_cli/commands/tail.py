@@ -8,14 +8,13 @@ import time
 from collections.abc import Iterable
 
 from sfa_logging._base.errors import CommandError
-from sfa_logging._cli import options
+from sfa_logging._cli import log_path, options
 from sfa_logging._cli.cells import RunTable
 from sfa_logging._cli.commands.list import print_entries
 from sfa_logging._cli.terminal import in_batches, is_reader_gone, note, print_json
-from sfa_logging._log.entry import Entry
-from sfa_logging._log.files import real_file
+from sfa_logging._log.entry import Entry, Skipped
 from sfa_logging._log.follow import Follower
-from sfa_logging._log.parsing import Skipped
+from sfa_logging._log.search import real_file
 
 EXAMPLES = """\
 examples:
@@ -40,9 +39,9 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _follow(args: argparse.Namespace) -> None:
-    path = real_file(options.log_path(args))
+    path = real_file(log_path(args))
     if path is None:
-        raise CommandError(f"{options.log_path(args)} is a pipe or device, not a file to follow")
+        raise CommandError(f"{log_path(args)} is a pipe or device, not a file to follow")
     skipped, table = Skipped(), RunTable(is_live=True)
     follower = Follower(path, options.resolved_filters(args), skipped)
     entries: Iterable[Entry] = follower.start(0 if args.new else args.limit or None)
@@ -56,6 +55,7 @@ def _follow(args: argparse.Namespace) -> None:
             else:
                 table.print(batch)
         sys.stdout.flush()
-        options.tell_of(skipped)
+        if broken := skipped.untold():
+            note(f"sfa-log: {broken}")
         time.sleep(_POLL_SECONDS)
         entries = follower.poll()

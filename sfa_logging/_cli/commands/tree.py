@@ -9,16 +9,11 @@ from typing import NamedTuple
 from sfa_logging._base.clock import format_duration
 from sfa_logging._base.text import printable
 from sfa_logging._cli import cells, options
-from sfa_logging._cli.guides import tree_guides
-from sfa_logging._cli.terminal import print_json, print_table
-from sfa_logging._history.statistics import Totals
-from sfa_logging._history.tree import TreeNode, session_tree
-from sfa_logging._history.unended import provisional_entry
+from sfa_logging._cli.terminal import Cell, print_json, print_table, tree_guides
+from sfa_logging._history.statistics import Statistics
+from sfa_logging._history.tree import TreeNode, provisional_entry, session_tree
+from sfa_logging._journal.usage import Usage
 from sfa_logging._log.entry import Entry
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from sfa_logging._cli.terminal import Cell
 
 EXAMPLES = """\
 examples:
@@ -45,11 +40,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    session_id, entries = options.session_entries(args, args.session)
-    rows = list(_rows(session_tree(options.log_path(args), session_id, entries)))
-    total = Totals(row.entry for row in rows if row.entry)
+    session_id, entries = options.finder(args).session(args.session)
+    rows = list(_rows(session_tree(options.finder(args), session_id, entries)))
+    total = Statistics(row.entry for row in rows if row.entry)
     if args.json:
-        counts = {"runs": total.runs, "failed": total.failed, **total.usage_json()}
+        counts = {"runs": total.runs, "failed": total.failed, **total.usage.as_json()}
         print_json({"sessionId": session_id, "runs": list(map(_as_json, rows)), "total": counts})
         return 0
     print(f"session {printable(session_id)}")
@@ -79,12 +74,12 @@ def _as_json(row: _Row) -> dict[str, object]:
     }
 
 
-def _print_table(rows: list[_Row], total: Totals) -> None:
+def _print_table(rows: list[_Row], total: Statistics) -> None:
     headers = ["AGENT", "RESULT", "TOOK", *cells.USAGE_HEADERS, "RUN", "INPUT", "OUTPUT"]
-    hidden = [] if total.has_usage else list(cells.USAGE_HEADERS)
+    hidden = [] if total.usage.as_meta() else list(cells.USAGE_HEADERS)
     if cells.is_narrow() or not any(row.entry and row.entry.run_id for row in rows):
         hidden.append("RUN")
-    if cells.is_narrow() and total.has_usage:
+    if cells.is_narrow() and total.usage.as_meta():
         hidden.append("INPUT")
     shown = [index for index, header in enumerate(headers) if header not in hidden]
     guides = tree_guides([row.level for row in rows])
@@ -105,14 +100,14 @@ def _cells(row: _Row, guide: str) -> list[Cell]:
         (name, cells.FAILURE if entry.failed else ""),
         cells.outcome(entry),
         format_duration(entry.duration_ms),
-        *cells.usage(Totals([entry])),
+        *cells.usage(Usage.of_line(entry)),
         (entry.run_id or "", "dim"),
         *cells.summaries(entry),
     ]
 
 
-def _summary(total: Totals) -> str:
+def _summary(total: Statistics) -> str:
     text = f"{total.runs:,} run{'' if total.runs == 1 else 's'}, {total.failed:,} failed"
-    if total.has_usage:
-        text += ", {} tokens in, {} out, cost {}".format(*cells.usage(total))
+    if total.usage.as_meta():
+        text += ", {} tokens in, {} out, cost {}".format(*cells.usage(total.usage))
     return text

@@ -68,7 +68,7 @@ class CheckpointLayout(Layout):
         write_json(folder.file(names.PARAMS), given)
         write_json(folder.file(names.GRAPH), _graph(run))
         with replacing(folder.file(names.MESSAGES)) as file:
-            file.writelines(to_json(turn.as_record()) + "\n" for turn in conversation(run))
+            file.writelines(to_json(turn.as_json()) + "\n" for turn in conversation(run))
         # Last, so that whoever finds it finds the other files whole.
         system = self._system_info()
         with replacing(folder.file(names.AGENT_LOG)) as file:

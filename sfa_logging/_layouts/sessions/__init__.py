@@ -12,7 +12,7 @@ from typing import Any
 from sfa_logging._base import TRACE, settings
 from sfa_logging._base.clock import format_timestamp
 from sfa_logging._base.files import safe_name
-from sfa_logging._journal.call_summary import request_id, summarize_call
+from sfa_logging._journal.calls import request_id, summarize_call
 from sfa_logging._journal.events import Event
 from sfa_logging._journal.model import LayoutNote, RecordedRun, Span
 from sfa_logging._layouts.base import Layout, Output

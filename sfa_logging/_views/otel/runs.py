@@ -1,24 +1,28 @@
-"""The runs to export, each with its place in its trace, from one pass over a log of any size."""
+"""The runs to export, each with its place in its trace, from one pass over a log of any size.
+
+Trace and span ids are derived from the runs, so that every host and every export agrees on them.
+Backends keep them, so a change to them splits the traces that were sent before it.
+"""
 
 from __future__ import annotations
 
+import hashlib
+import json
 import re
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from sfa_logging._history.tree import TreeNode, build_tree
-from sfa_logging._history.unended import provisional_entry, unended_runs
-from sfa_logging._journal.journals import journal_of
+from sfa_logging._history.tree import TreeNode, build_tree, provisional_entry
+from sfa_logging._journal.finder import CLOCK_SLACK_SECONDS, RunFinder
 from sfa_logging._journal.model import RecordedRun
 from sfa_logging._log.entry import Entry
 from sfa_logging._log.query import Query
-from sfa_logging._views.otel import ids
 
 LINES_AT_ONCE = 1000
 _GENERATED_RUN_ID = re.compile(r".+-\d{19}")
-_CLOCK_SLACK_SECONDS = 2
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 @dataclass(slots=True, eq=False)
@@ -35,31 +39,34 @@ class PlacedRun:
     recorded: RecordedRun | None = None
 
 
-def placed_runs(log_path: str, newest_first: Iterable[Entry], wanted: Query) -> Iterator[PlacedRun]:
+def placed_runs(
+    finder: RunFinder, newest_first: Iterable[Entry], wanted: Query
+) -> Iterator[PlacedRun]:
     """Yield the wanted runs, and last the killed ones. Unwanted entries can still be parents."""
-    unended = {run.run_id: replace(run, children=[], spans={}) for run in unended_runs(log_path)}
-    lines = _identified(log_path, newest_first, unended)
+    unended = {run.run_id: replace(run, children=[], spans={}) for run in finder.unended()}
+    lines = _identified(finder, newest_first, unended)
     for run in _linked(_then_killed(lines, unended), unended):
         if wanted.matches(run.entry):
             # The window still holds the run, and must not hold its journal.
-            yield _with_journal(log_path, replace(run))
+            yield _with_journal(finder, replace(run))
 
 
 def _identified(
-    log_path: str, entries: Iterable[Entry], unended: dict[str, RecordedRun]
+    finder: RunFinder, entries: Iterable[Entry], unended: dict[str, RecordedRun]
 ) -> Iterator[PlacedRun]:
+    # Quick calls can have lines that nothing tells apart.
     twins: OrderedDict[int, int] = OrderedDict()
     for entry in entries:
         run_id = entry.run_id
         # An agent that does not record may have a `runId` of its own in meta.
-        if run_id and not (_GENERATED_RUN_ID.fullmatch(run_id) or journal_of(log_path, entry)):
+        if run_id and not (_GENERATED_RUN_ID.fullmatch(run_id) or finder.behind(entry)):
             run_id = None
         unended.pop(run_id or "", None)
-        first = ids.span_id(entry.session_id, run_id) if run_id else ids.line_id(entry)
+        first = span_id_of(entry.session_id, run_id) if run_id else _line_id(entry)
         number = twins[first] = twins.pop(first, -1) + 1
         if len(twins) > 10 * LINES_AT_ONCE:
             twins.popitem(last=False)
-        yield PlacedRun(entry, run_id, ids.twin_id(first, number) if number else first)
+        yield PlacedRun(entry, run_id, _digest(8, first, number) if number else first)
 
 
 def _then_killed(
@@ -68,7 +75,7 @@ def _then_killed(
     yield from lines
     for run in list(unended.values()):
         if run.status == "killed":
-            span_id = ids.span_id(run.session_id, run.run_id)
+            span_id = span_id_of(run.session_id, run.run_id)
             yield PlacedRun(provisional_entry(run), run.run_id, span_id, is_killed=True)
 
 
@@ -87,7 +94,7 @@ def _linked(runs: Iterator[PlacedRun], unended: dict[str, RecordedRun]) -> Itera
         for session_id, members in sessions.items():
             _link(members, [run for run in unended.values() if run.session_id == session_id])
         yield from batch
-        reached = max((run.entry.end_time for run in older), default=0) + _CLOCK_SLACK_SECONDS
+        reached = max((run.entry.end_time for run in older), default=0) + CLOCK_SLACK_SECONDS
         spanning = [run for run in spanning + batch if run.entry.start_time <= reached]
         if len(spanning) > 5 * LINES_AT_ONCE:
             spanning.sort(key=lambda run: run.entry.start_time)
@@ -108,7 +115,7 @@ def _link(members: list[PlacedRun], unended: list[RecordedRun]) -> None:
             run.parent_id, run.parent_run_id, run.is_ambiguous = span_id, run_id, node.ambiguous
             span_id, run_id = run.span_id, run.run_id
         elif running := node.recorded:
-            span_id, run_id = ids.span_id(running.session_id, running.run_id), running.run_id
+            span_id, run_id = span_id_of(running.session_id, running.run_id), running.run_id
         pending += [
             # Below a parent that left no line here, the child's own word on its parent counts.
             (child, None, None)
@@ -123,14 +130,36 @@ def _names_another_parent(node: TreeNode, run_id: str | None) -> bool:
     return source is not None and source.parent_run_id not in (None, run_id)
 
 
-def _with_journal(log_path: str, run: PlacedRun) -> PlacedRun:
+def _with_journal(finder: RunFinder, run: PlacedRun) -> PlacedRun:
     """Load the journal, and take from it what a parent on any host passed on."""
     entry = run.entry
-    recorded = run.recorded = journal_of(log_path, entry)
+    recorded = run.recorded = finder.behind(entry)
     named = entry.parent_run_id if run.run_id else None
     # An invocation's process is always in this log, but may belong to another session.
     is_subagent = entry.call_chain[1:] and not (recorded and recorded.process.get("invocation"))
     if named and (named == run.parent_run_id or (run.parent_id is None and is_subagent)):
         open_span = recorded.parent_span_id if recorded else None
-        run.parent_id = ids.span_id(entry.session_id, named, open_span)
+        run.parent_id = span_id_of(entry.session_id, named, open_span)
     return run
+
+
+def trace_id_of(session_id: str) -> int:
+    """A session's UUID is its trace id, so that one can be pasted where the other is asked for."""
+    as_is = _UUID.fullmatch(session_id) and int(session_id.replace("-", ""), 16)
+    return as_is or _digest(16, session_id)
+
+
+def span_id_of(session_id: str, run_id: str, span: str | None = None) -> int:
+    """The id of a recorded run, or of a span in it, from what its subagents inherit."""
+    return _digest(8, session_id, run_id, span)
+
+
+def _line_id(entry: Entry) -> int:
+    """The id of a run that has only its line. No summary goes into it, lest it be guessed."""
+    when = round(entry.end_time * 1000), entry.duration_ms
+    return _digest(8, entry.session_id, entry.agent, entry.call_chain, *when, entry.exit_code)
+
+
+def _digest(size: int, *parts: object) -> int:
+    digest = hashlib.sha256(json.dumps(parts).encode()).digest()
+    return int.from_bytes(digest[:size], "big") or 1  # 0 means "no id".

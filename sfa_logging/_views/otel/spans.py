@@ -14,14 +14,14 @@ from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, Trace
 import sfa_logging
 from sfa_logging._journal.model import KILLED, Failure, RecordedRun, Span
 from sfa_logging._masking import mask
-from sfa_logging._views.otel import content, ids
+from sfa_logging._views.otel import content
 from sfa_logging._views.otel.attributes import (
     Attributes,
     describe_run,
     describe_span,
     usage_by_call,
 )
-from sfa_logging._views.otel.runs import PlacedRun
+from sfa_logging._views.otel.runs import PlacedRun, span_id_of, trace_id_of
 
 _SCOPE = InstrumentationScope("sfa-logging", sfa_logging.__version__)
 _SAMPLED = TraceFlags(TraceFlags.SAMPLED)
@@ -58,7 +58,7 @@ class SpanMaker:
     def spans(self, run: PlacedRun) -> Iterator[ReadableSpan]:
         """Yield the run's own span, and then those that it recorded."""
         entry, recorded = run.entry, run.recorded
-        trace_id = ids.trace_id(entry.session_id or str(run.span_id))
+        trace_id = trace_id_of(entry.session_id or str(run.span_id))
         host = recorded and recorded.process.get("host")
         resource = self._resource(entry.agent, entry.version, str(host or ""))
         yield self._finish(self._of_run(run), trace_id, resource)
@@ -86,8 +86,8 @@ class SpanMaker:
             yield _Draft(
                 name,
                 attributes,
-                ids.span_id(*names, span.id),
-                ids.span_id(*names, span.parent.id) if span.parent else run.span_id,
+                span_id_of(*names, span.id),
+                span_id_of(*names, span.parent.id) if span.parent else run.span_id,
                 span.start_time,
                 span.end_time or run.entry.end_time,
                 _span_problem(span),

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator
 from typing import Any
 
 from sfa_logging._base.clock import format_timestamp
 from sfa_logging._base.text import printable
-from sfa_logging._history.timeline import Item
+from sfa_logging._history.timeline import TimelineRow
 from sfa_logging._history.tree import TreeNode
 from sfa_logging._journal.model import RecordedRun, Scope, Span
 from sfa_logging._llm.messages import (
@@ -18,7 +19,6 @@ from sfa_logging._llm.messages import (
 from sfa_logging._masking import mask
 from sfa_logging._masking.values import as_text
 from sfa_logging._views.report.facts import Fact, line_facts, shown, usage_facts
-from sfa_logging._views.report.texts import Texts
 
 MOST_MESSAGES = 100
 Block = tuple[str, str, int | None]  # style, label, and index of the text; without one, a remark
@@ -41,6 +41,8 @@ _STYLES = {
     **{role: role for role in ("system", "user", "assistant", "tool")},
 }
 _NO_ROOM: Block = ("", "Left out: the page has reached its limit of text.", None)
+LONGEST_TEXT = 50_000
+ALL_TEXT = 10_000_000
 
 
 class Details:
@@ -48,27 +50,27 @@ class Details:
         self._texts = texts
         self._logs: dict[RecordedRun, dict[str | None, list[str]]] = {}
 
-    def of(self, item: Item, duration: str) -> dict[str, Any]:
-        times = [("Started", format_timestamp(item.start)), ("Duration", duration)]
-        facts: list[Fact] = [*(times if duration else ()), *usage_facts(item.usage)]
-        if item.node:
-            facts += _run_facts(item.node, item.run)
-        elif item.span:
-            facts += [(name, item.span.attributes.get(key)) for key, name in _ATTRIBUTES.items()]
-        sections = [("Details", [_NO_ROOM])] if self._texts.is_full else self._sections(item)
+    def of(self, row: TimelineRow, duration: str) -> dict[str, Any]:
+        times = [("Started", format_timestamp(row.start)), ("Duration", duration)]
+        facts: list[Fact] = [*(times if duration else ()), *usage_facts(row.usage)]
+        if row.node:
+            facts += _run_facts(row.node, row.run)
+        elif row.span:
+            facts += [(name, row.span.attributes.get(key)) for key, name in _ATTRIBUTES.items()]
+        sections = [("Details", [_NO_ROOM])] if self._texts.is_full else self._sections(row)
         return {"facts": shown(facts), "sections": [each for each in sections if each[1]]}
 
-    def _sections(self, item: Item) -> Iterator[Section]:
-        scope, entry = item.span or item.run, item.node and item.node.entry
+    def _sections(self, row: TimelineRow) -> Iterator[Section]:
+        scope, entry = row.span or row.run, row.node and row.node.entry
         if scope:
             yield "Problem", self._problem(scope)
-            yield from self._payloads(scope, item.kind)
+            yield from self._payloads(scope, row.kind)
         elif entry:  # Agents in other languages do not mask their lines.
             yield "Input", self._blocks(mask(entry.input_summary))
             style = "error" if entry.failed else ""
             yield "Output", self._blocks(mask(entry.output_summary), style)
-        if item.run:
-            lines = self._log_of(item.run).get(item.span.id if item.span else None, [])
+        if row.run:
+            lines = self._log_of(row.run).get(row.span.id if row.span else None, [])
             yield "Log", self._blocks("\n".join(lines))
 
     def _problem(self, scope: Scope) -> list[Block]:
@@ -132,3 +134,49 @@ def _run_facts(node: TreeNode, run: RecordedRun | None) -> Iterator[Fact]:
         yield "Note", "This agent left no line. Only its subagents' call chains tell of it."
     if node.ambiguous:
         yield "Parent", "The lines do not settle who called this run; the likeliest was taken."
+
+
+class Texts:
+    """A conversation repeats its messages in every request, so details refer to texts by index."""
+
+    def __init__(self) -> None:
+        self.shortened = 0
+        self._indexes: dict[str, int] = {}
+        self._size = 0
+
+    @property
+    def is_full(self) -> bool:
+        return self._size >= ALL_TEXT
+
+    def add(self, value: Any) -> int | None:
+        """Return the index of a value's text, or None if there is no room for it."""
+        whole = as_indented_text(value)
+        text = _shorten(whole)
+        if text not in self._indexes:
+            if self.is_full:
+                return None
+            self._indexes[text] = len(self._indexes)
+            self._size += len(text)
+            self.shortened += len(whole) > LONGEST_TEXT
+        return self._indexes[text]
+
+    def to_show(self) -> list[str]:
+        return list(map(visible, self._indexes))
+
+
+def as_indented_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2)
+
+
+def visible(text: str) -> str:
+    """Keep the lines, and spell out the control characters that a browser would hide or obey."""
+    lines = text.replace("\r\n", "\n").rstrip("\n").expandtabs(4).split("\n")
+    return "\n".join(map(printable, lines))
+
+
+def _shorten(text: str) -> str:
+    """Keep both ends, since the point of a traceback or a log comes last."""
+    if len(text) <= LONGEST_TEXT:
+        return text
+    half = LONGEST_TEXT // 2
+    return f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[-half:]}"

@@ -7,21 +7,13 @@ from typing import Any
 
 from sfa_logging._base.clock import format_timestamp
 from sfa_logging._base.text import printable
-from sfa_logging._history.statistics import Totals
-from sfa_logging._journal.usage import format_cost
+from sfa_logging._journal.usage import NO_USAGE, Usage, format_cost
 from sfa_logging._log.entry import Entry
 from sfa_logging._masking.values import as_text, clean, truncate
 
 LONGEST_FACT = 2000
 Fact = tuple[str, Any]
-_SHOWN_ELSEWHERE = (
-    "runId",
-    "parentRunId",
-    "inputTokens",
-    "outputTokens",
-    "costUsd",
-    "unpricedCalls",
-)
+_SHOWN_ELSEWHERE = {"runId", "parentRunId", *NO_USAGE.as_json()}
 
 
 def shown(facts: Iterable[Fact]) -> list[tuple[str, str]]:
@@ -42,33 +34,31 @@ def line_facts(entry: Entry) -> Iterator[Fact]:
     yield "Meta", clean(own) if own else None
 
 
-def usage_facts(usage: Totals) -> Iterator[Fact]:
+def usage_facts(usage: Usage) -> Iterator[Fact]:
     counts = ((usage.input_tokens, "in"), (usage.output_tokens, "out"))
     yield "Tokens", ", ".join(f"{count:,} {way}" for count, way in counts if count is not None)
     yield "Cost", cost_text(usage)
 
 
-def cost_text(usage: Totals) -> str:
+def cost_text(usage: Usage) -> str:
     """Empty where no model was called, or every call was refused."""
-    is_nothing = usage.cost is None and not usage.unpriced_calls
+    is_nothing = usage.known_cost is None and not usage.unpriced_calls
     return "" if is_nothing else format_cost(usage.cost, usage.unpriced_calls)
 
 
-def short_cost_text(usage: Totals) -> str:
+def short_cost_text(usage: Usage) -> str:
     """For a narrow column: a plus stands for the calls whose price is unknown."""
     dollars, plus, _ = cost_text(usage).partition(" + ")
     return dollars + plus.strip()
 
 
-def tokens_text(usage: Totals) -> str:
+def tokens_text(usage: Usage) -> str:
     known = [count for count in (usage.input_tokens, usage.output_tokens) if count is not None]
     return f"{sum(known):,}" if known else ""
 
 
-def usage_tiles(parts: Iterable[Totals]) -> dict[str, Any]:
-    total = Totals()
-    for part in parts:
-        total.merge(part)
+def usage_tiles(parts: Iterable[Usage]) -> dict[str, Any]:
+    total = sum(parts, NO_USAGE)
     tokens = {"input_tokens": total.input_tokens, "output_tokens": total.output_tokens}
     return {**tokens, "cost_text": cost_text(total)}
 

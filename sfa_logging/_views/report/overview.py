@@ -7,8 +7,9 @@ from itertools import islice
 from typing import Any
 
 from sfa_logging._base.clock import format_duration
-from sfa_logging._history.statistics import Totals, totals_by_agent
+from sfa_logging._history.statistics import Statistics, statistics_by_agent
 from sfa_logging._journal.fold import status_of
+from sfa_logging._journal.usage import Usage
 from sfa_logging._log.entry import Entry
 from sfa_logging._masking.values import clean_text
 from sfa_logging._views.report import facts
@@ -29,24 +30,24 @@ def overview_page(newest_first: Iterable[Entry]) -> dict[str, Any] | None:
             " Choose others with --until, --agent or --failed."
         )
     entries.sort(key=lambda entry: entry.timestamp, reverse=True)
-    agents = totals_by_agent(entries)
+    agents = statistics_by_agent(entries)
     return {
         "period": " to ".join(facts.moment_text(entries[end].end_time) for end in (-1, 0)),
         "runs": facts.tally(entry.failed for entry in entries),
         "sessions": len({entry.session_id for entry in entries} - {""}),
-        "usage": facts.usage_tiles(agents.values()),
+        "usage": facts.usage_tiles(totals.usage for totals in agents.values()),
         "notices": notices,
         "agents": list(_agents(agents)),
         "rows": list(map(_row, entries)),
     }
 
 
-def _agents(agents: dict[str, Totals]) -> Iterator[dict[str, Any]]:
+def _agents(agents: dict[str, Statistics]) -> Iterator[dict[str, Any]]:
     durations = {
         name: [each or 0 for each in totals.percentiles(50, 95)] for name, totals in agents.items()
     }
     slowest = max(p95 for _, p95 in durations.values()) or 1
-    dearest = max(totals.cost or 0 for totals in agents.values()) or 1
+    dearest = max(totals.usage.cost or 0 for totals in agents.values()) or 1
     for name, totals in agents.items():
         p50, p95 = durations[name]
         yield {
@@ -57,14 +58,14 @@ def _agents(agents: dict[str, Totals]) -> Iterator[dict[str, Any]]:
             "p95": format_duration(p95),
             "p50_share": f"{p50 / slowest:.1%}",
             "p95_share": f"{p95 / slowest:.1%}",
-            "tokens": facts.tokens_text(totals),
-            "cost": facts.short_cost_text(totals),
-            "cost_share": f"{(totals.cost or 0) / dearest:.1%}",
+            "tokens": facts.tokens_text(totals.usage),
+            "cost": facts.short_cost_text(totals.usage),
+            "cost_share": f"{(totals.usage.cost or 0) / dearest:.1%}",
         }
 
 
 def _row(entry: Entry) -> dict[str, Any]:
-    usage = Totals([entry])
+    usage = Usage.of_line(entry)
     place = [("Session", entry.session_id), ("Called by", " → ".join(entry.call_chain[:-1]))]
     # Agents in other languages do not mask their lines.
     given, answer = (

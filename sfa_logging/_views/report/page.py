@@ -40,7 +40,7 @@ def render(name: str, page: dict[str, Any]) -> Iterator[str]:
 
 
 def _read(name: str) -> str:
-    return files("sfa_logging._views.report.templates").joinpath(name).read_text("utf-8")
+    return (files("sfa_logging._views.report") / "templates" / name).read_text("utf-8")
 
 
 def _digest(source: str) -> str:

@@ -6,52 +6,52 @@ from collections.abc import Iterator
 from typing import Any
 
 from sfa_logging._base.clock import format_duration, milliseconds_between
-from sfa_logging._history.timeline import Item, timeline
+from sfa_logging._history.timeline import TimelineRow, timeline
 from sfa_logging._history.tree import TreeNode
+from sfa_logging._journal.finder import RunFinder
 from sfa_logging._views.report import facts
-from sfa_logging._views.report.details import Details
-from sfa_logging._views.report.texts import ALL_TEXT, LONGEST_TEXT, Texts
+from sfa_logging._views.report.details import ALL_TEXT, LONGEST_TEXT, Details, Texts
 
 MOST_ROWS = 20_000
 _WORST_FIRST = ("killed", "failed", "cancelled", "running", "missing", "completed")
 
 
-def session_page(log_path: str, session_id: str, roots: list[TreeNode]) -> dict[str, Any]:
+def session_page(finder: RunFinder, session_id: str, roots: list[TreeNode]) -> dict[str, Any]:
     """Return the values for `session.html`. The totals also count what the page leaves out."""
-    everything = timeline(log_path, roots)
-    top = [item for item in everything if item.parent is None]
-    start, end = min(item.start for item in everything), max(item.end for item in everything)
+    everything = timeline(finder, roots)
+    top = [row for row in everything if row.parent is None]
+    start, end = min(row.start for row in everything), max(row.end for row in everything)
     by_importance = _most_important(everything)
     texts = Texts()
     details = Details(texts)
-    opened = {item: details.of(item, _duration(item)) for item in by_importance}
-    items = [item for item in everything if item in opened]
-    agents = list(dict.fromkeys(item.name for item in top))
-    calls = (call for item in everything if item.node and item.run for call in item.run.calls)
+    opened = {row: details.of(row, _duration(row)) for row in by_importance}
+    rows = [row for row in everything if row in opened]
+    agents = list(dict.fromkeys(row.name for row in top))
+    calls = (call for row in everything if row.node and row.run for call in row.run.calls)
     return {
         "title": facts.one_line(", ".join(agents[:3]) + (", ..." if agents[3:] else "")),
-        "status": min((item.status for item in top), key=_WORST_FIRST.index),
+        "status": min((row.status for row in top), key=_WORST_FIRST.index),
         "session_id": facts.one_line(session_id),
         "started": facts.moment_text(start),
         "duration_ms": milliseconds_between(start, end),
-        "runs": facts.tally(item.failed for item in everything if item.node and _duration(item)),
+        "runs": facts.tally(row.failed for row in everything if row.node and _duration(row)),
         "calls": facts.tally(call.status == "error" for call in calls),
-        "tools": facts.tally(item.failed for item in everything if item.kind == "tool"),
-        "usage": facts.usage_tiles(item.usage for item in top),
-        "notices": list(_notices(everything, len(items), texts)),
-        "rows": [_row(item, start) for item in items],
-        "first_row": items.index(_first_to_open(items)),
-        "details": [opened[item] for item in items],
+        "tools": facts.tally(row.failed for row in everything if row.kind == "tool"),
+        "usage": facts.usage_tiles(row.usage for row in top),
+        "notices": list(_notices(everything, len(rows), texts)),
+        "rows": [_drawn(row, start) for row in rows],
+        "first_row": rows.index(_first_to_open(rows)),
+        "details": [opened[row] for row in rows],
         "texts": texts.to_show(),
     }
 
 
-def _most_important(items: list[Item]) -> dict[Item, None]:
+def _most_important(rows: list[TimelineRow]) -> dict[TimelineRow, None]:
     """Choose the rows: failures, then runs, then the rest in order, each with what encloses it."""
-    chosen: dict[Item, None] = {}
-    for item in sorted(items, key=lambda item: (not item.failed, item.node is None)):
+    chosen: dict[TimelineRow, None] = {}
+    for row in sorted(rows, key=lambda row: (not row.failed, row.node is None)):
         path = []
-        above: Item | None = item
+        above: TimelineRow | None = row
         while above and above not in chosen:
             path.append(above)
             above = above.parent
@@ -61,38 +61,38 @@ def _most_important(items: list[Item]) -> dict[Item, None]:
     return chosen
 
 
-def _first_to_open(items: list[Item]) -> Item:
+def _first_to_open(rows: list[TimelineRow]) -> TimelineRow:
     """Follow the first failed run down to where its failure began."""
-    item = next((item for item in items if item.node and item.failed), items[0])
-    shown = set(items)
-    while item.failed and (causes := [c for c in item.children if c.failed and c in shown]):
-        item = causes[-1]
-    return item
+    row = next((row for row in rows if row.node and row.failed), rows[0])
+    shown = set(rows)
+    while row.failed and (causes := [c for c in row.children if c.failed and c in shown]):
+        row = causes[-1]
+    return row
 
 
-def _duration(item: Item) -> str:
-    return "" if item.status == "missing" else format_duration((item.end - item.start) * 1000)
+def _duration(row: TimelineRow) -> str:
+    return "" if row.status == "missing" else format_duration((row.end - row.start) * 1000)
 
 
-def _row(item: Item, session_start: float) -> dict[str, Any]:
+def _drawn(row: TimelineRow, session_start: float) -> dict[str, Any]:
     return {
-        "level": item.level,
-        "kind": item.kind,
-        "name": facts.one_line(item.name),
-        "status": item.status,
-        "failed": item.failed,
-        "start": round((item.start - session_start) * 1000, 3),
-        "length": round((item.end - item.start) * 1000, 3),
-        "time": _duration(item),
-        "tokens": facts.tokens_text(item.usage),
-        "cost": facts.short_cost_text(item.usage),
+        "level": row.level,
+        "kind": row.kind,
+        "name": facts.one_line(row.name),
+        "status": row.status,
+        "failed": row.failed,
+        "start": round((row.start - session_start) * 1000, 3),
+        "length": round((row.end - row.start) * 1000, 3),
+        "time": _duration(row),
+        "tokens": facts.tokens_text(row.usage),
+        "cost": facts.short_cost_text(row.usage),
     }
 
 
-def _notices(items: list[Item], rows: int, texts: Texts) -> Iterator[str]:
-    if len(items) > rows:
+def _notices(rows: list[TimelineRow], kept: int, texts: Texts) -> Iterator[str]:
+    if len(rows) > kept:
         yield (
-            f"{len(items) - rows:,} of {len(items):,} rows are left out, since a page holds"
+            f"{len(rows) - kept:,} of {len(rows):,} rows are left out, since a page holds"
             f" {MOST_ROWS:,}. Failures and runs were kept first, and the totals count everything."
         )
     if texts.is_full:
@@ -102,5 +102,5 @@ def _notices(items: list[Item], rows: int, texts: Texts) -> Iterator[str]:
         )
     if texts.shortened:
         yield f"Texts cut to {LONGEST_TEXT:,} characters: {texts.shortened:,}."
-    if broken := sum(item.run.journal.skipped_lines for item in items if item.node and item.run):
+    if broken := sum(row.run.journal.skipped_lines for row in rows if row.node and row.run):
         yield f"Broken lines skipped in the journals: {broken:,}."

@@ -3,9 +3,8 @@ import sys
 import pytest
 from playwright.sync_api import expect
 
-from sfa_logging._views.report.details import MOST_MESSAGES
+from sfa_logging._views.report.details import ALL_TEXT, LONGEST_TEXT, MOST_MESSAGES
 from sfa_logging._views.report.session import MOST_ROWS
-from sfa_logging._views.report.texts import ALL_TEXT, LONGEST_TEXT
 from tests.support.llm_server import LlmServer, Reply
 from tests.support.records import append, record
 

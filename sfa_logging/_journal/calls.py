@@ -1,4 +1,4 @@
-"""Finding recorded LLM calls among the journals beside a log."""
+"""Recorded LLM calls: finding them, and the flat facts that indexes and listings give."""
 
 from __future__ import annotations
 
@@ -7,15 +7,16 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
-from sfa_logging._base.errors import NotFoundError, only_match
-from sfa_logging._journal.call_summary import request_id
+from sfa_logging._base.clock import format_timestamp
+from sfa_logging._base.errors import NotFoundError
 from sfa_logging._journal.file import JournalError
+from sfa_logging._journal.finder import CLOCK_SLACK_SECONDS, RunFinder, RunHead, only_match
 from sfa_logging._journal.model import RecordedRun, Span
-from sfa_logging._journal.run_folder import RunFolder, RunHead
+from sfa_logging._llm.messages import reply_messages
 
 _TIMED_ID = re.compile(r"req-(\d{13})-")
-_SLACK = 2  # File times come from a coarser clock than events do.
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,16 +25,15 @@ class Call:
     run: RecordedRun
 
 
-def find_call(log_path: str, reference: str) -> Call:
+def find_call(finder: RunFinder, reference: str) -> Call:
     """Return a call by its id, a unique prefix of it, or `last`. Raises `NotFoundError`."""
-    folder = RunFolder(log_path)
     if reference == "last":
-        if newest := newest_calls(folder, lambda head: True, lambda call: True, limit=1):
+        if newest := newest_calls(finder, lambda head: True, lambda call: True, limit=1):
             return newest[0]
         raise NotFoundError("no LLM call has been recorded")
     timed = _TIMED_ID.match(reference)
     matches: dict[str, Call] = {}
-    for run in folder.runs(since=int(timed[1]) / 1000 if timed else 0):
+    for run in finder.runs(since=int(timed[1]) / 1000 if timed else 0):
         for span in run.calls:
             if request_id(span) == reference:
                 return Call(span, run)
@@ -43,7 +43,7 @@ def find_call(log_path: str, reference: str) -> Call:
 
 
 def newest_calls(
-    folder: RunFolder,
+    finder: RunFinder,
     is_wanted_run: Callable[[RunHead], bool],
     is_wanted: Callable[[Call], bool],
     *,
@@ -52,11 +52,11 @@ def newest_calls(
 ) -> list[Call]:
     """Return the latest calls first, and read no more journals than that takes. 0 is no limit."""
     found: list[Call] = []
-    for head in filter(is_wanted_run, folder.heads(since)):
-        if limit and len(found) == limit and head.written + _SLACK < found[-1].span.start_time:
+    for head in filter(is_wanted_run, finder.heads(since)):
+        if limit and len(found) == limit and head.written + CLOCK_SLACK_SECONDS < _start(found[-1]):
             break
         with suppress(OSError, JournalError):  # It may have been pruned meanwhile.
-            run = folder.load(head.run_id)
+            run = finder.load(head.run_id)
             calls = (Call(span, run) for span in reversed(run.calls))
             found += islice(filter(is_wanted, calls), limit or None)
         if limit:
@@ -66,3 +66,26 @@ def newest_calls(
 
 def _start(call: Call) -> float:
     return call.span.start_time
+
+
+def request_id(call: Span) -> str:
+    return str(call.attributes.get("requestId") or f"span-{call.id}")
+
+
+def summarize_call(call: Span, run: RecordedRun) -> dict[str, Any]:
+    tool_calls = call.attributes.get("toolCallsEmitted")
+    if tool_calls is None:  # a manual span, or a call that never ended
+        tool_calls = sum(len(message.tool_calls) for message in reply_messages(call.output))
+    return {
+        "timestamp": format_timestamp(call.start_time),
+        "chatId": request_id(call),
+        "runId": run.run_id,
+        "model": call.name,
+        "durationMs": call.duration_ms,
+        "finishReason": call.attributes.get("finishReason"),
+        "toolCallsEmitted": tool_calls,
+        "inputTokens": call.input_tokens,
+        "outputTokens": call.output_tokens,
+        "costUsd": call.cost,
+        "error": call.problem,
+    }

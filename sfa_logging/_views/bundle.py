@@ -1,4 +1,4 @@
-"""What a bundle says about a run, the failure first."""
+"""One Markdown file about a recorded run, the failure first, to hand to an LLM."""
 
 from __future__ import annotations
 
@@ -14,15 +14,16 @@ from sfa_logging._journal.checkpoint import CheckpointFolder
 from sfa_logging._journal.model import RecordedRun, Span
 from sfa_logging._journal.usage import format_cost
 from sfa_logging._masking.values import as_text, truncate
-from sfa_logging._views.bundle.fitting import Block, Section, ends_first, excerpt, fit
+from sfa_logging._views.markdown import Block, Section, ends_first, excerpt, fit
 
 SMALLEST = 2000
 _LONGEST_LABEL = 200
 _MOST_PRINTED = 8 << 20
-Descendants = dict[str, list[RecordedRun]]
 
 
-def bundle(run: RecordedRun, below: Descendants, max_chars: int | None) -> tuple[str, list[str]]:
+def bundle(
+    run: RecordedRun, below: list[RecordedRun], max_chars: int | None
+) -> tuple[str, list[str]]:
     """Return Markdown of at most `max_chars` (from `SMALLEST` up), and what it leaves out."""
     writer = _Writer(run, below, max_chars)
     sections = [
@@ -52,9 +53,9 @@ def _trail(span: Span) -> str:
 
 
 class _Writer:
-    def __init__(self, run: RecordedRun, below: Descendants, max_chars: int | None) -> None:
+    def __init__(self, run: RecordedRun, below: list[RecordedRun], max_chars: int | None) -> None:
         self._run, self._max_chars = run, max_chars
-        self._subagents = list(_flatten(run, below))
+        self._subagents = below
         folders = [CheckpointFolder(note, run) for note in run.layouts if note.kind == names.KIND]
         self._checkpoints = [each for each in folders if each.document(names.SYSTEM_INFO)]
         self._system = (folders and folders[0].document(names.SYSTEM_INFO)) or {}
@@ -143,14 +144,6 @@ class _Writer:
             if (text := file.text) is not None:
                 language = "python" if file.path.endswith((".py", ".pyi")) else "text"
                 yield _block(f"{_label(file.path)}:", text, language)
-
-
-def _flatten(run: RecordedRun, below: Descendants) -> Iterator[RecordedRun]:
-    stack = below.get(run.run_id, [])[::-1]
-    while stack:
-        child = stack.pop()
-        yield child
-        stack += below.get(child.run_id, [])[::-1]
 
 
 def _cause(scope: RecordedRun | Span) -> str:

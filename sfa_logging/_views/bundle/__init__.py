@@ -1,1 +1,0 @@
-"""One Markdown file about a recorded run, to hand to an LLM."""

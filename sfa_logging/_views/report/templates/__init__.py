@@ -1,1 +1,0 @@
-"""The templates, styles and scripts from which a page is put together."""
