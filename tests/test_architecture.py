@@ -1,5 +1,7 @@
 import ast
+import graphlib
 import inspect
+import re
 
 import pytest
 
@@ -8,32 +10,111 @@ import sfa_logging.testing
 from sfa_logging._cli.main import COMMANDS
 from tests.support.sandbox import ROOT
 
-LAYERS = ["_base", "_storage", "_recording", "_outputs", "_reading"]
+FOLDERS = [
+    *("_base", "_masking", "_process", "_log", "_llm", "_journal", "_history", "_views", "_run"),
+    *("_replay", "_capture", "_layouts", "_handlers", "_cli"),
+]
+RECORDING = {"_process", "_run", "_replay", "_capture", "_handlers"}
+READERS = {"_log", "_llm", "_journal", "_history", "_views"}
 PACKAGE = ROOT / "sfa_logging"
+SOURCES = {
+    ".".join(path.relative_to(PACKAGE).with_suffix("").parts).removesuffix(".__init__"): (
+        path.read_text(encoding="utf-8")
+    )
+    for path in PACKAGE.glob("_*/**/*.py")
+}
 
 
-def imports_of(folder):
-    for path in folder.rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.ImportFrom):
-                yield from ((path.name, f"{node.module}.{alias.name}") for alias in node.names)
-            elif isinstance(node, ast.Import):
-                yield from ((path.name, alias.name) for alias in node.names)
+def imports_of(source):
+    """Yield our modules that a source names, also inside functions and for type checkers."""
+    for node in ast.walk(ast.parse(source)):
+        for alias in node.names if isinstance(node, (ast.Import, ast.ImportFrom)) else ():
+            whole = f"{node.module}.{alias.name}" if hasattr(node, "module") else alias.name
+            name = whole.removeprefix("sfa_logging.")
+            if whole.startswith("sfa_logging._") and not name.startswith("__"):
+                yield name if name in SOURCES else name.rpartition(".")[0]
 
 
-@pytest.mark.parametrize("index", range(len(LAYERS) - 1), ids=LAYERS[:-1])
-def test_imports_point_one_way(index):
-    later = tuple(f"sfa_logging.{layer}" for layer in LAYERS[index + 1 :])
-
-    assert [item for item in imports_of(PACKAGE / LAYERS[index]) if item[1].startswith(later)] == []
+IMPORTS = {module: set(imports_of(source)) for module, source in SOURCES.items()}
 
 
-@pytest.mark.parametrize("layout", ["results", "sessions", "checkpoints"])
-def test_no_layout_knows_another(layout):
-    prefix = "sfa_logging._layouts."
-    imported = [name for _, name in imports_of(PACKAGE / "_outputs/layouts" / layout)]
+def folder_of(module):
+    return module.partition(".")[0]
 
-    assert {name.split(".")[3] for name in imported if name.startswith(prefix)} == {"base", layout}
+
+def imports_where(is_wrong):
+    pairs = ((module, other) for module in IMPORTS for other in IMPORTS[module])
+    return sorted(pair for pair in pairs if is_wrong(*pair))
+
+
+def test_a_folder_imports_only_from_those_above_it():
+    assert set(map(folder_of, SOURCES)) == set(FOLDERS)
+    rank = {module: FOLDERS.index(folder_of(module)) for module in SOURCES}
+    assert imports_where(lambda module, other: rank[other] > rank[module]) == []
+
+
+def test_no_imports_go_in_a_circle():
+    assert len(list(graphlib.TopologicalSorter(IMPORTS).static_order())) == len(SOURCES)
+
+
+def test_what_only_reads_imports_no_recording_or_capture():
+    def is_wrong(module, other):
+        return folder_of(module) in READERS and folder_of(other) in RECORDING
+
+    assert imports_where(is_wrong) == []
+
+
+def test_commands_that_only_read_load_no_recording_or_capture(sandbox):
+    layouts = {f"SFA_LOGGING_{kind}DIR": kind for kind in ("RESULT", "SESSION", "CHECKPOINT")}
+    sandbox.run("with run.llm('m', 'Hi'): pass", env=layouts)
+    result = sandbox.run(
+        """
+        import sys
+        from sfa_logging._cli.main import main
+        for command in (
+            "list", "tail", "tree", "stats", "path", "show", "du", "requests", "render last",
+            "bundle last", "report last -o -", "prune --older-than 0s",
+        ):
+            assert main(command.split()) == 0
+        print("\\n", *sys.modules)
+        """,
+        set_up="",
+    )
+
+    loaded = re.findall(r"sfa_logging\.(\w+)", result.stdout.splitlines()[-1])
+    assert (result.returncode, "_layouts" in loaded) == (0, True), result.stderr
+    assert RECORDING.intersection(loaded) == set()
+
+
+def test_no_layout_knows_another():
+    def layout_of(module):
+        return re.findall(r"^_layouts\.(results|sessions|checkpoints)", module)
+
+    def is_wrong(module, other):
+        return layout_of(module) and layout_of(other) not in ([], layout_of(module))
+
+    assert len({layout for module in SOURCES for layout in layout_of(module)}) == 3
+    assert imports_where(is_wrong) == []
+
+
+def test_wire_formats_need_no_http_library():
+    library = (
+        r"(?m)^\s*(import|from) (http|httpx|aiohttp|requests|urllib3|urllib\.request|socket)\b"
+    )
+    modules = [module for module in SOURCES if folder_of(module) in ("_llm", "_replay")]
+    assert [module for module in modules if re.search(library, SOURCES[module])] == []
+
+
+@pytest.mark.parametrize(
+    ("sign", "homes"),
+    [
+        (r"(?m)^\s+global \w", []),
+        (r"(?m)^_?[a-z]\w*(: .*)? = (\[|\{|set\(|threading\.R?Lock)", ["_base.process_wide"]),
+        (r"after_in_child=", ["_base.process_wide"]),
+    ],
+)
+def test_process_wide_state_has_one_home(sign, homes):
+    assert [module for module, source in SOURCES.items() if re.search(sign, source)] == homes
 
 
 def public_names(owner):

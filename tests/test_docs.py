@@ -16,6 +16,7 @@ from tests.support.sandbox import ROOT
 
 PAGES = [ROOT / "README.rst", *sorted((ROOT / "docs").glob("*.rst"))]
 MANUAL = "\n".join(page.read_text(encoding="utf-8") for page in PAGES)
+FLAG = r"(?<![\w-])--?[a-z][a-z-]*"
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -85,6 +86,8 @@ def test_all_that_is_public_is_documented():
 def test_every_flag_is_documented(sandbox, command):
     help_text = sandbox.cli(command, "--help").stdout
 
-    flags = re.findall(r"(?m)^  (--?[a-z-]+)", help_text)
-    assert [flag for flag in flags if flag != "-h" and flag not in MANUAL] == []
-    assert f"sfa-log {command}" in help_text.partition("examples:")[2] or command == "list"
+    options = "\n".join(re.findall(r"(?m)^  (-.*?)(?:  |$)", help_text))
+    flags = set(re.findall(FLAG, options))
+    assert "--help" in flags
+    assert flags - {"-h", "--help", *re.findall(FLAG, MANUAL)} == set()
+    assert f"sfa-log {command}" in help_text.partition("examples:")[2]

@@ -16,7 +16,7 @@ def test_demo_shows_lines_that_the_four_searches_find(sandbox):
     assert [child["meta"]["files"] for child in children] == [
         len(list((ROOT / folder).rglob("*.py"))) for folder in ("sfa_logging", "tests")
     ]
-    assert "execution_record.py" in explainer["outputSummary"]
+    assert "line.py" in explainer["outputSummary"]
     for pattern, expected in {
         '"agent":"line-counter"': children,
         '"exitCode":[^0]': [failed],

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
+import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -58,8 +59,10 @@ class MaskingJsonFormatter(JsonFormatter):
         # The line's own values are masked already, and its ids must stay as they are.
         line = {key: record.__dict__[key] for key in KEYS if key != "meta" or record.__dict__[key]}
         text = self.jsonify_log_record({**line, **clean_with(self.conversion, added)})
-        start, name, meta = text.partition('"meta":')
-        return start + name + hide_searched_keys(meta)
+        if not (key := re.search(r'"meta": *', text)):
+            return text
+        start, end = key.end(), json.JSONDecoder().raw_decode(text, key.end())[1]
+        return text[:start] + hide_searched_keys(text[start:end]) + text[end:]
 
     def add_fields(
         self, log_data: dict[str, Any], record: logging.LogRecord, message_dict: dict[str, Any], /

@@ -81,6 +81,7 @@ def test_each_source_beats_the_next(resolve):
     ],
     ids=range(12),
 )
+@pytest.mark.warns("^ignoring ")
 def test_broken_config_gives_the_defaults_and_one_warning(resolve, config, cause):
     settings, stderr = resolve(config)
 
@@ -91,6 +92,7 @@ def test_broken_config_gives_the_defaults_and_one_warning(resolve, config, cause
     assert cause in warning
 
 
+@pytest.mark.warns("ignoring SFA_LOGGING_RETAINCOUNT")
 def test_broken_variable_is_named(resolve):
     settings, stderr = resolve(SFA_LOGGING_RETAINCOUNT="a few")
 

@@ -153,6 +153,7 @@ def test_a_recorded_program_has_a_journal_that_ends(sandbox):
     assert sandbox.cli("--unfinished", "--json").stdout == ""
 
 
+@pytest.mark.warns("cannot write")
 def test_no_log_among_the_arguments_or_an_unwritable_log_leave_the_program_alone(sandbox):
     assert sandbox.cli("run", "--", "echo", "--no-log").stdout == "--no-log\n"
     assert not sandbox.log.exists()

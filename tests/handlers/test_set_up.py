@@ -306,12 +306,11 @@ def test_a_run_that_does_not_record_imports_little(every_python):
     }
     assert ours == {
         "sfa_logging",
-        *("_base", "_base.clock", "_base.diagnostics", "_base.files", "_base.masking"),
-        *("_base.settings", "_base.values"),
-        *("_storage", "_storage.execution_record", "_storage.rotation", "_storage.shared_file"),
-        *("_recording", "_recording.exit_status", "_recording.lifecycle", "_recording.origin"),
-        *("_recording.registry", "_recording.run", "_recording.signals"),
-        *("_recording.state", "_outputs", "_outputs.activation", "_outputs.execution_handler"),
+        *("_base", "_base.clock", "_base.diagnostics", "_base.files", "_base.process_wide"),
+        *("_base.settings", "_masking", "_masking.values"),
+        *("_process", "_process.exit_status", "_process.lineage", "_process.signals"),
+        *("_log", "_log.line", "_log.rotation", "_log.shared_file"),
+        *("_run", "_run.program", "_run.run", "_run.state", "_handlers", "_handlers.execution"),
     }
 
 
@@ -323,6 +322,7 @@ def test_a_run_that_does_not_record_imports_little(every_python):
         "logging.Formatter('%(request_id)s')",
     ],
 )
+@pytest.mark.warns("handler's formatter")
 def test_formatter_for_the_apps_messages_does_not_replace_the_line(sandbox, formatter):
     sandbox.run(f"run.logger.handlers[0].setFormatter({formatter})")
 

@@ -249,6 +249,7 @@ def test_runs_that_start_in_the_same_nanosecond(sandbox, results):
         "sfa_logging.SFAResultHandler('logless', log_directory=__file__)",
     ],
 )
+@pytest.mark.warns("cannot write to")
 def test_failing_layout_costs_no_other_output(sandbox, fault):
     result = sandbox.run(f"sfa_logging.SFAResultHandler('../results')\n{fault}\n{RESEARCHER}")
 
@@ -257,6 +258,7 @@ def test_failing_layout_costs_no_other_output(sandbox, fault):
     assert sandbox.line()["meta"]["costUsd"] == 0.25
 
 
+@pytest.mark.warns("cannot write")
 def test_layout_is_whole_when_the_journal_cannot_be_written(sandbox, results):
     sandbox.log.parent.mkdir()
     (sandbox.log.parent / "runs").touch()
@@ -267,6 +269,7 @@ def test_layout_is_whole_when_the_journal_cannot_be_written(sandbox, results):
     assert document(results, "trace.json")["metadata"]["node_results"][0]["output"] == "notes"
 
 
+@pytest.mark.warns("File too large")
 def test_full_disk_is_one_warning_and_the_line_is_written(sandbox, results):
     limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (1200, 1200))\n"
 
@@ -331,6 +334,7 @@ def test_log_folder_deleted_mid_run(sandbox, results):
     assert (result.stderr, document(results, "result.json")["spec"]["goal"]) == ("", "tides")
 
 
+@pytest.mark.warns("has closed")
 def test_descriptor_that_the_program_closed_and_used_again_is_left_alone(sandbox, results):
     sandbox.run("import os; os.closerange(3, 64); own = open('own', 'w')\n" + RESEARCHER)
 

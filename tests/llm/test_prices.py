@@ -59,6 +59,7 @@ def test_the_users_price_comes_first(sandbox, server, name):
 @pytest.mark.parametrize(
     "rates", [3, {"input": 1}, {"input": "1", "output": 1}, {"input": -1, "output": 1}]
 )
+@pytest.mark.warns("ignoring the price")
 def test_a_wrong_price_is_named_and_passed_over(sandbox, capsys, rates):
     figures = {"input_tokens": 1000, "output_tokens": 10}
     cost = manual_cost(sandbox, "gpt-4o", figures, prices={"gpt-4o": rates})

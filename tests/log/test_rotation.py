@@ -122,6 +122,7 @@ def test_mode_and_link_survive_rotation(sandbox):
     assert {stat.S_IMODE(path.stat().st_mode) for path in sandbox.log.parent.iterdir()} == {0o664}
 
 
+@pytest.mark.warns("holds the lock")
 def test_lock_that_is_held_for_ever(every_python):
     every_python.run("pass", "earlier")
 
@@ -136,6 +137,7 @@ def test_lock_that_is_held_for_ever(every_python):
     "fault",
     ["os.mkdir(handler.baseFilename + '.lock')", "handler.namer = lambda name: name + '/no/such'"],
 )
+@pytest.mark.warns("cannot (rotate|lock)")
 def test_rotation_that_fails_costs_no_line_and_no_archive(sandbox, fault):
     sandbox.run("pass", "earlier")
     (sandbox.log.parent / "executions-2020-01-01T000000.jsonl").write_text(

@@ -38,6 +38,7 @@ def test_record_after_a_half_written_line_gets_its_own(sandbox, tail):
 
 @pytest.mark.parametrize("record", ["0", "1"])
 @pytest.mark.parametrize("place", ["folder", "file/below.jsonl", "loop"])
+@pytest.mark.warns("cannot write")
 def test_path_that_cannot_be_written(sandbox, place, record):
     (sandbox.work / "folder").mkdir()
     (sandbox.work / "file").touch()
@@ -49,6 +50,7 @@ def test_path_that_cannot_be_written(sandbox, place, record):
     assert_unharmed(result, warnings=1)
 
 
+@pytest.mark.warns("Permission denied")
 def test_read_only_folder(sandbox):
     sandbox.log.parent.mkdir(mode=0o500)
     as_nobody = "import os\nif os.geteuid() == 0: os.seteuid(65534)\n"
@@ -56,6 +58,7 @@ def test_read_only_folder(sandbox):
     assert_unharmed(sandbox.run(as_nobody + AGENT), warnings=1)
 
 
+@pytest.mark.warns("File too large")
 def test_full_disk_keeps_earlier_records(sandbox):
     sandbox.run("run.set_output('earlier')")
     limit = sandbox.log.stat().st_size + 40
@@ -108,6 +111,7 @@ def test_redirected_stderr_is_written_to_but_never_rotated(sandbox, is_link):
 
 
 @pytest.mark.parametrize(("reader", "warnings"), [("none", 1), ("stuck", 1), ("ready", 0)])
+@pytest.mark.warns("cannot write")
 def test_pipe_never_blocks_exit(sandbox, reader, warnings):
     pipe = sandbox.work / "pipe"
     os.mkfifo(pipe)

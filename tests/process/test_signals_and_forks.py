@@ -6,7 +6,8 @@ import pytest
 from sfa_logging._base import locks
 from tests.support.sandbox import wait_until
 
-WAIT = "import time\nprint('ready', flush=True)\ntime.sleep(60)\n"
+# In short naps: Python misses a signal that comes just before it goes to sleep, until it wakes.
+WAIT = "import time\nprint('ready', flush=True)\nwhile True: time.sleep(0.05)\n"
 
 
 def signalled(sandbox, code, number, **options):
@@ -110,6 +111,7 @@ def test_signal_during_the_final_write(every_python, app, number, status):
     assert result.returncode == (-15 if status else 0)
 
 
+@pytest.mark.warns("holds the lock")
 def test_signal_while_the_line_waits_for_the_lock(sandbox):
     sandbox.env["SFA_LOGGING_MAXSIZEMB"] = "0.000001"
     sandbox.run("pass")

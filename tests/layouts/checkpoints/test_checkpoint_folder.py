@@ -211,6 +211,7 @@ def test_artifacts_survive_deletion_change_and_equal_names(sandbox, checkpoints)
     assert (result.returncode, result.stderr) == (0, "")
 
 
+@pytest.mark.warns("the run id")
 def test_a_run_id_never_overwrites_or_escapes(sandbox, checkpoints):
     for name in ("mine", "mine", "../../out"):
         sandbox.run("", "--run-id", name, set_up=WITH_FLAGS)
@@ -238,6 +239,7 @@ def test_prune_deletes_only_what_was_written(sandbox, checkpoints):
     assert (sandbox.work / "table.csv").exists()
 
 
+@pytest.mark.warns("cannot write to")
 def test_an_unwritable_directory_is_one_warning(sandbox):
     (sandbox.work / "file").touch()
     result = sandbox.run("print('fine')", "--checkpoint-dir", "file/x", set_up=WITH_FLAGS)
@@ -356,6 +358,7 @@ def test_secrets_in_literals_and_in_coloured_output(sandbox, checkpoints):
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+@pytest.mark.warns("cannot pass on")
 def test_output_that_the_relay_cannot_deliver_is_reported(sandbox, checkpoints):
     with open("/dev/full", "w") as full:
         result = sandbox.run("print('hello')", stdout=full)

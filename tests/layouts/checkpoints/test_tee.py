@@ -265,6 +265,7 @@ def test_a_secret_printed_before_it_was_known_is_masked_at_the_end(sandbox, chec
     assert b"hidden-too-late" not in checkpoints.only().everything()
 
 
+@pytest.mark.warns("File too large")
 def test_a_log_that_cannot_grow_gives_one_warning_and_loses_no_output(sandbox, checkpoints):
     limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, 2**20))\n"
     result = sandbox.run("print('line\\n' * 10**6, end='')", set_up=limit + SET_UP)

@@ -226,6 +226,7 @@ def test_failed_requests_messages_and_runs_are_all_errors(sandbox, server, sessi
     assert "\n    Traceback" in log.read_text()
 
 
+@pytest.mark.warns("cannot write to")
 def test_a_directory_that_cannot_be_written_costs_one_warning(sandbox, server, sessions, capsys):
     sessions.write_text("a file")
     with recording(sandbox, session_dir=sessions) as recorded:
