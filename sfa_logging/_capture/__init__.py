@@ -6,7 +6,7 @@ import os
 
 from sfa_logging._base import settings
 from sfa_logging._capture import httpx, langchain, thread_pools
-from sfa_logging._capture.switches import Switches
+from sfa_logging._capture.exchange import Switches
 from sfa_logging._process.on_import import when_imported
 from sfa_logging._replay.matching import Replay
 

@@ -1,28 +1,27 @@
-"""One captured attempt at an LLM call, from its request to the end of its span."""
+"""One attempt at an LLM call, from its request to the end of its span, by any HTTP client."""
 
 from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Mapping
 from typing import Any
 
 from sfa_logging._base.clock import now
 from sfa_logging._base.diagnostics import Boundary
-from sfa_logging._llm.answer import (
-    LARGEST_BODY,
-    Answer,
-    read_answer,
-    too_large,
-)
-from sfa_logging._llm.formats.common import mapping, word
+from sfa_logging._base.process_wide import ProcessWide
+from sfa_logging._llm.answer import LARGEST_BODY, Answer, decoded, read_answer, too_large
+from sfa_logging._llm.framing import Chunk
 from sfa_logging._llm.messages import answered_messages
 from sfa_logging._llm.prices import Bill, cost_of
-from sfa_logging._llm.request import LlmRequest
-from sfa_logging._llm.sse import Chunk
+from sfa_logging._llm.request import HttpRequest, LlmRequest, recognise
+from sfa_logging._process import Patches
 from sfa_logging._process.signals import Signals
+from sfa_logging._replay import Playback, play_back
+from sfa_logging._replay.matching import Replay
+from sfa_logging._run.program import current_state
 from sfa_logging._run.recorder import Recorder
+from sfa_logging._run.recording import Recording
 from sfa_logging._run.spans import LlmSpan
 from sfa_logging._run.state import RunState
 
@@ -37,17 +36,45 @@ CLOSED: Stop = ("cancelled", "the caller stopped reading before the reply's end"
 _RUN_ENDED: Stop = ("unfinished", "the run ended before the reply did")
 
 
+class Switches(ProcessWide):
+    """What is to become of this process's LLM calls."""
+
+    def __init__(self) -> None:
+        self.capture = False
+        self.replay: Replay | None = None
+        self.patches = Patches()
+        self.watched: set[str] = set()
+
+
+def intercept(request: HttpRequest) -> tuple[Exchange | None, Playback | None]:
+    """Take any request that this process is about to send. See `intercept_for`."""
+    switches = Switches.get()
+    return intercept_for(request, current_state() if switches.capture else None, switches.replay)
+
+
+def intercept_for(
+    request: HttpRequest, run: RunState | Recording | None, replay: Replay | None
+) -> tuple[Exchange | None, Playback | None]:
+    """Return the exchange to tell of the answer, and the answer if the request must not be sent."""
+    exchange = None
+    with Boundary("capture an LLM call"):
+        if run and (recorder := run.recorder) and (call := recognise(request)):
+            exchange = Exchange(call, run, recorder, is_replay=bool(replay))
+    # No boundary: if this fails, the request must not be sent instead.
+    return exchange, play_back(request, replay) if replay else None
+
+
 class Exchange:
     """Chunks are only copied as they pass, and read when the answer is over. Nothing raises."""
 
     def __init__(
-        self, http: Any, request: LlmRequest, state: RunState, recorder: Recorder, is_replay: bool
+        self, request: LlmRequest, run: RunState | Recording, recorder: Recorder, *, is_replay: bool
     ) -> None:
-        self._http, self._recorder, self._is_replay = http, recorder, is_replay
+        self._recorder, self._is_replay = recorder, is_replay
         self._wire, self._url, self._model = request.wire, request.url, request.model
         self._status: int | None = None
         self._headers: dict[str, str] = {}
-        self._encoding = "identity"
+        self._encoding = ""
         self._chunks: list[Chunk] = []
         self._size = 0
         self._first_to_end = threading.Lock()
@@ -56,24 +83,22 @@ class Exchange:
             "api": request.wire.api,
             "url": request.url,
             "requestHeaders": request.headers or None,
-            "stream": bool(mapping(request.body).get("stream")),
+            "stream": request.is_stream,
             "attempt": request.attempt,
             "replayed": is_replay or None,
         }
-        self._span = LlmSpan(state, "llm", request.model, request.body, attributes)
+        self._span = LlmSpan(run, "llm", request.model, request.body, attributes)
         self._span.start()
         self._span.tag_messages()
         recorder.before_end.add(self._end_with_run)
 
-    def take_head(self, response: Any) -> None:
-        headers = dict(response.headers.items())
-        self._status = response.status_code
+    def take_head(
+        self, status: int, headers: Mapping[str, str], *, is_decoded: bool = False
+    ) -> None:
+        """Header names are in lower case. `is_decoded` if the client undoes compression first."""
+        self._status = status
         self._headers = {name: headers[name] for name in _KEPT_HEADERS if name in headers}
-        if response.is_closed:  # A mock transport's, which is read and decoded already.
-            self.take_chunk(response.content)
-            self.end(EXHAUSTED)
-        else:
-            self._encoding = headers.get("content-encoding", "identity")
+        self._encoding = "" if is_decoded else headers.get("content-encoding", "")
 
     def take_chunk(self, chunk: bytes) -> None:
         self._span.tag_messages()
@@ -117,34 +142,19 @@ class Exchange:
             return Answer(self._wire)
         if self._size > LARGEST_BODY:
             return too_large(self._wire, self._status)
-        return read_answer(self._wire, self._status, self._decoded())
-
-    def _decoded(self) -> Iterator[Chunk]:
-        if self._encoding == "identity":
-            yield from self._chunks
-            return
-        arrival = 0.0
-
-        def raw() -> Iterator[bytes]:
-            nonlocal arrival
-            for arrival, chunk in self._chunks:  # noqa: B007
-                yield chunk
-
-        copy = self._http.Response(200, headers={"content-encoding": self._encoding}, content=raw())
-        with suppress(self._http.DecodingError):  # Clients close before the gzip trailer.
-            for data in copy.iter_bytes():
-                yield arrival, data
+        return read_answer(self._wire, self._status, decoded(self._chunks, self._encoding))
 
     def _fields(self, answer: Answer) -> dict[str, Any]:
         body, tokens = answer.fields, answer.tokens
         said = answered_messages(body, self._status) if body else []
+        reply_id, model = self._wire.identity(body)
         attributes = {
             "statusCode": self._status,
-            "responseId": word(body.get("id")),
-            "responseModel": word(body.get("model")),
+            "responseId": reply_id,
+            "responseModel": model,
             "finishReason": answer.finish_reason,
             "toolCallsEmitted": sum(len(message.tool_calls) for message in said),
-            "usage": body.get("usage"),
+            "usage": self._wire.usage(body),
         }
         return {
             "attributes": attributes,
@@ -157,9 +167,10 @@ class Exchange:
 
     def _cost(self, answer: Answer) -> float | None:
         body, wire = answer.fields, self._wire
-        tier = body.get("service_tier") or mapping(body.get("usage")).get("service_tier")
-        bill = Bill(self._url, wire.provider, wire.price_flavor, body.get("usage"), tier)
-        models = dict.fromkeys((word(body.get("model")) or self._model, self._model))
+        bill = Bill(
+            self._url, wire.provider, wire.price_flavor, wire.usage(body), wire.service_tier(body)
+        )
+        models = dict.fromkeys((wire.identity(body)[1] or self._model, self._model))
         return cost_of(list(models), answer.tokens, bill)
 
 

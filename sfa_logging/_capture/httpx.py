@@ -1,69 +1,152 @@
-"""The wrappers around the HTTP clients of httpx and httpx2, through which the SDKs send."""
+"""The adapter for httpx and httpx2, through which most SDKs send."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
+import datetime
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from sfa_logging._base.diagnostics import Boundary
-from sfa_logging._capture.exchange import Exchange
-from sfa_logging._capture.switches import Switches
-from sfa_logging._capture.taps import tap
-from sfa_logging._llm.request import recognise
+from sfa_logging._capture.exchange import CLOSED, EXHAUSTED, Exchange, intercept
+from sfa_logging._llm.request import HttpRequest
 from sfa_logging._process import Patches
-from sfa_logging._run.program import current_state
+from sfa_logging._replay import Playback
 
 
 def patch(http: Any, patches: Patches) -> None:
     """Wrap the method that sends one attempt; it sees retries, redirects and timeouts."""
-    patches.wrap(http.Client, "_send_single_request", partial(_send, http))
-    patches.wrap(http.AsyncClient, "_send_single_request", partial(_send_async, http))
+    # The library checks the class of a stream, and is imported only by the program.
+    sync_tap = type("SyncTap", (_SyncTap, http.SyncByteStream), {})
+    async_tap = type("AsyncTap", (_AsyncTap, http.AsyncByteStream), {})
+    played = type("Played", (_Played, http.SyncByteStream, http.AsyncByteStream), {})
+
+    def send(original: Callable[..., Any], client: Any, request: Any) -> Any:
+        exchange, playback = intercept(_neutral(http, request))
+        with _failing(exchange):
+            if playback:
+                return _tapped(_response(http, played, request, playback), exchange, sync_tap)
+            return _tapped(original(client, request), exchange, sync_tap)
+
+    async def send_async(original: Callable[..., Any], client: Any, request: Any) -> Any:
+        exchange, playback = intercept(_neutral(http, request))
+        with _failing(exchange):
+            if playback:
+                return _tapped(_response(http, played, request, playback), exchange, async_tap)
+            return _tapped(await original(client, request), exchange, async_tap)
+
+    patches.wrap(http.Client, "_send_single_request", send)
+    patches.wrap(http.AsyncClient, "_send_single_request", send_async)
 
 
-class _Attempt:
-    """Surrounds the sending of any request, and does nothing unless it is one to a model."""
+def _neutral(http: Any, request: Any) -> HttpRequest:
+    # `request.content` raises after a redirect, although the bytes are at hand.
+    body = b"".join(request.stream) if isinstance(request.stream, http.ByteStream) else None
+    return HttpRequest(request.method, str(request.url), request.headers, body)
 
-    def __init__(self, http: Any, request: Any, *, is_async: bool) -> None:
-        self._http, self._request, self._is_async = http, request, is_async
-        self._exchange: Exchange | None = None
-        self._replay = Switches.get().replay
+
+@contextmanager
+def _failing(exchange: Exchange | None) -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        if exchange:
+            exchange.fail(error)
+        raise
+
+
+def _tapped(response: Any, exchange: Exchange | None, tap: type) -> Any:
+    if exchange:
         with Boundary("capture an LLM call"):
-            state = current_state()
-            recorder = state.recorder if Switches.get().capture else None
-            if recorder and (call := recognise(http, request)):
-                self._exchange = Exchange(http, call, state, recorder, bool(self._replay))
+            exchange.take_head(
+                response.status_code, response.headers, is_decoded=response.is_closed
+            )
+            if response.is_closed:  # A mock transport's, which is read already.
+                exchange.take_chunk(response.content)
+                exchange.end(EXHAUSTED)
+            else:
+                response.stream = tap(response.stream, exchange)
+    return response
 
-    def recorded_response(self) -> Any:
-        """In a replay, return what stands in for the server's answer; otherwise None.
 
-        There is no boundary here: if this fails, the request must not be sent instead.
-        """
-        if self._replay is None:
-            return None
-        from sfa_logging._capture.responses import respond
+def _response(http: Any, played: type, request: Any, playback: Playback) -> Any:
+    error = None
+    if failure := playback.failure:
+        known = getattr(http, failure.type or "", None)
+        is_known = isinstance(known, type) and issubclass(known, http.RequestError)
+        kind: Any = known if is_known else http.TransportError
+        error = kind(failure.message, request=request)
+        if playback.status is None:
+            raise error
+    body = played(playback.chunks, error)
+    response = http.Response(
+        playback.status, headers=playback.headers, stream=body, request=request
+    )
+    response.elapsed = datetime.timedelta()
+    return response
 
-        return respond(self._http, self._request, self._replay)
 
-    def watch(self, response: Any) -> Any:
-        if self._exchange:
-            with Boundary("capture an LLM call"):
-                tap(self._http, response, self._exchange, is_async=self._is_async)
-        return response
+class _Played:
+    def __init__(self, chunks: list[bytes], failure: Exception | None) -> None:
+        self.chunks, self.failure = chunks, failure
 
-    def __enter__(self) -> _Attempt:
-        return self
+    def __iter__(self) -> Iterator[bytes]:
+        yield from self.chunks
+        if self.failure:
+            raise self.failure
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if error and self._exchange:
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        for chunk in self:
+            yield chunk
+
+
+class _Tap:
+    """Hands each chunk of a response on at once, and gives the exchange a copy."""
+
+    def __init__(self, stream: Any, exchange: Exchange) -> None:
+        self._tapped = stream
+        self._exchange = exchange
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "_tapped":  # asked of a copy that is not yet filled in
+            raise AttributeError(name)
+        return getattr(self._tapped, name)  # such as `elapsed`
+
+
+class _SyncTap(_Tap):
+    def __iter__(self) -> Iterator[bytes]:
+        try:
+            for chunk in self._tapped:
+                self._exchange.take_chunk(chunk)
+                yield chunk
+        except BaseException as error:
             self._exchange.fail(error)
+            raise
+        self._exchange.end(EXHAUSTED)
+
+    def close(self) -> None:
+        try:
+            self._tapped.close()
+        finally:
+            self._exchange.end(CLOSED)
 
 
-def _send(http: Any, send: Callable[..., Any], client: Any, request: Any) -> Any:
-    with _Attempt(http, request, is_async=False) as attempt:
-        return attempt.watch(attempt.recorded_response() or send(client, request))
+class _AsyncTap(_Tap):
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        chunks = aiter(self._tapped)
+        try:
+            async for chunk in chunks:
+                self._exchange.take_chunk(chunk)
+                yield chunk
+        except BaseException as error:
+            self._exchange.fail(error)
+            if isinstance(error, GeneratorExit) and hasattr(chunks, "aclose"):
+                await chunks.aclose()
+            raise
+        self._exchange.end(EXHAUSTED)
 
-
-async def _send_async(http: Any, send: Callable[..., Any], client: Any, request: Any) -> Any:
-    with _Attempt(http, request, is_async=True) as attempt:
-        return attempt.watch(attempt.recorded_response() or await send(client, request))
+    async def aclose(self) -> None:
+        try:
+            await self._tapped.aclose()
+        finally:
+            self._exchange.end(CLOSED)

@@ -18,10 +18,9 @@ from sfa_logging import _masking as masking
 from sfa_logging._base.errors import CommandError
 from sfa_logging._llm.answer import Answer, read_answer
 from sfa_logging._llm.formats import WIRES, wire_at
-from sfa_logging._llm.formats.common import Json, Wire, mappings
-from sfa_logging._llm.sse import Chunk
+from sfa_logging._llm.formats.wire import Fit, Json, Wire
+from sfa_logging._llm.framing import Chunk
 
-_OFFICIAL = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
 _SECONDS_OF_SILENCE = 600
 
 
@@ -32,41 +31,38 @@ class Destination:
 
 
 def guess_wire(body: Json, url: str | None) -> Wire:
-    """Tell the format of a body that comes without its record."""
-    if "messages" not in body:
-        return WIRES["responses"]
-    roles = {str(message.get("role")) for message in mappings(body["messages"])}
-    bases = {
-        name: os.environ.get(f"{name.upper()}_BASE_URL") or _OFFICIAL[name] for name in _OFFICIAL
-    }
-    owners = [name for name, base in bases.items() if base.rstrip("/") == (url or "").rstrip("/")]
-    if roles & {"system", "developer", "tool"} or owners == ["openai"]:
-        return WIRES["chat"]
-    if owners == ["anthropic"]:
-        return WIRES["messages"]
-    has_schemas = any("input_schema" in tool for tool in mappings(body.get("tools")))
-    is_claude = str(body.get("model")).startswith("claude") and "max_tokens" in body
-    return WIRES["messages" if "system" in body or has_schemas or is_claude else "chat"]
+    """Tell the format of a body that comes without its URL."""
+
+    def likelihood(wire: Wire) -> tuple[bool, bool, Fit]:
+        fit, base = wire.fit(body), _configured_url(wire) or wire.base_url
+        return fit == Fit.CERTAIN, fit > Fit.NO and base.rstrip("/") == (url or "").rstrip("/"), fit
+
+    return max(WIRES.values(), key=likelihood)
 
 
-def choose_destination(wire: Wire, named: str | None, recorded: str | None) -> Destination:
+def _configured_url(wire: Wire) -> str:
+    return os.environ.get(wire.base_url_variable, "").strip()
+
+
+def choose_destination(
+    wire: Wire, named: str | None, recorded: str | None, body: Json | None = None
+) -> Destination:
     """A recorded URL comes from a file, which is not the user's word that it may have the key."""
-    variable = f"{wire.provider.upper()}_BASE_URL"
-    configured = os.environ.get(variable, "").strip()
+    configured, body = _configured_url(wire), body or {}
     if named:
-        return Destination(_endpoint(named, wire), True)
+        return Destination(_endpoint(named, wire, body), True)
     if recorded:
-        url, own = (
-            _endpoint(recorded, wire),
-            _endpoint(configured or _OFFICIAL[wire.provider], wire),
-        )
+        url = _endpoint(recorded, wire, body)
+        own = _endpoint(configured or wire.base_url, wire, body)
         return Destination(url, url.partition("?")[0] == own.partition("?")[0])
     if configured:
-        return Destination(_endpoint(configured, wire), True)
-    raise CommandError(f"the request does not say where it went; give --url or set {variable}")
+        return Destination(_endpoint(configured, wire, body), True)
+    raise CommandError(
+        f"the request does not say where it went; give --url or set {wire.base_url_variable}"
+    )
 
 
-def _endpoint(address: str, wire: Wire) -> str:
+def _endpoint(address: str, wire: Wire, body: Json) -> str:
     """Complete a host or an SDK's base URL. A whole endpoint stays as it is."""
     parts = urlsplit(address.strip())
     if parts.username or parts.password:
@@ -75,14 +71,13 @@ def _endpoint(address: str, wire: Wire) -> str:
         raise CommandError(f"{address!r} is not an http:// or https:// URL")
     path = parts.path.rstrip("/")
     if not wire_at(path):
-        has_version = path.endswith("/v1") or (path and wire.provider == "openai")
-        path += ("" if has_version else "/v1") + wire.path
+        path = wire.endpoint(path, body)
     return parts._replace(path=path, fragment="").geturl()
 
 
 def key_headers(wire: Wire, variable: str | None) -> dict[str, str]:
     """Return the header with the key in a variable, by default the one that the SDK reads."""
-    name = variable or f"{wire.provider.upper()}_API_KEY"
+    name = variable or wire.key_variable
     key = os.environ.get(name, "").strip()
     if variable and not key:
         raise CommandError(f"the variable {variable} is not set")
@@ -90,7 +85,7 @@ def key_headers(wire: Wire, variable: str | None) -> dict[str, str]:
         raise CommandError(f"the variable {name} has characters that no key has")
     if len(key) >= masking.SHORTEST_SECRET:
         masking.add_secret(key, f"variable {name}")
-    return {"authorization": f"Bearer {key}"} if key else {}
+    return wire.key_headers(key) if key else {}
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
@@ -104,7 +99,7 @@ def send(wire: Wire, url: str, body: Json, headers: dict[str, str]) -> Answer:
     usual = {
         "content-type": "application/json",
         "user-agent": f"sfa-log/{sfa_logging.__version__}",
-        **({"anthropic-version": "2023-06-01"} if wire.provider == "anthropic" else {}),
+        **wire.required_headers(),
     }
     try:
         request = urllib.request.Request(url, json.dumps(body).encode(), {**usual, **headers})

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import importlib
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -32,7 +30,7 @@ class Bill(NamedTuple):
     provider: str
     flavor: str
     usage: object
-    service_tier: object
+    service_tier: str | None
 
 
 def cost_of(models: Sequence[str], tokens: Tokens, bill: Bill | None = None) -> float | None:
@@ -49,8 +47,10 @@ def cost_of(models: Sequence[str], tokens: Tokens, bill: Bill | None = None) -> 
                 + tokens.output * rates["output"]
             )
             return round(millionths / 1_000_000, 12)
-        if library := _library():
-            return _list_price(library, models, tokens, bill)
+        with suppress(ModuleNotFoundError):
+            import genai_prices  # It is optional, and takes a quarter of a second.
+
+            return _list_price(genai_prices, models, tokens, bill)
     return None
 
 
@@ -73,19 +73,12 @@ def _are_rates(rates: object) -> bool:
     return all(type(rate) in (int, float) and 0 <= rate < sys.maxsize for rate in rates.values())
 
 
-@functools.cache
-def _library() -> Any:
-    """Import genai-prices, which is slow, once a price is needed."""
-    with Boundary("load genai-prices"), suppress(ModuleNotFoundError):
-        return importlib.import_module("genai_prices")
-    return None
-
-
 def _list_price(
     library: Any, models: Sequence[str], tokens: Tokens, bill: Bill | None
 ) -> float | None:
     usage, options = _usage(library, tokens, bill), {}
-    if bill and isinstance(bill.service_tier, str) and hasattr(library.types, "PriceContext"):
+    # The releases for Python 3.10 have no prices by tier.
+    if sys.version_info >= (3, 11) and bill and bill.service_tier:
         options["price_context"] = {"service_tier": bill.service_tier}
     # A server that is not a known provider is priced by the model's name.
     for url in (bill.url, None) if bill else (None,):

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from sfa_logging import _masking as masking
 from sfa_logging._llm.answer import LARGEST_BODY, NOT_STORED, TOO_LARGE
-from sfa_logging._llm.formats import wire_at
-from sfa_logging._llm.formats.common import Wire, mapping, word
-from sfa_logging._llm.sse import parse_body
-from sfa_logging._masking import is_secret_key
+from sfa_logging._llm.formats import WIRES, wire_at
+from sfa_logging._llm.formats.wire import Wire, mapping
+from sfa_logging._llm.framing import parse_body
 
-KEPT_HEADERS = ("anthropic-version", "anthropic-beta", "openai-beta")
 _KEPT_PARAMETERS = ("api-version", "beta")
 _UNREADABLE = f"{NOT_STORED}not a JSON object that can be read without consuming it]"
 # Endpoints of models whose calls are not captured, and which a replay must not reach either.
@@ -23,6 +23,20 @@ _OTHER_ENDPOINTS = (
 
 
 @dataclass(frozen=True, slots=True)
+class HttpRequest:
+    """Any request, from any client. The names of the headers are in lower case."""
+
+    method: str
+    url: str
+    headers: Mapping[str, str]
+    body: bytes | None  # None if reading it would use it up
+
+    @property
+    def path(self) -> str:
+        return unquote(urlsplit(self.url).path)
+
+
+@dataclass(frozen=True, slots=True)
 class LlmRequest:
     """`body` is a note if it cannot be stored. Neither `url` nor `headers` has credentials."""
 
@@ -30,61 +44,60 @@ class LlmRequest:
     url: str
     headers: dict[str, str]
     body: Any
+    model: str
+    is_stream: bool
     attempt: int
 
-    @property
-    def model(self) -> str:
-        return word(mapping(self.body).get("model")) or "unknown"
 
-
-def recognise(http: Any, request: Any) -> LlmRequest | None:
-    """Describe a request of the library `http` if it is an LLM call, and learn its key."""
-    url = request.url
-    if request.method != "POST" or not (wire := wire_at(url.path)):
+def recognise(request: HttpRequest) -> LlmRequest | None:
+    """Describe a request if it is an LLM call, and learn its key."""
+    if request.method != "POST" or not (wire := wire_at(path := request.path)):
         return None
-    body = _body(http, request)
+    body, headers, url = _parsed(request.body), request.headers, urlsplit(request.url)
     if not (wire.is_request(body) if isinstance(body, dict) else is_for_a_model(request)):
         return None
-    headers = dict(request.headers.items())
+    parameters = dict(parse_qsl(url.query))
     _learn_keys("header", headers)
-    _learn_keys("parameter", dict(url.params))
-    kept = [f"{name}={url.params[name]}" for name in _KEPT_PARAMETERS if name in url.params]
-    address = f"{url.scheme}://{url.netloc.decode()}{url.raw_path.decode().partition('?')[0]}"
+    _learn_keys("parameter", parameters)
+    query = "&".join(
+        f"{name}={parameters[name]}" for name in _KEPT_PARAMETERS if name in parameters
+    )
     retries = headers.get("x-stainless-retry-count", "")
     return LlmRequest(
         wire,
-        f"{address}?{'&'.join(kept)}" if kept else address,
-        {name: headers[name] for name in KEPT_HEADERS if name in headers},
+        url._replace(netloc=url.netloc.rpartition("@")[2], query=query, fragment="").geturl(),
+        {name: headers[name] for name in wire.kept_headers if name in headers},
         body,
+        wire.model(path, mapping(body)) or "unknown",
+        wire.asks_for_stream(path, mapping(body)),
         int(retries) + 1 if retries.isdecimal() else 1,
     )
 
 
-def is_for_a_model(request: Any) -> bool:
+def sender_of(request: HttpRequest) -> Wire | None:
+    """Return a format of the provider whose SDK sent a request."""
+    return next((wire for wire in WIRES.values() if wire.is_sender(request.headers)), None)
+
+
+def is_for_a_model(request: HttpRequest) -> bool:
     """Judge without the body: by the SDK that sends a request, or by where it goes."""
-    headers = request.headers
-    sender = headers.get("user-agent", "").lower()
-    if "openai" in sender or "anthropic" in sender or "anthropic-version" in headers:
-        return True
-    path: str = request.url.path.rstrip("/").lower()
-    return str(request.method) == "POST" and path.endswith(_OTHER_ENDPOINTS)
+    path = request.path.rstrip("/").lower()
+    return bool(sender_of(request)) or (
+        request.method == "POST" and path.endswith(_OTHER_ENDPOINTS)
+    )
 
 
-def _body(http: Any, request: Any) -> Any:
-    # `request.content` raises after a redirect, although the bytes are at hand.
-    if not isinstance(request.stream, http.ByteStream):
-        return _UNREADABLE
-    content = b"".join(request.stream)
-    if len(content) > LARGEST_BODY:
+def _parsed(content: bytes | None) -> Any:
+    if content and len(content) > LARGEST_BODY:
         return TOO_LARGE
-    body = parse_body(content.decode("utf-8-sig", "replace"))
+    body = content and parse_body(content.decode("utf-8-sig", "replace"))
     return body if isinstance(body, dict) else _UNREADABLE
 
 
-def _learn_keys(place: str, values: dict[str, str]) -> None:
+def _learn_keys(place: str, values: Mapping[str, str]) -> None:
     """A key given in code is unknown to the mask, and a server's error may repeat it."""
     for name, value in values.items():
-        if name == "key" or (name != "cookie" and is_secret_key(name)):
+        if name == "key" or (name != "cookie" and masking.is_secret_key(name)):
             key = value.rpartition(" ")[2]
             # A local server's key is often a word, such as `placeholder`, that code and text have.
             is_word = key.isalpha() and key.islower() and len(key) < 16

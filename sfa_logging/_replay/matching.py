@@ -2,29 +2,32 @@
 
 from __future__ import annotations
 
+import atexit
 import hashlib
 import json
+import os
+import shutil
 import sys
+import tempfile
 import threading
 from dataclasses import dataclass
 from typing import Any
 
 from sfa_logging._base import settings
+from sfa_logging._base.files import open_private
 from sfa_logging._journal.file import journal_folder
 from sfa_logging._journal.finder import RunFinder
 from sfa_logging._journal.model import RecordedRun, Span
-from sfa_logging._llm.differences import (
-    describe,
-    differences,
-    distance,
-)
+from sfa_logging._llm.differences import describe, differences, distance
+from sfa_logging._llm.request import LlmRequest
 from sfa_logging._masking.values import clean
-from sfa_logging._replay.claims import Claims
 from sfa_logging._run.program import current_state, main_state
+
+_CLAIMS_VARIABLE = "SFA_REPLAY_CLAIMS"
 
 
 class NotRecordedError(LookupError):
-    """The record has no answer. The message tells the agent's author why."""
+    """The replayed run has no answer. The message tells the agent's author why."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -38,7 +41,7 @@ class Replay:
 
     def __init__(self, run_id: str) -> None:
         self.run_id = run_id
-        self._claims = Claims()
+        self._claims = _Claims()
         self._loading = threading.Lock()
         self._by_request: dict[bytes, list[_Recorded]] | None = None
         self._taken: set[_Recorded] = set()
@@ -50,9 +53,9 @@ class Replay:
     def end(self) -> None:
         self._claims.close()
 
-    def take(self, api: str, body: Any) -> Span:
+    def take(self, request: LlmRequest) -> Span:
         """Return the next call that had this request, or raise `NotRecordedError`."""
-        state, body = current_state(), clean(body)
+        state, api, body = current_state(), request.wire.api, clean(request.body)
         state.meta["replayOf"] = self.run_id
         same = self._load().get(_fingerprint(api, body))
         if not same:
@@ -110,6 +113,39 @@ class Replay:
             f"this request is not in {self.run_id}. The nearest,"
             f" {recorded.call.attributes['requestId']}, differs in:\n{describe(found)}"
         )
+
+
+class _Claims:
+    """A temporary folder with an empty file for each answer that has been given.
+
+    The first process names the folder, passes it on to its subagents, and removes it at its end.
+    """
+
+    def __init__(self) -> None:
+        self._folder = os.environ.get(_CLAIMS_VARIABLE, "")
+        self._owner: int | None = None
+
+    def open(self) -> None:
+        if not self._folder:
+            self._folder = os.environ[_CLAIMS_VARIABLE] = tempfile.mkdtemp(prefix="sfa-replay-")
+            self._owner = os.getpid()
+            atexit.register(self.close)
+
+    def take(self, name: str) -> bool:
+        """Return whether the caller is the first to ask for this name."""
+        self.open()
+        path = os.path.join(self._folder, hashlib.sha256(name.encode()).hexdigest())
+        try:
+            os.close(open_private(path, os.O_WRONLY | os.O_EXCL))
+        except FileExistsError:
+            return False
+        return True
+
+    def close(self) -> None:
+        if self._owner == os.getpid():
+            self._owner = None
+            os.environ.pop(_CLAIMS_VARIABLE, None)
+            shutil.rmtree(self._folder, ignore_errors=True)
 
 
 def _has_answer(call: Span) -> bool:

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable
 from contextvars import ContextVar
 from types import EllipsisType, FunctionType, TracebackType
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from sfa_logging._base.clock import now
 from sfa_logging._base.diagnostics import Boundary
@@ -17,6 +17,9 @@ from sfa_logging._run.decoration import decorate
 from sfa_logging._run.events import describe_failure, new_event
 from sfa_logging._run.program import current_state
 from sfa_logging._run.state import RunState
+
+if TYPE_CHECKING:
+    from sfa_logging._run.recording import Recording
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Self = TypeVar("_Self", bound="Span")
@@ -36,7 +39,7 @@ class Span:
 
     def __init__(
         self,
-        state: RunState | None,
+        state: RunState | Recording | None,
         kind: str,
         name: object,
         input: object = None,
@@ -221,7 +224,7 @@ class LlmSpan(Span):
         return {**(super()._start_attributes() or {}), "requestId": self.request_id}
 
 
-def open_span(state: RunState) -> Span | None:
+def open_span(state: RunState | Recording) -> Span | None:
     """Return the innermost span of this run that the calling code is in."""
     span = active_span.get()
     while span and (span.state is not state or span._has_lapsed):

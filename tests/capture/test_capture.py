@@ -309,7 +309,13 @@ def test_an_answer_that_makes_no_sense_is_an_error_without_a_warning(
 
 
 @pytest.mark.parametrize(
-    "target", ["httpx.recognise", "httpx.tap", "exchange.read_answer", "exchange.cost_of"]
+    "target",
+    [
+        "exchange.recognise",
+        "exchange.Exchange.take_head",
+        "exchange.read_answer",
+        "exchange.cost_of",
+    ],
 )
 @pytest.mark.warns("cannot (capture|record)")
 def test_a_fault_in_capture_is_one_warning(sandbox, server, monkeypatch, capsys, target):

@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 
 from sfa_logging._llm.answer import read_answer
 from sfa_logging._llm.formats import WIRES
-from sfa_logging._llm.sse import encode_event, parse_events
 from tests.support import llm_server
 from tests.support.llm_calls import APIS
 
@@ -133,7 +132,8 @@ def test_a_stream_reads_the_same_however_it_is_cut_and_its_lines_end(api, line_e
     answer = read_answer(WIRES[api], 200, chunks)
     assert (answer.body, answer.is_complete) == (body, True)
     assert [event["data"] for event in answer.events] == [event for _, event in events]
-    assert list(parse_events((0, encode_event(event)) for event in answer.events)) == answer.events
+    framing = WIRES[api].framing
+    assert list(framing.parse((0, data) for data in framing.encode(answer.events))) == answer.events
 
 
 def places(value):

@@ -2,16 +2,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sfa_logging._llm.messages import (
-    Message,
-    ToolCall,
-    reply_messages,
-    request_messages,
-)
+from sfa_logging._llm.messages import reply_messages, request_messages
+from sfa_logging._llm.parts import Media, Message, Text, Thinking, ToolCall, ToolResult
 from tests.support.llm_server import Chat, Messages, Reply, Responses
 
 REPLY = Reply("Let me look.", [("search", {"q": "a b"})])
 BLOB = "iVBORw0K" * 500
+
+
+def flat(messages):
+    return [(one.role, one.content, one.tool_calls, one.tool_call_id) for one in messages]
 
 
 def chat_turn():
@@ -43,13 +43,21 @@ def messages_turn():
 @pytest.mark.parametrize("turn", [chat_turn, responses_turn, messages_turn])
 def test_every_format_gives_the_same_messages_for_a_reply_and_its_repetition(turn):
     reply, request = turn()
-    said = Message("assistant", "Let me look.", (ToolCall("call_1_0", "search", '{"q":"a b"}'),))
-    assert reply_messages(reply) == [said]
-    assert request_messages(request) == [
-        Message("system", "Be brief."),
+    said = ("assistant", "Let me look.", (ToolCall("call_1_0", "search", '{"q":"a b"}'),), None)
+    assert flat(reply_messages(reply)) == [said]
+    assert flat(request_messages(request)) == [
+        ("system", "Be brief.", (), None),
         said,
-        Message("tool", "Found", (), "call_1_0"),
+        ("tool", "Found", (), "call_1_0"),
     ]
+
+
+@pytest.mark.parametrize("turn", [responses_turn, messages_turn])
+def test_a_message_keeps_its_parts_apart(turn):
+    reply, request = turn()
+    (said,) = reply_messages(reply)
+    assert [type(part) for part in said.parts] == [Thinking, Text, ToolCall]
+    assert request_messages(request)[-1].parts == (ToolResult("call_1_0", (Text("Found"),)),)
 
 
 @pytest.mark.parametrize(
@@ -62,9 +70,9 @@ def test_every_format_gives_the_same_messages_for_a_reply_and_its_repetition(tur
 )
 def test_an_image_becomes_a_note(part):
     request = [{"role": "user", "content": [{"type": "text", "text": "What is it?"}, part]}]
-    assert request_messages(request) == [
-        Message("user", "What is it?\n[image: image/png, 3,000 bytes]")
-    ]
+    (message,) = request_messages(request)
+    assert message == Message("user", "What is it?", Media("image", "image/png", BLOB))
+    assert message.content == "What is it?\n[image: image/png, 3,000 bytes]"
 
 
 @pytest.mark.parametrize(

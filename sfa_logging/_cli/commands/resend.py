@@ -19,9 +19,8 @@ from sfa_logging._cli.terminal import note, print_json
 from sfa_logging._journal.calls import find_call
 from sfa_logging._llm.answer import LARGEST_BODY, Answer
 from sfa_logging._llm.formats import WIRES, wire_at
-from sfa_logging._llm.formats.common import Json, mapping, word
+from sfa_logging._llm.formats.wire import Json, mapping, word
 from sfa_logging._llm.messages import reply_messages
-from sfa_logging._llm.request import KEPT_HEADERS
 from sfa_logging._masking import MASK, mask
 from sfa_logging._masking.values import clean, to_json
 
@@ -55,9 +54,9 @@ def run(args: argparse.Namespace) -> int:
         or WIRES.get(str(attributes.get("api")))
         or guess_wire(body, args.url)
     )
-    destination = choose_destination(wire, args.url, word(attributes.get("url")))
+    destination = choose_destination(wire, args.url, word(attributes.get("url")), body)
     recorded = mapping(attributes.get("requestHeaders"))
-    headers = {name: str(recorded[name]) for name in KEPT_HEADERS if name in recorded}
+    headers = {name: str(recorded[name]) for name in wire.kept_headers if name in recorded}
     key = key_headers(wire, args.key_env)
     if destination.is_trusted:
         headers.update(key)
@@ -65,9 +64,10 @@ def run(args: argparse.Namespace) -> int:
         note(f"Sending no key to {destination.url}; to allow it, name that address with --url.")
     if MASK in to_json(body):
         note(f"The request has {MASK} in it. If that is a masked secret, the model gets the mask.")
+    url = destination.url
     if args.model:
-        body["model"] = args.model
-    return _report(send(wire, destination.url, body, headers), args.json)
+        url, body = wire.with_model(url, body, args.model)
+    return _report(send(wire, url, body, headers), args.json)
 
 
 def _load(args: argparse.Namespace) -> tuple[Json, Json]:

@@ -4,24 +4,44 @@ from __future__ import annotations
 
 from typing import Any
 
-from sfa_logging._llm.formats.common import (
+from sfa_logging._llm.formats.wire import (
+    Fit,
     Json,
+    Wire,
     count,
     grow,
     joined,
     mapping,
     mappings,
-    openai_tokens,
     word,
 )
+from sfa_logging._llm.parts import Part, Thinking, ToolCall, ToolResult, tool_call
 from sfa_logging._llm.prices import Tokens
 
 _SENT_WHOLE = ("role", "id", "type", "name")
 _REASONS = {"function_call": "tool_calls", "eos": "stop", "model_length": "length"}
 
 
-class ChatCompletions:
+class OpenAi(Wire):
+    """What OpenAI's APIs share."""
+
     provider = "openai"
+    base_url = "https://api.openai.com/v1"
+    base_url_variable = "OPENAI_BASE_URL"
+    key_variable = "OPENAI_API_KEY"
+    kept_headers = ("openai-beta",)
+
+
+def openai_tokens(usage: Json, input_key: str, output_key: str) -> Tokens:
+    """OpenAI counts the cached tokens inside the input, and lists them in its details."""
+    details = mapping(usage.get(f"{input_key}_details"))
+    read, written = (
+        count(details.get(key)) or 0 for key in ("cached_tokens", "cache_write_tokens")
+    )
+    return Tokens(count(usage.get(input_key)), count(usage.get(output_key)), read, written)
+
+
+class ChatCompletions(OpenAi):
     api = "chat"
     path = "/chat/completions"
     price_flavor = "chat"
@@ -57,6 +77,44 @@ class ChatCompletions:
 
     def tokens(self, usage: Json) -> Tokens:
         return openai_tokens(usage, "prompt_tokens", "completion_tokens")
+
+    def choices(self, reply: Json) -> list[Any] | None:
+        match reply:
+            case {"choices": list(choices)}:
+                return choices
+            case {"text": str(text), "finish_reason": _}:  # a choice of the older Completions
+                return [text]
+        return None
+
+    def read_turn(self, turn: Json, parts: list[Part]) -> list[Part]:
+        if (answered := turn.get("tool_call_id")) is not None:
+            return [ToolResult(str(answered), tuple(parts))]
+        if thought := word(turn.get("reasoning_content")) or word(turn.get("reasoning")):
+            parts = [Thinking(thought), *parts]
+        if calls := mappings(turn.get("tool_calls") or [turn.get("function_call")]):
+            # LangChain lists a call both here and in the content.
+            parts = [
+                *(part for part in parts if not isinstance(part, ToolCall)),
+                *map(_call, calls),
+            ]
+        return parts
+
+    def read_block(self, block: Json) -> Part | None:
+        return _call(block) if block.get("type") == "tool_call" else None
+
+    def fit(self, body: Json) -> Fit:
+        roles = {str(message.get("role")) for message in mappings(body.get("messages"))}
+        if roles & {"system", "developer", "tool"}:
+            return Fit.CERTAIN
+        return Fit.POSSIBLE if "messages" in body else Fit.NO
+
+
+def _call(call: Json) -> ToolCall:
+    details = mapping(call.get("function") or call.get("custom")) or call
+    given: Any = next(
+        (details[key] for key in ("arguments", "input", "args") if key in details), {}
+    )
+    return tool_call(call.get("id"), details.get("name"), given)
 
 
 class _Choice:

@@ -4,16 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from sfa_logging._llm.formats.common import (
-    Json,
-    count,
-    grow,
-    joined,
-    mapping,
-    mappings,
-    openai_tokens,
-    word,
-)
+from sfa_logging._llm.formats.chat_completions import OpenAi, openai_tokens
+from sfa_logging._llm.formats.wire import Fit, Json, count, grow, joined, mapping, mappings, word
+from sfa_logging._llm.parts import Part, Text, Thinking, tool_call, tool_result, type_of
 from sfa_logging._llm.prices import Tokens
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
@@ -30,11 +23,11 @@ _PART_LISTS = {"content_part": "content", "reasoning_summary_part": "summary"}
 _REASONS = {"max_output_tokens": "length", "failed": "error"}
 
 
-class Responses:
-    provider = "openai"
+class Responses(OpenAi):
     api = "responses"
     path = "/responses"
     price_flavor = "responses"
+    turns_key = "input"
 
     def is_request(self, body: Json) -> bool:
         return "model" in body or "id" in mapping(body.get("prompt"))
@@ -68,6 +61,34 @@ class Responses:
 
     def tokens(self, usage: Json) -> Tokens:
         return openai_tokens(usage, "input_tokens", "output_tokens")
+
+    def instructions(self, request: Json) -> Any:
+        return request.get("instructions")
+
+    def choices(self, reply: Json) -> list[Any] | None:
+        items = reply.get("output")
+        is_known = isinstance(items, list) and all(
+            isinstance(item, dict)
+            and ("role" in item or type_of(item) == "message" or self.read_item(item))
+            for item in items
+        )
+        return [items] if is_known else None
+
+    def read_item(self, item: Json) -> Part | None:
+        kind = type_of(item)
+        if kind in ("function_call", "custom_tool_call"):
+            given = item.get("arguments", item.get("input", {}))
+            return tool_call(item.get("call_id") or item.get("id"), item.get("name"), given)
+        if kind.endswith("_output"):
+            return tool_result(item.get("call_id"), item.get("output"))
+        if kind == "reasoning":
+            parts = mappings(item.get("content")) or mappings(item.get("summary"))
+            return Thinking("\n".join(filter(None, (word(part.get("text")) for part in parts))))
+        # A tool that the provider runs itself.
+        return Text(f"[{kind}]") if kind.endswith("_call") else None
+
+    def fit(self, body: Json) -> Fit:
+        return Fit.NO if "messages" in body else Fit.LIKELY
 
 
 def _extend(item: Json, event: Json) -> None:

@@ -1,18 +1,76 @@
-"""Turning LangChain's runs into spans and edges."""
+"""Recording the nodes, edges, tool calls and model calls of LangGraph and LangChain programs."""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from types import ModuleType
 from typing import Any
 
+from sfa_logging._base.diagnostics import Boundary
 from sfa_logging._base.process_wide import ProcessWide
-from sfa_logging._capture.langchain import messages
-from sfa_logging._capture.langchain.routes import START, Edge, Routes, starting_graph
+from sfa_logging._capture.exchange import Switches
+from sfa_logging._capture.graph_routes import START, Edge, Routes, starting_graph
+from sfa_logging._process import Patches
 from sfa_logging._run.program import current_state
 from sfa_logging._run.spans import LlmSpan, Span, open_span
 from sfa_logging._run.state import RunState
+
+
+def patch(context: ModuleType, patches: Patches) -> None:
+    from langchain_core.callbacks.base import BaseCallbackHandler  # The program has imported it.
+
+    class Callbacks(BaseCallbackHandler):
+        # In the caller's own task, so that the spans which are opened here hold for its code.
+        run_inline = True
+
+        def __init__(self) -> None:
+            self.tracker = Tracker.get()
+
+        # A program may copy or pickle its config, in which LangChain has put this handler.
+        def __deepcopy__(self, memo: object) -> Callbacks:
+            return self
+
+        def __reduce__(self) -> tuple[Any, ...]:
+            return BaseCallbackHandler, ()
+
+        on_chain_start = _passing_on(Tracker.start_chain)
+        on_chain_end = _passing_on(Tracker.end_chain)
+        on_tool_start = _passing_on(Tracker.start_tool)
+        on_tool_end = _passing_on(Tracker.end_tool)
+        on_retriever_start = _passing_on(Tracker.start_tool)
+        on_retriever_end = _passing_on(Tracker.end_tool)
+        on_chat_model_start = _passing_on(Tracker.start_model)
+        on_llm_start = _passing_on(Tracker.start_model)
+        on_llm_end = _passing_on(Tracker.end_model)
+        on_chain_error = on_tool_error = on_retriever_error = on_llm_error = _passing_on(
+            Tracker.fail
+        )
+
+    context.register_configure_hook(_Hook(Callbacks()), True)
+
+
+def _passing_on(action: Callable[..., None]) -> Any:
+    def callback(handler: Any, *arguments: Any, **details: Any) -> None:
+        with Boundary("record a LangChain program"), handler.tracker.lock:
+            action(handler.tracker, *arguments, **details)
+
+    return callback
+
+
+class _Hook:
+    """Stands where LangChain expects a context variable, so as to hold in every thread.
+
+    LangChain cannot forget a hook, so after a reset this one stays and offers no handler.
+    """
+
+    def __init__(self, handler: object) -> None:
+        self._handler, self._switches = handler, Switches.get()
+
+    def get(self) -> object:
+        is_on = self._switches is Switches.get() and self._switches.capture
+        return self._handler if is_on else None
 
 
 class _ModelSpan(LlmSpan):
@@ -117,7 +175,7 @@ class Tracker(ProcessWide):
         given = {**(details.get("invocation_params") or {}), **(details.get("metadata") or {})}
         model = given.get("ls_model_name") or given.get("model") or _name(serialized, details)
         prompt = prompts[0]
-        said = prompt if isinstance(prompt, str) else list(map(messages.plain_message, prompt))
+        said = prompt if isinstance(prompt, str) else list(map(_plain_message, prompt))
         work.span = _ModelSpan(work.state, "llm", model, {"model": model, "messages": said})
         if (details.get("batch_size") or 1) > 1:
             # A batch starts all at once, so a captured call could not tell which span is its own.
@@ -130,10 +188,10 @@ class Tracker(ProcessWide):
         if not (work and isinstance(span := work.span, LlmSpan)):
             return
         self._catch_up(work)
-        generation = messages.first_generation(response)
+        generation = _first_generation(response)
         work.root.thought = str(getattr(generation, "text", ""))
-        span.set_output(messages.plain_reply(generation), **messages.tokens(generation))
-        span.finish(attributes={"finishReason": messages.finish_reason(generation)})
+        span.set_output(_plain_reply(generation), **_tokens(generation))
+        span.finish(attributes={"finishReason": _finish_reason(generation)})
         _end_call(work, work.root.thought)
 
     def fail(self, error: BaseException, **details: Any) -> None:
@@ -161,7 +219,7 @@ def _enter_node(work: _Work, serialized: Any, details: dict[str, Any]) -> bool:
     parent.routes = parent.routes or Routes()
     work.node = name, step
     if name != START:
-        _record_edges(work, parent.routes.enter(name, step))
+        _note_edges(work, parent.routes.enter(name, step))
         work.span = Span(work.state, "node", name)
         _open(work.span, work)
     return True
@@ -177,7 +235,7 @@ def _end_chain(work: _Work, outputs: Any) -> None:
     if parent and parent.routes and work.node:
         parent.routes.leave(*work.node, work.decisions, outputs)
     if work.routes and not work.is_paused:
-        _record_edges(work, work.routes.last_edges())
+        _note_edges(work, work.routes.last_edges())
 
 
 def _end_call(work: _Work, output: Any) -> None:
@@ -247,7 +305,43 @@ def _end_step(work: _Work) -> None:
         step.finish()
 
 
-def _record_edges(work: _Work, edges: Iterable[Edge]) -> None:
+def _note_edges(work: _Work, edges: Iterable[Edge]) -> None:
     if recorder := work.state.recorder:
         for edge in edges:
             recorder.note_edge(*edge)
+
+
+def _plain_message(message: Any) -> dict[str, Any]:
+    kind = str(message.type).lower().removesuffix("messagechunk")
+    plain = {
+        "role": getattr(message, "role", None) or kind,
+        "content": message.content,
+        "tool_calls": getattr(message, "tool_calls", None) or None,
+        "tool_call_id": getattr(message, "tool_call_id", None),
+    }
+    return {key: value for key, value in plain.items() if value is not None}
+
+
+def _first_generation(response: Any) -> Any:
+    return next((each for group in getattr(response, "generations", ()) for each in group), None)
+
+
+def _plain_reply(generation: Any) -> dict[str, Any]:
+    if message := getattr(generation, "message", None):
+        return _plain_message(message)
+    return {"role": "assistant", "content": getattr(generation, "text", "")}
+
+
+def _tokens(generation: Any) -> dict[str, Any]:
+    usage = getattr(getattr(generation, "message", None), "usage_metadata", None) or {}
+    if usage.get("total_cost") == 0:  # LangChain's mark on an answer from its cache
+        return {"input_tokens": 0, "output_tokens": 0, "cost": 0}
+    return {key: usage.get(key) for key in ("input_tokens", "output_tokens")}
+
+
+def _finish_reason(generation: Any) -> Any:
+    details = {
+        **(getattr(generation, "generation_info", None) or {}),
+        **getattr(getattr(generation, "message", None), "response_metadata", {}),
+    }
+    return details.get("finish_reason") or details.get("stop_reason")

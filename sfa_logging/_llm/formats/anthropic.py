@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
-from sfa_logging._llm.formats.common import (
+from sfa_logging._llm.formats.wire import (
+    Fit,
     Json,
+    Wire,
     count,
     grow,
     joined,
@@ -14,6 +17,7 @@ from sfa_logging._llm.formats.common import (
     mappings,
     word,
 )
+from sfa_logging._llm.parts import Part, tool_call, tool_result
 from sfa_logging._llm.prices import Tokens
 
 _REASONS = {
@@ -26,14 +30,23 @@ _REASONS = {
 }
 
 
-class Messages:
+class Messages(Wire):
     provider = "anthropic"
     api = "messages"
     path = "/messages"
-    price_flavor = "default"
+    base_url = "https://api.anthropic.com"
+    base_url_variable = "ANTHROPIC_BASE_URL"
+    key_variable = "ANTHROPIC_API_KEY"
+    kept_headers = ("anthropic-version", "anthropic-beta")
 
     def is_request(self, body: Json) -> bool:
         return "model" in body and "messages" in body
+
+    def is_sender(self, headers: Mapping[str, str]) -> bool:
+        return "anthropic-version" in headers or super().is_sender(headers)
+
+    def refusal(self, message: str) -> tuple[str, str]:
+        return "text/plain; charset=utf-8", message
 
     def is_last(self, data: Any) -> bool:
         return mapping(data).get("type") == "message_stop"
@@ -66,6 +79,36 @@ class Messages:
         written = count(usage.get("cache_creation_input_tokens")) or 0
         total = None if fresh is None else fresh + read + written
         return Tokens(total, count(usage.get("output_tokens")), read, written)
+
+    def service_tier(self, body: Json) -> str | None:
+        return word(mapping(body.get("usage")).get("service_tier"))
+
+    def instructions(self, request: Json) -> Any:
+        return request.get("system")
+
+    def read_block(self, block: Json) -> Part | None:
+        match block.get("type"):
+            case "tool_use":
+                return tool_call(block.get("id"), block.get("name"), block.get("input", {}))
+            case "tool_result":
+                is_error = block.get("is_error") is True
+                return tool_result(
+                    block.get("tool_use_id"), block.get("content"), is_error=is_error
+                )
+        return None
+
+    def fit(self, body: Json) -> Fit:
+        if "messages" not in body:
+            return Fit.NO
+        has_schemas = any("input_schema" in tool for tool in mappings(body.get("tools")))
+        is_claude = str(body.get("model")).startswith("claude") and "max_tokens" in body
+        return Fit.LIKELY if "system" in body or has_schemas or is_claude else Fit.POSSIBLE
+
+    def endpoint(self, base_path: str, body: Json) -> str:
+        return f"{base_path.removesuffix('/v1')}/v1{self.path}"
+
+    def required_headers(self) -> dict[str, str]:
+        return {"anthropic-version": "2023-06-01"}
 
 
 def _extend(block: Json, delta: Json) -> None:

@@ -1,0 +1,174 @@
+"""What a wire format must tell, and tools for reading JSON that may have any shape."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from enum import IntEnum
+from typing import Any
+
+from sfa_logging._llm.framing import Framing, ServerSentEvents
+from sfa_logging._llm.parts import Part
+from sfa_logging._llm.prices import Tokens
+from sfa_logging._masking.values import as_text
+
+Json = dict[str, Any]
+
+
+class Fit(IntEnum):
+    """How surely a body that comes without its URL is in a format."""
+
+    NO = 0
+    POSSIBLE = 1
+    LIKELY = 2
+    CERTAIN = 3
+
+
+class Wire(ABC):
+    """One API's way of asking and answering. No method raises, whatever JSON it is given."""
+
+    api: str  # its name in the journal
+    provider: str
+    price_flavor = "default"  # what genai-prices calls this format
+    path: str  # how the endpoint's path ends
+    turns_key = "messages"  # where a request has its conversation
+    framing: Framing = ServerSentEvents()
+    base_url: str
+    base_url_variable: str
+    key_variable: str
+    kept_headers: tuple[str, ...] = ()  # of a request: they change its meaning, and are no secret
+
+    # Requests
+
+    def is_at(self, path: str) -> bool:
+        return path.endswith(self.path)
+
+    @abstractmethod
+    def is_request(self, body: Json) -> bool:
+        """Tell a call to a model from other traffic to a path of the same name."""
+
+    def is_sender(self, headers: Mapping[str, str]) -> bool:
+        """Tell whether the provider's SDK sent a request, to whichever endpoint."""
+        return self.provider in headers.get("user-agent", "").lower()
+
+    def model(self, path: str, body: Json) -> str | None:
+        return word(body.get("model"))
+
+    def asks_for_stream(self, path: str, body: Json) -> bool:
+        return bool(body.get("stream"))
+
+    def refusal(self, message: str) -> tuple[str, str]:
+        """Return the content type and body of an error that the SDK shows word for word."""
+        return "application/json", as_text({"error": {"message": message}})
+
+    # Answers
+
+    @abstractmethod
+    def is_last(self, data: Any) -> bool:
+        """Tell whether a stream is complete with this event."""
+
+    @abstractmethod
+    def assemble(self, events: list[Json]) -> Json:
+        """Return the body that the events, as far as they go, would be without streaming."""
+
+    @abstractmethod
+    def finish_reason(self, body: Json) -> str | None:
+        """Return why the model stopped, in the words of Chat Completions."""
+
+    def usage(self, body: Json) -> Any:
+        return body.get("usage")
+
+    @abstractmethod
+    def tokens(self, usage: Json) -> Tokens: ...
+
+    def identity(self, body: Json) -> tuple[str | None, str | None]:
+        """Return the reply's id, and the model that gave it."""
+        return word(body.get("id")), word(body.get("model"))
+
+    def service_tier(self, body: Json) -> str | None:
+        return word(body.get("service_tier"))
+
+    # Messages. Every format is asked about every value, and speaks only of its own shapes.
+
+    def instructions(self, request: Json) -> Any:
+        """Return the system prompt, if it is kept apart from the conversation."""
+        return None
+
+    def choices(self, reply: Json) -> list[Any] | None:
+        """Return each alternative of a reply, as a turn or a list of turns."""
+        return None
+
+    def read_item(self, item: Json) -> Part | None:
+        """Read a part that stands among the turns, with no role."""
+        return None
+
+    def read_block(self, block: Json) -> Part | None:
+        """Read a part of a turn's content."""
+        return None
+
+    def read_turn(self, turn: Json, parts: list[Part]) -> list[Part]:
+        """Return a turn's parts, given those of its content."""
+        return parts
+
+    # Sending a request again
+
+    @abstractmethod
+    def fit(self, body: Json) -> Fit: ...
+
+    def endpoint(self, base_path: str, body: Json) -> str:
+        """Complete the path of an SDK's base URL."""
+        return (base_path or "/v1") + self.path
+
+    def with_model(self, url: str, body: Json, model: str) -> tuple[str, Json]:
+        return url, {**body, "model": model}
+
+    def required_headers(self) -> dict[str, str]:
+        return {}
+
+    def key_headers(self, key: str) -> dict[str, str]:
+        return {"authorization": f"Bearer {key}"}
+
+
+class Pieces(list[str]):
+    """A text that is still growing. Adding to a string would copy it for every event."""
+
+
+def grow(owner: Json, key: str, piece: str) -> None:
+    if not isinstance(start := owner.get(key), Pieces):
+        owner[key] = Pieces([start] if isinstance(start, str) else [])
+    owner[key].append(piece)
+
+
+def joined(value: Any) -> Any:
+    """Return a copy in which every growing text is a string."""
+    if isinstance(value, Pieces):
+        return "".join(value)
+    if isinstance(value, dict):
+        return {key: joined(item) for key, item in value.items()}
+    return [joined(item) for item in value] if isinstance(value, list) else value
+
+
+def mapping(value: Any) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def mappings(value: Any) -> list[Json]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def count(value: Any) -> int | None:
+    return value if type(value) is int and 0 <= value < 1 << 53 else None
+
+
+def word(value: Any) -> str | None:
+    return value if isinstance(value, str) and value else None
+
+
+def error_in(data: Any) -> str | None:
+    """Return the message of an error body or event."""
+    match data:
+        case {"error": {"message": str(message)}} | {"type": "error", "message": str(message)}:
+            return message or "error"
+        case {"error": error} if error:
+            return as_text(error)
+    return None
