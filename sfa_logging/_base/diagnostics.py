@@ -48,12 +48,9 @@ def _write_to_stderr(text: str) -> None:
 def report(task: str, error: BaseException, *, topic: str | None = None) -> None:
     """Warn that a task failed. A full disk is one piece of news, whatever it breaks."""
     raise_if_the_apps(error)
-    if isinstance(error, OSError):
-        if error.errno in _NO_ROOM:
-            topic = "no room"
-        cause = str(error)
-    else:
-        cause = f"{type(error).__name__}: {error}"
+    if isinstance(error, OSError) and error.errno in _NO_ROOM:
+        topic = "no room"
+    cause = str(error) if isinstance(error, OSError) else f"{type(error).__name__}: {error}"
     warn(f"cannot {task}: {cause}", topic=topic or task)
     show_traceback(error)
 
@@ -61,9 +58,7 @@ def report(task: str, error: BaseException, *, topic: str | None = None) -> None
 def raise_if_the_apps(error: BaseException) -> None:
     """Let through an exception of the app's signal handler, such as its timeout by SIGALRM."""
     signal = sys.modules.get("signal")
-    if signal is None:
-        return
-    handlers = [signal.getsignal(number) for number in signal.valid_signals()]
+    handlers = map(signal.getsignal, signal.valid_signals()) if signal else ()
     codes = {getattr(getattr(each, "func", each), "__code__", None) for each in handlers}
     if any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__)):
         raise error

@@ -102,11 +102,10 @@ def claim_folder(parent: str, name: str) -> str:
         make_folders(parent)
         try:
             os.mkdir(path, PRIVATE_FOLDER)
+            return path
         except FileExistsError:
             attempt += 1
             path = os.path.join(parent, f"{name}-{attempt}")
-        else:
-            return path
 
 
 @lru_cache(maxsize=64)

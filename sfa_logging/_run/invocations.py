@@ -13,10 +13,8 @@ from sfa_logging._run.state import RunState
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
-    from types import TracebackType
     from typing import Any
 
-_SUCCESS = Ending(0)
 active_invocation: ContextVar[RunState | None] = ContextVar("sfa_invocation", default=None)
 
 
@@ -65,15 +63,10 @@ class Invocation:
         run = state.adapter = Run(state)
         return run
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         state, program = self._state, Program.get()
         failure = state.failure if error is None else error
-        ending = _SUCCESS if failure is None else _ending_after(failure)
+        ending = Ending(0) if failure is None else _ending_after(failure)
         try:
             program.finish(state, ending)
         finally:
