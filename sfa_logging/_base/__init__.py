@@ -2,3 +2,4 @@
 
 TRACE = 5  # the level below DEBUG
 YES = ("1", "true", "yes", "on")
+WRAPPER_PREFIX = "sfa-log:"  # marks `sfa-log run` in a call chain that other SDKs read

@@ -36,11 +36,11 @@ def show_traceback(error: BaseException) -> None:
 def _write_to_stderr(text: str) -> None:
     original = sys.__stderr__
     try:
-        if original and original is sys.stderr:
+        if not original or original is not sys.stderr:
+            sys.stderr.write(text)
+        elif os.get_inheritable(original.fileno()):  # If not, a file has taken its number.
             # Text stuck in the buffer of a broken stderr would turn the exit status into 120.
             os.write(original.fileno(), text.encode(original.encoding, "backslashreplace"))
-        else:
-            sys.stderr.write(text)
     except Exception:
         pass  # There is nowhere left to report to.
 

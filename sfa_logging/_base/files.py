@@ -4,9 +4,18 @@ from __future__ import annotations
 
 import errno
 import os
-from functools import lru_cache
+import sys
+from functools import lru_cache, wraps
 
 from sfa_logging._base.process_wide import ProcessWide
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import ParamSpec, TypeVar
+
+    _Arguments = ParamSpec("_Arguments")
+    _Result = TypeVar("_Result")
 
 PRIVATE_FILE = 0o600
 PRIVATE_FOLDER = 0o700
@@ -86,6 +95,65 @@ class OwnedDescriptor:
         if self.is_ours:
             self._identity = None
             os.close(self._number)
+
+
+class SpareDescriptor(ProcessWide):
+    """Room for one open file, so that a program which has used up its own still gets its lines."""
+
+    def __init__(self) -> None:
+        self._kept: OwnedDescriptor | None = None
+
+    def reserve(self) -> None:
+        if self._kept or sys.platform == "win32":
+            return
+        try:
+            number = os.open(__file__, os.O_RDONLY)  # a file that the program will not have open
+        except OSError:
+            return  # The next line brings another chance.
+        self._kept = OwnedDescriptor(number)
+        if number <= 2:  # a standard stream that is closed, and must stay so
+            self._kept.close()
+
+    def release(self) -> bool:
+        kept, self._kept = self._kept, None
+        if kept:
+            kept.close()
+        return kept is not None
+
+
+def with_spare_descriptor(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Have a function that opens a file, or imports one, try again if no descriptor was left."""
+
+    @wraps(function)
+    def call(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        try:
+            return function(*args, **kwargs)
+        except OSError as error:
+            if error.errno != errno.EMFILE or not SpareDescriptor.get().release():
+                raise
+        try:
+            return function(*args, **kwargs)
+        finally:
+            SpareDescriptor.get().reserve()
+
+    return call
+
+
+class Patience(ProcessWide):
+    """A server must not wait on every call for a lock that is stuck or a pipe that is full."""
+
+    def __init__(self) -> None:
+        self._stuck: set[object] = set()
+
+    def wait_for(self, place: object, attempt: Callable[[float], _Result]) -> _Result:
+        """Return ``attempt(seconds)``, with no time if the last one here raised `TimeoutError`."""
+        try:
+            result = attempt(0 if place in self._stuck else PATIENCE_SECONDS)
+        except TimeoutError:
+            self._stuck.add(place)
+            raise
+        self._stuck.discard(place)
+        return result
 
 
 def write_all(descriptor: int, data: bytes) -> None:

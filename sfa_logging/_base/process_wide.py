@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import os
 import sys
+import time
+from traceback import walk_stack
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,6 +16,8 @@ if TYPE_CHECKING:
     from typing import Any, TypeVar
 
     _Part = TypeVar("_Part", bound="ProcessWide")
+
+_LONGEST_IMPORT_SECONDS = 5
 
 
 class Home:
@@ -38,6 +42,12 @@ class ProcessWide:
         part: _Part = parts[cls] if cls in parts else parts.setdefault(cls, cls())
         return part
 
+    def before_fork(self) -> None:
+        pass
+
+    def after_fork_in_parent(self) -> None:
+        pass
+
     def after_fork(self) -> None:
         """In a forked child: let go of the parent's work, and of locks that other threads held."""
 
@@ -57,11 +67,33 @@ def reset() -> Callable[[], None]:
     return restore
 
 
-def _after_fork() -> None:
+def _tell_parts(hook: str) -> None:
     for home in _homes:
         for part in list(home.parts.values()):
-            part.after_fork()
+            getattr(part, hook)()
+
+
+def _before_fork() -> None:
+    """A child would wait for ever for a module that another thread was loading for us."""
+    deadline = time.monotonic() + _LONGEST_IMPORT_SECONDS
+    while _is_importing_elsewhere() and time.monotonic() < deadline:
+        time.sleep(0.001)
+    _tell_parts("before_fork")
+
+
+def _is_importing_elsewhere() -> bool:
+    for innermost in sys._current_frames().values():
+        names = (str(frame.f_globals.get("__name__")) for frame, _ in walk_stack(innermost))
+        # Both tests use up the one iterator, so our frame has to lie outside the import's.
+        is_importing = innermost is not sys._getframe() and any("importlib" in n for n in names)
+        if is_importing and any(name.startswith("sfa_logging") for name in names):
+            return True
+    return False
 
 
 if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_after_fork)
+    os.register_at_fork(
+        before=_before_fork,
+        after_in_parent=lambda: _tell_parts("after_fork_in_parent"),
+        after_in_child=lambda: _tell_parts("after_fork"),
+    )

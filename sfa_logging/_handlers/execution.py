@@ -7,6 +7,7 @@ import logging
 
 from sfa_logging._base import settings
 from sfa_logging._base.diagnostics import Boundary, warn
+from sfa_logging._base.files import with_spare_descriptor
 from sfa_logging._handlers import OutputHandler, set_up
 from sfa_logging._log.line import MESSAGE, LineRecord, concerns_the_line, format_line
 from sfa_logging._log.rotation import SharedRotatingHandler
@@ -98,6 +99,7 @@ class SFAExecutionHandler(OutputHandler, SharedRotatingHandler):
         """
         if not isinstance(record, LineRecord):
             return super().format(record)
+        record.is_settled = True
         if self.formatter and not self._is_formatter_refused:
             with Boundary("use the execution handler's formatter"):
                 line = self.formatter.format(record)
@@ -121,9 +123,15 @@ class SFAExecutionHandler(OutputHandler, SharedRotatingHandler):
         if isinstance(record, LineRecord):
             super().emit(record)
         elif concerns_the_line(record.levelno, record.__dict__):
-            from sfa_logging._run.messages import note_for_line
-
-            note_for_line(record)
+            with Boundary("read a log record"):
+                _note(record)
 
     def _append(self, line: str, record: logging.LogRecord) -> None:
         self.file.append(line, lambda: record.__dict__["written_by"].append(self))
+
+
+@with_spare_descriptor
+def _note(record: logging.LogRecord) -> None:
+    from sfa_logging._run.messages import note_for_line
+
+    note_for_line(record)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 LOGGER_NAME = "sfa"
+OWN_EXTRA = "_sfa_extra"  # an attribute of the log records that come through `Run`
 MESSAGE = "SFA run ended"
 LARGEST_META = 16 * 1024
 KEYS = (
@@ -31,6 +32,7 @@ class LineRecord(logging.LogRecord):
         super().__init__(LOGGER_NAME, level, "", 0, MESSAGE, (), None)
         self.__dict__.update(fields)
         self.written_by: list[object] = []
+        self.is_settled = False  # once it has been turned into text
 
 
 def concerns_the_line(level: int, extra: Container[str]) -> bool:

@@ -9,13 +9,18 @@ import sys
 import time
 
 from sfa_logging._base.diagnostics import report
-from sfa_logging._base.files import PATIENCE_SECONDS, open_private, write_all
+from sfa_logging._base.files import (
+    OwnedDescriptor,
+    Patience,
+    open_private,
+    with_spare_descriptor,
+    write_all,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-_IMPATIENT_SECONDS = 30.0
 _STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2}
 
 
@@ -25,6 +30,7 @@ class SharedFile:
     def __init__(self, path: str, *, lock_writes: bool = False) -> None:
         self._stream = _stream_behind(path)
         self.path = path if self._stream is not None else os.path.realpath(path)
+        self._owned = _owned(self._stream)
         self.lock = SideLock(self.path)
         self.lock_writes = lock_writes or sys.platform == "win32"
         self._is_known_file = False
@@ -45,13 +51,14 @@ class SharedFile:
         data = (line + "\n").encode("utf-8", "replace")
         if not self._is_known_file and self.size() is None:
             before_write()
-            _send(self.path if self._stream is None else self._stream, data)
+            Patience.get().wait_for(self.path, lambda seconds: self._send(data, seconds))
         elif self.lock_writes:
             with self.lock:
                 self._append(data, before_write)
         else:
             self._append(data, before_write)
 
+    @with_spare_descriptor
     def _append(self, data: bytes, before_write: Callable[[], object]) -> None:
         try:
             descriptor, readable = open_private(self.path, os.O_RDWR | os.O_APPEND), True
@@ -68,6 +75,27 @@ class SharedFile:
                 write_all(descriptor, data)
         finally:
             os.close(descriptor)
+
+    def _send(self, data: bytes, seconds: float) -> None:
+        """Write to a pipe or device, without ever blocking exit."""
+        if self._stream is None:
+            descriptor = os.open(self.path, os.O_WRONLY | getattr(os, "O_NONBLOCK", 0))
+            try:
+                _write_within(seconds, descriptor, data)
+            finally:
+                os.close(descriptor)
+        # What `dup2` puts in a stream's place is inheritable, and a file that Python opens is not.
+        elif (self._owned and self._owned.is_ours) or os.get_inheritable(self._stream):
+            _write_within(seconds, self._stream, data)
+        else:
+            raise OSError("the program has closed it")
+
+
+def _owned(stream: int | None) -> OwnedDescriptor | None:
+    try:
+        return None if stream is None else OwnedDescriptor(stream)
+    except OSError:  # It is not open, which the first write will report.
+        return None
 
 
 def _stream_behind(path: str) -> int | None:
@@ -99,23 +127,11 @@ def _ends_mid_line(descriptor: int) -> bool:
     return os.lseek(descriptor, 0, os.SEEK_END) == size
 
 
-def _send(target: str | int, data: bytes) -> None:
-    """Write to a pipe or device, by its path or its descriptor, without ever blocking exit."""
-    if isinstance(target, int):
-        _write_without_blocking(target, data)
-        return
-    descriptor = os.open(target, os.O_WRONLY | getattr(os, "O_NONBLOCK", 0))
-    try:
-        _write_without_blocking(descriptor, data)
-    finally:
-        os.close(descriptor)
-
-
-def _write_without_blocking(descriptor: int, data: bytes) -> None:
+def _write_within(seconds: float, descriptor: int, data: bytes) -> None:
     if sys.platform == "win32":
         write_all(descriptor, data)
         return
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + seconds
     while data:
         if not select.select([], [descriptor], [], max(0, deadline - time.monotonic()))[1]:
             raise TimeoutError("nothing is reading from it")
@@ -134,7 +150,6 @@ class SideLock:
         self._descriptor: int | None = None
         self._depth = 0
         self._is_new = True
-        self._impatient_until = 0.0
         self._pid = os.getpid()
 
     def __enter__(self) -> bool:
@@ -154,18 +169,16 @@ class SideLock:
             locks.release(descriptor)
 
     def _take(self) -> int | None:
-        # A server must not wait for a stuck lock on every call.
-        timeout = PATIENCE_SECONDS if time.monotonic() >= self._impatient_until else 0
         try:
             from sfa_logging._base import locks
 
             if self._is_new and not os.path.exists(self.path) and os.path.exists(self._file_path):
                 create_like(self.path, os.stat(self._file_path))
             self._is_new = False
-            return locks.take(self.path, timeout)
+            return Patience.get().wait_for(
+                self.path, lambda seconds: locks.take(self.path, seconds)
+            )
         except Exception as error:
-            if timeout:
-                self._impatient_until = time.monotonic() + _IMPATIENT_SECONDS
             report(f"lock {self.path}", error, topic=self._file_path)
             return None
 

@@ -2,19 +2,17 @@
 
 An uncaught exception is left in `sys.last_value`. A `SystemExit` leaves no trace, and wrapping
 `sys.exit` would be wrong both ways: it misses ``raise SystemExit``, and it takes an exit that is
-caught, or made in a thread, for the real one. So we watch for the one that the interpreter obeys:
-
-* From Python 3.12, `sys.monitoring` reports an exception that leaves the main thread's outermost
-  frame.
-* On 3.10 and 3.11, the interpreter reads ``SystemExit.code`` with no Python frame on the stack
-  only when it is exiting, which a property put into that type notices. The built-in `sys.exit`
-  raises lazily, with no instance to read from, so references to it are replaced by a wrapper.
+caught, or made in a thread, for the real one. So we watch for the one that the interpreter obeys.
+The interpreter reads ``SystemExit.code`` with no Python frame on the stack only when it is
+exiting, which a property put into that type notices. Before 3.12 the built-in `sys.exit` raises
+lazily, with no instance to read from, so there references to it are replaced by a wrapper.
 
 `os._exit` skips `atexit` altogether, and is wrapped on every version.
 """
 
 from __future__ import annotations
 
+import gc
 import io
 import os
 import sys
@@ -23,12 +21,11 @@ from types import ModuleType
 
 from sfa_logging._masking.values import describe_error
 from sfa_logging._process import Patches
-from sfa_logging._process.signals import in_main_thread
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from types import CodeType, FrameType
+    from types import FrameType
     from typing import Any, NoReturn
 
 INTERRUPTED = 130
@@ -92,6 +89,8 @@ class ExitWatch:
 
         _replace_everywhere(real_exit, _exit, os, self.patches)
         _watch_system_exit(self._codes.append, self.patches)
+        if sys.version_info < (3, 12):
+            _wrap_sys_exit(self.patches)
 
     def ending_at_exit(self) -> Ending:
         """Return how the process is ending. Only for use in an `atexit` callback."""
@@ -163,6 +162,15 @@ def _flush(stream: Any) -> OSError | None:
         return error
     except ValueError:
         pass  # It is closed.
+    except BaseException:
+        # Ctrl-C while nobody reads. Python would give up the output and exit with 120, and with
+        # the stream broken it does just that, where it would otherwise wait once more.
+        reading, writing = os.pipe()
+        os.close(reading)
+        os.dup2(writing, stream.fileno())
+        os.close(writing)
+        _fail_again(stream)
+        return BrokenPipeError("interrupted while the output was waiting for its reader")
     return None
 
 
@@ -188,73 +196,71 @@ def _replace_everywhere(real: Any, wrapper: Any, home: Any, patches: Patches) ->
             patches.set_item(names, alias, wrapper)
 
 
-if sys.version_info >= (3, 12):
+def _watch_system_exit(on_exit: Callable[[object], None], patches: Patches) -> None:
+    attributes = gc.get_referents(SystemExit.__dict__)[0]
+    slot = attributes["code"]
 
-    def _watch_system_exit(on_exit: Callable[[object], None], patches: Patches) -> None:
-        def on_unwind(
-            code: CodeType, offset: int, error: BaseException, exit_type: type = SystemExit
-        ) -> None:
-            # It is called for every exception, at the recursion limit and during shutdown too, so
-            # the first test makes no call and needs no global.
-            if exit_type not in error.__class__.__mro__:
-                return
-            frame = sys._getframe(1)
-            # Once `threading` shuts down, the status is settled.
-            is_program = frame.f_back is None and frame.f_globals is not vars(threading)
-            if is_program and in_main_thread() and threading.main_thread().is_alive():
-                on_exit(getattr(error, "code", None))
+    def read_code(error: SystemExit) -> object:
+        code = slot.__get__(error)
+        if sys._getframe().f_back is None:
+            on_exit(code)
+        return code
 
-        monitoring = sys.monitoring
-        # 0, 1, 2 and 5 are meant for debuggers, coverage, profilers and optimisers.
-        free = [tool for tool in (4, 3) if monitoring.get_tool(tool) is None]
-        if not free:
-            raise RuntimeError("every sys.monitoring tool id is taken")
-        tool = free[0]
-        monitoring.use_tool_id(tool, "sfa-logging")
-        monitoring.register_callback(tool, monitoring.events.PY_UNWIND, on_unwind)
-        monitoring.set_events(tool, monitoring.events.PY_UNWIND)
-        patches.on_undo(lambda: monitoring.free_tool_id(tool))
-        patches.on_undo(lambda: monitoring.set_events(tool, 0))
+    def watch_subclass(kind: Any) -> None:
+        """One that has a `code` of its own hides the property."""
+        real = kind.__getattribute__
 
-else:
+        def read(error: SystemExit, name: str) -> object:
+            value = real(error, name)
+            if name == "code" and sys._getframe().f_back is None:
+                on_exit(value)
+            return value
 
-    def _watch_system_exit(on_exit: Callable[[object], None], patches: Patches) -> None:
-        import gc
+        if getattr(kind, "code", None) is not attributes["code"]:
+            patches.set_attribute(kind, "__getattribute__", read)
+        for subclass in kind.__subclasses__():
+            watch_subclass(subclass)
 
-        attributes = gc.get_referents(SystemExit.__dict__)[0]
-        slot, real_exit = attributes["code"], sys.exit
+    def on_subclass(kind: Any, /, **options: Any) -> None:
+        super(SystemExit, kind).__init_subclass__(**options)
+        watch_subclass(kind)
 
-        def read_code(error: SystemExit) -> object:
-            code = slot.__get__(error)
-            if sys._getframe().f_back is None and in_main_thread():
-                on_exit(code)
-            return code
+    clear_caches = getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache
+    patches.on_undo(clear_caches)
+    patches.set_item(attributes, "code", property(read_code, slot.__set__, slot.__delete__))
+    patches.set_item(attributes, "__init_subclass__", classmethod(on_subclass))
+    clear_caches()
+    watch_subclass(SystemExit)
 
-        def exit(status: Any = None, /) -> NoReturn:
-            """Exit the interpreter by raising SystemExit(status)."""
-            try:
-                real_exit(status)
-            except SystemExit:  # Catching it creates the instance.
-                raise
 
-        patches.on_undo(sys._clear_type_cache)
-        patches.set_item(attributes, "code", property(read_code, slot.__set__, slot.__delete__))
-        sys._clear_type_cache()
-        _replace_everywhere(real_exit, exit, sys, patches)
-        frame: FrameType | None = sys._current_frames().get(threading.main_thread().ident or 0)
-        while frame:
-            if _may_be_calling(frame, exit):
-                from sfa_logging._process.frame_write import replace_on_stack
+def _wrap_sys_exit(patches: Patches) -> None:
+    """Only for Python 3.10 and 3.11."""
+    real_exit = sys.exit
 
-                replace_on_stack(frame, real_exit, exit)
-            frame = frame.f_back
+    def exit(status: Any = None, /) -> NoReturn:
+        """Exit the interpreter by raising SystemExit(status)."""
+        try:
+            real_exit(status)
+        except SystemExit:  # Catching it creates the instance.
+            raise
 
-    def _may_be_calling(frame: FrameType, exit: object) -> bool:
-        """Tell whether a frame has already named `exit`. A wrong yes only costs an import."""
-        code = frame.f_code
-        operands = code.co_code[1 : frame.f_lasti + 1 : 2]
-        return frame.f_globals is not globals() and any(
-            index % 256 in operands or (index * 2 + 1) % 256 in operands
-            for index, name in enumerate(code.co_names)
-            if name == "exit" or frame.f_globals.get(name) is exit
-        )
+    _replace_everywhere(real_exit, exit, sys, patches)
+    frame: FrameType | None = sys._current_frames().get(threading.main_thread().ident or 0)
+    frame = frame or sys._getframe()  # Green threads have ids of their own.
+    while frame:
+        if _may_be_calling(frame, exit):
+            from sfa_logging._process.frame_write import replace_on_stack
+
+            replace_on_stack(frame, real_exit, exit)
+        frame = frame.f_back
+
+
+def _may_be_calling(frame: FrameType, exit: object) -> bool:
+    """Tell whether a frame has already named `exit`. A wrong yes only costs an import."""
+    code = frame.f_code
+    operands = code.co_code[1 : frame.f_lasti + 1 : 2]
+    return frame.f_globals is not globals() and any(
+        index % 256 in operands or (index * 2 + 1) % 256 in operands
+        for index, name in enumerate(code.co_names)
+        if name == "exit" or frame.f_globals.get(name) is exit
+    )

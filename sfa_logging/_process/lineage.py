@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+import _thread
 import os
 import sys
+import threading
+
+from sfa_logging._base import WRAPPER_PREFIX
+from sfa_logging._process.signals import can_handle_signals
 
 SESSION = "SFA_SESSION_ID"
 DEPTH = "SFA_DEPTH"
@@ -33,8 +38,16 @@ def program_version() -> str:
     return str(version) if isinstance(version, (str, int, float)) else "unknown"
 
 
+def is_subinterpreter() -> bool:
+    if is_main := getattr(_thread, "_is_main_interpreter", None):
+        return not is_main()
+    return threading.current_thread() is threading.main_thread() and not can_handle_signals()
+
+
 def is_worker() -> bool:
-    """Tell whether `multiprocessing` started this process as part of another's run."""
+    """Tell whether `multiprocessing`, or another interpreter, started this as part of its run."""
+    if CHAIN in os.environ and is_subinterpreter():
+        return True
     process = sys.modules.get("multiprocessing.process")
     if process is None:
         return False
@@ -47,7 +60,14 @@ def is_worker() -> bool:
 
 
 class Lineage:
-    """Where a run comes from. `callers` is its call chain without itself."""
+    """Where a run comes from. `callers` is its call chain without itself, as it travels.
+
+    `sfa-log run` must not show in what the SDKs check, or the agent inside it would find its own
+    name and stop for a loop, or reach its limit of depth sooner. So its name travels with a prefix,
+    and is not counted in the variable for the depth.
+    """
+
+    is_wrapper = False
 
     def __init__(
         self,
@@ -69,7 +89,7 @@ class Lineage:
         callers = [name.strip() for name in os.environ.get(CHAIN, "").split(",")]
         return cls(
             os.environ.get(SESSION) or _new_uuid4(),
-            int(depth) if depth.isdecimal() and len(depth) < 10 else 0,
+            (int(depth) if depth.isdecimal() and len(depth) < 10 else 0) + _wrappers_in(callers),
             [name for name in callers if name],
             os.environ.get(PARENT_RUN) or None,
             os.environ.get(PARENT_SPAN) or None,
@@ -77,20 +97,25 @@ class Lineage:
 
     def chain_to(self, agent: str) -> list[str]:
         # The chain travels as one comma-separated variable.
-        return [*self.callers, agent.replace(",", "_").replace("\0", "_")]
+        callers = [name.removeprefix(WRAPPER_PREFIX) for name in self.callers]
+        return [*callers, agent.replace(",", "_").replace("\0", "_")]
 
     def variables_for_child(
         self, agent: str, run_id: str | None, span_id: str | None
     ) -> dict[str, str | None]:
         """Return the variables that a subagent gets; None for those that it must not inherit."""
-        chain = ",".join(self.chain_to(agent))
+        chain = [*self.callers, WRAPPER_PREFIX * self.is_wrapper + self.chain_to(agent)[-1]]
         return {
             SESSION: self.session_id,
-            DEPTH: str(self.depth + 1),
-            CHAIN: chain.encode("utf-8", "replace").decode(),
+            DEPTH: str(self.depth + 1 - _wrappers_in(chain)),
+            CHAIN: ",".join(chain).encode("utf-8", "replace").decode(),
             PARENT_RUN: run_id,
             PARENT_SPAN: span_id,
         }
+
+
+def _wrappers_in(chain: list[str]) -> int:
+    return sum(name.startswith(WRAPPER_PREFIX) for name in chain)
 
 
 def _new_uuid4() -> str:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-import threading
 import time
 from threading import get_ident
 
@@ -23,10 +22,18 @@ else:
 
 _FATAL = tuple(getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name))
 _GRACE_SECONDS = 5
+_set_handler = signal.signal  # never our own wrapper
 
 
-def in_main_thread() -> bool:
-    return get_ident() == threading.main_thread().ident
+def can_handle_signals() -> bool:
+    """Tell whether this is the main interpreter's main thread, whatever `threading` is made of."""
+    try:
+        _set_handler(signal.SIGINT, "no handler")  # type: ignore[arg-type]
+    except ValueError:
+        return False
+    except TypeError:
+        pass
+    return True
 
 
 class Signals(ProcessWide):
@@ -35,7 +42,7 @@ class Signals(ProcessWide):
     def __init__(self) -> None:
         self.patches = Patches()
         self.pending: int | None = None
-        self._listener: Callable[[int, bool], None] = lambda number, is_last_chance: None
+        self._listener: Callable[[int, bool], bool] = lambda number, is_last_chance: True
         self._deadline = 0.0
         self._busy_threads: list[int] = []  # once for each block that a thread is in
         self._masks_before_fork: dict[int, Any] = {}
@@ -45,24 +52,37 @@ class Signals(ProcessWide):
 
     def __exit__(self, *details: object) -> None:
         self._busy_threads.remove(get_ident())
-        if self.pending and in_main_thread() and get_ident() not in self._busy_threads:
+        if self.pending and get_ident() not in self._busy_threads and can_handle_signals():
             self._die(self.pending)
 
-    def watch(self, listener: Callable[[int, bool], None]) -> None:
-        """Call ``listener(signal, is_last_chance)`` for the signals that are at their default."""
+    def watch(self, listener: Callable[[int, bool], bool]) -> None:
+        """Call ``listener(signal, is_last_chance)`` for the signals that are at their default.
+
+        During our work it is asked first whether the signal is still in time to end the process.
+        """
         # The first process of a container is not ended by a signal at its default.
-        if not in_main_thread() or os.getpid() == 1:
+        if not can_handle_signals() or os.getpid() == 1:
             return
         self._listener = listener
         for number in _FATAL:
             if signal.getsignal(number) == signal.SIG_DFL:
-                signal.signal(number, self._handle)
-        self.patches.on_undo(self._restore_defaults)
+                _set_handler(number, self._handle)
+        if not self.patches:
+            self.patches.on_undo(self._restore_defaults)
+            self.patches.wrap(signal, "signal", self._step_back_in)
+
+    def _step_back_in(self, set_handler: Callable[..., Any], number: int, handler: Any, /) -> Any:
+        """An app that removes its own handler, as a closing event loop does, knows none of ours."""
+        previous = set_handler(number, handler)
+        is_removal = handler == signal.SIG_DFL and callable(previous) and previous != self._handle
+        if is_removal and number in _FATAL:
+            set_handler(number, self._handle)
+        return previous
 
     def _restore_defaults(self) -> None:
         for number in _FATAL:
-            if in_main_thread() and self.is_ours(number):
-                signal.signal(number, signal.SIG_DFL)
+            if can_handle_signals() and self.is_ours(number):
+                _set_handler(number, signal.SIG_DFL)
 
     def is_ours(self, number: int) -> bool:
         return signal.getsignal(number) == self._handle
@@ -73,8 +93,10 @@ class Signals(ProcessWide):
         if get_ident() not in self._busy_threads:
             self._die(number)
         elif self.pending is None:
-            self.pending, self._deadline = number, time.monotonic() + _GRACE_SECONDS
-            self._listener(number, False)
+            if self._listener(number, False):
+                self.pending, self._deadline = number, time.monotonic() + _GRACE_SECONDS
+            else:
+                _end_later_by(number)
         elif time.monotonic() > self._deadline:
             _end_by(number)  # Our own work is stuck, and the sender insists.
 
@@ -90,12 +112,12 @@ class Signals(ProcessWide):
         # A forked child must die of these at once, even inside a C call: `Pool.terminate()` relies
         # on it. They are blocked across the fork, as Python drops those that come too early.
 
-        def block(self) -> None:
+        def before_fork(self) -> None:
             if self.patches:
                 mask = signal.pthread_sigmask(signal.SIG_BLOCK, _FATAL)
                 self._masks_before_fork[get_ident()] = mask
 
-        def unblock(self) -> None:
+        def after_fork_in_parent(self) -> None:
             mask = self._masks_before_fork.pop(get_ident(), None)
             if mask is not None:
                 signal.pthread_sigmask(signal.SIG_SETMASK, mask)
@@ -103,14 +125,21 @@ class Signals(ProcessWide):
         def after_fork(self) -> None:
             self.pending = None
             self.patches.undo()
-            self.unblock()
+            self.after_fork_in_parent()
 
 
 def _end_by(number: int) -> None:
-    signal.signal(number, signal.SIG_DFL)
+    _set_handler(number, signal.SIG_DFL)
     if sys.platform != "win32":
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
     signal.raise_signal(number)
+
+
+def _end_later_by(number: int) -> None:
+    """The process is exiting, and would be gone by now but for us. See to it that it does go."""
+    if sys.platform != "win32" and signal.getsignal(signal.SIGALRM) == signal.SIG_DFL:
+        _set_handler(signal.SIGALRM, lambda *details: _end_by(number))
+        signal.alarm(_GRACE_SECONDS)
 
 
 class Undisturbed:
@@ -120,24 +149,18 @@ class Undisturbed:
         signals = Signals.get()
         self._received: list[int] = []
         self._handlers: dict[int, Any] = {}
-        for number in (signal.SIGINT, *_FATAL) if signals.patches and in_main_thread() else ():
+        for number in (signal.SIGINT, *_FATAL) if signals.patches and can_handle_signals() else ():
             if callable(signal.getsignal(number)) and not signals.is_ours(number):
-                self._handlers[number] = signal.signal(number, self._hold)
+                self._handlers[number] = _set_handler(number, self._hold)
 
     def _hold(self, number: int, frame: FrameType | None) -> None:
         self._received.append(number)
-        signal.signal(number, self._handlers[number])  # A second one gets through.
+        _set_handler(number, self._handlers[number])  # A second one gets through.
 
     def __exit__(self, *details: object) -> None:
         for number, handler in self._handlers.items():
-            signal.signal(number, handler)
+            _set_handler(number, handler)
         for number in self._received:
             # This late, Python would only print a KeyboardInterrupt and ignore it.
             if self._handlers[number] is not signal.default_int_handler:
                 signal.raise_signal(number)
-
-
-if sys.platform != "win32":
-    os.register_at_fork(
-        before=lambda: Signals.get().block(), after_in_parent=lambda: Signals.get().unblock()
-    )

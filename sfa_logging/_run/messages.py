@@ -10,7 +10,7 @@ from typing import Any
 
 from sfa_logging._base.diagnostics import Boundary
 from sfa_logging._base.process_wide import ProcessWide
-from sfa_logging._log.line import LOGGER_NAME
+from sfa_logging._log.line import LOGGER_NAME, OWN_EXTRA
 from sfa_logging._masking.values import describe_error
 from sfa_logging._process import Patches
 from sfa_logging._run.events import describe_failure
@@ -70,7 +70,7 @@ def note_own_message(
 
 
 def _came_through_run(record: logging.LogRecord) -> bool:
-    return record.name == LOGGER_NAME and "runId" in record.__dict__
+    return OWN_EXTRA in record.__dict__
 
 
 def _fill_line(state: RunState, record: logging.LogRecord) -> None:

@@ -14,11 +14,12 @@ import time
 from sfa_logging._base import settings
 from sfa_logging._base.clock import format_timestamp
 from sfa_logging._base.diagnostics import Boundary
+from sfa_logging._base.files import SpareDescriptor, with_spare_descriptor
 from sfa_logging._base.process_wide import ProcessWide
 from sfa_logging._log.line import LineRecord, fit_meta
 from sfa_logging._masking.values import summarize
 from sfa_logging._process.exit_status import Ending, ExitWatch, keep_ending
-from sfa_logging._process.lineage import is_worker
+from sfa_logging._process.lineage import is_subinterpreter, is_worker
 from sfa_logging._process.signals import Signals, Undisturbed
 from sfa_logging._run.state import RunState
 
@@ -82,11 +83,14 @@ class Program(ProcessWide):
             main.run_id = main.run_id  # fixed now, with the name that is known now
             if not self.is_isolated:
                 atexit.register(self._at_exit)
+                SpareDescriptor.get().reserve()
         if settings.logging_is_off():
             main.suppress()
         with Boundary("pass the session on to subagents"):
             main.export_environment(self.hooks["export_env"])
-        is_watched = self.owns_main_run and not (main.suppressed or self.is_isolated)
+        is_watched = self.owns_main_run and not (
+            main.suppressed or self.is_isolated or is_subinterpreter()
+        )
         with Boundary("watch the exit status"):
             if is_watched and self.hooks["exit_hooks"]:
                 self._exit_watch.start(self.end)
@@ -131,6 +135,7 @@ class Program(ProcessWide):
         if not self.owns_main_run:
             return
         with Signals.get(), self._ending, Undisturbed():
+            SpareDescriptor.get().release()
             if settings.logging_is_off():
                 self.main.suppress()
             cut_short = ending if ending.code else Ending(1, "the process ended during the call")
@@ -142,20 +147,23 @@ class Program(ProcessWide):
         if not self.owns_main_run:
             return
         ending = Ending(0)
-        with Boundary("learn the exit status"):
-            ending = self._exit_watch.ending_at_exit()
-        self.end(ending)
-        keep_ending(ending)
+        try:
+            with Boundary("learn the exit status"):
+                ending = self._exit_watch.ending_at_exit()
+        finally:
+            self.end(ending)
+            keep_ending(ending)
 
-    def _on_signal(self, number: int, is_last_chance: bool) -> None:
-        ending = Ending.by_signal(number)
-        if line := self.main.line:
-            # The line may still be waiting for the lock, and this is how the process will end.
+    def _on_signal(self, number: int, is_last_chance: bool) -> bool:
+        ending, line = Ending.by_signal(number), self.main.line
+        is_in_time = not (line and line.is_settled)
+        if line and is_in_time:  # It is waiting for the lock, and this is how the process ends.
             fields = line.__dict__
             summary = fields["outputSummary"] or ending.cause
             fields.update(exitCode=ending.code, outputSummary=summary)
         if is_last_chance:
             self.end(ending)
+        return is_in_time
 
     def after_fork(self) -> None:
         for state in (self.main, *self.open_invocations):
@@ -188,6 +196,7 @@ def _joined(outputs: tuple[_Output, ...], new: _Output) -> tuple[_Output, ...]:
     return (*kept, new)
 
 
+@with_spare_descriptor  # Masking loads its rules on need.
 def _fields(
     state: RunState, ending: Ending, recorded_meta: dict[str, Any] | None
 ) -> dict[str, Any]:

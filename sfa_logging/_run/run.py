@@ -6,7 +6,9 @@ import logging
 import os
 
 from sfa_logging._base import TRACE
-from sfa_logging._log.line import LOGGER_NAME, concerns_the_line
+from sfa_logging._base.diagnostics import Boundary
+from sfa_logging._base.files import with_spare_descriptor
+from sfa_logging._log.line import LOGGER_NAME, OWN_EXTRA, concerns_the_line
 from sfa_logging._masking.values import snapshot, summarize
 from sfa_logging._run.program import current_state, main_state
 from sfa_logging._run.state import RunState
@@ -105,6 +107,7 @@ class Run(_Adapter):
         """Write nothing for this run, and remove what it has written so far."""
         self._state.suppress()
 
+    @with_spare_descriptor
     def child_env(self) -> dict[str, str]:
         """Return a whole environment that links a subagent to this run and its open span."""
         from sfa_logging._run.spans import open_span
@@ -114,6 +117,7 @@ class Run(_Adapter):
         variables = {**os.environ, **state.child_variables(span.id if span else None)}
         return {name: value for name, value in variables.items() if value is not None}
 
+    @with_spare_descriptor
     def node(
         self,
         name: str,
@@ -128,18 +132,21 @@ class Run(_Adapter):
         attributes = {"type": type, "maxIterations": max_iterations, "tools": tools}
         return Span(self._invocation, "node", name, attributes=attributes)
 
+    @with_spare_descriptor
     def step(self, thought: str = "") -> Span:
         """Return a span for one iteration of a ReAct loop."""
         from sfa_logging._run.spans import Span
 
         return Span(self._invocation, "step", thought, thought)
 
+    @with_spare_descriptor
     def llm(self, model: str, request: object = None) -> LlmSpan:
         """Return a span for one call to a model."""
         from sfa_logging._run.spans import LlmSpan
 
         return LlmSpan(self._invocation, "llm", model, request)
 
+    @with_spare_descriptor
     def tool(self, name: str, arguments: object = None) -> Span:
         """Return a span for one call to a tool."""
         from sfa_logging._run.spans import Span
@@ -165,12 +172,12 @@ class Run(_Adapter):
         """Log through the logger tree. A recorded run keeps the message whatever their levels."""
         state = self._current_state
         if state.recorder or concerns_the_line(level, kwargs.get("extra") or ()):
-            from sfa_logging._run.messages import note_own_message
-
-            note_own_message(state, level, msg, args, kwargs)
+            with Boundary("read a log record"):
+                _note(state, level, msg, args, kwargs)
         if self.isEnabledFor(level):
             msg, options = self.process(msg, kwargs)
             options["stacklevel"] = options.get("stacklevel", 1) + 1
+            options["extra"] = {OWN_EXTRA: options["extra"]}
             self.logger.log(level, msg, *args, **options)
 
     def process(
@@ -186,6 +193,22 @@ class Run(_Adapter):
         return msg, kwargs
 
 
+@with_spare_descriptor
+def _note(state: RunState, level: int, msg: object, args: Any, options: Any) -> None:
+    from sfa_logging._run.messages import note_own_message
+
+    note_own_message(state, level, msg, args, options)
+
+
+def _unpack_extra(record: logging.LogRecord) -> bool:
+    """Add what `Run` sent along. As plain ``extra``, a name that the app also sets would raise."""
+    values = record.__dict__
+    if OWN_EXTRA in values:
+        record.__dict__ = {**values[OWN_EXTRA], **values, OWN_EXTRA: {}}
+    return True
+
+
+_logger.filters.insert(0, _unpack_extra)
 _main_run = Run()
 
 

@@ -177,3 +177,47 @@ def test_a_program_that_has_the_terminal_can_suspend_itself(sandbox):
     terminal.type("fg; exit $?\nexit 4\n")
     terminal.finish()
     assert terminal.process.returncode == sandbox.line()["exitCode"] == 4
+
+
+# What the specification asks of every SDK: refuse a loop, and a call beyond the greatest depth.
+SFA_AGENT = """
+    import datetime, json, os, sys
+    callers = [name for name in os.environ.get("SFA_CALL_CHAIN", "").split(",") if name]
+    depth = int(os.environ.get("SFA_DEPTH", 0))
+    if "reviewer" in callers or depth >= int(os.environ["SFA_MAX_DEPTH"]):
+        sys.exit("refused")
+    line = {
+        "timestamp": datetime.datetime.now(datetime.timezone.utc).isoformat(), "agent": "reviewer",
+        "version": "1.0", "exitCode": 0, "durationMs": 1, "depth": depth,
+        "callChain": [*callers, "reviewer"], "sessionId": os.environ["SFA_SESSION_ID"],
+    }
+    os.makedirs(os.path.dirname(os.environ["SFA_LOG_FILE"]), exist_ok=True)
+    print(json.dumps(line), file=open(os.environ["SFA_LOG_FILE"], "a"))
+"""
+
+
+def test_an_agent_of_another_sdk_runs_as_it_does_alone(sandbox):
+    command = [sandbox.python, sandbox.write("reviewer.py", SFA_AGENT)]
+
+    result = sandbox.cli("run", "--agent", "reviewer", *command, env={"SFA_MAX_DEPTH": 1})
+
+    assert (result.returncode, result.stderr) == (0, "")
+    runs = json.loads(sandbox.cli("tree", "--json").stdout)["runs"]
+    assert [(run["level"], run["agent"], run["record"]["version"]) for run in runs] == [
+        (0, "reviewer", "unknown"),
+        (1, "reviewer", "1.0"),
+    ]
+
+
+def test_a_python_agent_in_between_hides_the_wrapper_too(sandbox):
+    sandbox.write("reviewer.py", SFA_AGENT)
+    between = sandbox.agent(
+        "import subprocess, sys; exit(subprocess.call([sys.executable, 'reviewer.py']))"
+    )
+
+    result = sandbox.cli(
+        "run", "--agent", "reviewer", sandbox.python, between, env={"SFA_MAX_DEPTH": 2}
+    )
+
+    line = sandbox.lines()[1]
+    assert (result.returncode, line["depth"], line["callChain"]) == (0, 1, ["reviewer", "agent"])

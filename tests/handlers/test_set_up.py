@@ -368,3 +368,20 @@ def test_trace_is_a_level_name_in_a_config(sandbox):
     )
 
     assert (sandbox.run(code, set_up="").stderr, len(sandbox.lines())) == ("", 1)
+
+
+def test_a_record_factory_may_set_the_same_attributes_as_the_run(sandbox):
+    result = sandbox.run("""
+        plain = logging.getLogRecordFactory()
+        def factory(*arguments):
+            record = plain(*arguments)
+            record.sessionId = record.runId = "the app's"
+            return record
+        logging.setLogRecordFactory(factory)
+        logging.basicConfig(format="%(sessionId)s %(agent)s %(funcName)s %(message)s")
+        run.warning("careful")
+        logging.getLogger("sfa").warning("done", extra={"agent": "me", "outputSummary": "found"})
+    """)
+
+    assert result.stderr == "the app's agent <module> careful\nthe app's me <module> done\n"
+    assert sandbox.line()["outputSummary"] == "found"

@@ -1,7 +1,10 @@
 """`exitCode` is the status that the parent sees, on every version of Python."""
 
 import os
+import select
+import signal
 import subprocess
+import time
 
 import pytest
 
@@ -35,6 +38,12 @@ ENDINGS = {
     "raise": ("def main(): return 4\nraise SystemExit(main())", 4, ""),
     "raise class": ("raise SystemExit", 0, ""),
     "subclass": ("class Quit(SystemExit): pass\nraise Quit(6)", 6, ""),
+    "own code": ("class Quit(SystemExit): code = 7\nraise Quit", 7, ""),
+    "computed code": (
+        "class A(SystemExit): pass\nclass B(A): code = property(lambda _: 8)\nraise B(1)",
+        8,
+        "",
+    ),
     "changed code": ("try: exit(1)\nexcept SystemExit as e:\n e.code = 9\n raise", 9, ""),
     "builtin": ("exit(5)", 5, ""),
     "from import": ("from sys import exit; exit(6)", 6, ""),
@@ -165,6 +174,10 @@ def test_later_excepthook_prints_the_traceback_once(every_python):
     "code",
     [
         "def f(): f()\ntry: f()\nexcept RecursionError as e: print(e, e.__context__)",
+        "def f():\n try: raise KeyError\n finally: f()\ntry: f()\n"
+        "except RecursionError as e: print(type(e.__context__), e)",
+        "import sys; print([sys.monitoring.get_tool(n) for n in range(6)] if "
+        "sys.version_info >= (3, 12) else '', sys.gettrace(), sys.getprofile())",
         "class Stop(KeyboardInterrupt): pass\nraise Stop",
         "import pickle, sys, os; print(pickle.loads(pickle.dumps(os._exit)) is os._exit)",
         "import sys; print('bye'); sys.exit('text')",
@@ -213,6 +226,70 @@ def test_output_that_cannot_be_flushed(every_python, arguments, code):
     assert logged == ([] if is_too_early else [shell_status(without.returncode)])
     assert with_handler.returncode == without.returncode
     assert with_handler.stderr == without.stderr
+
+
+@pytest.mark.parametrize("ending", ["", "exit(3)"])
+def test_interrupt_while_the_last_output_waits_for_its_reader(every_python, ending):
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    while select.select([], [writer], [], 0)[1]:
+        os.write(writer, bytes(4096))
+    os.set_blocking(writer, True)
+    code = "import atexit, os; atexit.register(lambda: print('last') or os.write(2, b'ending\\n'))"
+    script = every_python.agent(f"{code}\n{ending}")
+    with open(reader), open(writer) as pipe:
+        process = every_python.start(every_python.python, script, stdout=pipe)
+        assert process.stderr.readline() == "ending\n"
+        time.sleep(0.5)  # until it is stuck in the flush
+        process.send_signal(signal.SIGINT)
+        errors = process.communicate(timeout=60)[1]
+
+    assert every_python.line()["exitCode"] == process.returncode == 120
+    assert "sfa_logging" not in errors
+
+
+GREEN = {
+    "gevent": "import gevent.monkey; gevent.monkey.patch_all()\n",
+    "eventlet": "import warnings; warnings.simplefilter('ignore')\n"
+    "import eventlet; eventlet.monkey_patch()\n",
+}
+
+
+@pytest.mark.parametrize("order", ["{ours}{green}", "{green}{ours}"])
+@pytest.mark.parametrize(
+    ("library", "ending", "status"),
+    [
+        ("gevent", "sys.exit(4)", 4),
+        ("gevent", "gevent.spawn(sys.exit, 5).join()", 5),
+        ("gevent", "gevent.spawn(os.kill, os.getpid(), 15); gevent.sleep(60)", 143),
+        ("gevent", "gevent.spawn(lambda: 1 / 0).join()", 0),
+        ("eventlet", "sys.exit(4)", 4),
+    ],
+)
+def test_green_threads(sandbox, order, library, ending, status):
+    set_up = order.format(ours=SET_UP, green=GREEN[library])
+
+    result = sandbox.run(f"import os, sys\n{ending}", set_up=set_up)
+
+    assert sandbox.line()["exitCode"] == shell_status(result.returncode) == status
+
+
+def test_green_threads_with_set_up_inside_main(sandbox):
+    code = f"import sys\n{GREEN['gevent']}{SET_UP_IN_MAIN}    return 3\nsys.exit(main())"
+
+    assert sandbox.run(code, set_up="").returncode == sandbox.line()["exitCode"] == 3
+
+
+def test_set_up_in_a_second_interpreter(every_python):
+    inner = SET_UP + "with sfa_logging.invocation('inner'): pass"
+    result = every_python.run(f"""
+        import sys, _testcapi
+        assert _testcapi.run_in_subinterp({inner!r}) == 0
+        sys.exit(3)
+    """)
+
+    lines = [(line["inputSummary"], line["exitCode"]) for line in every_python.lines()]
+    assert (result.returncode, result.stderr, lines) == (3, "", [("inner", 0), ("", 3)])
 
 
 def test_typo_in_an_interactive_session_is_no_failure(every_python):

@@ -4,7 +4,7 @@ import signal
 import pytest
 
 from sfa_logging._base import locks
-from tests.support.sandbox import wait_until
+from tests.support.sandbox import SET_UP, wait_until
 
 # In short naps: Python misses a signal that comes just before it goes to sleep, until it wakes.
 WAIT = "import time\nprint('ready', flush=True)\nwhile True: time.sleep(0.05)\n"
@@ -128,6 +128,89 @@ def test_signal_while_the_line_waits_for_the_lock(sandbox):
         process.wait(60)
 
     assert (process.returncode, sandbox.lines()[-1]["exitCode"]) == (-15, 143)
+
+
+LATE_SIGNAL = """
+    import signal
+    handler = sfa_logging.SFAResultHandler("results")
+    handler.addFilter(lambda record: record.msg != "run.end" or not signal.raise_signal(15))
+"""
+
+
+def test_signal_after_the_line_does_not_make_it_false(every_python):
+    result = every_python.run(LATE_SIGNAL + "    exit(3)")
+
+    assert every_python.line()["exitCode"] == result.returncode == 3
+    assert list(every_python.work.rglob("trace.json"))
+
+
+def test_signal_after_the_line_still_ends_a_process_that_lingers(sandbox):
+    linger = "import atexit, time\natexit.register(time.sleep, 60)\n"
+    hurry = "import sfa_logging._process.signals as signals\nsignals._GRACE_SECONDS = 1\n"
+
+    assert sandbox.run(LATE_SIGNAL, set_up=linger + hurry + SET_UP).returncode == -15
+
+
+@pytest.mark.parametrize(
+    "removal",
+    [
+        "import asyncio; asyncio.run(serve())",
+        "import asyncio, uvloop; uvloop.run(serve(remove=True))",
+        "signal.signal(15, lambda *_: None); signal.signal(15, signal.SIG_DFL)",
+    ],
+)
+def test_signal_after_the_app_has_removed_its_own_handler(sandbox, removal):
+    result = sandbox.run(f"""
+        import signal
+        async def serve(remove=False):
+            asyncio.get_running_loop().add_signal_handler(15, print)
+            if remove:
+                asyncio.get_running_loop().remove_signal_handler(15)
+        {removal}
+        signal.raise_signal(15)
+    """)
+
+    assert (result.returncode, sandbox.line()["exitCode"]) == (-15, 143)
+
+
+def test_app_can_take_our_handler_away(sandbox):
+    code = "import signal; signal.signal(15, signal.SIG_DFL); print(repr(signal.getsignal(15)))"
+
+    assert "SIG_DFL" in sandbox.run(code).stdout
+
+
+@pytest.mark.parametrize(
+    "first_use",
+    [
+        "sfa_logging.invocation({'when': date.today()}).__enter__()",
+        "run.tool('search').__enter__()",
+        "run.set_agent('token=abcdefgh12345678')",
+    ],
+)
+def test_fork_while_another_thread_loads_a_module_for_us(every_python, first_use):
+    result = every_python.run(f"""
+        import os, signal, sys, threading, time, warnings
+        from datetime import date
+        from sfa_logging import invocation
+        warnings.simplefilter("ignore")  # Python's own, about forking with threads
+        is_loading = threading.Event()
+        def slow_down(event, details):
+            if event == "exec" and threading.current_thread() is not threading.main_thread():
+                is_loading.set()
+                time.sleep(0.002)
+        sys.addaudithook(slow_down)
+        def use():
+            {first_use}
+        threading.Thread(target=use).start()
+        is_loading.wait()
+        if os.fork() == 0:
+            signal.alarm(20)
+            use()
+            os._exit(0)
+        exit(os.waitstatus_to_exitcode(os.wait()[1]))
+    """)
+
+    assert (result.returncode, result.stderr) == (0, "")
 
 
 def test_value_that_logs_while_it_is_written(sandbox):

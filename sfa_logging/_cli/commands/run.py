@@ -45,6 +45,7 @@ def _launch(args: argparse.Namespace, command: list[str]) -> int:
     share_log(args)
     supervisor = child.Supervisor()  # first, so that no signal is lost during set-up
     name = args.agent or os.path.splitext(os.path.basename(command[0]))[0]
+    Program.get().main.lineage.is_wrapper = True
     configure(args, agent=name, version="unknown", signals=False, exit_hooks=False)
     if args.agent:  # The program's own name would be recorded nowhere else.
         current_run().set_input(join_arguments(command))
