@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from sfa_logging._base import WRAPPER_PREFIX
 from sfa_logging._base.clock import format_timestamp, milliseconds_between
 from sfa_logging._journal.finder import RunFinder
 from sfa_logging._journal.fold import status_of
@@ -118,9 +119,14 @@ def build_tree(entries: Iterable[Entry], unended: Iterable[RecordedRun] = ()) ->
 
 def _from_entry(entry: Entry, position: int) -> _Run:
     has_fraction = entry.timestamp.microsecond or "." in entry.record["timestamp"]
-    node, chain = TreeNode(entry.agent, entry), tuple(entry.call_chain)
+    node, chain = TreeNode(entry.agent, entry), _names(entry.call_chain)
     times = (entry.start_time, entry.end_time, 0 if has_fraction else 1)
     return _Run(node, chain, *times, position, entry.run_id, entry.parent_run_id)
+
+
+def _names(chain: list[str]) -> tuple[str, ...]:
+    """Other SDKs log the name of `sfa-log run` as they got it."""
+    return tuple(name.removeprefix(WRAPPER_PREFIX) for name in chain)
 
 
 def _from_journal(run: RecordedRun, position: int) -> _Run:
