@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-model test-lowest lint bench soak
+.PHONY: demo test test-cpython test-model test-lowest lint bench soak
 
 demo: $(VENV)/.has-all
 	@$(BIN)/python examples/demo.py
 
 test: $(VENV)/.has-test
 	$(BIN)/python -m pytest -q -n auto $(ARGS)
+
+test-cpython: $(VENV)/.has-test
+	$(BIN)/python -m pytest -q -n auto -m cpython tests/cpython $(ARGS)
 
 test-model: $(VENV)/.has-test $(VENV)/.has-model
 	$(BIN)/python -m pytest -q -s -m real_model tests/real_model
