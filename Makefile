@@ -30,7 +30,7 @@ lint: $(VENV)/.has-test $(VENV)/.has-lint
 bench: $(VENV)/.has-test $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
-soak: $(VENV)/.has-all
+soak: $(VENV)/.has-test
 	$(BIN)/python -m tests.soak $(ARGS)
 
 $(BIN)/python:

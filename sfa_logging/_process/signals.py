@@ -90,7 +90,10 @@ class Signals(ProcessWide):
     def _handle(self, number: int, frame: FrameType | None) -> None:
         if not self.is_ours(number):
             return  # The app has taken the signal over, and calls the handler that it found there.
-        if get_ident() not in self._busy_threads:
+        gevent = sys.modules.get("gevent")
+        if gevent and isinstance(gevent.getcurrent(), gevent.hub.Hub):
+            gevent.spawn(self._handle, number, None)  # Its event loop cannot wait for anything.
+        elif get_ident() not in self._busy_threads:
             self._die(number)
         elif self.pending is None:
             if self._listener(number, False):

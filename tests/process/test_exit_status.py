@@ -274,6 +274,17 @@ def test_green_threads(sandbox, order, library, ending, status):
     assert sandbox.line()["exitCode"] == shell_status(result.returncode) == status
 
 
+def test_green_threads_with_a_checkpoint_and_a_signal(sandbox):
+    code = "import os, time; print('last words', flush=True)\n"
+    code += "os.system(f'(sleep 0.2; kill {os.getpid()}) &'); time.sleep(60)"
+    env = {"SFA_LOGGING_CHECKPOINTDIR": "kept"}
+
+    result = sandbox.run(code, set_up=GREEN["gevent"] + SET_UP, env=env)
+
+    assert (result.returncode, result.stderr, sandbox.line()["exitCode"]) == (-15, "", 143)
+    assert "last words" in next(sandbox.work.rglob("agent.log")).read_text()
+
+
 def test_green_threads_with_set_up_inside_main(sandbox):
     code = f"import sys\n{GREEN['gevent']}{SET_UP_IN_MAIN}    return 3\nsys.exit(main())"
 

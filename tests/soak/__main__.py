@@ -32,7 +32,14 @@ STATUSES = {
     "SIGINT": 130,
     "SIGKILL": 137,
     "SIGTERM": 143,
+    "no descriptor": 1,
+    # Sent as the agent finishes, so that it may end either way.
+    "late SIGHUP": 129,
+    "late SIGINT": 130,
+    "late SIGTERM": 143,
 }
+LATE = ("changed nothing", "are in the line", "came after the logger was done")
+MANNERS = ("plain", "green", "forks", "few descriptors")
 
 
 class Soak:
@@ -52,6 +59,7 @@ class Soak:
         )
         self.faults = []
         self.expected = Counter()  # (input, exit code) of each line
+        self.late_signals = Counter()
         self.killed = set()
         self.pruned = set()
         self.is_over = threading.Event()
@@ -66,17 +74,23 @@ class Soak:
         self.check(is_clean, f"sfa-log {' '.join(arguments)}: {result.stderr}")
         return [json.loads(line) for line in result.stdout.splitlines()]
 
-    def run_agent(self, ticket, ending, delay):
-        process = self.box.start(self.box.python, self.script, ticket, ending)
+    def run_agent(self, ticket, ending, manner, delay):
+        process = self.box.start(self.box.python, self.script, ticket, ending, manner)
         first_line = process.stdout.readline()
-        if ending.startswith("SIG"):
+        if "SIG" in ending:
             time.sleep(delay)
-            process.send_signal(getattr(signal, ending))
-        _, stderr = process.communicate(timeout=120)
+            process.send_signal(getattr(signal, ending.removeprefix("late ")))
+        stdout, stderr = process.communicate(timeout=120)
         status = shell_status(process.returncode)
-        self.check(status == STATUSES[ending], f"{ticket}: {ending} gave {status}: {stderr}")
+        possible = (STATUSES[ending], 0) if ending.startswith("late") else (STATUSES[ending],)
+        self.check(status in possible, f"{ticket}: {ending} gave {status}: {stderr}")
+        if ending.startswith("late"):
+            # Python runs that callback after an uncaught KeyboardInterrupt too.
+            is_after = status and "the logger is done" in stdout and "Traceback" not in stderr
+            self.late_signals[LATE[bool(status) + bool(is_after)]] += 1
+            status = 0 if is_after else status
         self.check(first_line == f"the key is {SECRET}\n", f"{ticket} printed {first_line!r}")
-        self.check("[sfa]" not in stderr, f"{ticket}: {stderr}")
+        self.check("[sfa]" not in stderr or ending == "no descriptor", f"{ticket}: {stderr}")
         lines = [(f"{ticket}/call", 0)]
         if ending == "subagent":
             lines += [(f"{ticket}/child", 0), (f"{ticket}/child/call", 0)]
@@ -99,9 +113,15 @@ class Soak:
     def drive(self, agents, seed):
         choose = random.Random(seed)
         plans = [
-            (f"t{n}", choose.choice(list(STATUSES)), choose.random() / 20) for n in range(agents)
+            (
+                f"t{n}",
+                choose.choice(list(STATUSES)),
+                choose.choice(MANNERS),
+                choose.random() ** 3 / 5,
+            )
+            for n in range(agents)
         ]
-        self.killed = {ticket for ticket, ending, _ in plans if ending == "SIGKILL"}
+        self.killed = {ticket for ticket, ending, *_ in plans if ending == "SIGKILL"}
         with open(self.box.root / "tail", "w") as followed, ThreadPoolExecutor(10) as pool:
             self.box.start(
                 self.box.python,
@@ -134,7 +154,7 @@ class Soak:
                 found == self.expected,
                 f"{name}: missing {self.expected - found}, extra {found - self.expected}",
             )
-        print(f"{len(logged)} lines in {len(files)} files")
+        print(f"{len(logged)} lines in {len(files)} files; late signals: {dict(self.late_signals)}")
         return {line["meta"]["runId"] for line in logged}
 
     def account_for_files(self, logged_ids):
