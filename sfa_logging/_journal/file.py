@@ -65,16 +65,23 @@ class Journal:
 
         return locks.is_held(self.lock_path)
 
-    def events(self) -> Iterator[tuple[int, Event]]:
-        """Yield each readable event with its position, and count the other lines."""
-        self.skipped_lines = position = 0
+    def size(self) -> int:
+        return os.path.getsize(self.path)
+
+    def lines(self, position: int = 0) -> Iterator[tuple[int, bytes, Event | None]]:
+        """Yield each line's position, bytes and event, if it has one. A half-written one waits."""
         with self._open() as file:
+            file.seek(position)
             while line := file.readline(LARGEST_EVENT):
-                if event := self._parse(line):
-                    yield position, event
-                elif line.strip():
-                    self.skipped_lines += 1
+                event = self._parse(line)
+                if not (event or line.endswith(b"\n") or len(line) == LARGEST_EVENT):
+                    return
+                yield position, line, event
                 position += len(line)
+
+    def events(self) -> Iterator[tuple[int, Event]]:
+        """Yield each readable event with its position."""
+        return ((position, event) for position, _, event in self.lines() if event)
 
     def has_ended(self) -> bool:
         """Look for the end event near the file's end. A no is not final; a yes is."""

@@ -2,30 +2,69 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from bisect import bisect_left, insort
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from itertools import takewhile
+from operator import attrgetter
 from typing import Any
 
 from sfa_logging._journal.events import Event
 from sfa_logging._journal.file import Journal, JournalError
-from sfa_logging._journal.model import Artifact, Edge, Failure, LayoutNote, RecordedRun, Span
-from sfa_logging._journal.usage import Usage
+from sfa_logging._journal.model import (
+    Artifact,
+    Edge,
+    Failure,
+    LayoutNote,
+    RecordedRun,
+    Scope,
+    Span,
+)
+from sfa_logging._journal.usage import NO_USAGE, Usage
 
 _CANCELLED = (129, 130, 143)  # SIGHUP, SIGINT, SIGTERM
 _LARGEST_FIGURE = 10**13
+_REMEMBERED_SPANS = 1000  # with `totals_only`: a relative may still come for one that has ended
+_start_time = attrgetter("start_time")
+
+
+class Cursor:
+    """Keeps `run` up with a journal that is being written, reading each line once.
+
+    Raises `JournalError` if the journal has no start, or is from a newer release.
+    """
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._fold = Fold(journal, *first_event(self._read_on(0), journal.path))
+        self.run = self._fold.run
+
+    def advance(self) -> bool:
+        """Take in the lines that have become whole. Tell whether `run` has changed."""
+        journal, run = self._journal, self.run
+        before = self._position, run.status
+        # Asked first: a run that ends while we read would otherwise look killed.
+        is_alive = journal.has_writer()
+        self._fold.extend(self._read_on(self._position))
+        if run.status == "running" and not is_alive and not journal.has_writer():
+            self._fold.close("killed", self._fold.latest_time)
+            journal.skipped_lines += journal.size() > self._position
+        return before != (self._position, run.status)
+
+    def _read_on(self, start: int) -> Iterator[tuple[int, Event]]:
+        self._position = start
+        for position, line, event in self._journal.lines(start):
+            self._position = position + len(line)
+            if event:
+                yield position, event
+            elif line.strip():
+                self._journal.skipped_lines += 1
 
 
 def load_run(path: str) -> RecordedRun:
-    """Read a journal. Raises `JournalError` if it has no start, or is from a newer release."""
-    journal = Journal(path)
-    # Asked first: a run that ends while we read would otherwise look killed.
-    is_alive = journal.has_writer()
-    events = journal.events()
-    fold = Fold(journal, *first_event(events, path))
-    for position, event in events:
-        fold.apply(position, event)
-    if fold.run.status == "running" and not is_alive and not journal.has_writer():
-        fold.close("killed", fold.latest_time)
-    return fold.run
+    cursor = Cursor(Journal(path))
+    cursor.advance()
+    return cursor.run
 
 
 def first_event(events: Iterator[tuple[int, Event]], path: str) -> tuple[int, Event]:
@@ -42,13 +81,21 @@ def status_of(exit_code: int) -> str:
 
 
 class Fold:
-    """Applies events to `run`. With `totals_only`, it forgets what has ended, and stays small."""
+    """Applies events to `run`, those of spans in any order.
+
+    A span whose parent has not come is at the top. With `totals_only`, the fold forgets what
+    ended long ago, and stays small.
+    """
 
     def __init__(
         self, journal: Journal, position: int, start: Event, *, totals_only: bool = False
     ) -> None:
         self.totals_only = totals_only
         self.latest_time: float = start["time"]
+        self._orphans: dict[str, dict[str, Span]] = {}  # by their parent's id, then their own
+        self._early_ends: dict[str, tuple[int, Event]] = {}
+        self._ended: deque[Span] = deque()
+        self._unsummed: list[Span] = []
         self.run = RecordedRun(
             journal=journal,
             start_time=start["time"],
@@ -65,6 +112,27 @@ class Fold:
         )
 
     def apply(self, position: int, event: Event) -> None:
+        """Take one event of a live run. Steps are numbered as they come, until the run ends."""
+        self._take(position, event)
+        self._sum_up()
+        if self.totals_only:
+            return
+        if event["type"] == "run.end":
+            self._put_in_order()
+        elif event["type"] == "span.start" and event["kind"] == "step":
+            step = self.run.spans[event["span"]]
+            _number(step, step.enclosing("node") or self.run)
+
+    def extend(self, events: Iterable[tuple[int, Event]]) -> None:
+        """Take many events, in a time that does not depend on how deeply their spans nest."""
+        event = None
+        for position, event in events:
+            self._take(position, event)
+        if event:
+            self._sum_up()
+            self._put_in_order()
+
+    def _take(self, position: int, event: Event) -> None:
         if event["time"] > self.latest_time:
             self.latest_time = event["time"]
         if step := _STEPS.get(event["type"]):
@@ -117,9 +185,6 @@ class Fold:
         run = self.run
         if event["span"] in run.spans:
             return
-        parent = run.spans.get(event.get("parent") or "")
-        if self.totals_only and event["kind"] != "llm" and parent is None:
-            return  # Only a call, and what lies inside one, bears on the totals.
         span = run.spans[event["span"]] = Span(
             journal=run.journal,
             start_time=event["time"],
@@ -127,19 +192,21 @@ class Fold:
             id=event["span"],
             kind=event["kind"],
             name=event["name"],
-            parent=parent,
             attributes=dict(event.get("attributes") or ()),
         )
-        if not self.totals_only:
-            (parent or run).children.append(span)
-        if span.kind == "step":
-            owner = span.enclosing("node") or run
-            span.iteration = owner.steps = owner.steps + 1
-        elif span.kind == "llm":
-            self._count_upward(span)
+        for child in list(self._orphans.get(span.id, {}).values()):
+            self._take_out(child)
+            self._place(child, span.id)
+        self._place(span, event.get("parent"))
+        if span.kind == "llm":
+            self._unsummed.append(span)
+        if span.id in self._early_ends:
+            self._end_span(*self._early_ends.pop(span.id))
 
     def _end_span(self, position: int, event: Event) -> None:
         span = self.run.spans.get(event["span"])
+        if span is None:
+            self._early_ends[event["span"]] = position, event
         if span is None or span.status != "running":
             return
         span.status, span.end_time, span.error = event["status"], event["time"], _failure(event)
@@ -153,21 +220,94 @@ class Fold:
                 _figure(event, "outputTokens"),
                 _figure(event, "costUsd"),
             )
-            self._count_upward(span)
+            self._unsummed.append(span)
+            for child in [child for child in span.children if _is_too_late(child, span)]:
+                self._take_out(child)
+                self._place(child, span.id)
         if self.totals_only:
-            del self.run.spans[span.id]
+            self._ended.append(span)
+            if len(self._ended) > _REMEMBERED_SPANS:
+                self._unlink(self.run.spans.pop(self._ended.popleft().id))
 
-    def _count_upward(self, call: Span) -> None:
-        """Pass the change in a call's figures on to everything that encloses it."""
-        span = call
-        while True:
+    def _place(self, span: Span, parent_id: str | None) -> None:
+        parent = self.run.spans.get(parent_id or "")
+        while parent and _is_too_late(span, parent):
+            parent_id, parent = parent.parent_id, parent.parent
+        if parent and (parent is span or (span.children and _is_below(parent, span))):
+            parent = parent_id = None  # A damaged file has made a circle.
+        span.parent, span.parent_id = parent, parent_id
+        insort((parent or self.run).children, span, key=_start_time)
+        if parent_id and not parent:
+            self._orphans.setdefault(parent_id, {})[span.id] = span
+        if span.usage.calls:
+            self._count(parent, span.usage)
+
+    def _take_out(self, span: Span) -> None:
+        self._unlink(span)
+        self._count(span.parent, NO_USAGE - span.usage)
+        span.parent = None
+
+    def _unlink(self, span: Span) -> None:
+        siblings = (span.parent or self.run).children
+        del siblings[siblings.index(span, bisect_left(siblings, span.start_time, key=_start_time))]
+        if span.parent_id and not span.parent:
+            del self._orphans[span.parent_id][span.id]
+            if not self._orphans[span.parent_id]:
+                del self._orphans[span.parent_id]
+
+    def _count(self, parent: Span | None, change: Usage) -> None:
+        if parent:
+            parent.inner_usage += change
+            self._unsummed.append(parent)
+        else:
+            self.run.usage += change
+
+    def _sum_up(self) -> None:
+        """Pass changed figures on to everything that encloses them, visiting each span once."""
+        if not self._unsummed:
+            return
+        outermost_first: dict[Span, None] = {}
+        for changed in self._unsummed:
+            unseen = takewhile(lambda span: span not in outermost_first, _upward(changed))
+            outermost_first.update(dict.fromkeys(reversed(list(unseen))))
+        for span in reversed(outermost_first):
             before, span.usage = span.usage, _usage_of(span)
-            change = span.usage - before
-            if span.parent is None:
-                self.run.usage += change
-                return
-            span = span.parent
-            span.inner_usage += change
+            self._count(span.parent, span.usage - before)
+        self._unsummed.clear()
+
+    def _put_in_order(self) -> None:
+        """List the spans, and number the steps, by when they began."""
+        run = self.run
+        owners: dict[Span | None, Scope] = {None: run}  # of the steps inside each span
+        for span in run.walk():
+            owners[span] = span if span.kind == "node" else owners[span.parent]
+            span.steps, span.iteration = 0, None
+        run.steps = 0
+        run.spans = {span.id: span for span in sorted(filter(None, owners), key=_start_time)}
+        for span in run.spans.values():
+            if span.kind == "step":
+                _number(span, owners[span])
+
+
+def _number(step: Span, owner: Scope) -> None:
+    if step.iteration is None:
+        step.iteration = owner.steps = owner.steps + 1
+
+
+def _upward(span: Span | None) -> Iterator[Span]:
+    while span:
+        yield span
+        span = span.parent
+
+
+def _is_below(inner: Span, outer: Span) -> bool:
+    # The way up is no longer than `outer` has spans, so the shorter walk ends the search.
+    return any(span is outer for span, _ in zip(_upward(inner.parent), outer.walk(), strict=False))
+
+
+def _is_too_late(span: Span, parent: Span) -> bool:
+    """What a task begins after the call that made the task has ended is no part of that call."""
+    return parent.kind == "llm" and (parent.end_time or span.start_time) < span.start_time
 
 
 def _usage_of(span: Span) -> Usage:

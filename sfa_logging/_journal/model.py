@@ -127,8 +127,9 @@ class Span(Scope):
     id: str
     kind: str
     name: str
-    parent: Span | None
     attributes: dict[str, Any]
+    parent: Span | None = None
+    parent_id: str | None = None  # also of a parent that the journal does not have
     iteration: int | None = None
     inner_usage: Usage = NO_USAGE
     reported: tuple[int | None, int | None, float | None] = (None, None, None)

@@ -1,0 +1,126 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sfa_logging import History
+from sfa_logging._journal.file import Journal, JournalWriter
+from sfa_logging._journal.fold import Cursor, Fold, load_run
+from sfa_logging._process.lineage import Lineage
+from sfa_logging._run.events import RunDescription, new_event
+from sfa_logging._run.recorder import Recorder
+from tests.support.records import append, line
+
+OTHER_PROGRAM = RunDescription(
+    run_id="node-agent-1",
+    agent="node-agent",
+    version="2.0",
+    lineage=Lineage("session-1", 0, [], None, None),
+    start_time=100,
+    process={"argv": ["node", "agent.js"], "pid": 7},
+    input="a task",
+)
+START = OTHER_PROGRAM.start_event()
+END = {**new_event("run.end"), "time": 200, "exitCode": 0, "durationMs": 100_000, "meta": {}}
+
+
+def span(name, kind, parent, start, end, **figures):
+    opening = {"span": name, "parent": parent, "kind": kind, "name": name, "time": 100 + start}
+    closing = {"span": name, "status": "ok", "time": 100 + end, **figures}
+    return [{**new_event("span.start"), **opening}, {**new_event("span.end"), **closing}]
+
+
+SPANS = [
+    *span("plan", "node", None, 1, 20),
+    *span("first", "step", "plan", 2, 9),
+    *span("wrapper", "llm", "first", 3, 6, costUsd=1),
+    *span("inner", "llm", "wrapper", 4, 5, costUsd=0.25, inputTokens=7),
+    *span("afterwards", "llm", "wrapper", 7, 8, costUsd=0.5),
+    *span("second", "step", "plan", 10, 19),
+    *span("search", "tool", "second", 11, 12),
+    *span("outside", "step", None, 21, 22),
+]
+
+
+def outline(scope):
+    return [(each.name, each.iteration, each.cost, outline(each)) for each in scope.children]
+
+
+@given(st.permutations(SPANS))
+def test_spans_in_any_order_give_the_same_run(events):
+    numbered = list(enumerate([*events, END], 1))
+    at_once, live = Fold(Journal(""), 0, START), Fold(Journal(""), 0, START)
+    small = Fold(Journal(""), 0, START, totals_only=True)
+
+    at_once.extend(numbered)
+    for position, event in numbered:
+        live.apply(position, event)
+        small.apply(position, event)
+
+    calls = [("wrapper", None, 1, [("inner", None, 0.25, [])]), ("afterwards", None, 0.5, [])]
+    steps = [("first", 1, 1.5, calls), ("second", 2, 0, [("search", None, 0, [])])]
+    for run in (at_once.run, live.run):
+        assert outline(run) == [("plan", None, 1.5, steps), ("outside", 1, 0, [])]
+        assert [call.name for call in run.calls] == ["inner", "afterwards"]
+        assert (run.steps, run.nodes[0].steps) == (1, 2)
+    for run in (at_once.run, live.run, small.run):
+        assert (run.usage.calls, run.cost, run.input_tokens) == (2, 1.5, 7)
+
+
+@pytest.mark.parametrize("parents", ["a", "ba", "bca", "cab", "x"])
+def test_span_in_a_circle_or_without_its_parent_is_kept(tmp_path, parents):
+    path = append(tmp_path / "run.jsonl", START)
+    for name, parent in zip("abc", parents, strict=False):
+        append(path, *span(name, "tool", parent, 1, 2))
+
+    run = load_run(str(path))
+
+    assert len(list(run.walk())) == len(parents)
+
+
+def test_fold_for_totals_forgets_old_spans_but_not_their_cost():
+    fold = Fold(Journal(""), 0, START, totals_only=True)
+
+    for number in range(3000):
+        for event in span(str(number), "llm", f"lost {number}", 1, 2, costUsd=1):
+            fold.apply(0, event)
+
+    assert fold.run.cost == 3000
+    assert max(map(len, (fold.run.spans, fold.run.children, fold._orphans))) <= 1000
+
+
+def test_cursor_reads_on_and_waits_for_the_rest_of_a_line(sandbox):
+    writer = JournalWriter(str(sandbox.log), "run")
+    writer.create()
+    writer.append(START)
+    (path,), (opening, closing) = sandbox.journals(), map(line, SPANS[:2])
+    cursor = Cursor(Journal(str(path)))
+    run = cursor.run
+
+    append(path, opening, closing[:20])
+    assert (cursor.advance(), cursor.advance()) == (True, False)
+    assert (run.nodes[0].status, run.journal.skipped_lines) == ("running", 0)
+
+    append(path, closing[20:], opening[:20])
+    assert (cursor.advance(), run.nodes[0].status, run.status) == (True, "ok", "running")
+
+    writer.close()
+    assert (cursor.advance(), run.status, run.journal.skipped_lines) == (True, "killed", 1)
+
+
+def test_recorder_takes_another_programs_run_with_its_own_ids_and_times(sandbox):
+    recorder = Recorder(OTHER_PROGRAM, str(sandbox.log))
+
+    for event in (*SPANS[6:8], *SPANS[:6], END):
+        recorder.add(event)
+    recorder.close()
+
+    run = History(sandbox.log).load("node-agent-1")
+    (call,) = run.calls
+    assert (run.agent, run.process["pid"], run.status) == ("node-agent", 7, "completed")
+    assert (call.id, call.parent.id, call.start_time, call.end_time) == (
+        "inner",
+        "wrapper",
+        104,
+        105,
+    )
+    assert recorder.run.cost == run.cost == 1
