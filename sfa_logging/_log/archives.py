@@ -12,11 +12,17 @@ Age = tuple[str, int]  # YYYYMMDDHHMMSS, and the count within that second
 
 # Ours, then the TypeScript SDK's, which has no seconds, and the Go SDK's.
 _STAMP = re.compile(r"-\d{4}-\d\d-\d\dT\d{4}(?:\d\d(?:_\d{3,})?)?|\.\d{8}T\d{6}", re.ASCII)
+_COMPRESSED = (".gz", ".bz2", ".xz")
 
 
 def list_archives(log_path: str, namer: Namer = str) -> list[str]:
     """Return the paths of a log's archives, oldest first. `namer` is the handler's hook."""
     return [path for _, path in _by_age(log_path, namer)]
+
+
+def readable_archives(log_path: str) -> list[str]:
+    """Also return those that a namer, or a person, has given the suffix of a compressed file."""
+    return [path for _, path in _by_age(log_path, str, _COMPRESSED)]
 
 
 def next_archive_name(log_path: str, namer: Namer = str) -> str:
@@ -28,7 +34,7 @@ def next_archive_name(log_path: str, namer: Namer = str) -> str:
     return f"{stem}{stamp}_{max(counts) + 1:03d}{extension}" if counts else stem + stamp + extension
 
 
-def _by_age(log_path: str, namer: Namer) -> list[tuple[Age, str]]:
+def _by_age(log_path: str, namer: Namer, suffixes: tuple[str, ...] = ()) -> list[tuple[Age, str]]:
     stem, extension = os.path.splitext(log_path)
     example = namer(f"{stem}-2000-01-01T000000{extension}")
     found = []
@@ -36,7 +42,9 @@ def _by_age(log_path: str, namer: Namer) -> list[tuple[Age, str]]:
         for file in _entries(folder):
             for stamp in _STAMP.findall(file.name):
                 plain = stem + stamp + extension
-                if (file.path == plain or file.path == namer(plain)) and file.is_file():
+                # While `gzip` works on an archive, both files are there.
+                is_packed = file.path.removeprefix(plain) in suffixes and not os.path.exists(plain)
+                if (is_packed or file.path in (plain, namer(plain))) and file.is_file():
                     found.append((_complete(_age(stamp), file.path), file.path))
                     break
     return sorted(found)

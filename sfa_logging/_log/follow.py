@@ -6,44 +6,50 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
-from io import BufferedReader
-from itertools import chain, islice
+from itertools import chain, filterfalse, islice
+from typing import IO
 
-from sfa_logging._log.archives import list_archives
 from sfa_logging._log.entry import LONGEST_LINE, TOO_LONG, Entry, Skipped, parse_line
 from sfa_logging._log.query import Query
 from sfa_logging._log.search import (
     archives_before,
+    head,
+    is_packed,
     is_same_file,
     line_start,
     open_each,
     open_if_there,
     search_file,
+    unpacked,
 )
 
 # A writer that opened the log just before a rotation appends to the archive.
 _GRACE_SECONDS = 30
-_FINGERPRINT = 128
 
 
 class _Cursor:
     """How far one file has been read. It is known by its first bytes as well as by its inode,
     since the inode of a deleted archive is soon given to a new log."""
 
-    def __init__(self, file: BufferedReader, position: int = 0) -> None:
+    def __init__(self, file: IO[bytes], position: int = 0) -> None:
         self.position = position
         self.is_in_long_line = False
         self.status = os.fstat(file.fileno())
-        self.head = _head(file)
+        self.head = head(file)
         self.archived_at: float | None = None
 
-    def belongs_to(self, file: BufferedReader) -> bool:
+    def belongs_to(self, file: IO[bytes]) -> bool:
         status = os.fstat(file.fileno())
         is_same = os.path.samestat(status, self.status) and status.st_size >= self.position
-        return is_same and _head(file).startswith(self.head)
+        is_copy = bool(self.head) and is_packed(file)
+        return (is_same or is_copy) and head(file).startswith(self.head)
 
-    def new_entries(self, file: BufferedReader, skipped: Skipped) -> Iterator[Entry]:
-        self.head = _head(file)
+    def new_entries(self, file: IO[bytes], skipped: Skipped) -> Iterator[Entry]:
+        self.head = head(file)
+        with unpacked(file, skipped) as plain:
+            yield from self._read_on(plain, file.name, skipped)
+
+    def _read_on(self, file: IO[bytes], name: str, skipped: Skipped) -> Iterator[Entry]:
         file.seek(self.position)
         while line := file.readline(LONGEST_LINE + 1):
             is_ended = line.endswith(b"\n")
@@ -55,12 +61,7 @@ class _Cursor:
                 if not was_in_long_line and (entry := parse_line(line.removesuffix(b"\n"))):
                     yield entry
             except ValueError as error:
-                skipped.add(file.name, str(error) if is_ended else TOO_LONG)
-
-
-def _head(file: BufferedReader) -> bytes:
-    file.seek(0)
-    return file.read(_FINGERPRINT)
+                skipped.add(name, str(error) if is_ended else TOO_LONG)
 
 
 class Follower:
@@ -84,7 +85,7 @@ class Follower:
             older = archives_before(live, self._path)
             self._archives = dict.fromkeys(older)
             ends = {}
-            for file in open_each(older[-1:]):
+            for file in filterfalse(is_packed, open_each(older[-1:])):
                 cursor = self._archives[file.name] = _cursor_at_end(file)
                 cursor.archived_at, ends[file.name] = time.monotonic(), cursor.position
             if live:
@@ -105,11 +106,11 @@ class Follower:
         with ExitStack() as stack:
             if live := open_if_there(self._path):
                 stack.enter_context(live)
-            archives = list_archives(self._path)
-            # If it was rotated while they were listed, the next call finds it among them.
-            is_live = live is not None and is_same_file(live, self._path)
+            archives = archives_before(live, self._path)
+            if live and not is_same_file(live, self._path):
+                return  # It was rotated while they were listed. The next call finds it among them.
             yield from self._read_archives(archives)
-            if live and is_live:
+            if live:
                 if not (self._live and self._live.belongs_to(live)):
                     self._live = _Cursor(live)
                 yield from self._live.new_entries(live, self._skipped)
@@ -126,11 +127,11 @@ class Follower:
                 cursor = _Cursor(file)
             cursor.archived_at = cursor.archived_at or now
             yield from cursor.new_entries(file, self._skipped)
-            if now - cursor.archived_at < _GRACE_SECONDS:
+            if now - cursor.archived_at < _GRACE_SECONDS and not is_packed(file):
                 self._archives[file.name] = cursor
 
 
-def _cursor_at_end(file: BufferedReader) -> _Cursor:
+def _cursor_at_end(file: IO[bytes]) -> _Cursor:
     """Stop before a last line that is still being written, but after one that is whole."""
     size = os.fstat(file.fileno()).st_size
     start = line_start(file, size)

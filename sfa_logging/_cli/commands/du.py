@@ -10,7 +10,7 @@ from sfa_logging._cli import log_path, options
 from sfa_logging._cli.terminal import print_json, print_table
 from sfa_logging._layouts import LAYOUTS
 from sfa_logging._layouts.retention import format_size, size_of, stored_runs
-from sfa_logging._log.archives import list_archives
+from sfa_logging._log.archives import readable_archives
 
 EXAMPLES = """\
 examples:
@@ -31,7 +31,7 @@ def run(args: argparse.Namespace) -> int:
         for counter in (agents[stored.agent], total):
             counter.update(stored.sizes, runs=1, bytes=stored.size)
     largest_first = sorted(agents.items(), key=lambda item: -item[1]["bytes"])
-    log_size = size_of([log, *list_archives(log)])
+    log_size = size_of([log, *readable_archives(log)])
     if args.json:
         listed = [{"agent": agent, **_as_json(counter)} for agent, counter in largest_first]
         print_json({"agents": listed, "total": _as_json(total), "executionLog": log_size})

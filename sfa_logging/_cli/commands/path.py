@@ -10,7 +10,7 @@ from sfa_logging._base.text import printable
 from sfa_logging._cli import log_path
 from sfa_logging._cli.terminal import is_terminal, print_json
 from sfa_logging._journal.file import journal_folder
-from sfa_logging._log.archives import list_archives
+from sfa_logging._log.archives import readable_archives
 from sfa_logging._log.search import real_file
 
 EXAMPLES = """\
@@ -27,7 +27,7 @@ def run(args: argparse.Namespace) -> int:
     path = log_path(args)
     if args.json:
         file = real_file(path)
-        archives = list_archives(file) if file else []
+        archives = readable_archives(file) if file else []
         places = {"archives": archives, "journals": journal_folder(path)}
         print_json({"path": path, "exists": os.path.exists(path), **places})
     elif is_terminal():
