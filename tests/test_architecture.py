@@ -130,7 +130,7 @@ def test_public_surface():
     )
     assert sfa_logging.testing.__all__ == ["CapturedRuns", "capture_runs"]
     assert " ".join(COMMANDS) == (
-        "list tail tree stats path run python show render du prune requests resend bundle "
+        "list tail tree stats path run python show pack render du prune requests resend bundle "
         "report export"
     )
     assert " ".join(public_names(sfa_logging.Run)) == (

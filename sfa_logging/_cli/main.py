@@ -31,6 +31,7 @@ COMMANDS = {
     "run": "log any program as one run",
     "python": "run an unchanged Python program with the handler in place",
     "show": "one recorded run in depth",
+    "pack": "a run and its subagents as one text file",
     "render": "complete the files of a killed run",
     "du": "disk use of recorded runs",
     "prune": "delete recorded runs by age, size or cost",
@@ -121,8 +122,8 @@ def _explaining_errors(
         finally:
             if sys.stdout:
                 sys.stdout.flush()
-            if args.finder and (broken := args.finder.skipped.untold()):
-                note(f"sfa-log: {broken}")
+            for notice in args.finder.notices() if args.finder else ():
+                note(f"sfa-log: {notice}")
     except BrokenPipeError:
         _drop_output()
         return 0

@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import islice
 from typing import TypeVar
 
+from sfa_logging._base import settings
+from sfa_logging._base.errors import CommandError
 from sfa_logging._base.times import parse_moment
 from sfa_logging._cli import log_path
 from sfa_logging._cli.terminal import note
 from sfa_logging._journal.finder import RunFinder
+from sfa_logging._journal.model import RecordedRun
+from sfa_logging._journal.naming import locate
 from sfa_logging._log.entry import Entry, Skipped
 from sfa_logging._log.query import Query
 from sfa_logging._log.search import real_file, search
 
+RUN_HELP = "a run's or session's id, a unique prefix, 'last', or a pack, journal or checkpoint"
 _Value = TypeVar("_Value")
 _GETTING_STARTED = """\
 To log any program:     sfa-log run -- COMMAND
@@ -51,7 +57,9 @@ def add_filters(parser: argparse.ArgumentParser, *, limit: int | None = None) ->
     """Add the filters of `list`, and ``-n`` if it is given a default (0 for all)."""
     group = parser.add_argument_group("filters")
     group.add_argument("--agent", metavar="NAME", help="runs of this agent")
-    group.add_argument("--session", metavar="ID", help="of this session: id, prefix or 'last'")
+    group.add_argument(
+        "--session", metavar="ID", help="of this session: id, prefix, 'last' or path"
+    )
     group.add_argument("--failed", action="store_true", help="whose exit code is not 0")
     group.add_argument(
         "--since", type=since_moment, metavar="WHEN", help="2h, 7d, a date (UTC) or a timestamp"
@@ -79,7 +87,7 @@ def filters(args: argparse.Namespace, session_id: str | None) -> Query:
 
 def resolved_filters(args: argparse.Namespace) -> Query:
     """Like `filters`, but look ``--session`` up."""
-    return filters(args, None if args.session is None else finder(args).session(args.session)[0])
+    return filters(args, None if args.session is None else named_session(args, args.session)[0])
 
 
 def finder(args: argparse.Namespace) -> RunFinder:
@@ -90,12 +98,32 @@ def finder(args: argparse.Namespace) -> RunFinder:
     return found
 
 
+def named_run(args: argparse.Namespace, reference: str) -> RecordedRun:
+    """Load a run. If a path names it, the command's `finder` reads that file from here on."""
+    args.finder, name = locate(finder(args), reference)
+    return finder(args).run(name)
+
+
+def named_session(args: argparse.Namespace, reference: str) -> tuple[str, Iterable[Entry]]:
+    """Like `named_run`, but return a session's id and its lines, newest first."""
+    args.finder, name = locate(finder(args), reference)
+    return finder(args).session(name)
+
+
+def output_file(output: str) -> str:
+    """Return the path for ``-o``. The file is replaced, so it must be no device or folder."""
+    path = os.path.realpath(settings.as_path(output))
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise CommandError(f"{output} is not a regular file; give a file's name, or - for stdout")
+    return path
+
+
 def find_entries(args: argparse.Namespace) -> Iterator[Entry]:
     """Yield the runs that the options of `add_filters` ask for, newest first."""
     if args.session is None:
         entries = finder(args).search(filters(args, None))
     else:
-        session_id, in_session = finder(args).session(args.session)
+        session_id, in_session = named_session(args, args.session)
         entries = filter(filters(args, session_id).matches, in_session)
     return islice(entries, getattr(args, "limit", None) or None)
 
@@ -103,7 +131,9 @@ def find_entries(args: argparse.Namespace) -> Iterator[Entry]:
 def explain_no_runs(args: argparse.Namespace) -> None:
     """Say on stderr why nothing was found; for an empty log, how to get started."""
     path = log_path(args)
-    if real_file(path) is None:
+    if finder(args).log_path != path:
+        note("No run matches.")
+    elif real_file(path) is None:
         note(f"{path} is a pipe or device, which keeps no history.")
     elif next(search(path, Query(), Skipped()), None):
         note("No run matches.")

@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 import math
-import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from sfa_logging._base import WRAPPER_PREFIX
-from sfa_logging._base.clock import format_timestamp, milliseconds_between
 from sfa_logging._journal.finder import RunFinder
 from sfa_logging._journal.fold import status_of
 from sfa_logging._journal.model import RecordedRun
-from sfa_logging._log.entry import LONGEST_CHAIN, Entry
+from sfa_logging._log.entry import Entry
 from sfa_logging._log.query import Query
-from sfa_logging._masking.values import summarize
 
 # Seconds. A line's times are rounded, and its duration comes from another clock.
 _ROUNDING = 0.002
@@ -235,28 +232,3 @@ def _join_stand_ins(siblings: list[_Run]) -> list[_Run]:
             kept.children += run.children
             kept.node.ambiguous |= run.node.ambiguous
     return joined
-
-
-def provisional_entry(run: RecordedRun) -> Entry:
-    """Return what is known of a running or killed run in the shape of a line.
-
-    It has a `status` and a null `exitCode`. A killed run counts as failed, and ends at
-    its last event; a running one ends now.
-    """
-    end = time.time() if run.end_time is None else run.end_time
-    fields = {
-        "timestamp": format_timestamp(end),
-        "agent": run.agent,
-        "version": run.version,
-        "exitCode": int(run.status != "running"),
-        "durationMs": milliseconds_between(run.start_time, end),
-        "depth": run.depth,
-        "callChain": run.call_chain[-LONGEST_CHAIN:],
-        "inputSummary": summarize(run.input),
-        "outputSummary": summarize(run.output),
-        "sessionId": run.session_id,
-        "meta": run.line_meta(),
-    }
-    entry = Entry(fields)
-    entry.record.update(exitCode=None, status=run.status)
-    return entry

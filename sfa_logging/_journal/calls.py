@@ -25,10 +25,12 @@ class Call:
     run: RecordedRun
 
 
-def find_call(finder: RunFinder, reference: str) -> Call:
+def find_call(
+    finder: RunFinder, reference: str, is_wanted_run: Callable[[RunHead], bool] = lambda head: True
+) -> Call:
     """Return a call by its id, a unique prefix of it, or `last`. Raises `NotFoundError`."""
     if reference == "last":
-        if newest := newest_calls(finder, lambda head: True, lambda call: True, limit=1):
+        if newest := newest_calls(finder, is_wanted_run, lambda call: True, limit=1):
             return newest[0]
         raise NotFoundError("no LLM call has been recorded")
     timed = _TIMED_ID.match(reference)

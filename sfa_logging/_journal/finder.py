@@ -3,24 +3,33 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from functools import cached_property
+from itertools import chain, islice
 
+from sfa_logging._base.clock import format_timestamp, milliseconds_between
 from sfa_logging._base.errors import NotFoundError
-from sfa_logging._journal.file import Journal, JournalError, journal_path, list_journals
-from sfa_logging._journal.fold import first_event, load_run
+from sfa_logging._journal.events import Event
+from sfa_logging._journal.file import (
+    Journal,
+    JournalError,
+    journal_folder,
+    list_journals,
+)
+from sfa_logging._journal.fold import Cursor, Fold, first_event
 from sfa_logging._journal.model import RecordedRun
-from sfa_logging._log.entry import Entry, Skipped
+from sfa_logging._log.entry import LONGEST_CHAIN, Entry, Skipped
 from sfa_logging._log.query import Query
 from sfa_logging._log.search import search
+from sfa_logging._masking.values import summarize
 
 # File times come from a coarser clock than events do.
 CLOCK_SLACK_SECONDS = 2
 # A session of up to this many lines is found and read in one pass over the log.
 _MOST_KEPT = 2000
-NOTHING_RECORDED = "no run has been recorded; switch it on with SFA_LOGGING_RECORD=1"
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,35 +39,47 @@ class RunHead:
     run_id: str
     session_id: str
     parent_run_id: str | None
+    depth: int
     start_time: float
     written: float
-    path: str
 
 
 class RunFinder:
-    """Files that are not readable journals are passed over, except by `load`. Creates nothing."""
+    """Files that are not readable journals are passed over, except by `load`. Creates nothing.
+
+    A reference is a run id, a session id, a unique prefix of either, or `last`. The kind that is
+    asked for is tried first. `naming` adds paths.
+    """
 
     def __init__(self, log_path: str) -> None:
         self.log_path = log_path
         self.skipped = Skipped()
+        self.damage: dict[str, str] = {}  # what is wrong with the journals that were loaded
 
     def search(self, query: Query) -> Iterator[Entry]:
         """Yield the lines that match, newest first. `skipped` counts those that were broken."""
         self.skipped = Skipped()
         return search(self.log_path, query, self.skipped)
 
+    def notices(self) -> list[str]:
+        """Say what was broken in the files that have been read."""
+        return list(filter(None, [self.skipped.untold(), *self.damage.values()]))
+
     def run(self, reference: str) -> RecordedRun:
-        """Load a run by its id, a unique prefix of it, or `last`. Raises `NotFoundError`."""
+        """Load a run; for a session, its top run. Raises `NotFoundError`."""
         matches = self.matching(reference)
+        if len(matches) != 1 and reference:
+            heads = [head for head in self.heads() if head.session_id.startswith(reference)]
+            sessions = {head.session_id for head in heads}
+            if reference in sessions or (sessions and not matches):
+                session = only_match("session", reference, sessions)
+                return self.load(_top([head for head in heads if head.session_id == session]))
         if not matches and not self.ids():
-            raise NotFoundError(NOTHING_RECORDED)
-        if not matches:
-            advice = "a run id is the agent's name and a number; `sfa-log tree` takes a session's"
-            raise NotFoundError(f"no recorded run matches {reference!r} ({advice})")
+            raise NotFoundError("no run has been recorded; switch it on with SFA_LOGGING_RECORD=1")
         return self.load(only_match("recorded run", reference, matches))
 
     def session(self, reference: str) -> tuple[str, Iterable[Entry]]:
-        """Return the id for a whole id, a unique prefix or `last`, and its lines, newest first."""
+        """Return a session's id and its lines, newest first. Raises `NotFoundError`."""
         if reference == "last":
             session = self._last_session()
             return session, self.search(Query(session=session))
@@ -70,9 +91,9 @@ class RunFinder:
         for entry in () if reference in ids else found:
             if entry.session_id == reference or len(ids) < _MOST_KEPT:
                 ids.add(entry.session_id)
-        if not ids:
-            ids = {run.session_id for run in self.unended() if run.session_id.startswith(reference)}
-        session = reference if reference in ids else only_match("session", reference, ids)
+        if not ids or (len(ids) > 1 and reference not in ids and self.has(reference)):
+            return self._session_by_runs(reference)
+        session = only_match("session", reference, ids)
         if len(kept) == _MOST_KEPT:
             return session, self.search(Query(session=session))
         return session, [entry for entry in kept if entry.session_id == session]
@@ -86,83 +107,200 @@ class RunFinder:
         advice = "`sfa-log` alone says how to start"
         raise NotFoundError(f"there is no run in {self.log_path} yet; {advice}")
 
+    def _session_by_runs(self, reference: str) -> tuple[str, list[Entry]]:
+        """A run's line can outlive its journal, and its journal its line."""
+        heads = list(self.heads())
+        ids = {head.session_id for head in heads if head.session_id.startswith(reference)}
+        if not ids or (reference not in ids and self.has(reference)):
+            runs = {h.run_id: h.session_id for h in heads if h.run_id.startswith(reference)}
+            if reference not in runs:
+                lines = islice(self.search(Query(run_prefix=reference)), _MOST_KEPT)
+                runs |= {entry.run_id or "": entry.session_id for entry in lines}
+            ids = {runs[reference]} if reference in runs else set(runs.values())
+        session = only_match("session", reference, ids)
+        entries = list(self.search(Query(session=session)))
+        logged = {entry.run_id for entry in entries}
+        unlogged = (h for h in heads if h.session_id == session and h.run_id not in logged)
+        ended = (run for run in self._loaded(unlogged) if run.exit_code is not None)
+        return session, [*entries, *map(entry_for, ended)]
+
     def behind(self, entry: Entry) -> RecordedRun | None:
         """Load the recorded run behind a line; None if there is none, or none any more."""
         run_id = entry.run_id
         if run_id and os.path.basename(run_id) == run_id and run_id.isprintable():
             with suppress(OSError, JournalError):
                 # An id that the user chose can be used again once its journal is pruned.
-                if (run := self.load(run_id)).session_id == entry.session_id:
+                if (run := self.load(run_id, entry)).session_id == entry.session_id:
                     return run
         return None
 
     def ids(self, since: float = 0) -> list[str]:
         """Return the run ids, the one written last first."""
-        return [run_id for _, run_id, _ in self._by_time(since)]
+        return [run_id for _, run_id in self._by_time(since)]
 
     def matching(self, reference: str) -> list[str]:
-        """Return the ids that a whole id, a prefix or `last` may stand for."""
-        journals = list_journals(self.log_path)
-        if reference in journals:
+        """Return the ids that a whole run id, a prefix or `last` may stand for."""
+        if self.has(reference):
             return [reference]
         if reference == "last":
             return [head.run_id for head in islice(self.heads(), 1)]
-        return [run_id for run_id in journals if reference and run_id.startswith(reference)]
+        return [run_id for run_id in self._journals() if reference and run_id.startswith(reference)]
 
-    def load(self, run_id: str) -> RecordedRun:
-        """Load a run whose id came from `ids`, `matching` or `heads`."""
-        return load_run(journal_path(self.log_path, run_id))
+    def load(self, run_id: str, entry: Entry | None = None) -> RecordedRun:
+        """Load a run whose id came from `ids`, `matching` or `heads`. `entry` is its line."""
+        journal = self._journal(run_id)
+        try:
+            cursor = Cursor(journal)
+        except JournalError as error:
+            if not any(journal.events()):
+                raise
+            self.damage[journal.path] = f"{error}; the rest is read"
+            lines = (e for e in self.search(Query(run_prefix=run_id)) if e.run_id == run_id)
+            return without_start(journal, run_id, entry or next(lines, None))
+        cursor.advance()
+        run = cursor.run
+        # The last line of a killed run is often cut, which is no news.
+        if (count := journal.skipped_lines) > (run.status in ("killed", "running")):
+            lines_were = "1 broken line" if count == 1 else f"{count:,} broken lines"
+            self.damage[journal.path] = f"skipped {lines_were} in {journal.path}"
+        return run
 
     def heads(self, since: float = 0) -> Iterator[RunHead]:
         """Yield the runs written to since a Unix time, the one written last first."""
-        for written, run_id, path in self._by_time(since):
+        for written, run_id in self._by_time(since):
             with suppress(OSError, JournalError):
-                _, start = first_event(Journal(path).events(), path)
-                parent = start.get("parentRunId")
+                journal = self._journal(run_id)
+                _, start = first_event(journal.events(), journal.path)
                 if start["runId"] == run_id:  # A copy under another name is the user's own.
-                    yield RunHead(run_id, start["sessionId"], parent, start["time"], written, path)
+                    yield head_of(start, written)
 
     def runs(self, since: float = 0) -> Iterator[RecordedRun]:
         """Load the runs one by one, the one written last first."""
-        return _loaded(self.heads(since))
+        return self._loaded(self.heads(since))
 
     def unended(self, since: float = 0) -> Iterator[RecordedRun]:
         """Load the runs that have no line, because they are running or were killed."""
-        heads = (head for head in self.heads(since) if not Journal(head.path).has_ended())
-        return (run for run in _loaded(heads) if run.exit_code is None)
+        heads = (head for head in self.heads(since) if not self._journal(head.run_id).has_ended())
+        return (run for run in self._loaded(heads) if run.exit_code is None)
 
     def started_by(self, run: RecordedRun) -> list[RecordedRun]:
         """Load the subagents and invocations below a run, each before those that it started."""
-        by_parent: dict[str | None, list[RunHead]] = {}
-        for head in sorted(self.heads(run.start_time), key=lambda head: -head.start_time):
-            if head.run_id != run.run_id:
-                by_parent.setdefault(head.parent_run_id, []).append(head)
-        found, pending = [], by_parent.pop(run.run_id, [])
-        while pending:
-            found.append(pending.pop())
-            pending += by_parent.pop(found[-1].run_id, [])
-        return list(_loaded(found))
+        return list(self._loaded(heads_below(run.run_id, self.heads(run.start_time))))
 
-    def _by_time(self, since: float) -> list[tuple[float, str, str]]:
+    def _loaded(self, heads: Iterable[RunHead]) -> Iterator[RecordedRun]:
+        for head in heads:
+            with suppress(OSError, JournalError):  # It may have been pruned meanwhile.
+                yield self.load(head.run_id)
+
+    def has(self, run_id: str) -> bool:
+        return run_id in self._journals()
+
+    def _journals(self) -> Collection[str]:
+        return list_journals(self.log_path)
+
+    def _journal(self, run_id: str) -> Journal:
+        return Journal(os.path.join(self._folder, run_id + ".jsonl"))
+
+    @cached_property
+    def _folder(self) -> str:
+        return journal_folder(self.log_path)
+
+    def _by_time(self, since: float) -> list[tuple[float, str]]:
         found = []
         for run_id, path in list_journals(self.log_path).items():
             with suppress(OSError):
                 if (written := os.path.getmtime(path)) >= since - CLOCK_SLACK_SECONDS:
-                    found.append((written, run_id, path))
+                    found.append((written, run_id))
         return sorted(found, reverse=True)
 
 
-def _loaded(heads: Iterable[RunHead]) -> Iterator[RecordedRun]:
-    for head in heads:
-        with suppress(OSError, JournalError):  # It may have been pruned meanwhile.
-            yield load_run(head.path)
+def head_of(start: Event, written: float) -> RunHead:
+    place = start["sessionId"], start.get("parentRunId"), start["depth"]
+    return RunHead(start["runId"], *place, start["time"], written)
+
+
+def heads_below(run_id: str, heads: Iterable[RunHead]) -> list[RunHead]:
+    by_parent: dict[str | None, list[RunHead]] = {}
+    for head in sorted(heads, key=lambda head: -head.start_time):
+        if head.run_id != run_id:
+            by_parent.setdefault(head.parent_run_id, []).append(head)
+    found, pending = [], by_parent.pop(run_id, [])
+    while pending:
+        found.append(pending.pop())
+        pending += by_parent.pop(found[-1].run_id, [])
+    return found
+
+
+def _top(session: list[RunHead]) -> str:
+    """Return the run that began a session. Runs below an unrecorded subagent are deeper."""
+    ids, depth = {head.run_id for head in session}, min(head.depth for head in session)
+    tops = [h.run_id for h in session if h.depth == depth and h.parent_run_id not in ids]
+    return only_match("top run", session[0].session_id, tops)
 
 
 def only_match(what: str, prefix: str, matches: Collection[str]) -> str:
-    """Return the one id that begins with `prefix`, or say why there is none."""
+    """Return the id that is `prefix`, or the only one that begins with it, or say why not."""
+    if prefix in matches:
+        return prefix
     if not matches:
         raise NotFoundError(f"no {what} matches {prefix!r}")
     if len(matches) > 1:
         some = ", ".join(sorted(matches)[:3]) + (", ..." if len(matches) > 3 else "")
         raise NotFoundError(f"{prefix!r} matches more than one {what}: {some}")
     return next(iter(matches))
+
+
+def entry_for(run: RecordedRun) -> Entry:
+    """Return what a journal knows of its run in the shape of a line.
+
+    If the run has not ended, that has a `status` and a null `exitCode`. A killed run counts as
+    failed, and ends at its last event; a running one ends now.
+    """
+    end = time.time() if run.end_time is None else run.end_time
+    has_ended = run.exit_code is not None
+    output = run.output
+    fields = {
+        "timestamp": format_timestamp(end),
+        "agent": run.agent,
+        "version": run.version,
+        "exitCode": _in_range(run.exit_code if has_ended else int(run.status != "running")),
+        "durationMs": milliseconds_between(run.start_time, end),
+        "depth": _in_range(run.depth),
+        "callChain": run.call_chain[-LONGEST_CHAIN:],
+        "inputSummary": summarize(run.input),
+        "outputSummary": summarize(run.problem if has_ended and output is None else output),
+        "sessionId": run.session_id,
+        "meta": run.meta | run.line_meta(),
+    }
+    entry = Entry(fields)
+    if not has_ended:
+        entry.record.update(exitCode=None, status=run.status)
+    return entry
+
+
+def _in_range(number: int | None) -> int:
+    return max(-(2**32), min(number or 0, 2**32))
+
+
+def without_start(journal: Journal, run_id: str, entry: Entry | None = None) -> RecordedRun:
+    """Read a journal whose first line is lost. Its name and its run's line tell who ran."""
+    events = journal.events()
+    first = next(events)
+    agent = entry.agent if entry else run_id.rpartition("-")[0] or run_id
+    start: Event = {
+        "time": entry.start_time if entry else first[1]["time"],
+        "runId": run_id,
+        "sessionId": entry.session_id if entry else run_id,
+        "parentRunId": entry and entry.parent_run_id,
+        "agent": agent,
+        "version": entry.version if entry else "unknown",
+        "depth": entry.depth if entry else 0,
+        "callChain": entry.call_chain if entry else [agent],
+        "process": {},
+    }
+    fold = Fold(journal, 0, start)
+    fold.run.input_position = None
+    fold.extend(chain([first], events))
+    if fold.run.status == "running" and not journal.has_writer():
+        fold.close("killed", fold.latest_time)
+    return fold.run

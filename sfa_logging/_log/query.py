@@ -29,6 +29,7 @@ class Query:
     agent: str | None = None
     session: str | None = None
     session_prefix: str | None = None
+    run_prefix: str | None = None
     failed: bool | None = None
     since: datetime | None = None
     until: datetime | None = None
@@ -42,6 +43,7 @@ class Query:
             (self.agent is None or entry.agent == self.agent)
             and (self.session is None or entry.session_id == self.session)
             and (self.session_prefix is None or entry.session_id.startswith(self.session_prefix))
+            and (self.run_prefix is None or (entry.run_id or "").startswith(self.run_prefix))
             and (self.failed is None or entry.failed == self.failed)
             and (self.since is None or entry.timestamp >= self.since)
             and (self.until is None or entry.timestamp <= self.until)
@@ -53,6 +55,7 @@ class Query:
         sieves = [
             _for_value(self.session) if self.session else None,
             _for_value(self.session_prefix, whole=False) if self.session_prefix else None,
+            _for_value(self.run_prefix, whole=False) if self.run_prefix else None,
             _for_value(self.agent) if self.agent else None,
             _for_period(self.since, self.until) if self.since or self.until else None,
             _for_failure() if self.failed else None,

@@ -18,6 +18,7 @@ from sfa_logging._views.markdown import Block, Section, ends_first, excerpt, fit
 
 SMALLEST = 2000
 _LONGEST_LABEL = 200
+_LONGEST_TRAIL = 8
 _MOST_PRINTED = 8 << 20
 
 
@@ -48,8 +49,12 @@ def _block(heading: str, value: object, language: str = "text") -> Block:
 
 
 def _trail(span: Span) -> str:
-    above = f"{_trail(node)} > " if (node := span.enclosing("node")) else ""
-    return f"{above}{span.kind} {span.name}"
+    """A label has no room for more than the innermost nodes."""
+    trail = [span]
+    while len(trail) < _LONGEST_TRAIL and (node := trail[-1].enclosing("node")):
+        trail.append(node)
+    start = "... > " if trail[-1].enclosing("node") else ""
+    return start + " > ".join(f"{each.kind} {each.name}" for each in reversed(trail))
 
 
 class _Writer:

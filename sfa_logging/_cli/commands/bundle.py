@@ -20,7 +20,7 @@ _DEFAULT_CHARS = 200_000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", help="a recorded run: id, prefix or 'last'")
+    parser.add_argument("run", metavar="RUN", help=options.RUN_HELP)
     parser.add_argument("-o", "--output", metavar="FILE", help="write to FILE, not to stdout")
     parser.add_argument(
         "--max-chars",
@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if 0 < args.max_chars < SMALLEST:
         raise CommandError(f"--max-chars must be at least {SMALLEST}, or 0 for no limit")
-    recorded = options.finder(args).run(args.run)
+    recorded = options.named_run(args, args.run)
     below = options.finder(args).started_by(recorded)
     markdown, left_out = bundle(recorded, below, args.max_chars or None)
     summary = {"runId": recorded.run_id, "characters": len(markdown), "leftOut": left_out}

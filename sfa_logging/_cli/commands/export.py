@@ -76,7 +76,7 @@ def _chosen_runs(args: argparse.Namespace) -> Iterator[PlacedRun]:
     if args.session is None:
         session_id, entries = None, options.finder(args).search(Query(since=args.since))
     else:
-        session_id, in_session = options.finder(args).session(args.session)
+        session_id, in_session = options.named_session(args, args.session)
         entries = iter(in_session)
     runs = placed_runs(options.finder(args), entries, options.filters(args, session_id))
     return islice(runs, args.limit or None)

@@ -9,7 +9,7 @@ from itertools import islice
 from sfa_logging._cli import options
 from sfa_logging._cli.cells import RunTable
 from sfa_logging._cli.terminal import in_batches, note, print_json
-from sfa_logging._history.tree import provisional_entry
+from sfa_logging._journal.finder import entry_for
 from sfa_logging._log.entry import Entry
 
 EXAMPLES = """\
@@ -56,5 +56,6 @@ def print_entries(entries: Iterable[Entry], *, as_json: bool, by_run_id: bool = 
 
 
 def _unfinished(args: argparse.Namespace) -> Iterator[Entry]:
-    entries = map(provisional_entry, options.finder(args).unended())
-    return islice(filter(options.resolved_filters(args).matches, entries), args.limit or None)
+    wanted = options.resolved_filters(args)
+    entries = map(entry_for, options.finder(args).unended())
+    return islice(filter(wanted.matches, entries), args.limit or None)

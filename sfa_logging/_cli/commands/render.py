@@ -6,7 +6,7 @@ import argparse
 
 from sfa_logging._base.errors import CommandError
 from sfa_logging._base.text import printable
-from sfa_logging._cli import options
+from sfa_logging._cli import log_path, options
 from sfa_logging._cli.terminal import note, print_json
 from sfa_logging._layouts import layouts_of
 
@@ -17,11 +17,13 @@ examples:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", help="an id, a unique prefix, or 'last'")
+    parser.add_argument("run", metavar="RUN", help=options.RUN_HELP)
 
 
 def run(args: argparse.Namespace) -> int:
-    recorded = options.finder(args).run(args.run)
+    recorded = options.named_run(args, args.run)
+    if options.finder(args).log_path != log_path(args):
+        raise CommandError(f"{args.run} is no run of this log; a file from elsewhere is only read")
     if recorded.status == "running" or recorded.journal.has_writer():
         raise CommandError(f"{recorded.run_id} is still running, and will complete its own files")
     places, status = [], 0

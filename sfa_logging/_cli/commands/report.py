@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import argparse
-import os
 import sys
 from typing import Any
 
-from sfa_logging._base import settings
 from sfa_logging._base.diagnostics import install_hint
 from sfa_logging._base.documents import replacing
 from sfa_logging._base.errors import CommandError
@@ -26,9 +24,7 @@ examples:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "reference", nargs="?", metavar="SESSION", help="an id, a unique prefix or 'last'"
-    )
+    parser.add_argument("reference", nargs="?", metavar="SESSION", help=options.RUN_HELP)
     parser.add_argument(
         "-o", "--output", required=True, metavar="FILE", help="the page to write; - for stdout"
     )
@@ -65,16 +61,13 @@ def run(args: argparse.Namespace) -> int:
 def _session(args: argparse.Namespace) -> dict[str, Any]:
     if any((args.agent, args.session, args.failed, args.since, args.until, args.grep)):
         raise CommandError("the page of a session is always whole; give SESSION or filters")
+    session_id, entries = options.named_session(args, args.reference)
     finder = options.finder(args)
-    session_id, entries = finder.session(args.reference)
     return session_page(finder, session_id, session_tree(finder, session_id, entries))
 
 
 def _target(output: str) -> str:
-    """The page replaces its target, so that must be no device, folder or log."""
-    path = os.path.realpath(settings.as_path(output))
-    if os.path.exists(path) and not os.path.isfile(path):
-        raise CommandError(f"{output} is not a regular file; give a file's name, or - for stdout")
+    path = options.output_file(output)
     if path.endswith(".jsonl"):
         raise CommandError(f"{output} is named like a log, which the page would replace")
     return path

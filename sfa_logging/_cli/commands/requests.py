@@ -37,7 +37,7 @@ _HEADERS = ("REQUEST", "AGENT", "MODEL", "TIME", "IN", "OUT", "COST", "RESULT")
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("request", nargs="?", help="show this call: id, prefix or 'last'")
     group = parser.add_argument_group("filters")
-    group.add_argument("--run", metavar="ID", help="calls of this run: id, prefix or 'last'")
+    group.add_argument("--run", metavar="ID", help="calls of this run: id, prefix, 'last' or path")
     group.add_argument("--session", metavar="ID", help="of this session, likewise")
     group.add_argument("--agent", metavar="NAME", help="of this agent")
     group.add_argument("--model", metavar="TEXT", help="to a model with this in its name")
@@ -52,13 +52,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    finder = options.finder(args)
+    is_wanted_run, finder = _run_filter(args), options.finder(args)
     if args.request is not None:
-        _show(find_call(finder, args.request), args.json)
+        _show(find_call(finder, args.request, is_wanted_run), args.json)
         return 0
     since = args.since.timestamp() if args.since else 0
     calls = newest_calls(
-        finder, _run_filter(args), lambda call: _matches(call, args), limit=args.limit, since=since
+        finder, is_wanted_run, lambda call: _matches(call, args), limit=args.limit, since=since
     )
     if args.json:
         for call in calls:
@@ -73,8 +73,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _run_filter(args: argparse.Namespace) -> Callable[[RunHead], bool]:
-    run_id = args.run and options.finder(args).run(args.run).run_id
-    session_id = args.session and options.finder(args).session(args.session)[0]
+    run_id = args.run and options.named_run(args, args.run).run_id
+    session_id = args.session and options.named_session(args, args.session)[0]
     return lambda head: run_id in (None, head.run_id) and session_id in (None, head.session_id)
 
 

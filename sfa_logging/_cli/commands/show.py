@@ -8,7 +8,7 @@ from typing import Any
 
 from sfa_logging._base.clock import format_duration, format_timestamp
 from sfa_logging._base.text import log_lines, printable
-from sfa_logging._cli import cells, options
+from sfa_logging._cli import cells, log_path, options
 from sfa_logging._cli.terminal import Cell, print_json, print_table, tree_guides
 from sfa_logging._history.timeline import TimelineRow, timeline
 from sfa_logging._history.tree import run_tree
@@ -21,20 +21,23 @@ EXAMPLES = """\
 examples:
   sfa-log show                     the recorded run that was written to last
   sfa-log show researcher-17982    by the start of its id
-  sfa-log show --json | jq '.outline[] | select(.error)'"""
+  sfa-log show --json | jq '.outline[] | select(.error)'
+  sfa-log show run.pack.jsonl --events | jq 'select(.type == "log")'"""
 _LONGEST_LABEL = 32
 _STYLES = {"ok": "green", "completed": "green", "running": "bold yellow"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "run", nargs="?", default="last", metavar="RUN", help="an id, a unique prefix, or 'last'"
-    )
+    parser.add_argument("run", nargs="?", default="last", metavar="RUN", help=options.RUN_HELP)
+    parser.add_argument("--events", action="store_true", help="print its events as JSON lines")
 
 
 def run(args: argparse.Namespace) -> int:
-    finder = options.finder(args)
-    recorded = finder.run(args.run)
+    recorded, finder = options.named_run(args, args.run), options.finder(args)
+    if args.events:
+        for event in recorded.events():
+            print_json(event)
+        return 0
     rows = timeline(finder, [run_tree(finder, recorded)])
     total = rows[0].usage
     files = {"journal": recorded.journal.path}
@@ -49,7 +52,7 @@ def run(args: argparse.Namespace) -> int:
         print("\n" + log_lines(recorded.error.traceback), end="")
     print()
     _print_facts(files.items())
-    if recorded.status == "killed" and recorded.layouts:
+    if recorded.status == "killed" and recorded.layouts and finder.log_path == log_path(args):
         print(f"\nTo complete these files: sfa-log render {printable(recorded.run_id)}")
     return 0
 

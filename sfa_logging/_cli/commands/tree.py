@@ -11,7 +11,8 @@ from sfa_logging._base.text import printable
 from sfa_logging._cli import cells, options
 from sfa_logging._cli.terminal import Cell, print_json, print_table, tree_guides
 from sfa_logging._history.statistics import Statistics
-from sfa_logging._history.tree import TreeNode, provisional_entry, session_tree
+from sfa_logging._history.tree import TreeNode, session_tree
+from sfa_logging._journal.finder import entry_for
 from sfa_logging._journal.usage import Usage
 from sfa_logging._log.entry import Entry
 
@@ -35,12 +36,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="?",
         default="last",
         metavar="SESSION",
-        help="an id, a unique prefix, or 'last' (the default)",
+        help=options.RUN_HELP,
     )
 
 
 def run(args: argparse.Namespace) -> int:
-    session_id, entries = options.finder(args).session(args.session)
+    session_id, entries = options.named_session(args, args.session)
     rows = list(_rows(session_tree(options.finder(args), session_id, entries)))
     total = Statistics(row.entry for row in rows if row.entry)
     if args.json:
@@ -59,7 +60,7 @@ def _rows(roots: list[TreeNode]) -> Iterator[_Row]:
     ancestors: list[int] = []
     for place, (level, node) in enumerate(step for root in roots for step in root.walk()):
         ancestors[level:] = [place]
-        entry = provisional_entry(node.recorded) if node.recorded else node.entry
+        entry = entry_for(node.recorded) if node.recorded else node.entry
         yield _Row(level, ancestors[-2] if level else None, node, entry)
 
 

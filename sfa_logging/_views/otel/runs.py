@@ -14,8 +14,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from sfa_logging._history.tree import TreeNode, build_tree, provisional_entry
-from sfa_logging._journal.finder import CLOCK_SLACK_SECONDS, RunFinder
+from sfa_logging._history.tree import TreeNode, build_tree
+from sfa_logging._journal.finder import CLOCK_SLACK_SECONDS, RunFinder, entry_for
 from sfa_logging._journal.model import RecordedRun
 from sfa_logging._log.entry import Entry
 from sfa_logging._log.query import Query
@@ -76,7 +76,7 @@ def _then_killed(
     for run in list(unended.values()):
         if run.status == "killed":
             span_id = span_id_of(run.session_id, run.run_id)
-            yield PlacedRun(provisional_entry(run), run.run_id, span_id, is_killed=True)
+            yield PlacedRun(entry_for(run), run.run_id, span_id, is_killed=True)
 
 
 def _linked(runs: Iterator[PlacedRun], unended: dict[str, RecordedRun]) -> Iterator[PlacedRun]:

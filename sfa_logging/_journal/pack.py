@@ -1,0 +1,126 @@
+"""A pack: a run, its subagents and their lines in one text file.
+
+Marks of our own divide it. After the first come the lines of the execution log, after each further
+one a journal as it was stored, and the last shows that nothing is missing. No mark holds a length,
+so a pack survives git's line endings and an editor.
+"""
+
+from __future__ import annotations
+
+import io
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import IO, Any, BinaryIO
+
+from sfa_logging._journal.file import LARGEST_EVENT, Journal, JournalError
+from sfa_logging._journal.model import RecordedRun
+from sfa_logging._log.entry import Entry, Skipped, parse_line
+from sfa_logging._masking.values import clean, to_json
+
+VERSION = 1
+_MARK = re.compile(rb'(?:\xef\xbb\xbf)?\s*{\s*"sfaPack"')
+
+
+@dataclass(slots=True)
+class Pack:
+    """The run that it is about comes first among `journals`. `entries` are oldest first."""
+
+    journals: dict[str, Journal] = field(default_factory=dict)
+    entries: list[Entry] = field(default_factory=list)
+    skipped: Skipped = field(default_factory=Skipped)
+
+
+def write_pack(file: IO[bytes], runs: Iterable[RecordedRun], entries: Iterable[Entry]) -> None:
+    def write(value: object) -> None:
+        file.write(to_json(value).encode() + b"\n")
+
+    write({"sfaPack": VERSION, "part": "log"})
+    for entry in entries:
+        write(clean(entry.record))  # Agents in other languages do not mask their lines.
+    for run in runs:
+        write({"sfaPack": VERSION, "part": "journal", "runId": run.run_id})
+        with run.journal._open() as journal:
+            file.writelines(line if line.endswith(b"\n") else line + b"\n" for line in journal)
+    write({"sfaPack": VERSION, "part": "end"})
+
+
+def is_pack(path: str) -> bool:
+    with open(path, "rb") as file:
+        return bool(_MARK.match(file.read(4096)))
+
+
+def read_pack(path: str) -> Pack:
+    """Find the parts, leaving the journals where they are. Raises `JournalError`."""
+    pack = Pack()
+    mark: dict[str, Any] = {}
+    start = position = 0
+    with open(path, "rb") as file:
+        while line := file.readline(LARGEST_EVENT):
+            if _MARK.match(line):
+                if mark.get("part") == "journal":
+                    pack.journals[str(mark.get("runId"))] = _PackedJournal(path, start, position)
+                elif mark.get("part") == "end":
+                    raise JournalError(f"{path} is several packs joined; keep one to a file")
+                mark, start = _read_mark(path, line), position + len(line)
+            elif mark.get("part") == "log":
+                try:
+                    pack.entries += filter(None, [parse_line(line.rstrip(b"\n"))])
+                except ValueError as error:
+                    pack.skipped.add(path, str(error))
+            position += len(line)
+    if mark.get("part") != "end":
+        raise JournalError(f"{path} is a damaged pack: its end is missing")
+    if not pack.journals:
+        raise JournalError(f"{path} is a damaged pack: it holds no journal")
+    return pack
+
+
+def _read_mark(path: str, line: bytes) -> dict[str, Any]:
+    try:
+        mark: dict[str, Any] = json.loads(line)
+    except (ValueError, RecursionError):
+        raise JournalError(f"{path} is a damaged pack: a line between its parts is cut") from None
+    if mark["sfaPack"] != VERSION:
+        raise JournalError(f"{path} is from a newer sfa-logging (pack format {mark['sfaPack']})")
+    return mark
+
+
+class _PackedJournal(Journal):
+    def __init__(self, path: str, start: int, end: int) -> None:
+        super().__init__(path)
+        self._start, self._end = start, end
+
+    def has_writer(self) -> bool:
+        return False
+
+    def size(self) -> int:
+        return self._end - self._start
+
+    def _open(self) -> BinaryIO:
+        return io.BufferedReader(_Window(self.path, self._start, self._end))
+
+
+class _Window(io.RawIOBase):
+    """A part of a file, as if it were the whole."""
+
+    def __init__(self, path: str, start: int, end: int) -> None:
+        self._file, self._start, self._end = io.FileIO(path), start, end
+        self._file.seek(start)
+
+    def readable(self) -> bool:
+        return True
+
+    seekable = readable
+
+    def readinto(self, buffer: Any) -> int | None:
+        return self._file.readinto(memoryview(buffer)[: max(0, self._end - self._file.tell())])
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        origin = (self._start, self._file.tell(), self._end)[whence]
+        return self._file.seek(origin + offset) - self._start
+
+    def close(self) -> None:
+        if hasattr(self, "_file"):  # Opening may have failed.
+            self._file.close()
