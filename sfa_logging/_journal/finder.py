@@ -51,8 +51,9 @@ class RunFinder:
     asked for is tried first. `naming` adds paths.
     """
 
-    def __init__(self, log_path: str) -> None:
+    def __init__(self, log_path: str, *, except_run: str = "") -> None:
         self.log_path = log_path
+        self._except_run = except_run
         self.skipped = Skipped()
         self.damage: dict[str, str] = {}  # what is wrong with the journals that were loaded
 
@@ -196,7 +197,7 @@ class RunFinder:
         return run_id in self._journals()
 
     def _journals(self) -> Collection[str]:
-        return list_journals(self.log_path)
+        return list_journals(self.log_path).keys() - {self._except_run}
 
     def _journal(self, run_id: str) -> Journal:
         return Journal(os.path.join(self._folder, run_id + ".jsonl"))
@@ -207,9 +208,10 @@ class RunFinder:
 
     def _by_time(self, since: float) -> list[tuple[float, str]]:
         found = []
-        for run_id, path in list_journals(self.log_path).items():
+        for run_id in self._journals():
             with suppress(OSError):
-                if (written := os.path.getmtime(path)) >= since - CLOCK_SLACK_SECONDS:
+                written = os.path.getmtime(self._journal(run_id).path)
+                if written >= since - CLOCK_SLACK_SECONDS:
                     found.append((written, run_id))
         return sorted(found, reverse=True)
 

@@ -15,12 +15,13 @@ from typing import Any
 
 from sfa_logging._base import settings
 from sfa_logging._base.files import open_private
-from sfa_logging._journal.file import journal_folder
 from sfa_logging._journal.finder import RunFinder
 from sfa_logging._journal.model import RecordedRun, Span
+from sfa_logging._journal.naming import find_runs, lasting_name
 from sfa_logging._llm.differences import describe, differences, distance
 from sfa_logging._llm.request import LlmRequest
 from sfa_logging._masking.values import clean
+from sfa_logging._process import Patches
 from sfa_logging._run.program import current_state, main_state
 
 _CLAIMS_VARIABLE = "SFA_REPLAY_CLAIMS"
@@ -39,19 +40,29 @@ class _Recorded:
 class Replay:
     """The captured calls of a run, its subagents and its invocations, read at the first request."""
 
-    def __init__(self, run_id: str) -> None:
-        self.run_id = run_id
+    def __init__(self, reference: str) -> None:
+        self.run_id = self._reference = reference
+        self._unknown = ""  # why the reference names no run
+        self._patches = Patches()
         self._claims = _Claims()
         self._loading = threading.Lock()
         self._by_request: dict[bytes, list[_Recorded]] | None = None
         self._taken: set[_Recorded] = set()
 
     def begin(self) -> None:
+        finder = RunFinder(settings.own_log(), except_run=main_state().run_id)
+        try:
+            self.run_id, self._reference = lasting_name(finder, self._reference)
+        except (LookupError, ValueError, OSError) as error:
+            self._unknown = str(error)
+        else:  # For a subagent, `last` or a relative path would mean something else.
+            self._patches.set_item(os.environ, "SFA_REPLAY", self._reference)
         main_state().meta["replayOf"] = self.run_id
         self._claims.open()
 
     def end(self) -> None:
         self._claims.close()
+        self._patches.undo()
 
     def take(self, request: LlmRequest) -> Span:
         """Return the next call that had this request, or raise `NotRecordedError`."""
@@ -92,12 +103,9 @@ class Replay:
             return self._by_request
 
     def _runs(self) -> list[RecordedRun]:
-        folder = RunFinder(settings.own_log())
-        if self.run_id not in folder.matching(self.run_id):
-            place = journal_folder(folder.log_path)
-            raise NotRecordedError(f"there is no run {self.run_id!r} in {place}; give a whole id")
-        root = folder.load(self.run_id)
-        return [root, *folder.started_by(root)]
+        if self._unknown:
+            raise NotRecordedError(f"there is no run {self.run_id!r} to replay: {self._unknown}")
+        return find_runs(settings.own_log(), self._reference)
 
     def _how_it_differs(self, api: str, body: Any) -> str:
         compared = (

@@ -221,3 +221,22 @@ def test_a_forked_worker_sends_nothing_even_with_no_log(sandbox, server):
     first, second = record_and_replay(sandbox, code, "--no-log")
     assert (first, second[0], len(server.requests)) == (["Reply 1", "Reply 2"], "Reply 1", 2)
     assert "SFA_REPLAY: not sent" in second[1]
+
+
+@pytest.mark.parametrize("reference", ["last", "agent", "run.pack"])
+def test_a_run_is_replayed_by_any_of_its_names_also_by_its_subagents(sandbox, server, reference):
+    ask = f"""
+        import httpx, subprocess, sys
+        body = dict(model="gpt-4o", messages=[dict(role="user", content=sys.argv[0][-8:])])
+        httpx.post("{server.url}/v1/chat/completions", json=body).raise_for_status()
+    """
+    child = sandbox.agent(ask, "child.py")
+    code = f"{ask}    subprocess.run([sys.executable, {str(child)!r}], cwd='..', check=True)"
+    sandbox.run(code, env={"SFA_LOGGING_RECORD": 1})
+    recorded = sandbox.lines()[-1]["meta"]["runId"]
+    sandbox.cli("pack", "last", "-o", "run.pack")
+
+    result = sandbox.run(code, env={"SFA_REPLAY": reference})
+
+    assert (result.returncode, len(server.requests)) == (0, 2)
+    assert [line["meta"]["replayOf"] for line in sandbox.lines()[2:]] == [recorded] * 2

@@ -45,8 +45,9 @@ def run(args: argparse.Namespace) -> Callable[[], int]:
         raise CommandError("name a program to run, as in: sfa-log python agent.py")
     if args.replay is not None:
         from sfa_logging._journal.finder import RunFinder
+        from sfa_logging._journal.naming import lasting_name
 
-        os.environ["SFA_REPLAY"] = RunFinder(log_path(args)).run(args.replay).run_id
+        os.environ["SFA_REPLAY"] = lasting_name(RunFinder(log_path(args)), args.replay)[1]
     share_log(args)
     return partial(run_as_main, flag, words[0], words[1:], partial(_set_up, args))
 
