@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import io
 import os
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -22,31 +24,47 @@ except RuntimeError:
 
 _POLL_SECONDS = 0.0005
 _EXCLUSIVE = portalocker.LOCK_EX | portalocker.LOCK_NB
-# Two readers that probe at once must not mistake each other for a writer.
-# Windows has shared locks only with pywin32.
-_PROBE = _EXCLUSIVE if sys.platform == "win32" else portalocker.LOCK_SH | portalocker.LOCK_NB
+
+
+class _File(io.RawIOBase):
+    """A descriptor as the file object that portalocker 2 needs. It never closes the descriptor."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+
+    def fileno(self) -> int:
+        return self._descriptor
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        return os.lseek(self._descriptor, offset, whence)
+
+
+def _try_lock(descriptor: int, flags: portalocker.LockFlags) -> bool:
+    """Return False if another holds the lock. Raise ``OSError`` where locks do not work."""
+    try:
+        portalocker.lock(_File(descriptor), flags)
+    except portalocker.AlreadyLocked:
+        return False
+    except Exception as error:  # Before portalocker 4, pywin32's own errors come through.
+        if any(isinstance(cause, BlockingIOError) for cause in error.args):  # 2.7 on POSIX
+            return False
+        raise OSError(f"locking failed: {error.args[-1] if error.args else error}") from error
+    return True
 
 
 def acquire(descriptor: int, timeout: float) -> None:
     """Lock an open file, or raise ``OSError`` (``TimeoutError`` if it stays taken)."""
     deadline = time.monotonic() + timeout
-    while True:
-        try:
-            portalocker.lock(descriptor, _EXCLUSIVE)
-        except portalocker.AlreadyLocked:
-            if time.monotonic() >= deadline:
-                raise TimeoutError("another process holds the lock") from None
-            time.sleep(_POLL_SECONDS)
-        except portalocker.LockException as error:
-            raise OSError(f"locking failed: {error.strerror}") from error
-        else:
-            return
+    while not _try_lock(descriptor, _EXCLUSIVE):
+        if time.monotonic() >= deadline:
+            raise TimeoutError("another process holds the lock")
+        time.sleep(_POLL_SECONDS)
 
 
 def release(descriptor: int) -> None:
     """Unlock and close. Closing alone would leave the lock with a child forked meanwhile."""
-    with suppress(portalocker.LockException):
-        portalocker.unlock(descriptor)
+    with suppress(Exception):  # Its type differs by platform and by release of portalocker.
+        portalocker.unlock(_File(descriptor))
     os.close(descriptor)
 
 
@@ -77,10 +95,21 @@ def is_held(path: str) -> bool:
     except FileNotFoundError:
         return False
     try:
-        portalocker.lock(descriptor, _PROBE)
-    except portalocker.LockException:
+        return not _is_free(descriptor)
+    except OSError:
         return True  # Also where locks do not work: a run must not be taken for dead on a guess.
-    else:
-        return False
     finally:
         release(descriptor)
+
+
+def _is_free(descriptor: int) -> bool:
+    """Try the lock in a way that another reader, trying too, cannot mistake for a writer."""
+    if sys.platform == "win32":
+        import msvcrt
+
+        # Shared locks need pywin32. A writer locks the first 64 KiB, so each reader tries one byte.
+        os.lseek(descriptor, threading.get_native_id() % 2**16, os.SEEK_SET)
+        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+        msvcrt.locking(descriptor, msvcrt.LK_UNLCK, 1)
+        return True
+    return _try_lock(descriptor, portalocker.LOCK_SH | portalocker.LOCK_NB)
