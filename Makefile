@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-cpython test-model test-lowest lint bench soak
+.PHONY: demo test test-beside test-cpython test-model test-lowest lint bench soak
 
 demo: $(VENV)/.has-all
 	@$(BIN)/python examples/demo.py
@@ -16,11 +16,17 @@ test-cpython: $(VENV)/.has-test
 test-model: $(VENV)/.has-test $(VENV)/.has-model
 	$(BIN)/python -m pytest -q -s -m real_model tests/real_model
 
-# Each `name>=version` of the dependencies and their extras in setup.cfg becomes an exact pin.
-test-lowest:
-	mkdir -p build
-	sed -n '/^all =/q; s/^ *\([A-Za-z][A-Za-z0-9-]*\)>=/\1==/p' setup.cfg > build/lowest.txt
-	PIP_CONSTRAINT="$(CURDIR)/build/lowest.txt" $(MAKE) test VENV=build/lowest
+# Each `name>=version` of the dependencies and their extras in setup.cfg becomes an exact pin. It
+# overrides what the tests' own tools ask for, or those would be taken from years ago.
+test-lowest: $(VENV)/.has-uv
+	$(PYTHON) -m venv build/lowest
+	sed -n '/^all =/q; s/^ *\([A-Za-z][A-Za-z0-9_.-]*\) *>=/\1==/p' setup.cfg > build/lowest.txt
+	$(BIN)/uv pip install --quiet --python build/lowest --overrides build/lowest.txt -e '.[test]'
+	build/lowest/bin/python -m compileall -q sfa_logging
+	build/lowest/bin/python -m pytest -q -n auto $(ARGS)
+
+test-beside: $(VENV)/.has-uv
+	$(BIN)/python -m tests.beside_frameworks $(ARGS)
 
 lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff check .
