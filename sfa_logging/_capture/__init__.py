@@ -5,12 +5,18 @@ from __future__ import annotations
 import os
 
 from sfa_logging._base import settings
-from sfa_logging._capture import httpx, langchain, thread_pools
+from sfa_logging._capture import aiohttp, http_client, httpx, langchain, thread_pools
 from sfa_logging._capture.exchange import Switches
 from sfa_logging._process.on_import import when_imported
 from sfa_logging._replay.matching import Replay
 
-_HTTP_CLIENTS = {"httpx": httpx.patch, "httpx2": httpx.patch}
+_HTTP_CLIENTS = {
+    "httpx": httpx.patch,
+    "httpx2": httpx.patch,
+    "http.client": http_client.patch,
+    "urllib3.connectionpool": http_client.patch_pools,
+    "aiohttp": aiohttp.patch,
+}
 _FRAMEWORKS = {
     "langchain_core.tracers.context": langchain.patch,
     "concurrent.futures.thread": thread_pools.patch,

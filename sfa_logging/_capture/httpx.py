@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import datetime
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from sfa_logging._base.diagnostics import Boundary
+from sfa_logging._capture.adapting import failing
 from sfa_logging._capture.exchange import CLOSED, EXHAUSTED, Exchange, intercept
 from sfa_logging._llm.request import HttpRequest
 from sfa_logging._process import Patches
@@ -23,14 +23,14 @@ def patch(http: Any, patches: Patches) -> None:
 
     def send(original: Callable[..., Any], client: Any, request: Any) -> Any:
         exchange, playback = intercept(_neutral(http, request))
-        with _failing(exchange):
+        with failing(exchange):
             if playback:
                 return _tapped(_response(http, played, request, playback), exchange, sync_tap)
             return _tapped(original(client, request), exchange, sync_tap)
 
     async def send_async(original: Callable[..., Any], client: Any, request: Any) -> Any:
         exchange, playback = intercept(_neutral(http, request))
-        with _failing(exchange):
+        with failing(exchange):
             if playback:
                 return _tapped(_response(http, played, request, playback), exchange, async_tap)
             return _tapped(await original(client, request), exchange, async_tap)
@@ -43,16 +43,6 @@ def _neutral(http: Any, request: Any) -> HttpRequest:
     # `request.content` raises after a redirect, although the bytes are at hand.
     body = b"".join(request.stream) if isinstance(request.stream, http.ByteStream) else None
     return HttpRequest(request.method, str(request.url), request.headers, body)
-
-
-@contextmanager
-def _failing(exchange: Exchange | None) -> Iterator[None]:
-    try:
-        yield
-    except BaseException as error:
-        if exchange:
-            exchange.fail(error)
-        raise
 
 
 def _tapped(response: Any, exchange: Exchange | None, tap: type) -> Any:

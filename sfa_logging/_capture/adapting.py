@@ -1,0 +1,38 @@
+"""What the adapters of the HTTP clients have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from http import HTTPStatus
+
+from sfa_logging._capture.exchange import Exchange
+from sfa_logging._replay import Playback
+
+
+@contextmanager
+def failing(exchange: Exchange | None) -> Iterator[None]:
+    """Tell the exchange of whatever the block raises."""
+    try:
+        yield
+    except BaseException as error:
+        if exchange:
+            exchange.fail(error)
+        raise
+
+
+def as_sent(playback: Playback) -> bytes:
+    """Return what a server would send, for a client to parse. A failed answer lacks its end."""
+    if playback.status is None:
+        return b""
+    headers = {**playback.headers, "connection": "close"}
+    if len(playback.chunks) > 1 or playback.failure:
+        headers["transfer-encoding"] = "chunked"
+        body = [b"%x\r\n%b\r\n" % (len(chunk), chunk) for chunk in playback.chunks if chunk]
+        body.append(b"" if playback.failure else b"0\r\n\r\n")
+    else:
+        body = playback.chunks
+        headers["content-length"] = str(sum(map(len, body)))
+    reason = next((known.phrase for known in HTTPStatus if known == playback.status), "")
+    lines = [f"HTTP/1.1 {playback.status} {reason}", *map(": ".join, headers.items()), "", ""]
+    return b"".join(["\r\n".join(lines).encode("latin-1", "replace"), *body])
