@@ -88,6 +88,7 @@ class Exchange:
             "replayed": is_replay or None,
         }
         self._span = LlmSpan(run, "llm", request.model, request.body, attributes)
+        self._span.has_plain_input = True
         self._span.start()
         self._span.tag_messages()
         recorder.before_end.add(self._end_with_run)

@@ -6,13 +6,17 @@ import hashlib
 import heapq
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
-from typing import Any
+from itertools import pairwise
+from typing import Any, Generic, TypeVar
 
 from sfa_logging._base.clock import format_timestamp
+from sfa_logging._base.recent import Recent
+from sfa_logging._base.settings import MEGABYTE
 from sfa_logging._journal.events import Event
 from sfa_logging._journal.model import RecordedRun, Span
+from sfa_logging._llm.formats import WIRES
 from sfa_logging._llm.messages import (
     Message,
     answered_messages,
@@ -21,6 +25,7 @@ from sfa_logging._llm.messages import (
 from sfa_logging._masking.values import as_text
 
 MESSAGE_EVENT = "checkpoint.message"
+_Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +71,42 @@ class Turn:
         return "\n".join(filter(None, (self.message.content, *calls)))
 
 
+class Requests(Generic[_Item]):
+    """Gives the messages of many calls' requests, and reads and treats a repeated one only once."""
+
+    def __init__(self, treat: Callable[[Message], _Item]) -> None:
+        self._treat = treat
+        self._known: Recent[tuple[list[_Item], object]] = Recent(16 * MEGABYTE)
+
+    def of(self, call: Span) -> list[_Item]:
+        """Return what `treat` makes of each message in ``request_messages(call.input)``."""
+        request = call.shared_input
+        if isinstance(request, list):
+            request = {"messages": request}
+        keys = (wire.turns_key for wire in WIRES.values()) if isinstance(request, dict) else ()
+        key = next((key for key in keys if key in request), "")
+        if not (key and isinstance(turns := request[key], list) and turns):
+            return self._read(request)
+        found = self._read({**request, key: []})
+        # What a model said may be several items that make one message.
+        starts = [index for index, item in enumerate(turns) if not index or _is_to_model(item)]
+        for start, end in pairwise([*starts, len(turns)]):
+            items = turns[start:end]
+            identity = tuple(map(id, items))  # The entry holds the items, so these stay theirs.
+            known = self._known.get(identity) or self._known.put(
+                identity, (self._read({key: items}), items), len(json.dumps(items))
+            )
+            found += known[0]
+        return found
+
+    def _read(self, request: Any) -> list[_Item]:
+        return list(map(self._treat, request_messages(request)))
+
+
+def _is_to_model(item: Any) -> bool:
+    return isinstance(item, dict) and (item.get("role") in ("user", "tool") or "output" in item)
+
+
 def conversation(run: RecordedRun) -> Iterator[Turn]:
     """Yield the turns in order of time, holding one request in memory at once."""
     memory, calls = _Memory(), run.calls
@@ -92,6 +133,7 @@ class _Memory:
     """A message that a request holds more often than any before it has been said again."""
 
     def __init__(self) -> None:
+        self._messages = Requests(lambda message: (message, _digest(message)))
         self._told: Counter[bytes] = Counter()
         self._requests: set[bytes] = set()
         self._in_flight: dict[str, Counter[bytes]] = {}
@@ -100,19 +142,30 @@ class _Memory:
         self._only_logged: Counter[bytes] = Counter()
 
     def request(self, time: float, call: Span) -> Iterator[Turn]:
-        messages = request_messages(call.input)
-        digests = [_digest(message) for message in messages]
+        messages = self._messages.of(call)
+        digests = [digest for _, digest in messages]
         whole = hashlib.sha256(b"".join(digests)).digest()
         is_retry = whole in self._requests
         self._requests.add(whole)
-        counts = self._in_flight[call.id] = Counter()
-        for number, (message, digest) in enumerate(zip(messages, digests, strict=True), 1):
-            counts[digest] += 1
+        counts = self._in_flight[call.id] = Counter(digests)
+        told, new = self._told, []
+        untold = {digest: count for digest, count in counts.items() if count > told.get(digest, 0)}
+        for index in reversed(range(len(messages))):  # What is new is mostly at the end.
+            message, digest = messages[index]
             # What is being asked is new even if a window has slid past an equal message.
-            is_question = number == len(messages) and message.role == "user" and not is_retry
-            if (counts[digest] > self._told[digest] or is_question) and self._is_untold(digest):
+            is_question = index == len(messages) - 1 and message.role == "user" and not is_retry
+            if digest in untold or is_question:
+                new.append((message, digest))
+            if digest in untold:
+                untold[digest] -= 1
+                if untold[digest] == told[digest]:
+                    told[digest] = counts[digest]
+                    del untold[digest]
+            if not untold:
+                break
+        for message, digest in reversed(new):
+            if self._is_untold(digest):
                 yield Turn(time, message, call.name, None, _identity(call))
-            self._told[digest] = max(self._told[digest], counts[digest])
 
     def reply(self, time: float, call: Span) -> Iterator[Turn]:
         counts = self._in_flight.pop(call.id, Counter())

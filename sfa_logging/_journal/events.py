@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
-VERSION = 1
+VERSION = 2
 Event = dict[str, Any]
 
 _TEXT, _WHOLE, _NUMBER, _OBJECT, _LIST = (str,), (int,), (int, float), (dict,), (list,)
@@ -64,6 +64,10 @@ _FIELDS: dict[str, dict[str, tuple[type, ...]]] = {
     },
 }
 _LATEST_TIME = 253_402_300_800  # the year 10000
+
+
+def fields_of(event: Event) -> dict[str, tuple[type, ...]]:
+    return _FIELDS.get(str(event.get("type")), {})
 
 
 def is_well_formed(event: Event) -> bool:

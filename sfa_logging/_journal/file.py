@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from functools import cache
 from typing import BinaryIO
 
 from sfa_logging._base import settings
 from sfa_logging._base.diagnostics import report
 from sfa_logging._base.files import PATIENCE_SECONDS, open_private, unmake_folders, write_all
-from sfa_logging._journal.events import VERSION, Event, is_well_formed
+from sfa_logging._journal.encoding import VALUE, Packer, Unpacker, packed_fields
+from sfa_logging._journal.events import VERSION, Event, fields_of, is_well_formed
 from sfa_logging._log.shared_file import SharedFile
-from sfa_logging._masking.values import to_json
 
 LARGEST_EVENT = 256 * settings.MEGABYTE
 _SUFFIX = ".jsonl"
+_VALUE_LINE = re.compile(rb'{"v":\d+,"type":"value","id":(\d{1,18}),')
 
 
 class JournalError(ValueError):
@@ -54,6 +57,12 @@ class Journal:
     def __init__(self, path: str) -> None:
         self.path = path
         self.skipped_lines = 0
+        self._forget_values()
+
+    def _forget_values(self) -> None:
+        self._value_positions: dict[int, int] = {}
+        self._searched_to = 0
+        self._identity = object()  # in the cache that all journals share
 
     @property
     def lock_path(self) -> str:
@@ -69,19 +78,25 @@ class Journal:
         return os.path.getsize(self.path)
 
     def lines(self, position: int = 0) -> Iterator[tuple[int, bytes, Event | None]]:
-        """Yield each line's position, bytes and event, if it has one. A half-written one waits."""
+        """Yield each line's position, bytes and content, or None. A half-written line waits."""
         with self._open() as file:
             file.seek(position)
             while line := file.readline(LARGEST_EVENT):
-                event = self._parse(line)
-                if not (event or line.endswith(b"\n") or len(line) == LARGEST_EVENT):
+                content = self._parse(line)
+                if not (content or line.endswith(b"\n") or len(line) == LARGEST_EVENT):
                     return
-                yield position, line, event
+                if content and content["type"] == VALUE:
+                    self._value_positions[content["id"]] = position
+                if position == self._searched_to:
+                    self._searched_to += len(line)
+                yield position, line, content
                 position += len(line)
 
     def events(self) -> Iterator[tuple[int, Event]]:
-        """Yield each readable event with its position."""
-        return ((position, event) for position, _, event in self.lines() if event)
+        """Yield each readable event with its position. `whole` fills in its payloads."""
+        for position, _, content in self.lines():
+            if content and content["type"] != VALUE:
+                yield position, content
 
     def has_ended(self) -> bool:
         """Look for the end event near the file's end. A no is not final; a yes is."""
@@ -91,13 +106,55 @@ class Journal:
             return (self._parse(last_line) or {}).get("type") == "run.end"
         return False
 
-    def event_at(self, position: int) -> Event:
+    def event_at(self, position: int, *, shared: bool = False) -> Event:
         with self._open() as file:
-            file.seek(position)
-            return self._parse(file.readline(LARGEST_EVENT)) or {}
+            event = self._parse(self._line_at(file, position))
+        return self.whole(event, shared=shared) if event else {}
+
+    def whole(self, event: Event, *, shared: bool = False) -> Event:
+        """Return an event with its values in place of the references to them.
+
+        With `shared`, a value that comes again is the same object, which nobody may change.
+        """
+        return self._unpacked(event, packed_fields(event), shared=shared)
+
+    def _unpacked(self, event: Event, names: list[str], *, shared: bool = False) -> Event:
+        if not names:
+            return event
+        with ExitStack() as stack:
+            file = cache(lambda: stack.enter_context(self._open()))
+            unpacker = Unpacker(
+                lambda number: self._value(file(), number),
+                LARGEST_EVENT,
+                self._identity if shared else None,
+            )
+            return event | {name: unpacker.field(event, name) for name in names}
+
+    def _value(self, file: BinaryIO, number: int) -> tuple[Event, int]:
+        while number not in self._value_positions and self._search_on(file):
+            pass
+        if (position := self._value_positions.get(number)) is None:
+            return {}, 0
+        line = self._line_at(file, position)
+        content = self._parse(line) or {}
+        return content if content.get("id") == number else {}, len(line)
+
+    def _search_on(self, file: BinaryIO) -> bool:
+        """Note where the next value is, if `lines` has not come by there yet."""
+        line = self._line_at(file, self._searched_to)
+        if not line.endswith(b"\n"):
+            return False
+        if found := _VALUE_LINE.match(line):
+            self._value_positions[int(found[1])] = self._searched_to
+        self._searched_to += len(line)
+        return True
 
     def _open(self) -> BinaryIO:
         return open(self.path, "rb")
+
+    def _line_at(self, file: BinaryIO, position: int) -> bytes:
+        file.seek(position)
+        return file.readline(LARGEST_EVENT)
 
     def _parse(self, line: bytes) -> Event | None:
         try:
@@ -108,7 +165,13 @@ class Journal:
             return None
         if event["v"] > VERSION:
             raise JournalError(f"{self.path} is from a newer sfa-logging (format {event['v']})")
-        return event if is_well_formed(event) else None
+        if event.get("type") == VALUE:
+            return event if type(event.get("id")) is int else None
+        if not is_well_formed(event):  # A long text, such as a message, is a reference.
+            texts = [name for name in packed_fields(event) if name in fields_of(event)]
+            event = self._unpacked(event, texts)
+            return event if texts and is_well_formed(event) else None
+        return event
 
     def remove(self) -> None:
         for path in {self.path, self.lock_path}:
@@ -129,6 +192,7 @@ class JournalWriter(Journal):
         self._descriptor: int | None = None
         self._lock_descriptor: int | None = None
         self._size = 0
+        self._packer = Packer(LARGEST_EVENT)
         self._unwritten: list[Event] = []
 
     def create(self) -> bool:
@@ -139,7 +203,7 @@ class JournalWriter(Journal):
             if os.path.lexists(self.path):
                 return False
             self._descriptor = open_private(self.path, os.O_RDWR | os.O_APPEND | os.O_EXCL)
-            self._identity = os.fstat(self._descriptor)
+            self._status = os.fstat(self._descriptor)
             if self.lock_path == self.path:
                 locks.acquire(self._descriptor, PATIENCE_SECONDS)
             else:
@@ -153,16 +217,17 @@ class JournalWriter(Journal):
     def append(self, event: Event) -> int:
         """Add an event, and return its position."""
         if self._descriptor is not None and not self._unwritten:
-            line = _encode(event)
+            lines = self._packer.lines(event)
+            data = b"".join(lines)
             try:
                 if os.lseek(self._descriptor, 0, os.SEEK_CUR) != self._size:
                     self._size = self._checked_size(self._descriptor)
-                write_all(self._descriptor, line)
+                write_all(self._descriptor, data)
             except OSError as error:
                 self._report(error)
             else:
-                self._size += len(line)
-                return self._size - len(line)
+                self._size += len(data)
+                return self._size - len(lines[-1])
         self._unwritten.append(event)
         return -len(self._unwritten)
 
@@ -170,7 +235,7 @@ class JournalWriter(Journal):
         """A write was interrupted, or the program has closed the descriptor and used it again."""
         self._descriptor = None
         status = os.fstat(descriptor)
-        if not os.path.samestat(status, self._identity):
+        if not os.path.samestat(status, self._status):
             raise OSError("the program has closed it")
         self._descriptor = descriptor
         return status.st_size
@@ -189,8 +254,10 @@ class JournalWriter(Journal):
         for count, event in enumerate(self._unwritten, 1):
             yield -count, event
 
-    def event_at(self, position: int) -> Event:
-        return self._unwritten[-position - 1] if position < 0 else super().event_at(position)
+    def event_at(self, position: int, *, shared: bool = False) -> Event:
+        if position < 0:
+            return self._unwritten[-position - 1]
+        return super().event_at(position, shared=shared)
 
     def forget_unwritten(self) -> None:
         """Free the events that the disk refused, when no layout is waiting for them."""
@@ -213,12 +280,3 @@ class JournalWriter(Journal):
     def _report(self, error: OSError) -> None:
         # It shares the log's topic: one unwritable folder is one warning.
         report(f"write {self.path}", error, topic=SharedFile(self._log_path).path)
-
-
-def _encode(event: Event) -> bytes:
-    line = (to_json(event) + "\n").encode()
-    if len(line) <= LARGEST_EVENT:
-        return line
-    largest = max(event, key=lambda key: len(to_json(event[key])))
-    note = f"[not stored: over {LARGEST_EVENT // settings.MEGABYTE} MB]"
-    return _encode({**event, largest: {"note": note} if isinstance(event[largest], dict) else note})

@@ -9,6 +9,7 @@ from itertools import takewhile
 from operator import attrgetter
 from typing import Any
 
+from sfa_logging._journal.encoding import VALUE
 from sfa_logging._journal.events import Event
 from sfa_logging._journal.file import Journal, JournalError
 from sfa_logging._journal.model import (
@@ -55,10 +56,10 @@ class Cursor:
         self._position = start
         for position, line, event in self._journal.lines(start):
             self._position = position + len(line)
-            if event:
+            if not event:
+                self._journal.skipped_lines += bool(line.strip())
+            elif event["type"] != VALUE:
                 yield position, event
-            elif line.strip():
-                self._journal.skipped_lines += 1
 
 
 def load_run(path: str) -> RecordedRun:

@@ -79,6 +79,18 @@ class Scope:
         return self._read(self.output_position).get("output")
 
     @property
+    def shared_input(self) -> Any:
+        """The input, not to be changed: a value that it shares with others is the same object.
+
+        For going through many requests, at the cost of reading each message once.
+        """
+        return self._read(self.input_position, shared=True).get("input")
+
+    @property
+    def shared_output(self) -> Any:
+        return self._read(self.output_position, shared=True).get("output")
+
+    @property
     def duration_ms(self) -> int | None:
         if self.end_time is None:
             return None
@@ -112,8 +124,8 @@ class Scope:
                 yield span
             stack.extend(reversed(span.children))
 
-    def _read(self, position: int | None) -> Event:
-        return {} if position is None else self.journal.event_at(position)
+    def _read(self, position: int | None, *, shared: bool = False) -> Event:
+        return {} if position is None else self.journal.event_at(position, shared=shared)
 
 
 @dataclass(kw_only=True, slots=True, eq=False, repr=False)
@@ -195,9 +207,14 @@ class RecordedRun(Scope):
         parent = {"parentRunId": self.parent_run_id} if self.parent_run_id else {}
         return {"runId": self.run_id, **parent, **self.usage.as_meta()}
 
-    def events(self, *types: str) -> Iterator[Event]:
-        """Read the journal's events again, or those of some types, such as ``"log"``."""
-        return (event for _, event in self.journal.events() if not types or event["type"] in types)
+    def events(self, *types: str, shared: bool = False) -> Iterator[Event]:
+        """Read the journal's events again, or those of some types, such as ``"log"``.
+
+        With `shared` they must not be changed, and a value that comes again is read once.
+        """
+        for _, event in self.journal.events():
+            if not types or event["type"] in types:
+                yield self.journal.whole(event, shared=shared)
 
     def __repr__(self) -> str:
         return f"<RecordedRun {self.run_id} {self.status}>"

@@ -9,7 +9,8 @@ from typing import Any
 from sfa_logging._base.clock import now
 from sfa_logging._journal.events import VERSION, Event
 from sfa_logging._masking import mask
-from sfa_logging._masking.values import clean, clean_text, describe_error
+from sfa_logging._masking.repeats import clean_plain
+from sfa_logging._masking.values import clean, clean_text, describe_error, snapshot
 from sfa_logging._process.exit_status import Ending
 from sfa_logging._process.lineage import Lineage
 
@@ -55,7 +56,10 @@ def masked_again(event: Event) -> Event:
     """Return an event without the secrets that have become known since it was recorded."""
     if event["type"].startswith("layout."):
         return event
-    return {key: value if key in _OWN_FIELDS else clean(value) for key, value in event.items()}
+    return {
+        key: value if key in _OWN_FIELDS else clean_plain(snapshot(value))
+        for key, value in event.items()
+    }
 
 
 def describe_failure(error: BaseException | str, *, with_traceback: bool = True) -> dict[str, str]:

@@ -21,7 +21,8 @@ from sfa_logging._journal.events import Event
 from sfa_logging._journal.file import JournalWriter, journal_path
 from sfa_logging._journal.fold import Fold
 from sfa_logging._journal.model import RecordedRun
-from sfa_logging._masking.values import clean, clean_name
+from sfa_logging._masking.repeats import clean_plain
+from sfa_logging._masking.values import clean_name, snapshot
 from sfa_logging._process.signals import Signals
 from sfa_logging._run.events import RunDescription, new_event
 
@@ -67,7 +68,7 @@ class Recorder:
         with _RECORDING:
             event = {**new_event(kind), **(fields or {})}
             for key, value in values.items():
-                event[key] = clean(value)
+                event[key] = clean_plain(snapshot(value))
             self.add(event)
 
     def note_edge(self, source: object, target: object, outcome: object) -> None:
@@ -119,14 +120,14 @@ class Recorder:
         listener(start)
         for position, event in events:
             self._fold.apply(position, event)
-            listener(event)
+            listener(self._journal.whole(event, shared=True))
 
     def is_at(self, log_path: str) -> bool:
         return journal_path(log_path, self.run.run_id) == self._journal.path
 
     def rewrite(self, log_path: str, run_id: str, treat: Callable[[Event], Event]) -> None:
         """Put the events so far, treated, into a new journal that replaces the old one."""
-        start, *later = (treat(event) for event in self.run.events())
+        start, *later = (treat(event) for event in self.run.events(shared=True))
         self._journal.discard()
         self._begin({**start, "runId": run_id}, log_path, totals_only=self._fold.totals_only)
         for event in later:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from sfa_logging._base.diagnostics import Boundary
+from sfa_logging._masking import secrets_version
 from sfa_logging._process.exit_status import Ending
 from sfa_logging._run.attachments import Attachments, LayoutOutput
 from sfa_logging._run.events import RunDescription, error_field, masked_again
@@ -15,6 +16,7 @@ from sfa_logging._run.recorder import Recorder
 
 class Recording:
     def __init__(self, description: RunDescription, log_path: str) -> None:
+        self._secrets_version = secrets_version()
         self.recorder = Recorder(description, log_path)
         self._layouts = Attachments(self.recorder)
 
@@ -23,7 +25,9 @@ class Recording:
         recorder = self.recorder
 
         def rewrite() -> None:
-            has_secrets = any(masked_again(event) != event for event in recorder.run.events())
+            before, self._secrets_version = self._secrets_version, secrets_version()
+            events = recorder.run.events(shared=True) if before != self._secrets_version else ()
+            has_secrets = any(masked_again(event) != event for event in events)
             if has_secrets or run_id != recorder.run.run_id:
                 self._layouts.detach_all()
             elif recorder.is_at(log_path):

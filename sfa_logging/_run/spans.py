@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from sfa_logging._base.clock import now
 from sfa_logging._base.diagnostics import Boundary
 from sfa_logging._llm.prices import Tokens, cost_of
+from sfa_logging._masking.repeats import clean_plain
 from sfa_logging._masking.values import clean, clean_name, snapshot
 from sfa_logging._run.decoration import decorate
 from sfa_logging._run.events import describe_failure, new_event
@@ -36,6 +37,8 @@ class Span:
 
     Integrations, whose work does not fit a block, call `start` and `finish` instead.
     """
+
+    has_plain_input = False  # It is parsed JSON that nobody will change, so it needs no copy.
 
     def __init__(
         self,
@@ -83,7 +86,8 @@ class Span:
             if attributes := self._start_attributes():
                 event["attributes"] = clean(attributes)
             if self._input is not None:
-                event["input"] = clean(self._input)
+                given = self._input if self.has_plain_input else snapshot(self._input)
+                event["input"] = clean_plain(given)
             state.recorder.add(event)
         self._input = None
 
@@ -111,9 +115,10 @@ class Span:
                 event["error"] = describe_failure(error, with_traceback=is_new)
                 if self.parent:
                     self.parent._inner_error = id(error)
-            self._result.update(more)
             for key, value in self._result.items():
-                event[key] = clean(value)
+                event[key] = clean_plain(value)
+            for key, value in more.items():
+                event[key] = clean_plain(snapshot(value)) if key == "output" else clean(value)
             recorder.add(event)
         self._result = {}
 

@@ -72,7 +72,7 @@ def test_unknown_events_are_passed_over_and_broken_lines_counted(tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [(b"", "start of a run"), (SAMPLE.replace(b'"v":1', b'"v":2'), "newer sfa-logging")],
+    [(b"", "start of a run"), (SAMPLE.replace(b'"v":1', b'"v":3'), "newer sfa-logging")],
     ids=["empty", "newer"],
 )
 def test_what_cannot_be_read_says_why(tmp_path, content, cause):

@@ -100,8 +100,11 @@ class _Excerpt(Journal):
         super().__init__(whole.path)
         self._whole, self._note = whole, note
 
-    def event_at(self, position: int) -> Event:
-        return self._whole.event_at(position)
+    def event_at(self, position: int, *, shared: bool = False) -> Event:
+        return self._whole.event_at(position, shared=shared)
+
+    def whole(self, event: Event, *, shared: bool = False) -> Event:
+        return self._whole.whole(event, shared=shared)
 
     def events(self) -> Iterator[tuple[int, Event]]:
         events = self._whole.events()
@@ -111,10 +114,10 @@ class _Excerpt(Journal):
             start = {**start, "time": next(began, start["time"])}
         yield position, start
         for position, event in events:
-            is_own_end = event["type"] == END_EVENT and self._is_own(event)
+            is_own_end = event["type"] == END_EVENT and self._is_own(self.whole(event))
             if is_own_end or event["type"] == "run.end":
                 duration = max(0, round((event["time"] - start["time"]) * 1000))
-                ending = {"exitCode": 0, "meta": {}, **event, "durationMs": duration}
+                ending = {"exitCode": 0, "meta": {}, **self.whole(event), "durationMs": duration}
                 yield position, {**ending, "type": "run.end"}
                 return
             yield position, event
@@ -135,8 +138,7 @@ def _covered_part(run: RecordedRun, note: LayoutNote) -> RecordedRun:
     events = excerpt.events()
     fold = Fold(excerpt, *next(events))
     fold.run.agent, fold.run.version = run.agent, run.version
-    for position, event in events:
-        fold.apply(position, event)
+    fold.extend(events)
     if fold.run.status == "running" and run.status == "killed":
         fold.close(run.status, fold.latest_time)
     return fold.run

@@ -1,0 +1,247 @@
+"""How events become lines and come back, with each message and large value stored once.
+
+`docs/journal.rst` describes the lines. `Packer.lines` and `Unpacker.field` are where a field
+gets a form of its own.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Hashable
+from typing import Any
+from zlib import crc32
+
+from sfa_logging._base.process_wide import ProcessWide
+from sfa_logging._base.recent import Recent
+from sfa_logging._base.settings import MEGABYTE
+from sfa_logging._journal.events import VERSION, Event, fields_of
+from sfa_logging._masking.repeats import Digested, digest_of
+from sfa_logging._masking.values import to_json
+
+MARK = "$sfa"
+VALUE = "value"  # the type of a line that is no event
+LOST = "[lost: its line in the journal is broken or missing]"
+_LARGE = 256  # characters, about
+_LARGE_IN_A_LONG_LIST = 48
+_LONG_LIST = 8
+_LONGEST_STRETCH = 32
+_DATA_URL = re.compile(r"data:[\w/+.-]{1,60};base64,")
+
+# One place in a list: the id of a value, or an item that is written out, in a list of its own.
+_Place = int | list[Any]
+
+
+def packed_fields(event: Event) -> list[str]:
+    """Name the fields of a stored event that may refer to values."""
+    if event["v"] < 2 or event.get("type") == "run.start":
+        return []
+    listed = fields_of(event)
+    return [
+        name
+        for name, value in event.items()
+        if type(value) in (dict, list) and (name not in listed or str in listed[name])
+    ]
+
+
+class Packer:
+    """Turns one journal's events into lines of at most `longest` bytes."""
+
+    def __init__(self, longest: int) -> None:
+        self._longest = longest
+        self._last_id = 0
+        self._lines: list[bytes] = []
+        self.forget()
+
+    def forget(self) -> None:
+        """Refer to no earlier line again, since it may not be in the file."""
+        self._ids: Recent[int] = Recent(8 * MEGABYTE)
+
+    def lines(self, event: Event) -> list[bytes]:
+        """Return the lines of the values that are new, and then the event's."""
+        lines = self._lines = []
+        packed, listed = dict(event), fields_of(event)
+        # The start is whole on the first line, where those who look for a run read it.
+        for name, value in () if event["type"] == "run.start" else event.items():
+            if type(value) is str:
+                if len(value) >= _LARGE:
+                    packed[name] = self._pack(value)[0]
+            elif isinstance(value, (dict, list)) and name not in listed:
+                packed[name] = self._pack(value)[0]
+        lines.append(self._line(packed))
+        return lines
+
+    def _pack(self, value: Any, large: int = _LARGE) -> tuple[Any, int]:
+        """Return what stands for a value, and about how long that is."""
+        if isinstance(value, str):
+            if len(value) < large:
+                return value, len(value) + 3
+            if url := _DATA_URL.match(value):  # The same image also comes as bare base64.
+                return {MARK: self._store(value[url.end() :]), "prefix": url[0]}, 50
+            return {MARK: self._store(value)}, 12
+        if isinstance(value, dict):
+            packed, size = self._pack_object(value)
+        elif isinstance(value, list):
+            packed, size = self._pack_list(value)
+        else:
+            return value, 6
+        return (packed, size) if size < large else ({MARK: self._store(packed)}, 12)
+
+    def _pack_object(self, value: dict[str, Any]) -> tuple[Any, int]:
+        packed, size = {}, 2
+        for key, member in value.items():
+            packed[key], length = self._pack(member)
+            size += len(key) + length + 3
+        return {MARK: packed} if MARK in value else packed, size
+
+    def _pack_list(self, items: list[Any]) -> tuple[Any, int]:
+        if set(map(type, items)) <= {int, float}:
+            return items, 2 + 6 * len(items)
+        large = _LARGE if len(items) <= _LONG_LIST else _LARGE_IN_A_LONG_LIST
+        places: list[_Place] = []
+        size, known = 2, self._ids.get
+        for item in items:
+            if type(item) is Digested and (number := known(item.digest)):
+                places.append(number)
+                continue
+            is_message = isinstance(item, dict) and "role" in item
+            packed, length = self._pack(item, 0 if is_message else large)
+            if type(packed) is dict and len(packed) == 1 and type(packed.get(MARK)) is int:
+                places.append(packed[MARK])
+                if type(item) is Digested:
+                    self._ids.put(item.digest, packed[MARK])
+            else:
+                places.append([packed])
+                size += length
+        if size < _LARGE and (plain := _written_out(places)) is not None:
+            return plain, size
+        while len(places) > _LONG_LIST and len(joined := self._joined(places)) < len(places):
+            places = joined
+        return {MARK: places}, sum(6 if type(each) is int else len(str(each)) for each in places)
+
+    def _joined(self, places: list[_Place]) -> list[_Place]:
+        """Store stretches of a list as values, and return it with these in their place.
+
+        An item itself decides whether a stretch ends with it. So the same stretches come about
+        again when the list grows, loses its start, or changes somewhere.
+        """
+        joined: list[_Place] = []
+        keys = [place if type(place) is int else to_json(place).encode() for place in places]
+        start = 0
+        for end, key in enumerate(keys, 1):
+            # The top bits of a product with the golden ratio are spread evenly.
+            is_last = (crc32(key) if isinstance(key, bytes) else key) * 0x9E3779B9 & 0xE0000000 == 0
+            if (is_last and end - start > 1) or end - start == _LONGEST_STRETCH:
+                stretch = tuple(keys[start:end])
+                name = stretch if bytes not in map(type, stretch) else digest_of(stretch)
+                joined.append(self._ids.get(name) or self._add(name, "items", places[start:end]))
+                start = end
+        return joined + places[start:]
+
+    def _store(self, packed: Any) -> int:
+        name = VALUE, digest_of(packed)  # apart from the digests of whole values
+        return self._ids.get(name) or self._add(name, VALUE, packed)
+
+    def _add(self, name: Hashable, field: str, packed: Any) -> int:
+        number = self._last_id = self._last_id + 1
+        self._lines.append(self._line({"v": VERSION, "type": VALUE, "id": number, field: packed}))
+        return self._ids.put(name, number)
+
+    def _line(self, fields: dict[str, Any]) -> bytes:
+        line = (to_json(fields) + "\n").encode()
+        if len(line) <= self._longest:
+            return line
+        largest = max(fields, key=lambda key: len(to_json(fields[key])))
+        note = f"[not stored: over {self._longest // MEGABYTE} MB]"
+        is_object = isinstance(fields[largest], dict)
+        return self._line({**fields, largest: {"note": note} if is_object else note})
+
+
+def _written_out(places: list[_Place]) -> list[Any] | None:
+    items = [place[0] for place in places if type(place) is list]
+    return items if len(items) == len(places) else None
+
+
+_Whole = tuple[Any, int, bool]  # a value, the bytes of all lines in it, and if it is a stretch
+
+
+class SharedValues(ProcessWide):
+    """The values that were read last, of all journals together."""
+
+    def __init__(self) -> None:
+        self.recent: Recent[_Whole] = Recent(24 * MEGABYTE)
+
+
+class _TooLargeError(Exception):
+    """A few lines that refer to each other can stand for more than any memory holds."""
+
+
+class Unpacker:
+    """Gives whole values back. `read` gives the line of a value's id, and its length.
+
+    With `journal`, something that stands for the journal alone, values come from `SharedValues`.
+    """
+
+    def __init__(
+        self, read: Callable[[int], tuple[Event, int]], largest: int, journal: object = None
+    ) -> None:
+        self._read, self._largest, self._journal = read, largest, journal
+        self._cache = SharedValues.get().recent if journal else Recent[_Whole](2 * largest)
+        self._size = 0
+        self._has_repeats = False
+
+    def field(self, event: Event, name: str) -> Any:
+        """Return the whole value of one of an event's fields."""
+        self._size = 0
+        try:
+            value = self._whole(event[name])
+            return _unshared(value) if self._has_repeats and not self._journal else value
+        except RecursionError:
+            return LOST
+        except _TooLargeError:
+            return f"[not read: over {self._largest // MEGABYTE} MB]"
+
+    def _whole(self, packed: Any) -> Any:
+        if type(packed) is list:
+            return [self._whole(item) for item in packed]
+        if type(packed) is not dict:
+            return packed
+        match packed.get(MARK, packed):
+            case dict(members):
+                return {key: self._whole(member) for key, member in members.items()}
+            case list(places):
+                return self._items(places)
+            case int(number):
+                value, prefix = self._value(number)[0], packed.get("prefix")
+                return f"{prefix}{value}" if prefix and value is not LOST else value
+        return LOST
+
+    def _items(self, places: list[Any]) -> list[Any]:
+        items: list[Any] = []
+        for place in places:
+            if type(place) is int:
+                value, _, is_stretch = self._value(place)
+                items += value if is_stretch else [value]
+            else:
+                items += self._whole(place) if type(place) is list else [LOST]
+        return items
+
+    def _value(self, number: int) -> _Whole:
+        key, before = (self._journal, number), self._size
+        if whole := self._cache.get(key):
+            self._has_repeats = True
+        else:
+            line, length = self._read(number)
+            is_stretch = type(line.get("items")) is list
+            value = self._items(line["items"]) if is_stretch else self._whole(line.get(VALUE, LOST))
+            whole = value, self._size - before + length + 1, is_stretch
+            self._cache.put(key, whole, length + whole[1] // 64)  # and the pointers in its lists
+        self._size = before + whole[1]
+        if self._size > self._largest:
+            raise _TooLargeError
+        return whole
+
+
+def _unshared(value: Any) -> Any:
+    if type(value) is dict:
+        return {key: _unshared(member) for key, member in value.items()}
+    return [_unshared(item) for item in value] if type(value) is list else value
