@@ -93,7 +93,7 @@ def test_commands_read_sessions_and_checkpoints(sandbox, stored):
     for part in ("no template", "Quite sure.", "the stream ends in [DONE]", "run.set_spec("):
         assert part in bundle
     assert "Quite sure." in succeed(sandbox, "requests", "last")
-    succeed(sandbox, "prune", "--max-size", "0")
+    succeed(sandbox, "prune", "--older-than", "0s")
     left = {path.name for path in stored.rglob("*") if path.is_file() and path.stat().st_size}
     assert left == {"executions.jsonl"}
 

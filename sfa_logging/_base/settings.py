@@ -44,6 +44,8 @@ KEYS: dict[str, tuple[str, Any]] = {
     "secretPatterns": ("patterns", ()),
     "record": ("switch", False),
     "level": ("level", 20),  # info
+    "keepRecordedMB": ("megabytes", None),
+    "keepRecordedDays": ("number", None),
     "capture": ("switch", True),
     "prices": ("object", {}),
     "resultDir": ("path", None),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 import select
 import sys
@@ -24,7 +25,10 @@ _DEEPEST_GUIDE = 32
 
 
 def print_json(value: object) -> None:
-    text = to_json(value)
+    try:
+        text = to_json(value)
+    except ValueError:  # An edited file can hold NaN, which JSON cannot.
+        text = to_json(json.loads(json.dumps(value), parse_constant=lambda _: None))
     if not text.isprintable():  # JSON allows these controls raw, and a terminal would obey them.
         text = re.sub("[\x7f-\x9f]", lambda match: f"\\u{ord(match[0]):04x}", text)
     sys.stdout.buffer.write(text.encode() + b"\n")

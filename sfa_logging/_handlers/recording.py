@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from sfa_logging import _capture
+from sfa_logging._base import settings
 from sfa_logging._base.diagnostics import Boundary
 from sfa_logging._run.messages import observe_loggers
 from sfa_logging._run.program import Program
@@ -17,6 +18,11 @@ def start_recording() -> None:
     if program.main.suppressed and not os.environ.get("SFA_REPLAY"):
         return
     program.is_recording = True
+    limits = settings.get("keepRecordedMB"), settings.get("keepRecordedDays")
+    if any(limits):
+        from sfa_logging._layouts.upkeep import Upkeep
+
+        program.after_recording = Upkeep(*limits).after_run
     observe_loggers()
     if program.owns_main_run:
         program.main.begin_recording(program.layout_outputs)

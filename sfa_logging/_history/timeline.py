@@ -80,7 +80,7 @@ def _of_run(finder: RunFinder, node: TreeNode) -> TimelineRow:
 
 def _add_spans(owner: TimelineRow) -> dict[str, TimelineRow]:
     rows: dict[str, TimelineRow] = {}
-    for span in owner.run.spans.values() if owner.run else ():
+    for span in owner.run.walk() if owner.run else ():
         parent = rows[span.parent.id] if span.parent else owner
         row = rows[span.id] = TimelineRow(
             kind=span.kind,

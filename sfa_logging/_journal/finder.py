@@ -149,7 +149,7 @@ class RunFinder:
 
     def load(self, run_id: str, entry: Entry | None = None) -> RecordedRun:
         """Load a run whose id came from `ids`, `matching` or `heads`. `entry` is its line."""
-        journal = self._journal(run_id)
+        journal = self.journal(run_id)
         try:
             cursor = Cursor(journal)
         except JournalError as error:
@@ -170,7 +170,7 @@ class RunFinder:
         """Yield the runs written to since a Unix time, the one written last first."""
         for written, run_id in self._by_time(since):
             with suppress(OSError, JournalError):
-                journal = self._journal(run_id)
+                journal = self.journal(run_id)
                 _, start = first_event(journal.events(), journal.path)
                 if start["runId"] == run_id:  # A copy under another name is the user's own.
                     yield head_of(start, written)
@@ -181,7 +181,7 @@ class RunFinder:
 
     def unended(self, since: float = 0) -> Iterator[RecordedRun]:
         """Load the runs that have no line, because they are running or were killed."""
-        heads = (head for head in self.heads(since) if not self._journal(head.run_id).has_ended())
+        heads = (head for head in self.heads(since) if not self.journal(head.run_id).has_ended())
         return (run for run in self._loaded(heads) if run.exit_code is None)
 
     def started_by(self, run: RecordedRun) -> list[RecordedRun]:
@@ -199,7 +199,7 @@ class RunFinder:
     def _journals(self) -> Collection[str]:
         return list_journals(self.log_path).keys() - {self._except_run}
 
-    def _journal(self, run_id: str) -> Journal:
+    def journal(self, run_id: str) -> Journal:
         return Journal(os.path.join(self._folder, run_id + ".jsonl"))
 
     @cached_property
@@ -210,7 +210,7 @@ class RunFinder:
         found = []
         for run_id in self._journals():
             with suppress(OSError):
-                written = os.path.getmtime(self._journal(run_id).path)
+                written = os.path.getmtime(self.journal(run_id).path)
                 if written >= since - CLOCK_SLACK_SECONDS:
                     found.append((written, run_id))
         return sorted(found, reverse=True)

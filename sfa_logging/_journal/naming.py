@@ -124,7 +124,7 @@ class FileFinder(RunFinder):
     def _journals(self) -> Collection[str]:
         return self._pack.journals
 
-    def _journal(self, run_id: str) -> Journal:
+    def journal(self, run_id: str) -> Journal:
         if run_id not in self._pack.journals:
             raise FileNotFoundError(f"{self.log_path} holds no run {run_id}")
         journal = self._pack.journals[run_id]

@@ -53,23 +53,37 @@ class Layout:
         """Name each file that is this run's alone, as a configured root and a path below it."""
         return ()
 
-    def files(self) -> Iterator[str]:
-        """Yield the run's own files that exist and are not reached through a symbolic link."""
-        for root, relative in self.own_files():
-            path = os.path.join(root, relative)
-            is_direct = os.path.realpath(path) == os.path.join(os.path.realpath(root), relative)
-            with suppress(OSError):
-                if is_direct and stat.S_ISREG(os.lstat(path).st_mode):
-                    yield path
+    def files(self) -> dict[str, int]:
+        """Return the size of each own file that exists and is not behind a symbolic link."""
+        return self._sizes(self.own_files(), _Folders())
 
     def remove(self) -> None:
         """Delete the run's own files, and the folders that this leaves empty."""
-        own = list(self.own_files())
-        for path in list(self.files()):
+        own, folders = list(self.own_files()), _Folders()
+        for path in self._sizes(own, folders):
             with suppress(FileNotFoundError):
                 os.unlink(path)
+        inner_first = sorted(filter(folders.get, folders), key=lambda folder: -len(folder[1]))
+        place = self.place + os.sep
+        for folder in (os.path.join(root, inner) if inner else root for root, inner in inner_first):
+            if (folder + os.sep).startswith(place):
+                with suppress(OSError):
+                    os.rmdir(folder)
+            else:  # Other runs may be about to use it, unless this process created it.
+                unmake_folders(folder)
+
+    @staticmethod
+    def _sizes(own: Iterable[tuple[str, str]], folders: _Folders) -> dict[str, int]:
+        sizes = {}
         for root, relative in own:
-            self._remove_empty_folders(root, os.path.dirname(relative))
+            if not os.path.isabs(relative) and folders[root, relative.rpartition(os.sep)[0]]:
+                try:
+                    status = os.lstat(path := os.path.join(root, relative))
+                except (OSError, ValueError):
+                    continue
+                if stat.S_ISREG(status.st_mode):
+                    sizes[path] = status.st_size
+        return sizes
 
     @classmethod
     def remove_together(cls, layouts: Sequence[Layout]) -> None:
@@ -77,26 +91,27 @@ class Layout:
         for layout in layouts:
             layout.remove()
 
-    def _remove_empty_folders(self, root: str, relative: str) -> None:
-        """Folders that other runs may be about to use stay, unless this process created them."""
-        folder = os.path.join(root, relative) if relative else root
-        if os.path.realpath(folder) != os.path.normpath(
-            os.path.join(os.path.realpath(root), relative)
-        ):
-            return
-        while (folder + os.sep).startswith(self.place + os.sep):
-            with suppress(OSError):
-                os.rmdir(folder)
-            folder = os.path.dirname(folder)
-        unmake_folders(folder)
-
     def drafts(self, relative_folder: str) -> Iterator[tuple[str, str]]:
         """Name the temporary files that a kill left in the middle of replacing a document."""
         root = self.note.directory
-        with suppress(OSError):
+        with suppress(OSError, ValueError):
             for name in os.listdir(os.path.join(root, relative_folder)):
-                if is_draft(name):
+                if name[0] == "." and is_draft(name):
                     yield root, os.path.join(relative_folder, name)
+
+
+class _Folders(dict[tuple[str, str], bool]):
+    """Whether the way from a root to a folder below it is direct: no link, and no ``..``."""
+
+    def __missing__(self, folder: tuple[str, str]) -> bool:
+        root, relative = folder
+        above, _, name = relative.rpartition(os.sep)
+        is_direct = self[folder] = not relative or (
+            name not in ("", ".", "..")
+            and self[root, above]
+            and not os.path.islink(os.path.join(root, relative))
+        )
+        return is_direct
 
 
 class _Turns(ProcessWide):

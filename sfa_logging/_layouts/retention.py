@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import chain
+from typing import NamedTuple
 
+from sfa_logging._journal.events import VERSION, Event, is_well_formed
+from sfa_logging._journal.file import LARGEST_EVENT, Journal, JournalError, list_journals
 from sfa_logging._journal.finder import RunFinder
+from sfa_logging._journal.fold import Fold
+from sfa_logging._journal.model import RecordedRun
 from sfa_logging._layouts import layouts_of
 
 _UNITS = ("B", "KB", "MB", "GB", "TB")
+_TYPE = re.compile(rb'"type":"([^"]*)"')
+_OUTLINE = {b"run.start", b"run.agent", b"run.end", b"layout.add", b"layout.drop"}
+_BATCH = 2000  # Files that runs share are rewritten once for each.
 
 
-@dataclass(frozen=True, slots=True)
-class StoredRun:
+class StoredRun(NamedTuple):
     """`sizes` has the bytes of the journal and of each layout. `cost` is None unless complete."""
 
     run_id: str
@@ -32,17 +39,57 @@ class StoredRun:
         return sum(self.sizes.values())
 
 
-def stored_runs(folder: RunFinder) -> Iterator[StoredRun]:
-    for run in folder.runs():
-        sizes = {"journal": size_of([run.journal.path])}
-        for layout in layouts_of(run):
-            sizes[layout.note.kind] = sizes.get(layout.note.kind, 0) + size_of(layout.files())
-        # A run that has ended keeps its lock until its files are complete.
-        is_running = run.end_time is None or run.journal.has_writer()
-        cost = None if run.usage.unpriced_calls else run.cost
-        yield StoredRun(
-            run.run_id, run.agent, run.end_time or run.start_time, cost, is_running, sizes
-        )
+def stored_runs(finder: RunFinder) -> Iterator[StoredRun]:
+    paths = list_journals(finder.log_path).items()
+    return filter(None, (measure(finder, run_id, path) for run_id, path in paths))
+
+
+def measure(finder: RunFinder, run_id: str, path: str) -> StoredRun | None:
+    """Return None for a file that is gone, or that is not this run's journal."""
+    if not (run := _outline(finder, run_id, path)):
+        return None
+    sizes = {"journal": size_of([path])}
+    for layout in layouts_of(run):
+        sizes[layout.kind] = sizes.get(layout.kind, 0) + sum(layout.files().values())
+    stated = run.meta if run.exit_code is not None else run.usage.as_meta()
+    cost = None if stated.get("unpricedCalls") else stated.get("costUsd", 0.0)
+    cost = cost if isinstance(cost, (int, float)) and 0 <= cost < 10**13 else None
+    when = run.end_time or run.start_time
+    return StoredRun(run_id, run.agent, when, cost, run.end_time is None, sizes)
+
+
+def _outline(finder: RunFinder, run_id: str, path: str) -> RecordedRun | None:
+    """Load what says where a run's files are. Nearly always a few of its lines are enough."""
+    try:
+        run = _skim(path) or finder.load(run_id)
+    except FileNotFoundError:  # Another process has pruned it.
+        return None
+    except (OSError, JournalError) as error:
+        finder.damage[path] = f"{error}; it is left alone"
+        return None
+    return run if run.run_id == run_id else None  # A copy under another name is the user's own.
+
+
+def _skim(path: str) -> RecordedRun | None:
+    """Return None unless the journal is as we write it, and has ended."""
+    events: list[Event] = []
+    has_requests = False
+    with open(path, "rb", buffering=2**16) as file:
+        while line := file.readline(LARGEST_EVENT):
+            kind = found[1] if (found := _TYPE.search(line, 0, 100)) else None
+            if kind in _OUTLINE or (has_requests and kind == b"span.start"):
+                try:
+                    events.append(event := json.loads(line.decode()))
+                    if not (is_well_formed(event) and event["v"] <= VERSION):
+                        return None
+                except (ValueError, RecursionError, AttributeError, LookupError, TypeError):
+                    return None
+                has_requests |= event.get("layout") == "sessions"
+    if not events or (events[0]["type"], events[-1]["type"]) != ("run.start", "run.end"):
+        return None
+    fold = Fold(Journal(path), 0, events[0])
+    fold.extend((0, event) for event in events[1:])
+    return fold.run
 
 
 def size_of(paths: Iterable[str]) -> int:
@@ -57,10 +104,13 @@ def choose_expired(
     runs: Iterable[StoredRun],
     *,
     before: float | None,
-    cheaper_than: float | None,
-    max_size: int | None,
+    cheaper_than: float | None = None,
+    max_size: float | None,
 ) -> list[StoredRun]:
-    """Return the runs that meet both conditions, then the oldest until the rest fit `max_size`."""
+    """Return the runs that meet both conditions, then the oldest until the rest fit `max_size`.
+
+    The newest run stays however large it is.
+    """
 
     def meets_conditions(run: StoredRun) -> bool:
         is_old = before is None or run.time < before
@@ -68,28 +118,53 @@ def choose_expired(
         return is_old and is_cheap and (before, cheaper_than) != (None, None)
 
     oldest_first = sorted(runs, key=lambda run: run.time)
-    ended = [run for run in oldest_first if not run.is_running]
-    expired = [run for run in ended if meets_conditions(run)]
+    expired = [run for run in oldest_first if not run.is_running and meets_conditions(run)]
     remaining = sum(run.size for run in oldest_first) - sum(run.size for run in expired)
-    for run in ended:
-        if max_size is not None and remaining > max_size and not meets_conditions(run):
+    for run in oldest_first[:-1]:
+        if max_size is None or remaining <= max_size:
+            break
+        if not (run.is_running or meets_conditions(run)):
             expired.append(run)
             remaining -= run.size
     return expired
 
 
-def delete_runs(folder: RunFinder, run_ids: Iterable[str]) -> None:
-    """Delete runs' files. The journals go last, so that a failed attempt can be repeated."""
-    runs, by_class = [], defaultdict(list)
-    for run_id in run_ids:
-        with suppress(FileNotFoundError):  # Another `prune` was quicker.
-            runs.append(folder.load(run_id))
+def delete_runs(
+    finder: RunFinder, runs: Sequence[StoredRun]
+) -> Iterator[tuple[StoredRun, OSError | None]]:
+    """Yield each run that has gone, and each that could not, which does not hold up the others."""
+    for start in range(0, len(runs), _BATCH):
+        batch = runs[start : start + _BATCH]
+        try:
+            yield from ((run, None) for run in _delete(finder, batch))
+        except OSError as error:
+            if len(batch) == 1:
+                yield batch[0], error
+            else:
+                yield from delete_runs(finder, batch[: len(batch) // 2])
+                yield from delete_runs(finder, batch[len(batch) // 2 :])
+
+
+def _delete(finder: RunFinder, chosen: Sequence[StoredRun]) -> list[StoredRun]:
+    """The journals go last, so that a failed attempt can be repeated."""
+    runs: list[RecordedRun] = []
+    gone, by_class = [], defaultdict(list)
+    for stored in chosen:
+        journal = finder.journal(stored.run_id)
+        # A run that has ended keeps its lock until its files are complete.
+        if journal.has_writer():
+            continue
+        run = _outline(finder, stored.run_id, journal.path)
+        if run is None or run.end_time == stored.time:  # If not, the id has been used again.
+            runs += filter(None, [run])
+            gone.append(stored)
     for layout in chain.from_iterable(map(layouts_of, runs)):
         by_class[type(layout)].append(layout)
     for layout_class, layouts in by_class.items():
         layout_class.remove_together(layouts)
     for run in runs:
         run.journal.remove()
+    return gone
 
 
 def parse_size(text: str) -> int:

@@ -125,11 +125,11 @@ class Entry:
 
     def _any_as_text(self, key: str) -> str:
         value = self.record.get(key)
-        return "" if value is None else _encodable(as_text(value))
+        return "" if value is None else encodable(as_text(value))
 
     def _id(self, key: str) -> str | None:
         value = self.meta.get(key)
-        return _encodable(value) if value and type(value) is str else None
+        return encodable(value) if value and type(value) is str else None
 
     def _count(self, key: str) -> int | None:
         value = self.meta.get(key)
@@ -161,7 +161,7 @@ def _lenient_fields(fields: dict[str, Any]) -> tuple[str, str, str, int, int, in
     )
 
 
-def _encodable(text: str) -> str:
+def encodable(text: str) -> str:
     """Replace lone surrogates, which other writers leave and `print` refuses."""
     return text if text.isascii() else re.sub("[\ud800-\udfff]", "\ufffd", text)
 
@@ -169,7 +169,7 @@ def _encodable(text: str) -> str:
 def _text(fields: dict[str, Any], key: str, default: str | None = None) -> str:
     value = fields.get(key)
     if type(value) is str:
-        return _encodable(value)
+        return encodable(value)
     if value is None and default is not None:
         return default
     raise _odd(key, value, "text")
@@ -205,7 +205,7 @@ def _names(chain: Any) -> list[str]:
     is_short_list = type(chain) is list and len(chain) <= LONGEST_CHAIN
     if not (is_short_list and all(type(name) is str for name in chain)):
         raise _odd("callChain", chain, f"a list of at most {LONGEST_CHAIN} names")
-    return list(map(_encodable, chain))
+    return list(map(encodable, chain))
 
 
 def _odd(key: str, value: Any, expected: str) -> ValueError:

@@ -59,6 +59,7 @@ class Program(ProcessWide):
         self.is_set_up = False
         self.is_isolated = False  # by `testing`, which ends the run itself
         self.is_recording = False
+        self.after_recording: Callable[[str, str, bool], None] | None = None  # retention
         self._owner: int | None = None  # the process that writes the line; never a forked child
         self._exit_watch = ExitWatch()
         self._ending = threading.RLock()
@@ -129,6 +130,8 @@ class Program(ProcessWide):
             if recording:
                 recording.end(line, ending, state.last_error)
                 state.recording = None
+                if self.after_recording:
+                    self.after_recording(settings.own_log(), state.run_id, state.is_invocation)
 
     def end(self, ending: Ending) -> None:
         """Finish the main run, and the invocations that it cuts short."""

@@ -117,6 +117,7 @@ import sfa_logging; sfa_logging.configure(); run = sfa_logging.current_run()
         ("--cheaper-than $0.01", ["old-dear", "unknown"]),
         ("--cheaper-than 0.01 --older-than 1d", ["cheap", "old-dear", "unknown"]),
         ("--max-size 0.8MB", ["cheap", "unknown"]),
+        ("--max-size 0", ["unknown"]),
         ("--max-size 0 --dry-run", ["cheap", "old-cheap", "old-dear", "unknown"]),
     ],
 )
@@ -150,7 +151,7 @@ def test_prune_deletes_nothing_that_is_not_ours_or_not_over(sandbox, results):
     shutil.copy(sandbox.journals()[0], sandbox.log.parent / "runs" / "backup-1.jsonl")
     (sandbox.log.parent / "runs" / "notes-1.jsonl").write_text("{}\n")
 
-    assert sandbox.cli("prune", "--max-size", "0").returncode == 0
+    assert sandbox.cli("prune", "--older-than", "0s").returncode == 0
 
     assert agents_left(sandbox) == ["backup", "notes", "running"]
     assert sorted(path.name for path in annotated.iterdir()) == [".notes.tmp", "notes.txt"]

@@ -40,11 +40,11 @@ def run(args: argparse.Namespace) -> int:
     summary = {"runId": recorded.run_id, "characters": len(markdown), "leftOut": left_out}
     if args.output:
         with open(as_path(args.output), "wb", opener=open_private) as file:
-            file.write(markdown.encode())
+            file.write(markdown.encode(errors="replace"))
     if args.json:
         print_json(summary | ({"file": args.output} if args.output else {"markdown": markdown}))
     elif args.output:
         note(f"Wrote {len(markdown):,} characters to {args.output}.")
     else:
-        sys.stdout.buffer.write(markdown.encode())
+        sys.stdout.buffer.write(markdown.encode(errors="replace"))
     return 0

@@ -11,21 +11,19 @@ from sfa_logging._base.errors import CommandError
 from sfa_logging._base.times import parse_duration
 from sfa_logging._cli import options
 from sfa_logging._cli.terminal import note, print_json, print_table
-from sfa_logging._journal.finder import RunFinder
 from sfa_logging._journal.usage import format_cost
 from sfa_logging._layouts import retention
 from sfa_logging._layouts.retention import StoredRun, format_size
 
 EXAMPLES = """\
 A run must meet both --older-than and --cheaper-than, if both are given.
---max-size then takes the oldest of the rest. Running runs and the execution
-log are never touched.
+--max-size then takes the oldest of the rest, but never the newest. Running
+runs and the execution log are never touched.
 
 examples:
   sfa-log prune --older-than 7d --dry-run
   sfa-log prune --older-than 1d --cheaper-than 0.01
   sfa-log prune --max-size 1GB"""
-_BATCH = 200
 
 
 def dollars(text: str) -> float:
@@ -47,30 +45,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if (args.older_than, args.cheaper_than, args.max_size) == (None, None, None):
         raise CommandError("say what to delete: --older-than, --cheaper-than or --max-size")
-    folder = options.finder(args)
+    finder = options.finder(args)
     before = None if args.older_than is None else time.time() - args.older_than.total_seconds()
     expired = retention.choose_expired(
-        retention.stored_runs(folder),
+        retention.stored_runs(finder),
         before=before,
         cheaper_than=args.cheaper_than,
         max_size=args.max_size,
     )
-    batches = (expired[start : start + _BATCH] for start in range(0, len(expired), _BATCH))
-    deleted = expired if args.dry_run else [run for b in batches for run in _delete(folder, b)]
+    deleted, status = expired if args.dry_run else [], 0
+    for stored, error in () if args.dry_run else retention.delete_runs(finder, expired):
+        if error:
+            note(f"sfa-log: cannot delete {stored.run_id}: {error}")
+            status = 1
+        else:
+            deleted.append(stored)
     _report(deleted, args)
-    return 0 if len(deleted) == len(expired) else 1
-
-
-def _delete(folder: RunFinder, runs: list[StoredRun]) -> list[StoredRun]:
-    """Return the runs that were deleted. One that cannot be does not hold up the others."""
-    try:
-        retention.delete_runs(folder, [run.run_id for run in runs])
-    except OSError as error:
-        if len(runs) > 1:
-            return [run for run in runs if _delete(folder, [run])]
-        note(f"sfa-log: cannot delete {runs[0].run_id}: {error}")
-        return []
-    return runs
+    return status
 
 
 def _report(deleted: list[StoredRun], args: argparse.Namespace) -> None:

@@ -13,6 +13,7 @@ from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, Trace
 
 import sfa_logging
 from sfa_logging._journal.model import KILLED, Failure, RecordedRun, Span
+from sfa_logging._log.entry import encodable
 from sfa_logging._masking import mask
 from sfa_logging._views.otel import content
 from sfa_logging._views.otel.attributes import (
@@ -99,14 +100,14 @@ class SpanMaker:
         status, events = Status(), []
         if problem := draft.problem:
             draft.attributes["error.type"] = problem.type
-            status = Status(StatusCode.ERROR, problem.summary)
+            status = Status(StatusCode.ERROR, encodable(problem.summary))
             if self._include_content and problem.failure:
-                status = Status(StatusCode.ERROR, problem.failure.message)
+                status = Status(StatusCode.ERROR, encodable(problem.failure.message))
                 details = self._sendable(content.of_failure(problem.failure))
                 events.append(Event("exception", details, end))
         parent = draft.parent_id
         return ReadableSpan(
-            draft.name,
+            encodable(draft.name),
             SpanContext(trace_id, draft.span_id, False, _SAMPLED),
             SpanContext(trace_id, parent, False, _SAMPLED) if parent else None,
             resource,
@@ -121,7 +122,7 @@ class SpanMaker:
 
     def _sendable(self, attributes: Attributes) -> dict[str, Any]:
         return {
-            name: value[: self._longest_value] if type(value) is str else value
+            name: encodable(value[: self._longest_value]) if type(value) is str else value
             for name, value in attributes.items()
             if value is not None and not (type(value) is int and abs(value) > _LARGEST_INTEGER)
         }

@@ -234,7 +234,7 @@ def test_prune_deletes_only_what_was_written(sandbox, checkpoints):
     sandbox.run(WORK)
     notes = checkpoints.all()[0].path / "artifacts" / "notes.txt"
     notes.write_text("mine")
-    assert sandbox.cli("prune", "--max-size", "1").returncode == 0
+    assert sandbox.cli("prune", "--older-than", "0s").returncode == 0
     assert sorted(checkpoints.directory.rglob("*")) == [notes.parents[1], notes.parent, notes]
     assert (sandbox.work / "table.csv").exists()
 

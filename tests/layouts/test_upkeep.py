@@ -1,0 +1,94 @@
+"""`keepRecordedMB` and `keepRecordedDays`."""
+
+import json
+
+import pytest
+
+from tests.support.sandbox import SET_UP
+
+A_WEEK_AGO = """
+import time
+real_ns, real = time.time_ns, time.time
+time.time_ns, time.time = lambda: real_ns() - 604_800 * 10**9, lambda: real() - 604_800
+"""
+LARGE = "run.set_output('a word ' * 15_000)"  # about 0.3 MB with its result folder
+SERVE = """
+    for number in range({}):
+        with sfa_logging.invocation(agent=f"call{{number:04}}") as call:
+            call.set_output("a word " * 100)
+"""
+
+
+@pytest.fixture(autouse=True)
+def results(sandbox):
+    sandbox.env["SFA_LOGGING_RESULTDIR"] = sandbox.root / "results"
+    return sandbox.root / "results"
+
+
+def left(sandbox):
+    return [path.stem.rpartition("-")[0] for path in sandbox.journals()]
+
+
+def size(sandbox):
+    return json.loads(sandbox.cli("du", "--json").stdout)["total"]["bytes"]
+
+
+def test_the_oldest_go_with_their_files_and_their_lines_stay(sandbox, results):
+    for name in "abcd":
+        sandbox.run(LARGE, name=f"{name}.py", env={"SFA_LOGGING_KEEPRECORDEDMB": 0.7})
+
+    assert (left(sandbox), len(sandbox.lines())) == (["c", "d"], 4)
+    assert sorted(path.name[0] for path in results.glob("*/*")) == list("ccdd")
+
+
+def test_old_runs_go_and_only_when_asked(sandbox):
+    sandbox.run("pass", name="old.py", set_up=A_WEEK_AGO + SET_UP)
+    for name, days in (("unset", None), ("zero", 0), ("eight", 8)):
+        sandbox.run("pass", name=f"{name}.py", env={"SFA_LOGGING_KEEPRECORDEDDAYS": days})
+    assert "old" in left(sandbox)
+
+    sandbox.run("sfa_logging.configure(keep_recorded_days=6)", name="six.py")
+
+    assert left(sandbox) == ["eight", "six", "unset", "zero"]
+
+
+def test_the_newest_a_running_one_and_other_files_stay(sandbox):
+    running = sandbox.start(sandbox.python, sandbox.agent("print(flush=True); input()", "busy.py"))
+    running.stdout.readline()
+    sandbox.run("import os; os.kill(os.getpid(), 9)", name="killed.py")
+    (sandbox.log.parent / "runs" / "notes-1.jsonl").write_text("{}\n")
+    (sandbox.log.parent / "runs.sizes").write_text("[[broken")
+    limits = {"SFA_LOGGING_KEEPRECORDEDMB": 1e-6, "SFA_LOGGING_KEEPRECORDEDDAYS": 1e-12}
+
+    sandbox.run(LARGE, name="newest.py", env=limits)
+
+    assert left(sandbox) == ["busy", "newest", "notes"]
+
+
+def test_servers_prune_side_by_side_without_a_warning(sandbox, results):
+    sandbox.env["SFA_LOGGING_KEEPRECORDEDMB"] = 0.05
+    script = sandbox.agent(SERVE.format(60))
+    servers = [sandbox.start(sandbox.python, script) for _ in range(3)]
+    assert [server.communicate() for server in servers] == [("", "")] * 3
+    for _ in range(8):  # Each run takes one short step.
+        if size(sandbox) > 0.05 * 2**20:
+            sandbox.run("pass")
+
+    assert 0.04 * 2**20 < size(sandbox) <= 0.05 * 2**20
+    assert {path.name for path in (results / "executions").iterdir()} == {
+        path.stem for path in sandbox.journals()
+    }
+
+
+def test_an_id_that_is_used_again_is_not_taken_for_the_old_run(sandbox):
+    def run_as_nightly(**env):
+        sandbox.cli("python", "--run-id", "nightly", "-c", "pass", env=env)
+
+    run_as_nightly(SFA_LOGGING_KEEPRECORDEDDAYS=1)
+    ledger = sandbox.log.parent / "runs.sizes"
+    ((name, ended, bytes_),) = json.loads(ledger.read_text())
+    ledger.write_text(json.dumps([(name, ended - 604_800, bytes_)]))
+
+    sandbox.run("pass", env={"SFA_LOGGING_KEEPRECORDEDDAYS": 1})
+
+    assert [path.stem[:5] for path in sandbox.journals()] == ["agent", "night"]
