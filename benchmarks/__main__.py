@@ -12,7 +12,16 @@ from pathlib import Path
 
 import sfa_logging
 
-NAMES = ("startup", "throughput", "reading", "recording", "capture", "checkpoints", "viewing")
+NAMES = (
+    "startup",
+    "throughput",
+    "reading",
+    "recording",
+    "capture",
+    "checkpoints",
+    "viewing",
+    "retention",
+)
 
 
 def main() -> int:

@@ -6,7 +6,7 @@ import logging
 import os
 import stat
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, ClassVar
 
@@ -15,6 +15,8 @@ from sfa_logging._base.files import unmake_folders
 from sfa_logging._base.process_wide import ProcessWide
 from sfa_logging._journal.events import Event
 from sfa_logging._journal.model import LayoutNote, RecordedRun
+
+Spread = Callable[[Callable[[Any], None], Iterable[Any]], Iterable[None]]  # `map`, or a pool's
 
 
 class Layout:
@@ -86,10 +88,9 @@ class Layout:
         return sizes
 
     @classmethod
-    def remove_together(cls, layouts: Sequence[Layout]) -> None:
+    def remove_together(cls, layouts: Sequence[Layout], spread: Spread = map) -> None:
         """Remove many runs, which a layout with shared files can do in one pass."""
-        for layout in layouts:
-            layout.remove()
+        list(spread(cls.remove, layouts))
 
     def drafts(self, relative_folder: str) -> Iterator[tuple[str, str]]:
         """Name the temporary files that a kill left in the middle of replacing a document."""

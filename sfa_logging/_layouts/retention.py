@@ -17,6 +17,7 @@ from sfa_logging._journal.finder import RunFinder
 from sfa_logging._journal.fold import Fold
 from sfa_logging._journal.model import RecordedRun
 from sfa_logging._layouts import layouts_of
+from sfa_logging._layouts.base import Spread
 
 _UNITS = ("B", "KB", "MB", "GB", "TB")
 _TYPE = re.compile(rb'"type":"([^"]*)"')
@@ -130,13 +131,13 @@ def choose_expired(
 
 
 def delete_runs(
-    finder: RunFinder, runs: Sequence[StoredRun]
+    finder: RunFinder, runs: Sequence[StoredRun], spread: Spread = map
 ) -> Iterator[tuple[StoredRun, OSError | None]]:
     """Yield each run that has gone, and each that could not, which does not hold up the others."""
     for start in range(0, len(runs), _BATCH):
         batch = runs[start : start + _BATCH]
         try:
-            yield from ((run, None) for run in _delete(finder, batch))
+            yield from ((run, None) for run in _delete(finder, batch, spread))
         except OSError as error:
             if len(batch) == 1:
                 yield batch[0], error
@@ -145,7 +146,7 @@ def delete_runs(
                 yield from delete_runs(finder, batch[len(batch) // 2 :])
 
 
-def _delete(finder: RunFinder, chosen: Sequence[StoredRun]) -> list[StoredRun]:
+def _delete(finder: RunFinder, chosen: Sequence[StoredRun], spread: Spread) -> list[StoredRun]:
     """The journals go last, so that a failed attempt can be repeated."""
     runs: list[RecordedRun] = []
     gone, by_class = [], defaultdict(list)
@@ -161,9 +162,8 @@ def _delete(finder: RunFinder, chosen: Sequence[StoredRun]) -> list[StoredRun]:
     for layout in chain.from_iterable(map(layouts_of, runs)):
         by_class[type(layout)].append(layout)
     for layout_class, layouts in by_class.items():
-        layout_class.remove_together(layouts)
-    for run in runs:
-        run.journal.remove()
+        layout_class.remove_together(layouts, spread)
+    list(spread(Journal.remove, [run.journal for run in runs]))
     return gone
 
 

@@ -5,12 +5,14 @@ from __future__ import annotations
 import argparse
 import math
 import time
+from multiprocessing.pool import ThreadPool
 
 from sfa_logging._base.clock import format_timestamp
 from sfa_logging._base.errors import CommandError
 from sfa_logging._base.times import parse_duration
 from sfa_logging._cli import options
 from sfa_logging._cli.terminal import note, print_json, print_table
+from sfa_logging._journal.finder import RunFinder
 from sfa_logging._journal.usage import format_cost
 from sfa_logging._layouts import retention
 from sfa_logging._layouts.retention import StoredRun, format_size
@@ -24,6 +26,7 @@ examples:
   sfa-log prune --older-than 7d --dry-run
   sfa-log prune --older-than 1d --cheaper-than 0.01
   sfa-log prune --max-size 1GB"""
+_THREADS = 8  # Deleting a file is mostly waiting for the disk.
 
 
 def dollars(text: str) -> float:
@@ -53,15 +56,21 @@ def run(args: argparse.Namespace) -> int:
         cheaper_than=args.cheaper_than,
         max_size=args.max_size,
     )
-    deleted, status = expired if args.dry_run else [], 0
-    for stored, error in () if args.dry_run else retention.delete_runs(finder, expired):
-        if error:
-            note(f"sfa-log: cannot delete {stored.run_id}: {error}")
-            status = 1
-        else:
-            deleted.append(stored)
+    deleted, status = (expired, 0) if args.dry_run else _delete(finder, expired)
     _report(deleted, args)
     return status
+
+
+def _delete(finder: RunFinder, expired: list[StoredRun]) -> tuple[list[StoredRun], int]:
+    deleted, status = [], 0
+    with ThreadPool(_THREADS) as pool:
+        for stored, error in retention.delete_runs(finder, expired, pool.map):
+            if error:
+                note(f"sfa-log: cannot delete {stored.run_id}: {error}")
+                status = 1
+            else:
+                deleted.append(stored)
+    return deleted, status
 
 
 def _report(deleted: list[StoredRun], args: argparse.Namespace) -> None:

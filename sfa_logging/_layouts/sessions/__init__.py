@@ -15,7 +15,7 @@ from sfa_logging._base.files import safe_name
 from sfa_logging._journal.calls import request_id, summarize_call
 from sfa_logging._journal.events import Event
 from sfa_logging._journal.model import LayoutNote, RecordedRun, Span
-from sfa_logging._layouts.base import Layout, Output
+from sfa_logging._layouts.base import Layout, Output, Spread
 from sfa_logging._layouts.sessions import gateway, requests
 from sfa_logging._layouts.sessions.folder import (
     Index,
@@ -165,7 +165,7 @@ class SessionLayout(Layout):
         self.remove_together([self])
 
     @classmethod
-    def remove_together(cls, layouts: Sequence[Layout]) -> None:
+    def remove_together(cls, layouts: Sequence[Layout], spread: Spread = map) -> None:
         """Take the runs' requests and lines out, and with a session's last run its whole folder.
 
         Each shared file is rewritten once, however many runs leave it.
@@ -174,11 +174,12 @@ class SessionLayout(Layout):
         for layout in layouts:
             assert isinstance(layout, SessionLayout)
             if os.path.isdir(layout.note.directory) and not os.path.islink(layout.place):
-                layout._remove_requests()
                 sessions = directories.setdefault(layout.note.directory, {})
                 sessions.setdefault(layout._name, []).append(layout)
         for directory, sessions in directories.items():
-            run_ids = [one.run.run_id for members in sessions.values() for one in members]
+            leaving = [one for members in sessions.values() for one in members]
+            list(spread(cls._remove_requests, leaving))
+            run_ids = [one.run.run_id for one in leaving]
             errors_index(directory).replace("runId", run_ids, None)
             ended = [name for name, members in sessions.items() if cls._leave(members)]
             index = sessions_index(directory)
