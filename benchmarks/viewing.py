@@ -1,4 +1,4 @@
-"""Opening a large page in Chromium, and exporting a full log to a loopback receiver."""
+"""Views of a long run, opening a large page in Chromium, and exporting a full log to loopback."""
 
 from __future__ import annotations
 
@@ -33,6 +33,18 @@ for node in range(int(sys.argv[1]) // 10):
                     tool.set_output(f"{reply} Agreed.")
                 messages.append({"role": "assistant", "content": reply})
 """
+LONG_AGENT = """
+import sys
+import sfa_logging
+sfa_logging.configure()
+run, messages = sfa_logging.current_run(), []
+text = "The quarterly figures were checked against the ledger, line by line. " * 22
+for turn in range(int(sys.argv[1])):
+    messages.append({"role": "user", "content": f"Question {turn}. {text}"})
+    with run.llm("some-model", {"messages": messages}) as call:
+        messages.append({"role": "assistant", "content": f"Answer {turn}. {text}"})
+        call.set_output(messages[-1]["content"], input_tokens=900, output_tokens=200, cost=0.002)
+"""
 # What a program that uses the SDK pays to send a span for each line.
 PLAIN_SDK = """
 import json, sys
@@ -55,8 +67,23 @@ exporter.export(batch.get_finished_spans())
 
 
 def figures(folder: Path) -> Iterator[Figure]:
+    yield from long_conversation(folder / "turns")
     yield from page(folder / "page")
     yield from export(folder / "export")
+
+
+def long_conversation(folder: Path) -> Iterator[Figure]:
+    """Every request repeats all earlier turns, of 3 KB each."""
+    envs = {turns: environment(folder / turns, SFA_LOGGING_RECORD=1) for turns in ("100", "1000")}
+    for turns, env in envs.items():
+        subprocess.run(python(LONG_AGENT, turns), env=env, check=True)
+    for view in ("show last", "report last -o -", "bundle last"):
+        name, command = view.split()[0], [*SFA_LOG, *view.split()]
+        seconds = medians({n: partial(seconds_of, command, env) for n, env in envs.items()}, 3)
+        short, long = 1000 * seconds["100"], 1000 * seconds["1000"]
+        yield Figure(f"{name}, 1,000 turns", long, short, "ms", "100 turns", at_most=12)
+        peak = peak_megabytes(command, envs["1000"])
+        yield Figure(f"memory of {name}, 1,000 turns", peak, 150, "MB", "limit", at_most=1)
 
 
 def page(folder: Path) -> Iterator[Figure]:

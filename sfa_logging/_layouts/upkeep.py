@@ -54,7 +54,7 @@ class Upkeep:
         paths = list_journals(finder.log_path)
         known = {run.run_id: run for run in _read(ledger) if run.run_id in paths}
         # Oldest first, so that while some are unknown, no known run goes before an older one.
-        waiting = sorted(paths.keys() - known.keys(), key=lambda run_id: _written(paths[run_id]))
+        waiting = sorted(paths.keys() - known.keys(), key=lambda name: _rough_time(name, paths))
         running = []
         for run_id in (each for batch in _in_time(waiting) for each in batch):
             path = paths.pop(run_id)
@@ -109,7 +109,10 @@ def _stored(run_id: str, when: float, size: int) -> StoredRun:
     return StoredRun(run_id, "", when, None, False, {"all": size})
 
 
-def _written(path: str) -> float:
+def _rough_time(run_id: str, paths: dict[str, str]) -> float:
+    """A generated id ends in its time, which is quicker to read than that of the file."""
+    if (nanoseconds := run_id[-19:]).isdecimal() and len(run_id) > 19:
+        return int(nanoseconds) / 1e9
     with suppress(OSError):
-        return os.path.getmtime(path)
+        return os.path.getmtime(paths[run_id])
     return 0

@@ -65,7 +65,7 @@ def spoilt(value, odd):
     """Yield copies of a JSON value in which one part, at any depth, is odd."""
     for key in value if isinstance(value, dict) else range(len(value)):
         inner = spoilt(value[key], odd) if isinstance(value[key], (dict, list)) else ()
-        for replacement in (odd, *inner):
+        for replacement in () if key == "v" else (odd, *inner):  # A newer version is refused.
             copy = value.copy()
             copy[key] = replacement
             yield copy

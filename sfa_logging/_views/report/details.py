@@ -8,13 +8,13 @@ from typing import Any
 
 from sfa_logging._base.clock import format_timestamp
 from sfa_logging._base.text import printable
+from sfa_logging._history.conversation import Requests
 from sfa_logging._history.timeline import TimelineRow
 from sfa_logging._history.tree import TreeNode
 from sfa_logging._journal.model import RecordedRun, Scope, Span
 from sfa_logging._llm.messages import (
     Message,
     reply_messages,
-    request_messages,
 )
 from sfa_logging._masking import mask
 from sfa_logging._masking.values import as_text
@@ -48,6 +48,7 @@ ALL_TEXT = 10_000_000
 class Details:
     def __init__(self, texts: Texts) -> None:
         self._texts = texts
+        self._requests = Requests(lambda message: message)
         self._logs: dict[RecordedRun, dict[str | None, list[str]]] = {}
 
     def of(self, row: TimelineRow, duration: str) -> dict[str, Any]:
@@ -81,7 +82,7 @@ class Details:
 
     def _payloads(self, scope: Scope, kind: str) -> Iterator[Section]:
         if isinstance(scope, Span) and kind == "llm":
-            yield "Request", self._conversation(request_messages(scope.input))
+            yield "Request", self._conversation(self._requests.of(scope))
             yield "Reply", self._conversation(reply_messages(scope.output))
         else:
             asked, answered = _PAYLOADS.get(kind, ("Input", "Output"))
