@@ -48,17 +48,19 @@ def _take_snapshot(
 ) -> SnapshotReport:
     report = SnapshotReport()
     chosen: Iterable[str] = ()
+    notes: list[str] = []
     try:
         rules = Rules(project.root, include, exclude)
     except (OSError, ValueError) as error:
         report.skip("every file", str(error))
     else:
-        for note in rules.notes:
-            report.skip("a rule", note)
+        notes = rules.notes  # The walk adds to them.
         chosen = Selection(project, rules, checkpoints, report.skip).files()
     if not project.script:
         report.skip("the script", "it was not read from a file")
     _write(path, _masked(_within_limits(project, chosen, report), project.script, report))
+    for note in notes:
+        report.skip("a rule", note)
     return report
 
 

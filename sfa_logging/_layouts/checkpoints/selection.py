@@ -8,12 +8,9 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from sfa_logging._layouts.checkpoints.patterns import Patterns
 from sfa_logging._layouts.checkpoints.project import Project
-
-if TYPE_CHECKING:
-    from pathspec import GitIgnoreSpec
 
 MOST_ENTRIES = 100_000
 IGNORE_FILE = ".checkpointignore"
@@ -40,37 +37,53 @@ class Rules:
 
     def __init__(self, root: str, include: Sequence[str] = (), exclude: Sequence[str] = ()) -> None:
         self.notes: list[str] = []
-        self._ignored = self._compile(_ignore_lines(os.path.join(root, IGNORE_FILE)))
+        self._root = root
+        self._ignore_files = {"": self._compile(_ignore_lines(root))}
         include = [pattern.removeprefix("./") for pattern in include]
         self._included = self._compile(include)
         self._excluded = self._compile(pattern.removeprefix("./") for pattern in exclude)
         self._named = {pattern.strip("/") for pattern in include}
 
-    def _compile(self, patterns: Iterable[str]) -> GitIgnoreSpec:
-        from pathspec import GitIgnoreSpec  # slow to import
+    def _compile(self, lines: Iterable[str]) -> Patterns:
+        patterns = Patterns(lines)
+        self.notes += [
+            f"{line!r} is not a pattern, and matches nothing" for line in patterns.invalid
+        ]
+        return patterns
 
-        valid = []
-        for pattern in patterns:
+    def _ignore_file(self, folder: str) -> Patterns:
+        if folder not in self._ignore_files:
             try:
-                GitIgnoreSpec.from_lines([pattern], backend="simple")
-            except (ValueError, re.error):
-                self.notes.append(f"{pattern!r} is not a pattern, and matches nothing")
-            else:
-                valid.append(pattern)
-        return GitIgnoreSpec.from_lines(valid, backend="simple")
+                lines = _ignore_lines(os.path.join(self._root, folder))
+            except (OSError, ValueError) as error:
+                lines = ["*"]
+                self.notes.append(f"all of {folder} is left out: {error}")
+            self._ignore_files[folder] = self._compile(lines)
+        return self._ignore_files[folder]
+
+    def _is_ignored(self, path: str) -> bool:
+        """The nearest ignore file that says anything of the path decides."""
+        folders = reversed(["", *_steps_to(path)[:-1]])
+        verdicts = (self._ignore_file(one).verdict(path[len(one) :]) for one in folders)
+        return next((verdict for verdict in verdicts if verdict is not None), False)
 
     def forbids(self, path: str) -> bool:
         """Tell whether `.checkpointignore` matches a file, or any folder above it."""
-        folders = (f"{folder.as_posix()}/" for folder in Path(path).parents[:-1])
-        return any(_matches(self._ignored, each) for each in (path, *folders))
+        return any(map(self._is_ignored, _steps_to(path)))
 
     def removes(self, path: str) -> bool:
-        """Tell whether the user left out a file, or a folder whose path ends in a slash."""
-        return _matches(self._ignored, path) or _matches(self._excluded, path)
+        """Tell whether the user left out a file, or any folder above it."""
+        return any(map(self.stops_at, _steps_to(path)))
+
+    def stops_at(self, path: str) -> bool:
+        """Like `removes`, for a walk that has passed those above. A folder ends in a slash."""
+        return self._is_ignored(path) or bool(self._excluded.verdict(path))
 
     def wants(self, path: str) -> bool:
-        is_default = path.endswith((".py", ".pyi")) or _WANTED_NAMES.fullmatch(path)
-        return bool(is_default) or _matches(self._included, path)
+        if path.endswith((".py", ".pyi")) or _WANTED_NAMES.fullmatch(path):
+            return True
+        verdicts = map(self._included.verdict, reversed(_steps_to(path)))
+        return next((verdict for verdict in verdicts if verdict is not None), False)
 
     def is_named(self, path: str) -> bool:
         """Only its very path brings in what stays out by default; no wildcard does."""
@@ -85,17 +98,19 @@ def is_unwanted_folder(name: str) -> bool:
     return name in _UNWANTED_FOLDERS
 
 
-def _matches(spec: GitIgnoreSpec, path: str) -> bool:
-    return bool(spec.patterns) and spec.match_file(path)
+def _steps_to(path: str) -> list[str]:
+    """Return each folder above a path, with its slash, and then the path."""
+    return [*(path[: slash.end()] for slash in re.finditer("/(?!$)", path)), path]
 
 
-def _ignore_lines(path: str) -> list[str]:
+def _ignore_lines(folder: str) -> list[str]:
+    path = os.path.join(folder, IGNORE_FILE)
     if not os.path.lexists(path):
         return []
     if not os.path.isfile(path) or os.path.getsize(path) > _LARGEST_IGNORE_FILE:
         raise ValueError(f"{IGNORE_FILE} is not a regular file of at most 1 MB")
     try:
-        return Path(path).read_text(encoding="utf-8-sig").splitlines()
+        return Path(path).read_text(encoding="utf-8-sig").split("\n")
     except UnicodeError:
         raise ValueError(f"{IGNORE_FILE} is not UTF-8 text") from None
 
@@ -116,7 +131,7 @@ class Selection:
     def files(self) -> Iterator[str]:
         """Yield the script, then the other files, the nearest to the root first."""
         script = self._project.script
-        if script and (self._rules.forbids(script) or self._rules.removes(script)):
+        if script and self._rules.removes(script):
             self._skip("the script", "left out on request")
         elif script:
             yield script
@@ -144,7 +159,7 @@ class Selection:
         return sorted(entries, key=lambda entry: entry.name)
 
     def _enters(self, path: str, entry: os.DirEntry[str]) -> bool:
-        if self._rules.removes(f"{path}/") or entry.path == self._checkpoints:
+        if self._rules.stops_at(f"{path}/") or entry.path == self._checkpoints:
             return False
         if self._rules.is_named(path):
             return True
@@ -167,7 +182,7 @@ class Selection:
     def _takes(self, path: str, entry: os.DirEntry[str]) -> bool:
         rules = self._rules
         is_folder_link = entry.is_symlink() and os.path.isdir(entry.path)
-        if not (is_folder_link or rules.wants(path)) or rules.removes(path):
+        if not (is_folder_link or rules.wants(path)) or rules.stops_at(path):
             return False
         reason = None
         if is_folder_link:
@@ -186,7 +201,7 @@ class Selection:
             return None if self._rules.is_named(path) else "a link that leaves the project"
         *folders, name = target.split("/")
         is_private = is_private_file(name) or any(map(is_unwanted_folder, folders))
-        if is_private or self._rules.forbids(target) or self._rules.removes(target):
+        if is_private or self._rules.removes(target):
             return "a link to a file that is left out"
         return None
 
