@@ -20,9 +20,9 @@ from sfa_logging._layouts.sessions import gateway, requests
 from sfa_logging._layouts.sessions.folder import (
     Index,
     SessionFolder,
+    SessionNames,
     errors_index,
     is_session,
-    join_session,
     sessions_index,
 )
 
@@ -72,7 +72,8 @@ class SessionLayout(Layout):
             return
         run = self.run
         with self._sessions.file.lock:
-            self._folder.enter(self._sessions)
+            is_listed = any(self._sessions.having("path", self._name))
+            self._folder.enter(self._sessions, is_listed=is_listed)
         indexed = {entry.get("chatId") for entry in self._requests.having("runId", run.run_id)}
         for call in run.calls:
             if self._keeps_bodies:
@@ -136,7 +137,8 @@ class SessionLayout(Layout):
 
     @property
     def _level(self) -> int:
-        return int(self._options.get("level", logging.INFO))
+        level = self._options.get("level")
+        return level if isinstance(level, int) else logging.INFO
 
     @property
     def _keeps_bodies(self) -> bool:
@@ -224,6 +226,7 @@ class SessionOutput(Output):
         format: str | None = None,
     ) -> None:
         super().__init__(directory)
+        self._names = SessionNames(directory)
         self.options = {
             "captureRequests": settings.get("captureRequests", capture_requests),
             "captureEvents": settings.get("captureEvents", capture_events),
@@ -232,7 +235,7 @@ class SessionOutput(Output):
         }
 
     def claim(self, run: RecordedRun) -> dict[str, Any]:
-        name, is_first = join_session(self.directory, run)
+        name, is_first = self._names.join(run)
         return {"name": name, "isFirst": is_first, **self.options}
 
 

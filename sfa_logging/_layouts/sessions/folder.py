@@ -72,6 +72,7 @@ def replace_lines(path: str, is_chosen: LineTest, new: bytes) -> None:
         os.unlink(path)
 
 
+_SESSION_LINE = re.compile(rb'"sessionId":("(?:[^"\\]|\\.)*"),"path":"([\w.-]+)"')
 _DESCRIPTION = "session.json"
 _MEMBERS = ".runs"  # an empty file for each run, so that the last to leave can remove the folder
 _SHARED_FILES = re.compile(
@@ -91,17 +92,60 @@ def is_session(folder: str) -> bool:
     return os.path.exists(os.path.join(folder, _DESCRIPTION))
 
 
-def join_session(directory: str, run: RecordedRun) -> tuple[str, bool]:
-    """Return the name of the folder of a run's session, and whether the run is its first."""
-    index, start = sessions_index(directory), f"{safe_name(run.session_id[:8]) or 'session'}-"
-    make_folders(directory)
-    with index.file.lock:
-        candidates = (name for name in os.listdir(directory) if name.startswith(start))
-        found = next((name for name in candidates if _is_of(directory, name, run)), None)
-        date = format_timestamp(run.start_time)[:10]
-        folder = SessionFolder(directory, found or claim_folder(directory, start + date), run)
-        folder.enter(index)
-    return folder.name, found is None
+class SessionNames:
+    """Finds each session's folder at a flat cost, by reading on in `sessions.jsonl`."""
+
+    def __init__(self, directory: str) -> None:
+        self._directory = directory
+        self._index = sessions_index(directory)
+        self._numbers: dict[str, int] = {}
+        self._forget()
+
+    def _forget(self) -> None:
+        self._read_to, self._last_read = 0, b""
+        self._names: dict[bytes, str] = {}  # by the session id in JSON
+        self._listed: set[str] = set()
+        self._unlisted: set[str] | None = None  # The index may have been deleted or edited.
+
+    def join(self, run: RecordedRun) -> tuple[str, bool]:
+        """Return the name of the folder of a run's session, and whether the run is its first."""
+        start = f"{safe_name(run.session_id[:8]) or 'session'}-"
+        make_folders(self._directory)
+        with self._index.file.lock:
+            self._read_on()
+            listed = self._names.get(to_json(run.session_id).encode())
+            if self._unlisted is None:
+                self._unlisted = set(os.listdir(self._directory)) - self._listed
+            others = (name for name in self._unlisted if name.startswith(start))
+            found = next((name for name in others if _is_of(self._directory, name, run)), listed)
+            name = found or self._claim(start + format_timestamp(run.start_time)[:10])
+            folder = SessionFolder(self._directory, name, run)
+            is_first = not is_session(folder.path)
+            folder.enter(self._index, is_listed=name in self._listed)
+        return folder.name, is_first
+
+    def _read_on(self) -> None:
+        try:
+            with open(self._index.file.path, "rb") as file:
+                file.seek(self._read_to - len(self._last_read))
+                if file.read(len(self._last_read)) != self._last_read:  # It has been rewritten.
+                    self._forget()
+                    file.seek(0)
+                for line in file:
+                    self._read_to, self._last_read = self._read_to + len(line), line
+                    if entry := _SESSION_LINE.search(line):
+                        self._names[entry[1]] = entry[2].decode()
+                        self._listed.add(self._names[entry[1]])
+        except FileNotFoundError:
+            self._forget()
+
+    def _claim(self, stem: str) -> str:
+        """Like `claim_folder`, but without trying again the numbers that we know to be taken."""
+        name = stem
+        while name in self._listed or os.path.lexists(os.path.join(self._directory, name)):
+            number = self._numbers[stem] = self._numbers.get(stem, 1) + 1
+            name = f"{stem}-{number}"
+        return os.path.basename(claim_folder(self._directory, name))
 
 
 def _is_of(directory: str, name: str, run: RecordedRun) -> bool:
@@ -120,10 +164,10 @@ class SessionFolder:
         self.marker = os.path.join(_MEMBERS, os.path.basename(run.run_id))
         self._run = run
 
-    def enter(self, index: Index) -> None:
+    def enter(self, index: Index, *, is_listed: bool) -> None:
         if not is_session(self.path):
             entry = self.describe()
-            if not any(index.having("path", self.name)):
+            if not is_listed:
                 index.add(entry)
         for name in (self.marker, "requests.jsonl"):
             os.close(open_private(os.path.join(self.path, name), os.O_WRONLY))
