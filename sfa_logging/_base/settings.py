@@ -47,6 +47,7 @@ KEYS: dict[str, tuple[str, Any]] = {
     "keepRecordedMB": ("megabytes", None),
     "keepRecordedDays": ("number", None),
     "capture": ("switch", True),
+    "captureOutput": ("switch", False),
     "prices": ("object", {}),
     "resultDir": ("path", None),
     "resultLogDir": ("path", None),

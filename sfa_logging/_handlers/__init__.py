@@ -27,7 +27,7 @@ def set_up(
 ) -> None:
     """Apply an execution handler's options to the process, and start what the settings ask for."""
     program = Program.get()
-    is_asked_to_record = settings.get("record", record)
+    is_asked_to_record = settings.get("record", record) or settings.get("captureOutput")
     for secret in [secrets] if isinstance(secrets, str) else secrets or ():
         add_secret(secret)
     add_patterns(settings.get("secretPatterns"))

@@ -14,10 +14,13 @@ from typing import Any
 
 from sfa_logging._base.settings import MEGABYTE
 from sfa_logging._journal.model import LayoutNote, RecordedRun
+from sfa_logging._masking.values import snapshot
 
 KIND = "checkpoints"
 AGENT_LOG = "agent.log"
 MESSAGES = "messages.jsonl"
+JOURNAL = "journal.jsonl"
+SUBAGENTS = "subagents"
 GRAPH = "graph.json"
 PARAMS = "params.json"
 SYSTEM_INFO = "system_info.json"
@@ -28,15 +31,15 @@ ARTIFACT_EVENT = "checkpoint.artifact"
 PARAMETERS_EVENT = "checkpoint.params"
 METADATA_EVENT = "checkpoint.metadata"
 LARGEST_SNAPSHOT = 100 * MEGABYTE
-
-
-@dataclass(frozen=True)
-class Printed:
-    """The start and end of what a run printed, and how many bytes lie between them."""
-
-    start: str = ""
-    left_out: int = 0
-    end: str = ""
+# The members that are more than shown. A list stands for a list of such values.
+_SHAPES: dict[str, dict[str, Any]] = {
+    PARAMS: {"configuration": dict},
+    SYSTEM_INFO: {
+        "git_sha": str,
+        "notes": list,
+        "snapshot": {"masked": [str], "skipped": [{"path": str, "reason": str}]},
+    },
+}
 
 
 class CheckpointFolder:
@@ -46,35 +49,37 @@ class CheckpointFolder:
         self.name = name if name.strip(".") else "_"
         self.path = os.path.join(note.directory, self.name)
         self.output_log = self.file(ARTIFACTS, OUTPUT_LOG)
+        self.damage: list[str] = []  # what `document` has passed over
 
     def file(self, *names: str) -> str:
         return os.path.join(self.path, *names)
 
     def document(self, name: str) -> dict[str, Any] | None:
-        """Return a JSON file's content; None if it is missing or broken."""
+        """Return the usable members of a JSON file; None if it is missing or broken."""
+        path = self.file(name)
         try:
-            with open(self.file(name), "rb") as file:
-                content = json.load(file)
-        except (OSError, ValueError, RecursionError):
+            with open(path, "rb") as file:
+                content = snapshot(json.load(file))  # which bounds the depth, and replaces NaN
+            if not isinstance(content, dict):
+                raise ValueError("it holds no object")
+        except FileNotFoundError:
             return None
-        return content if isinstance(content, dict) else None
+        except (OSError, ValueError, RecursionError) as error:
+            self.damage.append(f"cannot read {path}: {error}")
+            return None
+        for key, shape in _SHAPES[name].items():
+            if not _fits(content.get(key), shape) and content.pop(key, None) is not None:
+                self.damage.append(f"passed over {key!r} in {path}: it has the wrong type")
+        return content
+
+    def subagent_journals(self) -> list[str]:
+        """Return their paths below the folder."""
+        inner = self.file(SUBAGENTS)
+        names = os.listdir(inner) if os.path.isdir(inner) and not os.path.islink(inner) else []
+        return [os.path.join(SUBAGENTS, name) for name in names if name.endswith(".jsonl")]
 
     def code(self) -> Iterator[StoredFile]:
         return read_archive(self.file(ARCHIVE))
-
-    def printed(self, start_bytes: int, end_bytes: int) -> Printed:
-        try:
-            with open(self.output_log, "rb") as log:
-                size = os.fstat(log.fileno()).st_size
-                if size <= start_bytes + end_bytes:
-                    return Printed(log.read(size).decode("utf-8", "replace"))
-                start = log.read(start_bytes)
-                log.seek(size - end_bytes)
-                end = log.read(end_bytes)
-        except FileNotFoundError:
-            return Printed()
-        left_out = size - start_bytes - end_bytes
-        return Printed(start.decode("utf-8", "replace"), left_out, end.decode("utf-8", "replace"))
 
     def artifacts(self, run: RecordedRun) -> dict[str, dict[str, Any]]:
         """Return the last news of each artifact, by its path below `artifacts/`."""
@@ -86,8 +91,17 @@ class CheckpointFolder:
         return {name: event for event in own if _stays_inside(name := str(event.get("name")))}
 
 
+def _fits(value: Any, shape: Any) -> bool:
+    if isinstance(shape, dict):
+        return isinstance(value, dict) and all(_fits(value.get(key), shape[key]) for key in shape)
+    if isinstance(shape, list):
+        return isinstance(value, list) and all(_fits(item, shape[0]) for item in value)
+    return isinstance(value, shape)
+
+
 def _stays_inside(name: str) -> bool:
-    return not os.path.isabs(name) and ".." not in name.replace(os.sep, "/").split("/")
+    steps = name.replace(os.sep, "/").split("/")
+    return not os.path.isabs(name) and ".." not in steps and "\0" not in name
 
 
 @dataclass(frozen=True, slots=True)

@@ -34,6 +34,10 @@ _FIELDS: dict[str, dict[str, tuple[type, ...]]] = {
         "error": _OBJECT + _NULL,
         "meta": _OBJECT,
     },
+    "checkpoint.end": {"exitCode": _WHOLE, "error": _OBJECT + _NULL, "meta": _OBJECT},
+    "checkpoint.artifact": {"directory": _TEXT, "checkpoint": _TEXT, "name": _TEXT},
+    "checkpoint.params": {"values": _OBJECT},
+    "checkpoint.metadata": {"values": _OBJECT},
     "layout.add": {"layout": _TEXT, "directory": _TEXT, "options": _OBJECT},
     "layout.drop": {"layout": _TEXT, "directory": _TEXT},
     "span.start": {

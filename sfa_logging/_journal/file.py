@@ -17,10 +17,12 @@ from sfa_logging._base.files import PATIENCE_SECONDS, open_private, unmake_folde
 from sfa_logging._journal.encoding import VALUE, Packer, Unpacker, packed_fields
 from sfa_logging._journal.events import VERSION, Event, fields_of, is_well_formed
 from sfa_logging._log.shared_file import SharedFile
+from sfa_logging._masking.values import to_json
 
 LARGEST_EVENT = 256 * settings.MEGABYTE
 _SUFFIX = ".jsonl"
 _VALUE_LINE = re.compile(rb'{"v":\d+,"type":"value","id":(\d{1,18}),')
+_decode = json.JSONDecoder(parse_constant=lambda name: None).decode  # NaN comes from an editor
 
 
 class JournalError(ValueError):
@@ -69,6 +71,11 @@ class Journal:
         # A Windows lock keeps readers out as well.
         return self.path + ".lock" if sys.platform == "win32" else self.path
 
+    @property
+    def printed_path(self) -> str:
+        """Holds what the run prints until its end, when that goes into the journal."""
+        return self.path.removesuffix(_SUFFIX) + ".out"
+
     def has_writer(self) -> bool:
         from sfa_logging._base import locks
 
@@ -97,6 +104,11 @@ class Journal:
         for position, _, content in self.lines():
             if content and content["type"] != VALUE:
                 yield position, content
+
+    def stored_lines(self) -> Iterator[bytes]:
+        """Yield every line as it is, and ended, for a copy."""
+        with self._open() as file:
+            yield from (line if line.endswith(b"\n") else line + b"\n" for line in file)
 
     def has_ended(self) -> bool:
         """Look for the end event near the file's end. A no is not final; a yes is."""
@@ -158,7 +170,7 @@ class Journal:
 
     def _parse(self, line: bytes) -> Event | None:
         try:
-            event = json.loads(line)
+            event = _decode(line.decode("utf-8", "surrogatepass").removeprefix("\ufeff"))
         except (ValueError, RecursionError):
             return None
         if not isinstance(event, dict) or type(event.get("v")) is not int:
@@ -174,7 +186,7 @@ class Journal:
         return event
 
     def remove(self) -> None:
-        for path in {self.path, self.lock_path}:
+        for path in {self.path, self.lock_path, self.printed_path}:
             with suppress(FileNotFoundError):
                 os.unlink(path)
 
@@ -258,6 +270,11 @@ class JournalWriter(Journal):
         if position < 0:
             return self._unwritten[-position - 1]
         return super().event_at(position, shared=shared)
+
+    def stored_lines(self) -> Iterator[bytes]:
+        yield from super().stored_lines() if self._size else ()
+        for event in self._unwritten:
+            yield to_json(event).encode() + b"\n"
 
     def forget_unwritten(self) -> None:
         """Free the events that the disk refused, when no layout is waiting for them."""

@@ -57,6 +57,11 @@ class RunFinder:
         self.skipped = Skipped()
         self.damage: dict[str, str] = {}  # what is wrong with the journals that were loaded
 
+    @classmethod
+    def beside(cls, journal: Journal) -> RunFinder:
+        """Return a finder of the runs in a journal's folder, which has no log to search."""
+        return cls(os.path.dirname(journal.path) + ".none")  # Any name beside it leads there.
+
     def search(self, query: Query) -> Iterator[Entry]:
         """Yield the lines that match, newest first. `skipped` counts those that were broken."""
         self.skipped = Skipped()

@@ -155,6 +155,9 @@ class Fold:
     def _set_output(self, position: int, event: Event) -> None:
         self.run.output_position = position
 
+    def _set_printed(self, position: int, event: Event) -> None:
+        self.run.printed_position = position
+
     def _set_spec(self, position: int, event: Event) -> None:
         self.run.spec = event["spec"]
 
@@ -340,6 +343,7 @@ _STEPS: dict[str, Callable[[Fold, int, Event], None]] = {
     "run.agent": Fold._name_agent,
     "run.input": Fold._set_input,
     "run.output": Fold._set_output,
+    "run.printed": Fold._set_printed,
     "run.spec": Fold._set_spec,
     "run.end": Fold._end_run,
     "layout.add": Fold._add_layout,

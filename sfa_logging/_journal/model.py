@@ -178,6 +178,7 @@ class RecordedRun(Scope):
     parent_span_id: str | None
     process: dict[str, Any]
     exit_code: int | None = None
+    printed_position: int | None = None
     meta: dict[str, Any] = field(default_factory=dict)
     spec: dict[str, Any] = field(default_factory=dict)
     edges: list[Edge] = field(default_factory=list)

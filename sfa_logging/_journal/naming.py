@@ -23,7 +23,6 @@ from sfa_logging._log.entry import Entry
 from sfa_logging._log.query import Query
 
 Reference = str | os.PathLike[str]
-_IN_A_CHECKPOINT = "journal.jsonl"
 
 
 def locate(local: RunFinder, reference: Reference) -> tuple[RunFinder, str]:
@@ -85,7 +84,7 @@ class FileFinder(RunFinder):
         if not os.path.exists(path):
             raise NotFoundError(f"there is no file {path}")
         if self._is_checkpoint:
-            self._pack = _with_neighbours(os.path.realpath(path), _IN_A_CHECKPOINT)
+            self._pack = _with_neighbours(os.path.realpath(path), checkpoint.JOURNAL)
         elif os.path.isfile(path) and is_pack(path):
             self._pack = read_pack(path)
         else:
@@ -107,10 +106,13 @@ class FileFinder(RunFinder):
         run = super().load(run_id, entry)
         run.layouts = []
         folder = os.path.dirname(run.journal.path)
-        if self._is_checkpoint and _has_no_link(folder):
+        is_checkpoint = self._is_checkpoint and run.journal.path.endswith(
+            os.sep + checkpoint.JOURNAL
+        )
+        if is_checkpoint and _has_no_link(folder):
             parent, name = os.path.split(folder)
             run.layouts = [LayoutNote(checkpoint.KIND, parent, {"name": name})]
-        elif self._is_checkpoint:
+        elif is_checkpoint:
             self.damage[folder] = f"only the journal of {folder} is read, as it has links"
         return run
 
@@ -141,22 +143,34 @@ def _with_neighbours(path: str, *inside: str) -> Pack:
     start = _start_of(own) if not (inside and os.path.islink(own)) else None
     if start is None:
         lack = (
-            f"has no readable {_IN_A_CHECKPOINT}" if inside else "is neither a pack nor a journal"
+            f"has no readable {checkpoint.JOURNAL}" if inside else "is neither a pack nor a journal"
         )
         raise NotFoundError(f"{path} {lack}")
-    folder, heads, paths = os.path.dirname(path), [], {}
+    folder, copies = os.path.dirname(path), os.path.join(path, checkpoint.SUBAGENTS)
+    others: list[str] = []
     with suppress(OSError):
-        for name in os.listdir(folder):
-            other = os.path.join(folder, name, *inside)
-            is_direct = not any(map(os.path.islink, (other, os.path.join(folder, name))))
-            with suppress(OSError, JournalError):
-                if other.endswith(".jsonl") and is_direct and (theirs := _start_of(other)):
-                    heads.append(head_of(theirs, 0))
-                    paths[theirs["runId"]] = other
+        others += _entries_of(copies) if inside and not os.path.islink(copies) else ()
+    with suppress(OSError):  # A subagent's own checkpoint has more than the copy of its journal.
+        others += (os.path.join(neighbour, *inside) for neighbour in _entries_of(folder))
+    heads, paths = {}, {}
+    for other in others:
+        with suppress(OSError, JournalError):
+            if (
+                other.endswith(".jsonl")
+                and not os.path.islink(other)
+                and (theirs := _start_of(other))
+            ):
+                heads[theirs["runId"]], paths[theirs["runId"]] = head_of(theirs, 0), other
     below = {
-        head.run_id: Journal(paths[head.run_id]) for head in heads_below(start["runId"], heads)
+        head.run_id: Journal(paths[head.run_id])
+        for head in heads_below(start["runId"], heads.values())
     }
     return Pack({start["runId"]: Journal(own), **below})
+
+
+def _entries_of(folder: str) -> list[str]:
+    with os.scandir(folder) as entries:
+        return [entry.path for entry in entries if not entry.is_symlink()]
 
 
 def _start_of(path: str) -> Event | None:

@@ -16,6 +16,7 @@ from typing import IO, Any, BinaryIO
 
 from sfa_logging._journal.file import LARGEST_EVENT, Journal, JournalError
 from sfa_logging._journal.model import RecordedRun
+from sfa_logging._journal.printed import travelling_lines
 from sfa_logging._log.entry import Entry, Skipped, parse_line
 from sfa_logging._masking.values import clean, to_json
 
@@ -41,8 +42,7 @@ def write_pack(file: IO[bytes], runs: Iterable[RecordedRun], entries: Iterable[E
         write(clean(entry.record))  # Agents in other languages do not mask their lines.
     for run in runs:
         write({"sfaPack": VERSION, "part": "journal", "runId": run.run_id})
-        with run.journal._open() as journal:
-            file.writelines(line if line.endswith(b"\n") else line + b"\n" for line in journal)
+        file.writelines(travelling_lines(run))
     write({"sfaPack": VERSION, "part": "end"})
 
 

@@ -28,6 +28,7 @@ class Layout:
     """
 
     kind: ClassVar[str]
+    damage: Sequence[str] = ()  # what `render` found edited or broken, and passed over
     output: Output | None = None  # only in the run's own process
 
     def __init__(self, note: LayoutNote, run: RecordedRun) -> None:

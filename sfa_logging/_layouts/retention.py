@@ -49,7 +49,8 @@ def measure(finder: RunFinder, run_id: str, path: str) -> StoredRun | None:
     """Return None for a file that is gone, or that is not this run's journal."""
     if not (run := _outline(finder, run_id, path)):
         return None
-    sizes = {"journal": size_of([path])}
+    printed = [run.journal.printed_path] if run.exit_code is None else []
+    sizes = {"journal": size_of([path, *printed])}
     for layout in layouts_of(run):
         sizes[layout.kind] = sizes.get(layout.kind, 0) + sum(layout.files().values())
     stated = run.meta if run.exit_code is not None else run.usage.as_meta()

@@ -206,6 +206,8 @@ def _fields(
     output = state.output
     if output is None and ending.code:
         output = ending.cause or state.last_error
+    if output is None and state.recording:
+        output = state.recording.printing.summary
     has_meta = state.meta or recorded_meta
     return {
         "timestamp": format_timestamp(time.time()),

@@ -17,6 +17,7 @@ from typing import Any
 
 from sfa_logging._base import settings
 from sfa_logging._base.diagnostics import Boundary, warn
+from sfa_logging._base.echoes import Echoes
 from sfa_logging._journal.events import Event
 from sfa_logging._journal.file import JournalWriter, journal_path
 from sfa_logging._journal.fold import Fold
@@ -45,6 +46,7 @@ class Recorder:
         self._span_numbers = itertools.count(1)
         self._lock = threading.RLock()
         self._waiting: deque[Event] = deque()
+        self._echoes: Echoes[Event] = Echoes()
         self._is_busy = self._is_closed = False
         self._begin(description.start_event(), log_path, totals_only=True)
 
@@ -102,6 +104,10 @@ class Recorder:
                 self._is_busy = False
 
     def deliver(self, event: Event) -> None:
+        for due in self._echoes.due(event, [event["message"]] if event["type"] == "log" else ()):
+            self._write(due)
+
+    def _write(self, event: Event) -> None:
         if self._is_closed:
             return
         position = self._journal.append(event)

@@ -11,6 +11,7 @@ from sfa_logging._masking import secrets_version
 from sfa_logging._process.exit_status import Ending
 from sfa_logging._run.attachments import Attachments, LayoutOutput
 from sfa_logging._run.events import RunDescription, error_field, masked_again
+from sfa_logging._run.printing import Printing
 from sfa_logging._run.recorder import Recorder
 
 
@@ -18,11 +19,13 @@ class Recording:
     def __init__(self, description: RunDescription, log_path: str) -> None:
         self._secrets_version = secrets_version()
         self.recorder = Recorder(description, log_path)
+        self.printing = Printing(self.recorder)
         self._layouts = Attachments(self.recorder)
 
     def catch_up(self, log_path: str, run_id: str) -> None:
         """Recording can begin before the log, the run id and all secrets are known."""
         recorder = self.recorder
+        self.printing.share_secrets()
 
         def rewrite() -> None:
             before, self._secrets_version = self._secrets_version, secrets_version()
@@ -49,6 +52,7 @@ class Recording:
         while recorder.before_end:
             with Boundary("record unfinished work"):
                 recorder.before_end.pop()()
+        self.printing.wind_up()
         if identity["version"] != recorder.run.version:
             recorder.note("run.agent", identity)
         return recorder.run.line_meta()
@@ -60,10 +64,12 @@ class Recording:
         self.recorder.note("run.end", {**outcome, **error_field(ending, last_error)})
         self._layouts.render()
         self.recorder.close()
+        self.printing.linger()
 
     def discard(self) -> None:
         """Stop, and remove the files that are this run's alone."""
         self.recorder.stop()
         self._layouts.stop()
         self._layouts.remove()
+        self.printing.discard()
         self.recorder.discard()

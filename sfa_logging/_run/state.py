@@ -95,6 +95,7 @@ class RunState:
         self.last_error: str | None = None
         self.failure: BaseException | str | None = None
         self._exports: Patches | None = None
+        self.is_known_to_children = main is None
         self.suppressed = False
         self.finished = False
         self.line: LineRecord | None = None
@@ -184,6 +185,7 @@ class RunState:
             recording.discard()
 
     def child_variables(self, span_id: str | None = None) -> dict[str, str | None]:
+        self.is_known_to_children = True
         inherited = self.lineage.variables_for_child(self.agent, self.run_id, span_id)
         return {**settings.path_variables(), **inherited}
 
@@ -214,6 +216,8 @@ class RunState:
             self.run_id = recording.recorder.run.run_id
             recording.recorder.level = settings.get("level")
             recording.follow(layouts)
+            if not self.is_invocation and settings.get("captureOutput"):
+                recording.printing.capture()
 
     def _new_recording(self, log_path: str) -> Recording:
         from sfa_logging._run.events import RunDescription

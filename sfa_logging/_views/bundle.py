@@ -6,12 +6,13 @@ import json
 from collections.abc import Iterator
 
 from sfa_logging._base.clock import format_duration, format_timestamp
-from sfa_logging._base.text import log_lines, plain_text, printable, without_colour
+from sfa_logging._base.text import log_lines, plain_text, printable
 from sfa_logging._history.conversation import conversation
 from sfa_logging._history.story import story
 from sfa_logging._journal import checkpoint as names
 from sfa_logging._journal.checkpoint import CheckpointFolder
 from sfa_logging._journal.model import RecordedRun, Span
+from sfa_logging._journal.printed import printed_by
 from sfa_logging._journal.usage import format_cost
 from sfa_logging._masking.values import as_text, truncate
 from sfa_logging._views.markdown import Block, Section, ends_first, excerpt, fit
@@ -19,7 +20,6 @@ from sfa_logging._views.markdown import Block, Section, ends_first, excerpt, fit
 SMALLEST = 2000
 _LONGEST_LABEL = 200
 _LONGEST_TRAIL = 8
-_MOST_PRINTED = 8 << 20
 
 
 def bundle(
@@ -116,13 +116,8 @@ class _Writer:
             yield _block("Nodes, edges and tool calls:", steps)
         if messages := "".join(_messages(self._run)):
             yield _block("Log messages:", messages)
-        most = min(self._max_chars or _MOST_PRINTED, _MOST_PRINTED)
-        for folder in self._checkpoints:
-            printed = folder.printed(most // 3, most - most // 3)
-            gap = f"\n[... {printed.left_out:,} bytes left out ...]\n" if printed.left_out else ""
-            if text := without_colour(printed.start + gap + printed.end):
-                note = f" (its start and end; {printed.left_out:,} bytes between are not read)"
-                yield _block(f"Printed output{note if gap else ''}:", text)
+        if printed := printed_by(self._run):
+            yield _block("Printed output:", printed)
 
     def subagents(self) -> Iterator[Block]:
         for child in self._subagents:

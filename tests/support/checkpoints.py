@@ -18,6 +18,7 @@ SECTIONS = [
 ]
 FILES = {
     "agent.log",
+    "journal.jsonl",
     "messages.jsonl",
     "graph.json",
     "params.json",

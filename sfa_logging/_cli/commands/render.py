@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 
+from sfa_logging._base.diagnostics import show_traceback
 from sfa_logging._base.errors import CommandError
 from sfa_logging._base.text import printable
 from sfa_logging._cli import log_path, options
@@ -31,8 +32,14 @@ def run(args: argparse.Namespace) -> int:
         try:
             layout.render()
             places.append(layout.place)
+            for damage in layout.damage:
+                note(f"sfa-log: {damage}")
         except OSError as error:
             note(f"sfa-log: cannot write {layout.place}: {error}")
+            status = 1
+        except Exception as error:  # An edited journal costs no other layout.
+            show_traceback(error)
+            note(f"sfa-log: cannot render {layout.place} from {recorded.journal.path}: {error!r}")
             status = 1
     if args.json:
         print_json({"runId": recorded.run_id, "status": recorded.status, "rendered": places})

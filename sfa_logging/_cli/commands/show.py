@@ -13,9 +13,10 @@ from sfa_logging._cli.terminal import Cell, print_json, print_table, tree_guides
 from sfa_logging._history.timeline import TimelineRow, timeline
 from sfa_logging._history.tree import run_tree
 from sfa_logging._journal.model import RecordedRun, Span
+from sfa_logging._journal.printed import printed_by
 from sfa_logging._journal.usage import Usage, format_cost
 from sfa_logging._layouts import layouts_of
-from sfa_logging._masking.values import summarize
+from sfa_logging._masking.values import summarize, truncate
 
 EXAMPLES = """\
 examples:
@@ -24,6 +25,7 @@ examples:
   sfa-log show --json | jq '.outline[] | select(.error)'
   sfa-log show run.pack.jsonl --events | jq 'select(.type == "log")'"""
 _LONGEST_LABEL = 32
+_PRINTED_LINES, _LONGEST_PRINTED = 20, 500
 _STYLES = {"ok": "green", "completed": "green", "running": "bold yellow"}
 
 
@@ -50,6 +52,7 @@ def run(args: argparse.Namespace) -> int:
     _print_outline(rows, has_usage=bool(total.as_meta()))
     if recorded.error and recorded.error.traceback:
         print("\n" + log_lines(recorded.error.traceback), end="")
+    _print_last_output(printed_by(recorded))
     print()
     _print_facts(files.items())
     if recorded.status == "killed" and recorded.layouts and finder.log_path == log_path(args):
@@ -81,6 +84,14 @@ def _print_facts(facts: Iterable[tuple[str, str | None]]) -> None:
     for label, value in facts:
         if value:
             print(f"{label:<12}{printable(value)}")
+
+
+def _print_last_output(printed: str) -> None:
+    lines = printed.rstrip().split("\n")
+    last = [truncate(line, _LONGEST_PRINTED) for line in lines[-_PRINTED_LINES:]]
+    if any(last):
+        more = "" if last == lines else " (its end; --json has more)"
+        print("\n" + log_lines("\n".join([f"printed{more}", *last])), end="")
 
 
 def _in_progress(run: RecordedRun) -> list[Span]:
@@ -162,6 +173,7 @@ def _as_json(
         "parentRunId": run.parent_run_id,
         "input": run.input,
         "output": run.output,
+        "printed": printed_by(run) or None,
         **run.usage.as_meta(),
         "withSubagents": total.as_json(),
         "inProgress": [_of_span(span) for span in _in_progress(run)],

@@ -7,10 +7,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict
 from functools import partial
 from typing import Any
 
-from sfa_logging._base.clock import format_timestamp
+from sfa_logging._base.clock import format_timestamp, milliseconds_between
 from sfa_logging._base.documents import replacing, write_json
 from sfa_logging._base.files import open_private
 from sfa_logging._history.conversation import conversation
@@ -18,16 +20,20 @@ from sfa_logging._history.story import status_of
 from sfa_logging._journal import checkpoint as names
 from sfa_logging._journal.checkpoint import CheckpointFolder
 from sfa_logging._journal.events import Event
-from sfa_logging._journal.file import Journal
+from sfa_logging._journal.file import Journal, JournalError
+from sfa_logging._journal.finder import RunFinder, heads_below
 from sfa_logging._journal.fold import Fold
 from sfa_logging._journal.model import LayoutNote, RecordedRun, Span
+from sfa_logging._journal.printed import travelling_lines
 from sfa_logging._layouts.base import Layout
 from sfa_logging._layouts.checkpoints import agent_log
 from sfa_logging._masking.values import to_json
 
 END_EVENT = "checkpoint.end"
+_MOST_SUBAGENTS = 1000
 _DOCUMENTS = (
     names.AGENT_LOG,
+    names.JOURNAL,
     names.MESSAGES,
     names.GRAPH,
     names.PARAMS,
@@ -38,6 +44,7 @@ _DOCUMENTS = (
 
 class CheckpointLayout(Layout):
     kind = names.KIND
+    may_have_subagents = True
 
     @property
     def folder(self) -> CheckpointFolder:
@@ -54,32 +61,62 @@ class CheckpointLayout(Layout):
             for name, news in {names.OUTPUT_LOG: {}, **folder.artifacts(self.run)}.items()
             if not news.get("problem")
         ]
-        for inner in {folder.name, *map(os.path.dirname, artifacts)}:
+        subagents = os.path.join(folder.name, names.SUBAGENTS)
+        for inner in {folder.name, subagents, *map(os.path.dirname, artifacts)}:
             yield from self.drafts(inner)
-        for path in (*artifacts, *(os.path.join(folder.name, name) for name in _DOCUMENTS)):
+        documents = *folder.subagent_journals(), *_DOCUMENTS
+        for path in (*artifacts, *(os.path.join(folder.name, name) for name in documents)):
             yield folder.directory, path
 
     def render(self) -> None:
         folder, run = self.folder, _covered_part(self.run, self.note)
         os.close(open_private(folder.output_log, os.O_WRONLY))
-        given = (folder.document(names.PARAMS) or params_from_journal(run)) | names.logged_params(
-            run
-        )
-        write_json(folder.file(names.PARAMS), given)
+        given, system = folder.document(names.PARAMS), folder.document(names.SYSTEM_INFO)
+        params = (given or params_from_journal(run)) | names.logged_params(run)
+        if not any(folder.file(names.PARAMS) in note for note in folder.damage):
+            write_json(folder.file(names.PARAMS), params)  # A damaged one may yet be mended.
+        if not os.path.lexists(folder.file(names.SYSTEM_INFO)):
+            system = unknown_system("the run ended before its system was described")
+            write_json(folder.file(names.SYSTEM_INFO), system)
         write_json(folder.file(names.GRAPH), _graph(run))
         with replacing(folder.file(names.MESSAGES)) as file:
             file.writelines(to_json(turn.as_json()) + "\n" for turn in conversation(run))
+        self._copy_journals(folder, run)
         # Last, so that whoever finds it finds the other files whole.
-        system = self._system_info()
         with replacing(folder.file(names.AGENT_LOG)) as file:
-            agent_log.write(file, folder, run, given, system)
+            agent_log.write(file, folder, run, params, system or {})
+        self.damage = folder.damage
 
-    def _system_info(self) -> dict[str, Any]:
-        system = self.folder.document(names.SYSTEM_INFO)
-        if system is None:
-            system = unknown_system("the run ended before its system was described")
-            write_json(self.folder.file(names.SYSTEM_INFO), system)
-        return system
+    def _copy_journals(self, folder: CheckpointFolder, covered: RecordedRun) -> None:
+        """With them, the folder alone can be shown and replayed."""
+        with replacing(folder.file(names.JOURNAL), "wb") as file:
+            file.writelines(travelling_lines(self.run, _missing_end(self.run, covered)))
+        finder = RunFinder.beside(self.run.journal)
+        heads = finder.heads(self.run.start_time) if self.may_have_subagents else ()
+        below = heads_below(self.run.run_id, heads)
+        for head in below[:_MOST_SUBAGENTS]:
+            path = folder.file(names.SUBAGENTS, f"{head.run_id}.jsonl")
+            # It may have been pruned meanwhile.
+            with suppress(FileNotFoundError, JournalError), replacing(path, "wb") as file:
+                file.writelines(travelling_lines(finder.load(head.run_id)))
+        if len(below) > _MOST_SUBAGENTS:
+            counts = f"{_MOST_SUBAGENTS:,} of {len(below):,}"
+            folder.damage.append(f"{names.SUBAGENTS}/ has the journals of the first {counts} runs")
+
+
+def _missing_end(run: RecordedRun, covered: RecordedRun) -> Event | None:
+    """A `RunCheckpoint` can end before its run does, and its copy must not look killed."""
+    if run.exit_code is not None or covered.exit_code is None:
+        return None
+    end = covered.end_time or run.start_time
+    return {
+        "type": "run.end",
+        "time": end,
+        "exitCode": covered.exit_code,
+        "durationMs": milliseconds_between(run.start_time, end),
+        "meta": covered.meta,
+        "error": covered.error and asdict(covered.error),
+    }
 
 
 def params_from_journal(run: RecordedRun) -> dict[str, Any]:
@@ -117,13 +154,14 @@ class _Excerpt(Journal):
             is_own_end = event["type"] == END_EVENT and self._is_own(self.whole(event))
             if is_own_end or event["type"] == "run.end":
                 duration = max(0, round((event["time"] - start["time"]) * 1000))
-                ending = {"exitCode": 0, "meta": {}, **self.whole(event), "durationMs": duration}
-                yield position, {**ending, "type": "run.end"}
+                yield position, {**self.whole(event), "type": "run.end", "durationMs": duration}
                 return
             yield position, event
 
     def _is_start(self, event: Event) -> bool:
-        return event["type"] == "layout.add" and self._is_own({**event, **event["options"]})
+        return event["type"] == "layout.add" and self._is_own(
+            {**event, "name": event["options"].get("name")}
+        )
 
     def _is_own(self, event: Event) -> bool:
         own = self._note.directory, self._note.options.get("name")

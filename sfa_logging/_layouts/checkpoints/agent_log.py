@@ -8,19 +8,31 @@ import mimetypes
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from tempfile import SpooledTemporaryFile
 from typing import IO, Any
 
 from sfa_logging._base.clock import format_duration, format_timestamp
-from sfa_logging._base.text import log_lines, plain_text, printable, without_colour
+from sfa_logging._base.screen import read_shown, shortened
+from sfa_logging._base.text import log_lines, plain_text, printable
 from sfa_logging._history.conversation import conversation
 from sfa_logging._history.story import story
-from sfa_logging._journal.checkpoint import ARCHIVE, ARTIFACTS, OUTPUT_LOG, CheckpointFolder
+from sfa_logging._journal.checkpoint import (
+    ARCHIVE,
+    ARTIFACTS,
+    JOURNAL,
+    OUTPUT_LOG,
+    PARAMS,
+    CheckpointFolder,
+)
 from sfa_logging._journal.model import RecordedRun
 from sfa_logging._journal.usage import format_cost
-from sfa_logging._masking.values import as_text
+from sfa_logging._masking import mask
+from sfa_logging._masking.values import as_text, to_json
 
-_PRINTED_START, _PRINTED_END = 32 * 1024, 96 * 1024
+_MOST_PRINTED = 128 * 1024
+_LONGEST_VALUE = 32 * 1024
+_BLOB = re.compile(r"(?:data:([\w.+/-]{1,80});base64,|(?<![\w+/-]))([\w+/-]{512,}=*)", re.ASCII)
 _LIKE_A_DELIMITER = re.compile(r"^(?=\\*[^\S\n]*(?:--- [A-Z]|===== FILE))", re.MULTILINE)
 _INLINE_IN_MEMORY = 256 * 1024
 _NOTHING = "(none)\n"
@@ -38,7 +50,7 @@ def write(
     ) as inline:
         report = system.get("snapshot") or {}
         sections = {
-            "METADATA": _metadata(run, params, system),
+            "METADATA": _metadata(run, params, system, [*system.get("notes", ()), *folder.damage]),
             "PARAMETERS": _parameters(params),
             "CODE SNAPSHOT (INDEX)": _code_index(folder, report, inline if is_inlined else None),
             "CODE SNAPSHOT (INLINE)": _inline_code(inline if is_inlined else None),
@@ -61,13 +73,30 @@ def _escaped(text: str) -> str:
     return text if text.endswith("\n") or not text else text + "\n"
 
 
+def _without_blobs(text: str) -> str:
+    """Put a note in place of an image or other data in base64, which no reader can use."""
+
+    def note(found: re.Match[str]) -> str:
+        if not found[1] and len(set(found[2][:512])) < 16:  # a ruler, or a long word
+            return found[0]
+        return f"[{found[1] or 'base64 data'}, {len(found[2]) * 3 // 4:,} bytes]"
+
+    return _BLOB.sub(note, text)
+
+
+def _brief(text: str, whole_in: str) -> str:
+    gap = f"[... left out; all of it is in {whole_in} ...]"
+    return shortened(_without_blobs(text), _LONGEST_VALUE, gap)
+
+
 def _field(label: str, value: object) -> str:
-    return _escaped(
-        f"{label}: {'unknown' if value is None else as_text(value)}".replace("\n", "\n    ")
-    )
+    text = "unknown" if value is None else _brief(as_text(value), JOURNAL)
+    return _escaped(f"{label}: {text}".replace("\n", "\n    "))
 
 
-def _metadata(run: RecordedRun, params: Document, system: Document) -> Iterator[str]:
+def _metadata(
+    run: RecordedRun, params: Document, system: Document, notes: list[Any]
+) -> Iterator[str]:
     commit = system.get("git_sha")
     fields = {
         "Run id": run.run_id,
@@ -91,12 +120,23 @@ def _metadata(run: RecordedRun, params: Document, system: Document) -> Iterator[
     }
     fields.update((label, value) for label, value in if_any.items() if value)
     yield from (_field(label, value) for label, value in fields.items())
-    yield from (_field("Note", note) for note in system.get("notes", ()))
+    yield from (_field("Note", note) for note in notes)
 
 
 def _parameters(params: Document) -> Iterator[str]:
-    shown = {key: value for key, value in params.items() if key not in ("run_id", "metadata")}
+    shown = {}
+    for key, value in params.items():
+        text = to_json(value)
+        brief = _brief(text, PARAMS)
+        if key not in ("run_id", "metadata"):
+            shown[key] = value if brief == text else _parsed_if_whole(brief)
     yield _escaped(json.dumps(shown, ensure_ascii=False, indent=2))
+
+
+def _parsed_if_whole(text: str) -> object:
+    with suppress(ValueError):
+        return json.loads(text)
+    return text
 
 
 def _code_index(
@@ -113,6 +153,7 @@ def _code_index(
     except FileNotFoundError:
         yield "(no snapshot was taken)\n"
     except OSError as error:
+        folder.damage.append(f"cannot read {folder.file(ARCHIVE)}: {error}")
         yield _field("Note", str(error))
     for skipped in report.get("skipped", ()):
         yield f"Skipped: {printable(skipped['path'])} ({printable(skipped['reason'])})\n"
@@ -132,16 +173,15 @@ def _inline_code(inline: IO[str] | None) -> Iterator[str]:
 def _messages(run: RecordedRun) -> Iterator[str]:
     for turn in conversation(run):
         heading = f"[{format_timestamp(turn.time)}] {printable(turn.heading)}"
-        yield _escaped(f"{heading}\n{plain_text(turn.body)}".rstrip().replace("\n", "\n    "))
+        yield _escaped(
+            f"{heading}\n{plain_text(_without_blobs(turn.body))}".rstrip().replace("\n", "\n    ")
+        )
 
 
 def _printed(folder: CheckpointFolder) -> Iterator[str]:
-    printed = folder.printed(_PRINTED_START, _PRINTED_END)
-    if printed.start:
-        yield _escaped(without_colour(printed.start))
-    if printed.left_out:
-        yield f"[{printed.left_out:,} bytes left out; all of it is in {ARTIFACTS}/{OUTPUT_LOG}]\n"
-        yield _escaped(without_colour(printed.end))
+    gap = f"[... output left out; all of it is in {ARTIFACTS}/{OUTPUT_LOG} ...]"
+    if text := read_shown(folder.output_log, _MOST_PRINTED, gap):
+        yield _escaped(_without_blobs(mask(text)))
 
 
 def _artifacts(folder: CheckpointFolder, run: RecordedRun) -> Iterator[str]:

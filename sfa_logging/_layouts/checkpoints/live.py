@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import threading
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from typing import Any
@@ -25,7 +24,8 @@ from sfa_logging._masking.streams import masking_rules
 from sfa_logging._masking.values import clean
 from sfa_logging._process.tee import Tee
 from sfa_logging._run.program import Program, main_state
-from sfa_logging._run.recorder import Recorder
+from sfa_logging._run.recording import Recording
+from sfa_logging._run.state import RunState
 
 _OPTIONS = ("codeSnapshot", "inlineCode", "include", "exclude", "envAllow")
 
@@ -92,18 +92,17 @@ class LiveCheckpoint(CheckpointLayout):
 
     def start_tee(self) -> bool:
         """Return whether this call started it."""
-        if self._tee:
+        if self._tee or not (recording := self._recording()):
             return False
         with self._boundary:
-            self._tee = Tee(self.folder.output_log)
+            self._tee = recording.printing.open_tee(self.folder.output_log)
         return self._tee is not None
 
     def stop_tee(self) -> None:
         tee, self._tee = self._tee, None
         if tee:
-            is_os_exit = main_state().finished and threading.main_thread().is_alive()
             with self._boundary:
-                tee.stop(flush=not is_os_exit)
+                tee.stop(flush=True)
 
     def hand_over(self, output: CheckpointOutput) -> None:
         """Take the options of an output that has replaced the first."""
@@ -116,8 +115,6 @@ class LiveCheckpoint(CheckpointLayout):
     def write(self, event: Event) -> None:
         kind = event["type"] if self.is_gathering else None
         if kind == "run.agent":  # Each `configure` ends in one, and may bring flags or secrets.
-            if self._tee:
-                self._tee.share_secrets()
             self.describe_start()
         elif kind == "layout.add" and event["options"].get("name") == self.folder.name:
             self._is_covered = self._is_covered or event["directory"] == self.note.directory
@@ -129,24 +126,29 @@ class LiveCheckpoint(CheckpointLayout):
             return
         self.is_gathering = False
         self.stop_tee()
-        if self._recorder():
+        if self._recording():
             with self._boundary:
                 self._artifacts.refresh()
             self.describe_start()
 
     def render(self) -> None:
         if not self.is_final:
+            # Searching for them after each call would slow a server down as its runs pile up.
+            self.may_have_subagents = bool((state := self._state()) and state.is_known_to_children)
             super().render()
 
     def _announce(self, *, name: str, **news: Any) -> None:
-        if recorder := self._recorder():
+        if recording := self._recording():
             place = {"directory": self.note.directory, "checkpoint": self.folder.name}
-            recorder.note(names.ARTIFACT_EVENT, {**place, "name": name}, **news)
+            recording.recorder.note(names.ARTIFACT_EVENT, {**place, "name": name}, **news)
 
-    def _recorder(self) -> Recorder | None:
-        """Return the run's recorder, unless the run has been suppressed."""
+    def _recording(self) -> Recording | None:
+        return state.recording if (state := self._state()) else None
+
+    def _state(self) -> RunState | None:
+        """Return the run, unless it has been suppressed."""
         states = (main_state(), *tuple(Program.get().open_invocations))
-        own = (s.recorder for s in states if s.recorder and s.run_id == self.run.run_id)
+        own = (s for s in states if s.recorder and s.recorder.run.run_id == self.run.run_id)
         return next(own, None)
 
 

@@ -14,7 +14,7 @@ from sfa_logging._masking.streams import StreamMask, masking_rules
 from sfa_logging._process import Patches
 from sfa_logging._process.signals import Signals
 from sfa_logging._process.tee.in_process import ThreadCopier
-from sfa_logging._process.tee.streams import flush_streams
+from sfa_logging._process.tee.streams import flush_streams, tap_replaced_streams
 
 if sys.platform == "win32":
     RelayCopier = ThreadCopier
@@ -49,32 +49,42 @@ class _Tees(ProcessWide):
         self.telling = threading.RLock()
         for tee in list(self.open):
             self.remove(tee)
+            tee.taps.undo()
             tee.copier.abandon()
 
 
 class Tee:
-    """Appends what the process and its children print to a file, until `stop`."""
+    """Appends what the process and its children print to a file, until `stop`.
 
-    def __init__(self, path: str) -> None:
-        self._path = path
+    A bounded file keeps only the start and the end of long output.
+    """
+
+    def __init__(self, path: str, *, is_bounded: bool = False) -> None:
+        self.path = path
         self._rules: tuple[dict[str, str], list[str]] = ({}, [])
         self._tees = _Tees.get()
-        self.copier = _open_copier(path)
+        self.copier = _open_copier(path, is_bounded)
         self._tees.add(self)
         self.share_secrets()
         self._has_older_text = False
+        self.taps = Patches()
+        tap_replaced_streams(self.taps, self.copier.log)
+
+    @property
+    def is_open(self) -> bool:
+        return self in self._tees.open
 
     def share_secrets(self) -> None:
         with Boundary("mask the copied output"), self._tees.telling:
             secrets, patterns = rules = masking_rules()
-            if self in self._tees.open and rules != self._rules:
+            if self.is_open and rules != self._rules:
                 self.copier.tell(secrets.keys() - self._rules[0].keys(), patterns)
                 self._rules = rules
                 self._has_older_text = True
 
     def stop(self, *, flush: bool) -> None:
         """`flush` is false at `os._exit`, which would not have flushed the streams."""
-        if self not in self._tees.open:
+        if not self.is_open:
             return
         self.share_secrets()
         with self._tees.telling:
@@ -85,21 +95,29 @@ class Tee:
             elif flush:
                 flush_streams()
         finally:
-            self.copier.stop()
-        if self._has_older_text:
-            self._mask_again()
+            self.taps.undo()
+            try:
+                self.copier.stop()
+            finally:
+                if self._has_older_text:
+                    self._mask_again()
+
+    def linger(self) -> None:
+        """After `stop`, last of all: wait for a slow reader, unless a signal is ending the run."""
+        if not Signals.get().pending:
+            self.copier.linger()
 
     def _mask_again(self) -> None:
         """A secret may have been printed before it was known to be one."""
-        size, trial = os.path.getsize(self._path), StreamMask()
-        with open(self._path, "rb") as log:
+        size, trial = os.path.getsize(self.path), StreamMask()
+        with open(self.path, "rb") as log:
             trial.copy(log, len, size)
         if trial.has_masked:
-            with replacing(self._path, "wb") as masked, open(self._path, "rb") as log:
+            with replacing(self.path, "wb") as masked, open(self.path, "rb") as log:
                 StreamMask().copy(log, masked.write, size)
 
 
-def _open_copier(path: str) -> RelayCopier | ThreadCopier:
+def _open_copier(path: str, is_bounded: bool) -> RelayCopier | ThreadCopier:
     is_python = os.path.basename(sys.executable or "").lower().startswith(("python", "pypy"))
     can_relay = is_python and not getattr(sys, "frozen", False)
-    return RelayCopier(path) if can_relay else ThreadCopier(path)
+    return (RelayCopier if can_relay else ThreadCopier)(path, is_bounded)

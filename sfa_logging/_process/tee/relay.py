@@ -22,7 +22,7 @@ from contextlib import suppress
 
 from sfa_logging import _masking as masking
 from sfa_logging._masking.streams import CHUNK
-from sfa_logging._process.tee.streams import OutputLog
+from sfa_logging._process.tee.streams import STDERR, STDOUT, OutputLog
 
 assert sys.platform != "win32"
 
@@ -96,16 +96,22 @@ class _Channel:
         self._delivering = threading.Lock()
         self._is_reading = self._is_writing = True
         self.error: OSError | None = None
+        self.earlier: _Channel | None = None  # is logged first when both have something waiting
+        self._alarm, self._waker = os.pipe()
+        os.set_blocking(self._waker, False)
 
     def serve(self) -> None:
         with selectors.DefaultSelector() as selector:
             selector.register(self._source, selectors.EVENT_READ)
+            selector.register(self._alarm, selectors.EVENT_READ)
             if _is_write_end(self._target):  # It is "readable" once its reader has gone.
                 selector.register(self._target, selectors.EVENT_READ)
             while self._is_reading and self._is_writing:
                 ready = selector.select(_TERMINAL_POLL_SECONDS if self._mirror else None)
                 if any(key.fd == self._target for key, _ in ready):
                     break
+                if any(key.fd == self._alarm for key, _ in ready):
+                    os.read(self._alarm, CHUNK)
                 self.take(CHUNK)
                 self.deliver()
         self.take(_LARGEST_PIPE)
@@ -133,8 +139,18 @@ class _Channel:
                 self._is_reading = bool(data)
             self._orders.obey()
             if data := b"".join(pieces):
+                if self.earlier:
+                    self.earlier.catch_up()
                 self._backlog.append(data)
                 self._log.add(self._stream, data)
+
+    def catch_up(self) -> None:
+        """Take on another channel's thread, unless our reader is behind, and wake our own."""
+        if sum(map(len, self._backlog.copy())) < _LARGEST_PIPE:
+            self.take(CHUNK)
+            if self._backlog or not self._is_reading:
+                with suppress(BlockingIOError):
+                    os.write(self._waker, b".")
 
     def deliver(self) -> None:
         with self._delivering:
@@ -174,10 +190,14 @@ def main(plan_text: str) -> None:
     # Stopping a whole service must not cut off the agent's last output. The relay ends by itself.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
-    log, orders = OutputLog(plan["log"]), _Orders(plan["orders"])
+    log, orders = OutputLog(*plan["log"]), _Orders(plan["orders"])
     channels = [_Channel(*ends, log=log, orders=orders) for ends in plan["channels"]]  # type: ignore[misc]
-    if os.fork():  # The agent must not find a child of ours when it waits for its own.
+    if [stream for stream, *_ in plan["channels"][:2]] == [STDOUT, STDERR]:
+        channels[1].earlier = channels[0]  # A traceback comes after the output that led up to it.
+    if relay := os.fork():  # The agent must not find a child of ours when it waits for its own.
+        os.write(STDOUT, b"%d" % relay)
         os._exit(0)
+    os.dup2(STDERR, STDOUT)  # The agent reads this pipe to its end.
     for channel in channels:
         threading.Thread(target=channel.serve).start()
     with selectors.DefaultSelector() as selector:
@@ -198,6 +218,6 @@ def main(plan_text: str) -> None:
 
 
 def _reply(descriptor: int, error: Exception | None) -> None:
-    problem = error and [getattr(error, "errno", None), str(error)]
+    problem = error and (error.args if isinstance(error, OSError) else [str(error)])
     with suppress(OSError):
         os.write(descriptor, json.dumps(problem).encode() + b"\n")

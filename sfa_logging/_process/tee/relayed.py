@@ -8,17 +8,20 @@ import select
 import selectors
 import subprocess
 import sys
+import time
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
+from typing import Any
 
 import sfa_logging
 from sfa_logging._base.diagnostics import report
-from sfa_logging._base.files import write_all
+from sfa_logging._base.files import OwnedDescriptor, write_all
 from sfa_logging._process.tee import streams
 from sfa_logging._process.tee.streams import STDOUT, Redirection
 
 assert sys.platform != "win32"
 
+from sfa_logging._process.tee.adoption import hide_if_adopted  # noqa: E402
 from sfa_logging._process.tee.relay import open_stand_in  # noqa: E402
 
 _LAUNCH = (
@@ -28,17 +31,20 @@ _LAUNCH = (
 _START_SECONDS = 20
 _LOG_SECONDS = 5
 _DELIVERY_SECONDS = 2
+_BLIND_SECONDS = 0.1
 
 
 class RelayCopier:
-    def __init__(self, path: str) -> None:
+    """If the program closes our descriptors, the log ends, and the relay goes on serving it."""
+
+    def __init__(self, path: str, is_bounded: bool) -> None:
         self._redirections: list[Redirection] = []
         # Descriptors that the relay takes over, and those that stay here while the tee lasts.
         with ExitStack() as passed_on, ExitStack() as kept:
             _occupy_closed_streams(passed_on)
-            orders, self._orders = _pipe(passed_on, kept)
-            self._replies, replies = _pipe(kept, passed_on)
-            unsent, self._unsent = _pipe(passed_on, kept)
+            self._replies, replies = _pipe(kept, passed_on, kept_end=0)
+            self._orders, orders = _pipe(kept, passed_on, kept_end=1)
+            self._unsent, unsent = _pipe(kept, passed_on, kept_end=1)
             channels, inlets = [], []
             for group in filter(_has_reader, streams.stream_groups()):
                 real = _closing(passed_on, os.dup(group[0]))
@@ -47,30 +53,46 @@ class RelayCopier:
                 inlets.append((group, _closing(passed_on, inlet)))
             nowhere = _closing(passed_on, os.open(os.devnull, os.O_WRONLY))
             channels.append((STDOUT, unsent, nowhere))
-            _launch(path, orders, replies, channels)
+            plan = {"log": [path, is_bounded], "orders": orders, "replies": replies}
+            hide_if_adopted(_launch(plan, channels))
             for group, inlet in inlets:
-                self._redirections += [Redirection(number, inlet) for number in group]
+                self._redirections += [Redirection(one, inlet, self._replies) for one in group]
             self._descriptors = kept.pop_all()
 
     def tell(self, secrets: Iterable[str], patterns: Iterable[str]) -> None:
-        write_all(self._orders, json.dumps([list(secrets), list(patterns)]).encode() + b"\n")
+        if self._orders.is_ours:
+            order = json.dumps([list(secrets), list(patterns)]) + "\n"
+            write_all(self._orders.fileno(), order.encode())
+
+    def log(self, data: bytes) -> None:
+        """Log what did not come through a descriptor."""
+        write_all(self._unsent.fileno(), data)
 
     def log_unsent(self) -> None:
         """Log what waits in stdout's buffer, and dies with the process, without printing it."""
-        if stream := streams.python_stream(STDOUT):
-            detour = Redirection(STDOUT, self._unsent)
+        stream = streams.python_stream(STDOUT)
+        if stream and self._unsent.is_ours and self._replies.is_ours:
             with suppress(OSError, RuntimeError):  # The signal may have come inside a write.
-                stream.flush()
-            detour.undo()
+                detour = Redirection(STDOUT, self._unsent.fileno(), self._replies)
+                try:
+                    stream.flush()
+                finally:
+                    detour.undo()
 
     def stop(self) -> None:
         """Wait for the log, and briefly for a slow reader, whom the relay goes on serving."""
-        with self._descriptors:
-            for redirected in self._redirections:
-                redirected.undo()
-            os.dup2(self._unsent, self._orders, inheritable=False)  # ends the orders
-            reply = self._read_reply(_LOG_SECONDS)
-            reply += self._read_reply(_DELIVERY_SECONDS)
+        for redirected in self._redirections:
+            redirected.undo()
+        is_whole = self._orders.is_ours and self._replies.is_ours
+        self._orders.close()
+        self._unsent.close()
+        if not is_whole:
+            self._replies.close()
+            time.sleep(_BLIND_SECONDS)  # for the last output, as we cannot ask the relay
+            raise OSError(streams.LOST)
+        reply = self._read_reply(_LOG_SECONDS) + self._read_reply(_DELIVERY_SECONDS)
+        if len(reply.splitlines()) != 1 or not _ends_with_us():
+            self._replies.close()
         if not reply:
             raise OSError("the process that copies the output has stopped")
         logging_problem, *delivery_problems = map(json.loads, reply.splitlines())
@@ -79,16 +101,28 @@ class RelayCopier:
         if logging_problem:
             raise OSError(*logging_problem)
 
+    def linger(self) -> None:
+        """Wait for the reader as long as the program would have, if the relay cannot outlive us."""
+        if self._replies.is_ours:
+            self._read_reply(None)
+            self._replies.close()
+
     def abandon(self) -> None:
         """In a forked child, which goes on printing through the relay."""
         for redirected in self._redirections:
             redirected.abandon()
         self._descriptors.close()
 
-    def _read_reply(self, seconds: float) -> bytes:
+    def _read_reply(self, seconds: float | None) -> bytes:
+        replies = self._replies.fileno()
         with selectors.DefaultSelector() as selector:
-            selector.register(self._replies, selectors.EVENT_READ)
-            return os.read(self._replies, select.PIPE_BUF) if selector.select(seconds) else b""
+            selector.register(replies, selectors.EVENT_READ)
+            return os.read(replies, select.PIPE_BUF) if selector.select(seconds) else b""
+
+
+def _ends_with_us() -> bool:
+    """A container ends with its first process, which is ours or only waits for ours."""
+    return 1 in (os.getpid(), os.getppid())
 
 
 def _closing(owner: ExitStack, descriptor: int) -> int:
@@ -96,9 +130,11 @@ def _closing(owner: ExitStack, descriptor: int) -> int:
     return descriptor
 
 
-def _pipe(reader: ExitStack, writer: ExitStack) -> tuple[int, int]:
-    reading, writing = os.pipe()
-    return _closing(reader, reading), _closing(writer, writing)
+def _pipe(kept: ExitStack, passed_on: ExitStack, *, kept_end: int) -> tuple[OwnedDescriptor, int]:
+    ends = [_closing(passed_on, end) for end in os.pipe()]
+    ours = streams.set_aside(ends[kept_end])
+    kept.callback(ours.close)
+    return ours, ends[1 - kept_end]
 
 
 def _occupy_closed_streams(owner: ExitStack) -> None:
@@ -114,18 +150,19 @@ def _has_reader(group: list[int]) -> bool:
     return not any(events & (select.POLLERR | select.POLLHUP) for _, events in poll.poll(0))
 
 
-def _launch(path: str, orders: int, replies: int, channels: list[tuple[int, int, int]]) -> None:
-    plan = {"log": path, "orders": orders, "replies": replies, "channels": channels}
+def _launch(plan: dict[str, Any], channels: list[tuple[int, int, int]]) -> int:
+    """Return the relay's process id."""
     packages = os.path.dirname(os.path.dirname(os.path.abspath(sfa_logging.__file__)))
     launched = subprocess.run(
-        [sys.executable, "-S", "-c", _LAUNCH, packages, json.dumps(plan)],
+        [sys.executable, "-S", "-c", _LAUNCH, packages, json.dumps({**plan, "channels": channels})],
         stdin=subprocess.DEVNULL,
-        stdout=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
-        pass_fds=[orders, replies, *(end for _, *ends in channels for end in ends)],
+        pass_fds=[plan["orders"], plan["replies"], *(end for _, *ends in channels for end in ends)],
         cwd=os.sep,
         start_new_session=True,  # out of the reach of Ctrl-C and Ctrl-Z
         timeout=_START_SECONDS,
     )
     if launched.returncode:
         raise OSError(f"the process that copies the output ended with {launched.returncode}")
+    return int(launched.stdout)

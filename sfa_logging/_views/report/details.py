@@ -12,6 +12,7 @@ from sfa_logging._history.conversation import Requests
 from sfa_logging._history.timeline import TimelineRow
 from sfa_logging._history.tree import TreeNode
 from sfa_logging._journal.model import RecordedRun, Scope, Span
+from sfa_logging._journal.printed import printed_by
 from sfa_logging._llm.messages import (
     Message,
     reply_messages,
@@ -73,6 +74,8 @@ class Details:
         if row.run:
             lines = self._log_of(row.run).get(row.span.id if row.span else None, [])
             yield "Log", self._blocks("\n".join(lines))
+        if row.run and not row.span:
+            yield "Printed output", self._blocks(printed_by(row.run))
 
     def _problem(self, scope: Scope) -> list[Block]:
         traceback = scope.error and scope.error.traceback

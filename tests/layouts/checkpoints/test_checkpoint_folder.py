@@ -393,3 +393,36 @@ def test_parameters_of_any_shape(sandbox):
 
     parameters = json.loads((sandbox.root / "ck/r/params.json").read_text())["parameters"]
     assert parameters == {"values": ["--x", "1"], "window": 20}
+
+
+def test_a_progress_bar_takes_one_line_of_agent_log(sandbox, checkpoints):
+    sandbox.run("""
+        import sys, tqdm
+        for step in tqdm.trange(6000, mininterval=0, miniters=1, desc="outer"):
+            if step == 2000:
+                tqdm.tqdm.write("a real line", file=sys.stderr)
+                for _ in tqdm.trange(50, mininterval=0, leave=False, desc="inner"):
+                    pass
+    """)
+    assert len(checkpoints.only().printed) > 256 * 1024
+    real, bar = checkpoints.only().sections["BACKTEST LOG"].split("\n")[:2]
+    assert (real, bar[:11]) == ("a real line", "outer: 100%")
+    assert len(checkpoints.only().sections["BACKTEST LOG"]) < 200
+
+
+def test_images_and_long_values_are_notes_in_agent_log(sandbox, checkpoints):
+    sandbox.run("""
+        import base64, random
+        data = base64.b64encode(random.Random(1).randbytes(300_000)).decode()
+        run.set_input({"task": "describe it", "image": f"data:image/png;base64,{data}"})
+        run.set_output("many words " * 50_000)
+        run.meta["scan"] = data[:2000]
+        print({"type": "base64", "data": data[:40_000]})
+    """)
+    checkpoint = checkpoints.only()
+    shown = json.loads(checkpoint.sections["PARAMETERS"])["input"]
+    assert shown == {"task": "describe it", "image": "[image/png, 300,000 bytes]"}
+    assert "[base64 data, 30,000 bytes]" in checkpoint.sections["BACKTEST LOG"]
+    assert "all of it is in journal.jsonl" in checkpoint.sections["METADATA"]
+    assert (checkpoint.path / "agent.log").stat().st_size < 60_000
+    assert len(checkpoint.json("params.json")["input"]["image"]) > 400_000

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from tests.support.programs import require
 from tests.support.sandbox import SET_UP, wait_until
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX")
@@ -44,6 +45,14 @@ def test_streams_that_share_a_file_keep_their_order(sandbox, checkpoints):
     result = sandbox.run(code, stderr=subprocess.STDOUT)
     assert result.stdout.split() == [str(n) for n in range(2000)]
     assert checkpoints.only().printed.decode() == result.stdout
+
+
+def test_an_error_is_never_logged_before_the_output_that_led_to_it(sandbox, checkpoints):
+    sandbox.run(
+        "import os\nfor n in range(3000): os.write(1, b'%d\\n' % n), os.write(2, b'!%d\\n' % n)"
+    )
+    place = {line: number for number, line in enumerate(checkpoints.only().printed.split())}
+    assert all(place[b"%d" % n] < place[b"!%d" % n] for n in range(3000))
 
 
 def test_stdout_that_is_a_file_can_be_reconfigured_and_is_whole_at_exit(sandbox, checkpoints):
@@ -308,3 +317,145 @@ def test_the_last_words_of_a_segfault_are_kept(sandbox, checkpoints):
     result = sandbox.run(code)
     assert "Fatal Python error" in result.stderr
     assert checkpoints.only().printed.decode() == result.stderr
+
+
+DAEMON = """
+    import os, sys
+    print("before", flush=True)
+    os.closerange(3, int(sys.argv[1]))
+    files = [open(f"file{n}", "w", buffering=1) for n in range(int(sys.argv[2]))]
+    nulls = [open(os.devnull, "w") for _ in range(20)]
+    for file in files:
+        file.write("first\\n")
+    os.environ["MY_API_KEY"] = "a-secret-of-the-daemon"
+    def go_on():
+        for file in files + nulls:
+            file.write("second\\n")
+            file.flush()
+    go_on()
+    print("after", os.environ["MY_API_KEY"], flush=True)
+    late.append(go_on)
+"""
+AFTER_US = "import atexit; late = []; atexit.register(lambda: late[0]())\n"
+
+
+@pytest.mark.warns("closed")
+@pytest.mark.parametrize(
+    ("set_up", "closed", "opened", "logged"),
+    [
+        (SET_UP, 256, 10, b"before\nafter ***\n"),
+        (WITHOUT_RELAY, 256, 10, b"before\nafter ***\n"),
+        (SET_UP, 1024, 600, b"before\n"),
+    ],
+    ids=["relay", "in-process", "all closed"],
+)
+def test_a_daemon_that_closes_descriptors_keeps_its_files(
+    sandbox, checkpoints, set_up, closed, opened, logged
+):
+    result = sandbox.run(DAEMON, closed, opened, set_up=AFTER_US + set_up)
+    assert "Error" not in result.stderr
+    assert outcome(result)[:2] == (0, "before\nafter a-secret-of-the-daemon\n")
+    assert ("later output is not kept" in result.stderr) == (closed == 1024)
+    contents = {path.read_text() for path in sandbox.work.glob("file*")}
+    assert contents == {"first\nsecond\nsecond\n"}
+    assert checkpoints.only().printed.startswith(logged)
+    assert b"a-secret-of-the-daemon" not in sandbox.stored_bytes()
+
+
+@pytest.mark.warns("closed")
+@both_tees
+def test_the_programs_own_null_device_is_not_taken_for_our_copy(sandbox, checkpoints, set_up):
+    code = """
+        import os
+        os.closerange(3, 1024)
+        numbers = [os.open(os.devnull, os.O_WRONLY) for _ in range(600)]
+        late.append(lambda: open("open", "w").write(str(sum(os.write(n, b"x") for n in numbers))))
+    """
+    null = subprocess.DEVNULL
+    sandbox.run(code, set_up=AFTER_US + set_up, stdout=null, stderr=null)
+    assert (sandbox.work / "open").read_text() == "600"
+
+
+AS_SUBREAPER = "import ctypes; assert ctypes.CDLL(None).prctl(36, 1, 0, 0, 0) == 0\n"
+
+
+@pytest.fixture
+def container(sandbox):
+    command = [require("unshare"), "--map-root-user", "--pid", "--fork", "--kill-child"]
+    if sandbox.execute(*command, "true").returncode:
+        pytest.skip("this machine allows no namespace")
+    return command
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+@pytest.mark.parametrize("role", ["first process", "subreaper"])
+def test_a_process_that_adopts_orphans_can_wait_for_all_its_children(
+    request, sandbox, checkpoints, role
+):
+    code = """
+        import os
+        waits = [os.wait, lambda: os.waitpid(-1, 0), lambda: os.wait3(0), lambda: os.wait4(-1, 0)]
+        for wait in [*waits, lambda: os.waitid(os.P_ALL, 0, os.WEXITED)]:
+            child, seen = os.spawnlp(os.P_NOWAIT, "echo", "echo", "child"), []
+            try:
+                while True:
+                    seen.append(wait()[0])
+            except ChildProcessError:
+                assert seen == [child]
+    """
+    before = request.getfixturevalue("container") if role == "first process" else []
+    agent = sandbox.agent(code, set_up=SET_UP if before else AS_SUBREAPER + SET_UP)
+    assert outcome(sandbox.execute(*before, sandbox.python, agent)) == (0, "child\n" * 5, "")
+    assert checkpoints.only().printed == b"child\n" * 5
+
+
+@pytest.mark.parametrize("init", [[], ["sh", "-c", '"$@"; true', "sh"]], ids=["first", "second"])
+def test_a_container_does_not_end_before_a_slow_reader_has_it_all(
+    sandbox, checkpoints, container, init
+):
+    agent = sandbox.agent("print('x' * 99_999)")
+    process = sandbox.start(*container, *init, sandbox.python, agent)
+    wait_until(lambda: checkpoints.all() and "agent.log" in checkpoints.only().names)
+    assert sandbox.line()["exitCode"] == 0
+    with pytest.raises(subprocess.TimeoutExpired):
+        process.wait(0.5)
+    assert len(process.communicate()[0]) == 100_000
+
+
+IN_A_CELL = """
+import logging, os, subprocess, sys, sfa_logging
+logging.basicConfig(force=True, format="%(message)s")
+with sfa_logging.RunCheckpoint() as checkpoint, checkpoint.tee_process_output():
+    print("by print")
+    logging.warning("by an older handler")
+    os.write(1, b"by descriptor\\n")
+    subprocess.run(["echo", "by a child"])
+print("afterwards")
+"""
+EACH_ONCE = ["by a child", "by an older handler", "by descriptor", "by print"]
+
+
+def test_what_a_notebook_cell_prints_is_kept_once(sandbox, checkpoints):
+    code = """
+        import sys, jupyter_client.manager
+        kernel = jupyter_client.manager.KernelManager(transport="ipc")
+        kernel.start_kernel()
+        client = kernel.client()
+        client.start_channels()
+        client.wait_for_ready(60)
+        client.execute_interactive(sys.argv[1], timeout=60)
+        kernel.shutdown_kernel(now=True)
+    """
+    env = {"PYTEST_CURRENT_TEST": None}  # With that, the kernel watches no descriptor.
+    assert "by print\n" in sandbox.run(code, IN_A_CELL, set_up="", env=env).stdout
+    assert sorted(checkpoints.only().printed.decode().splitlines()) == EACH_ONCE
+
+
+@pytest.mark.parametrize("capture", ["fd", "sys", "tee-sys"])
+def test_what_a_test_prints_under_pytest_is_kept_once(sandbox, checkpoints, capture):
+    sandbox.write("test_it.py", "def test_it():" + IN_A_CELL.replace("\n", "\n    "))
+    sandbox.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+    result = sandbox.execute(sandbox.python, "-m", "pytest", f"--capture={capture}", "-rP")
+    assert result.returncode == 0
+    assert "by print\n" in result.stdout.partition("Captured stdout")[2]
+    assert sorted(checkpoints.only().printed.decode().splitlines()) == EACH_ONCE
