@@ -5,7 +5,15 @@ from __future__ import annotations
 import os
 
 from sfa_logging._base import settings
-from sfa_logging._capture import aiohttp, http_client, httpx, langchain, thread_pools
+from sfa_logging._capture import (
+    aiohttp,
+    http_client,
+    httpx,
+    langchain,
+    openai_agents,
+    opentelemetry,
+    thread_pools,
+)
 from sfa_logging._capture.exchange import Switches
 from sfa_logging._process.on_import import when_imported
 from sfa_logging._replay.matching import Replay
@@ -19,6 +27,10 @@ _HTTP_CLIENTS = {
 }
 _FRAMEWORKS = {
     "langchain_core.tracers.context": langchain.patch,
+    "opentelemetry.trace": opentelemetry.patch_api,
+    "opentelemetry.sdk.trace": opentelemetry.patch_sdk,
+    "pydantic_ai": opentelemetry.patch_pydantic_ai,
+    "agents.tracing.spans": openai_agents.patch,
     "concurrent.futures.thread": thread_pools.patch,
 }
 

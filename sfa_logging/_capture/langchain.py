@@ -176,7 +176,8 @@ class Tracker(ProcessWide):
         model = given.get("ls_model_name") or given.get("model") or _name(serialized, details)
         prompt = prompts[0]
         said = prompt if isinstance(prompt, str) else list(map(_plain_message, prompt))
-        work.span = _ModelSpan(work.state, "llm", model, {"model": model, "messages": said})
+        request = {"model": model, "messages": said}
+        work.span = _ModelSpan(work.state, "llm", model, request, {"framework": "langchain"})
         if (details.get("batch_size") or 1) > 1:
             # A batch starts all at once, so a captured call could not tell which span is its own.
             work.batched_at = self._captured_calls(work)
@@ -219,7 +220,8 @@ def _enter_node(work: _Work, serialized: Any, details: dict[str, Any]) -> bool:
     parent.routes = parent.routes or Routes()
     work.node = name, step
     if name != START:
-        _note_edges(work, parent.routes.enter(name, step))
+        is_sent = "__pregel_push" in (details.get("metadata") or {}).get("langgraph_triggers", ())
+        _note_edges(work, parent.routes.enter(name, step, is_sent=is_sent))
         work.span = Span(work.state, "node", name)
         _open(work.span, work)
     return True

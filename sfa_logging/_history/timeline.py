@@ -82,6 +82,9 @@ def _add_spans(owner: TimelineRow) -> dict[str, TimelineRow]:
     rows: dict[str, TimelineRow] = {}
     for span in owner.run.walk() if owner.run else ():
         parent = rows[span.parent.id] if span.parent else owner
+        if "framework" in span.attributes and [each.kind for each in span.children] == ["llm"]:
+            rows[span.id] = parent  # It only repeats the request that was captured inside it.
+            continue
         row = rows[span.id] = TimelineRow(
             kind=span.kind,
             name=span.name or (str(span.iteration) if span.kind == "step" else ""),

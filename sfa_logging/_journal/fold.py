@@ -215,6 +215,8 @@ class Fold:
             return
         span.status, span.end_time, span.error = event["status"], event["time"], _failure(event)
         span.output_position = position
+        if "input" in event:  # Some frameworks tell a tool's arguments only after its start.
+            span.input_position = position
         if span.error and not span.error.traceback:
             span.error = _inner_failure(span, span.error)
         span.attributes.update(event.get("attributes") or ())

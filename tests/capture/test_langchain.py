@@ -2,6 +2,7 @@
 
 import json
 import os
+from itertools import pairwise
 
 import pytest
 
@@ -154,6 +155,26 @@ def copied():
     from langchain_core.runnables import RunnableLambda
     RunnableLambda(lambda _, config: pickle.dumps(copy.deepcopy(config))).invoke(1)
 
+@scenes.append
+def prebuilt():
+    from langchain.agents import create_agent
+    type(scripted()).bind_tools = lambda self, *tools, **options: self
+    create_agent(scripted(), [add]).invoke(QUESTION)
+
+@scenes.append
+def cached_nodes():
+    from langgraph.cache.memory import InMemoryCache
+    from langgraph.types import CachePolicy
+    graph = StateGraph(State).add_edge(START, "a").add_edge("d", END)
+    for name, following in zip("abcd", "bcd "):
+        policy = None if name == "c" else CachePolicy()
+        graph.add_node(name, lambda state: {"seen": []}, cache_policy=policy)
+        if name != "d":
+            graph.add_edge(name, following)
+    app = graph.compile(cache=InMemoryCache())
+    app.invoke(EMPTY)
+    app.invoke(EMPTY)
+
 for scene in scenes:
     try:
         with sfa_logging.invocation(agent=scene.__name__):
@@ -278,6 +299,27 @@ def test_a_captured_call_counts_once_and_nests_in_its_node(runs):
     run = runs["captured"]
     assert (run.usage.calls, run.input_tokens) == (2, 200)
     assert [span.kind for span in run.nodes[0].children] == ["llm", "llm", "tool"]
+
+
+def test_a_captured_call_is_one_row(runs, sandbox):
+    shown = json.loads(sandbox.cli("show", runs["captured"].journal.path, "--json").stdout)
+    rows = [(row["level"], row["kind"]) for row in shown["outline"]]
+    assert rows == [(0, "run"), (1, "node"), (2, "llm"), (2, "llm"), (2, "tool")]
+
+
+def test_the_edges_of_a_prebuilt_agent_have_outcomes(runs):
+    assert edges(runs["prebuilt"]) == [
+        ("__start__", "model", None),
+        ("model", "tools", "send"),
+        ("tools", "model", "model"),
+        ("model", "__end__", "__end__"),
+    ]
+
+
+def test_nodes_that_the_cache_answers_keep_their_edges(runs):
+    names = ["__start__", *"abcd", "__end__"]
+    assert edges(runs["cached_nodes"]) == [(*pair, None) for pair in pairwise(names)] * 2
+    assert "".join(node.name for node in runs["cached_nodes"].nodes) == "abcdc"
 
 
 def test_the_calls_of_a_batch_count_once(runs):
