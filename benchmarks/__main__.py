@@ -17,6 +17,7 @@ NAMES = (
     "throughput",
     "reading",
     "recording",
+    "masking",
     "capture",
     "checkpoints",
     "viewing",

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from sfa_logging import _masking as masking
 from sfa_logging._llm.answer import LARGEST_BODY, NOT_STORED, TOO_LARGE
 from sfa_logging._llm.formats import WIRES, wire_at
 from sfa_logging._llm.formats.wire import Wire, mapping
 from sfa_logging._llm.framing import parse_body
+from sfa_logging._masking import learn_keys
 
 _KEPT_PARAMETERS = ("api-version", "beta")
 _UNREADABLE = f"{NOT_STORED}not a JSON object that can be read without consuming it]"
@@ -57,8 +57,8 @@ def recognise(request: HttpRequest) -> LlmRequest | None:
     if not (wire.is_request(body) if isinstance(body, dict) else is_for_a_model(request)):
         return None
     parameters = dict(parse_qsl(url.query))
-    _learn_keys("header", headers)
-    _learn_keys("parameter", parameters)
+    learn_keys("header", headers)
+    learn_keys("parameter", parameters)
     query = "&".join(
         f"{name}={parameters[name]}" for name in _KEPT_PARAMETERS if name in parameters
     )
@@ -92,14 +92,3 @@ def _parsed(content: bytes | None) -> Any:
         return TOO_LARGE
     body = content and parse_body(content.decode("utf-8-sig", "replace"))
     return body if isinstance(body, dict) else _UNREADABLE
-
-
-def _learn_keys(place: str, values: Mapping[str, str]) -> None:
-    """A key given in code is unknown to the mask, and a server's error may repeat it."""
-    for name, value in values.items():
-        if name == "key" or (name != "cookie" and masking.is_secret_key(name)):
-            key = value.rpartition(" ")[2]
-            # A local server's key is often a word, such as `placeholder`, that code and text have.
-            is_word = key.isalpha() and key.islower() and len(key) < 16
-            if len(key) >= masking.SHORTEST_SECRET and not is_word:
-                masking.add_secret(key, f"{place} {name}")

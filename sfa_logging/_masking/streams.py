@@ -7,10 +7,13 @@ from collections.abc import Callable
 from io import BufferedIOBase
 
 from sfa_logging._base.text import without_colour
-from sfa_logging._masking import known_patterns, known_secrets, mask
+from sfa_logging._masking import has_hint, known_patterns, known_secrets, mask
+from sfa_logging._masking.labels import REACH
+from sfa_logging._masking.shapes import LONGEST_KEY
 
 CHUNK = 256 * 1024
-LONGEST_SECRET = 16 * 1024
+LONGEST_SECRET = LONGEST_KEY
+_CONTEXT = REACH + 100  # with the margin before a label
 _LONGEST_HELD_LINE = 8 * LONGEST_SECRET
 
 
@@ -22,6 +25,7 @@ def masking_rules() -> tuple[dict[str, str], list[str]]:
 class StreamMask:
     """Holds back the unfinished line, and lines that may begin a secret of several lines.
 
+    The lines before are remembered, since a label may stand a few lines above its value.
     Bytes that are not UTF-8 pass through unchanged.
     """
 
@@ -29,7 +33,7 @@ class StreamMask:
         self.has_masked = False
         self._treat = treat
         self._decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
-        self._held = ""
+        self._held = self._before = ""
 
     def feed(self, data: bytes) -> bytes:
         text = self._held + self._decoder.decode(data)
@@ -49,11 +53,19 @@ class StreamMask:
         write(self.finish())
 
     def _masked(self, text: str) -> bytes:
-        masked = self._treat(text) if text else text
+        masked = self._masked_in_context(text) if text else text
         if "\x1b" in masked:
             masked = "".join(map(self._masked_through_colour, masked.splitlines(keepends=True)))
         self.has_masked = self.has_masked or masked != text
         return masked.encode("utf-8", "surrogateescape")
+
+    def _masked_in_context(self, text: str) -> str:
+        before, self._before = self._before, (self._before + text[-_CONTEXT:])[-_CONTEXT:]
+        if has_hint(before) or before.endswith("\\\n"):  # a label, or a command that goes on
+            start, whole = self._treat(before), self._treat(before + text)
+            if whole.startswith(start):
+                return whole[len(start) :]
+        return self._treat(text)
 
     def _masked_through_colour(self, line: str) -> str:
         """Highlighting can split a secret with colour codes. Such a line loses its colours."""

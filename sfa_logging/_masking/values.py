@@ -11,7 +11,7 @@ from functools import partial
 
 from sfa_logging._base.diagnostics import raise_if_the_apps
 from sfa_logging._base.process_wide import ProcessWide
-from sfa_logging._masking import MASK, is_secret_flag, is_secret_key, mask, masker
+from sfa_logging._masking import MASK, has_hint, is_secret_flag, is_secret_key, mask, masker
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,9 +23,14 @@ MOST_ITEMS = 5_000_000
 SUMMARY_LENGTH = 500
 LONGEST_NAME = 200
 CUT = "..."
+_MOST_ARGUMENTS = 200
 _LARGEST_INTEGER_BITS = 2000  # Python can be set to refuse to print more than 640 digits.
 # A secret that starts before a cut is recognised if it ends within this many characters after it.
 _LOOKAHEAD = 32_768
+# What the keys above a value say of it.
+_OPEN, _HIDDEN_IF_RANDOM, _HIDDEN = range(3)
+_VALUE_KEYS = ("value", "Value", "ParameterValue")
+_NAME_KEYS = ("name", "Name", "key", "Key", "ParameterKey")
 
 _encode = json.JSONEncoder(
     ensure_ascii=False, separators=(",", ":"), allow_nan=False, check_circular=False
@@ -48,40 +53,44 @@ class _Copy:
         self._items_left = most_items
         self._ancestors: list[int] = []
 
-    def of(self, value: Any, secret: bool = False) -> Any:
+    def of(self, value: Any, secret: int = _OPEN) -> Any:
         kind = type(value)
         if kind is str:
-            return MASK if secret and value else self._treat_text(value)
+            return MASK if secret and _is_hidden(value, secret) else self._treat_text(value)
         if value is None or kind is bool:
             return value
         if kind is int or kind is float:
-            return MASK if secret else _number(value)
+            return MASK if secret == _HIDDEN else _number(value)
         if id(value) in self._ancestors:
             return "[circular reference]"
         if len(self._ancestors) >= DEEPEST_NESTING:
             return "[nested too deeply]"
         self._ancestors.append(id(value))
         try:
-            return self._mapping(value) if kind is dict else self._compound(value, secret)
+            if kind is dict:
+                return self._mapping(value, secret)
+            return self._compound(value, secret)
         except Exception as error:
             raise_if_the_apps(error)
             return f"[unprintable {kind.__name__}]"
         finally:
             self._ancestors.pop()
 
-    def _compound(self, value: Any, secret: bool) -> Any:
+    def _compound(self, value: Any, secret: int) -> Any:
         if isinstance(value, dict):
-            return self._mapping(value)
+            return self._mapping(value, secret)
         if isinstance(value, (list, tuple)):
             return self._sequence(value, secret)
         from sfa_logging._masking.objects import simplify
 
         return self.of(simplify(value, self._default or Conversion.get().default), secret)
 
-    def _mapping(self, mapping: dict[Any, Any]) -> dict[str, Any]:
+    def _mapping(self, mapping: dict[Any, Any], secret: int) -> dict[str, Any]:
         copy: dict[str, Any] = {}
         # In a model's log probabilities, `token` is a piece of a word.
         harmless = "token" if "logprob" in mapping else None
+        # An object under a secret key may hold keys, but may as well be a schema.
+        inherited = secret and _HIDDEN_IF_RANDOM
         for key, value in list(mapping.items()):
             if self._items_left <= 0:
                 copy[CUT] = f"[{len(mapping) - len(copy)} more cut]"
@@ -90,10 +99,12 @@ class _Copy:
             name = self._treat_text(key) if type(key) is str else as_text(self.of(_decoded(key)))
             while name in copy:  # as with the keys 1 and "1", or two masked ones
                 name += f"#{len(copy)}"
-            copy[name] = self.of(value, name != harmless and is_secret_key(name))
+            label = _name_beside(mapping) if name in _VALUE_KEYS else name
+            is_labelled = has_hint(label) and label != harmless
+            copy[name] = self.of(value, _secrecy(label, inherited) if is_labelled else inherited)
         return copy
 
-    def _sequence(self, items: list[Any] | tuple[Any, ...], secret: bool) -> list[Any]:
+    def _sequence(self, items: list[Any] | tuple[Any, ...], secret: int) -> list[Any]:
         copy: list[Any] = []
         fields = getattr(items, "_fields", ())  # of a named tuple
         follows_label = False
@@ -103,9 +114,43 @@ class _Copy:
                 break
             self._items_left -= 1
             is_labelled = is_secret_key(fields[index]) if fields else follows_label
-            copy.append(self.of(item, secret or is_labelled))
+            copy.append(self.of(item, _HIDDEN if is_labelled else secret))
             follows_label = type(item) in (str, bytes) and _labels_a_secret(item, items)
-        return copy
+        return _without_passwords(copy) if _is_command(copy) else copy
+
+
+def _is_command(items: list[Any]) -> bool:
+    is_words = 1 < len(items) <= _MOST_ARGUMENTS and all(type(item) is str for item in items)
+    return is_words and any(item.startswith("-") for item in items)
+
+
+def _without_passwords(arguments: list[str]) -> list[str]:
+    """Only the program's name tells that ``-p`` is a password, and not a port."""
+    from sfa_logging._masking.shapes import in_arguments
+
+    for index, start in list(in_arguments(arguments)):
+        arguments[index] = arguments[index][:start] + MASK
+    return arguments
+
+
+def _name_beside(pair: dict[Any, Any]) -> str:
+    """Recognise ``{"name": "DB_PASSWORD", "value": x}``."""
+    return next((pair[key] for key in _NAME_KEYS if type(pair.get(key)) is str), "")
+
+
+def _secrecy(label: str, inherited: int) -> int:
+    from sfa_logging._masking.names import SECRET, judge_name
+
+    kind = judge_name(label[-100:])
+    return _HIDDEN if kind >= SECRET else _HIDDEN_IF_RANDOM if kind else inherited
+
+
+def _is_hidden(text: str, secrecy: int) -> bool:
+    if secrecy == _HIDDEN:
+        return bool(text)
+    from sfa_logging._masking.names import is_random_word
+
+    return is_random_word(text)
 
 
 def _decoded(label: Any) -> Any:

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from sfa_logging import _masking as masking
 from sfa_logging._base import process_wide
 from sfa_logging._masking.streams import StreamMask
+from tests.masking.corpus import cases
 
 KEY = "-----BEGIN PRIVATE KEY-----\nMIIEvQIBADANBgkq\nhkiG9w0BAQEFAASC\n-----END PRIVATE KEY-----"
 KNOWN = ["pässwörd-in-a-stream", "first line\nsecond line"]
@@ -33,6 +34,16 @@ def streamed(data, size):
 def test_the_result_does_not_depend_on_how_the_text_is_split(pieces, size):
     text = "".join(piece + gap for piece, gap in pieces)
     assert streamed(text.encode(), size).decode() == masking.mask(text)
+
+
+@pytest.mark.parametrize("size", [1, 37])
+def test_the_corpus_is_masked_in_pieces_as_it_is_whole(size):
+    texts = [case.value for case in cases("secrets") + cases("ordinary")]
+    texts = [f"{text}\n" for text in texts if isinstance(text, str)]
+
+    assert [
+        text for text in texts if streamed(text.encode(), size).decode() != masking.mask(text)
+    ] == []
 
 
 @given(st.binary(), st.integers(1, 9))

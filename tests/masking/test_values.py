@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sfa_logging._log.line import LARGEST_META, fit_meta
-from sfa_logging._masking import values
+from sfa_logging._masking import has_hint, values
 from sfa_logging._masking.values import clean, summarize, to_json
 
 
@@ -142,7 +142,7 @@ def test_a_snapshot_cleans_to_the_same_as_its_original(value):
 
 @given(
     st.dictionaries(
-        st.text(max_size=30),
+        st.text(max_size=30).filter(lambda key: not has_hint(key)),
         st.tuples(st.sampled_from('a"世\n'), st.integers(0, 30_000)),
         max_size=8,
     )

@@ -78,7 +78,8 @@ class Tee:
         with Boundary("mask the copied output"), self._tees.telling:
             secrets, patterns = rules = masking_rules()
             if self.is_open and rules != self._rules:
-                self.copier.tell(secrets.keys() - self._rules[0].keys(), patterns)
+                told = self._rules[0].items()
+                self.copier.tell(dict(one for one in secrets.items() if one not in told), patterns)
                 self._rules = rules
                 self._has_older_text = True
 

@@ -59,7 +59,7 @@ class ThreadCopier:
         """Log what did not come through a descriptor."""
         self._log.add(0, data)
 
-    def tell(self, secrets: Iterable[str], patterns: Iterable[str]) -> None:
+    def tell(self, secrets: dict[str, str], patterns: Iterable[str]) -> None:
         """The masking here is the process's own, so it knows them already."""
 
     def log_unsent(self) -> None:

@@ -79,8 +79,8 @@ class _Orders:
                 *lines, self._unfinished = (self._unfinished + data).split(b"\n")
                 for secrets, patterns in map(json.loads, lines):
                     masking.add_patterns(patterns)
-                    for secret in secrets:
-                        masking.add_secret(secret)
+                    for secret, source in secrets.items():
+                        masking.add_secret(secret, source)
             self.have_ended = True
 
 

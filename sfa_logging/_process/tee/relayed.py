@@ -59,9 +59,9 @@ class RelayCopier:
                 self._redirections += [Redirection(one, inlet, self._replies) for one in group]
             self._descriptors = kept.pop_all()
 
-    def tell(self, secrets: Iterable[str], patterns: Iterable[str]) -> None:
+    def tell(self, secrets: dict[str, str], patterns: Iterable[str]) -> None:
         if self._orders.is_ours:
-            order = json.dumps([list(secrets), list(patterns)]) + "\n"
+            order = json.dumps([secrets, list(patterns)]) + "\n"
             write_all(self._orders.fileno(), order.encode())
 
     def log(self, data: bytes) -> None:

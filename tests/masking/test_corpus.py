@@ -1,0 +1,89 @@
+"""Masking errs neither way: secrets go, and code, prose and opaque data stay."""
+
+import ast
+import base64
+import random
+import sysconfig
+import warnings
+from pathlib import Path
+
+import pytest
+
+from sfa_logging._masking import mask, mask_code
+from sfa_logging._masking.values import clean
+from tests.masking.corpus import cases
+
+ENCODINGS = [base64.b64encode, base64.urlsafe_b64encode]
+
+
+def test_no_secret_of_the_corpus_gets_through():
+    assert [case.line for case in cases("secrets") if not case.secrets or case.leaks()] == []
+
+
+def test_chance_seldom_makes_a_secret_that_looks_like_words():
+    drawn = [case for seed in range(1, 11) for case in cases("secrets", seed)]
+
+    assert sum(case.leaks() for case in drawn) < len(drawn) / 200
+
+
+def test_nothing_ordinary_is_altered():
+    drawn = [case for seed in range(5) for case in cases("ordinary", seed)]
+
+    assert [case.line for case in drawn if case.is_altered()] == []
+
+
+def test_masking_the_corpus_again_changes_nothing_more():
+    once = [clean(case.value) for case in cases("secrets")]
+
+    assert [value for value in once if clean(value) != value] == []
+
+
+def parses(source):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            ast.parse(source)
+        except (SyntaxError, ValueError):
+            return False
+    return True
+
+
+def test_the_standard_library_still_parses():
+    paths = Path(sysconfig.get_path("stdlib")).rglob("*.py")
+    paths = [path for path in paths if "site-packages" not in path.parts]
+    broken = []
+    for path in paths:
+        source = path.read_text(encoding="utf-8", errors="replace")
+        altered = {mask(source), mask_code(source)} - {source}
+        if not all(map(parses, altered)) and parses(source):
+            broken.append(path.name)
+
+    assert len(paths) > 500
+    assert broken == []
+
+
+def test_code_that_holds_a_secret_still_parses():
+    sources = [case.value for case in cases("secrets") if isinstance(case.value, str)]
+    sources = [source for source in sources if '"' in source and parses(source)]
+
+    assert len(sources) > 20
+    assert [source for source in sources if not parses(mask(source))] == []
+
+
+def test_opaque_data_is_not_altered():
+    chance = random.Random(0)
+    sizes = [chance.choice((24, 48, 150, 750, 3000)) for _ in range(10_000)] + [750_000] * 4
+    blobs = [ENCODINGS[n % 2](chance.randbytes(size)).decode() for n, size in enumerate(sizes)]
+    blobs += [
+        "\n".join(blob[at : at + 76] for at in range(0, len(blob), 76)) for blob in blobs[-4:]
+    ]
+
+    assert [blob[:80] for blob in blobs if mask(blob) != blob] == []
+
+
+@pytest.mark.parametrize(
+    "piece",
+    ["secrets: [", "secrets:\n ", "<password>", "curl -x ", "sk-A1", "a:b@tcp", "key = (\n"],
+)
+def test_hostile_repetition_ends(piece):
+    assert mask(piece * 10_000).endswith((piece, "***"))
