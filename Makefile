@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-beside test-cpython test-model test-lowest lint bench soak
+.PHONY: demo test test-beside test-cpython test-model test-lowest test-windows lint bench soak
 
 demo: $(VENV)/.has-all
 	@$(BIN)/python examples/demo.py
@@ -27,6 +27,9 @@ test-lowest: $(VENV)/.has-uv
 
 test-beside: $(VENV)/.has-uv
 	$(BIN)/python -m tests.beside_frameworks $(ARGS)
+
+test-windows: $(VENV)/.has-uv
+	UV=$(BIN)/uv tests/windows/run $(or $(ARGS),@tests/windows/selection.txt)
 
 lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff check .

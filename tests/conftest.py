@@ -1,6 +1,7 @@
 import os
 import re
 import signal
+import sys
 
 import pytest
 from hypothesis import settings
@@ -16,6 +17,11 @@ UNUSUAL_VARIABLES = ("PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE", "NO_COLOR", 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile("quick", derandomize=True, database=None, deadline=None, max_examples=100)
 settings.load_profile("quick")
+
+
+def pytest_runtest_setup(item):
+    if sys.platform == "win32" and item.get_closest_marker("posix"):
+        pytest.skip("needs POSIX")
 
 
 @pytest.fixture(autouse=True)

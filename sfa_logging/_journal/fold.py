@@ -23,7 +23,7 @@ from sfa_logging._journal.model import (
 )
 from sfa_logging._journal.usage import NO_USAGE, Usage
 
-_CANCELLED = (129, 130, 143)  # SIGHUP, SIGINT, SIGTERM
+_CANCELLED = (129, 130, 143, 0xC000013A)  # SIGHUP, SIGINT, SIGTERM; Ctrl-C on Windows
 _LARGEST_FIGURE = 10**13
 _REMEMBERED_SPANS = 1000  # with `totals_only`: a relative may still come for one that has ended
 _start_time = attrgetter("start_time")

@@ -28,8 +28,11 @@ if TYPE_CHECKING:
     from types import FrameType
     from typing import Any, NoReturn
 
-INTERRUPTED = 130
+INTERRUPTED = 0xC000013A if sys.platform == "win32" else 130  # STATUS_CONTROL_C_EXIT, or SIGINT
 _FLUSH_FAILED = 120
+# A status that overflows becomes -1. Until 3.13.1 it was a C long, which has 32 bits on Windows.
+_HAS_SHORT_STATUS = sys.platform == "win32" and sys.version_info < (3, 13, 1)
+_LARGEST_STATUS = 2**31 - 1 if _HAS_SHORT_STATUS else sys.maxsize
 
 
 class Ending:
@@ -47,7 +50,7 @@ class Ending:
             return cls(0)
         if not isinstance(code, int):
             return cls(1, describe_error(SystemExit(code)).partition(": ")[2])
-        number = code if -sys.maxsize - 1 <= code <= sys.maxsize else -1
+        number = code if -_LARGEST_STATUS - 1 <= code <= _LARGEST_STATUS else -1
         return cls(int(number) & (0xFFFFFFFF if sys.platform == "win32" else 0xFF))
 
     @classmethod
@@ -65,7 +68,8 @@ class Ending:
         import signal
 
         names = {member.value: member.name for member in signal.Signals}
-        return cls(128 + number, f"terminated by {names.get(number, f'signal {number}')}")
+        code = 3 if sys.platform == "win32" else 128 + number  # as the C runtime exits there
+        return cls(code, f"terminated by {names.get(number, f'signal {number}')}")
 
 
 class ExitWatch:

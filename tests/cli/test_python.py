@@ -1,5 +1,4 @@
 import json
-import sys
 import sysconfig
 import zipapp
 from pathlib import Path
@@ -66,7 +65,6 @@ def test_the_program_sees_what_it_would_under_python(sandbox, target, agent):
     assert (line["agent"], line["inputSummary"]) == (agent, " ".join(arguments))
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="an interrupt has another status there")
 @pytest.mark.parametrize("code", ENDINGS.values(), ids=ENDINGS)
 def test_the_program_ends_as_it_would_under_python(sandbox, code):
     sandbox.write("agent.py", code)
@@ -161,6 +159,7 @@ def test_the_recorded_traceback_has_only_the_programs_frames(sandbox):
     assert end["error"]["traceback"] == result.stderr
 
 
+@pytest.mark.posix
 def test_neighbours_named_like_standard_modules_are_the_programs_alone(sandbox):
     for name in ("inspect", "platform", "random", "token", "uuid"):
         sandbox.write(f"{name}.py", "print('own', __name__)")

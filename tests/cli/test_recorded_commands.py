@@ -135,6 +135,7 @@ def test_prune_takes_journal_and_layout_together(sandbox, results, arguments, le
         assert sorted(path.name.rpartition("-")[0] for path in (results / folder).iterdir()) == left
 
 
+@pytest.mark.posix
 def test_prune_deletes_nothing_that_is_not_ours_or_not_over(sandbox, results):
     running = sandbox.start(
         sandbox.python, sandbox.agent("print(flush=True); input()", name="running.py")

@@ -121,6 +121,7 @@ def test_run_id_is_a_safe_file_name(sandbox, name, stem):
     assert History(sandbox.log).load("last").agent == "later"
 
 
+@pytest.mark.posix
 def test_forked_child_neither_writes_to_the_journal_nor_keeps_it_alive(sandbox):
     process = sandbox.start(
         sandbox.python,

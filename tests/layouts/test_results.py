@@ -218,6 +218,7 @@ def test_killed_at_any_moment(sandbox, results, seed, capfd):
             assert f"Run {run.status}" in (results / "logs" / f"{run.run_id}.log").read_text()
 
 
+@pytest.mark.posix
 def test_runs_that_start_in_the_same_nanosecond(sandbox, results):
     sandbox.run(
         """
@@ -270,6 +271,7 @@ def test_layout_is_whole_when_the_journal_cannot_be_written(sandbox, results):
 
 
 @pytest.mark.warns("File too large")
+@pytest.mark.posix
 def test_full_disk_is_one_warning_and_the_line_is_written(sandbox, results):
     limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (1200, 1200))\n"
 
@@ -328,6 +330,7 @@ def test_one_variable_switches_on_a_tree_of_unchanged_agents(sandbox, results):
     assert wait_until(lambda: len(list(results.rglob("trace.json"))) == 2)
 
 
+@pytest.mark.posix
 def test_log_folder_deleted_mid_run(sandbox, results):
     result = sandbox.run(f"import shutil; shutil.rmtree({str(sandbox.log.parent)!r})\n{RESEARCHER}")
 

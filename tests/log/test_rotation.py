@@ -67,7 +67,7 @@ def test_names_order_and_retention_within_one_second(sandbox):
 
     assert everything(sandbox) == ["a:26", "a:27", "a:28", "a:29"]
     for archive in list_archives(str(sandbox.log)):
-        assert re.search(r"/executions-\d{4}-\d\d-\d\dT\d{6}(_\d{3})?\.jsonl$", archive)
+        assert re.search(r"[/\\]executions-\d{4}-\d\d-\d\dT\d{6}(_\d{3})?\.jsonl$", archive)
 
 
 def test_retention_knows_all_three_styles_and_deletes_nothing_else(sandbox):
@@ -110,6 +110,7 @@ def test_what_zero_means(sandbox, arguments, variables, kept):
     assert (len(sandbox.lines()), list_archives(str(sandbox.log))) == (kept, [])
 
 
+@pytest.mark.posix
 def test_mode_and_link_survive_rotation(sandbox):
     sandbox.run("pass")
     sandbox.log.chmod(0o664)

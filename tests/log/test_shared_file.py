@@ -15,6 +15,7 @@ def assert_unharmed(result, warnings):
     assert [line[:14] for line in result.stderr.splitlines()] == ["[sfa] warning:"] * warnings
 
 
+@pytest.mark.posix
 def test_what_is_created_is_private(sandbox):
     log = sandbox.root / "a" / "b" / "log.jsonl"
 
@@ -37,7 +38,9 @@ def test_record_after_a_half_written_line_gets_its_own(sandbox, tail):
 
 
 @pytest.mark.parametrize("record", ["0", "1"])
-@pytest.mark.parametrize("place", ["folder", "file/below.jsonl", "loop"])
+@pytest.mark.parametrize(
+    "place", ["folder", "file/below.jsonl", pytest.param("loop", marks=pytest.mark.posix)]
+)
 @pytest.mark.warns("cannot write")
 def test_path_that_cannot_be_written(sandbox, place, record):
     (sandbox.work / "folder").mkdir()
@@ -51,6 +54,7 @@ def test_path_that_cannot_be_written(sandbox, place, record):
 
 
 @pytest.mark.warns("Permission denied")
+@pytest.mark.posix
 def test_read_only_folder(sandbox):
     sandbox.log.parent.mkdir(mode=0o500)
     as_nobody = "import os\nif os.geteuid() == 0: os.seteuid(65534)\n"
@@ -59,6 +63,7 @@ def test_read_only_folder(sandbox):
 
 
 @pytest.mark.warns("File too large")
+@pytest.mark.posix
 def test_full_disk_keeps_earlier_records(sandbox):
     sandbox.run("run.set_output('earlier')")
     limit = sandbox.log.stat().st_size + 40
@@ -98,6 +103,7 @@ def test_log_and_its_folder_deleted_mid_run(sandbox):
 
 
 @pytest.mark.parametrize("is_link", [False, True])
+@pytest.mark.posix
 def test_redirected_stderr_is_written_to_but_never_rotated(sandbox, is_link):
     (sandbox.work / "link").symlink_to("/dev/stderr")
     env = {"SFA_LOG_FILE": "link" if is_link else "/dev/stderr", "SFA_LOGGING_MAXSIZEMB": 1e-6}
@@ -112,6 +118,7 @@ def test_redirected_stderr_is_written_to_but_never_rotated(sandbox, is_link):
 
 @pytest.mark.parametrize(("reader", "warnings"), [("none", 1), ("stuck", 1), ("ready", 0)])
 @pytest.mark.warns("cannot write")
+@pytest.mark.posix
 def test_pipe_never_blocks_exit(sandbox, reader, warnings):
     pipe = sandbox.work / "pipe"
     os.mkfifo(pipe)

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from tests.support.sandbox import SET_UP, shell_status
+from tests.support.sandbox import INTERRUPTED, IS_WINDOWS, SET_UP, shell_status
 
 CLICK = """
 import click
@@ -19,6 +19,7 @@ def main(count):
 main()
 """
 
+HIGHEST_STATUS = 2**32 - 1 if IS_WINDOWS else 255
 ENDINGS = {
     "return": ("pass", 0, ""),
     "exception": ("raise KeyError('x')", 1, "KeyError: 'x'"),
@@ -27,10 +28,10 @@ ENDINGS = {
     "exit()": ("import sys; sys.exit()", 0, ""),
     "exit(3)": ("import sys; sys.exit(3)", 3, ""),
     "exit(True)": ("import sys; sys.exit(True)", 1, ""),
-    "exit(259)": ("import sys; sys.exit(259)", 3, ""),
-    "exit(256)": ("import sys; sys.exit(256)", 0, ""),
-    "exit(-1)": ("import sys; sys.exit(-1)", 255, ""),
-    "exit(huge)": ("import sys; sys.exit(10**30)", 255, ""),
+    "exit(259)": ("import sys; sys.exit(259)", 259 if IS_WINDOWS else 3, ""),
+    "exit(256)": ("import sys; sys.exit(256)", 256 if IS_WINDOWS else 0, ""),
+    "exit(-1)": ("import sys; sys.exit(-1)", HIGHEST_STATUS, ""),
+    "exit(huge)": ("import sys; sys.exit(10**30)", HIGHEST_STATUS, ""),
     "exit(text)": ("import sys; sys.exit('no input')", 1, "no input"),
     "exit(empty text)": ("import sys; sys.exit('')", 1, ""),
     "exit(float)": ("import sys; sys.exit(2.5)", 1, "2.5"),
@@ -68,7 +69,7 @@ ENDINGS = {
     "survived error": ("import code; code.InteractiveInterpreter().runsource('1 / 0')", 0, ""),
     "error after a console": ("import code; code.interact('', exitmsg=''); 1 / 0", 1, None),
     "hook that exits": ("import sys; sys.excepthook = lambda *a: sys.exit(9)\n1 / 0", 9, None),
-    "interrupt": ("raise KeyboardInterrupt", 130, "KeyboardInterrupt"),
+    "interrupt": ("raise KeyboardInterrupt", INTERRUPTED, "KeyboardInterrupt"),
     "os._exit": ("import os; os._exit(7)", 7, ""),
     "os._exit in a thread": (
         "import os, threading; threading.Thread(target=os._exit, args=[4]).start()",
@@ -181,6 +182,9 @@ def test_later_excepthook_prints_the_traceback_once(every_python):
         "class Stop(KeyboardInterrupt): pass\nraise Stop",
         "import pickle, sys, os; print(pickle.loads(pickle.dumps(os._exit)) is os._exit)",
         "import sys; print('bye'); sys.exit('text')",
+        "import sys; sys.exit(0xC0000005)",
+        "import sys; sys.exit(2**32 + 7)",
+        "import signal; signal.raise_signal(signal.SIGTERM)",
     ],
 )
 def test_program_behaves_as_without_the_handler(every_python, code):
@@ -197,7 +201,8 @@ def test_imports_at_exit_do_not_change_death_by_interrupt(every_python):
 
     result = every_python.run("raise KeyboardInterrupt")
 
-    assert (result.returncode, every_python.line()["exitCode"]) == (-2, 130)
+    assert result.returncode == (INTERRUPTED if IS_WINDOWS else -2)
+    assert every_python.line()["exitCode"] == INTERRUPTED
 
 
 @pytest.mark.parametrize(
@@ -229,6 +234,7 @@ def test_output_that_cannot_be_flushed(every_python, arguments, code):
 
 
 @pytest.mark.parametrize("ending", ["", "exit(3)"])
+@pytest.mark.posix
 def test_interrupt_while_the_last_output_waits_for_its_reader(every_python, ending):
     reader, writer = os.pipe()
     os.set_blocking(writer, False)
@@ -261,7 +267,12 @@ GREEN = {
     [
         ("gevent", "sys.exit(4)", 4),
         ("gevent", "gevent.spawn(sys.exit, 5).join()", 5),
-        ("gevent", "gevent.spawn(os.kill, os.getpid(), 15); gevent.sleep(60)", 143),
+        pytest.param(
+            "gevent",
+            "gevent.spawn(os.kill, os.getpid(), 15); gevent.sleep(60)",
+            143,
+            marks=pytest.mark.posix,
+        ),
         ("gevent", "gevent.spawn(lambda: 1 / 0).join()", 0),
         ("eventlet", "sys.exit(4)", 4),
     ],
@@ -274,6 +285,7 @@ def test_green_threads(sandbox, order, library, ending, status):
     assert sandbox.line()["exitCode"] == shell_status(result.returncode) == status
 
 
+@pytest.mark.posix
 def test_green_threads_with_a_checkpoint_and_a_signal(sandbox):
     code = "import os, time; print('last words', flush=True)\n"
     code += "os.system(f'(sleep 0.2; kill {os.getpid()}) &'); time.sleep(60)"
@@ -332,6 +344,7 @@ def test_exit_hooks_can_be_turned_off(every_python):
 
 
 @pytest.mark.parametrize("ending", ["os.kill(os.getpid(), 9)", "os.execlp('true', 'true')"])
+@pytest.mark.posix
 def test_endings_that_leave_no_line(sandbox, ending):
     sandbox.run(f"import os; {ending}")
 

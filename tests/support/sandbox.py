@@ -10,6 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
+IS_WINDOWS = sys.platform == "win32"
+INTERRUPTED = 0xC000013A if IS_WINDOWS else 130
 SET_UP = """\
 import logging.config
 import sfa_logging
@@ -51,7 +53,7 @@ class _Process(subprocess.Popen):
         return streams
 
     def unread_errors(self):
-        if not self.stderr or self.stderr.closed or os.name == "nt":
+        if not self.stderr or self.stderr.closed or IS_WINDOWS:
             return ""
         os.set_blocking(self.stderr.fileno(), False)  # A child of its own may keep the pipe open.
         with suppress(BlockingIOError):

@@ -7,12 +7,14 @@ passed on; one from the keyboard has reached the program already.
 from __future__ import annotations
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
 from contextlib import suppress
 
 if sys.platform == "win32":
+    import re
 
     class Supervisor:
         def __init__(self) -> None:
@@ -21,7 +23,18 @@ if sys.platform == "win32":
                 signal.signal(number, lambda number, frame: None)
 
         def run(self, command: list[str]) -> int:
+            # Windows itself looks only for an .exe, and npm installs a command as a .cmd.
+            program = shutil.which(command[0]) or ""
+            if program.lower().endswith((".cmd", ".bat")):
+                line = " ".join(map(_quote_for_batch, [program, *command[1:]]))
+                return subprocess.call(line, close_fds=False)
             return subprocess.call(command, close_fds=False)
+
+    def _quote_for_batch(word: str) -> str:
+        """cmd.exe reads a batch file's arguments, and would obey a bare ``&`` or ``>``."""
+        if re.fullmatch(r"[\w./\\:@+-]+", word):
+            return word
+        return '"' + re.sub(r'(\\*)("|\Z)', r"\1\1\2\2", word) + '"'
 
     def pass_on(status: int) -> int:
         """Return the status as the signed number that `sys.exit` needs here."""
@@ -30,7 +43,6 @@ if sys.platform == "win32":
 else:
     import errno
     import resource
-    import shutil
     from collections.abc import Callable
 
     _FROM_KEYBOARD = {signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP, signal.SIGWINCH}

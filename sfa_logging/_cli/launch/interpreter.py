@@ -92,6 +92,8 @@ def _set_first_path(folder: str, *, always: bool = False) -> None:
 
 def _run_path(main: ModuleType, target: str, set_up: Callable[[], None]) -> int:
     path = target if os.path.isabs(target) else os.path.join(os.getcwd(), target)
+    if sys.platform == "win32":  # Only there does Python tidy the path.
+        path = os.path.abspath(target)
     if pkgutil.get_importer(path) is not None:  # a folder or zip file
         _set_first_path(path, always=True)
         set_up()

@@ -359,6 +359,7 @@ def test_secrets_in_literals_and_in_coloured_output(sandbox, checkpoints):
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
 @pytest.mark.warns("cannot pass on")
+@pytest.mark.posix
 def test_output_that_the_relay_cannot_deliver_is_reported(sandbox, checkpoints):
     with open("/dev/full", "w") as full:
         result = sandbox.run("print('hello')", stdout=full)
