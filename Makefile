@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.has-all
 	@$(BIN)/python examples/demo.py
 
-test: $(VENV)/.has-test
+test: $(VENV)/.has-test $(if $(shell command -v npm),tests/node/node_modules)
 	$(BIN)/python -m pytest -q -n auto $(ARGS)
 
 test-cpython: $(VENV)/.has-test
@@ -41,6 +41,10 @@ bench: $(VENV)/.has-test $(VENV)/.has-bench
 
 soak: $(VENV)/.has-test
 	$(BIN)/python -m tests.soak $(ARGS)
+
+tests/node/node_modules: tests/node/package.json
+	cd tests/node && npm install --silent --no-package-lock --ignore-scripts --no-audit --no-fund
+	@touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

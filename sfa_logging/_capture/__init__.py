@@ -13,6 +13,7 @@ from sfa_logging._capture import (
     openai_agents,
     opentelemetry,
     thread_pools,
+    unseen,
 )
 from sfa_logging._capture.exchange import Switches
 from sfa_logging._process.on_import import when_imported
@@ -43,6 +44,8 @@ def install() -> None:
         switches.replay = Replay(replayed)
         switches.replay.begin()
         switches.patches.on_undo(switches.replay.end)
+    if switches.capture:
+        unseen.explain_at_the_end()
     wanted = _HTTP_CLIENTS if switches.replay else {}
     for name, patch in (_HTTP_CLIENTS | _FRAMEWORKS if switches.capture else wanted).items():
         if name not in switches.watched:

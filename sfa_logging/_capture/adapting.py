@@ -2,12 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import replace
 from http import HTTPStatus
 
-from sfa_logging._capture.exchange import Exchange
+from sfa_logging._capture.exchange import Exchange, intercept
+from sfa_logging._capture.proxy.routes import TAKEN_HEADER, behind_proxy
+from sfa_logging._capture.unseen import Sightings
+from sfa_logging._llm.request import HttpRequest
 from sfa_logging._replay import Playback
+
+# Whether the request that a proxy is forwarding was taken by the process that sent it.
+IS_TAKEN = ContextVar("is_taken", default=False)
+
+
+def take(
+    request: HttpRequest, set_header: Callable[[str, str], object]
+) -> tuple[Exchange | None, Playback | None]:
+    """Intercept a request under its true URL, and keep a proxy of ours from counting it again."""
+    direct, exchange, playback = behind_proxy(request.url), None, None
+    if not IS_TAKEN.get():
+        exchange, playback = intercept(replace(request, url=direct) if direct else request)
+    if exchange:
+        Sightings.get().has_seen_a_call = True
+    if direct and (exchange or IS_TAKEN.get()):
+        set_header(TAKEN_HEADER, "1")
+    return exchange, playback
 
 
 @contextmanager

@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any
 
 from sfa_logging._base.diagnostics import Boundary
-from sfa_logging._capture.adapting import as_sent, failing
-from sfa_logging._capture.exchange import CLOSED, EXHAUSTED, Exchange, intercept
+from sfa_logging._capture.adapting import as_sent, failing, take
+from sfa_logging._capture.exchange import CLOSED, EXHAUSTED, Exchange
 from sfa_logging._journal.model import Failure
 from sfa_logging._llm.request import HttpRequest
 from sfa_logging._process import Patches
@@ -23,7 +23,7 @@ def patch(http: Any, patches: Patches) -> None:
     async def connect(
         original: Callable[..., Any], connector: Any, req: Any, *args: Any, **options: Any
     ) -> Any:
-        exchange, playback = intercept(_neutral(http, req))
+        exchange, playback = take(_neutral(http, req), req.headers.__setitem__)
         if not exchange and not playback:
             return await original(connector, req, *args, **options)
         error = _error(http, req, playback.failure) if playback and playback.failure else None

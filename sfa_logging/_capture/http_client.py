@@ -15,8 +15,8 @@ from functools import partial
 from typing import Any
 
 from sfa_logging._base.diagnostics import Boundary
-from sfa_logging._capture.adapting import as_sent, failing
-from sfa_logging._capture.exchange import CLOSED, EXHAUSTED, Exchange, intercept
+from sfa_logging._capture.adapting import as_sent, failing, take
+from sfa_logging._capture.exchange import CLOSED, EXHAUSTED, Exchange
 from sfa_logging._journal.model import Failure
 from sfa_logging._llm.answer import LARGEST_BODY
 from sfa_logging._llm.formats import wire_at
@@ -79,16 +79,19 @@ class _Attempt:
         return self.release(connection)
 
     def release(self, connection: Any) -> bytearray:
-        held, head, self._held = self._held, self._request, bytearray()
-        if head:
-            body = bytes(held[self._head_size :])
+        if head := self._request:
+            body = bytes(self._held[self._head_size :])
             is_whole = len(body) == self._size > 0
             self.decide(connection, replace(head, body=body) if is_whole else head)
+        held, self._held = self._held, bytearray()
         return held
+
+    def _set_header(self, name: str, value: str) -> None:
+        self._held = self._held.replace(b"\r\n", f"\r\n{name}: {value}\r\n".encode(), 1)
 
     def decide(self, connection: Any, request: HttpRequest) -> None:
         self.is_decided = True
-        self.exchange, playback = intercept(request)
+        self.exchange, playback = take(request, self._set_header)
         if playback:
             if connection.sock:
                 connection.sock.close()

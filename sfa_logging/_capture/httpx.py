@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import datetime
 from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from sfa_logging._base.diagnostics import Boundary
-from sfa_logging._capture.adapting import failing
-from sfa_logging._capture.exchange import CLOSED, EXHAUSTED, Exchange, intercept
+from sfa_logging._capture.adapting import failing, take
+from sfa_logging._capture.exchange import CLOSED, EXHAUSTED, Exchange
+from sfa_logging._capture.proxy.routes import TAKEN_HEADER
 from sfa_logging._llm.request import HttpRequest
 from sfa_logging._process import Patches
 from sfa_logging._replay import Playback
@@ -22,21 +24,30 @@ def patch(http: Any, patches: Patches) -> None:
     played = type("Played", (_Played, http.SyncByteStream, http.AsyncByteStream), {})
 
     def send(original: Callable[..., Any], client: Any, request: Any) -> Any:
-        exchange, playback = intercept(_neutral(http, request))
-        with failing(exchange):
+        with _attempt(http, request) as (exchange, playback):
             if playback:
                 return _tapped(_response(http, played, request, playback), exchange, sync_tap)
             return _tapped(original(client, request), exchange, sync_tap)
 
     async def send_async(original: Callable[..., Any], client: Any, request: Any) -> Any:
-        exchange, playback = intercept(_neutral(http, request))
-        with failing(exchange):
+        with _attempt(http, request) as (exchange, playback):
             if playback:
                 return _tapped(_response(http, played, request, playback), exchange, async_tap)
             return _tapped(await original(client, request), exchange, async_tap)
 
     patches.wrap(http.Client, "_send_single_request", send)
     patches.wrap(http.AsyncClient, "_send_single_request", send_async)
+
+
+@contextmanager
+def _attempt(http: Any, request: Any) -> Iterator[tuple[Exchange | None, Playback | None]]:
+    exchange, playback = take(_neutral(http, request), request.headers.__setitem__)
+    try:
+        with failing(exchange):
+            yield exchange, playback
+    finally:
+        if exchange:  # A redirect would take the header to another host.
+            request.headers.pop(TAKEN_HEADER, None)
 
 
 def _neutral(http: Any, request: Any) -> HttpRequest:

@@ -13,6 +13,7 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
+import sfa_logging
 from sfa_logging._llm.messages import reply_messages
 from tests.support.llm_calls import APIS, call, recording, replaying
 from tests.support.programs import require
@@ -98,3 +99,24 @@ def test_the_example_agent_answers_and_answers_again_without_the_server(sandbox,
     llama.stop()
     second = sandbox.execute(*command, env={"SFA_REPLAY": meta["runId"]})
     assert (second.stdout, second.stderr) == (first.stdout, "")
+
+
+def test_a_program_is_recorded_and_replayed_through_the_proxy(sandbox, llama):
+    code = f"""
+        import openai
+        messages = [{{"role": "user", "content": {QUESTION!r}}}]
+        create = openai.OpenAI(api_key="unused").chat.completions.create
+        print(create(model="smollm2", messages=messages).choices[0].message.content)
+        for chunk in create(model="smollm2", messages=messages, stream=True):
+            print(*(choice.delta.content or "" for choice in chunk.choices), end="")
+    """
+    program = sandbox.python, sandbox.agent(code, set_up="")
+    command = "run", "--proxy", "--proxy-var", "OPENAI_BASE_URL", "--", *program
+    first = sandbox.cli(*command)
+    assert (first.returncode, first.stdout.count("Paris") > 1) == (0, True), first.stderr
+    run = sfa_logging.History(sandbox.log).load(sandbox.line()["meta"]["runId"])
+    replies = [reply_messages(span.output)[0].content for span in run.calls]
+    assert "\n".join(replies) == first.stdout
+
+    llama.stop()
+    assert sandbox.cli(*command, env={"SFA_REPLAY": run.run_id}).stdout == first.stdout

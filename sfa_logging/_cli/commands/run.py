@@ -7,10 +7,11 @@ import os
 import sys
 from collections.abc import Callable
 from functools import partial
+from typing import TYPE_CHECKING
 
 from sfa_logging._base.errors import CommandError
 from sfa_logging._cli import share_log
-from sfa_logging._cli.launch import child
+from sfa_logging._cli.launch import child, proxying
 from sfa_logging._cli.terminal import note
 from sfa_logging._handlers.configuration import configure
 from sfa_logging._masking.values import join_arguments
@@ -18,18 +19,23 @@ from sfa_logging._process.exit_status import Ending
 from sfa_logging._run.program import Program
 from sfa_logging._run.run import current_run
 
+if TYPE_CHECKING:
+    from sfa_logging._capture.proxy.server import Proxy
+
 EXAMPLES = """\
 examples:
   sfa-log run -- ./backup.sh /srv
-  sfa-log run --agent reviewer -- node review.js src/"""
+  sfa-log run --agent reviewer -- node review.js src/
+  sfa-log run --proxy -- node review.js src/"""
 # As a shell reports them.
 _CANNOT_EXECUTE, _NOT_FOUND = 126, 127
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [--file LOG] [--agent NAME] -- COMMAND..."
+    parser.usage = "%(prog)s [--file LOG] [--agent NAME] [--proxy] -- COMMAND..."
     parser.add_argument("--agent", metavar="NAME", help="the name to log; by default the program's")
     parser.add_argument("--no-log", action="store_true", help="leave no record of this run")
+    proxying.add_arguments(parser)
     parser.add_argument("command", nargs=argparse.REMAINDER, help="the program and its arguments")
 
 
@@ -37,20 +43,22 @@ def run(args: argparse.Namespace) -> Callable[[], int]:
     command = args.command[1:] if args.command[:1] == ["--"] else args.command
     if not command or not command[0]:
         raise CommandError("name a program to run, as in: sfa-log run -- ./backup.sh")
-    return partial(_launch, args, command)
+    return partial(_launch, args, command, proxying.open_proxy(args))
 
 
-def _launch(args: argparse.Namespace, command: list[str]) -> int:
+def _launch(args: argparse.Namespace, command: list[str], proxy: Proxy | None) -> int:
     sys.argv = list(command)
     share_log(args)
     supervisor = child.Supervisor()  # first, so that no signal is lost during set-up
     name = args.agent or os.path.splitext(os.path.basename(command[0]))[0]
     Program.get().main.lineage.is_wrapper = True
-    configure(args, agent=name, version="unknown", signals=False, exit_hooks=False)
+    recorded = {"record": True, "capture": True} if proxy else {}
+    configure(args, agent=name, version="unknown", signals=False, exit_hooks=False, **recorded)
     if args.agent:  # The program's own name would be recorded nowhere else.
         current_run().set_input(join_arguments(command))
     try:
-        status = supervisor.run(command)
+        with proxying.serving(proxy, command[0]):
+            status = supervisor.run(command)
     except OSError as error:
         cause = f"cannot run {command[0]}: {error.strerror}"
         status = _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_EXECUTE

@@ -1,0 +1,1 @@
+"""The reverse proxy of `sfa-log run --proxy`, which shows us the calls of any language."""

@@ -1,0 +1,78 @@
+"""The `--proxy` of `sfa-log run`, and telling the user why a run has no LLM call."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
+
+from sfa_logging._base.diagnostics import install_hint, warn
+from sfa_logging._base.errors import CommandError
+from sfa_logging._run.program import main_state
+from sfa_logging._run.run import current_run
+
+if TYPE_CHECKING:
+    from sfa_logging._capture.proxy.server import Proxy
+
+_PYTHON_OR_LAUNCHER = re.compile(
+    rb"python|pypy|sfa-log|\b(uvx?|poetry|conda|(ba|da|z)?sh|env|make|timeout|nice|xargs)(\s|$)"
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--proxy", action="store_true", help="record the run and its LLM calls, in any language"
+    )
+    parser.add_argument(
+        "--proxy-var",
+        action="append",
+        default=[],
+        metavar="NAME[=URL]",
+        help="lead only this base-URL variable to the proxy; can be repeated, and implies --proxy",
+    )
+
+
+def open_proxy(args: argparse.Namespace) -> Proxy | None:
+    if not args.proxy and not args.proxy_var:
+        return None
+    try:
+        from sfa_logging._capture.proxy import routes, server
+    except ImportError as error:
+        raise CommandError(install_hint("--proxy", "proxy")) from error
+    return server.Proxy(routes.upstreams(args.proxy_var, os.environ))
+
+
+@contextmanager
+def serving(proxy: Proxy | None, program: str) -> Iterator[None]:
+    """Run the program within this."""
+    if not proxy:
+        yield
+        if main_state().recorder and _may_have_called_unseen(program):
+            warn(f"LLM calls of {os.path.basename(program)} are recorded only with --proxy")
+        return
+    names = current_run().meta["proxy"] = list(proxy.upstreams)
+    os.environ.update(proxy.variables())
+    with proxy.serving():
+        yield
+    if not proxy.was_used and not os.environ.get("SFA_REPLAY"):  # A replay gives its own counts.
+        warn(
+            f"no request came to the proxy, which {', '.join(names)} led to. "
+            "If the program reads another variable, name it with --proxy-var"
+        )
+
+
+def _may_have_called_unseen(program: str) -> bool:
+    """Tell whether a program has a provider's key, and is neither Python nor likely to start it."""
+    from sfa_logging._llm.formats import WIRES  # Only a recorded run has loaded them.
+
+    names = os.fsencode(os.path.basename(program))
+    if (path := shutil.which(program)) and os.path.isfile(path):
+        with suppress(OSError), open(path, "rb") as file:
+            if file.read(2) == b"#!":
+                names += b" " + file.readline(256).replace(b"bin/env", b"")
+    has_key = any(os.environ.get(wire.key_variable) for wire in WIRES.values())
+    return has_key and not _PYTHON_OR_LAUNCHER.search(names)
