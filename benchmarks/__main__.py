@@ -20,6 +20,7 @@ NAMES = (
     "masking",
     "capture",
     "checkpoints",
+    "layouts",
     "viewing",
     "retention",
 )

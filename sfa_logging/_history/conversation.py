@@ -77,6 +77,8 @@ class Requests(Generic[_Item]):
     def __init__(self, treat: Callable[[Message], _Item]) -> None:
         self._treat = treat
         self._known: Recent[tuple[list[_Item], object]] = Recent(16 * MEGABYTE)
+        # The items of the last request before its final message, and what was made of them.
+        self._start: tuple[str, list[Any], list[_Item]] = "", [], []
 
     def of(self, call: Span) -> list[_Item]:
         """Return what `treat` makes of each message in ``request_messages(call.input)``."""
@@ -87,17 +89,24 @@ class Requests(Generic[_Item]):
         key = next((key for key in keys if key in request), "")
         if not (key and isinstance(turns := request[key], list) and turns):
             return self._read(request)
-        found = self._read({**request, key: []})
+        last_key, earlier, made = self._start
+        done = len(earlier)
+        goes_on = key == last_key and len(turns) > done and _is_to_model(turns[done])
+        if not (goes_on and turns[:done] == earlier):
+            done, made = 0, []
         # What a model said may be several items that make one message.
-        starts = [index for index, item in enumerate(turns) if not index or _is_to_model(item)]
-        for start, end in pairwise([*starts, len(turns)]):
-            items = turns[start:end]
-            identity = tuple(map(id, items))  # The entry holds the items, so these stay theirs.
-            known = self._known.get(identity) or self._known.put(
-                identity, (self._read({key: items}), items), len(json.dumps(items))
-            )
-            found += known[0]
-        return found
+        starts = [done, *(at for at in range(done + 1, len(turns)) if _is_to_model(turns[at]))]
+        for start, end in pairwise(starts):
+            made += self._read_once(key, turns[start:end])
+        self._start = key, turns[: starts[-1]], made
+        return self._read({**request, key: []}) + made + self._read_once(key, turns[starts[-1] :])
+
+    def _read_once(self, key: str, items: list[Any]) -> list[_Item]:
+        identity = tuple(map(id, items))  # The entry holds the items, so these stay theirs.
+        known = self._known.get(identity) or self._known.put(
+            identity, (self._read({key: items}), items), len(json.dumps(items))
+        )
+        return known[0]
 
     def _read(self, request: Any) -> list[_Item]:
         return list(map(self._treat, request_messages(request)))
@@ -136,6 +145,9 @@ class _Memory:
         self._messages = Requests(lambda message: (message, _digest(message)))
         self._told: Counter[bytes] = Counter()
         self._requests: set[bytes] = set()
+        self._last: list[tuple[Message, bytes]] = []
+        self._counts: Counter[bytes] = Counter()  # of the last request, as is the hash
+        self._hash = hashlib.sha256()
         self._in_flight: dict[str, Counter[bytes]] = {}
         # A program may log by hand what is captured anyway, before the call or after it.
         self._only_captured: Counter[bytes] = Counter()
@@ -143,13 +155,17 @@ class _Memory:
 
     def request(self, time: float, call: Span) -> Iterator[Turn]:
         messages = self._messages.of(call)
-        digests = [digest for _, digest in messages]
-        whole = hashlib.sha256(b"".join(digests)).digest()
-        is_retry = whole in self._requests
+        known = len(self._last)
+        if messages[:known] != self._last:  # Mostly a request only adds to the one before.
+            known, self._counts, self._hash = 0, Counter(), hashlib.sha256()
+        self._last, added = messages, [digest for _, digest in messages[known:]]
+        self._hash.update(b"".join(added))
+        is_retry = (whole := self._hash.digest()) in self._requests
         self._requests.add(whole)
-        counts = self._in_flight[call.id] = Counter(digests)
+        counts = self._counts = self._in_flight[call.id] = self._counts.copy()
+        counts.update(added)
         told, new = self._told, []
-        untold = {digest: count for digest, count in counts.items() if count > told.get(digest, 0)}
+        untold = {digest: counts[digest] for digest in added if counts[digest] > told[digest]}
         for index in reversed(range(len(messages))):  # What is new is mostly at the end.
             message, digest = messages[index]
             # What is being asked is new even if a window has slid past an equal message.

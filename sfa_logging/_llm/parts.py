@@ -121,7 +121,7 @@ def tool_call(call_id: object, name: object, given: Any) -> ToolCall:
         arguments = as_text(json.loads(given) if is_object else given)
     except (ValueError, RecursionError):
         arguments = as_text(given)
-    return ToolCall(str(call_id or ""), str(name or ""), _without_blobs(arguments))
+    return ToolCall(str(call_id or ""), str(name or ""), without_blobs(arguments))
 
 
 def tool_result(call_id: object, content: Any, *, is_error: bool = False) -> ToolResult:
@@ -147,10 +147,10 @@ def plain_part(part: Any) -> Part:
         return Thinking(thought if isinstance(thought, str) else "")
     if isinstance(part, dict) and _is_part(part):
         if isinstance(text := part.get("text", part.get("refusal")), str):
-            return Text(_without_blobs(text))
+            return Text(without_blobs(text))
         if medium := next((medium for medium in _MEDIA if medium in kind.split("_")), None):
             return _media(medium, part)
-    return Text(_without_blobs(as_text(part)))
+    return Text(without_blobs(as_text(part)))
 
 
 def _media(kind: str, part: dict[str, Any]) -> Media:
@@ -166,7 +166,8 @@ def _media(kind: str, part: dict[str, Any]) -> Media:
     return Media(kind, media_type, location=source)
 
 
-def _without_blobs(text: str) -> str:
+def without_blobs(text: str) -> str:
+    """Put a note in place of an image or other data in base64."""
     return _BLOB.sub(lambda blob: f"[base64: {_size_of(blob[0], blob[1])}]", text)
 
 

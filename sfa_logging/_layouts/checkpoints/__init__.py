@@ -6,16 +6,16 @@ This module renders and removes them. `live` gathers what only the running proce
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
-from typing import Any
+from typing import IO, Any
 
 from sfa_logging._base.clock import format_timestamp, milliseconds_between
 from sfa_logging._base.documents import replacing, write_json
 from sfa_logging._base.files import open_private
-from sfa_logging._history.conversation import conversation
+from sfa_logging._history.conversation import Turn, conversation
 from sfa_logging._history.story import status_of
 from sfa_logging._journal import checkpoint as names
 from sfa_logging._journal.checkpoint import CheckpointFolder
@@ -79,12 +79,14 @@ class CheckpointLayout(Layout):
             system = unknown_system("the run ended before its system was described")
             write_json(folder.file(names.SYSTEM_INFO), system)
         write_json(folder.file(names.GRAPH), _graph(run))
-        with replacing(folder.file(names.MESSAGES)) as file:
-            file.writelines(to_json(turn.as_json()) + "\n" for turn in conversation(run))
         self._copy_journals(folder, run)
-        # Last, so that whoever finds it finds the other files whole.
-        with replacing(folder.file(names.AGENT_LOG)) as file:
-            agent_log.write(file, folder, run, params, system or {})
+        # It is put in place last, so that whoever finds it finds the other files whole.
+        with (
+            replacing(folder.file(names.AGENT_LOG)) as file,
+            replacing(folder.file(names.MESSAGES)) as messages,
+        ):
+            turns = _written_to(messages, conversation(run))
+            agent_log.write(file, folder, run, turns, params, system or {})
         self.damage = folder.damage
 
     def _copy_journals(self, folder: CheckpointFolder, covered: RecordedRun) -> None:
@@ -102,6 +104,12 @@ class CheckpointLayout(Layout):
         if len(below) > _MOST_SUBAGENTS:
             counts = f"{_MOST_SUBAGENTS:,} of {len(below):,}"
             folder.damage.append(f"{names.SUBAGENTS}/ has the journals of the first {counts} runs")
+
+
+def _written_to(file: IO[str], turns: Iterable[Turn]) -> Iterator[Turn]:
+    for turn in turns:
+        file.write(to_json(turn.as_json()) + "\n")
+        yield turn
 
 
 def _missing_end(run: RecordedRun, covered: RecordedRun) -> Event | None:

@@ -7,7 +7,7 @@ import json
 import mimetypes
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from tempfile import SpooledTemporaryFile
 from typing import IO, Any
@@ -15,7 +15,7 @@ from typing import IO, Any
 from sfa_logging._base.clock import format_duration, format_timestamp
 from sfa_logging._base.screen import read_shown, shortened
 from sfa_logging._base.text import log_lines, plain_text, printable
-from sfa_logging._history.conversation import conversation
+from sfa_logging._history.conversation import Turn
 from sfa_logging._history.story import story
 from sfa_logging._journal.checkpoint import (
     ARCHIVE,
@@ -27,12 +27,12 @@ from sfa_logging._journal.checkpoint import (
 )
 from sfa_logging._journal.model import RecordedRun
 from sfa_logging._journal.usage import format_cost
+from sfa_logging._llm.parts import without_blobs
 from sfa_logging._masking import mask
 from sfa_logging._masking.values import as_text, to_json
 
 _MOST_PRINTED = 128 * 1024
 _LONGEST_VALUE = 32 * 1024
-_BLOB = re.compile(r"(?:data:([\w.+/-]{1,80});base64,|(?<![\w+/-]))([\w+/-]{512,}=*)", re.ASCII)
 _LIKE_A_DELIMITER = re.compile(r"^(?=\\*[^\S\n]*(?:--- [A-Z]|===== FILE))", re.MULTILINE)
 _INLINE_IN_MEMORY = 256 * 1024
 _NOTHING = "(none)\n"
@@ -41,7 +41,12 @@ Document = dict[str, Any]
 
 
 def write(
-    file: IO[str], folder: CheckpointFolder, run: RecordedRun, params: Document, system: Document
+    file: IO[str],
+    folder: CheckpointFolder,
+    run: RecordedRun,
+    turns: Iterable[Turn],
+    params: Document,
+    system: Document,
 ) -> None:
     is_inlined = params.get("configuration", {}).get("inlineCode") is not False
     # The index fills this for the section after it, so that the archive is unpacked only once.
@@ -54,7 +59,7 @@ def write(
             "PARAMETERS": _parameters(params),
             "CODE SNAPSHOT (INDEX)": _code_index(folder, report, inline if is_inlined else None),
             "CODE SNAPSHOT (INLINE)": _inline_code(inline if is_inlined else None),
-            "LLM MESSAGES": _messages(run),
+            "LLM MESSAGES": _messages(turns),
             "AGENT GRAPH": (_escaped(log_lines(line)) for line in story(run)),
             "BACKTEST LOG": _printed(folder),
             "ARTIFACTS INDEX": _artifacts(folder, run),
@@ -73,20 +78,9 @@ def _escaped(text: str) -> str:
     return text if text.endswith("\n") or not text else text + "\n"
 
 
-def _without_blobs(text: str) -> str:
-    """Put a note in place of an image or other data in base64, which no reader can use."""
-
-    def note(found: re.Match[str]) -> str:
-        if not found[1] and len(set(found[2][:512])) < 16:  # a ruler, or a long word
-            return found[0]
-        return f"[{found[1] or 'base64 data'}, {len(found[2]) * 3 // 4:,} bytes]"
-
-    return _BLOB.sub(note, text)
-
-
 def _brief(text: str, whole_in: str) -> str:
     gap = f"[... left out; all of it is in {whole_in} ...]"
-    return shortened(_without_blobs(text), _LONGEST_VALUE, gap)
+    return shortened(without_blobs(text), _LONGEST_VALUE, gap)
 
 
 def _field(label: str, value: object) -> str:
@@ -170,18 +164,18 @@ def _inline_code(inline: IO[str] | None) -> Iterator[str]:
         yield text
 
 
-def _messages(run: RecordedRun) -> Iterator[str]:
-    for turn in conversation(run):
+def _messages(turns: Iterable[Turn]) -> Iterator[str]:
+    for turn in turns:
         heading = f"[{format_timestamp(turn.time)}] {printable(turn.heading)}"
         yield _escaped(
-            f"{heading}\n{plain_text(_without_blobs(turn.body))}".rstrip().replace("\n", "\n    ")
+            f"{heading}\n{plain_text(without_blobs(turn.body))}".rstrip().replace("\n", "\n    ")
         )
 
 
 def _printed(folder: CheckpointFolder) -> Iterator[str]:
     gap = f"[... output left out; all of it is in {ARTIFACTS}/{OUTPUT_LOG} ...]"
     if text := read_shown(folder.output_log, _MOST_PRINTED, gap):
-        yield _escaped(_without_blobs(mask(text)))
+        yield _escaped(without_blobs(mask(text)))
 
 
 def _artifacts(folder: CheckpointFolder, run: RecordedRun) -> Iterator[str]:

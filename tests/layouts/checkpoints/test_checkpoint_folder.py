@@ -422,8 +422,8 @@ def test_images_and_long_values_are_notes_in_agent_log(sandbox, checkpoints):
     """)
     checkpoint = checkpoints.only()
     shown = json.loads(checkpoint.sections["PARAMETERS"])["input"]
-    assert shown == {"task": "describe it", "image": "[image/png, 300,000 bytes]"}
-    assert "[base64 data, 30,000 bytes]" in checkpoint.sections["BACKTEST LOG"]
+    assert shown == {"task": "describe it", "image": "[base64: image/png, 300,000 bytes]"}
+    assert "[base64: 30,000 bytes]" in checkpoint.sections["BACKTEST LOG"]
     assert "all of it is in journal.jsonl" in checkpoint.sections["METADATA"]
     assert (checkpoint.path / "agent.log").stat().st_size < 60_000
     assert len(checkpoint.json("params.json")["input"]["image"]) > 400_000
