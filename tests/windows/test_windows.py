@@ -1,11 +1,12 @@
 """What only Windows does. The other tests that run there are listed in `selection.txt`."""
 
 import os
+import subprocess
 
 import pytest
 
 from sfa_logging import History
-from tests.support.sandbox import INTERRUPTED, IS_WINDOWS, SET_UP
+from tests.support.sandbox import INTERRUPTED, IS_WINDOWS
 
 pytestmark = pytest.mark.skipif(not IS_WINDOWS, reason="`make test-windows` runs these")
 
@@ -86,7 +87,7 @@ def test_every_output_and_command_in_a_legacy_code_page(sandbox):
         SFA_LOGGING_SESSIONDIR=str(sandbox.root / "sessions"),
         SFA_LOGGING_CHECKPOINTDIR=str(sandbox.root / "checkpoints"),
     )
-    code = "with run.tool('查找', '世界') as tool: tool.set_output('👩‍💻'); print('café')"
+    code = "with run.tool('查找', '世界') as tool: tool.set_output('👩‍💻'); print('caf\\xe9')"
     agent = sandbox.run(code, "世界", encoding="cp1252")
 
     commands = ("list", "tree last", "stats", "show last", "du", "render last", "bundle last")
@@ -100,11 +101,16 @@ def test_every_output_and_command_in_a_legacy_code_page(sandbox):
     assert "世界" in sandbox.cli("list", "--json", encoding="utf-8").stdout
 
 
-@pytest.mark.parametrize("library", ["gevent.monkey.patch_all()", "eventlet.monkey_patch()"])
-def test_output_is_copied_beside_green_threads(sandbox, library):
-    green = f"import {library.rpartition('.')[0]}; {library}\n"
-    env = {"SFA_LOGGING_CHECKPOINTDIR": "kept", "PYTHONWARNINGS": "ignore"}
+@pytest.mark.parametrize("stderr", [subprocess.PIPE, subprocess.STDOUT], ids=["apart", "together"])
+def test_copied_output_goes_where_it_would_have_gone(sandbox, stderr):
+    code = """
+        import os, subprocess
+        for n in range(500): os.write(1 + n % 2, b"%d\\n" % n)
+        subprocess.run("echo child& echo error>&2", shell=True)
+    """
 
-    result = sandbox.run("print('x' * 99_999, 'end')", set_up=green + SET_UP, env=env, timeout=60)
+    plain = sandbox.run(code, stderr=stderr)
+    copied = sandbox.run(code, stderr=stderr, env={"SFA_LOGGING_CHECKPOINTDIR": "kept"})
 
-    assert (result.returncode, len(result.stdout)) == (0, 100_004)
+    assert (copied.stdout, copied.stderr) == (plain.stdout, plain.stderr)
+    assert {"499", "child", "error"} <= {*next(sandbox.work.rglob("agent.log")).read_text().split()}

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import codecs
+import importlib.util
 import os
-import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
+from importlib.machinery import BuiltinImporter
+from typing import Any
 
 from sfa_logging._base.files import OwnedDescriptor, write_all
 from sfa_logging._masking.streams import CHUNK
@@ -15,6 +18,7 @@ from sfa_logging._process.tee import streams
 from sfa_logging._process.tee.streams import OutputLog
 
 _DRAIN_SECONDS = 1
+_INSIDE_A_CHARACTER = bytes(range(0x80, 0xC0))
 
 
 class ThreadCopier:
@@ -25,7 +29,7 @@ class ThreadCopier:
         self._log = OutputLog(path, is_bounded)
         self._redirections: list[streams.Redirection] = []
         self._taps = Patches()
-        self._threads: list[threading.Thread] = []
+        self._threads: list[_RealThread] = []
         for group in streams.stream_groups():
             if not os.isatty(group[0]):
                 self._redirect(group)
@@ -37,17 +41,16 @@ class ThreadCopier:
     def _redirect(self, group: list[int]) -> None:
         reading, inlet = os.pipe()
         source, target = streams.set_aside(reading), streams.set_aside(group[0])
-        thread = threading.Thread(target=self._copy, args=(group[0], source, target), daemon=True)
-        self._threads.append(thread)
-        thread.start()
+        self._threads.append(_RealThread(partial(self._copy, group[0], source, target)))
         self._redirections += [streams.Redirection(number, inlet, source) for number in group]
         os.close(reading)
         os.close(inlet)
 
     def _copy(self, stream: int, source: OwnedDescriptor, target: OwnedDescriptor) -> None:
+        encoding = getattr(streams.python_stream(stream), "encoding", "utf-8")
         with suppress(OSError):  # Closing the source passes the error on to whoever writes.
             while (data := os.read(source.fileno(), CHUNK)) and source.is_ours:
-                self._log.add(stream, data)
+                self._log.add(stream, data if encoding == "utf-8" else _as_utf8(data, encoding))
                 write_all(target.fileno(), data)
         if source.is_ours:
             target.close()
@@ -82,3 +85,33 @@ class ThreadCopier:
         self._taps.undo()
         for redirected in self._redirections:
             redirected.abandon()
+
+
+class _RealThread:
+    """A thread of gevent or eventlet would stop the whole program while it waits for output."""
+
+    def __init__(self, work: Callable[[], None]) -> None:
+        spec: Any = BuiltinImporter.find_spec("_thread")
+        unpatched = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(unpatched)
+        self._running = unpatched.allocate_lock()
+        self._running.acquire()
+        unpatched.start_new_thread(self._run, (work,))
+
+    def _run(self, work: Callable[[], None]) -> None:
+        try:
+            work()
+        finally:
+            self._running.release()
+
+    def join(self, timeout: float) -> None:
+        self._running.acquire(timeout=timeout)
+
+
+def _as_utf8(data: bytes, code_page: str) -> bytes:
+    """On Windows, Python prints to a pipe in a code page, and many other programs in UTF-8."""
+    try:
+        codecs.utf_8_decode(data.lstrip(_INSIDE_A_CHARACTER))  # Either end may cut a character.
+    except UnicodeDecodeError:
+        return data.decode(code_page, "replace").encode()
+    return data

@@ -31,9 +31,19 @@ def stream_groups() -> list[list[int]]:
     # A number that was closed at start-up may belong to any file by now.
     at_start = {STDOUT: sys.__stdout__, STDERR: sys.__stderr__}
     streams = [number for number, stream in at_start.items() if stream and _stat(number)]
-    if len(streams) == 2 and os.path.sameopenfile(*streams):
+    if len(streams) == 2 and _lead_to_one_place(*streams):
         return [streams]
     return [[number] for number in streams]
+
+
+def _lead_to_one_place(first: int, second: int) -> bool:
+    if sys.platform == "win32" and not os.fstat(first).st_ino:  # All pipes look alike there.
+        import ctypes
+        import msvcrt
+
+        handles = (ctypes.c_void_p(msvcrt.get_osfhandle(number)) for number in (first, second))
+        return bool(ctypes.WinDLL("kernelbase").CompareObjectHandles(*handles))
+    return os.path.sameopenfile(first, second)
 
 
 def python_stream(number: int) -> io.TextIOWrapper | None:

@@ -9,7 +9,7 @@ import pytest
 from tests.support.programs import require
 from tests.support.sandbox import SET_UP, wait_until
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX")
+pytestmark = pytest.mark.posix
 OFF = {"SFA_LOGGING_CHECKPOINTDIR": None}
 WITHOUT_RELAY = "import sys; sys.frozen = True\n" + SET_UP
 both_tees = pytest.mark.parametrize("set_up", [SET_UP, WITHOUT_RELAY], ids=["relay", "in-process"])
@@ -38,6 +38,18 @@ def test_output_and_status_are_unchanged_and_all_of_it_is_logged(sandbox, checkp
         assert line in printed
     assert len(printed) == len(plain.stdout + plain.stderr)
     assert "KeyError: 'boom'" in checkpoints.only().sections["BACKTEST LOG"]
+
+
+@pytest.mark.parametrize("patching", ["gevent.monkey.patch_all", "eventlet.monkey_patch"])
+def test_copying_without_a_relay_does_not_stop_green_threads(sandbox, checkpoints, patching):
+    set_up = f"import {patching.rpartition('.')[0]}; {patching}()\n{WITHOUT_RELAY}"
+
+    result = sandbox.run(
+        "print('x ' * 99_999, end='')", set_up=set_up, env={"PYTHONWARNINGS": "ignore"}
+    )
+
+    assert outcome(result) == (0, "x " * 99_999, "")
+    assert checkpoints.only().printed == b"x " * 99_999
 
 
 def test_streams_that_share_a_file_keep_their_order(sandbox, checkpoints):
