@@ -286,12 +286,13 @@ def _cover(text: str, spans: list[tuple[int, int]]) -> str:
 
 
 def _is_plain_prose(text: str, knows_words: bool) -> bool:
-    """Every rule needs one of these marks, a long word, or a label and more than letters."""
-    if len(text) > 500 or ":" in text or "=" in text or "(" in text or "--" in text or " -" in text:
+    """Every rule needs an `@`, an option, a long word, or a label and more than letters."""
+    if len(text) > 500 or "@" in text or " -" in text:
         return False
     data = text.encode("ascii", "ignore")
     if data.translate(_WORDS_AND_GAPS).find(_LONG_WORD) >= 0:
         return False
     if not knows_words and not data.translate(None, _IN_PROSE):
         return True
-    return not has_hint(text) and "earer" not in text.lower() and " '" not in text
+    lowered = text.lower()
+    return not has_hint(lowered) and "bearer" not in lowered and "by '" not in lowered

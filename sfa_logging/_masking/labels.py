@@ -32,8 +32,8 @@ _CALL = r"(?:new )?[\w.:\[\]]{0,40}\(\s{0,60}"
 # password's name, and after another's. The first row that fits is taken.
 LINKS = (
     # - name: DB_PASSWORD⏎ value: x      <add key="Password" value="x"/>
-    (rf"{_CLOSE}(?:,| \{{)?(?:{_BREAK})?{_CLOSE}(?:[Pp]arameter)?(?:[Vv]alue|default){_CLOSE}{_IS}",
-     WORD, ODD),
+    (rf"{_CLOSE}(?:,| \{{)?(?:{_BREAK})?{_CLOSE}(?:[Pp]arameter)?(?:[Vv]alue|default){_CLOSE}"
+     rf"(?:: {{0,8}}|{_IS}{_STRING})", WORD, ODD),
     # <password>x</password>      <key>Password</key><string>x</string>
     (r"(?:\"| \w{1,20}=\"[^\"<>]{0,200}\")?>(?:<!\[CDATA\[|(?=[^<>\s]{1,256}</))"
      r"|</\w{1,8}>\s{0,60}<(?:value|string)>", WORD, ODD),
@@ -49,17 +49,18 @@ LINKS = (
     (rf"{_QUOTE}, ?{_STRING}", ODD, ODD),
     (rf"\({_STRING}", ODD, RANDOM),
     # password=x      token: x
-    (rf"{_CLOSE}{_IS}", ODD, ODD),
+    (rf"{_CLOSE}{_IS}(?:!!str |!!binary )?", ODD, ODD),
     # --token x      ENV API_KEY x      PASSWORD 'x'      the password is x
     # password for root: x      | api_key | x |      secret set DEPLOY_KEY --body x
-    (rf"{_CLOSE}[ \t]{{1,40}}(?:{_JOINER} +)?", ODD, RANDOM),
+    (rf"{_CLOSE}(?:'s)?[ \t]{{1,40}}(?:{_JOINER}\s{{1,8}})?", ODD, RANDOM),
 )  # fmt: skip
-_ASSIGNMENT, _SPACE = len(LINKS) - 2, len(LINKS) - 1
+_PAIR, _ELEMENT, _ASSIGNMENT, _SPACE = 0, 1, len(LINKS) - 2, len(LINKS) - 1
 
 _SCHEME = r"(?:(?i:Bearer|Basic|Token|Digest|Api-?Key|Key|Bot|OAuth|Negotiate|NTLM|SSWS) +)"
 # A quote that is followed by more code, as in `ask("Password: ") + "x"`, ends a string.
 _QUOTED = (
-    rf"[bruN@]?(?P<quote>\"\"\"|'''|{_QUOTE}|`)(?![\s,;)\]}}]|[+%.][\w.]{{0,40}}[\s(+.])"
+    rf"[bruN@]?(?P<quote>\"\"\"|'''|{_QUOTE}|`)"
+    r"(?![\s,;)\]}]|[+%.][\w.+]{0,80}(?:[\s(\[,)]|[+.]\\?[\"']))"
     r"(?P<value>(?:(?!(?P=quote))(?:[^\\\n]|\\.)){1,16384})(?P=quote)(?!\w)"
 )
 _BARE_CHARACTER = r"(?:(?![&,;][\w-]{1,40}=[^=\s]|</|&amp;)[^\s\"'`\\])"
@@ -69,7 +70,7 @@ _JUDGED = 128  # characters of a value
 _NO_SECRET = (
     PLACEHOLDER + r"|^(?:[A-Z]+(?:_[A-Z]+\d?)+$"  # a variable's name
     r"|(?:~|\.\.?)?/(?:[a-z._-]+|Users)(?:/|$)|[A-Z]:\\|[a-z+]{2,12}://|arn:|--|-\w$"
-    r"|\[|\d+(?:\.\d+)+$|\d{4}-\d\d-\d\dT|0x\w{40}$|(?:id|type)=|(?:required|nullable)\|)"
+    r"|\[.*\]|\d+(?:\.\d+)+$|\d{4}-\d\d-\d\dT|0x\w{40}$|(?:id|type)=|(?:required|nullable)\|)"
     r"|\.(?:pem|key|json|txt|ya?ml|py|[jt]s|html|gz|csv|zip)$"
     r"|\.\.\.|…|^[^A-Za-z0-9]*$|(?i:x{5})"
 )
@@ -148,10 +149,15 @@ class _Label:
         if not link or not link.lastindex:
             return ()
         row = link.lastindex - 1
+        if row == _PAIR and not re.search(r"(?i)(?:name|key|variable)\W+[\w./]*$", self._before()):
+            return ()
         if row == _ASSIGNMENT and (group := self._group(link.end())):
             return self._random_words(*group)
         span = self._quoted(link, row) or self._bare(link, row)
         return [span] if span and not looks_random(self._name, 12) else ()
+
+    def _before(self) -> str:
+        return self._text[max(0, self._start - 80) : self._start].rpartition("\n")[2]
 
     def _least(self, link: re.Match[str], row: int) -> int:
         if judge_flag(self._name) and not any(map(str.isalpha, link[0])):
@@ -168,25 +174,25 @@ class _Label:
             value, least = value[scheme.end() :], WORD if self._is_header else least
         elif self._name.lower() in _VAGUE or found["quote"] == "`":
             least = max(least, ODD)
-        if "," in link[0] and "alue" not in link[0] and least > WORD:
-            before = self._text[max(0, self._start - 4) : self._start].rstrip("b\\'\"")
-            least = least if before.endswith("(") else RANDOM  # It may be a list of names.
-        if row == _SPACE and self._name == "PASSWORD":  # SQL
+        is_in_list = link[0].strip(" \\'\"") == "," and not re.search(r"\(b?\W*$", self._before())
+        if is_in_list and least > WORD:  # It may be a list of names.
+            least = RANDOM
+        is_sql = self._name == "PASSWORD" or self._text.startswith((")", ";"), found.end())
+        if row == _SPACE and self._kind == PASSWORD and is_sql and found["quote"] == "'":
             least = WORD
         if self._name.lower().endswith("token") and re.fullmatch("[a-z]+(?:_[a-z]+)+", value):
             return None  # a model's or a parser's
-        if re.fullmatch(_SENTENCE, value) and (self._kind != PASSWORD or _is_message(value)):
+        may_be_phrase = self._kind == PASSWORD or self._name.lower().endswith("secret")
+        if re.fullmatch(_SENTENCE, value) and (not may_be_phrase or _is_message(value)):
             return None
         return found.span("value") if self._is_secret(value, least) else None
 
     def _bare(self, link: re.Match[str], row: int) -> Span | None:
         text, start, least = self._text, link.end(), self._least(link, row)
-        if row not in (0, 1, _ASSIGNMENT, _SPACE):
-            return None
         if scheme := re.compile(_SCHEME).match(text, start):
             start = scheme.end()
         found = re.compile(_BARE_CHARACTER + "+").match(text, start, start + _JUDGED)
-        if not found or found[0][0] == "=" or (link[0].isspace() and found[0][0] == "-"):
+        if not found or (row != _ELEMENT and found[0][0] in ("=-" if row == _SPACE else "=")):
             return None
         value = found[0].rstrip(_PUNCTUATION)
         if _is_expression(found[0], text[found.end() : found.end() + 1]):
@@ -203,8 +209,7 @@ class _Label:
 
     def _is_data(self, link: str, value: str, end: int) -> bool:
         """Tell whether no programming language would have this, so that a word is not a name."""
-        before = self._text[max(0, self._start - 80) : self._start].rpartition("\n")[2]
-        after, name = self._text[end : end + 40], self._name
+        before, name, after = self._before(), self._name, self._text[end : end + 40]
         ends_line = re.match(r" *(?:[\r\n#]|\\n|$)", after) is not None
         if link == "=":
             if "-" in name or re.search(r"(?:[?&;]|(?:-D|--set )[\w.]*)$", before):
@@ -229,7 +234,7 @@ class _Label:
         if self._kind == PERHAPS:
             return names.is_random_word(value)
         words, own_words = set(names.words_of(value)), names.words_of(self._name)
-        if value in self._known_words and not self._is_code and value.lower() not in own_words:
+        if value in self._known_words and not self._is_code and not _has_label_word(value):
             return True
         if len(value) < 8 and self._kind != PASSWORD and not self._name.startswith("--"):
             return False
@@ -252,7 +257,7 @@ class _Label:
         opening = re.compile(r"([|>][+-]?)?\r?\n").match(text, start)
         if not opening or not (opening[1] or is_plural):
             return None
-        margin = text[max(0, self._start - 80) : self._start].rpartition("\n")[2]
+        margin = self._before()
         deeper = rf"(?: {{{len(margin)}}}[ -].*\n?)*"
         found = re.compile(deeper).match(text, opening.end(), limit)
         return found.span() if found and not margin.strip(" -") else None
@@ -278,9 +283,7 @@ def _is_expression(value: str, following: str) -> bool:
     """Recognise a call, a subscript, a generic type, and what starts with a bracket or prefix."""
     if re.match(rf"[(\[]|[*&!@:~+-]+{_NAME}(?:$|[,;)\]}}(\[])", value):
         return not looks_random(value, 12)
-    if re.match(
-        r"(?:!\d|[A-Za-z_$.]+)[,;)}].*[(:={]", value
-    ):  # with no spaces, as in a minified script
+    if re.match(r"(?:!\d|[A-Za-z_$.]+)[,;)}].*[(:={]", value):  # a minified script
         return not looks_random(re.sub(r"[^\w,;]", " ", value), 10)
     found = re.match(rf"({_NAME})(?:[(\[<{{](?!\d+[a-z]\b)|!\(|$)", value)
     if not found or (looks_random(found[1]) and re.search("[!#$%?@^~]", value)):

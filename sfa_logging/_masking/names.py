@@ -20,7 +20,7 @@ _BEFORE_PASSWORD = {
     *("redis", "root", "smtp", "ssh", "store", "sudo", "user", "wifi"),
 }
 _PASSWORDS = (
-    *("password", "passwords", "passwd", "passphrase", "requirepass"),
+    *("password", "passwords", "passwd", "passphrase", "requirepass", "masterauth"),
     *(word + short for word in _BEFORE_PASSWORD for short in _SHORT_FOR_PASSWORD),
 )
 _BEFORE_SECRET_KEY = {
@@ -30,7 +30,18 @@ _BEFORE_SECRET_KEY = {
 _JOINED_KEYS = tuple(word + key for word in _BEFORE_SECRET_KEY for key in ("key", "keys"))
 _BEFORE_HARMLESS_KEY = {
     *("cache", "dedup", "dedupe", "file", "foreign", "group", "hash", "host", "idempotency"),
-    *("issue", "item", "lock", "lookup", "object", "partition", "primary", "project", "pub"),
+    *(
+        "issue",
+        "item",
+        "lock",
+        "lookup",
+        "message",
+        "object",
+        "partition",
+        "primary",
+        "project",
+        "pub",
+    ),
     *("public", "publishable", "range", "recv", "routing", "row", "s", "shard", "site", "socket"),
     *("sort", "task", "unique"),
 }
@@ -48,7 +59,7 @@ _ABOUT_A_SECRET = {
     *("scope", "scopes", "sha", "sock", "tenant", "timeout", "ttl", "type", "uri", "url", "user"),
     *("username", "uuid", "version"),
 }
-_WITHOUT_SYMBOLS = str.maketrans("", "", "!#$%*+?@^~")  # as in a generated password
+_WITHOUT_SYMBOLS = str.maketrans("", "", "!#$%&*+=?@^~")  # as in a generated password
 _SWITCHES = ("no-", "skip-", "use-", "with", "enable-", "disable-", "require-", "ask-")
 
 

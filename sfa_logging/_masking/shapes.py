@@ -75,7 +75,7 @@ _SIGNATURE = r"(?P<random>[\w%+/-]{16,}=*)"
 _ARGUMENT = r"(?:\\?\"([^\"\\\n]{1,256})\\?\"|'([^'\n]{1,256})')(?!\w)"
 _ARGUMENT = rf"(?![\"'][ ,)+]|--|-\w\b)(?:{_ARGUMENT}|([^\s\"'`\\;|]{{1,256}}))"
 _LATER = r"\b(?:[^\n|;&]|(?<=\\)\n){0,200}? "  # in the same command
-_IN_CALL = r"(?:[^\n,()]{1,64}, ?){0,2}b?[\"'](?P<random>[\w+/=-]{16,256})[\"']"
+_IN_CALL = r"(?:[^\n,()]{1,64}, ?){0,2}(?:\w{1,20}=)?b?[\"'](?P<random>[\w+/=-]{16,256})[\"']"
 _BEARER = r" {0,8}(?=[\w.~+/=-]{0,64}[0-9])([\w.~+/=-]{7,}[\w=])"
 _SQL_PASSWORD = r"(?i:(?:with \w{1,40} )?by) '([^'\n]{1,256})'"
 _ACCOUNT = r"[ =]?\\?[\"']?[^\s:\"']{0,256}:([^\s\"'`\\]+)"
@@ -94,22 +94,22 @@ BEFORE_ODD_WORDS = {  # tried when the start is in or shortly before one of the 
     ":AA": r"(?<=\d{8}:AA)([\w-]{30,})",  # a Telegram bot
     "sig=": r"(?<=[?&;]sig=)" + _SIGNATURE,
     "ignature=": _SIGNATURE,
-    "appid=": _SIGNATURE,
-    "SALT=": "[\"']?" + _SIGNATURE,
+    **dict.fromkeys(("appid=", "SALT=", "_PAT=", "vault login "), "[\"']?" + _SIGNATURE),
     **dict.fromkeys(("login(", "sign(", "Fernet(", "getConnection(", "hmac.new("), _IN_CALL),
 }
-PHRASES = {  # tried on text that has the outer key, in any case
+PHRASES = {  # tried on text that has the outer key in any case; see also `_is_plain_prose`
     "bearer": dict.fromkeys(("earer ", "BEARER "), _BEARER),
     "cookie:": {"ookie: ": r"(?![\w.]+=(?:None|b?[\"']))([\w.-]{1,128}=[^\r\n\"'`\\]+)"},
     "by '": dict.fromkeys(("IDENTIFIED ", "identified "), _SQL_PASSWORD),
     "@tcp(": {":": r"(?<=\w:)([^\s:\"'`]{1,128})@tcp\("},  # Go's MySQL driver
 }
 COMMANDS = {  # tried on text that has an option
-    "curl": _LATER + "(?:-u|-U|--user|--proxy-user)" + _ACCOUNT,
+    "curl": _LATER + rf"(?:-u|-U|--user|--proxy-user)(?:{_ACCOUNT}| (?P<random>[\w-]{{16,256}}):)",
     "mysql": "(?:dump|admin)?" + _LATER + "-p" + _ARGUMENT,
     "mariadb": _LATER + "-p" + _ARGUMENT,
     " login": _LATER + "-p[ =]" + _ARGUMENT,  # docker, helm, az, oc, cf...
     "echo ": "(?:-n )?" + _ARGUMENT + r" ?\|[^\n]{0,200}--password-stdin",
+    "twine upload": _LATER + "-p " + _ARGUMENT,
     "sshpass": " -p ?" + _ARGUMENT,
     "mongo": "(?:sh|dump|restore|export|import)?(?= -| mongodb)" + _LATER + "-p " + _ARGUMENT,
     "redis-cli": _LATER + "-a " + _ARGUMENT,

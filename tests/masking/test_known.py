@@ -48,6 +48,7 @@ def test_the_password_password_does_not_damage_code(monkeypatch):
     monkeypatch.setenv("DB_PASSWORD", "password")
 
     assert mask("connect(password=password)") == "connect(password=password)"
+    assert mask("passwd = password") == "passwd = password"
     assert mask("DB_PASSWORD=password") == "DB_PASSWORD=***"
 
 
