@@ -49,6 +49,7 @@ class Cursor:
         self._fold.extend(self._read_on(self._position))
         if run.status == "running" and not is_alive and not journal.has_writer():
             self._fold.close("killed", self._fold.latest_time)
+        if before[1] == "running" != run.status:  # A half-written line will stay so.
             journal.skipped_lines += journal.size() > self._position
         return before != (self._position, run.status)
 

@@ -8,7 +8,7 @@ import pytest
 
 from sfa_logging import History
 from tests.support.records import append, record
-from tests.support.sandbox import Sandbox
+from tests.support.sandbox import ROOT, Sandbox
 
 SPEND = "with run.llm('m', 'Why?') as call: call.set_output('Tides.', output_tokens=1, cost={})\n"
 START = "import os, subprocess, sys\nsubprocess.run([sys.executable, {!r}], env={})\n"
@@ -144,11 +144,9 @@ def test_a_journal_brings_the_subagents_that_lie_beside_it(sandbox, origin):
 
 @pytest.fixture
 def checkpoint(sandbox, origin):
-    copy = shutil.copytree(
+    return shutil.copytree(
         origin.root / "checkpoints" / run_id(origin, "parent"), sandbox.work / "c"
     )
-    shutil.copy(journal(origin, "parent"), copy / "journal.jsonl")
-    return copy
 
 
 def test_a_checkpoint_is_read_where_it_now_is(sandbox, checkpoint):
@@ -196,3 +194,15 @@ def test_a_damaged_or_foreign_file_is_named(sandbox, origin, spoil, cause):
 
 def test_a_pack_does_not_replace_the_log(origin):
     assert "may be a log" in refusal(origin, "pack", "last", "-o", origin.log)
+
+
+def test_a_stored_pack_opens_whole(sandbox):
+    """Its replies came from the tests' loopback server. Never change it."""
+    pack = ROOT / "tests/samples/2/tides.pack.jsonl"
+
+    run = History().load(pack)
+
+    assert outline(sandbox, pack) == ["planner", "gpt-4o", "gpt-4o", "ask", "checker", "gpt-4o"]
+    assert run.calls[1].input["messages"][0] == run.calls[0].input["messages"][0]
+    assert run.calls[1].input["messages"][0]["content"] == "Explain the tides. " * 40
+    assert answer(sandbox, "tree", pack)["total"]["runs"] == 2
