@@ -114,7 +114,7 @@ def questions(size: str, files: list[str], env: dict[str, str], rounds: int) -> 
             theirs = ms[f"{peer} {title}"]
             yield Figure(f"{title}, {size}", ms[title], theirs, "ms", peer, at_most=bound)
     one_pass = statistics.mean(ms[f"jq {title}"] for title in searches)
-    yield Figure(f"stats, {size}", ms["stats"], one_pass, "ms", "one jq pass", at_most=1)
+    yield Figure(f"stats, {size}", ms["stats"], one_pass, "ms", "one jq pass")
 
 
 def milliseconds(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import compileall
+import os
 import subprocess
 from collections.abc import Iterator
 from functools import partial
@@ -45,6 +46,7 @@ def figures(folder: Path) -> Iterator[Figure]:
                 copy = Path(str(path).replace(journal.stem, name))
                 copy.parent.mkdir(exist_ok=True)
                 copy.write_bytes(content.replace(journal.stem.encode(), name.encode()))
+        os.sync()  # or the first contestant would wait for these writes
 
     def both(*arguments: str, refill: bool = False) -> tuple[float, float]:
         theirs = seconds_of([*SFA_LOG, *arguments], env, release)

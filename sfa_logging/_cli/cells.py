@@ -7,11 +7,9 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from sfa_logging._base.clock import format_duration
-from sfa_logging._base.text import printable
 from sfa_logging._base.times import UTC
 from sfa_logging._cli.terminal import Cell, TablePrinter, is_terminal
 from sfa_logging._journal.usage import Usage, format_cost
-from sfa_logging._llm.messages import Message
 from sfa_logging._log.entry import Entry
 
 FAILURE = "bold red"
@@ -94,10 +92,3 @@ def _short_ids(session_ids: set[str]) -> dict[str, str]:
     uuids = [each for each in session_ids if len(each) == 36 and each[8:24:5] == "----"]
     length = next(n for n in (8, 13, 36) if len({each[:n] for each in uuids}) == len(uuids))
     return {each: each[:length] for each in uuids}
-
-
-def print_message(message: Message, indent: str = "") -> None:
-    lines = message.content.expandtabs(4).splitlines()
-    lines += [f"-> {call.name}({call.arguments})" for call in message.tool_calls]
-    for line in lines:
-        print(indent + printable(line))

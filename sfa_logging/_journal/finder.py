@@ -165,8 +165,7 @@ class RunFinder:
             return without_start(journal, run_id, entry or next(lines, None))
         cursor.advance()
         run = cursor.run
-        # The last line of a killed run is often cut, which is no news.
-        if (count := journal.skipped_lines) > (run.status in ("killed", "running")):
+        if count := journal.skipped_lines:
             lines_were = "1 broken line" if count == 1 else f"{count:,} broken lines"
             self.damage[journal.path] = f"skipped {lines_were} in {journal.path}"
         return run

@@ -140,12 +140,12 @@ class FileFinder(RunFinder):
 def _with_neighbours(path: str, *inside: str) -> Pack:
     """`inside` leads from `path`, and from each of its neighbours, to a journal."""
     own = os.path.join(path, *inside)
-    start = _start_of(own) if not (inside and os.path.islink(own)) else None
-    if start is None:
-        lack = (
-            f"has no readable {checkpoint.JOURNAL}" if inside else "is neither a pack nor a journal"
-        )
+    first = None if inside and os.path.islink(own) else _first_event(own)
+    if first is None:
+        lack = f"has no {checkpoint.JOURNAL}" if inside else "is neither a pack nor a journal"
         raise NotFoundError(f"{path} {lack}")
+    is_start = first["type"] == "run.start"
+    top = first["runId"] if is_start else os.path.basename(path).removesuffix(".jsonl")
     folder, copies = os.path.dirname(path), os.path.join(path, checkpoint.SUBAGENTS)
     others: list[str] = []
     with suppress(OSError):
@@ -155,17 +155,11 @@ def _with_neighbours(path: str, *inside: str) -> Pack:
     heads, paths = {}, {}
     for other in others:
         with suppress(OSError, JournalError):
-            if (
-                other.endswith(".jsonl")
-                and not os.path.islink(other)
-                and (theirs := _start_of(other))
-            ):
+            is_candidate = other.endswith(".jsonl") and not os.path.islink(other)
+            if is_candidate and (theirs := _first_event(other)) and theirs["type"] == "run.start":
                 heads[theirs["runId"]], paths[theirs["runId"]] = head_of(theirs, 0), other
-    below = {
-        head.run_id: Journal(paths[head.run_id])
-        for head in heads_below(start["runId"], heads.values())
-    }
-    return Pack({start["runId"]: Journal(own), **below})
+    below = {head.run_id: Journal(paths[head.run_id]) for head in heads_below(top, heads.values())}
+    return Pack({top: Journal(own), **below})
 
 
 def _entries_of(folder: str) -> list[str]:
@@ -173,14 +167,13 @@ def _entries_of(folder: str) -> list[str]:
         return [entry.path for entry in entries if not entry.is_symlink()]
 
 
-def _start_of(path: str) -> Event | None:
+def _first_event(path: str) -> Event | None:
     if not os.path.isfile(path):  # A pipe or a device could keep us waiting for ever.
         return None
     with open(path, "rb") as file:
         if b'"v"' not in file.read(4096):  # Every event has it. Other files may be huge.
             return None
-    first = next(Journal(path).events(), None)
-    return first[1] if first and first[1]["type"] == "run.start" else None
+    return None if is_pack(path) else next((event for _, event in Journal(path).events()), None)
 
 
 def _has_no_link(folder: str) -> bool:

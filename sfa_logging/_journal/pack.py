@@ -21,7 +21,7 @@ from sfa_logging._log.entry import Entry, Skipped, parse_line
 from sfa_logging._masking.values import clean, to_json
 
 VERSION = 1
-_MARK = re.compile(rb'(?:\xef\xbb\xbf)?\s*{\s*"sfaPack"')
+_MARK = re.compile(rb'(?m)^(?:\xef\xbb\xbf)? *{(?:\s*"(?:part|runId)"\s*:\s*"[^"]*",)*\s*"sfaPack"')
 
 
 @dataclass(slots=True)
@@ -48,7 +48,7 @@ def write_pack(file: IO[bytes], runs: Iterable[RecordedRun], entries: Iterable[E
 
 def is_pack(path: str) -> bool:
     with open(path, "rb") as file:
-        return bool(_MARK.match(file.read(4096)))
+        return bool(_MARK.search(file.read(4096)))
 
 
 def read_pack(path: str) -> Pack:
@@ -82,7 +82,7 @@ def _read_mark(path: str, line: bytes) -> dict[str, Any]:
         mark: dict[str, Any] = json.loads(line)
     except (ValueError, RecursionError):
         raise JournalError(f"{path} is a damaged pack: a line between its parts is cut") from None
-    if mark["sfaPack"] != VERSION:
+    if str(mark["sfaPack"]) != str(VERSION):
         raise JournalError(f"{path} is from a newer sfa-logging (pack format {mark['sfaPack']})")
     return mark
 

@@ -206,3 +206,18 @@ def test_a_stored_pack_opens_whole(sandbox):
     assert run.calls[1].input["messages"][0] == run.calls[0].input["messages"][0]
     assert run.calls[1].input["messages"][0]["content"] == "Explain the tides. " * 40
     assert answer(sandbox, "tree", pack)["total"]["runs"] == 2
+
+
+def test_a_pack_with_a_comment_and_sorted_keys_is_still_about_its_top_run(sandbox, origin):
+    lines = (
+        json.dumps(json.loads(line), sort_keys=True)
+        for line in origin.pack.read_bytes().splitlines()
+    )
+    sandbox.write("sorted.jsonl", "# last night's failure\n" + "\n".join(lines))
+    assert outline(sandbox, "sorted.jsonl") == OUTLINE
+
+
+def test_a_journal_from_elsewhere_is_read_without_its_first_line(sandbox, origin):
+    path = append(sandbox.work / "sent.jsonl", journal(origin, "parent").read_bytes()[1:])
+    result = sandbox.cli("show", path)
+    assert ("KeyError" in result.stdout, f"{path} does not begin" in result.stderr) == (True, True)

@@ -12,7 +12,6 @@ from typing import Any
 from sfa_logging._base.clock import format_duration
 from sfa_logging._base.text import printable
 from sfa_logging._cli import options
-from sfa_logging._cli.cells import print_message
 from sfa_logging._cli.terminal import is_terminal, note, print_json, print_table
 from sfa_logging._journal.calls import Call, find_call, newest_calls, request_id, summarize_call
 from sfa_logging._journal.finder import RunHead
@@ -152,3 +151,10 @@ def _show(call: Call, as_json: bool) -> None:
     for message in _conversation(call):
         print(f"\n{printable(message.role)}:")
         print_message(message, indent="  ")
+
+
+def print_message(message: Message, indent: str = "") -> None:
+    lines = message.content.expandtabs(4).splitlines()
+    lines += [f"-> {call.name}({call.arguments})" for call in message.tool_calls]
+    for line in lines:
+        print(indent + printable(line))

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from sfa_logging._base.errors import CommandError, NotFoundError
 from sfa_logging._base.settings import MEGABYTE
-from sfa_logging._cli.cells import print_message
+from sfa_logging._cli.commands.requests import print_message
 from sfa_logging._cli.options import finder
 from sfa_logging._cli.resending import choose_destination, guess_wire, key_headers, send
 from sfa_logging._cli.terminal import note, print_json
