@@ -1,9 +1,25 @@
-"""How times are written down."""
+"""The real time, and how times are written down."""
 
 from __future__ import annotations
 
+import sys
 import time
-from functools import lru_cache
+from functools import lru_cache, partial
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+
+def _real(name: str) -> Callable[[], Any]:
+    """Return a function of `time` that a test's freezegun or `mock.patch` does not reach."""
+    function = getattr(sys.modules.get("freezegun.api"), f"real_{name}", getattr(time, name))
+    return partial(function)  # freezegun looks through every module for the function itself
+
+
+time_ns: Callable[[], int] = _real("time_ns")
+monotonic: Callable[[], float] = _real("monotonic")
 
 
 def format_timestamp(unix_time: float) -> str:
@@ -19,7 +35,7 @@ def _format_second(unix_time: int) -> str:
 
 def now() -> float:
     """Return Unix time in whole microseconds, which is short when written down."""
-    return time.time_ns() // 1000 / 1_000_000
+    return time_ns() // 1000 / 1_000_000
 
 
 def milliseconds_between(start: float, end: float) -> int:

@@ -85,6 +85,9 @@ class OwnedDescriptor:
             self._identity = None
         return self._identity is not None
 
+    def is_same_file(self, status: os.stat_result) -> bool:
+        return self._identity is not None and os.path.samestat(status, self._identity)
+
     def fileno(self) -> int:
         """Return the number for one use, or raise `OSError`."""
         if not self.is_ours:
@@ -95,6 +98,36 @@ class OwnedDescriptor:
         if self.is_ours:
             self._identity = None
             os.close(self._number)
+
+
+def open_to_keep(path: str, flags: int) -> OwnedDescriptor:
+    """Open a private file, but not in the place of a standard stream that the program closed."""
+    numbers = [open_private(path, flags)]
+    try:
+        while numbers[-1] <= 2:
+            numbers.append(os.dup(numbers[-1]))
+        return OwnedDescriptor(numbers.pop())
+    finally:
+        for number in numbers:
+            os.close(number)
+
+
+class RealFiles(ProcessWide):
+    """Keeps our work out of pyfakefs, unless logging was set up inside it and means its paths."""
+
+    def __init__(self) -> None:
+        self._are_meant = not _files_are_faked()
+
+    def ensure(self) -> None:
+        """Call this before work on files, and after an import that leads to such work."""
+        if _files_are_faked():
+            from sfa_logging._base.faked_files import step_out
+
+            step_out(at_once=self._are_meant)
+
+
+def _files_are_faked() -> bool:
+    return type(sys.modules["os"]) is not type(sys)
 
 
 class SpareDescriptor(ProcessWide):

@@ -10,7 +10,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from sfa_logging._base.files import open_private
+from sfa_logging._base.clock import monotonic
+from sfa_logging._base.files import RealFiles, open_private
 
 try:
     import portalocker
@@ -21,6 +22,8 @@ except RuntimeError:
         import portalocker
     finally:
         del sys.modules["redis"]
+
+RealFiles.get().ensure()
 
 _POLL_SECONDS = 0.0005
 _EXCLUSIVE = portalocker.LOCK_EX | portalocker.LOCK_NB
@@ -54,9 +57,9 @@ def _try_lock(descriptor: int, flags: portalocker.LockFlags) -> bool:
 
 def acquire(descriptor: int, timeout: float) -> None:
     """Lock an open file, or raise ``OSError`` (``TimeoutError`` if it stays taken)."""
-    deadline = time.monotonic() + timeout
+    deadline = monotonic() + timeout
     while not _try_lock(descriptor, _EXCLUSIVE):
-        if time.monotonic() >= deadline:
+        if monotonic() >= deadline:
             raise TimeoutError("another process holds the lock")
         time.sleep(_POLL_SECONDS)
 

@@ -10,6 +10,8 @@ import sys
 import time
 from traceback import walk_stack
 
+from sfa_logging._base.clock import monotonic
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -75,8 +77,8 @@ def _tell_parts(hook: str) -> None:
 
 def _before_fork() -> None:
     """A child would wait for ever for a module that another thread was loading for us."""
-    deadline = time.monotonic() + _LONGEST_IMPORT_SECONDS
-    while _is_importing_elsewhere() and time.monotonic() < deadline:
+    deadline = monotonic() + _LONGEST_IMPORT_SECONDS
+    while _is_importing_elsewhere() and monotonic() < deadline:
         time.sleep(0.001)
     _tell_parts("before_fork")
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -105,7 +104,7 @@ class Exchange:
         self._span.tag_messages()
         self._size += len(chunk)
         if self._size <= LARGEST_BODY:
-            self._chunks.append((time.time(), bytes(chunk)))
+            self._chunks.append((now(), bytes(chunk)))
         else:
             self._chunks.clear()
 

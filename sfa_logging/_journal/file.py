@@ -5,19 +5,16 @@ from __future__ import annotations
 import json
 import os
 import re
-import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from functools import cache
 from typing import BinaryIO
 
 from sfa_logging._base import settings
-from sfa_logging._base.diagnostics import report
-from sfa_logging._base.files import PATIENCE_SECONDS, open_private, unmake_folders, write_all
-from sfa_logging._journal.encoding import VALUE, Packer, Unpacker, packed_fields
+from sfa_logging._journal.encoding import VALUE, Unpacker, packed_fields
 from sfa_logging._journal.events import VERSION, Event, fields_of, is_well_formed
+from sfa_logging._journal.presence import has_marker, has_writer, remove_marker
 from sfa_logging._log.shared_file import SharedFile
-from sfa_logging._masking.values import to_json
 
 LARGEST_EVENT = 256 * settings.MEGABYTE
 _SUFFIX = ".jsonl"
@@ -58,7 +55,7 @@ class Journal:
 
     def __init__(self, path: str) -> None:
         self.path = path
-        self.skipped_lines = 0
+        self.skipped_lines = self._version = 0
         self._forget_values()
 
     def _forget_values(self) -> None:
@@ -67,19 +64,16 @@ class Journal:
         self._identity = object()  # in the cache that all journals share
 
     @property
-    def lock_path(self) -> str:
-        # A Windows lock keeps readers out as well.
-        return self.path + ".lock" if sys.platform == "win32" else self.path
-
-    @property
     def printed_path(self) -> str:
         """Holds what the run prints until its end, when that goes into the journal."""
         return self.path.removesuffix(_SUFFIX) + ".out"
 
     def has_writer(self) -> bool:
-        from sfa_logging._base import locks
+        return has_writer(self.path)
 
-        return locks.is_held(self.lock_path)
+    def was_let_go(self) -> bool:
+        """Tell a journal without an end that was cut from one whose writer was killed."""
+        return self._version > 1 and not has_marker(self.path)
 
     def size(self) -> int:
         return os.path.getsize(self.path)
@@ -177,6 +171,7 @@ class Journal:
             return None
         if event["v"] > VERSION:
             raise JournalError(f"{self.path} is from a newer sfa-logging (format {event['v']})")
+        self._version = event["v"]
         if event.get("type") == VALUE:
             return event if type(event.get("id")) is int else None
         if not is_well_formed(event):  # A long text, such as a message, is a reference.
@@ -186,114 +181,7 @@ class Journal:
         return event
 
     def remove(self) -> None:
-        for path in {self.path, self.lock_path, self.printed_path}:
+        remove_marker(self.path)
+        for path in {self.path, self.printed_path}:
             with suppress(FileNotFoundError):
                 os.unlink(path)
-
-
-class JournalWriter(Journal):
-    """Holds the journal's lock from `create` to `close`, which shows that the run is alive.
-
-    Once the disk refuses, events stay in memory at negative positions, so that layouts on other
-    disks are still complete.
-    """
-
-    def __init__(self, log_path: str, run_id: str) -> None:
-        super().__init__(journal_path(log_path, run_id))
-        self._log_path = log_path
-        self._descriptor: int | None = None
-        self._lock_descriptor: int | None = None
-        self._size = 0
-        self._packer = Packer(LARGEST_EVENT)
-        self._unwritten: list[Event] = []
-
-    def create(self) -> bool:
-        """Create the file. Return False if the name is taken; other trouble only warns."""
-        try:
-            from sfa_logging._base import locks
-
-            if os.path.lexists(self.path):
-                return False
-            self._descriptor = open_private(self.path, os.O_RDWR | os.O_APPEND | os.O_EXCL)
-            self._status = os.fstat(self._descriptor)
-            if self.lock_path == self.path:
-                locks.acquire(self._descriptor, PATIENCE_SECONDS)
-            else:
-                self._lock_descriptor = locks.take(self.lock_path, PATIENCE_SECONDS)
-        except OSError as error:
-            if self._descriptor is None and os.path.lexists(self.path):
-                return False
-            self._report(error)
-        return True
-
-    def append(self, event: Event) -> int:
-        """Add an event, and return its position."""
-        if self._descriptor is not None and not self._unwritten:
-            lines = self._packer.lines(event)
-            data = b"".join(lines)
-            try:
-                if os.lseek(self._descriptor, 0, os.SEEK_CUR) != self._size:
-                    self._size = self._checked_size(self._descriptor)
-                write_all(self._descriptor, data)
-            except OSError as error:
-                self._report(error)
-            else:
-                self._size += len(data)
-                return self._size - len(lines[-1])
-        self._unwritten.append(event)
-        return -len(self._unwritten)
-
-    def _checked_size(self, descriptor: int) -> int:
-        """A write was interrupted, or the program has closed the descriptor and used it again."""
-        self._descriptor = None
-        status = os.fstat(descriptor)
-        if not os.path.samestat(status, self._status):
-            raise OSError("the program has closed it")
-        self._descriptor = descriptor
-        return status.st_size
-
-    def _open(self) -> BinaryIO:
-        if self._descriptor is None or os.path.exists(self.path):
-            return super()._open()
-        # It was deleted in the middle of the run, and the layouts still need it.
-        self._checked_size(self._descriptor)
-        os.lseek(self._descriptor, 0, os.SEEK_SET)
-        return open(self._descriptor, "rb", closefd=False)
-
-    def events(self) -> Iterator[tuple[int, Event]]:
-        if self._size:
-            yield from super().events()
-        for count, event in enumerate(self._unwritten, 1):
-            yield -count, event
-
-    def event_at(self, position: int, *, shared: bool = False) -> Event:
-        if position < 0:
-            return self._unwritten[-position - 1]
-        return super().event_at(position, shared=shared)
-
-    def stored_lines(self) -> Iterator[bytes]:
-        yield from super().stored_lines() if self._size else ()
-        for event in self._unwritten:
-            yield to_json(event).encode() + b"\n"
-
-    def forget_unwritten(self) -> None:
-        """Free the events that the disk refused, when no layout is waiting for them."""
-        del self._unwritten[1:]
-
-    def close(self) -> None:
-        """Let go of the file. The lock ends when no process has it open any more."""
-        for descriptor in (self._descriptor, self._lock_descriptor):
-            if descriptor is not None:
-                with suppress(OSError):
-                    os.close(descriptor)
-        self._descriptor = self._lock_descriptor = None
-
-    def discard(self) -> None:
-        self.close()
-        if self._size:
-            self.remove()
-        unmake_folders(os.path.dirname(self.path))
-
-    def _report(self, error: OSError) -> None:
-        # It shares the log's topic: one unwritable folder is one warning.
-        report(f"write {self.path}", error, topic=SharedFile(self._log_path).path)

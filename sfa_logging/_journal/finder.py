@@ -19,7 +19,7 @@ from sfa_logging._journal.file import (
     journal_folder,
     list_journals,
 )
-from sfa_logging._journal.fold import Cursor, Fold, first_event
+from sfa_logging._journal.fold import Cursor, Fold, agree_with_line, first_event
 from sfa_logging._journal.model import RecordedRun
 from sfa_logging._log.entry import LONGEST_CHAIN, Entry, Skipped
 from sfa_logging._log.query import Query
@@ -161,14 +161,26 @@ class RunFinder:
             if not any(journal.events()):
                 raise
             self.damage[journal.path] = f"{error}; the rest is read"
-            lines = (e for e in self.search(Query(run_prefix=run_id)) if e.run_id == run_id)
-            return without_start(journal, run_id, entry or next(lines, None))
+            return without_start(journal, run_id, entry or self._line_of(run_id))
         cursor.advance()
         run = cursor.run
         if count := journal.skipped_lines:
             lines_were = "1 broken line" if count == 1 else f"{count:,} broken lines"
             self.damage[journal.path] = f"skipped {lines_were} in {journal.path}"
+        if run.status == "killed" or run.has_gap:
+            if not entry and (run.has_gap or journal.was_let_go()):
+                entry = self._line_of(run_id)
+            if entry and entry.session_id == run.session_id:
+                agree_with_line(run, entry)
+        if run.has_gap:
+            self.damage[journal.path] = f"{journal.path} has lost events; totals are the line's"
         return run
+
+    def _line_of(self, run_id: str) -> Entry | None:
+        skipped = self.skipped
+        lines = self.search(Query(run_prefix=run_id))
+        self.skipped = skipped
+        return next((entry for entry in lines if entry.run_id == run_id), None)
 
     def heads(self, since: float = 0) -> Iterator[RunHead]:
         """Yield the runs written to since a Unix time, the one written last first."""

@@ -22,6 +22,7 @@ from sfa_logging._journal.model import (
     Span,
 )
 from sfa_logging._journal.usage import NO_USAGE, Usage
+from sfa_logging._log.entry import Entry
 
 _CANCELLED = (129, 130, 143, 0xC000013A)  # SIGHUP, SIGINT, SIGTERM; Ctrl-C on Windows
 _LARGEST_FIGURE = 10**13
@@ -69,6 +70,16 @@ def load_run(path: str) -> RecordedRun:
     return cursor.run
 
 
+def agree_with_line(run: RecordedRun, entry: Entry) -> None:
+    """Take from a run's line what its journal has lost, as it does to a limit on file size."""
+    run.has_gap, run.usage = True, Usage.of_line(entry)
+    if run.exit_code is None:
+        run.exit_code, run.meta = entry.exit_code, dict(entry.meta)
+        run.status, run.end_time = status_of(entry.exit_code), entry.end_time
+        if entry.exit_code:
+            run.error = Failure(entry.output_summary or f"exit status {entry.exit_code}")
+
+
 def first_event(events: Iterator[tuple[int, Event]], path: str) -> tuple[int, Event]:
     first = next(events, None)
     if first is None or first[1]["type"] != "run.start":
@@ -98,6 +109,7 @@ class Fold:
         self._early_ends: dict[str, tuple[int, Event]] = {}
         self._ended: deque[Span] = deque()
         self._unsummed: list[Span] = []
+        self._known_enclosing: dict[tuple[Span, str], Span | None] = {}
         self.run = RecordedRun(
             journal=journal,
             start_time=start["time"],
@@ -168,6 +180,9 @@ class Fold:
         milliseconds = _figure(event, "durationMs") or 0
         self.close(status_of(event["exitCode"]), run.start_time + milliseconds / 1000)
 
+    def _note_gap(self, position: int, event: Event) -> None:
+        self.run.has_gap = True
+
     def _add_layout(self, position: int, event: Event) -> None:
         self.run.layouts.append(LayoutNote(event["layout"], event["directory"], event["options"]))
 
@@ -198,6 +213,7 @@ class Fold:
             kind=event["kind"],
             name=event["name"],
             attributes=dict(event.get("attributes") or ()),
+            known_enclosing=self._known_enclosing,
         )
         for child in list(self._orphans.get(span.id, {}).values()):
             self._take_out(child)
@@ -253,6 +269,7 @@ class Fold:
         self._unlink(span)
         self._count(span.parent, NO_USAGE - span.usage)
         span.parent = None
+        self._known_enclosing.clear()
 
     def _unlink(self, span: Span) -> None:
         siblings = (span.parent or self.run).children
@@ -351,6 +368,7 @@ _STEPS: dict[str, Callable[[Fold, int, Event], None]] = {
     "run.end": Fold._end_run,
     "layout.add": Fold._add_layout,
     "layout.drop": Fold._drop_layout,
+    "gap": Fold._note_gap,
     "edge": Fold._add_edge,
     "artifact": Fold._add_artifact,
     "span.start": Fold._start_span,

@@ -125,7 +125,9 @@ class Scope:
             stack.extend(reversed(span.children))
 
     def _read(self, position: int | None, *, shared: bool = False) -> Event:
-        return {} if position is None else self.journal.event_at(position, shared=shared)
+        event = {} if position is None else self.journal.event_at(position, shared=shared)
+        # Another event can have come to this place, if the file was cut meanwhile.
+        return event if event.get("span") == getattr(self, "id", None) else {}
 
 
 @dataclass(kw_only=True, slots=True, eq=False, repr=False)
@@ -142,6 +144,7 @@ class Span(Scope):
     attributes: dict[str, Any]
     parent: Span | None = None
     parent_id: str | None = None  # also of a parent that the journal does not have
+    known_enclosing: dict[tuple[Span, str], Span | None] = field(default_factory=dict)  # the run's
     iteration: int | None = None
     inner_usage: Usage = NO_USAGE
     reported: tuple[int | None, int | None, float | None] = (None, None, None)
@@ -152,10 +155,13 @@ class Span(Scope):
         return self._read(self.output_position)
 
     def enclosing(self, kind: str) -> Span | None:
-        span = self.parent
-        while span and span.kind != kind:
+        passed, span = [self], self.parent
+        while span and span.kind != kind and (span, kind) not in self.known_enclosing:
+            passed.append(span)
             span = span.parent
-        return span
+        found = self.known_enclosing[span, kind] if span and span.kind != kind else span
+        self.known_enclosing.update(dict.fromkeys([(each, kind) for each in passed], found))
+        return found
 
     def __repr__(self) -> str:
         return f"<Span {self.kind} {self.name!r} {self.status}>"
@@ -178,6 +184,7 @@ class RecordedRun(Scope):
     parent_span_id: str | None
     process: dict[str, Any]
     exit_code: int | None = None
+    has_gap: bool = False  # The journal has lost events, so its totals are the line's.
     printed_position: int | None = None
     meta: dict[str, Any] = field(default_factory=dict)
     spec: dict[str, Any] = field(default_factory=dict)

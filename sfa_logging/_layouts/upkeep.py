@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import json
 import os
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import TypeVar
 
 from sfa_logging._base import locks
+from sfa_logging._base.clock import monotonic, now
 from sfa_logging._base.diagnostics import report
 from sfa_logging._base.documents import replacing
 from sfa_logging._base.settings import MEGABYTE
@@ -38,7 +38,7 @@ class Upkeep:
         self._next_step = 0.0
 
     def after_run(self, log_path: str, run_id: str, is_invocation: bool) -> None:
-        began, ledger = time.monotonic(), journal_folder(log_path) + ".sizes"
+        began, ledger = monotonic(), journal_folder(log_path) + ".sizes"
         if (is_invocation and began < self._next_step) or _is_resting(ledger):
             return
         try:
@@ -48,7 +48,7 @@ class Upkeep:
             pass  # Another process is at it.
         except OSError as error:
             report("prune recorded runs", error)
-        self._next_step = began + (time.monotonic() - began) / _SERVERS_SHARE
+        self._next_step = began + (monotonic() - began) / _SERVERS_SHARE
 
     def _step(self, finder: RunFinder, ledger: str, own_id: str) -> None:
         paths = list_journals(finder.log_path)
@@ -65,7 +65,7 @@ class Upkeep:
         is_behind = any(run_id in paths for run_id in waiting)
         runs = [run for run in known.values() if run.time]
         spared = {own_id, *(run.run_id for run in sorted(runs, key=lambda run: run.time)[-1:])}
-        before = time.time() - self._max_age if self._max_age else None
+        before = now() - self._max_age if self._max_age else None
         expired = choose_expired(runs + running, before=before, max_size=self._max_size)
         expired = [run for run in expired if run.run_id not in spared]
         for batch in _in_time(expired):
@@ -85,17 +85,15 @@ def _is_resting(ledger: str) -> bool:
     """A step takes longer the more runs there are, so steps are then further apart."""
     with suppress(OSError):
         status = os.stat(ledger)
-        return (
-            0 <= time.time() - status.st_mtime < (status.st_size - _SMALL_LEDGER) * _REST_PER_BYTE
-        )
+        return 0 <= now() - status.st_mtime < (status.st_size - _SMALL_LEDGER) * _REST_PER_BYTE
     return False
 
 
 def _in_time(work: list[_Each]) -> Iterator[list[_Each]]:
-    deadline = time.monotonic() + _STEP_SECONDS
+    deadline = monotonic() + _STEP_SECONDS
     for start in range(0, len(work), _AT_ONCE):
         yield work[start : start + _AT_ONCE]
-        if time.monotonic() > deadline:
+        if monotonic() > deadline:
             return
 
 

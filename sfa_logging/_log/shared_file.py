@@ -6,8 +6,8 @@ import os
 import select
 import stat
 import sys
-import time
 
+from sfa_logging._base.clock import monotonic
 from sfa_logging._base.diagnostics import report
 from sfa_logging._base.files import (
     OwnedDescriptor,
@@ -131,9 +131,9 @@ def _write_within(seconds: float, descriptor: int, data: bytes) -> None:
     if sys.platform == "win32":
         write_all(descriptor, data)
         return
-    deadline = time.monotonic() + seconds
+    deadline = monotonic() + seconds
     while data:
-        if not select.select([], [descriptor], [], max(0, deadline - time.monotonic()))[1]:
+        if not select.select([], [descriptor], [], max(0, deadline - monotonic()))[1]:
             raise TimeoutError("nothing is reading from it")
         data = data[os.write(descriptor, data[: select.PIPE_BUF]) :]
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import sys
-import time
 from threading import get_ident
 
+from sfa_logging._base.clock import monotonic
 from sfa_logging._base.process_wide import ProcessWide
 from sfa_logging._process import Patches
 
@@ -97,14 +97,14 @@ class Signals(ProcessWide):
             self._die(number)
         elif self.pending is None:
             if self._listener(number, False):
-                self.pending, self._deadline = number, time.monotonic() + _GRACE_SECONDS
+                self.pending, self._deadline = number, monotonic() + _GRACE_SECONDS
             else:
                 _end_later_by(number)
-        elif time.monotonic() > self._deadline:
+        elif monotonic() > self._deadline:
             _end_by(number)  # Our own work is stuck, and the sender insists.
 
     def _die(self, number: int) -> None:
-        self.pending, self._deadline = number, time.monotonic() + _GRACE_SECONDS
+        self.pending, self._deadline = number, monotonic() + _GRACE_SECONDS
         self.__enter__()
         try:
             self._listener(number, True)

@@ -9,12 +9,11 @@ from __future__ import annotations
 import atexit
 import os
 import threading
-import time
 
 from sfa_logging._base import settings
-from sfa_logging._base.clock import format_timestamp
+from sfa_logging._base.clock import format_timestamp, now
 from sfa_logging._base.diagnostics import Boundary
-from sfa_logging._base.files import SpareDescriptor, with_spare_descriptor
+from sfa_logging._base.files import RealFiles, SpareDescriptor, with_spare_descriptor
 from sfa_logging._base.process_wide import ProcessWide
 from sfa_logging._log.line import LineRecord, fit_meta
 from sfa_logging._masking.values import summarize
@@ -76,6 +75,7 @@ class Program(ProcessWide):
 
     def arrange_for_the_line(self, **hooks: bool | None) -> None:
         """Watch for the end of the process. `hooks` changes which of `self.hooks` are on."""
+        RealFiles.get().ensure()
         main = self.main
         self.hooks.update({name: is_on for name, is_on in hooks.items() if is_on is not None})
         if not self.is_set_up:
@@ -116,6 +116,7 @@ class Program(ProcessWide):
     def _finish(self, state: RunState, ending: Ending) -> None:
         """Do what is left to do, which after an interruption is not all of it."""
         with _LOGGING, Signals.get():
+            RealFiles.get().ensure()
             recording = state.recording
             recorded_meta = recording.wind_up(state.identity()) if recording else None
             state.finished = True
@@ -210,7 +211,7 @@ def _fields(
         output = state.recording.printing.summary
     has_meta = state.meta or recorded_meta
     return {
-        "timestamp": format_timestamp(time.time()),
+        "timestamp": format_timestamp(now()),
         "agent": state.agent,
         "version": state.version,
         "exitCode": ending.code,

@@ -10,18 +10,20 @@ import itertools
 import logging
 import os
 import threading
-import time
 from collections import deque
 from collections.abc import Callable
 from typing import Any
 
 from sfa_logging._base import settings
+from sfa_logging._base.clock import time_ns
 from sfa_logging._base.diagnostics import Boundary, warn
 from sfa_logging._base.echoes import Echoes
+from sfa_logging._base.files import RealFiles
 from sfa_logging._journal.events import Event
-from sfa_logging._journal.file import JournalWriter, journal_path
+from sfa_logging._journal.file import journal_path
 from sfa_logging._journal.fold import Fold
 from sfa_logging._journal.model import RecordedRun
+from sfa_logging._journal.writer import JournalWriter
 from sfa_logging._masking.repeats import clean_plain
 from sfa_logging._masking.values import clean_name, snapshot
 from sfa_logging._process.signals import Signals
@@ -96,6 +98,7 @@ class Recorder:
                 return
             self._is_busy = True
             try:
+                RealFiles.get().ensure()
                 if action:
                     action()
                 while self._waiting:
@@ -110,11 +113,10 @@ class Recorder:
     def _write(self, event: Event) -> None:
         if self._is_closed:
             return
-        position = self._journal.append(event)
+        is_last = event["type"] == "run.end"
+        position = self._journal.append(event, is_needed=is_last or not self._fold.totals_only)
         self._fold.apply(position, event)
-        self._is_closed = event["type"] == "run.end"
-        if position < 0 and self._fold.totals_only:
-            self._journal.forget_unwritten()
+        self._is_closed = is_last
         for listener in self.listeners:
             listener(event)
 
@@ -155,7 +157,6 @@ class Recorder:
     def abandon(self) -> None:
         """In a forked child: leave the journal, and its lock, to the parent."""
         self._lock, self._is_closed = threading.RLock(), True
-        self._journal.close()
 
 
 def _another_id(taken: str) -> str:
@@ -163,4 +164,4 @@ def _another_id(taken: str) -> str:
     if number.isdigit() and len(number) >= 19:  # Another run began in the same nanosecond.
         return f"{stem}-{int(number) + 1}"
     warn(f"the run id {taken} is taken; adding the time to it")
-    return f"{taken}-{time.time_ns()}"
+    return f"{taken}-{time_ns()}"

@@ -167,13 +167,39 @@ class Span:
         """Record each call of a function, with its arguments and what it returns."""
         invocation = self.state
 
-        def make_span(arguments: Callable[[], object]) -> Span:
+        def start(arguments: Callable[[], object]) -> _Work:
             given = self._input
             if given is None and (invocation or current_state()).recorder:
-                given = arguments()
-            return type(self)(invocation, self.kind, self.name, given, self._attributes)
+                with _RECORDING:
+                    given = arguments()
+            return _Work(type(self)(invocation, self.kind, self.name, given, self._attributes))
 
-        return cast(_Function, decorate(function, make_span))
+        return cast(_Function, decorate(function, start))
+
+
+class _Work:
+    """A decorated call. A generator keeps its open span to itself between its turns."""
+
+    def __init__(self, span: Span) -> None:
+        span.start()
+        span._outer = active_span.get()
+        self.is_recorded = span.id is not None
+        self._span = span
+        self._other: Span | None = span
+
+    def __enter__(self) -> None:
+        if self.is_recorded:
+            other, self._other = self._other, active_span.get()
+            active_span.set(other)
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        self.__enter__()  # which swaps them back
+        if error is not None:
+            self._span.finish(error)
+
+    def finish(self, result: object) -> None:
+        self._span.set_output(result)
+        self._span.finish()
 
 
 class LlmSpan(Span):

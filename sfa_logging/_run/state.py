@@ -6,11 +6,11 @@ import logging
 import os
 import socket
 import sys
-import time
 
 from sfa_logging._base import TRACE, settings
+from sfa_logging._base.clock import monotonic, now, time_ns
 from sfa_logging._base.diagnostics import Boundary
-from sfa_logging._base.files import safe_name
+from sfa_logging._base.files import RealFiles, safe_name
 from sfa_logging._masking.values import clean_name, join_arguments, snapshot
 from sfa_logging._process import Patches
 from sfa_logging._process.lineage import Lineage, is_worker, program_name, program_version
@@ -85,8 +85,8 @@ class RunState:
         self.name = name
         self.is_named_by_flag = False
         self.given_version: str | None = main.given_version if main else None
-        self.start_time = time.time() - age
-        self._start_tick = time.monotonic() - age
+        self.start_time = now() - age
+        self._start_tick = monotonic() - age
         self._run_id: str | None = None
         self.input: Any = ""
         self.output: Any = None
@@ -108,8 +108,9 @@ class RunState:
         is_parents_run = is_worker() and bool(lineage.callers)
         if is_parents_run:  # The variables were meant for subagents, but a worker is no agent.
             name, lineage.depth = lineage.callers.pop(), max(0, lineage.depth - 1)
-        since_logging_began = logging.LogRecord("", 0, "", 0, "", None, None).relativeCreated
-        state = cls(lineage, name, age=max(0, since_logging_began / 1000))
+        probe = logging.LogRecord("", 0, "", 0, "", None, None)  # Its own time may be faked.
+        logging_began = probe.created - probe.relativeCreated / 1000
+        state = cls(lineage, name, age=max(0, now() - logging_began))
         state.input = join_arguments(sys.argv[1:])
         if is_parents_run and lineage.parent_run_id:
             state.run_id = lineage.parent_run_id
@@ -138,7 +139,7 @@ class RunState:
     @property
     def run_id(self) -> str:
         if self._run_id is None:
-            self._run_id = f"{safe_name(self.name or '') or 'exec'}-{time.time_ns()}"
+            self._run_id = f"{safe_name(self.name or '') or 'exec'}-{time_ns()}"
         return self._run_id
 
     @run_id.setter
@@ -151,7 +152,7 @@ class RunState:
         return self.suppressed or bool(self._main and self._main.suppressed)
 
     def duration_ms(self) -> int:
-        return max(0, round((time.monotonic() - self._start_tick) * 1000))
+        return max(0, round((monotonic() - self._start_tick) * 1000))
 
     def set_agent(self, name: object = None, version: object = None) -> None:
         if name is not None and not self.is_named_by_flag:
@@ -207,6 +208,7 @@ class RunState:
         """Give the run its journal and these layouts, or bring those it has up to date."""
         if self.is_suppressed or self.finished:
             return
+        RealFiles.get().ensure()
         log_path = settings.Given.get().log_in_use = settings.own_log()
         with Boundary("start recording"), Signals.get():
             if recording := self.recording:
@@ -223,6 +225,7 @@ class RunState:
         from sfa_logging._run.events import RunDescription
         from sfa_logging._run.recording import Recording
 
+        RealFiles.get().ensure()
         try:
             folder = os.getcwd()
         except OSError:

@@ -3,8 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sfa_logging import History
-from sfa_logging._journal.file import Journal, JournalWriter
+from sfa_logging._journal.file import Journal
 from sfa_logging._journal.fold import Cursor, Fold, load_run
+from sfa_logging._journal.writer import JournalWriter
 from sfa_logging._process.lineage import Lineage
 from sfa_logging._run.events import RunDescription, new_event
 from sfa_logging._run.recorder import Recorder
@@ -124,3 +125,19 @@ def test_recorder_takes_another_programs_run_with_its_own_ids_and_times(sandbox)
         105,
     )
     assert recorder.run.cost == run.cost == 1
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["outermost first", "innermost first"])
+def test_very_deep_spans_with_a_call_on_each_level(tmp_path, order):
+    depth, path = 5000, append(tmp_path / "run.jsonl", START, *span("0", "node", None, 0, 99))
+    levels = [
+        span(f"{level}", "step", f"{level - 1}", level / depth, 99)
+        + span(f"call {level}", "llm", f"{level}", 2, 3, costUsd=1)
+        for level in range(1, depth + 1)
+    ]
+
+    run = load_run(str(append(path, *(event for level in levels[::order] for event in level))))
+
+    (node,) = run.children
+    assert (run.cost, node.steps, run.spans[f"{depth}"].iteration) == (depth, depth, depth)
+    assert {call.enclosing("node") for call in run.calls} == {node}

@@ -331,13 +331,14 @@ def test_one_variable_switches_on_a_tree_of_unchanged_agents(sandbox, results):
 
 
 @pytest.mark.posix
+@pytest.mark.warns("was deleted")
 def test_log_folder_deleted_mid_run(sandbox, results):
     result = sandbox.run(f"import shutil; shutil.rmtree({str(sandbox.log.parent)!r})\n{RESEARCHER}")
 
-    assert (result.stderr, document(results, "result.json")["spec"]["goal"]) == ("", "tides")
+    assert result.stderr.count("\n") == 1
+    assert document(results, "result.json")["spec"]["goal"] == "tides"
 
 
-@pytest.mark.warns("has closed")
 def test_descriptor_that_the_program_closed_and_used_again_is_left_alone(sandbox, results):
     sandbox.run("import os; os.closerange(3, 64); own = open('own', 'w')\n" + RESEARCHER)
 

@@ -1,0 +1,248 @@
+"""Writing a journal, whatever the program or anyone else does to its file meanwhile."""
+
+from __future__ import annotations
+
+import errno
+import io
+import os
+import threading
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, BinaryIO
+
+from sfa_logging._base import locks  # noqa: F401 - while a descriptor is sure to be free
+from sfa_logging._base.diagnostics import report, warn
+from sfa_logging._base.files import (
+    OwnedDescriptor,
+    open_private,
+    open_to_keep,
+    unmake_folders,
+    with_spare_descriptor,
+)
+from sfa_logging._base.process_wide import ProcessWide
+from sfa_logging._base.settings import MEGABYTE
+from sfa_logging._journal import file as journal_file
+from sfa_logging._journal.encoding import Packer
+from sfa_logging._journal.events import VERSION, Event
+from sfa_logging._journal.file import Journal, journal_path
+from sfa_logging._journal.presence import Presence
+from sfa_logging._log.shared_file import SharedFile
+
+_MOST_KEPT_OPEN = 4  # Further journals are opened for each event.
+_LONGEST_BACKLOG = 16 * MEGABYTE
+_IS_WINDOWS = os.name == "nt"  # where nobody can replace an open file
+_APPEND = os.O_RDWR | os.O_APPEND
+
+
+class _Writers(ProcessWide):
+    def __init__(self) -> None:
+        self.lock = threading.RLock()  # so that all threads together open one file at a time
+        self.kept: set[OwnedDescriptor] = set()
+        self.presences: dict[str, Presence] = {}
+        self.overdue: deque[JournalWriter] = deque(maxlen=100)  # ended with no descriptor left
+
+    def after_fork(self) -> None:
+        for descriptor in self.kept:
+            descriptor.close()
+        for presence in self.presences.values():
+            presence.let_go()
+        self.__init__()  # type: ignore[misc]
+
+
+class JournalWriter(Journal):
+    """Shows that the run is alive from `create` to `close`.
+
+    What the disk refuses waits in a backlog, which is tried again with each event. Reading takes
+    it for the rest of the file, so that layouts on other disks are still complete.
+    """
+
+    def __init__(self, log_path: str, run_id: str) -> None:
+        super().__init__(journal_path(log_path, run_id))
+        self._log_path, self._folder = log_path, os.path.dirname(self.path)
+        self._writers = _Writers.get()
+        self._packer = Packer(journal_file.LARGEST_EVENT)
+        self._kept: OwnedDescriptor | None = None
+        self._first_line = b""
+        self._written = 0
+        self._backlog = bytearray()
+        self._is_shown = self._is_closed = self._has_gap = False
+
+    def create(self) -> bool:
+        """Claim the name. Return False if it is taken; other trouble comes up with the events."""
+        with self._writers.lock:
+            if os.path.lexists(self.path):
+                return False
+            try:
+                self._kept = open_to_keep(self.path, _APPEND | os.O_EXCL)
+            except OSError:
+                return not os.path.lexists(self.path)
+            self._writers.kept.add(self._kept)
+            if len(self._writers.kept) > _MOST_KEPT_OPEN:
+                self._drop_descriptor()
+        return True
+
+    def append(self, event: Event, *, is_needed: bool = True) -> int:
+        """Add an event, and return its position. `is_needed` if it must not be dropped."""
+        self._attempt(self._look_at_file)
+        if len(self._backlog) > _LONGEST_BACKLOG and not is_needed:
+            warn(f"events are missing from {self.path}, which cannot be written", topic="backlog")
+            self._has_gap, lines = True, [b""]
+        else:
+            lines = self._lines_of(event)
+        self._backlog += b"".join(lines)
+        position = self._written + len(self._backlog) - len(lines[-1])
+        self._attempt(self._flush)
+        return position
+
+    def _lines_of(self, event: Event) -> list[bytes]:
+        try:
+            lines = self._packer.lines(event)
+        except BaseException:  # such as Ctrl-C
+            self._packer.forget()
+            raise
+        self._first_line = self._first_line or lines[-1]
+        if self._has_gap:
+            self._has_gap = False
+            return self._packer.lines({"v": VERSION, "type": "gap", "time": event["time"]}) + lines
+        return lines
+
+    def _attempt(self, action: Callable[[], None]) -> None:
+        try:
+            action()
+        except OSError as error:
+            if error.errno != errno.EMFILE:
+                # It shares the log's topic: one unwritable folder is one warning.
+                report(f"write {self.path}", error, topic=SharedFile(self._log_path).path)
+
+    def _look_at_file(self) -> None:
+        """Find out whether the file is still as we left it, and make up for it if not."""
+        if self._kept and not self._kept.is_ours:
+            self._drop_descriptor()
+        try:
+            status = os.stat(self.path)
+        except (FileNotFoundError, NotADirectoryError):
+            status = None
+        if self._kept and not (status and (_IS_WINDOWS or self._kept.is_same_file(status))):
+            warn(f"{self.path} was deleted or replaced during its run; writing it again")
+            with open(self._kept.fileno(), "rb", closefd=False) as old:
+                old.seek(0)
+                self._backlog[:0], self._written = old.read(self._written), 0
+            self._drop_descriptor()
+            self._is_shown = False
+            with suppress(FileNotFoundError):
+                os.unlink(self.path)
+        elif (size := status.st_size if status else 0) >= self._written:
+            del self._backlog[: size - self._written]  # A write was interrupted.
+            self._written = size
+        else:
+            warn(f"{self.path} was cut or deleted during its run, and has lost events")
+            self._go_on_from(size)
+
+    def _go_on_from(self, size: int) -> None:
+        if 0 < size < len(self._first_line):
+            os.truncate(self.path, size := 0)
+        self._backlog[:0] = b"\n" if size else self._first_line
+        self._written, self._has_gap, self._is_shown = size, True, False
+        self._packer.forget()
+        self._forget_values()
+
+    def _flush(self) -> None:
+        if self._kept and self._is_shown:
+            self._write_to(self._kept.fileno())
+            return
+        with self._writers.lock:
+            if not self._is_closed:
+                self._attempt(self._show)
+            self._open_and_write()
+
+    def _show(self) -> None:
+        presences = self._writers.presences
+        presence = presences[self._folder] = presences.get(self._folder) or Presence(self._folder)
+        if not self._is_shown:
+            with_spare_descriptor(presence.show)(self.path)
+        presence.hold()
+        self._is_shown = True
+
+    @with_spare_descriptor
+    def _open_and_write(self) -> None:
+        descriptor = open_private(self.path, _APPEND)
+        try:
+            self._write_to(descriptor)
+        finally:
+            os.close(descriptor)
+
+    def _write_to(self, descriptor: int) -> None:
+        while self._backlog:  # The rest of a short write is retried, which shows its cause.
+            count = os.write(descriptor, self._backlog)
+            del self._backlog[:count]
+            self._written += count
+
+    def _drop_descriptor(self) -> None:
+        kept, self._kept = self._kept, None
+        if kept:
+            self._writers.kept.discard(kept)
+            kept.close()
+
+    def size(self) -> int:
+        return self._written + len(self._backlog)
+
+    def _open(self) -> BinaryIO:
+        if not self._backlog:
+            return super()._open()
+        return io.BufferedReader(_WithBacklog(self.path, self._written, self._backlog))
+
+    def close(self) -> None:
+        """Show readers that the run is over, and all of its files are whole."""
+        writers = self._writers
+        with writers.lock:
+            self._is_closed = True
+            self._drop_descriptor()
+            if presence := writers.presences.get(self._folder):
+                presence.withdraw(self.path)
+                if not presence.journals:
+                    del writers.presences[self._folder]
+            if self._backlog:
+                writers.overdue.append(self)
+            for _ in range(len(writers.overdue)):
+                writers.overdue.popleft()._catch_up()
+
+    def _catch_up(self) -> None:
+        try:
+            self._open_and_write()
+        except OSError as error:
+            if error.errno == errno.EMFILE:
+                self._writers.overdue.append(self)
+
+    def discard(self) -> None:
+        self._backlog.clear()
+        self.close()
+        with suppress(NotADirectoryError):
+            self.remove()
+        unmake_folders(self._folder)
+
+
+class _WithBacklog(io.RawIOBase):
+    def __init__(self, path: str, written: int, backlog: bytearray) -> None:
+        self._path, self._written, self._backlog = path, written, backlog
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    seekable = readable
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._written + len(self._backlog))[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        if (start := self._position - self._written) >= 0:
+            data = bytes(self._backlog[start : start + len(buffer)])
+        else:
+            with open(self._path, "rb") as file:
+                file.seek(self._position)
+                data = file.read(min(-start, len(buffer)))
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
