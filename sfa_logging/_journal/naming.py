@@ -116,6 +116,9 @@ class FileFinder(RunFinder):
             self.damage[folder] = f"only the journal of {folder} is read, as it has links"
         return run
 
+    def _line_of(self, run_id: str) -> Entry | None:
+        return next((entry for entry in self._pack.entries if entry.run_id == run_id), None)
+
     def started_by(self, run: RecordedRun) -> list[RecordedRun]:
         if run.run_id != self.top:
             return super().started_by(run)
