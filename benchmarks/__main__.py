@@ -19,6 +19,7 @@ NAMES = (
     "recording",
     "masking",
     "capture",
+    "clients",
     "checkpoints",
     "layouts",
     "viewing",

@@ -26,7 +26,18 @@ COUNTER = """
 
 
 def logged(sandbox, *command):
-    return [sandbox.python, "-m", "sfa_logging", "run", "--", *command]
+    flags = getattr(sandbox, "run_flags", ())
+    return [sandbox.python, "-m", "sfa_logging", "run", *flags, "--", *command]
+
+
+@pytest.fixture(
+    params=["plain", pytest.param("proxy", marks=pytest.mark.warns("no request came to the proxy"))]
+)
+def _also_with_the_proxy(request, sandbox, server):
+    sandbox.run_flags = ("--proxy-var", "OPENAI_BASE_URL") if request.param == "proxy" else ()
+
+
+also_with_the_proxy = pytest.mark.usefixtures("_also_with_the_proxy")
 
 
 def test_streams_arguments_and_status_pass_through(sandbox):
@@ -88,6 +99,7 @@ def test_the_program_has_the_terminal_and_gets_a_key_once(sandbox, key, name):
     assert sandbox.line()["exitCode"] == 5
 
 
+@also_with_the_proxy
 def test_a_shell_can_suspend_and_resume_it(sandbox):
     sandbox.write("ask.sh", 'echo ready; read answer; echo "heard $answer"; exit 4')
     terminal = Terminal(sandbox, require("bash"), "--norc", "-i")
@@ -100,6 +112,7 @@ def test_a_shell_can_suspend_and_resume_it(sandbox):
     assert terminal.process.returncode == sandbox.line()["exitCode"] == 4
 
 
+@also_with_the_proxy
 def test_the_program_inherits_the_same_ignored_and_blocked_signals(sandbox):
     code = """
         import signal
@@ -120,6 +133,7 @@ def test_the_program_inherits_the_same_ignored_and_blocked_signals(sandbox):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux can arrange it")
+@also_with_the_proxy
 def test_killing_the_command_kills_the_program(sandbox):
     process = sandbox.start(*logged(sandbox, "sh", "-c", "echo ready; exec sleep 100"))
     process.stdout.readline()
@@ -221,3 +235,13 @@ def test_a_python_agent_in_between_hides_the_wrapper_too(sandbox):
 
     line = sandbox.lines()[1]
     assert (result.returncode, line["depth"], line["callChain"]) == (0, 1, ["reviewer", "agent"])
+
+
+@pytest.mark.warns("no request came to the proxy")
+def test_behind_the_proxy_the_program_has_the_terminal_and_gets_a_key_once(sandbox, server):
+    sandbox.run_flags = "--proxy-var", "OPENAI_BASE_URL"
+    terminal = Terminal(sandbox, *logged(sandbox, sandbox.python, sandbox.write("a.py", COUNTER)))
+    terminal.expect("ready True True")
+    terminal.type("\x03")
+    assert f"got [{signal.SIGINT:d}]\n" in terminal.finish()
+    assert sandbox.line()["exitCode"] == 5
