@@ -90,7 +90,7 @@ def figures(folder: Path) -> Iterator[Figure]:
                 f"{name}: added to a stream of 500 chunks", added, streamed[SDK], "µs", SDK
             )
 
-        bare = python(COMMON + CLIENTS["httpx"] + capture.BATCHES)
+        bare = python(COMMON + CLIENTS["httpx"] + capture.BATCHES)  # Each call follows at once.
         whole, streamed = _compare(server, env, PROXY + bare, bare)
         title = "the proxy: added to a call of 10 KB"
         yield Figure(title, whole["ours"] - whole["bare"], 3000, "µs", "the limit", at_most=1)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
@@ -14,8 +14,8 @@ from sfa_logging._capture.unseen import Sightings
 from sfa_logging._llm.request import HttpRequest
 from sfa_logging._replay import Playback
 
-# Whether the request that a proxy is forwarding was taken by the process that sent it.
-IS_TAKEN = ContextVar("is_taken", default=False)
+# While the proxy forwards a request: the headers with which the program sent it.
+FORWARDING: ContextVar[Mapping[str, str] | None] = ContextVar("forwarding", default=None)
 
 
 def take(
@@ -23,11 +23,12 @@ def take(
 ) -> tuple[Exchange | None, Playback | None]:
     """Intercept a request under its true URL, and keep a proxy of ours from counting it again."""
     direct, exchange, playback = behind_proxy(request.url), None, None
-    if not IS_TAKEN.get():
+    is_taken = TAKEN_HEADER in (FORWARDING.get() or ())
+    if not is_taken:
         exchange, playback = intercept(replace(request, url=direct) if direct else request)
     if exchange:
         Sightings.get().has_seen_a_call = True
-    if direct and (exchange or IS_TAKEN.get()):
+    if direct and (exchange or is_taken):
         set_header(TAKEN_HEADER, "1")
     return exchange, playback
 

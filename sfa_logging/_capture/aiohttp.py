@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any
 
 from sfa_logging._base.diagnostics import Boundary
-from sfa_logging._capture.adapting import as_sent, failing, take
-from sfa_logging._capture.exchange import CLOSED, EXHAUSTED, Exchange
+from sfa_logging._capture.adapting import FORWARDING, as_sent, failing, take
+from sfa_logging._capture.exchange import CLOSED, EXHAUSTED, Exchange, Stop
 from sfa_logging._journal.model import Failure
 from sfa_logging._llm.request import HttpRequest
 from sfa_logging._process import Patches
@@ -78,6 +78,11 @@ def _override(reader: Any, **methods: Callable[..., Any]) -> None:
 
 def _tap(http: Any, response: Any, exchange: Exchange) -> None:
     reader, kind = response.content, type(response.content)
+    end: Callable[[Stop], object] = exchange.end
+    if FORWARDING.get() is not None:
+        # Two turns of the loop: the proxy writes the last chunk, and has not read the next request.
+        soon = response._loop.call_soon
+        end = partial(soon, soon, exchange.end)
 
     def feed_data(reader: Any, data: bytes, *args: Any) -> Any:
         exchange.take_chunk(data)
@@ -85,12 +90,13 @@ def _tap(http: Any, response: Any, exchange: Exchange) -> None:
 
     def set_exception(reader: Any, error: BaseException, *args: Any) -> None:
         if type(error) is http.ClientConnectionError:  # what closing the response leaves behind
-            exchange.end(CLOSED)
-        exchange.fail(error)
+            end(CLOSED)
+        else:
+            exchange.fail(error)
         kind.set_exception(reader, error, *args)
 
     def feed_eof(reader: Any) -> None:
-        exchange.end(EXHAUSTED)
+        end(EXHAUSTED)
         kind.feed_eof(reader)
 
     async def wait(reader: Any, name: str) -> None:
@@ -105,14 +111,14 @@ def _tap(http: Any, response: Any, exchange: Exchange) -> None:
     for chunk in getattr(reader, "_buffer", ()):  # These came with the head.
         exchange.take_chunk(chunk)
     if reader.is_eof():
-        exchange.end(EXHAUSTED)
+        end(EXHAUSTED)
     elif error := reader.exception():
         exchange.fail(error)
     else:
         _override(
             reader, feed_data=feed_data, set_exception=set_exception, feed_eof=feed_eof, _wait=wait
         )
-        response.connection.add_callback(partial(exchange.end, CLOSED))
+        response.connection.add_callback(partial(end, CLOSED))
 
 
 class _Nowhere:

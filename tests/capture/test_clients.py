@@ -466,3 +466,14 @@ def test_a_client_is_patched_only_while_recording_and_never_imported(every_pytho
     """
     done = every_python.run(code, env={"SFA_LOGGING_RECORD": int(is_recording)})
     assert done.stdout.split() == ["[]", str(is_recording)]
+
+
+def test_urllib_is_recorded_and_replayed_on_every_python(every_python, server):
+    code = f"""
+        import urllib.request
+        for body in ({body_of()!r}, {body_of(stream=True)!r}):
+            print(len(list(urllib.request.urlopen({server.url + PATH!r}, body))))
+    """
+    first = every_python.run(code, env={"SFA_LOGGING_RECORD": 1})
+    again = every_python.run(code, env={"SFA_REPLAY": every_python.line()["meta"]["runId"]})
+    assert (first.stdout, again.stdout, len(server.requests)) == ("1\n10\n", "1\n10\n", 2)

@@ -24,7 +24,7 @@ from yarl import URL
 
 from sfa_logging import _masking as masking
 from sfa_logging._base.diagnostics import report, warn
-from sfa_logging._capture.adapting import IS_TAKEN
+from sfa_logging._capture.adapting import FORWARDING
 from sfa_logging._capture.proxy import routes
 from sfa_logging._llm.answer import LARGEST_BODY
 from sfa_logging._llm.formats import wire_at
@@ -135,7 +135,7 @@ class Proxy:
             return web.Response(status=403, text="sfa-log: this is not the proxy's secret path\n")
         self.was_used = True
         origin, url = target[0], URL("".join(target), encoded=True)
-        IS_TAKEN.set(routes.TAKEN_HEADER in request.headers)
+        FORWARDING.set(request.headers)
         is_socket = request.headers.get("upgrade", "").lower() == "websocket"
         try:
             return await (self._join if is_socket else self._forward)(request, origin, url)
@@ -193,11 +193,13 @@ class Proxy:
             )
         except aiohttp.WSServerHandshakeError as error:
             return web.Response(status=error.status)
-        async with far:
+        try:
             near = web.WebSocketResponse(protocols=[far.protocol or ""], max_msg_size=0)
             await near.prepare(request)
             await asyncio.gather(_pass_messages(near, far), _pass_messages(far, near))
             return near
+        finally:
+            await far.close()
 
 
 async def _pass_messages(source: Any, sink: Any) -> None:
