@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import threading
 from collections.abc import Mapping
 from typing import Any
@@ -9,10 +10,11 @@ from typing import Any
 from sfa_logging._base.clock import now
 from sfa_logging._base.diagnostics import Boundary
 from sfa_logging._base.process_wide import ProcessWide
-from sfa_logging._llm.answer import LARGEST_BODY, Answer, decoded, read_answer, too_large
-from sfa_logging._llm.framing import Chunk
+from sfa_logging._capture.inferred_tools import InferredTools
+from sfa_logging._llm.answer import Answer, AnswerReader
 from sfa_logging._llm.messages import answered_messages
-from sfa_logging._llm.prices import Bill, cost_of
+from sfa_logging._llm.parts import Message
+from sfa_logging._llm.prices import cost_of
 from sfa_logging._llm.request import HttpRequest, LlmRequest, recognise
 from sfa_logging._process import Patches
 from sfa_logging._process.signals import Signals
@@ -27,12 +29,14 @@ from sfa_logging._run.state import RunState
 _KEPT_HEADERS = (
     *("content-type", "request-id", "x-request-id"),
     *("retry-after", "retry-after-ms", "x-should-retry"),
+    *("x-amzn-requestid", "x-amzn-errortype"),
 )
 # The status and cause of a reply that is not whole, by how the reading of it stopped.
 Stop = tuple[str, BaseException | str]
 EXHAUSTED: Stop = ("error", "the server's answer is not a whole reply")
 CLOSED: Stop = ("cancelled", "the caller stopped reading before the reply's end")
 _RUN_ENDED: Stop = ("unfinished", "the run ended before the reply did")
+_READING = Boundary("record the answer to an LLM call")
 
 
 class Switches(ProcessWide):
@@ -59,12 +63,14 @@ def intercept_for(
     with Boundary("capture an LLM call"):
         if run and (recorder := run.recorder) and (call := recognise(request)):
             exchange = Exchange(call, run, recorder, is_replay=bool(replay))
+        elif run and run.recorder:
+            exchange = run.recorder.companion(_Promises).exchange_for(request)
     # No boundary: if this fails, the request must not be sent instead.
     return exchange, play_back(request, replay) if replay else None
 
 
 class Exchange:
-    """Chunks are only copied as they pass, and read when the answer is over. Nothing raises."""
+    """Reads the answer as it passes. Nothing raises."""
 
     def __init__(
         self, request: LlmRequest, run: RunState | Recording, recorder: Recorder, *, is_replay: bool
@@ -73,10 +79,14 @@ class Exchange:
         self._wire, self._url, self._model = request.wire, request.url, request.model
         self._status: int | None = None
         self._headers: dict[str, str] = {}
-        self._encoding = ""
-        self._chunks: list[Chunk] = []
-        self._size = 0
+        self._is_stream = request.is_stream
+        self._reader: AnswerReader | None = None
+        self._reading = threading.RLock()  # The run may end while another thread reads.
         self._first_to_end = threading.Lock()
+        self._promised_id: str | None = None
+        self._tools = recorder.companion(InferredTools)
+        with Boundary("infer tool calls"):
+            self._tools.take_request(request.body)
         attributes = {
             "provider": request.wire.provider,
             "api": request.wire.api,
@@ -98,15 +108,14 @@ class Exchange:
         """Header names are in lower case. `is_decoded` if the client undoes compression first."""
         self._status = status
         self._headers = {name: headers[name] for name in _KEPT_HEADERS if name in headers}
-        self._encoding = "" if is_decoded else headers.get("content-encoding", "")
+        encoding = "" if is_decoded else headers.get("content-encoding", "")
+        self._reader = AnswerReader(self._wire, status, encoding, is_stream=self._is_stream)
 
     def take_chunk(self, chunk: bytes) -> None:
         self._span.tag_messages()
-        self._size += len(chunk)
-        if self._size <= LARGEST_BODY:
-            self._chunks.append((now(), bytes(chunk)))
-        else:
-            self._chunks.clear()
+        with _READING, self._reading:
+            if self._reader and not self._first_to_end.locked():
+                self._reader.feed(now(), bytes(chunk))
 
     def fail(self, error: BaseException) -> None:
         if isinstance(error, GeneratorExit):
@@ -124,29 +133,53 @@ class Exchange:
         self._recorder.before_end.discard(self._end_with_run)
         fields: dict[str, Any] = {"time": now()}  # Pricing is no part of the call.
         status, cause = "error", "the answer could not be recorded"
+        said: list[Message] = []
+        is_over = True
         # The first price takes long enough for a signal or Ctrl-C to arrive meanwhile.
         with Signals.get():
             try:
-                with Boundary("record the answer to an LLM call"):
-                    answer = self._answer()
-                    fields.update(self._fields(answer))
-                    status, cause = _verdict(answer, stop)
-                    fields["costUsd"] = 0.0 if self._is_replay else self._cost(answer)
+                with _READING, self._reading:
+                    answer = self._reader.answer() if self._reader else Answer(self._wire)
+                    if is_over := stop is _RUN_ENDED or not self._waits_after(answer):
+                        said = answered_messages(answer.fields or None, self._status)
+                        fields.update(self._fields(answer, said))
+                        status, cause = _verdict(answer, stop)
+                        fields["costUsd"] = 0.0 if self._is_replay else self._cost(answer)
             finally:
-                self._chunks = []
-                known = {key: value for key, value in fields.items() if value is not None}
-                self._span.finish(cause, status=status, **known)
+                if is_over:
+                    self._reader = None
+                    known = {key: value for key, value in fields.items() if value is not None}
+                    self._span.finish(cause, status=status, **known)
+            if status == "ok":
+                with Boundary("infer tool calls"):
+                    self._tools.take_reply(said, self._span.parent, fields["time"])
 
-    def _answer(self) -> Answer:
-        if self._status is None:
-            return Answer(self._wire)
-        if self._size > LARGEST_BODY:
-            return too_large(self._wire, self._status)
-        return read_answer(self._wire, self._status, decoded(self._chunks, self._encoding))
+    def _waits_after(self, answer: Answer) -> bool:
+        """A call that runs in the background lasts until the program has fetched its reply."""
+        waiting = self._recorder.companion(_Promises).waiting
+        awaited = self._wire.awaited_id(answer.fields)
+        if self._promised_id:
+            is_reply = self._status == 200 and answer.finish_reason
+            first = waiting.pop(self._promised_id, None) if is_reply else None
+            if first:
+                self._recorder.before_end.discard(first._end_with_run)
+            return first is None
+        if awaited:
+            parked = waiting[awaited] = copy.copy(self)  # The client may yet close this one.
+            parked._promised_id, parked._first_to_end = awaited, threading.Lock()
+            self._recorder.before_end.add(parked._end_with_run)
+        return bool(awaited)
 
-    def _fields(self, answer: Answer) -> dict[str, Any]:
+    def fetching(self, request: HttpRequest) -> Exchange | None:
+        """Return the exchange for a request that asks after this call's promised reply."""
+        if self._wire.fetched_id(request.method, request.path) != self._promised_id:
+            return None
+        fetch = copy.copy(self)
+        fetch._reader, fetch._status, fetch._first_to_end = None, None, threading.Lock()
+        return fetch
+
+    def _fields(self, answer: Answer, said: list[Message]) -> dict[str, Any]:
         body, tokens = answer.fields, answer.tokens
-        said = answered_messages(body, self._status) if body else []
         reply_id, model = self._wire.identity(body)
         attributes = {
             "statusCode": self._status,
@@ -162,16 +195,25 @@ class Exchange:
             "outputTokens": tokens.output,
             "output": answer.body,
             "responseHeaders": self._headers or None,
-            "events": answer.events,
+            "stream": answer.stream,
         }
 
     def _cost(self, answer: Answer) -> float | None:
         body, wire = answer.fields, self._wire
-        bill = Bill(
-            self._url, wire.provider, wire.price_flavor, wire.usage(body), wire.service_tier(body)
-        )
+        bill = wire.bill(body)._replace(url=self._url)
         models = dict.fromkeys((wire.identity(body)[1] or self._model, self._model))
         return cost_of(list(models), answer.tokens, bill)
+
+
+class _Promises:
+    """The calls of one run whose replies are yet to be fetched, by the replies' ids."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self.waiting: dict[str, Exchange] = {}
+
+    def exchange_for(self, request: HttpRequest) -> Exchange | None:
+        named = filter(None, map(self.waiting.get, request.path.split("/") if self.waiting else ()))
+        return next((first.fetching(request) for first in named), None)
 
 
 def _verdict(answer: Answer, stop: Stop) -> tuple[str, Any]:

@@ -192,7 +192,9 @@ class Tracker(ProcessWide):
         generation = _first_generation(response)
         work.root.thought = str(getattr(generation, "text", ""))
         span.set_output(_plain_reply(generation), **_tokens(generation))
-        span.finish(attributes={"finishReason": _finish_reason(generation)})
+        read, written = span._cached = _cached_tokens(generation)
+        cached = {"cacheReadTokens": read, "cacheWriteTokens": written} if read or written else {}
+        span.finish(attributes={"finishReason": _finish_reason(generation), **cached})
         _end_call(work, work.root.thought)
 
     def fail(self, error: BaseException, **details: Any) -> None:
@@ -339,6 +341,12 @@ def _tokens(generation: Any) -> dict[str, Any]:
     if usage.get("total_cost") == 0:  # LangChain's mark on an answer from its cache
         return {"input_tokens": 0, "output_tokens": 0, "cost": 0}
     return {key: usage.get(key) for key in ("input_tokens", "output_tokens")}
+
+
+def _cached_tokens(generation: Any) -> tuple[int, int]:
+    usage = getattr(getattr(generation, "message", None), "usage_metadata", None) or {}
+    details = usage.get("input_token_details") or {}
+    return details.get("cache_read") or 0, details.get("cache_creation") or 0
 
 
 def _finish_reason(generation: Any) -> Any:

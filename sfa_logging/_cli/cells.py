@@ -37,7 +37,8 @@ def usage(totals: Usage) -> list[str]:
     if not totals.as_meta():
         return ["", "", ""]
     counts = (totals.input_tokens, totals.output_tokens)
-    tokens = ["?" if count is None else f"{count:,}" for count in counts]
+    more = "+" if totals.uncounted_calls else ""
+    tokens = ["?" if count is None else f"{count:,}{more}" for count in counts]
     return [*tokens, format_cost(totals.cost, totals.unpriced_calls)]
 
 

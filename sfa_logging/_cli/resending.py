@@ -5,22 +5,22 @@ from __future__ import annotations
 import http.client
 import json
 import os
+import re
 import time
 import urllib.error
 import urllib.request
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import IO, Any
-from urllib.parse import urlsplit
+from typing import Any
+from urllib.parse import unquote, urlsplit
 
 import sfa_logging
 from sfa_logging import _masking as masking
 from sfa_logging._base.errors import CommandError
-from sfa_logging._llm.answer import Answer, read_answer
+from sfa_logging._llm.answer import Answer, AnswerReader
 from sfa_logging._llm.formats import WIRES, wire_at
 from sfa_logging._llm.formats.wire import Fit, Json, Wire
-from sfa_logging._llm.framing import Chunk
 
+_NO_MODEL = "unnamed-model"
 _SECONDS_OF_SILENCE = 600
 
 
@@ -41,28 +41,39 @@ def guess_wire(body: Json, url: str | None) -> Wire:
 
 
 def _configured_url(wire: Wire) -> str:
-    return os.environ.get(wire.base_url_variable, "").strip()
+    address = os.environ.get(wire.base_url_variable, "").strip()
+    return address and wire.complete_base_url(address)
 
 
 def choose_destination(
-    wire: Wire, named: str | None, recorded: str | None, body: Json | None = None
+    wire: Wire, named: str | None, recorded: str | None, model: str | None = None
 ) -> Destination:
     """A recorded URL comes from a file, which is not the user's word that it may have the key."""
-    configured, body = _configured_url(wire), body or {}
+    configured = _configured_url(wire)
     if named:
-        return Destination(_endpoint(named, wire, body), True)
+        return Destination(_endpoint(named, wire, model), True)
     if recorded:
-        url = _endpoint(recorded, wire, body)
-        own = _endpoint(configured or wire.base_url, wire, body)
-        return Destination(url, url.partition("?")[0] == own.partition("?")[0])
+        url = _endpoint(recorded, wire, model)
+        own = _endpoint(configured or wire.base_url, wire, model)
+        return Destination(url, _owner(url, wire) == _owner(own, wire))
     if configured:
-        return Destination(_endpoint(configured, wire, body), True)
+        return Destination(_endpoint(configured, wire, model), True)
     raise CommandError(
         f"the request does not say where it went; give --url or set {wire.base_url_variable}"
     )
 
 
-def _endpoint(address: str, wire: Wire, body: Json) -> str:
+def _owner(url: str, wire: Wire) -> tuple[str, ...]:
+    """Return what says whose endpoint this is: not the query, nor a version, model and method."""
+    parts = urlsplit(url)
+    path = unquote(parts.path)
+    model = None if ".." in path else wire.model(path, {})
+    if model:
+        path = re.sub(r"/v\d\w*/models$", "", path.rpartition(f"/{model}")[0])
+    return parts.scheme, parts.netloc, path
+
+
+def _endpoint(address: str, wire: Wire, model: str | None) -> str:
     """Complete a host or an SDK's base URL. A whole endpoint stays as it is."""
     parts = urlsplit(address.strip())
     if parts.username or parts.password:
@@ -71,7 +82,9 @@ def _endpoint(address: str, wire: Wire, body: Json) -> str:
         raise CommandError(f"{address!r} is not an http:// or https:// URL")
     path = parts.path.rstrip("/")
     if not wire_at(path):
-        path = wire.endpoint(path, body)
+        path = wire.endpoint(path, model or _NO_MODEL)
+        if _NO_MODEL in path:
+            raise CommandError("this format names its model in the URL; give --model")
     return parts._replace(path=path, fragment="").geturl()
 
 
@@ -81,6 +94,8 @@ def key_headers(wire: Wire, variable: str | None) -> dict[str, str]:
     key = os.environ.get(name, "").strip()
     if variable and not key:
         raise CommandError(f"the variable {variable} is not set")
+    if wire.is_signed and not key:
+        raise CommandError(f"this request needs a signature, unless {name} holds an API key")
     if not (key.isascii() and key.isprintable()):
         raise CommandError(f"the variable {name} has characters that no key has")
     if len(key) >= masking.SHORTEST_SECRET:
@@ -109,12 +124,11 @@ def send(wire: Wire, url: str, body: Json, headers: dict[str, str]) -> Answer:
         except urllib.error.HTTPError as refusal:
             response = refusal
         with response:
-            return read_answer(wire, response.status, _chunks(response))
+            is_stream = wire.asks_for_stream(urlsplit(url).path, body)
+            reader = AnswerReader(wire, response.status, is_stream=is_stream)
+            while data := response.read(1 << 16):
+                reader.feed(time.time(), data)
+            return reader.answer()
     except (OSError, http.client.HTTPException) as error:
         cause = getattr(error, "reason", error)
         raise CommandError(f"no whole answer from {masking.mask(url)}: {cause}") from None
-
-
-def _chunks(response: IO[bytes]) -> Iterator[Chunk]:
-    while data := response.read(1 << 16):
-        yield time.time(), data

@@ -16,10 +16,10 @@ from sfa_logging._base.recent import Recent
 from sfa_logging._base.settings import MEGABYTE
 from sfa_logging._journal.events import Event
 from sfa_logging._journal.model import RecordedRun, Span
-from sfa_logging._llm.formats import WIRES
 from sfa_logging._llm.messages import (
     Message,
     answered_messages,
+    conversation_key,
     request_messages,
 )
 from sfa_logging._masking.values import as_text
@@ -85,9 +85,7 @@ class Requests(Generic[_Item]):
         request = call.shared_input
         if isinstance(request, list):
             request = {"messages": request}
-        keys = (wire.turns_key for wire in WIRES.values()) if isinstance(request, dict) else ()
-        key = next((key for key in keys if key in request), "")
-        if not (key and isinstance(turns := request[key], list) and turns):
+        if not ((key := conversation_key(request)) and (turns := request[key])):
             return self._read(request)
         last_key, earlier, made = self._start
         done = len(earlier)

@@ -56,6 +56,7 @@ _FIELDS: dict[str, dict[str, tuple[type, ...]]] = {
         "outputTokens": _WHOLE + _NULL,
         "costUsd": _NUMBER + _NULL,
     },
+    "span.drop": {"span": _TEXT},
     "edge": {"from": _TEXT, "to": _TEXT, "outcome": _TEXT + _NULL},
     "artifact": {"path": _TEXT, "description": _TEXT},
     "log": {

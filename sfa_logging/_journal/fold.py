@@ -252,6 +252,11 @@ class Fold:
             if len(self._ended) > _REMEMBERED_SPANS:
                 self._unlink(self.run.spans.pop(self._ended.popleft().id))
 
+    def _drop_span(self, position: int, event: Event) -> None:
+        span = self.run.spans.get(event["span"])
+        if span and span.status == "running" and span.kind == "tool" and not span.children:
+            self._unlink(self.run.spans.pop(span.id))
+
     def _place(self, span: Span, parent_id: str | None) -> None:
         parent = self.run.spans.get(parent_id or "")
         while parent and _is_too_late(span, parent):
@@ -373,4 +378,5 @@ _STEPS: dict[str, Callable[[Fold, int, Event], None]] = {
     "artifact": Fold._add_artifact,
     "span.start": Fold._start_span,
     "span.end": Fold._end_span,
+    "span.drop": Fold._drop_span,
 }

@@ -14,6 +14,7 @@ from sfa_logging._base.clock import milliseconds_between
 from sfa_logging._journal.events import Event
 from sfa_logging._journal.file import Journal
 from sfa_logging._journal.usage import NO_USAGE, Usage
+from sfa_logging._llm.streams import with_events
 
 KILLED = "the process died without recording its end"
 _UNEXPLAINED = {
@@ -152,7 +153,7 @@ class Span(Scope):
     @property
     def end_event(self) -> Event:
         """The whole `span.end` event, with any further payloads; empty while there is none."""
-        return self._read(self.output_position)
+        return with_events(self._read(self.output_position))
 
     def enclosing(self, kind: str) -> Span | None:
         passed, span = [self], self.parent
@@ -222,7 +223,7 @@ class RecordedRun(Scope):
         """
         for _, event in self.journal.events():
             if not types or event["type"] in types:
-                yield self.journal.whole(event, shared=shared)
+                yield with_events(self.journal.whole(event, shared=shared))
 
     def __repr__(self) -> str:
         return f"<RecordedRun {self.run_id} {self.status}>"

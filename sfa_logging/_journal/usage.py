@@ -18,6 +18,7 @@ class _Counts(NamedTuple):
     calls_with_output: int = 0
     cost: float = 0.0
     priced_calls: int = 0
+    uncounted_calls: int = 0
 
 
 class Usage:
@@ -43,11 +44,15 @@ class Usage:
         if not counts.calls:
             # A request that was refused used nothing, so it leaves no gap in a total.
             refused = failed and input_tokens is None and output_tokens is None
-            counts = _Counts(calls=1, unpriced_calls=int(not refused))
+            counts = _Counts(
+                calls=1, unpriced_calls=int(not refused), uncounted_calls=int(not refused)
+            )
         if input_tokens is not None:
             counts = counts._replace(input_tokens=input_tokens, calls_with_input=1)
         if output_tokens is not None:
             counts = counts._replace(output_tokens=output_tokens, calls_with_output=1)
+        if input_tokens is not None and output_tokens is not None:
+            counts = counts._replace(uncounted_calls=0)
         if cost is not None:
             counts = counts._replace(cost=cost, priced_calls=1, unpriced_calls=0)
         return cls(counts)
@@ -59,8 +64,9 @@ class Usage:
         unpriced = entry.unpriced_calls
         if sent is None and got is None and cost is None and not unpriced:
             return NO_USAGE
+        uncounted = unpriced if sent is None or got is None else entry._count("uncountedCalls") or 0
         tokens = (sent or 0, sent is not None, got or 0, got is not None)
-        return cls((1, unpriced, *tokens, cost or 0, cost is not None))
+        return cls((1, unpriced, *tokens, cost or 0, cost is not None, uncounted))
 
     @property
     def calls(self) -> int:
@@ -70,6 +76,12 @@ class Usage:
     def unpriced_calls(self) -> int:
         """How many calls `cost` leaves out."""
         return self._counts.unpriced_calls
+
+    @property
+    def uncounted_calls(self) -> int:
+        """How many calls the totals of tokens leave out, if there are such totals."""
+        counts = self._counts
+        return counts.uncounted_calls if counts.calls_with_input and counts.calls_with_output else 0
 
     @property
     def input_tokens(self) -> int | None:
@@ -107,6 +119,7 @@ class Usage:
             "outputTokens": self.output_tokens,
             "costUsd": self.known_cost,
             "unpricedCalls": self.unpriced_calls or None,
+            "uncountedCalls": self.uncounted_calls or None,
         }
         return {key: total for key, total in totals.items() if total is not None}
 
@@ -118,6 +131,7 @@ class Usage:
             "outputTokens": self.output_tokens,
             "costUsd": cost and round(cost, 9),
             "unpricedCalls": self.unpriced_calls,
+            **({"uncountedCalls": self.uncounted_calls} if self.uncounted_calls else {}),
         }
 
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import json
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from typing import Any, Protocol, TypedDict
+from typing import Any, TypedDict
 
 from sfa_logging._masking.values import as_text
 
-Chunk = tuple[float, bytes]  # with the time at which it arrived
-_UNNAMED = "message"
+UNNAMED = "message"
 
 
 class ServerEvent(TypedDict):
@@ -18,54 +18,78 @@ class ServerEvent(TypedDict):
     data: Any  # parsed, if it is a JSON object
 
 
-class Framing(Protocol):
-    def begins(self, start: bytes) -> bool:
+class Framing(ABC):
+    """An instance divides one stream. An event whose end never comes is lost, as in clients."""
+
+    @staticmethod
+    @abstractmethod
+    def begins(start: bytes, was_asked_for: bool) -> bool:
         """Tell a stream by its first bytes, since some servers give it the wrong type."""
 
-    def parse(self, chunks: Iterable[Chunk]) -> Iterator[ServerEvent]:
-        """Yield a stream's events. One whose end never arrived is dropped, as clients do."""
+    @abstractmethod
+    def feed(self, chunk: bytes) -> Iterator[tuple[str, Any]]:
+        """Yield the type and data of each event that this chunk completes."""
 
-    def encode(self, events: Iterable[ServerEvent]) -> Iterator[bytes]: ...
+    @staticmethod
+    @abstractmethod
+    def encode(events: Iterable[ServerEvent]) -> Iterator[bytes]: ...
 
 
-class ServerSentEvents:
-    def begins(self, start: bytes) -> bool:
-        return not start.startswith(b"{")
+class _Lines(Framing):
+    def __init__(self) -> None:
+        self._start: list[bytes] = []
+        self._follows_return = False
 
-    def parse(self, chunks: Iterable[Chunk]) -> Iterator[ServerEvent]:
-        name, data = "", list[str]()
-        for time, line in _lines(chunks):
-            field, _, value = line.decode("utf-8", "replace").lstrip("\ufeff").partition(":")
+    def _lines(self, chunk: bytes) -> Iterator[str]:
+        rest = chunk.removeprefix(b"\n") if self._follows_return else chunk
+        self._follows_return = chunk.endswith(b"\r")
+        for piece in rest.splitlines(keepends=True):
+            self._start.append(piece)
+            if piece.endswith((b"\n", b"\r")):
+                line, self._start = b"".join(self._start), []
+                yield line.rstrip(b"\r\n").decode("utf-8", "replace").lstrip("\ufeff")
+
+
+class ServerSentEvents(_Lines):
+    def __init__(self) -> None:
+        super().__init__()
+        self._name, self._data = "", list[str]()
+
+    @staticmethod
+    def begins(start: bytes, was_asked_for: bool) -> bool:
+        return not start.lstrip().startswith(b"{")
+
+    def feed(self, chunk: bytes) -> Iterator[tuple[str, Any]]:
+        for line in self._lines(chunk):
+            field, _, value = line.partition(":")
             if field == "data":
-                data.append(value.removeprefix(" "))
+                self._data.append(value.removeprefix(" "))
             elif field == "event":
-                name = value.strip()
+                self._name = value.strip()
             elif not line:
-                if data:
-                    body = parse_body("\n".join(data))
-                    yield {"type": name or _UNNAMED, "time": round(time, 6), "data": body}
-                name, data = "", []
+                if self._data:
+                    yield self._name or UNNAMED, parse_body("\n".join(self._data))
+                self._name, self._data = "", []
 
-    def encode(self, events: Iterable[ServerEvent]) -> Iterator[bytes]:
+    @staticmethod
+    def encode(events: Iterable[ServerEvent]) -> Iterator[bytes]:
         for event in events:
-            name = "" if event["type"] == _UNNAMED else f"event: {event['type']}\n"
+            name = "" if event["type"] == UNNAMED else f"event: {event['type']}\n"
             data = as_text(event["data"]).replace("\n", "\ndata: ")
             yield f"{name}data: {data}\n\n".encode("utf-8", "replace")
 
 
-def _lines(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
-    start: list[bytes] = []
-    follows_return = False
-    for time, chunk in chunks:
-        if not chunk:
-            continue
-        rest = chunk.removeprefix(b"\n") if follows_return else chunk
-        follows_return = chunk.endswith(b"\r")
-        for piece in rest.splitlines(keepends=True):
-            start.append(piece)
-            if piece.endswith((b"\n", b"\r")):
-                yield time, b"".join(start).rstrip(b"\r\n")
-                start = []
+class JsonLines(_Lines):
+    @staticmethod
+    def begins(start: bytes, was_asked_for: bool) -> bool:
+        return was_asked_for
+
+    def feed(self, chunk: bytes) -> Iterator[tuple[str, Any]]:
+        return ((UNNAMED, parse_body(line)) for line in self._lines(chunk) if line.strip())
+
+    @staticmethod
+    def encode(events: Iterable[ServerEvent]) -> Iterator[bytes]:
+        return (f"{as_text(event['data'])}\n".encode("utf-8", "replace") for event in events)
 
 
 def parse_body(text: str) -> Any:

@@ -6,11 +6,13 @@ read by their shape, and nothing here raises.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from sfa_logging._llm.formats import WIRES
+from sfa_logging._llm.formats.wire import Json, Wire, error_in, mapping
 from sfa_logging._llm.parts import (
+    Error,
     Message,
     Part,
     Thinking,
@@ -20,41 +22,83 @@ from sfa_logging._llm.parts import (
     plain_part,
     type_of,
 )
+from sfa_logging._masking.values import as_text
 
 __all__ = ["Message", "ToolCall", "answered_messages", "reply_messages", "request_messages"]
 
 _ROLES = {"human": "user", "ai": "assistant", "model": "assistant", "function": "tool"}
 _SPEAKERS = ("system", "developer", "user", "assistant", "tool", *_ROLES)
+_ERROR_KEYS = {"error", "type", "message", "code", "param", "request_id", "user_id"}
+
+
+def _hooks(name: str) -> tuple[Callable[..., Any], ...]:
+    """Return the formats' own versions of a method, each once, as there may be many values."""
+    methods = [getattr(wire, name) for wire in WIRES.values()]
+    owned = {one.__func__: one for one in methods if one.__func__ is not getattr(Wire, name)}
+    return tuple(owned.values())
+
+
+_INSTRUCTIONS, _CHOICES = _hooks("instructions"), _hooks("choices")
+_ITEMS, _BLOCKS, _TURNS = _hooks("read_item"), _hooks("read_block"), _hooks("read_turn")
+
+
+def _first(hooks: Iterable[Callable[[Json], Any]], value: Any) -> Any:
+    for hook in hooks if isinstance(value, dict) else ():
+        if (found := hook(value)) is not None:
+            return found
+    return None
+
+
+def _conversation(request: Any) -> Any:
+    return _first((wire.turns for wire in WIRES.values()), request)
+
+
+def conversation_key(request: Any) -> str | None:
+    """Return the key under which a request lists its turns, if it does."""
+    turns = _conversation(request)
+    keys = (key for key, value in mapping(request).items() if value is turns)
+    return next(keys, None) if isinstance(turns, list) else None
 
 
 def request_messages(request: Any) -> list[Message]:
     """Return what was said to a model, beginning with its instructions."""
-    fields = request if isinstance(request, dict) else {}
-    key = next((wire.turns_key for wire in WIRES.values() if wire.turns_key in fields), None)
-    key = key or next((key for key in ("contents", "prompt") if key in fields), None)
-    if key is None:
+    if (turns := _conversation(request)) is None:
         return _messages(request, "user")
-    given = next(filter(None, (wire.instructions(fields) for wire in WIRES.values())), None)
-    opening = [Message("system", *parts_of(given))] if given else []
-    return opening + _messages(fields[key], "user")
+    given = _first(_INSTRUCTIONS, request)
+    return ([Message("system", *_content(given))] if given else []) + _messages(turns, "user")
+
+
+def has_instructions(request: Any) -> bool:
+    """Tell whether the first message was given apart from the conversation."""
+    return _conversation(request) is not None and bool(_first(_INSTRUCTIONS, request))
+
+
+def latest_messages(request: Any) -> Iterator[Message]:
+    """Yield a request's messages from the last backwards, reading no more than is asked for."""
+    turns = _conversation(request)
+    for turn in reversed(turns) if isinstance(turns, list) else ():
+        yield from reversed(_messages([turn], "user"))
 
 
 def answered_messages(reply: Any, status_code: object) -> list[Message]:
-    """Return what the model said. The body of an HTTP error is not the model's word."""
-    return [] if isinstance(status_code, int) and status_code >= 300 else reply_messages(reply)
+    """Return what the model said, without any error."""
+    return [message for message in reply_messages(reply, status_code) if message.role != "error"]
 
 
-def reply_messages(reply: Any) -> list[Message]:
-    """Return what a model answered: one message for each choice."""
-    for wire in WIRES.values() if isinstance(reply, dict) else ():
-        if (choices := wire.choices(reply)) is not None:
-            return [message for choice in choices for message in reply_messages(choice)]
-    match reply:
-        case {"candidates": list(choices)}:
-            return [message for choice in choices for message in reply_messages(choice)]
-        case {"message": dict(turn)} | {"content": {"parts": _} as turn}:
-            return _messages({"role": "assistant", **turn}, "assistant")
-    return _messages(reply, "assistant")
+def reply_messages(reply: Any, status_code: object = None) -> list[Message]:
+    """Return one message for each choice, or one with the role `error` for a server's error."""
+    error = error_in(reply)
+    if isinstance(status_code, int) and status_code >= 300:
+        cause = error or mapping(reply).get("message") or reply or f"HTTP {status_code}"
+        return [Message("error", Error(as_text(cause)))]
+    if (choices := _first(_CHOICES, reply)) is not None:
+        said = [message for choice in choices for message in reply_messages(choice)]
+    elif isinstance(turn := mapping(reply).get("message"), dict):
+        said = _messages({"role": "assistant", **turn}, "assistant")
+    else:
+        is_only_error = error and reply.keys() <= _ERROR_KEYS
+        said = [] if is_only_error else _messages(reply, "assistant")
+    return [Message("error", Error(error))] if error and not said else said
 
 
 def _messages(value: Any, role: str) -> list[Message]:
@@ -76,19 +120,19 @@ def _messages(value: Any, role: str) -> list[Message]:
             turns[0] = Message("assistant", *thoughts, *turns[0].parts)
         messages += turns
         thoughts = []
-    return messages
+    is_only_thought = thoughts and role == "assistant" and not messages
+    return [Message(role, *thoughts)] if is_only_thought else messages
 
 
 def _item(item: Any) -> Part | None:
-    if not isinstance(item, dict) or "role" in item:
-        return None
-    return next(filter(None, (wire.read_item(item) for wire in WIRES.values())), None)
+    part: Part | None = None if "role" in mapping(item) else _first(_ITEMS, item)
+    return part
 
 
 def _is_turn(item: Any) -> bool:
     if isinstance(item, list):
         return len(item) == 2 and item[0] in _SPEAKERS
-    has_role = isinstance(item, dict) and "role" in item
+    has_role = "role" in mapping(item) or isinstance(mapping(item).get("parts"), list)
     return has_role or type_of(item) in (*_SPEAKERS, "message") or _item(item) is not None
 
 
@@ -99,20 +143,17 @@ def _turn(item: Any, role: str) -> Iterator[Message]:
         return _spoken(item[0], _content(item[1]))
     speaker = item.get("role") or (type_of(item) if type_of(item) in _SPEAKERS else role)
     parts = _content(item.get("content") or item.get("parts") or item.get("refusal"))
-    for wire in WIRES.values():
-        parts = wire.read_turn(item, parts)
+    for read in _TURNS:
+        parts = read(item, parts)
     return _spoken(str(speaker), parts)
 
 
 def _content(content: Any) -> list[Part]:
-    if isinstance(content, list) and any(map(type_of, content)):
-        return [_block(block) for block in content]
+    if isinstance(content, list):
+        known = [_first(_BLOCKS, block) for block in content]
+        if any(known) or any(map(type_of, content)):
+            return [part or plain_part(block) for part, block in zip(known, content, strict=True)]
     return list(parts_of(content))
-
-
-def _block(block: Any) -> Part:
-    known = (wire.read_block(block) for wire in WIRES.values() if isinstance(block, dict))
-    return next(filter(None, known), None) or plain_part(block)
 
 
 def _spoken(role: str, parts: list[Part]) -> Iterator[Message]:

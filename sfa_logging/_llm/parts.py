@@ -144,7 +144,7 @@ def plain_part(part: Any) -> Part:
     kind = type_of(part)
     if kind in _THOUGHTS:
         thought = part.get(kind) or part.get("text")
-        return Thinking(thought if isinstance(thought, str) else "")
+        return Thinking(_text_of(parts_of(thought)))
     if isinstance(part, dict) and _is_part(part):
         if isinstance(text := part.get("text", part.get("refusal")), str):
             return Text(without_blobs(text))

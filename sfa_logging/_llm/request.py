@@ -8,18 +8,13 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from sfa_logging._llm.answer import LARGEST_BODY, NOT_STORED, TOO_LARGE
-from sfa_logging._llm.formats import WIRES, wire_at
+from sfa_logging._llm.formats import WIRES, wires_at
 from sfa_logging._llm.formats.wire import Wire, mapping
 from sfa_logging._llm.framing import parse_body
 from sfa_logging._masking import learn_keys
 
-_KEPT_PARAMETERS = ("api-version", "beta")
+_KEPT_PARAMETERS = ("api-version", "beta", "alt")
 _UNREADABLE = f"{NOT_STORED}not a JSON object that can be read without consuming it]"
-# Endpoints of models whose calls are not captured, and which a replay must not reach either.
-_OTHER_ENDPOINTS = (
-    *("/completions", "/embeddings", "/api/chat", "/api/generate", "/converse", "/converse-stream"),
-    *("generatecontent", "rawpredict"),
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,10 +46,14 @@ class LlmRequest:
 
 def recognise(request: HttpRequest) -> LlmRequest | None:
     """Describe a request if it is an LLM call, and learn its key."""
-    if request.method != "POST" or not (wire := wire_at(path := request.path)):
+    if request.method != "POST" or not (wires := wires_at(path := request.path)):
         return None
     body, headers, url = _parsed(request.body), request.headers, urlsplit(request.url)
-    if not (wire.is_request(body) if isinstance(body, dict) else is_for_a_model(request)):
+    if isinstance(body, dict):
+        wire = next((one for one in wires if one.is_request(body, one.is_sender(headers))), None)
+    else:
+        wire = wires[0] if is_for_a_model(request) else None
+    if wire is None:
         return None
     parameters = dict(parse_qsl(url.query))
     learn_keys("header", headers)
@@ -81,10 +80,8 @@ def sender_of(request: HttpRequest) -> Wire | None:
 
 def is_for_a_model(request: HttpRequest) -> bool:
     """Judge without the body: by the SDK that sends a request, or by where it goes."""
-    path = request.path.rstrip("/").lower()
-    return bool(sender_of(request)) or (
-        request.method == "POST" and path.endswith(_OTHER_ENDPOINTS)
-    )
+    wires = wires_at(request.path) if request.method == "POST" else []
+    return bool(sender_of(request)) or any(not wire.has_common_path for wire in wires)
 
 
 def _parsed(content: bytes | None) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from sfa_logging._journal.model import Failure, Span
-from sfa_logging._llm.answer import TOO_LARGE
+from sfa_logging._llm.answer import NOT_STORED
 from sfa_logging._llm.formats import WIRES, wire_at
 from sfa_logging._llm.formats.wire import Wire
 from sfa_logging._llm.request import HttpRequest, is_for_a_model, recognise, sender_of
@@ -54,8 +54,8 @@ def refusal(request: HttpRequest, message: str) -> Playback:
 
 def _playback_of(call: Span, wire: Wire) -> Playback:
     end, status = call.end_event, call.attributes.get("statusCode")
-    if end.get("output") == TOO_LARGE:
-        raise NotRecordedError("its answer was too large to be stored")
+    if isinstance(note := end.get("output"), str) and note.startswith(NOT_STORED):
+        raise NotRecordedError(f"its answer was {note.strip('[]')}")
     if status is None:
         return Playback(None, failure=_failure(call) or Failure(str(call.problem)))
     if end.get("events"):

@@ -12,7 +12,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from sfa_logging._base import settings
 from sfa_logging._base.clock import time_ns
@@ -29,6 +29,7 @@ from sfa_logging._masking.values import clean_name, snapshot
 from sfa_logging._process.signals import Signals
 from sfa_logging._run.events import RunDescription, new_event
 
+_T = TypeVar("_T")
 Listener = Callable[[Event], None]
 
 _RECORDING = Boundary("record an event")
@@ -45,6 +46,7 @@ class Recorder:
         # Work that has to be recorded before the run's end, such as a stream still being read.
         self.before_end: set[Callable[[], None]] = set()
         self.listeners: list[Listener] = []
+        self._companions: dict[object, Any] = {}
         self._span_numbers = itertools.count(1)
         self._lock = threading.RLock()
         self._waiting: deque[Event] = deque()
@@ -63,6 +65,11 @@ class Recorder:
     @property
     def run(self) -> RecordedRun:
         return self._fold.run
+
+    def companion(self, kind: Callable[[Recorder], _T]) -> _T:
+        """Return this run's one object of a class that follows it, built on first use."""
+        found: _T = self._companions.get(kind) or self._companions.setdefault(kind, kind(self))
+        return found
 
     def new_span_id(self) -> str:
         return str(next(self._span_numbers))

@@ -207,6 +207,7 @@ class LlmSpan(Span):
 
     request_id: str | None = None
     _wraps_calls = False
+    _cached = (0, 0)  # of the input tokens: read from a cache, and written to it
 
     def set_output(
         self,
@@ -232,7 +233,7 @@ class LlmSpan(Span):
         # The calls inside know their cached tokens, so their price is the better one.
         if "inputTokens" in given and "costUsd" not in given and not self._wraps_calls:
             more.setdefault("time", now())  # Pricing is no part of the call.
-            tokens = Tokens(given["inputTokens"], given.get("outputTokens"))
+            tokens = Tokens(given["inputTokens"], given.get("outputTokens"), *self._cached)
             given.update(_figures(None, None, cost_of([clean_name(self.name)], tokens)))
         super().finish(error, status=status, **more)
 

@@ -10,7 +10,6 @@ import openai
 import pytest
 
 import sfa_logging
-from sfa_logging._capture import exchange
 from sfa_logging._llm import answer, request
 from sfa_logging._llm.messages import reply_messages, request_messages
 from tests.support.llm_calls import APIS, ASK, MODELS, call, call_async, client, create, recording
@@ -275,7 +274,7 @@ def test_a_mock_transport_and_the_elapsed_time_still_work(sandbox, server):
 
 @pytest.mark.parametrize("is_packed", [False, True], ids=["plain", "gzip"])
 def test_bodies_past_the_limit_are_noted_and_not_stored(sandbox, server, monkeypatch, is_packed):
-    for module in (answer, exchange, request):
+    for module in (answer, request):
         monkeypatch.setattr(module, "LARGEST_BODY", 2000)
     server.script(Reply("long " * 1000, gzip=is_packed))
     with recording(sandbox) as recorded:
@@ -313,7 +312,7 @@ def test_an_answer_that_makes_no_sense_is_an_error_without_a_warning(
     [
         "exchange.recognise",
         "exchange.Exchange.take_head",
-        "exchange.read_answer",
+        "exchange.AnswerReader.answer",
         "exchange.cost_of",
     ],
 )

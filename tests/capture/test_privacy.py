@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sfa_logging._llm.split_secrets import mask_deltas
+from tests.support.answers import answer_to, events_of
 from tests.support.llm_calls import APIS, call, client, create, recording
 from tests.support.llm_server import ANTHROPIC_KEY, OPENAI_KEY, Reply, encode_event
 from tests.support.sandbox import read_jsonl
@@ -93,7 +93,7 @@ def test_a_token_is_masked_wherever_two_interleaved_texts_are_cut(cuts):
         for start, end in itertools.pairwise(bounds)
         for index in (0, 1)
     ]
-    mask_deltas(events)
+    events = [event["data"] for event in events_of(answer_to("chat", events))]
     for index in (0, 1):
         whole = "".join(event["choices"][0]["delta"]["content"] for event in events[index::2])
         assert whole == "Here: *** and so on"

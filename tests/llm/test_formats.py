@@ -3,6 +3,7 @@ import json
 import typing
 
 import anthropic.types
+import anthropic.types.beta
 import openai.types.chat
 import openai.types.responses
 import pydantic
@@ -10,9 +11,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sfa_logging._llm.answer import read_answer
 from sfa_logging._llm.formats import WIRES
-from tests.support import llm_server
+from sfa_logging._llm.messages import reply_messages
+from sfa_logging._llm.parts import Message, Thinking, ToolCall
+from tests.support import llm_server, more_formats
+from tests.support.answers import answer_to, events_of, read_answer
 from tests.support.llm_calls import APIS
 
 FORMATS = {
@@ -32,11 +35,6 @@ REPLY = llm_server.Reply("Zoë\u2028looks 🔎", [("search", {"q": "a b"})])
 def example(api):
     body = FORMATS[api].body(REPLY, REQUEST, 1)
     return body, list(FORMATS[api].events(body, REQUEST))
-
-
-def answer_to(api, events):
-    stream = b"".join(llm_server.encode_event(None, event) for event in events)
-    return read_answer(WIRES[api], 200, [(0, stream)])
 
 
 @pytest.mark.parametrize("api", APIS)
@@ -128,12 +126,12 @@ def test_a_stream_reads_the_same_however_it_is_cut_and_its_lines_end(api, line_e
     stream = b"\xef\xbb\xbf" + b": ping\n\n".join(llm_server.encode_event(*one) for one in events)
     stream = stream.replace(b"\n", line_end)
     bounds = [0, *sorted(data.draw(st.lists(st.integers(0, len(stream))))), len(stream)]
-    chunks = [(0, stream[start:end]) for start, end in itertools.pairwise(bounds)]
-    answer = read_answer(WIRES[api], 200, chunks)
+    chunks = [stream[start:end] for start, end in itertools.pairwise(bounds)]
+    answer = read_answer(api, chunks)
     assert (answer.body, answer.is_complete) == (body, True)
-    assert [event["data"] for event in answer.events] == [event for _, event in events]
-    framing = WIRES[api].framing
-    assert list(framing.parse((0, data) for data in framing.encode(answer.events))) == answer.events
+    assert [event["data"] for event in events_of(answer)] == [event for _, event in events]
+    again = read_answer(api, WIRES[api].framing.encode(events_of(answer)))
+    assert events_of(again) == events_of(answer)
 
 
 def places(value):
@@ -153,3 +151,118 @@ def test_no_value_of_the_wrong_type_breaks_the_reading(api, wrong):
         owner[key] = right
         assert isinstance(answer.finish_reason, str | None)
         assert all(count is None or count >= 0 for count in answer.tokens)
+
+
+def chat_message(*deltas):
+    events = [{"choices": [{"index": 0, "delta": delta}]} for delta in deltas]
+    return answer_to("chat", events).body["choices"][0]["message"]
+
+
+@pytest.mark.parametrize("ids", [("a", "b"), (None, None)])
+def test_tool_calls_that_share_an_index_stay_apart(ids):
+    def piece(call_id, name, text):
+        function = {"name": name, "arguments": text}
+        return {"tool_calls": [{"index": 0, "id": call_id, "function": function}]}
+
+    message = chat_message(
+        piece(ids[0], "f", '{"a":'),
+        piece(ids[0], "f", "1}"),
+        piece(ids[1], "g", "{"),
+        piece(None, None, "}"),
+    )
+    assert [call["function"] for call in message["tool_calls"]] == [
+        {"name": "f", "arguments": '{"a":1}'},
+        {"name": "g", "arguments": "{}"},
+    ]
+
+
+def test_content_may_change_between_parts_and_text():
+    def thought(text):
+        return {"type": "thinking", "thinking": [{"type": "text", "text": text}]}
+
+    deltas = ("", [thought("Hm")], [thought("m.")], [{"type": "text", "text": "It "}], "is ", "4")
+    message = chat_message(*({"content": content} for content in deltas))
+    assert message["content"] == [thought("Hmm."), {"type": "text", "text": "It is 4"}]
+    assert reply_messages(message) == [Message("assistant", Thinking("Hmm."), "It is 4")]
+
+
+def test_reasoning_details_are_joined():
+    kind = {"type": "reasoning.text", "index": 0, "format": "some-v1"}
+    sealed = {"type": "reasoning.encrypted", "data": "abc"}
+    pieces = ({**kind, "text": "Hm"}, {**kind, "text": "m."}, {**kind, "signature": "s"}, sealed)
+    message = chat_message(*({"reasoning_details": [piece]} for piece in pieces))
+    assert message["reasoning_details"] == [{**kind, "text": "Hmm.", "signature": "s"}, sealed]
+
+
+def test_an_incomplete_block_is_no_call_and_a_fallback_names_the_model():
+    def event(kind, **fields):
+        return {"type": f"content_block_{kind}", "index": 0, **fields}
+
+    fallback = {"type": "fallback", "from": {"model": "first"}, "to": {"model": "second"}}
+    body = answer_to(
+        "messages",
+        [
+            {"type": "message_start", "message": {"role": "assistant", "model": "first"}},
+            event("start", content_block={"type": "tool_use", "id": "t", "name": "f", "input": {}}),
+            event("delta", delta={"type": "input_json_delta", "partial_json": '{"a'}),
+            event("stop", incomplete=True),
+            event("start", content_block=fallback),
+        ],
+    ).body
+    assert (body["model"], body["content"]) == ("second", [fallback])
+    (left_out,) = body["incomplete_content"]
+    assert anthropic.types.beta.BetaIncompleteToolUseBlock(**left_out).partial_json == '{"a'
+
+
+def test_a_cut_shell_call_keeps_its_command():
+    item = {"type": "shell_call", "call_id": "c", "action": {"commands": []}}
+    events = [
+        {"type": "response.output_item.added", "item": item},
+        {"type": "response.shell_call_command.added", "command": ""},
+        *({"type": "response.shell_call_command.delta", "delta": text} for text in ("ls", " -l")),
+    ]
+    (message,) = reply_messages(answer_to("responses", events).body)
+    assert message.tool_calls == (ToolCall("c", "shell", '{"commands":["ls -l"]}'),)
+
+
+def test_geminis_arguments_may_come_in_pieces_of_a_json_array():
+    def chunk(**call):
+        return {"candidates": [{"content": {"parts": [{"functionCall": call}]}}]}
+
+    def piece(path, **value):
+        return chunk(partialArgs=[{"jsonPath": path, **value}], willContinue=True)
+
+    events = [
+        chunk(name="write", willContinue=True),
+        piece("$.files[0].name", stringValue="Zo"),
+        piece("$.files[0].name", stringValue="ë}"),
+        piece("$.mode", numberValue=7),
+        chunk(),
+    ]
+    sent = json.dumps(events, indent=2, ensure_ascii=False).encode()
+    answer = read_answer("gemini", (bytes([byte]) for byte in sent))
+    (message,) = reply_messages(answer.body)
+    assert message.tool_calls == (ToolCall("", "write", '{"files":[{"name":"Zoë}"}],"mode":7}'),)
+    assert json.loads(b"".join(WIRES["gemini"].framing.encode(events_of(answer)))) == events
+
+
+@pytest.mark.parametrize("wrong", [None, "text", -1, True, [], [None], [{}], {}, {"a": []}])
+@pytest.mark.parametrize(
+    ("api", "server"),
+    [
+        ("gemini", more_formats.Gemini),
+        ("converse", more_formats.Converse),
+        ("ollama-chat", more_formats.Ollama),
+    ],
+)
+def test_no_value_of_the_wrong_type_breaks_the_other_formats(api, server, wrong):
+    encode = getattr(server, "encode", llm_server.encode_event)
+    body = server.body(REPLY, {"model": "m", "messages": []}, 1)
+    names, events = zip(*json.loads(json.dumps(list(server.events(body, {})))), strict=True)
+    for owner, key in [place for event in events for place in places(event)]:
+        right, owner[key] = owner[key], wrong
+        answer = read_answer(api, map(encode, names, events))
+        owner[key] = right
+        assert isinstance(answer.finish_reason, str | None)
+        assert all(isinstance(one.content, str) for one in reply_messages(answer.body))
+        assert answer.wire.bill(answer.fields).charges

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sfa_logging._llm.messages import reply_messages, request_messages
-from sfa_logging._llm.parts import Media, Message, Text, Thinking, ToolCall, ToolResult
+from sfa_logging._llm.messages import answered_messages, reply_messages, request_messages
+from sfa_logging._llm.parts import Error, Media, Message, Text, Thinking, ToolCall, ToolResult
 from tests.support.llm_server import Chat, Messages, Reply, Responses
 
 REPLY = Reply("Let me look.", [("search", {"q": "a b"})])
@@ -133,3 +133,32 @@ def test_any_value_gives_messages_of_plain_text(value):
         assert isinstance(message.role, str)
         assert isinstance(message.content, str)
         assert all(isinstance(call.arguments, str) for call in message.tool_calls)
+
+
+def test_an_unknown_item_costs_only_itself_and_calls_keep_their_commands():
+    output = [
+        {"type": "mcp_list_tools", "id": "m", "server_label": "docs", "tools": []},
+        {"type": "from_next_year", "id": "n"},
+        {"type": "shell_call", "call_id": "a", "action": {"commands": ["ls"]}},
+        {"type": "apply_patch_call", "call_id": "b", "operation": {"path": "x.py"}},
+    ]
+    listed, unknown = reply_messages({"object": "response", "output": output})
+    assert listed.content == '[mcp_list_tools] {"server_label":"docs"}'
+    assert unknown.content == '{"type":"from_next_year","id":"n"}'
+    assert unknown.tool_calls == (
+        ToolCall("a", "shell", '{"commands":["ls"]}'),
+        ToolCall("b", "apply_patch", '{"path":"x.py"}'),
+    )
+
+
+@pytest.mark.parametrize(
+    ("body", "status"),
+    [
+        ({"error": {"message": "Slow down"}}, None),
+        ({"message": "Slow down"}, 429),
+        ("Slow down", 502),
+    ],
+)
+def test_a_servers_error_is_no_reply(body, status):
+    assert reply_messages(body, status) == [Message("error", Error("Slow down"))]
+    assert answered_messages(body, status) == []

@@ -1,16 +1,24 @@
+import json
+
 import genai_prices
+import httpx
 import pytest
 
 import sfa_logging
-from sfa_logging._llm.prices import Bill, Tokens, cost_of
+from sfa_logging._llm.formats import WIRES
+from sfa_logging._llm.prices import Tokens, cost_of
 from tests.support.llm_calls import APIS, MODELS, call, recording
 from tests.support.llm_server import Reply
 
 
-def list_price(model, provider=None, **tokens):
+def list_price(model, provider=None, context=None, **tokens):
     usage = genai_prices.Usage(**tokens)
     return pytest.approx(
-        float(genai_prices.calc_price(usage, model, provider_id=provider).total_price)
+        float(
+            genai_prices.calc_price(
+                usage, model, provider_id=provider, price_context=context
+            ).total_price
+        )
     )
 
 
@@ -34,7 +42,7 @@ def test_cached_tokens_are_counted_once_and_at_their_own_price(sandbox, server, 
 
 def test_a_known_provider_is_priced_by_its_own_list():
     model, usage = "llama-3.3-70b-versatile", {"prompt_tokens": 1000, "completion_tokens": 100}
-    bill = Bill("https://api.groq.com/openai/v1/chat/completions", "openai", "chat", usage, None)
+    bill = WIRES["chat"].bill({"usage": usage})._replace(url="https://api.groq.com/openai/v1/chat")
     expected = list_price(model, "groq", input_tokens=1000, output_tokens=100)
     assert cost_of([model], Tokens(1000, 100), bill) == expected
 
@@ -88,3 +96,102 @@ def test_without_recording_or_the_extra_there_is_no_cost_and_no_warning(
     done = sandbox.run(code, env={"SFA_LOGGING_RECORD": is_recording})
     assert (done.stdout, done.stderr) == ("None\n", "")
     assert "costUsd" not in sandbox.line().get("meta", {})
+
+
+def figures(sandbox, server, path, reply, **options):
+    server.script(Reply(body=json.dumps(reply).encode()))
+    with recording(sandbox, **options) as recorded:
+        httpx.post(server.url + path, json={"model": "asked", "messages": [], "contents": []})
+    (span,) = recorded.calls
+    return span.input_tokens, span.output_tokens, span.cost
+
+
+CHAT = "/v1/chat/completions"
+COUNTS = {"prompt_tokens": 700, "completion_tokens": 50}
+USED = {"input_tokens": 700, "output_tokens": 50}
+
+
+@pytest.mark.parametrize(
+    ("model", "fields", "expected"),
+    [
+        ("grok-4-0709", {"usage": {**COUNTS, "total_tokens": 950}}, {"output_tokens": 250}),
+        ("gpt-4o", {"x_groq": {"usage": COUNTS}}, {}),
+        ("gpt-4o", {"choices": [{"usage": COUNTS}]}, {}),
+        (
+            "deepseek-chat",
+            {"usage": {**COUNTS, "prompt_cache_hit_tokens": 600}},
+            {"cache_read_tokens": 600},
+        ),
+        ("gpt-5", {"usage": COUNTS, "service_tier": "flex"}, {"context": {"service_tier": "flex"}}),
+    ],
+)
+def test_tokens_outside_the_usual_fields_are_counted(sandbox, server, model, fields, expected):
+    used = USED | expected
+    got = figures(sandbox, server, CHAT, {"model": model, **fields})
+    assert got == (700, used["output_tokens"], list_price(model, **used))
+
+
+@pytest.mark.parametrize(
+    "stated",
+    [
+        {"cost": 0.75},
+        {"cost": {"total_cost": 0.75}},
+        {"cost_in_usd_ticks": 7_500_000_000},
+        {"cost": 0.25, "is_byok": True, "cost_details": {"upstream_inference_cost": 0.5}},
+    ],
+)
+def test_a_stated_cost_wins_over_a_list_price_but_not_over_the_users(sandbox, server, stated):
+    reply = {"model": "gpt-4o", "usage": COUNTS | stated}
+    assert figures(sandbox, server, CHAT, reply) == (700, 50, 0.75)
+    assert figures(sandbox, server, CHAT, reply, prices={"*": {"input": 0, "output": 0}})[2] == 0
+
+
+def test_each_iteration_is_priced_for_its_own_model(sandbox, server):
+    iterations = [
+        {"type": "compaction", "input_tokens": 9000, "output_tokens": 400},
+        {"type": "advisor_message", "model": "claude-opus-4-6", **USED},
+        {"type": "message", **USED},
+    ]
+    usage = {**USED, "iterations": iterations, "server_tool_use": {"web_search_requests": 2}}
+    own = list_price("claude-haiku-4-5", input_tokens=9700, output_tokens=450, web_searches=2)
+    cost = own.expected + list_price("claude-opus-4-6", **USED).expected
+    got = figures(sandbox, server, "/v1/messages", {"model": "claude-haiku-4-5", "usage": usage})
+    assert got == (10_400, 500, pytest.approx(cost))
+
+
+def test_speed_and_searches_change_the_price(sandbox, server):
+    fast = {"model": "claude-opus-5", "usage": {**USED, "speed": "fast"}}
+    expected = list_price("claude-opus-5", context={"speed": "fast"}, **USED)
+    assert (
+        figures(sandbox, server, "/v1/messages", fast)[2]
+        == expected
+        != list_price("claude-opus-5", **USED)
+    )
+    searches = [
+        {"type": "web_search_call", "action": {"type": kind}} for kind in ("search", "open_page")
+    ]
+    reply = {"model": "gpt-5", "usage": USED, "output": searches}
+    assert figures(sandbox, server, "/v1/responses", reply)[2] == list_price(
+        "gpt-5", web_searches=1, **USED
+    )
+    reply = {
+        "modelVersion": "gemini-2.5-flash",
+        "usageMetadata": {"promptTokenCount": 700, "candidatesTokenCount": 50},
+        "candidates": [{"groundingMetadata": {"webSearchQueries": ["a", "b"]}}],
+    }
+    got = figures(sandbox, server, "/v1beta/models/any:generateContent", reply)
+    assert got[2] == list_price("gemini-2.5-flash", web_searches=1, **USED)
+
+
+def test_a_manual_span_may_name_a_model_as_bedrock_does(sandbox):
+    model = "us.anthropic.claude-sonnet-4-5-20250929-v1:0"
+    assert manual_cost(sandbox, model, USED) == list_price(model, "aws", **USED)
+
+
+def test_totals_say_that_they_leave_out_a_stream_without_usage(sandbox, server):
+    with recording(sandbox):
+        call("chat", server)
+        call("chat", server, stream=True, stream_options={})
+    meta = sandbox.line()["meta"]
+    assert (meta["inputTokens"], meta["uncountedCalls"], meta["unpricedCalls"]) == (100, 1, 1)
+    assert "100+" in sandbox.cli("stats").stdout

@@ -47,6 +47,11 @@ def recording(sandbox, env=None, **options):
         result.calls = result.run.calls
 
 
+def with_events(sandbox):
+    """The options for session folders that keep each stream's events."""
+    return {"session_dir": sandbox.root / "sessions", "capture_events": True, "level": "TRACE"}
+
+
 def replaying(sandbox, recorded, **options):
     return recording(sandbox, {"SFA_REPLAY": recorded.run.run_id}, **options)
 

@@ -1,4 +1,4 @@
-"""A loopback server that speaks Chat Completions, Responses and Anthropic's Messages.
+"""A loopback server that speaks Chat Completions, Responses, Messages and `more_formats`.
 
     with LlmServer() as server:
         server.script(Reply(tool_calls=[("search", {"q": "x"})]), Reply("Found it."))
@@ -232,7 +232,7 @@ class Messages:
         yield event("message_stop")
 
 
-FORMATS = {"completions": Chat, "responses": Responses, "messages": Messages}
+FORMATS = {"completions": Chat, "responses": Responses, "messages": Messages, "compact": Responses}
 
 
 def encode_event(name, data):
@@ -256,21 +256,24 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         raw = self.rfile.read(int(self.headers.get("content-length", 0)))
-        wire = FORMATS.get(self.path.partition("?")[0].rpartition("/")[2])
+        from tests.support.more_formats import format_at  # It builds on this module.
+
+        wire = format_at(self.path) or FORMATS.get(self.path.partition("?")[0].rpartition("/")[2])
         if wire is None or not raw.startswith(b"{"):
             self.do_GET()
             return
         headers = {name.lower(): value for name, value in self.headers.items()}
         received = Received(self.path, headers, raw)
         reply, number = self.server.owner.next_reply(received)
-        request = received.body
+        request = getattr(wire, "read", lambda path, body: body)(self.path, received.body)
         if reply.after == 0 and not self._interrupt(reply):
             return
         if reply.body is not None:
             self._send(reply, reply.body)
         elif reply.status != 200:
             error = {"type": "api_error", "message": reply.text or "Something went wrong"}
-            self._send(reply, json.dumps({"type": "error", "error": error}).encode())
+            refusal = getattr(wire, "refusal", lambda error: {"type": "error", "error": error})
+            self._send(reply, json.dumps(refusal(error)).encode())
         elif request.get("stream"):
             self._stream(reply, wire, wire.events(wire.body(reply, request, number), request))
         else:
@@ -300,11 +303,12 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(content)
 
     def _stream(self, reply, wire, events):
-        self._begin(reply, {"content-type": "text/event-stream", "transfer-encoding": "chunked"})
+        kind = getattr(wire, "content_type", "text/event-stream")
+        self._begin(reply, {"content-type": kind, "transfer-encoding": "chunked"})
         packer = zlib.compressobj(wbits=31)
 
         def send(event):
-            data = encode_event(*event)
+            data = getattr(wire, "encode", encode_event)(*event)
             self._chunk(
                 packer.compress(data) + packer.flush(zlib.Z_SYNC_FLUSH) if reply.gzip else data
             )

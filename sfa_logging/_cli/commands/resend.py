@@ -8,7 +8,7 @@ import os
 import sys
 from contextlib import nullcontext, suppress
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from sfa_logging._base.errors import CommandError, NotFoundError
 from sfa_logging._base.settings import MEGABYTE
@@ -18,9 +18,9 @@ from sfa_logging._cli.resending import choose_destination, guess_wire, key_heade
 from sfa_logging._cli.terminal import note, print_json
 from sfa_logging._journal.calls import find_call
 from sfa_logging._llm.answer import LARGEST_BODY, Answer
-from sfa_logging._llm.formats import WIRES, wire_at
-from sfa_logging._llm.formats.wire import Json, mapping, word
-from sfa_logging._llm.messages import reply_messages
+from sfa_logging._llm.formats import WIRES, wires_at
+from sfa_logging._llm.formats.wire import Json, Wire, mapping, word
+from sfa_logging._llm.messages import answered_messages
 from sfa_logging._masking import MASK, mask
 from sfa_logging._masking.values import clean, to_json
 
@@ -31,15 +31,20 @@ examples:
   sfa-log resend request.json --url http://localhost:8080/v1
   jq '.temperature = 0' request.json | sfa-log resend - --url https://api.openai.com/v1
 
-The key is read from OPENAI_API_KEY or ANTHROPIC_API_KEY. It goes only to --url, or to the
-endpoint that OPENAI_BASE_URL or ANTHROPIC_BASE_URL names (without those, the provider's own)."""
+The key is read from the provider's usual variable, such as OPENAI_API_KEY. It goes only to --url,
+or to the endpoint that a variable such as OPENAI_BASE_URL names (else the provider's own)."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("request", help="an id, a prefix, 'last', a file, or - for stdin")
     parser.add_argument("--url", help="send it here: a base URL or a whole endpoint")
     parser.add_argument("--model", help="ask this model instead")
-    parser.add_argument("--api", choices=list(WIRES), help="the body's format, if it is misjudged")
+    parser.add_argument(
+        "--api",
+        choices=list(WIRES),
+        metavar="NAME",
+        help="the body's format, if it is misjudged: %(choices)s",
+    )
     parser.add_argument("--key-env", metavar="NAME", help="read the key from this variable")
 
 
@@ -47,14 +52,10 @@ def run(args: argparse.Namespace) -> int:
     if replayed := os.environ.get("SFA_REPLAY", "").strip():
         raise CommandError(f"nothing is sent while SFA_REPLAY is set (to {replayed})")
     body, attributes = _load(args)
-    named = wire_at(urlsplit(args.url or "").path)
-    wire = (
-        WIRES.get(args.api)
-        or named
-        or WIRES.get(str(attributes.get("api")))
-        or guess_wire(body, args.url)
-    )
-    destination = choose_destination(wire, args.url, word(attributes.get("url")), body)
+    wire = WIRES.get(args.api) or _wire_of(body, args.url, WIRES.get(str(attributes.get("api"))))
+    went_to = word(attributes.get("url"))
+    model = args.model or wire.model(unquote(urlsplit(went_to or "").path), body)
+    destination = choose_destination(wire, args.url, went_to, model)
     recorded = mapping(attributes.get("requestHeaders"))
     headers = {name: str(recorded[name]) for name in wire.kept_headers if name in recorded}
     key = key_headers(wire, args.key_env)
@@ -68,6 +69,12 @@ def run(args: argparse.Namespace) -> int:
     if args.model:
         url, body = wire.with_model(url, body, args.model)
     return _report(send(wire, url, body, headers), args.json)
+
+
+def _wire_of(body: Json, url: str | None, recorded: Wire | None) -> Wire:
+    named = wires_at(urlsplit(url or "").path)
+    fitting = (wire for wire in named if wire.is_request(body, False))
+    return next(fitting, named[0] if named else recorded or guess_wire(body, url))
 
 
 def _load(args: argparse.Namespace) -> tuple[Json, Json]:
@@ -102,7 +109,9 @@ def _read(path: str | None) -> Json:
 
 
 def _checked(body: Any, name: str) -> Json:
-    if not isinstance(body, dict) or not body.keys() & {"messages", "input", "prompt"}:
+    if not isinstance(body, dict) or not any(
+        key in body for wire in WIRES.values() for key in wire.body_keys
+    ):
         found = f": {body[:80]}" if isinstance(body, str) else ""
         raise CommandError(f'{name} is not a request body with "messages" or "input"{found}')
     return body
@@ -112,8 +121,8 @@ def _report(answer: Answer, as_json: bool) -> int:
     body = clean(answer.body)
     if as_json:
         print_json(body)
-    elif answer.events or not answer.error:
-        for message in reply_messages(body):
+    elif answer.stream or not answer.error:
+        for message in answered_messages(body, None):
             print_message(message)
     if answer.error or not (answer.is_complete or answer.finish_reason):
         raise CommandError(mask(answer.error or "the answer is not a whole reply")[:2000])

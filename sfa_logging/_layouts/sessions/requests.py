@@ -11,6 +11,7 @@ from sfa_logging._base.documents import replacing
 from sfa_logging._journal.events import Event
 from sfa_logging._journal.model import Span
 from sfa_logging._llm.messages import answered_messages
+from sfa_logging._llm.streams import count_events, unpack
 from sfa_logging._masking.values import to_json
 
 FILES = REQUEST, RESPONSE, EVENTS = "request.json", "response.json", "events.jsonl"
@@ -40,7 +41,7 @@ def write_response(folder: str, call: Span, end: Event, summary: dict[str, Any])
         "summary": {
             "textParts": sum(bool(message.content) for message in said),
             "toolCallsEmitted": summary["toolCallsEmitted"],
-            "eventCount": len(end.get("events") or ()),
+            "eventCount": count_events(end),
         },
         "status": call.status,
         "statusCode": attributes.get("statusCode"),
@@ -51,13 +52,12 @@ def write_response(folder: str, call: Span, end: Event, summary: dict[str, Any])
 
 
 def write_events(folder: str, end: Event) -> None:
-    if not end.get("events"):
+    if not count_events(end):
         return
     with replacing(os.path.join(folder, EVENTS)) as file:
-        for number, event in enumerate(end["events"], 1):
-            when = format_timestamp(event["time"])
-            line = {"seq": number, "type": event["type"], "timestamp": when, "data": event["data"]}
-            file.write(to_json(line) + "\n")
+        for number, (kind, time, data) in enumerate(unpack(end), 1):
+            head = f'"seq":{number},"type":{to_json(kind)},"timestamp":"{format_timestamp(time)}"'
+            file.write(f'{{{head},"data":{data}}}\n')
 
 
 def remove_request(folder: str) -> None:

@@ -1,15 +1,47 @@
-"""The providers' wire formats, one module each."""
+"""The wire formats, one module for each family."""
 
 from __future__ import annotations
 
-from sfa_logging._llm.formats.anthropic import Messages
-from sfa_logging._llm.formats.chat_completions import ChatCompletions
-from sfa_logging._llm.formats.responses import Responses
+from sfa_logging._llm.formats import (
+    anthropic,
+    bedrock,
+    chat_completions,
+    google,
+    ollama,
+    responses,
+    unread,
+)
 from sfa_logging._llm.formats.wire import Wire
 
-WIRES: dict[str, Wire] = {wire.api: wire for wire in (ChatCompletions(), Responses(), Messages())}
+# Where two are spoken at the same path, the earlier is asked first.
+WIRES: dict[str, Wire] = {
+    wire.api: wire
+    for wire in (
+        chat_completions.ChatCompletions(),
+        responses.Responses(),
+        anthropic.Messages(),
+        responses.Compaction(),
+        chat_completions.Completions(),
+        google.Gemini(),
+        google.GeminiEmbeddings(),
+        google.MessagesOnVertex(),
+        bedrock.Converse(),
+        bedrock.MessagesOnBedrock(),
+        bedrock.Invoke(),
+        ollama.Chat(),
+        ollama.Generate(),
+        ollama.Embeddings(),
+        chat_completions.Embeddings(),
+        unread.Unread(),
+    )
+}
+
+
+def wires_at(path: str) -> list[Wire]:
+    """Return the formats that may be spoken at a URL's path."""
+    path = path.rstrip("/")
+    return [wire for wire in WIRES.values() if wire.is_at(path)]
 
 
 def wire_at(path: str) -> Wire | None:
-    """Return the format that is spoken at a URL's path."""
-    return next((wire for wire in WIRES.values() if wire.is_at(path.rstrip("/"))), None)
+    return next(iter(wires_at(path)), None)

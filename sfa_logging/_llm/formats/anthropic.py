@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
 from sfa_logging._llm.formats.wire import (
+    Assembly,
     Fit,
     Json,
     Wire,
@@ -15,10 +15,11 @@ from sfa_logging._llm.formats.wire import (
     joined,
     mapping,
     mappings,
+    parsed_arguments,
     word,
 )
 from sfa_logging._llm.parts import Part, tool_call, tool_result
-from sfa_logging._llm.prices import Tokens
+from sfa_logging._llm.prices import Bill, Charge, Tokens
 
 _REASONS = {
     "end_turn": "stop",
@@ -30,16 +31,49 @@ _REASONS = {
 }
 
 
+class _Events(Assembly):
+    def __init__(self) -> None:
+        super().__init__()
+        self._blocks: dict[int, Json] = {}
+
+    def add(self, event: Json) -> None:
+        match event:
+            case {"type": "message_start", "message": dict(message)}:
+                self.fields = message
+            case {"type": "content_block_start", "index": int(index)}:
+                block = self._blocks[index] = mapping(event.get("content_block"))
+                if block.get("type") == "fallback":
+                    self.fields["model"] = mapping(block.get("to")).get("model")
+            case {"type": "content_block_delta", "index": int(index), "delta": dict(delta)}:
+                _extend(self._blocks.setdefault(index, {}), delta)
+            case {"type": "content_block_stop", "index": int(index), "incomplete": True}:
+                self.fields["incomplete_content"] = [_incomplete(self._blocks.pop(index, {}))]
+            case {"type": "message_delta"}:
+                later = mapping(event.get("usage")).items()
+                totals = {key: value for key, value in later if value is not None}
+                self.fields.update(mapping(event.get("delta")))
+                self.fields["usage"] = {**mapping(self.fields.get("usage")), **totals}
+                if edits := event.get("context_management"):
+                    self.fields["context_management"] = edits
+
+    def body(self) -> Json:
+        content = [_whole(self._blocks[index]) for index in sorted(self._blocks)]
+        return {**self.fields, "content": content}
+
+
 class Messages(Wire):
     provider = "anthropic"
+    seller: str | None = "anthropic"
+    assembly = _Events
     api = "messages"
     path = "/messages"
+    has_common_path = True
     base_url = "https://api.anthropic.com"
     base_url_variable = "ANTHROPIC_BASE_URL"
     key_variable = "ANTHROPIC_API_KEY"
     kept_headers = ("anthropic-version", "anthropic-beta")
 
-    def is_request(self, body: Json) -> bool:
+    def is_request(self, body: Json, is_from_sdk: bool) -> bool:
         return "model" in body and "messages" in body
 
     def is_sender(self, headers: Mapping[str, str]) -> bool:
@@ -51,37 +85,28 @@ class Messages(Wire):
     def is_last(self, data: Any) -> bool:
         return mapping(data).get("type") == "message_stop"
 
-    def assemble(self, events: list[Json]) -> Json:
-        body: Json = {}
-        blocks: dict[int, Json] = {}
-        for event in events:
-            match event:
-                case {"type": "message_start", "message": dict(message)}:
-                    body = dict(message)
-                case {"type": "content_block_start", "index": int(index)}:
-                    blocks[index] = dict(mapping(event.get("content_block")))
-                case {"type": "content_block_delta", "index": int(index), "delta": dict(delta)}:
-                    _extend(blocks.setdefault(index, {}), delta)
-                case {"type": "message_delta"}:
-                    later = mapping(event.get("usage")).items()
-                    totals = {key: value for key, value in later if value is not None}
-                    body.update(mapping(event.get("delta")))
-                    body["usage"] = {**mapping(body.get("usage")), **totals}
-        return {**body, "content": [_whole(blocks[index]) for index in sorted(blocks)]}
-
     def finish_reason(self, body: Json) -> str | None:
         reason = word(body.get("stop_reason"))
         return _REASONS.get(reason or "", reason)
 
     def tokens(self, usage: Json) -> Tokens:
-        fresh = count(usage.get("input_tokens"))
-        read = count(usage.get("cache_read_input_tokens")) or 0
-        written = count(usage.get("cache_creation_input_tokens")) or 0
-        total = None if fresh is None else fresh + read + written
-        return Tokens(total, count(usage.get("output_tokens")), read, written)
+        each = [_tokens(iteration) for iteration in _iterations(usage)]
+        return (
+            each[0]
+            if len(each) == 1
+            else Tokens(*(sum(filter(None, one)) for one in zip(*each, strict=True)))
+        )
 
-    def service_tier(self, body: Json) -> str | None:
-        return word(mapping(body.get("usage")).get("service_tier"))
+    def bill(self, body: Json) -> Bill:
+        usage = mapping(body.get("usage"))
+        charges = [
+            Charge(word(one.get("model")), _tokens(one), {**one, "server_tool_use": {}})
+            for one in _iterations(usage)
+        ]
+        searches = count(mapping(usage.get("server_tool_use")).get("web_search_requests")) or 0
+        charges[-1] = charges[-1]._replace(units={"web_searches": searches})
+        context = {key: word(usage.get(key)) for key in ("service_tier", "speed")}
+        return Bill(charges, self.seller, self.price_flavor, context)
 
     def instructions(self, request: Json) -> Any:
         return request.get("system")
@@ -104,11 +129,26 @@ class Messages(Wire):
         is_claude = str(body.get("model")).startswith("claude") and "max_tokens" in body
         return Fit.LIKELY if "system" in body or has_schemas or is_claude else Fit.POSSIBLE
 
-    def endpoint(self, base_path: str, body: Json) -> str:
+    def endpoint(self, base_path: str, model: str) -> str:
         return f"{base_path.removesuffix('/v1')}/v1{self.path}"
 
     def required_headers(self) -> dict[str, str]:
         return {"anthropic-version": "2023-06-01"}
+
+
+def _iterations(usage: Json) -> list[Json]:
+    """The usual fields leave out compactions, advisors and models that declined."""
+    listed = mappings(usage.get("iterations"))
+    has_answer = any(one.get("type") in ("message", "fallback_message") for one in listed)
+    return listed if has_answer else [*listed, usage]
+
+
+def _tokens(usage: Json) -> Tokens:
+    fresh = count(usage.get("input_tokens"))
+    read = count(usage.get("cache_read_input_tokens")) or 0
+    written = count(usage.get("cache_creation_input_tokens")) or 0
+    total = None if fresh is None else fresh + read + written
+    return Tokens(total, count(usage.get("output_tokens")), read, written)
 
 
 def _extend(block: Json, delta: Json) -> None:
@@ -122,8 +162,13 @@ def _extend(block: Json, delta: Json) -> None:
 def _whole(block: Json) -> Any:
     whole = joined(block)
     if text := word(whole.pop("partial_json", None)):
-        try:
-            whole["input"] = json.loads(text)
-        except (ValueError, RecursionError):  # The stream stopped in the middle of it.
-            whole["input"] = text
+        whole["input"] = parsed_arguments(text)
     return whole
+
+
+def _incomplete(block: Json) -> Json:
+    item: Json = {**joined(block), "type": f"incomplete_{block.get('type')}"}
+    if "id" in item:
+        item.pop("input", None)
+        item.update(tool_use_id=item.pop("id"), partial_json=item.get("partial_json", ""))
+    return item

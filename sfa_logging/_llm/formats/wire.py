@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from enum import IntEnum
@@ -9,7 +10,7 @@ from typing import Any
 
 from sfa_logging._llm.framing import Framing, ServerSentEvents
 from sfa_logging._llm.parts import Part
-from sfa_logging._llm.prices import Tokens
+from sfa_logging._llm.prices import Bill, Charge, Tokens
 from sfa_logging._masking.values import as_text
 
 Json = dict[str, Any]
@@ -24,18 +25,42 @@ class Fit(IntEnum):
     CERTAIN = 3
 
 
+class Assembly:
+    """Joins a stream's events into the body that they would be without streaming.
+
+    This one knows no format, and keeps the latest value of each field.
+    """
+
+    def __init__(self) -> None:
+        self.fields: Json = {}
+
+    def add(self, event: Json) -> None:
+        self.fields.update(event)
+
+    def body(self) -> Json:
+        return dict(joined(self.fields))
+
+
 class Wire(ABC):
     """One API's way of asking and answering. No method raises, whatever JSON it is given."""
 
     api: str  # its name in the journal
     provider: str
-    price_flavor = "default"  # what genai-prices calls this format
+    operation = "chat"  # as OpenTelemetry calls it
+    seller: str | None  # what genai-prices calls the provider
+    price_flavor = "default"  # and this format
     path: str  # how the endpoint's path ends
-    turns_key = "messages"  # where a request has its conversation
-    framing: Framing = ServerSentEvents()
+    has_common_path = False  # one that services of other kinds have too
+    body_keys: tuple[str, ...] = ("messages",)  # one of which holds what the model is asked
+    answers_in_json = True
+    framing: type[Framing] = ServerSentEvents
+    assembly: type[Assembly] = Assembly
+    growing_keys: tuple[str, ...] = ("delta",)  # under which an event has its pieces of text
+    changing_keys: tuple[str, ...] = ()  # an event's counters and padding
     base_url: str
     base_url_variable: str
     key_variable: str
+    is_signed = False  # by its SDKs, where the user has no API key
     kept_headers: tuple[str, ...] = ()  # of a request: they change its meaning, and are no secret
 
     # Requests
@@ -43,9 +68,9 @@ class Wire(ABC):
     def is_at(self, path: str) -> bool:
         return path.endswith(self.path)
 
-    @abstractmethod
-    def is_request(self, body: Json) -> bool:
+    def is_request(self, body: Json, is_from_sdk: bool) -> bool:
         """Tell a call to a model from other traffic to a path of the same name."""
+        return any(key in body for key in self.body_keys)
 
     def is_sender(self, headers: Mapping[str, str]) -> bool:
         """Tell whether the provider's SDK sent a request, to whichever endpoint."""
@@ -53,6 +78,10 @@ class Wire(ABC):
 
     def model(self, path: str, body: Json) -> str | None:
         return word(body.get("model"))
+
+    def served_by(self, url: str) -> str:
+        """Return OpenTelemetry's name for the provider."""
+        return self.provider
 
     def asks_for_stream(self, path: str, body: Json) -> bool:
         return bool(body.get("stream"))
@@ -63,17 +92,25 @@ class Wire(ABC):
 
     # Answers
 
-    @abstractmethod
     def is_last(self, data: Any) -> bool:
         """Tell whether a stream is complete with this event."""
+        return False
 
-    @abstractmethod
-    def assemble(self, events: list[Json]) -> Json:
-        """Return the body that the events, as far as they go, would be without streaming."""
+    def error(self, data: Json) -> str | None:
+        """Return the message of an error body or event."""
+        return error_in(data)
 
-    @abstractmethod
     def finish_reason(self, body: Json) -> str | None:
         """Return why the model stopped, in the words of Chat Completions."""
+        return None
+
+    def awaited_id(self, body: Json) -> str | None:
+        """Return the id by which the reply is to be fetched, if this answer only promises one."""
+        return None
+
+    def fetched_id(self, method: str, path: str) -> str | None:
+        """Return the id of the promised reply that a request asks for."""
+        return None
 
     def usage(self, body: Json) -> Any:
         return body.get("usage")
@@ -85,10 +122,15 @@ class Wire(ABC):
         """Return the reply's id, and the model that gave it."""
         return word(body.get("id")), word(body.get("model"))
 
-    def service_tier(self, body: Json) -> str | None:
-        return word(body.get("service_tier"))
+    def bill(self, body: Json) -> Bill:
+        usage = mapping(self.usage(body))
+        return Bill([Charge(None, self.tokens(usage), usage)], self.seller, self.price_flavor)
 
     # Messages. Every format is asked about every value, and speaks only of its own shapes.
+
+    def turns(self, request: Json) -> Any:
+        """Return the conversation, or whatever else the model is asked."""
+        return next((request[key] for key in self.body_keys if key in request), None)
 
     def instructions(self, request: Json) -> Any:
         """Return the system prompt, if it is kept apart from the conversation."""
@@ -112,10 +154,14 @@ class Wire(ABC):
 
     # Sending a request again
 
-    @abstractmethod
-    def fit(self, body: Json) -> Fit: ...
+    def fit(self, body: Json) -> Fit:
+        return Fit.NO
 
-    def endpoint(self, base_path: str, body: Json) -> str:
+    def complete_base_url(self, address: str) -> str:
+        """Read the value of `base_url_variable` as the SDK does."""
+        return address
+
+    def endpoint(self, base_path: str, model: str) -> str:
         """Complete the path of an SDK's base URL."""
         return (base_path or "/v1") + self.path
 
@@ -162,6 +208,19 @@ def count(value: Any) -> int | None:
 
 def word(value: Any) -> str | None:
     return value if isinstance(value, str) and value else None
+
+
+def parsed_arguments(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):  # The stream stopped in the middle of them.
+        return text
+
+
+def vectors_note(vectors: list[Any]) -> list[Any]:
+    """Return the `choices` of a reply that holds embeddings."""
+    size = f" of {len(vectors[0]):,} numbers" if vectors and isinstance(vectors[0], list) else ""
+    return [f"[{len(vectors):,} embedding{'' if len(vectors) == 1 else 's'}{size}]"]
 
 
 def error_in(data: Any) -> str | None:

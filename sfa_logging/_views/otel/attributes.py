@@ -5,16 +5,29 @@ Nothing here may read an input, an output, an error's text, a step's thought or 
 
 from __future__ import annotations
 
+import re
 from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
 from sfa_logging._journal.fold import status_of
 from sfa_logging._journal.model import RecordedRun, Span
+from sfa_logging._llm.formats import WIRES
+from sfa_logging._llm.formats.wire import count, mapping
 from sfa_logging._views.otel.runs import PlacedRun
 
 Attributes = dict[str, Any]  # A value of None is left out.
 _FIGURES = ("gen_ai.usage.input_tokens", "gen_ai.usage.output_tokens", "gen_ai.usage.cost")
+_MAKERS = {
+    r"([\w-]+\.)?(anthropic|amazon|meta|mistral|cohere)\.": "aws.bedrock",
+    r"gpt-|chatgpt-|o\d|text-embedding-3": "openai",
+    r"claude": "anthropic",
+    r"(models/)?gemini": "gcp.gen_ai",
+    r"grok": "x_ai",
+    r"deepseek": "deepseek",
+    r"(mi[sx]|magis|code|dev)s?tral": "mistral_ai",
+    r"command": "cohere",
+}
 
 
 def describe_run(run: PlacedRun) -> tuple[str, Attributes]:
@@ -46,9 +59,12 @@ def describe_span(span: Span, usage: dict[Span, Attributes]) -> tuple[str, Attri
     """Return a span's name and attributes, given the run's `usage_by_call`."""
     own: Attributes = {"sfa.kind": span.kind, "sfa.status": span.status}
     if span in usage:
-        return f"chat {span.name}", {**own, **_of_call(span), **usage[span]}
+        call = _of_call(span)
+        return f"{call['gen_ai.operation.name']} {span.name}", {**own, **call, **usage[span]}
     if span.kind == "tool":
         tool = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": span.name}
+        own["gen_ai.tool.call.id"] = span.attributes.get("callId")
+        own["sfa.inferred"] = span.attributes.get("inferred")
         return f"execute_tool {span.name}", {**own, **tool}
     if span.kind == "step":
         return f"step {span.iteration}", own
@@ -73,14 +89,26 @@ def usage_by_call(run: RecordedRun) -> dict[Span, Attributes]:
     return usage
 
 
+def _maker(model: str) -> str:
+    """The conventions require a provider, and a manual span gives only its model's name."""
+    return next((maker for start, maker in _MAKERS.items() if re.match(start, model)), "unknown")
+
+
 def _of_call(call: Span) -> Attributes:
     known = call.attributes
-    reason = known.get("finishReason")
+    reason, wire = known.get("finishReason"), WIRES.get(str(known.get("api")))
+    cached = known.get("cacheReadTokens"), known.get("cacheWriteTokens")
+    if wire:
+        cached = wire.tokens(mapping(known.get("usage")))[2:]
     attributes = {
-        "gen_ai.operation.name": "chat",
+        "gen_ai.operation.name": wire.operation if wire else "chat",
         "gen_ai.request.model": call.name,
         "gen_ai.request.stream": known.get("stream") or None,
-        "gen_ai.provider.name": known.get("provider"),
+        "gen_ai.provider.name": wire.served_by(str(known.get("url")))
+        if wire
+        else _maker(call.name),
+        "gen_ai.usage.cache_read.input_tokens": count(cached[0]) or None,
+        "gen_ai.usage.cache_creation.input_tokens": count(cached[1]) or None,
         "gen_ai.response.id": known.get("responseId"),
         "gen_ai.response.model": known.get("responseModel"),
         "gen_ai.response.finish_reasons": [str(reason)] if reason else None,

@@ -7,9 +7,11 @@ from typing import Any
 from sfa_logging._journal.model import Failure, Span
 from sfa_logging._llm.messages import (
     Message,
-    reply_messages,
+    answered_messages,
+    has_instructions,
     request_messages,
 )
+from sfa_logging._llm.parts import Thinking
 from sfa_logging._masking import mask
 from sfa_logging._masking.values import as_text, clean, to_json, truncate
 from sfa_logging._views.otel.attributes import Attributes
@@ -17,6 +19,7 @@ from sfa_logging._views.otel.runs import PlacedRun
 
 LONGEST_TEXT = 100_000
 LONGEST_CONVERSATION = 500_000
+_REASONS = {"tool_calls": "tool_call"}
 
 
 def of_run(run: PlacedRun) -> Attributes:
@@ -37,10 +40,15 @@ def of_run(run: PlacedRun) -> Attributes:
 
 def of_span(span: Span, is_call: bool) -> Attributes:
     if is_call:
-        reason = span.attributes.get("finishReason") or ("error" if span.problem else "stop")
+        reason = str(span.attributes.get("finishReason") or ("error" if span.problem else "stop"))
+        given = span.input
+        asked = request_messages(given)
+        system = asked.pop(0) if has_instructions(given) else None
+        said = answered_messages(span.output, span.attributes.get("statusCode"))
         return {
-            **_conversation("input", request_messages(span.input)),
-            **_conversation("output", reply_messages(span.output), finish_reason=reason),
+            "gen_ai.system_instructions": system and as_text(_parts(system)),
+            **_conversation("input", asked),
+            **_conversation("output", said, finish_reason=_REASONS.get(reason, reason)),
         }
     if span.kind == "tool":
         names = "gen_ai.tool.call.arguments", "gen_ai.tool.call.result"
@@ -86,4 +94,9 @@ def _parts(message: Message) -> list[dict[str, Any]]:
         {"type": "tool_call", "id": call.id, "name": call.name, "arguments": _text(call.arguments)}
         for call in message.tool_calls
     ]
-    return [{"type": "text", "content": text}, *calls] if text else calls
+    thoughts = [
+        {"type": "reasoning", "content": _text(part.text)}
+        for part in message.parts
+        if isinstance(part, Thinking) and part.text
+    ]
+    return [*thoughts, *([{"type": "text", "content": text}] if text else []), *calls]

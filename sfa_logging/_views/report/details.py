@@ -86,7 +86,8 @@ class Details:
     def _payloads(self, scope: Scope, kind: str) -> Iterator[Section]:
         if isinstance(scope, Span) and kind == "llm":
             yield "Request", self._conversation(self._requests.of(scope))
-            yield "Reply", self._conversation(reply_messages(scope.output))
+            reply = reply_messages(scope.output, scope.attributes.get("statusCode"))
+            yield "Reply", self._conversation(reply)
         else:
             asked, answered = _PAYLOADS.get(kind, ("Input", "Output"))
             yield asked, self._blocks(scope.input)

@@ -1,0 +1,192 @@
+"""Tool calls with no instrumentation: a reply asks for a tool, and a later request has the result.
+
+A span starts as soon as the reply ends, so that it is there if the tool kills the process. If the
+program then records the call itself, the inferred span is dropped.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from sfa_logging._base.clock import now
+from sfa_logging._journal.events import Event
+from sfa_logging._llm.formats.wire import parsed_arguments
+from sfa_logging._llm.messages import latest_messages
+from sfa_logging._llm.parts import Message, Thinking, ToolCall, ToolResult
+from sfa_logging._masking.values import clean, clean_name
+from sfa_logging._run.events import describe_failure
+from sfa_logging._run.recorder import Recorder
+from sfa_logging._run.spans import Span
+
+_MOST_WAITING = 1000  # Programs that use a tool only to shape a reply never answer it.
+
+
+@dataclass(eq=False)
+class _Step:
+    """The calls of one reply. Its own span is written once it is known to have any."""
+
+    id: str
+    parent: str | None
+    thought: str
+    time: float
+    is_inferred: bool  # or else the program's own
+    is_written: bool = False
+    calls: list[_Call] = field(default_factory=list)  # that are still waiting
+
+
+@dataclass(eq=False)
+class _Call:
+    asked: ToolCall
+    arguments: Any
+    step: _Step
+    span: str = ""
+
+
+class InferredTools:
+    """The calls of one run that await their results."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._waiting: list[_Call] = []
+
+    def take_reply(self, said: list[Message], around: Span | None, time: float) -> None:
+        """`around` is the span in which the model was called."""
+        if any(message.tool_calls for message in said):
+            self._recorder.exclusively(partial(self._begin, said, around, time))
+
+    def take_request(self, body: Any) -> None:
+        if self._waiting:
+            self._recorder.exclusively(partial(self._answer, body, now()))
+
+    def _begin(self, said: list[Message], around: Span | None, time: float) -> None:
+        recorder = self._recorder
+        if self._hear not in recorder.listeners:
+            recorder.listeners.append(self._hear)
+            recorder.before_end.add(partial(recorder.exclusively, self._give_up))
+        while around and around.kind == "llm":
+            around = around.parent
+        parent = around.id if around else None
+        if around and parent and around.kind == "step":
+            step = _Step(parent, None, "", time, is_inferred=False)
+        else:
+            step = _Step(recorder.new_span_id(), parent, _thought(said), time, is_inferred=True)
+        step.calls = [
+            _Call(asked, parsed_arguments(asked.arguments), step)
+            for message in said
+            for asked in message.tool_calls
+        ]
+        for call in step.calls:
+            self._start(call)
+        self._waiting += step.calls
+        self._give_up(kept=_MOST_WAITING)
+
+    def _start(self, call: _Call) -> None:
+        call.span = self._recorder.new_span_id()
+        fields = {"span": call.span, "parent": call.step.id, "kind": "tool", "time": call.step.time}
+        attributes = {"inferred": True} | ({"callId": call.asked.id} if call.asked.id else {})
+        fields["name"] = clean_name(call.asked.name)
+        self._recorder.note("span.start", fields, attributes=attributes, input=call.arguments)
+
+    def _answer(self, body: Any, time: float) -> None:
+        for result, repeated in self._new_results(latest_messages(body)):
+            if call := self._find(result.call_id, repeated):
+                ending: Event = {"status": "error" if result.is_error else "ok", "time": time}
+                if result.is_error:
+                    ending["error"] = describe_failure(result.text or "the tool failed")
+                self._end(call, {**ending, "output": clean(result.text)})
+
+    def _new_results(
+        self, backwards: Iterable[Message]
+    ) -> list[tuple[ToolResult, ToolCall | None]]:
+        """Return the results since the model last spoke, each with the copy of its call."""
+        results: list[ToolResult] = []
+        calls: list[ToolCall] = []
+        for number, message in enumerate(backwards):
+            results += (part for part in message.parts if isinstance(part, ToolResult))
+            calls[:0] = message.tool_calls
+            # The last may be the start of a reply, and calls may alternate with their results.
+            is_open = any(call.id and self._find(call.id, call) for call in message.tool_calls)
+            if message.role == "assistant" and number and not is_open:
+                break
+        pairs: list[tuple[ToolResult, ToolCall | None]] = []
+        for result in reversed(results):
+            call = next((call for call in calls if _answers(result, call)), None)
+            if call:
+                calls.remove(call)
+            pairs.append((result, call))
+        return pairs
+
+    def _find(self, call_id: str | None, repeated: ToolCall | None) -> _Call | None:
+        """Some servers give no ids, and some the same ones in every conversation."""
+        same_id = [call for call in self._waiting if call_id and call.asked.id == call_id]
+        if repeated is None or len(same_id) == 1:
+            return same_id[0] if same_id else None
+        wanted = repeated.name, parsed_arguments(repeated.arguments)
+        candidates = same_id or (one for one in self._waiting if not (call_id and one.asked.id))
+        same = (call for call in candidates if (call.asked.name, call.arguments) == wanted)
+        return next(same, same_id[0] if same_id else None)
+
+    def _end(self, call: _Call, ending: Event) -> None:
+        step, note = call.step, self._recorder.note
+        if step.is_inferred and not step.is_written:
+            step.is_written = True
+            fields = {"span": step.id, "parent": step.parent, "kind": "step", "time": step.time}
+            fields["name"] = clean_name(step.thought)
+            note("span.start", fields, attributes={"inferred": True}, input=step.thought)
+        note("span.end", {"span": call.span, **ending})
+        self._forget(call, "unfinished" if ending["status"] == "unfinished" else "ok")
+
+    def _forget(self, call: _Call, step_status: str) -> None:
+        self._waiting.remove(call)
+        call.step.calls.remove(call)
+        if call.step.is_written and not call.step.calls:
+            self._recorder.note("span.end", {"span": call.step.id, "status": step_status})
+
+    def _give_up(self, kept: int = 0) -> None:
+        while len(self._waiting) > kept:
+            error = describe_failure("its result was never sent to the model")
+            self._end(self._waiting[0], {"status": "unfinished", "error": error})
+
+    def _hear(self, event: Event) -> None:
+        if not self._waiting or event["type"] != "span.start":
+            return
+        attributes = event.get("attributes") or {}
+        if attributes.get("inferred"):
+            return
+        if event["kind"] == "tool":
+            self._give_way(event, attributes.get("callId"))
+        elif event["kind"] == "step":
+            self._move_into(event)
+
+    def _give_way(self, real: Event, call_id: object) -> None:
+        named = [one for one in self._waiting if one.asked.id == call_id]
+        named = named or [one for one in self._waiting if one.asked.name == real["name"]]
+        same = (call for call in named if call.arguments == real.get("input"))
+        if call := next(same, named[-1] if named else None):
+            self._recorder.note("span.drop", {"span": call.span})
+            self._forget(call, "ok")
+
+    def _move_into(self, real: Event) -> None:
+        """A program may open a step of its own for the reply that it has just got."""
+        step = self._waiting[-1].step
+        if step.is_inferred and not step.is_written and step.parent == real.get("parent"):
+            step.id, step.time, step.is_inferred = real["span"], real["time"], False
+            for call in step.calls:
+                self._recorder.note("span.drop", {"span": call.span})
+                self._start(call)
+
+
+def _answers(result: ToolResult, call: ToolCall) -> bool:
+    return (
+        result.call_id == call.id
+        if result.call_id and call.id
+        else result.name in (None, call.name)
+    )
+
+
+def _thought(said: list[Message]) -> str:
+    thoughts = (part.text for one in said for part in one.parts if isinstance(part, Thinking))
+    return "\n".join(filter(None, (one.content for one in said))) or "\n".join(thoughts)

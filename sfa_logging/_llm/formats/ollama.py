@@ -1,0 +1,144 @@
+"""Ollama's own API."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from sfa_logging._llm.formats.wire import (
+    Assembly,
+    Fit,
+    Json,
+    Wire,
+    count,
+    grow,
+    mapping,
+    vectors_note,
+    word,
+)
+from sfa_logging._llm.framing import JsonLines
+from sfa_logging._llm.parts import Media, Part, Thinking, ToolResult
+from sfa_logging._llm.prices import Tokens
+from sfa_logging._masking.values import as_text
+
+_COUNTS = ("prompt_eval_count", "eval_count")
+
+
+class _Lines(Assembly):
+    def add(self, event: Json) -> None:
+        _merge(self.fields, event)
+
+
+def _merge(whole: Json, delta: Json) -> None:
+    for key, value in delta.items():
+        if key in ("content", "thinking", "response") and isinstance(value, str):
+            grow(whole, key, value)
+        elif key == "message":
+            _merge(whole.setdefault(key, {}), mapping(value))
+        elif isinstance(value, list) and type(whole.get(key)) is list:
+            whole[key].extend(value)
+        else:
+            whole[key] = value
+
+
+class _Ollama(Wire):
+    provider = "ollama"
+    seller = None  # A model's name says nothing of what it costs here.
+    framing = JsonLines
+    assembly = _Lines
+    growing_keys = ("message", "response", "thinking")
+    changing_keys = ("created_at",)
+    base_url = "http://127.0.0.1:11434"
+    base_url_variable = "OLLAMA_HOST"
+    key_variable = "OLLAMA_API_KEY"
+
+    def is_sender(self, headers: object) -> bool:
+        return False  # Its other endpoints, such as the list of models, cost nothing.
+
+    def is_request(self, body: Json, is_from_sdk: bool) -> bool:
+        return "model" in body and super().is_request(body, is_from_sdk)
+
+    def asks_for_stream(self, path: str, body: Json) -> bool:
+        return body.get("stream") is not False
+
+    def refusal(self, message: str) -> tuple[str, str]:
+        return "application/json", as_text({"error": message})
+
+    def is_last(self, data: Any) -> bool:
+        return mapping(data).get("done") is True
+
+    def finish_reason(self, body: Json) -> str | None:
+        reason = word(body.get("done_reason")) or ("stop" if self.is_last(body) else None)
+        is_call = reason == "stop" and mapping(body.get("message")).get("tool_calls")
+        return "tool_calls" if is_call else reason
+
+    def usage(self, body: Json) -> Any:
+        return {key: body[key] for key in _COUNTS if key in body} or None
+
+    def tokens(self, usage: Json) -> Tokens:
+        return Tokens(count(usage.get("prompt_eval_count")), count(usage.get("eval_count")))
+
+    def fit(self, body: Json) -> Fit:
+        if not self.is_request(body, False):
+            return Fit.NO
+        return Fit.CERTAIN if body.keys() & {"options", "keep_alive", "think"} else Fit.POSSIBLE
+
+    def complete_base_url(self, address: str) -> str:
+        if "://" in address:
+            return address
+        return (
+            f"http://{address}" if ":" in address.rpartition("]")[2] else f"http://{address}:11434"
+        )
+
+    def endpoint(self, base_path: str, model: str) -> str:
+        return base_path.removesuffix("/api") + self.path
+
+
+class Chat(_Ollama):
+    api = "ollama-chat"
+    path = "/api/chat"
+
+    def read_turn(self, turn: Json, parts: list[Part]) -> list[Part]:
+        images = turn.get("images")
+        if isinstance(images, list):
+            parts = [*parts, *(Media("image", data=image) for image in images if word(image))]
+        if turn.get("role") == "tool" and not any(isinstance(part, ToolResult) for part in parts):
+            name = word(turn.get("tool_name") or turn.get("name"))
+            return [ToolResult(None, tuple(parts), name=name)]
+        return [Thinking(thought), *parts] if (thought := word(turn.get("thinking"))) else parts
+
+
+class Generate(_Ollama):
+    api = "ollama-generate"
+    operation = "text_completion"
+    path = "/api/generate"
+    body_keys = ("prompt",)
+
+    def choices(self, reply: Json) -> list[Any] | None:
+        match reply:
+            case {"response": str(text), "done": _}:
+                return [{"role": "assistant", "content": text, "thinking": reply.get("thinking")}]
+        return None
+
+
+class Embeddings(_Ollama):
+    api = "ollama-embeddings"
+    operation = "embeddings"
+    path = "/api/embed"
+    body_keys = ("input", "prompt")
+
+    def is_at(self, path: str) -> bool:
+        return path.endswith((self.path, "/api/embeddings"))
+
+    def asks_for_stream(self, path: str, body: Json) -> bool:
+        return False
+
+    def tokens(self, usage: Json) -> Tokens:
+        return super().tokens(usage)._replace(output=0 if usage else None)
+
+    def choices(self, reply: Json) -> list[Any] | None:
+        match reply:
+            case {"embeddings": [list(), *_] as vectors}:
+                return vectors_note(list(vectors))
+            case {"embedding": list(vector)}:
+                return vectors_note([vector])
+        return None
