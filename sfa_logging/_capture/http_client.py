@@ -125,6 +125,8 @@ def _size_to_await(request: HttpRequest) -> int:
     # With `Expect`, the body follows only once the server has seen the head.
     if request.method != "POST" or not length.isdecimal() or "expect" in request.headers:
         return 0
+    if request.headers.get("content-type", "").startswith("multipart/"):  # such as mail
+        return 0
     return int(length) if int(length) <= LARGEST_BODY and wire_at(request.path) else 0
 
 

@@ -235,6 +235,13 @@ def test_a_compressed_answer_is_read(sandbox, server, stream):
     assert [(span.status, text_of(span)) for span in recorded.calls] == [("ok", WORDS)] * 5
 
 
+def test_a_stream_is_complete_at_its_last_event_without_the_gzip_trailer(sandbox, target, post):
+    target.script(Reply("Hi", gzip=True, after=4, then="cut"))
+    with recording(sandbox) as recorded:
+        outcome(post(body_of(stream=True)))
+    assert [(span.status, text_of(span)) for span in recorded.calls] == [("ok", "Hi")]
+
+
 def test_calls_from_threads_are_paired_with_their_own_answers(sandbox, target, post):
     with recording(sandbox) as recorded, ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda n: list(post(body_of(str(n), stream=True))), range(8)))

@@ -182,6 +182,17 @@ def test_a_hundred_streams_flow_at_once_and_no_chunk_is_held_back(sandbox, serve
     assert [(span.status, text_of(span)) for span in proxy.calls] == [("ok", WORDS)] * 100
 
 
+def test_a_large_image_is_forwarded_and_recorded_whole(sandbox, server):
+    image = {
+        "type": "image_url",
+        "image_url": {"url": "data:image/png;base64," + "QUJD" * 5_000_000},
+    }
+    body = {**BODY, "messages": [{"role": "user", "content": [image]}]}
+    with proxied(sandbox) as proxy:
+        exchange(proxy.chat, body)
+    assert server.requests[0].body == proxy.calls[0].input == body
+
+
 def test_a_redirect_within_the_upstream_stays_on_the_proxy(sandbox, server):
     places = ("/v2/chat/completions", f"{server.url}/v3/chat/completions")
     server.script(*(Reply(status=307, body=b"", headers={"location": one}) for one in places))
@@ -255,6 +266,8 @@ def test_users_choose_the_variables(sandbox, server):
     [
         ({}, "OPENAI_BASE_URL", "https://api.openai.com/v1"),
         ({"ANTHROPIC_BASE_URL": ""}, "ANTHROPIC_BASE_URL", "https://api.anthropic.com"),
+        ({}, "GOOGLE_GEMINI_BASE_URL", "https://generativelanguage.googleapis.com"),
+        ({}, "OLLAMA_HOST", "http://127.0.0.1:11434"),
         ({}, "OPENAI_API_BASE", None),
         ({"OPENAI_API_BASE": "http://gateway/v1"}, "OPENAI_API_BASE", "http://gateway/v1"),
         ({"OPENAI_API_BASE": "http://gateway/v1"}, "OPENAI_BASE_URL", None),
@@ -393,3 +406,17 @@ def test_node_raises_what_it_would_without_the_proxy(sandbox, server, node_agent
         bare = sandbox.execute(*node_agent, env=env)
         done = sandbox.cli("run", "--proxy", "--", *node_agent, env=env)
     assert (done.returncode, done.stdout, done.stderr) == (1, bare.stdout, "")
+
+
+def test_geminis_and_ollamas_clients_follow_their_variables(sandbox, server):
+    code = """
+        import ollama
+        from google import genai
+        with genai.Client(api_key="loopback-key-9753") as sdk:
+            print(sdk.models.generate_content(model="gemini-2.5-flash", contents="Hi").text)
+        print(ollama.chat("local", [{"role": "user", "content": "Hi"}]).message.content)
+    """
+    env = {"OLLAMA_HOST": server.url.removeprefix("http://"), "GOOGLE_GENAI_USE_VERTEXAI": None}
+    agent = sandbox.agent(code, set_up="")
+    done = sandbox.cli("run", "--proxy", "--", sys.executable, agent, env=env)
+    assert (done.stdout, sandbox.line()["meta"]["inputTokens"]) == ("Reply 1\nReply 2\n", 200)
