@@ -9,13 +9,32 @@ _TERMINAL_CODE = re.compile(
 )
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 _HARMLESS_ASCII = bytes([*b"\t\n", *range(0x20, 0x7F)])
+# These shape and order the letters of many scripts, and join emoji. Amid ASCII they only hide.
+_JOINERS_AND_MARKS = r"\u061c\u200b-\u200f\u2060"
+_DECEPTIVE = re.compile(
+    r"(?P<flag>\U0001f3f4[\U000e0030-\U000e007a]{3,6}\U000e007f)"
+    r"|[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2061-\u206f\ud800-\udfff\ufeff\ufff9-\ufffb"
+    r"\U000e0000-\U000e007f]"
+    rf"|(?<![^\x00-\x7f])[{_JOINERS_AND_MARKS}]+(?![^\x00-\x7f])"
+)
 
 
 def printable(text: str) -> str:
-    """Return one line in which control characters are spelt out."""
+    """Return one line, with the controls spelt out that could act, reorder or hide text."""
     if text.isprintable():
         return text
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return printable_lines(text).replace("\n", r"\n").replace("\t", r"\t")
+
+
+def printable_lines(text: str) -> str:
+    """Like `printable`, but leave line feeds and tabs."""
+    if _is_harmless(text):
+        return text
+    return _DECEPTIVE.sub(lambda found: found["flag"] or ascii(found[0])[1:-1], text)
+
+
+def _is_harmless(text: str) -> bool:
+    return text.isascii() and not text.encode().translate(None, _HARMLESS_ASCII)
 
 
 def log_lines(message: str) -> str:
@@ -26,7 +45,7 @@ def log_lines(message: str) -> str:
 
 def plain_text(text: str) -> str:
     """Spell out control characters, leaving tabs, and line feeds as the only line breaks."""
-    if text.isascii() and not text.encode().translate(None, _HARMLESS_ASCII):
+    if _is_harmless(text):
         return text
     lines = text.replace("\r\n", "\n").replace("\r", "\n")
     return _CONTROL.sub(lambda found: printable(found[0]), lines)
