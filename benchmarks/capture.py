@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import statistics
 import subprocess
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -42,6 +43,17 @@ for line in sys.stdin:
     name, count = line.split()
     print(statistics.median(globals()[name]() for _ in range(int(count))), flush=True)
 """
+# Prints the seconds from the last chunk to the loop's end, the CPU seconds, and the peak in MB.
+LONG_STREAM = """
+import resource
+call()
+started = time.process_time()
+for _ in call(stream=True, stream_options={"include_usage": True}):
+    last = time.perf_counter()
+pause, used = time.perf_counter() - last, time.process_time() - started
+peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+print(pause, used, peak / (2**20 if sys.platform == "darwin" else 2**10))
+"""
 PEER = "the bare SDK"
 
 
@@ -49,6 +61,7 @@ def figures(folder: Path) -> Iterator[Figure]:
     with LlmServer() as server:
         env = environment(folder, SFA_LOGGING_SESSIONDIR=folder / "sessions", **server.env)
         yield from _calls(server, env)
+        yield from _long_stream(server, env)
         yield from _processes(env)
 
 
@@ -73,6 +86,23 @@ def _calls(server: LlmServer, env: dict[str, str]) -> Iterator[Figure]:
         yield Figure("a call of 10 KB", *compare("whole", 40, short), "µs", PEER, at_most=2.5)
         yield Figure("a stream of 500 chunks", *compare("streamed", 2, long), "µs", PEER)
         yield Figure("from one chunk to the next", *compare("between_chunks", 2, long), "µs", PEER)
+
+
+def _long_stream(server: LlmServer, env: dict[str, str]) -> Iterator[Figure]:
+    def measured(start: str) -> list[float]:
+        rounds = []
+        for _ in range(3):
+            server.script("Ready.", "Some words that go on, as a model writes them. " * 2554)
+            printed = subprocess.check_output(python(start + CLIENT + LONG_STREAM), env=env)
+            rounds.append(map(float, printed.split()))
+        return [statistics.median(each) for each in zip(*rounds, strict=True)]
+
+    # The prices are loaded once, however long the stream is.
+    (pause, used, peak), (_, bare_used, bare_peak) = map(measured, (WITHOUT_COST + SET_UP, ""))
+    title = "a stream of 30,000 chunks"
+    yield Figure(f"{title}, CPU", used * 1000, bare_used * 1000, "ms", PEER)
+    yield Figure(f"{title}, pause at its end", pause * 1000, 100, "ms", "a blink", at_most=1)
+    yield Figure(f"{title}, added memory", peak - bare_peak, 20, "MB", "the limit", at_most=1)
 
 
 def _processes(env: dict[str, str]) -> Iterator[Figure]:
