@@ -101,7 +101,7 @@ def _long_stream(server: LlmServer, env: dict[str, str]) -> Iterator[Figure]:
     (pause, used, peak), (_, bare_used, bare_peak) = map(measured, (WITHOUT_COST + SET_UP, ""))
     title = "a stream of 30,000 chunks"
     yield Figure(f"{title}, CPU", used * 1000, bare_used * 1000, "ms", PEER)
-    yield Figure(f"{title}, pause at its end", pause * 1000, 100, "ms", "a blink", at_most=1)
+    yield Figure(f"{title}, pause at its end", pause * 1000, 100, "ms", "the limit", at_most=1)
     yield Figure(f"{title}, added memory", peak - bare_peak, 20, "MB", "the limit", at_most=1)
 
 

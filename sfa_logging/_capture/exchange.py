@@ -84,6 +84,7 @@ class Exchange:
         self._reading = threading.RLock()  # The run may end while another thread reads.
         self._first_to_end = threading.Lock()
         self._promised_id: str | None = None
+        self._start_time = now()
         self._tools = recorder.companion(InferredTools)
         with Boundary("infer tool calls"):
             self._tools.take_request(request.body)
@@ -150,9 +151,10 @@ class Exchange:
                     self._reader = None
                     known = {key: value for key, value in fields.items() if value is not None}
                     self._span.finish(cause, status=status, **known)
-            if status == "ok":
+            if status != "error":  # A program may act on a reply that it has not read to its end.
                 with Boundary("infer tool calls"):
-                    self._tools.take_reply(said, self._span.parent, fields["time"])
+                    times = self._start_time, fields["time"]
+                    self._tools.take_reply(said, self._span, times, is_cut=status != "ok")
 
     def _waits_after(self, answer: Answer) -> bool:
         """A call that runs in the background lasts until the program has fetched its reply."""

@@ -6,6 +6,7 @@ program then records the call itself, the inferred span is dropped.
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
@@ -22,6 +23,7 @@ from sfa_logging._run.recorder import Recorder
 from sfa_logging._run.spans import Span
 
 _MOST_WAITING = 1000  # Programs that use a tool only to shape a reply never answer it.
+_MOST_EARLY = 100
 
 
 @dataclass(eq=False)
@@ -51,33 +53,46 @@ class InferredTools:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._waiting: list[_Call] = []
-
-    def take_reply(self, said: list[Message], around: Span | None, time: float) -> None:
-        """`around` is the span in which the model was called."""
-        if any(message.tool_calls for message in said):
-            self._recorder.exclusively(partial(self._begin, said, around, time))
+        # Real spans that replaced none, as when a tool runs while its reply is still streaming.
+        self._early: deque[Event] = deque(maxlen=_MOST_EARLY)
 
     def take_request(self, body: Any) -> None:
-        if self._waiting:
-            self._recorder.exclusively(partial(self._answer, body, now()))
+        self._recorder.exclusively(partial(self._answer, body, now()))
 
-    def _begin(self, said: list[Message], around: Span | None, time: float) -> None:
+    def take_reply(
+        self, said: list[Message], call: Span, times: tuple[float, float], *, is_cut: bool
+    ) -> None:
+        """`times` are those of the call's start and end."""
+        asked = [(one, parsed_arguments(one.arguments)) for each in said for one in each.tool_calls]
+        if is_cut:
+            asked = [(one, given) for one, given in asked if given and isinstance(given, dict)]
+        if asked:
+            self._recorder.exclusively(
+                partial(self._begin, asked, _thought(said), call.parent, *times)
+            )
+
+    def _begin(
+        self,
+        asked: list[tuple[ToolCall, Any]],
+        thought: str,
+        around: Span | None,
+        start: float,
+        time: float,
+    ) -> None:
         recorder = self._recorder
-        if self._hear not in recorder.listeners:
-            recorder.listeners.append(self._hear)
-            recorder.before_end.add(partial(recorder.exclusively, self._give_up))
+        recorder.before_end.add(self._end_with_run)
         while around and around.kind == "llm":
             around = around.parent
         parent = around.id if around else None
         if around and parent and around.kind == "step":
             step = _Step(parent, None, "", time, is_inferred=False)
         else:
-            step = _Step(recorder.new_span_id(), parent, _thought(said), time, is_inferred=True)
-        step.calls = [
-            _Call(asked, parsed_arguments(asked.arguments), step)
-            for message in said
-            for asked in message.tool_calls
-        ]
+            step = _Step(recorder.new_span_id(), parent, thought, time, is_inferred=True)
+        step.calls = [_Call(one, arguments, step) for one, arguments in asked]
+        for real in [real for real in self._early if real["time"] >= start]:
+            if call := _replaced_by(real, step.calls):
+                step.calls.remove(call)
+                self._early.remove(real)
         for call in step.calls:
             self._start(call)
         self._waiting += step.calls
@@ -91,7 +106,9 @@ class InferredTools:
         self._recorder.note("span.start", fields, attributes=attributes, input=call.arguments)
 
     def _answer(self, body: Any, time: float) -> None:
-        for result, repeated in self._new_results(latest_messages(body)):
+        if self._hear not in self._recorder.listeners:
+            self._recorder.listeners.append(self._hear)
+        for result, repeated in self._new_results(latest_messages(body) if self._waiting else ()):
             if call := self._find(result.call_id, repeated):
                 ending: Event = {"status": "error" if result.is_error else "ok", "time": time}
                 if result.is_error:
@@ -104,13 +121,16 @@ class InferredTools:
         """Return the results since the model last spoke, each with the copy of its call."""
         results: list[ToolResult] = []
         calls: list[ToolCall] = []
+        is_done = False
         for number, message in enumerate(backwards):
-            results += (part for part in message.parts if isinstance(part, ToolResult))
-            calls[:0] = message.tool_calls
-            # The last may be the start of a reply, and calls may alternate with their results.
-            is_open = any(call.id and self._find(call.id, call) for call in message.tool_calls)
-            if message.role == "assistant" and number and not is_open:
-                break
+            if message.role != "assistant":
+                if is_done:
+                    break
+                results += (part for part in message.parts if isinstance(part, ToolResult))
+            elif number:  # The last may be the start of a reply.
+                calls[:0] = message.tool_calls
+                # Calls that have ids may alternate with their results.
+                is_done = not any(one.id and self._find(one.id, one) for one in message.tool_calls)
         pairs: list[tuple[ToolResult, ToolCall | None]] = []
         for result in reversed(results):
             call = next((call for call in calls if _answers(result, call)), None)
@@ -145,29 +165,24 @@ class InferredTools:
         if call.step.is_written and not call.step.calls:
             self._recorder.note("span.end", {"span": call.step.id, "status": step_status})
 
+    def _end_with_run(self) -> None:
+        self._recorder.exclusively(self._give_up)
+
     def _give_up(self, kept: int = 0) -> None:
         while len(self._waiting) > kept:
             error = describe_failure("its result was never sent to the model")
             self._end(self._waiting[0], {"status": "unfinished", "error": error})
 
     def _hear(self, event: Event) -> None:
-        if not self._waiting or event["type"] != "span.start":
+        if event["type"] != "span.start" or event.get("attributes", {}).get("inferred"):
             return
-        attributes = event.get("attributes") or {}
-        if attributes.get("inferred"):
-            return
-        if event["kind"] == "tool":
-            self._give_way(event, attributes.get("callId"))
-        elif event["kind"] == "step":
+        if event["kind"] == "step" and self._waiting:
             self._move_into(event)
-
-    def _give_way(self, real: Event, call_id: object) -> None:
-        named = [one for one in self._waiting if one.asked.id == call_id]
-        named = named or [one for one in self._waiting if one.asked.name == real["name"]]
-        same = (call for call in named if call.arguments == real.get("input"))
-        if call := next(same, named[-1] if named else None):
+        elif event["kind"] == "tool" and (call := _replaced_by(event, self._waiting)):
             self._recorder.note("span.drop", {"span": call.span})
             self._forget(call, "ok")
+        elif event["kind"] == "tool":
+            self._early.append({**event, "input": None})  # which may be large
 
     def _move_into(self, real: Event) -> None:
         """A program may open a step of its own for the reply that it has just got."""
@@ -177,6 +192,14 @@ class InferredTools:
             for call in step.calls:
                 self._recorder.note("span.drop", {"span": call.span})
                 self._start(call)
+
+
+def _replaced_by(real: Event, calls: list[_Call]) -> _Call | None:
+    call_id = real.get("attributes", {}).get("callId")
+    named = [call for call in calls if call_id and call.asked.id == call_id]
+    named = named or [call for call in calls if call.asked.name == real["name"]]
+    same = (call for call in named if call.arguments == real.get("input"))
+    return next(same, named[-1] if named else None)
 
 
 def _answers(result: ToolResult, call: ToolCall) -> bool:

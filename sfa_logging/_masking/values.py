@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 DEEPEST_NESTING = 64
 MOST_ITEMS = 5_000_000
+_MANY = 100  # more than a named tuple has, whose names may call for a mask
 SUMMARY_LENGTH = 500
 LONGEST_NAME = 200
 CUT = "..."
@@ -105,6 +106,9 @@ class _Copy:
         return copy
 
     def _sequence(self, items: list[Any] | tuple[Any, ...], secret: int) -> list[Any]:
+        if secret == _OPEN and _MANY < len(items) <= self._items_left and _are_plain_numbers(items):
+            self._items_left -= len(items)
+            return list(items)
         copy: list[Any] = []
         fields = getattr(items, "_fields", ())  # of a named tuple
         follows_label = False
@@ -117,6 +121,11 @@ class _Copy:
             copy.append(self.of(item, _HIDDEN if is_labelled else secret))
             follows_label = type(item) in (str, bytes) and _labels_a_secret(item, items)
         return _without_passwords(copy) if _is_command(copy) else copy
+
+
+def _are_plain_numbers(items: list[Any] | tuple[Any, ...]) -> bool:
+    """Embeddings and a stream's times are far too many to look at one by one."""
+    return set(map(type, items)) in ({int}, {float}) and sum(map(abs, items)) < 1e300
 
 
 def _is_command(items: list[Any]) -> bool:

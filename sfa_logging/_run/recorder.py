@@ -142,7 +142,8 @@ class Recorder:
 
     def rewrite(self, log_path: str, run_id: str, treat: Callable[[Event], Event]) -> None:
         """Put the events so far, treated, into a new journal that replaces the old one."""
-        start, *later = (treat(event) for event in self.run.events(shared=True))
+        journal = self._journal  # There a stream is packed, so a secret in it is not in pieces.
+        start, *later = (treat(journal.whole(event, shared=True)) for _, event in journal.events())
         self._journal.discard()
         self._begin({**start, "runId": run_id}, log_path, totals_only=self._fold.totals_only)
         for event in later:

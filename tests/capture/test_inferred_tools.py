@@ -1,5 +1,6 @@
 import json
 import sys
+from contextlib import nullcontext
 
 import httpx
 import pytest
@@ -98,3 +99,29 @@ def test_a_call_that_was_never_answered_is_unfinished(sandbox, server, ending):
     (journal,) = sandbox.log.parent.glob("runs/*.jsonl")
     (tool,) = sfa_logging.History(sandbox.log).load(journal.stem).tool_calls
     assert (tool.name, tool.input, tool.status) == (*READ, "unfinished")
+
+
+@pytest.mark.parametrize("has_span", [False, True])
+def test_geminis_own_loop_runs_tools_while_the_reply_is_streaming(sandbox, server, has_span):
+    def read(path: str) -> str:
+        with sfa_logging.current_run().tool("read", {"path": path}) if has_span else nullcontext():
+            return path.upper()
+
+    server.script(Reply("I read both.", [READ, ("read", {"path": "b"})]), Reply("", [READ]), "Done")
+    with recording(sandbox) as recorded, tool_loops.gemini_client(server) as sdk:
+        list(sdk.chats.create(model="local", config={"tools": [read]}).send_message_stream("Go"))
+    tools = recorded.run.tool_calls
+    assert [(tool.input["path"], tool.status) for tool in tools] == [
+        (path, "ok") for path in ("a.py", "b", "a.py")
+    ]
+    assert {"inferred" in tool.attributes for tool in tools} == {not has_span}
+    assert has_span or all(tool.input["path"].upper() in tool.output for tool in tools)
+
+
+def test_a_whole_call_counts_although_its_stream_is_still_open_at_the_end(sandbox, server):
+    server.script(Reply("", [READ], after=1))
+    with recording(sandbox) as recorded, tool_loops.gemini_client(server) as sdk:
+        chunks = sdk.models.generate_content_stream(model="local", contents="Go")
+        assert next(chunks).function_calls
+    (tool,) = recorded.run.tool_calls
+    assert (tool.status, tool.parent.kind) == ("unfinished", "step")

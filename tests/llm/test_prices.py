@@ -195,3 +195,15 @@ def test_totals_say_that_they_leave_out_a_stream_without_usage(sandbox, server):
     meta = sandbox.line()["meta"]
     assert (meta["inputTokens"], meta["uncountedCalls"], meta["unpricedCalls"]) == (100, 1, 1)
     assert "100+" in sandbox.cli("stats").stdout
+
+
+def test_the_cache_reads_that_langchain_reports_are_cheaper(sandbox):
+    code = """
+        from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
+        from langchain_core.messages import AIMessage
+        usage = {"input_tokens": 700, "output_tokens": 50, "total_tokens": 750}
+        said = AIMessage("Hi", usage_metadata=usage | {"input_token_details": {"cache_read": 600}})
+        GenericFakeChatModel(messages=iter([said]), name="gpt-4o").invoke("Hello")
+    """
+    sandbox.run(code, env={"SFA_LOGGING_RECORD": 1})
+    assert sandbox.line()["meta"]["costUsd"] == list_price("gpt-4o", cache_read_tokens=600, **USED)

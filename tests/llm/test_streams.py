@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import sfa_logging
 from tests.support.answers import answer_to, events_of
 from tests.support.llm_calls import APIS, call, recording, with_events
 from tests.support.llm_server import Reply
@@ -47,3 +48,12 @@ def test_a_split_secret_is_masked_in_every_framing(sandbox, server, name):
     assert "**" in events
     assert not any(piece in events for piece in ("Zq", "Kx", "Jm", "Yt"))
     assert b"Kx9v" not in sandbox.stored_bytes()
+
+
+def test_a_split_secret_that_is_learnt_later_is_masked_too(sandbox, server):
+    server.script("It is Zq7w-Kx9v-Jm3p-Yt5r, sir")
+    with recording(sandbox) as recorded:
+        call("chat", server, stream=True)
+        sfa_logging.configure(record=True, secrets=["Zq7w-Kx9v-Jm3p-Yt5r"])
+    events = [event["data"] for event in recorded.calls[0].end_event["events"]]
+    assert answer_to("chat", events).body["choices"][0]["message"]["content"] == "It is ***, sir"

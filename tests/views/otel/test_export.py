@@ -8,11 +8,14 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
+import sfa_logging
 from sfa_logging import History
 from sfa_logging._views.otel import content, runs, sender
+from tests.support.llm_calls import recording
 from tests.support.llm_server import LlmServer, Reply
 from tests.support.otlp_receiver import Receiver
 from tests.support.records import append, record
+from tests.support.tool_loops import agent
 
 RECORD = {"SFA_LOGGING_RECORD": "1"}
 TEAM = """
@@ -418,3 +421,28 @@ def test_progress_is_shown_on_a_terminal_only(sandbox, export):
             shown += chunk
     assert b"600 runs read, 600 spans sent" in shown
     assert process.stdout.read() == "runs sent: 600; spans: 600\n"
+
+
+def test_calls_follow_the_current_conventions(sandbox, export):
+    with LlmServer() as server, recording(sandbox):
+        looking = Reply("", [("read", {"path": "a"})], cached_tokens=40)
+        server.script(looking, Reply("Slow down", status=429))
+        with pytest.raises(Exception, match="Slow down"):
+            agent("gemini", server)
+        with sfa_logging.current_run().llm("claude-haiku-4-5", "Hi"):
+            pass
+    spans = export("--include-content")
+    first, refused = (
+        one.attributes for one in spans if one.name == "generate_content gemini-2.5-flash"
+    )
+    (manual,) = (one.attributes for one in spans if one.name == "chat claude-haiku-4-5")
+    (tool,) = (one.attributes for one in spans if one.name == "execute_tool read")
+    assert [one["gen_ai.provider.name"] for one in (first, manual)] == ["gcp.gemini", "anthropic"]
+    assert first["gen_ai.usage.cache_read.input_tokens"] == 40
+    assert json.loads(first["gen_ai.system_instructions"]) == [
+        {"type": "text", "content": "Be brief."}
+    ]
+    assert [one["role"] for one in json.loads(first["gen_ai.input.messages"])] == ["user"]
+    assert json.loads(first["gen_ai.output.messages"])[0]["finish_reason"] == "tool_call"
+    assert "gen_ai.output.messages" not in refused
+    assert tool["sfa.inferred"] is True
