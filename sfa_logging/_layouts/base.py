@@ -79,9 +79,9 @@ class Layout:
     def _sizes(own: Iterable[tuple[str, str]], folders: _Folders) -> dict[str, int]:
         sizes = {}
         for root, relative in own:
-            if not os.path.isabs(relative) and folders[root, relative.rpartition(os.sep)[0]]:
+            if folders[root, relative.rpartition(os.sep)[0]]:
                 try:
-                    status = os.lstat(path := os.path.join(root, relative))
+                    status = os.lstat(path := os.path.join(root, "") + relative)
                 except (OSError, ValueError):
                     continue
                 if stat.S_ISREG(status.st_mode):
@@ -110,8 +110,9 @@ class _Folders(dict[tuple[str, str], bool]):
         above, _, name = relative.rpartition(os.sep)
         is_direct = self[folder] = not relative or (
             name not in ("", ".", "..")
+            and not relative.startswith(os.sep)
             and self[root, above]
-            and not os.path.islink(os.path.join(root, relative))
+            and not os.path.islink(root + os.sep + relative)
         )
         return is_direct
 

@@ -41,7 +41,8 @@ class StoredRun(NamedTuple):
 
 
 def stored_runs(finder: RunFinder) -> Iterator[StoredRun]:
-    paths = list_journals(finder.log_path).items()
+    # In the order in which they were made, the file system finds them sooner.
+    paths = sorted(list_journals(finder.log_path).items())
     return filter(None, (measure(finder, run_id, path) for run_id, path in paths))
 
 

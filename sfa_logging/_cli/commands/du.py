@@ -26,10 +26,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     log = os.path.realpath(log_path(args))
     agents: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    total: Counter[str] = Counter()
     for stored in stored_runs(options.finder(args)):
-        for counter in (agents[stored.agent], total):
-            counter.update(stored.sizes, runs=1, bytes=stored.size)
+        counter = agents[stored.agent]
+        for key, amount in (*stored.sizes.items(), ("runs", 1), ("bytes", stored.size)):
+            counter[key] += amount
+    total = sum(agents.values(), Counter[str]())
     largest_first = sorted(agents.items(), key=lambda item: -item[1]["bytes"])
     log_size = size_of([log, *readable_archives(log)])
     if args.json:

@@ -45,9 +45,10 @@ class ResultLayout(Layout):
         return os.path.join(self.note.directory, self._folder)
 
     def own_files(self) -> Iterator[tuple[str, str]]:
-        yield from self.drafts(self._folder)
+        folder = self._folder
+        yield from self.drafts(folder)
         for name in _DOCUMENTS:
-            yield self.note.directory, os.path.join(self._folder, name)
+            yield self.note.directory, folder + os.sep + name
         yield self._log
 
     def start(self) -> None:
