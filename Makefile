@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-beside test-cpython test-model test-lowest test-windows lint bench soak
+.PHONY: demo test test-frameworks test-beside test-cpython test-model test-lowest test-windows lint bench soak
 
 demo: $(VENV)/.has-all
 	@$(BIN)/python examples/demo.py
@@ -24,6 +24,9 @@ test-lowest: $(VENV)/.has-uv
 	$(BIN)/uv pip install --quiet --python build/lowest --overrides build/lowest.txt -e '.[test]'
 	build/lowest/bin/python -m compileall -q sfa_logging
 	build/lowest/bin/python -m pytest -q -n auto $(ARGS)
+
+test-frameworks: $(VENV)/.has-test $(VENV)/.has-uv
+	$(BIN)/python -m pytest -q -m wider tests/wider $(ARGS)
 
 test-beside: $(VENV)/.has-uv
 	$(BIN)/python -m tests.beside_frameworks $(ARGS)
