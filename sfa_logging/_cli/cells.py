@@ -23,9 +23,10 @@ def is_narrow() -> bool:
 
 def outcome(entry: Entry) -> Cell:
     """`ok`, the exit code of a failure, or the state of a run that has not ended."""
+    text, style = (f"exit {entry.exit_code}", FAILURE) if entry.failed else ("ok", "green")
     if entry.record["exitCode"] is None:
-        return entry.record["status"], FAILURE if entry.failed else "bold yellow"
-    return (f"exit {entry.exit_code}", FAILURE) if entry.failed else ("ok", "green")
+        text, style = entry.record["status"], FAILURE if entry.failed else "bold yellow"
+    return (f"replay {text}", "dim") if entry.is_replay else (text, style)
 
 
 def summaries(entry: Entry) -> list[Cell]:

@@ -70,7 +70,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
     Warnings.get().show_tracebacks = settings.get("debug")
-    outcome = _explaining_errors(command.run, args)
+    outcome = _explaining_errors(command.run, args, getattr(command, "ERROR_STATUS", 1))
     return outcome() if callable(outcome) else outcome
 
 
@@ -114,7 +114,7 @@ def _overview() -> str:
 
 
 def _explaining_errors(
-    run: Callable[[argparse.Namespace], Outcome], args: argparse.Namespace
+    run: Callable[[argparse.Namespace], Outcome], args: argparse.Namespace, error_status: int
 ) -> Outcome:
     try:
         try:
@@ -134,7 +134,7 @@ def _explaining_errors(
         show_traceback(error)
         if isinstance(error, OSError):
             _drop_output()
-        return 1
+        return error_status
 
 
 def _drop_output() -> None:

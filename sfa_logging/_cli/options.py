@@ -60,7 +60,9 @@ def add_filters(parser: argparse.ArgumentParser, *, limit: int | None = None) ->
     group.add_argument(
         "--session", metavar="ID", help="of this session: id, prefix, 'last' or path"
     )
-    group.add_argument("--failed", action="store_true", help="whose exit code is not 0")
+    group.add_argument(
+        "--failed", action="store_true", help="that were killed, or exited with other than 0"
+    )
     group.add_argument(
         "--since", type=since_moment, metavar="WHEN", help="2h, 7d, a date (UTC) or a timestamp"
     )
@@ -121,11 +123,11 @@ def output_file(output: str) -> str:
 def find_entries(args: argparse.Namespace) -> Iterator[Entry]:
     """Yield the runs that the options of `add_filters` ask for, newest first."""
     if args.session is None:
-        entries = finder(args).search(filters(args, None))
+        entries = finder(args).search(query := filters(args, None))
     else:
         session_id, in_session = named_session(args, args.session)
-        entries = filter(filters(args, session_id).matches, in_session)
-    return islice(entries, getattr(args, "limit", None) or None)
+        entries = filter((query := filters(args, session_id)).matches, in_session)
+    return islice(finder(args).with_killed(entries, query), getattr(args, "limit", None) or None)
 
 
 def explain_no_runs(args: argparse.Namespace) -> None:

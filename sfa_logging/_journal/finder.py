@@ -200,6 +200,27 @@ class RunFinder:
         heads = (head for head in self.heads(since) if not self.journal(head.run_id).has_ended())
         return (run for run in self._loaded(heads) if run.exit_code is None)
 
+    def with_killed(self, lines: Iterable[Entry], query: Query) -> Iterator[Entry]:
+        """Put the killed runs that match among the lines. No journal is read before its turn."""
+        since = query.since.timestamp() if query.since else 0
+        waiting = {run_id: written for written, run_id in reversed(self._by_time(since))}
+
+        def killed_after(moment: float) -> Iterator[Entry]:
+            while waiting and next(reversed(waiting.values())) > moment:
+                run_id = waiting.popitem()[0]
+                with suppress(OSError, JournalError):
+                    if not self.journal(run_id).has_ended():
+                        run = self.load(run_id)
+                        if (run.status, run.run_id) == ("killed", run_id):
+                            yield from filter(query.matches, [entry_for(run)])
+
+        for line in lines:
+            if waiting:
+                waiting.pop(line.run_id or "", None)
+                yield from killed_after(line.end_time)
+            yield line
+        yield from killed_after(0)
+
     def started_by(self, run: RecordedRun) -> list[RecordedRun]:
         """Load the subagents and invocations below a run, each before those that it started."""
         return list(self._loaded(heads_below(run.run_id, self.heads(run.start_time))))
@@ -290,6 +311,9 @@ def entry_for(run: RecordedRun) -> Entry:
         "sessionId": run.session_id,
         "meta": run.meta | run.line_meta(),
     }
+    if not has_ended and run.process.get("replay"):
+        live = sum(not call.attributes.get("replayed") for call in run.calls)
+        fields["meta"] = {"replay": {"live": live}, **run.line_meta()}
     entry = Entry(fields)
     if not has_ended:
         entry.record.update(exitCode=None, status=run.status)

@@ -87,6 +87,14 @@ class Entry:
         return self.exit_code != 0
 
     @property
+    def is_replay(self) -> bool:
+        """Whether the run only replayed another. One that went on to call a model is real."""
+        counts = self.meta.get("replay")
+        if type(counts) is dict and "live" in counts:
+            return not counts["live"]
+        return "replayOf" in self.meta
+
+    @property
     def start_time(self) -> float:
         """In Unix seconds, like the times of a recorded run."""
         return self.end_time - self.duration_ms / 1000

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from sfa_logging._base.clock import format_duration, format_timestamp
 from sfa_logging._base.text import log_lines, plain_text, printable
+from sfa_logging._history.cause import Cause, cause_of
 from sfa_logging._history.conversation import conversation
 from sfa_logging._history.story import story
 from sfa_logging._journal import checkpoint as names
@@ -14,10 +15,12 @@ from sfa_logging._journal.checkpoint import CheckpointFolder
 from sfa_logging._journal.model import RecordedRun, Span
 from sfa_logging._journal.printed import printed_by
 from sfa_logging._journal.usage import format_cost
+from sfa_logging._llm.messages import answered_messages, request_messages
 from sfa_logging._masking.values import as_text, truncate
 from sfa_logging._views.markdown import Block, Section, ends_first, excerpt, fit
 
 SMALLEST = 2000
+_LONGEST_OF_A_TURN = 2000
 _LONGEST_LABEL = 200
 _LONGEST_TRAIL = 8
 
@@ -57,6 +60,23 @@ def _trail(span: Span) -> str:
     return start + " > ".join(f"{each.kind} {each.name}" for each in reversed(trail))
 
 
+def _leading_to(cause: Cause, top: RecordedRun) -> Iterator[Block]:
+    if cause.run is not top:
+        yield _block(f"It began in the subagent {_label(cause.run.run_id)}:", _cause(cause.run))
+    if call := cause.call:
+        asked = request_messages(call.input)[-1:]
+        said = answered_messages(call.output, call.attributes.get("statusCode"))
+        lines = [f"[{m.role}] {excerpt(m.content, _LONGEST_OF_A_TURN)}" for m in asked + said]
+        lines += [f"[{call.status}] {call.problem}"] * bool(call.problem)
+        for tool in cause.tools:
+            outcome = excerpt(tool.problem or as_text(tool.output), _LONGEST_OF_A_TURN)
+            given = excerpt(as_text(tool.input), _LONGEST_OF_A_TURN)
+            lines.append(f"[tool {tool.name}, {tool.status}] {given}\n{outcome}")
+        yield _block(f"The turn that led to it, number {cause.turn}:", "\n".join(lines))
+    if printed := printed_by(cause.run).rstrip():
+        yield _block("The last that it printed:", printed[-_LONGEST_OF_A_TURN:])
+
+
 class _Writer:
     def __init__(self, run: RecordedRun, below: list[RecordedRun], max_chars: int | None) -> None:
         self._run, self._max_chars = run, max_chars
@@ -70,14 +90,16 @@ class _Writer:
         if run.problem:
             code = "" if run.exit_code is None else f", with exit status {run.exit_code}"
             yield _block(f"The run ended as {run.status}{code}:", _cause(run))
+        if cause := cause_of(run, self._subagents):
+            yield from _leading_to(cause, run)
         troubled = [span for span in run.spans.values() if span.problem]
         # The innermost say most: those around them fail of the same error.
         for span in reversed(troubled):
             if not any(inner.problem == span.problem for inner in span.children):
                 is_told = run.error and span.problem == run.error.message
                 given = "" if span.kind != "tool" else f"Arguments: {as_text(span.input)}\n"
-                cause = span.problem if is_told else _cause(span)
-                yield _block(f"{_label(_trail(span))}, {span.status}:", f"{given}{cause}")
+                why = span.problem if is_told else _cause(span)
+                yield _block(f"{_label(_trail(span))}, {span.status}:", f"{given}{why}")
         for child in self._subagents:
             if child.problem:
                 yield _block(f"Subagent {_label(child.run_id)}, {child.status}:", _cause(child))

@@ -6,6 +6,7 @@ import argparse
 import math
 import shutil
 from collections.abc import Callable
+from functools import lru_cache
 from itertools import compress
 from typing import Any
 
@@ -13,8 +14,10 @@ from sfa_logging._base.clock import format_duration
 from sfa_logging._base.text import printable
 from sfa_logging._cli import options
 from sfa_logging._cli.terminal import is_terminal, note, print_json, print_table
+from sfa_logging._history.conversation import conversation
 from sfa_logging._journal.calls import Call, find_call, newest_calls, request_id, summarize_call
 from sfa_logging._journal.finder import RunHead
+from sfa_logging._journal.model import RecordedRun
 from sfa_logging._journal.usage import format_cost
 from sfa_logging._llm.messages import (
     Message,
@@ -45,7 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     when = "2h, 7d, a date (UTC) or a timestamp"
     group.add_argument("--since", type=options.since_moment, metavar="WHEN", help=when)
     group.add_argument("--until", type=options.until_moment, metavar="WHEN", help="likewise")
-    group.add_argument("--grep", metavar="TEXT", help="in the messages or the reply; any case")
+    group.add_argument("--grep", metavar="TEXT", help="in which this text first appears; any case")
     most = "at most N calls (default 20; 0 for all)"
     group.add_argument("-n", dest="limit", type=options.count, default=20, metavar="N", help=most)
 
@@ -87,7 +90,7 @@ def _matches(call: Call, args: argparse.Namespace) -> bool:
         and (not args.failed or span.status in ("error", "unfinished"))
         and args.finish in (None, span.attributes.get("finishReason"))
         and since <= span.start_time <= until
-        and (not args.grep or _mentions(call, args.grep.casefold()))
+        and (not args.grep or request_id(span) in _first_to_say(call.run, args.grep.casefold()))
     )
 
 
@@ -96,11 +99,11 @@ def _conversation(call: Call) -> list[Message]:
     return request_messages(call.span.input) + reply
 
 
-def _mentions(call: Call, wanted: str) -> bool:
-    texts = [call.span.problem or ""]
-    for message in _conversation(call):
-        texts += [message.content, *(f"{one.name} {one.arguments}" for one in message.tool_calls)]
-    return any(wanted in text.casefold() for text in texts)
+@lru_cache(maxsize=1)
+def _first_to_say(run: RecordedRun, wanted: str) -> set[object]:
+    """Return the calls that bring a text up, and not the later ones that repeat it."""
+    turns = conversation(run)
+    return {turn.meta.get("request_id") for turn in turns if wanted in turn.body.casefold()}
 
 
 def _facts(call: Call) -> dict[str, Any]:

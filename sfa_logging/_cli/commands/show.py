@@ -3,15 +3,23 @@
 from __future__ import annotations
 
 import argparse
+import sys
+import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from sfa_logging._base.clock import format_duration, format_timestamp
+from sfa_logging._base.clock import format_timestamp
+from sfa_logging._base.errors import NotFoundError
 from sfa_logging._base.text import log_lines, printable
-from sfa_logging._cli import cells, log_path, options
-from sfa_logging._cli.terminal import Cell, print_json, print_table, tree_guides
+from sfa_logging._cli import log_path, options
+from sfa_logging._cli.commands import tree
+from sfa_logging._cli.outline import LiveOutline, course_of, print_outline, words_of
+from sfa_logging._cli.terminal import is_reader_gone, note, print_json
+from sfa_logging._history.cause import Cause, cause_of
+from sfa_logging._history.following import LiveTree
 from sfa_logging._history.timeline import TimelineRow, timeline
 from sfa_logging._history.tree import run_tree
+from sfa_logging._journal.calls import request_id
 from sfa_logging._journal.model import RecordedRun, Span
 from sfa_logging._journal.printed import printed_by
 from sfa_logging._journal.usage import Usage, format_cost
@@ -22,34 +30,63 @@ EXAMPLES = """\
 examples:
   sfa-log show                     the recorded run that was written to last
   sfa-log show researcher-17982    by the start of its id
+  sfa-log show -f                  follow it and its subagents, with the cost so far
   sfa-log show --json | jq '.outline[] | select(.error)'
   sfa-log show run.pack.jsonl --events | jq 'select(.type == "log")'"""
-_LONGEST_LABEL = 32
+_MOST_TOOLS = 5
+_POLL_SECONDS = 0.2
 _PRINTED_LINES, _LONGEST_PRINTED = 20, 500
-_STYLES = {"ok": "green", "completed": "green", "running": "bold yellow"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", nargs="?", default="last", metavar="RUN", help=options.RUN_HELP)
+    parser.add_argument("-f", "--follow", action="store_true", help="print it as it happens")
     parser.add_argument("--events", action="store_true", help="print its events as JSON lines")
 
 
 def run(args: argparse.Namespace) -> int:
-    recorded, finder = options.named_run(args, args.run), options.finder(args)
+    try:
+        recorded, finder = options.named_run(args, args.run), options.finder(args)
+    except NotFoundError as error:
+        return _show_lines(args, error)
     if args.events:
         for event in recorded.events():
             print_json(event)
-        return 0
+    elif args.follow:
+        _follow(LiveTree(finder, recorded.run_id), as_json=args.json)
+    else:
+        _show(recorded, args)
+    return 0
+
+
+def _show_lines(args: argparse.Namespace, error: NotFoundError) -> int:
+    """Any session that `list` names can be shown, if only by its lines."""
+    if args.run == "last" or args.events or args.follow or args.json:
+        raise error
+    try:
+        options.named_session(args, args.run)
+    except NotFoundError:
+        raise error from None
+    note(f"sfa-log: {error}, so here is what the log says of that session")
+    args.session = args.run
+    return tree.run(args)
+
+
+def _show(recorded: RecordedRun, args: argparse.Namespace) -> None:
+    finder = options.finder(args)
     rows = timeline(finder, [run_tree(finder, recorded)])
-    total = rows[0].usage
+    total, cause = rows[0].usage, cause_of(recorded, [r.run for r in rows[1:] if r.node and r.run])
     files = {"journal": recorded.journal.path}
     files.update((layout.note.kind, layout.place) for layout in layouts_of(recorded))
     if args.json:
-        print_json(_as_json(recorded, rows, total, files))
-        return 0
+        print_json({**_as_json(recorded, rows, total, files), "cause": _cause_as_json(cause)})
+        return
+    if cause:
+        _print_facts(_lead(recorded, cause))
+        print()
     _print_facts(_facts(recorded, total))
     print()
-    _print_outline(rows, has_usage=bool(total.as_meta()))
+    print_outline(rows)
     if recorded.error and recorded.error.traceback:
         print("\n" + log_lines(recorded.error.traceback), end="")
     _print_last_output(printed_by(recorded))
@@ -57,14 +94,49 @@ def run(args: argparse.Namespace) -> int:
     _print_facts(files.items())
     if recorded.status == "killed" and recorded.layouts and finder.log_path == log_path(args):
         print(f"\nTo complete these files: sfa-log render {printable(recorded.run_id)}")
-    return 0
+
+
+def _follow(live: LiveTree, *, as_json: bool) -> None:
+    outline = LiveOutline(live)
+    while not is_reader_gone():
+        live.advance()
+        for scope, run, spent in outline.news() if as_json else ():
+            facts = _of_span(scope) if isinstance(scope, Span) else _of_run(run)
+            print_json({"runId": run.run_id, **facts, "soFar": spent.as_json()})
+        outline.print_news()
+        sys.stdout.flush()
+        if live.top.status != "running":
+            return
+        time.sleep(_POLL_SECONDS)
+
+
+def _lead(run: RecordedRun, cause: Cause) -> Iterator[tuple[str, str | None]]:
+    """A failed run begins with why, and with the turn that led there."""
+    yield "error", run.problem
+    if cause.run is not run:
+        yield "subagent", f"{cause.run.run_id}: {cause.run.problem}"
+    if call := cause.call:
+        yield f"turn {cause.turn}", f"{call.name}: {call.problem or words_of(call)}"
+    last_tools = cause.tools[-_MOST_TOOLS:]
+    for tool in last_tools:
+        yield "  tool", f"{tool.name} {course_of(tool)}"
+    if (span := cause.span) and span is not cause.call and span not in last_tools:
+        yield span.kind, f"{span.name} {course_of(span)}"
+    if call:
+        yield "  in full", f"sfa-log requests {request_id(call)}"
+
+
+def _cause_as_json(cause: Cause | None) -> dict[str, Any] | None:
+    if cause is None:
+        return None
+    place = {"runId": cause.run.run_id, "agent": cause.run.agent, "call": cause.turn}
+    return {**place, "span": cause.span and _of_span(cause.span), "error": cause.problem}
 
 
 def _facts(run: RecordedRun, total: Usage) -> Iterator[tuple[str, str | None]]:
     yield "run", run.run_id
     yield "agent", f"{run.agent} {run.version}" if run.version != "unknown" else run.agent
     yield "status", run.status + (f", exit {run.exit_code}" if run.exit_code else "")
-    yield "error", run.problem
     for span in _in_progress(run):
         yield "in progress", f"{span.kind} {span.name}"
     yield "started", format_timestamp(run.start_time)
@@ -98,55 +170,21 @@ def _in_progress(run: RecordedRun) -> list[Span]:
     return [span for span in run.spans.values() if span.status in ("running", "unfinished")]
 
 
-def _print_outline(rows: list[TimelineRow], *, has_usage: bool) -> None:
-    guides = tree_guides([row.level for row in rows])
-    usage_headers = cells.USAGE_HEADERS if has_usage else ()
-    print_table(
-        ["WHAT", "RESULT", "TOOK", *usage_headers, "DETAIL"],
-        (_cells(row, guide, has_usage) for row, guide in zip(rows, guides, strict=True)),
-        numeric=["TOOK", *usage_headers],
-        cropped=["DETAIL"],
-    )
-
-
-def _cells(part: TimelineRow, guide: str, has_usage: bool) -> list[Cell]:
-    facts = _describe(part)
-    style = _STYLES.get(facts["status"], cells.FAILURE)
-    name = f"{facts['iteration']}" if facts["kind"] == "step" else facts["name"][:_LONGEST_LABEL]
-    counts = [facts.get(key) for key in ("inputTokens", "outputTokens")]
-    usage = ["" if count is None else f"{count:,}" for count in counts]
-    has_cost = "costUsd" in facts or "unpricedCalls" in facts
-    usage.append(
-        format_cost(facts.get("costUsd"), facts.get("unpricedCalls", 0)) if has_cost else ""
-    )
-    return [
-        (f"{guide}{facts['kind']} {name}", "bold" if facts["kind"] == "run" else ""),
-        (facts["status"], style),
-        "" if facts["durationMs"] is None else format_duration(facts["durationMs"]),
-        *(usage if has_usage else ()),
-        (facts["error"], "red") if facts["error"] else (_detail(part.span, facts["id"]), "dim"),
-    ]
-
-
-def _detail(span: Span | None, run_id: str | None) -> str:
-    if span is None:
-        return run_id or "not recorded"
-    if span.kind == "llm":
-        return str(span.attributes.get("requestId", ""))
-    return span.name if span.kind == "step" else summarize(span.input)
-
-
 def _describe(row: TimelineRow) -> dict[str, Any]:
     """Return a row's facts. Its figures are its own, without those of subagents."""
     if row.span:
         return _of_span(row.span)
     facts = {"kind": row.kind, "name": row.name, "status": row.status}
-    if run := row.run:
-        outcome = {"id": run.run_id, "durationMs": run.duration_ms, "error": run.problem}
-        return {**facts, **outcome, **run.usage.as_meta()}
+    if row.run:
+        return {**_of_run(row.run), **facts}
     entry = row.node.entry if row.node else None
     error = entry.output_summary if entry and entry.failed else None
     return {**facts, "id": None, "durationMs": entry and entry.duration_ms, "error": error}
+
+
+def _of_run(run: RecordedRun) -> dict[str, Any]:
+    identity = {"kind": "run", "name": run.agent, "status": run.status, "id": run.run_id}
+    return {**identity, "durationMs": run.duration_ms, "error": run.problem, **run.usage.as_meta()}
 
 
 def _of_span(span: Span) -> dict[str, Any]:

@@ -7,72 +7,91 @@ import gc
 
 from sfa_logging._base.clock import format_duration
 from sfa_logging._cli import cells, options
-from sfa_logging._cli.terminal import Cell, print_json, print_table
-from sfa_logging._history.statistics import Statistics, statistics_by_agent
+from sfa_logging._cli.terminal import Cell, note, print_json, print_table
+from sfa_logging._history.statistics import Statistics, statistics_by_agent, statistics_of_calls
 
 EXAMPLES = """\
 examples:
   sfa-log stats --since 7d
   sfa-log stats --session last
+  sfa-log stats --by model --since today
+  sfa-log stats --by tool --agent coder
   sfa-log stats --json | jq '.agents[] | select(.failureRate > 0.1) | .agent'"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--by",
+        choices=("agent", "model", "day", "tool"),
+        default="agent",
+        help="count runs by agent (the default), LLM calls by model or day, or calls by tool",
+    )
     options.add_filters(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    gc.disable()  # Entries hold no cycles, and looking for some would only take time.
-    agents, total = statistics_by_agent(options.find_entries(args)), Statistics()
-    for totals in agents.values():
-        total.merge(totals)
-    if args.json:
-        rows = [{"agent": agent, **_as_json(totals)} for agent, totals in agents.items()]
-        print_json(
-            {
-                "agents": rows,
-                "total": _as_json(total),
-                "skippedLines": options.finder(args).skipped.count,
-            }
-        )
-    elif agents:
-        _print_table(agents, total)
+    entries, finder = options.find_entries(args), options.finder(args)
+    if args.by == "agent":
+        gc.disable()  # Entries hold no cycles, and looking for some would only take time.
+        groups = statistics_by_agent(entries)
     else:
+        groups = statistics_of_calls(finder, entries, args.by)
+    total = Statistics()
+    for each in groups.values():
+        total.merge(each)
+    if args.json:
+        key, name = ("agents", "agent") if args.by == "agent" else ("groups", "name")
+        rows = [{name: group, **_as_json(each, args.by)} for group, each in groups.items()]
+        summary = {"total": _as_json(total, args.by), "skippedLines": finder.skipped.count}
+        print_json({key: rows, **summary})
+    elif groups:
+        _print_table(groups, total, args.by)
+    elif args.by == "agent":
         options.explain_no_runs(args)
+    else:
+        note("No recorded run that matches has such calls; SFA_LOGGING_RECORD=1 records runs.")
     return 0
 
 
-def _as_json(totals: Statistics) -> dict[str, float | None]:
-    median, slow = totals.percentiles(50, 95)
+def _as_json(each: Statistics, by: str) -> dict[str, float | None]:
+    median, slow = each.percentiles(50, 95)
+    apart = {"killed": each.killed, "replays": each.replays}
     return {
-        "runs": totals.runs,
-        "failed": totals.failed,
-        "failureRate": totals.failed / totals.runs if totals.runs else None,
+        "runs" if by == "agent" else "calls": each.count,
+        "failed": each.failed,
+        "failureRate": each.failed / each.count if each.count else None,
         "p50Ms": median,
         "p95Ms": slow,
-        **totals.usage.as_json(),
+        **each.usage.as_json(),
+        **(apart if by == "agent" else {"totalMs": each.total_ms}),
     }
 
 
-def _print_table(agents: dict[str, Statistics], total: Statistics) -> None:
-    headers = ["AGENT", "RUNS", "FAILED", "RATE", "P50", "P95"]
+def _print_table(groups: dict[str, Statistics], total: Statistics, by: str) -> None:
+    headers = [by.upper(), "RUNS" if by == "agent" else "CALLS", "FAILED", "RATE", "P50", "P95"]
+    headers += ["IN ALL"] * (by == "tool")
     headers += cells.USAGE_HEADERS if total.usage.as_meta() else ()
-    rows = [_row((agent, "cyan"), totals, "") for agent, totals in agents.items()]
-    if len(agents) > 1:
-        rows.append(_row(("total", "bold"), total, "bold"))
+    rows = [_row((name, "cyan"), each, "", by) for name, each in groups.items()]
+    if len(groups) > 1:
+        rows.append(_row(("total", "bold"), total, "bold", by))
     shown = (row[: len(headers)] for row in rows)
-    print_table(headers, shown, numeric=headers[1:], cropped=["AGENT", "COST"])
+    print_table(headers, shown, numeric=headers[1:], cropped=[headers[0], "COST"])
+    if total.killed:
+        print(f"Killed, and counted as failed with what they had spent: {total.killed:,}")
+    if total.replays:
+        print(f"Replays, which are not counted above: {total.replays:,}")
 
 
-def _row(name: Cell, totals: Statistics, style: str) -> list[Cell]:
-    alarm = cells.FAILURE if totals.failed else style
-    durations = [format_duration(each or 0) for each in totals.percentiles(50, 95)]
+def _row(name: Cell, each: Statistics, style: str, by: str) -> list[Cell]:
+    alarm = cells.FAILURE if each.failed else style
+    times = [*each.percentiles(50, 95), *([each.total_ms] if by == "tool" else [])]
+    durations = ["" if taken is None else format_duration(taken) for taken in times]
     return [
         name,
-        (f"{totals.runs:,}", style),
-        (f"{totals.failed:,}", alarm),
-        (_percent(totals.failed, totals.runs), alarm),
-        *((text, style) for text in (*durations, *cells.usage(totals.usage))),
+        (f"{each.count:,}", style),
+        (f"{each.failed:,}", alarm),
+        (_percent(each.failed, each.count) if each.count else "", alarm),
+        *((text, style) for text in (*durations, *cells.usage(each.usage))),
     ]
 
 

@@ -45,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
     rows = list(_rows(session_tree(options.finder(args), session_id, entries)))
     total = Statistics(row.entry for row in rows if row.entry)
     if args.json:
-        counts = {"runs": total.runs, "failed": total.failed, **total.usage.as_json()}
+        counts = {"runs": total.count, "failed": total.failed, **total.usage.as_json()}
         print_json({"sessionId": session_id, "runs": list(map(_as_json, rows)), "total": counts})
         return 0
     print(f"session {printable(session_id)}")
@@ -108,7 +108,7 @@ def _cells(row: _Row, guide: str) -> list[Cell]:
 
 
 def _summary(total: Statistics) -> str:
-    text = f"{total.runs:,} run{'' if total.runs == 1 else 's'}, {total.failed:,} failed"
+    text = f"{total.count:,} run{'' if total.count == 1 else 's'}, {total.failed:,} failed"
     if total.usage.as_meta():
         text += ", {} tokens in, {} out, cost {}".format(*cells.usage(total.usage))
     return text

@@ -52,7 +52,7 @@ def _agents(agents: dict[str, Statistics]) -> Iterator[dict[str, Any]]:
         p50, p95 = durations[name]
         yield {
             "name": facts.one_line(name),
-            "runs": totals.runs,
+            "runs": totals.count,
             "failed": totals.failed,
             "p50": format_duration(p50),
             "p95": format_duration(p95),

@@ -1,0 +1,149 @@
+"""A run's story as a table: each turn with a few of its words, and each tool with its outcome."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+from sfa_logging._base.clock import format_duration
+from sfa_logging._cli import cells
+from sfa_logging._cli.terminal import Cell, TablePrinter, print_table, tree_guides
+from sfa_logging._history.following import LiveTree
+from sfa_logging._history.timeline import TimelineRow
+from sfa_logging._journal.model import RecordedRun, Scope, Span
+from sfa_logging._journal.usage import Usage, format_cost
+from sfa_logging._llm.messages import answered_messages
+from sfa_logging._masking.values import as_text, truncate
+
+_LONGEST_LABEL, _LONGEST_WORDS, _LONGEST_VALUE = 32, 160, 60
+_STYLES = {"ok": "green", "completed": "green", "running": "bold yellow"}
+_NOTICEABLE_SECONDS = 1
+
+
+def words_of(call: Span) -> str:
+    """Return the start of what a model said, or else the tools that it asked for."""
+    said = answered_messages(call.shared_output, call.attributes.get("statusCode"))
+    tools = ", ".join(asked.name for message in said for asked in message.tool_calls)
+    text = _brief(" ".join(message.content for message in said), _LONGEST_WORDS)
+    return text or (tools and f"(asks for {tools})")
+
+
+def course_of(tool: Span) -> str:
+    """Return a tool call's arguments and, after an arrow, what came of it."""
+    given = tool.shared_input
+    if isinstance(given, dict):
+        given = " ".join(f"{name}={_brief(value)}" for name, value in given.items())
+    outcome = tool.problem or _brief(tool.shared_output, _LONGEST_WORDS)
+    return f"{_brief(given, _LONGEST_WORDS)}{' -> ' if outcome else ''}{outcome}".lstrip()
+
+
+def _brief(value: Any, longest: int = _LONGEST_VALUE) -> str:
+    text = "" if value is None else as_text(value)
+    return truncate(" ".join(text[: 4 * longest].split()), longest)
+
+
+class _Rows:
+    """Words runs and spans as cells. A narrow terminal has its room go to the words."""
+
+    def __init__(self, usage_headers: tuple[str, ...]) -> None:
+        self.usage_headers = usage_headers[-1:] if cells.is_narrow() else usage_headers
+        self.headers = ["WHAT", "RESULT", "TOOK", *self.usage_headers, "DETAIL"]
+        self._turns = lru_cache(16)(
+            lambda run, calls: {call: n for n, call in enumerate(run.calls, 1)}
+        )
+
+    def of(self, scope: Scope, run: RecordedRun, lead: str, usage: Usage) -> list[Cell]:
+        label, detail = f"run {run.agent}", run.problem or run.run_id
+        if isinstance(scope, Span):
+            label, detail = self._label(scope, run), _detail(scope)
+        return self.cells(lead + label, scope.status, scope.duration_ms, usage, detail)
+
+    def cells(
+        self, label: str, status: str, milliseconds: int | None, usage: Usage, detail: str
+    ) -> list[Cell]:
+        style = _STYLES.get(status, cells.FAILURE)
+        return [
+            (label, "bold" if "run " in label else ""),
+            (status, style),
+            "" if milliseconds is None else format_duration(milliseconds),
+            *cells.usage(usage)[len(cells.USAGE_HEADERS) - len(self.usage_headers) :],
+            (detail, "red" if style == cells.FAILURE else ""),
+        ]
+
+    def _label(self, span: Span, run: RecordedRun) -> str:
+        name = span.iteration if span.kind == "step" else span.name[:_LONGEST_LABEL]
+        turn = self._turns(run, run.usage.calls).get(span)
+        return f"{span.kind} {name}" + (f" #{turn}" if turn else "")
+
+
+def _detail(span: Span) -> str:
+    if span.kind == "tool":
+        return course_of(span)
+    if span.problem or span.kind == "step":
+        return span.problem or span.name
+    return words_of(span) if span.kind == "llm" else _brief(span.shared_input, _LONGEST_WORDS)
+
+
+def _is_told_by_others(span: Span) -> bool:
+    """An inferred step is its turn's words and its tools once more."""
+    return span.kind == "step" and bool(span.attributes.get("inferred"))
+
+
+def print_outline(timeline: list[TimelineRow]) -> None:
+    rows = _Rows(cells.USAGE_HEADERS if timeline[0].usage.as_meta() else ())
+    shown = [row for row in timeline if not (row.span and _is_told_by_others(row.span))]
+    guides = tree_guides([row.level for row in shown])
+
+    def cells_of(row: TimelineRow, guide: str) -> list[Cell]:
+        if row.run:
+            return rows.of(scope := row.span or row.run, row.run, guide, scope.usage)
+        entry = row.node.entry if row.node else None
+        detail = entry.output_summary if entry and entry.failed else "not recorded"
+        took = entry.duration_ms if entry else None
+        return rows.cells(f"{guide}run {row.name}", row.status, took, Usage(), detail)
+
+    numeric = ["TOOK", *rows.usage_headers]
+    print_table(rows.headers, map(cells_of, shown, guides), numeric=numeric, cropped=["DETAIL"])
+
+
+class LiveOutline:
+    """Prints each span as it ends, and once before that if it takes long, with the cost so far."""
+
+    def __init__(self, tree: LiveTree) -> None:
+        self._tree, self._rows = tree, _Rows(("SO FAR",))
+        self._told: dict[Scope, str] = {}
+        self._spent = Usage()
+        self._table = TablePrinter(
+            self._rows.headers, numeric=["TOOK", "SO FAR"], cropped=["DETAIL"]
+        )
+        self._table.reserve({"WHAT": 22, "RESULT": 9, "TOOK": 5, "SO FAR": 7, "DETAIL": 200})
+
+    def news(self) -> Iterator[tuple[Scope, RecordedRun, Usage]]:
+        """Yield what has changed in order of time, with what the whole tree had used by then."""
+        changed = [(scope, run) for run in self._tree.runs for scope in self._changed(run)]
+        for scope, run in sorted(changed, key=lambda pair: pair[0].end_time or pair[0].start_time):
+            self._told[scope] = scope.status
+            if isinstance(scope, Span) and scope.kind == "llm" and scope.end_time:
+                self._spent += scope.usage - scope.inner_usage
+            yield scope, run, self._spent
+
+    def print_news(self) -> None:
+        rows = []
+        for scope, run, spent in self.news():
+            lead = "  " * (run.depth - self._tree.top.depth + (scope is not run))
+            row = self._rows.of(scope, run, lead, spent)
+            row[-2] = format_cost(spent.cost, spent.unpriced_calls)
+            rows.append(row)
+        if rows:
+            self._table.print(rows)
+
+    def _changed(self, run: RecordedRun) -> Iterator[Scope]:
+        long_ago = time.time() - _NOTICEABLE_SECONDS
+        if self._told.get(run) != run.status:
+            yield run
+        for span in run.spans.values():
+            is_due = span.status != "running" or span.start_time < long_ago
+            if is_due and self._told.get(span) != span.status and not _is_told_by_others(span):
+                yield span
