@@ -59,6 +59,13 @@ class InferredTools:
     def take_request(self, body: Any) -> None:
         self._recorder.exclusively(partial(self._answer, body, now()))
 
+    def awaited(self, name: str, call_id: object) -> tuple[str, Any, str] | None:
+        """Return the id and arguments of a call that is about to run, and the words before it."""
+        waiting = list(self._waiting)
+        calls = [one for one in waiting if call_id and one.asked.id == call_id]
+        calls = calls or [one for one in waiting if one.asked.name == name]
+        return (calls[0].asked.id, calls[0].arguments, calls[0].step.thought) if calls else None
+
     def take_reply(
         self, said: list[Message], call: Span, times: tuple[float, float], *, is_cut: bool
     ) -> None:

@@ -68,6 +68,20 @@ def request_messages(request: Any) -> list[Message]:
     return ([Message("system", *_content(given))] if given else []) + _messages(turns, "user")
 
 
+def parameters_of(request: Any) -> Json:
+    """Return what a request has besides its messages, such as its tools and temperature."""
+    if (turns := _conversation(request)) is None:
+        return {}
+    told = [turns, _first(_INSTRUCTIONS, request)]
+    return {
+        key: value
+        for key, value in request.items()
+        if not any(
+            part is said for part in (value, *mapping(value).values()) for said in told if said
+        )
+    }
+
+
 def has_instructions(request: Any) -> bool:
     """Tell whether the first message was given apart from the conversation."""
     return _conversation(request) is not None and bool(_first(_INSTRUCTIONS, request))

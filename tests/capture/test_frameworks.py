@@ -57,6 +57,7 @@ def test_pydantic_ai_shows_its_agent_and_tools(sandbox, server):
         ({"a": 3, "b": 4}, "7"),
     ]
     assert min(call.duration_ms for call in run.tool_calls) >= 50
+    assert next(run.walk("step")).input == "Adding"
     assert (run.usage.calls, run.input_tokens) == (2, 200)
 
 
@@ -112,6 +113,7 @@ def test_the_apps_own_tracing_is_as_without_us(sandbox, server):
     assert headers[4:] == headers[:4]
     run = History(sandbox.log).load("last")
     assert outline(run) == [["node", "clerk", ["llm"], ["step", ["tool", "look_up"]], ["llm"]]] * 2
+    assert [call.input for call in run.tool_calls] == [{"place": "Atlantis"}] * 2
 
 
 def test_spans_that_follow_the_conventions_by_name_alone(sandbox):

@@ -174,6 +174,7 @@ def test_stats_for_programs_leave_unknown_figures_null(sandbox):
     append(sandbox.log, *(record(durationMs=ms, exitCode=int(ms > 97)) for ms in range(100, 0, -1)))
     figures = {"runs": 100, "failed": 3, "failureRate": 0.03, "p50Ms": 50, "p95Ms": 95}
     figures |= {"inputTokens": None, "outputTokens": None, "costUsd": None, "unpricedCalls": 0}
+    figures |= {"killed": 0, "replays": 0}
     assert records(sandbox.cli("stats", "--json")) == [
         {"agents": [{"agent": "agent", **figures}], "total": figures, "skippedLines": 0}
     ]

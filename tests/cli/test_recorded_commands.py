@@ -61,7 +61,8 @@ def test_show_says_what_a_killed_run_was_doing(sandbox):
 
     text = sandbox.cli("show").stdout
 
-    assert re.search(r"status +killed\n.*\nin progress node n\nin progress tool slow\n", text)
+    assert text.startswith("error       the process died without recording its end\n")
+    assert re.search(r"status +killed\nin progress node n\nin progress tool slow\n", text)
     assert "sfa-log render agent-" in text
 
 
