@@ -117,3 +117,11 @@ def test_spans_1200_deep_are_rendered(sandbox):
     assert sandbox.cli("render", "last").returncode == 0
     (graph,) = sandbox.work.glob("checkpoints/*/graph.json")
     assert len(strict(graph.read_text())["nodes"]) == 1200
+
+
+def test_an_event_with_a_wrong_type_is_skipped_with_a_message(sandbox, folder):
+    (journal,) = sandbox.journals()
+    journal.write_text(journal.read_text().replace('"exitCode":0', '"exitCode":"0"', 1))
+    rendered = sandbox.cli("render", "last")
+    assert (rendered.returncode, str(journal) in rendered.stderr) == (0, True)
+    assert "node plan" in (folder / "agent.log").read_text()

@@ -105,8 +105,7 @@ class Tee:
 
     def linger(self) -> None:
         """After `stop`, last of all: wait for a slow reader, unless a signal is ending the run."""
-        if not Signals.get().pending:
-            self.copier.linger()
+        self.copier.linger()
 
     def _mask_again(self) -> None:
         """A secret may have been printed before it was known to be one."""

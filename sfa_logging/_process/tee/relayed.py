@@ -16,6 +16,7 @@ from typing import Any
 import sfa_logging
 from sfa_logging._base.diagnostics import report
 from sfa_logging._base.files import OwnedDescriptor, write_all
+from sfa_logging._process.signals import Signals
 from sfa_logging._process.tee import streams
 from sfa_logging._process.tee.streams import STDOUT, Redirection
 
@@ -31,7 +32,7 @@ _LAUNCH = (
 _START_SECONDS = 20
 _LOG_SECONDS = 5
 _DELIVERY_SECONDS = 2
-_BLIND_SECONDS = 0.1
+_BLIND_SECONDS = _POLL_SECONDS = 0.1
 
 
 class RelayCopier:
@@ -103,9 +104,10 @@ class RelayCopier:
 
     def linger(self) -> None:
         """Wait for the reader as long as the program would have, if the relay cannot outlive us."""
-        if self._replies.is_ours:
-            self._read_reply(None)
-            self._replies.close()
+        while self._replies.is_ours and not Signals.get().pending:
+            if self._has_reply(_POLL_SECONDS):
+                break
+        self._replies.close()
 
     def abandon(self) -> None:
         """In a forked child, which goes on printing through the relay."""
@@ -113,11 +115,13 @@ class RelayCopier:
             redirected.abandon()
         self._descriptors.close()
 
-    def _read_reply(self, seconds: float | None) -> bytes:
-        replies = self._replies.fileno()
+    def _has_reply(self, seconds: float) -> bool:
         with selectors.DefaultSelector() as selector:
-            selector.register(replies, selectors.EVENT_READ)
-            return os.read(replies, select.PIPE_BUF) if selector.select(seconds) else b""
+            selector.register(self._replies.fileno(), selectors.EVENT_READ)
+            return bool(selector.select(seconds))
+
+    def _read_reply(self, seconds: float) -> bytes:
+        return os.read(self._replies.fileno(), select.PIPE_BUF) if self._has_reply(seconds) else b""
 
 
 def _ends_with_us() -> bool:

@@ -344,7 +344,9 @@ DAEMON = """
         for file in files + nulls:
             file.write("second\\n")
             file.flush()
-    go_on()
+    if not os.fork():
+        os._exit(go_on() or 0)
+    assert os.wait()[1] == 0
     print("after", os.environ["MY_API_KEY"], flush=True)
     late.append(go_on)
 """
