@@ -9,13 +9,13 @@ _TERMINAL_CODE = re.compile(
 )
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 _HARMLESS_ASCII = bytes([*b"\t\n", *range(0x20, 0x7F)])
-# These shape and order the letters of many scripts, and join emoji. Amid ASCII they only hide.
+# These shape and order many scripts, and join emoji. In an ASCII word they can only hide.
 _JOINERS_AND_MARKS = r"\u061c\u200b-\u200f\u2060"
 _DECEPTIVE = re.compile(
     r"(?P<flag>\U0001f3f4[\U000e0030-\U000e007a]{3,6}\U000e007f)"
     r"|[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2061-\u206f\ud800-\udfff\ufeff\ufff9-\ufffb"
     r"\U000e0000-\U000e007f]"
-    rf"|(?<![^\x00-\x7f])[{_JOINERS_AND_MARKS}]+(?![^\x00-\x7f])"
+    rf"|(?<![^0-9A-Za-z])[{_JOINERS_AND_MARKS}]+(?![^\x00-\x7f])"
 )
 
 
