@@ -1,13 +1,14 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+NODE_MODULES := $(if $(shell command -v npm),tests/node/node_modules)
 
 .PHONY: demo test test-frameworks test-beside test-cpython test-model test-lowest test-windows lint bench soak
 
 demo: $(VENV)/.has-all
 	@$(BIN)/python examples/demo.py
 
-test: $(VENV)/.has-test $(if $(shell command -v npm),tests/node/node_modules)
+test: $(VENV)/.has-test $(NODE_MODULES)
 	$(BIN)/python -m pytest -q -n auto $(ARGS)
 
 test-cpython: $(VENV)/.has-test
@@ -18,7 +19,7 @@ test-model: $(VENV)/.has-test $(VENV)/.has-model
 
 # Each `name>=version` of the dependencies and their extras in setup.cfg becomes an exact pin. It
 # overrides what the tests' own tools ask for, or those would be taken from years ago.
-test-lowest: $(VENV)/.has-uv
+test-lowest: $(VENV)/.has-uv $(NODE_MODULES)
 	$(PYTHON) -m venv build/lowest
 	sed -n '/^all =/q; s/^ *\([A-Za-z][A-Za-z0-9_.-]*\) *>=/\1==/p' setup.cfg > build/lowest.txt
 	$(BIN)/uv pip install --quiet --python build/lowest --overrides build/lowest.txt -e '.[test]'

@@ -45,6 +45,7 @@ def patch(http: Any, patches: Patches) -> None:
         if not (attempt := vars(response).pop(_ATTEMPT, None)):
             return await original(response, connection)
         exchange, playback, error = attempt
+        session = response._session  # It is gone once the body has come.
         with failing(exchange):
             if error and playback.status is None:
                 raise error
@@ -55,7 +56,7 @@ def patch(http: Any, patches: Patches) -> None:
             _fail_once_read(response.content, error)
         if exchange:
             with Boundary("capture an LLM call"):
-                _tap(http, response, exchange)
+                _tap(http, response, exchange, session.auto_decompress)
         return result
 
     patches.wrap(http.BaseConnector, "connect", connect)
@@ -76,7 +77,7 @@ def _override(reader: Any, **methods: Callable[..., Any]) -> None:
     reader.__class__ = type(kind.__name__, (kind,), {"__slots__": (), **methods})
 
 
-def _tap(http: Any, response: Any, exchange: Exchange) -> None:
+def _tap(http: Any, response: Any, exchange: Exchange, may_decode: bool) -> None:
     reader, kind = response.content, type(response.content)
     end: Callable[[Stop], object] = exchange.end
     if FORWARDING.get() is not None:
@@ -106,7 +107,8 @@ def _tap(http: Any, response: Any, exchange: Exchange) -> None:
             exchange.fail(error)
             raise
 
-    is_decoded = getattr(reader, "total_compressed_bytes", 0) is not None
+    # Before aiohttp 3.13 the reader does not tell.
+    is_decoded = getattr(reader, "total_compressed_bytes", may_decode or None) is not None
     exchange.take_head(response.status, response.headers, is_decoded=is_decoded)
     for chunk in getattr(reader, "_buffer", ()):  # These came with the head.
         exchange.take_chunk(chunk)

@@ -117,6 +117,8 @@ def test_the_apps_own_tracing_is_as_without_us(sandbox, server):
 
 
 def test_spans_that_follow_the_conventions_by_name_alone(sandbox):
+    # Before that, a tracer with no provider starts no span in `start_as_current_span`.
+    pytest.importorskip("opentelemetry.version", "1.40")
     from opentelemetry import trace
 
     with recording(sandbox) as recorded:
