@@ -111,6 +111,8 @@ def _read_marker(journal_path: str) -> tuple[str, int, str] | None:
 
 def _process(name: str) -> tuple[int, str]:
     """Return a living process's id, and what no other with that id has. Only Linux tells."""
+    if sys.platform != "linux":  # Wine shows a /proc, in which `self` is its own server.
+        return 0, ""
     with suppress(OSError, ValueError, IndexError), open(f"/proc/{name}/stat", "rb") as file:
         status = file.read()
         fields = status.rpartition(b")")[2].decode().split()

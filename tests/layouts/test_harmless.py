@@ -14,6 +14,7 @@ ALL_LAYOUTS = {
 }
 
 
+@pytest.mark.posix
 def test_a_watcher_that_logs_our_writes_settles(sandbox):
     code = """
         import watchfiles

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from tests.support.sandbox import wait_until
+from tests.support.sandbox import IS_WINDOWS, wait_until
 
 RESEARCHER = """
 run.set_agent("researcher", "2.0")
@@ -118,7 +118,8 @@ def test_documents(sandbox, results):
         },
     }
     assert (only_run(results) / "output.txt").read_text() == output
-    assert {stat.S_IMODE(path.stat().st_mode) for path in results.rglob("*")} == {0o600, 0o700}
+    modes = {stat.S_IMODE(path.stat().st_mode) for path in results.rglob("*")}
+    assert IS_WINDOWS or modes == {0o600, 0o700}
 
 
 def test_log_tells_the_story(sandbox, results):
@@ -161,7 +162,12 @@ def test_log_tells_the_story(sandbox, results):
         ("1 / 0", "failed", "ZeroDivisionError: division by zero"),
         ("os._exit(4)", "failed", "exit status 4"),
         ("raise KeyboardInterrupt", "cancelled", "KeyboardInterrupt"),
-        ("os.kill(os.getpid(), 15)", "cancelled", "terminated by SIGTERM"),
+        pytest.param(
+            "os.kill(os.getpid(), 15)",
+            "cancelled",
+            "terminated by SIGTERM",
+            marks=pytest.mark.posix,
+        ),
     ],
 )
 def test_status_after_each_ending(every_python, results, ending, status, error):

@@ -1,6 +1,7 @@
 """Running an agent that leaves a checkpoint, and reading the checkpoint as its format says."""
 
 import json
+import os
 import re
 import tarfile
 
@@ -50,7 +51,11 @@ class Checkpoint:
 
     @property
     def printed(self):
-        return (self.path / "artifacts" / "backtest.log").read_bytes()
+        return (
+            (self.path / "artifacts" / "backtest.log")
+            .read_bytes()
+            .replace(os.linesep.encode(), b"\n")
+        )
 
     @property
     def messages(self):
