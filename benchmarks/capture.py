@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 import statistics
 import subprocess
+import time
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from benchmarks.measure import Figure, environment, medians, python, seconds_of
@@ -54,6 +55,23 @@ pause, used = time.perf_counter() - last, time.process_time() - started
 peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 print(pause, used, peak / (2**20 if sys.platform == "darwin" else 2**10))
 """
+# For each line on stdin, prints the CPU seconds of a conversation of that many turns of 3 KB.
+# It posts the bodies, since `create` spends far longer on checking types than on the call.
+CONVERSATIONS = """
+from contextlib import nullcontext
+from openai.types.chat import ChatCompletion
+own_run = sfa_logging.invocation if "sfa_logging" in globals() else nullcontext
+call()
+for line in sys.stdin:
+    started, messages = time.process_time(), []
+    with own_run():
+        for turn in range(int(line)):
+            messages.append({"role": "user", "content": f"{started} {turn} {text[:1500]}"})
+            body = {"model": "gpt-4o", "messages": messages}
+            reply = client.post("/chat/completions", body=body, cast_to=ChatCompletion)
+            messages.append({"role": "assistant", "content": reply.choices[0].message.content})
+    print(time.process_time() - started, flush=True)
+"""
 PEER = "the bare SDK"
 
 
@@ -62,16 +80,40 @@ def figures(folder: Path) -> Iterator[Figure]:
         env = environment(folder, SFA_LOGGING_SESSIONDIR=folder / "sessions", **server.env)
         yield from _calls(server, env)
         yield from _long_stream(server, env)
+        yield from _conversations(server, environment(folder, SFA_LOGGING_RECORD=1, **server.env))
         yield from _processes(env)
 
 
-def _calls(server: LlmServer, env: dict[str, str]) -> Iterator[Figure]:
+@contextmanager
+def _callers(loop: str, env: dict[str, str]) -> Iterator[dict[str, subprocess.Popen[str]]]:
     with ExitStack() as stack:
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        callers = {
+        yield {
             name: stack.enter_context(subprocess.Popen(python(code), env=env, **pipes))
-            for name, code in (("ours", SET_UP + CLIENT + BATCHES), (PEER, CLIENT + BATCHES))
+            for name, code in (("ours", SET_UP + CLIENT + loop), (PEER, CLIENT + loop))
         }
+
+
+def _conversations(server: LlmServer, env: dict[str, str]) -> Iterator[Figure]:
+    with _callers(CONVERSATIONS, env) as callers:
+
+        def converse(name: str, turns: int) -> float:
+            answer = "Here is what I found, after reading the report. " * 31
+            server.script(*(f"{time.time()} {turn} {answer}" for turn in range(turns)))
+            print(turns, file=callers[name].stdin, flush=True)
+            seconds = float(callers[name].stdout.readline())
+            server.requests.clear()
+            return seconds
+
+        for turns, rounds, bound in ((100, 5, None), (300, 5, 1.7), (1000, 1, None)):
+            each = {name: functools.partial(converse, name, turns) for name in callers}
+            cpu = {name: seconds * 1000 for name, seconds in medians(each, rounds).items()}
+            title = f"CPU of {turns:,} turns of 3 KB"
+            yield Figure(title, cpu["ours"], cpu[PEER], "ms", PEER, at_most=bound)
+
+
+def _calls(server: LlmServer, env: dict[str, str]) -> Iterator[Figure]:
+    with _callers(BATCHES, env) as callers:
 
         def batch(name: str, work: str, count: int, reply: str) -> float:
             server.script(*[reply] * count)

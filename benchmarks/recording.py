@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 from benchmarks.measure import (
@@ -15,6 +16,7 @@ from benchmarks.measure import (
     python,
     seconds_of,
 )
+from tests.support.llm_server import LlmServer
 
 MICROSECONDS_EACH = """
 import time
@@ -52,6 +54,26 @@ with run.node("loop", type="react"):
         with run.step("look again"), run.tool("read", {"page": number}) as tool:
             tool.set_output(f"{number} " + "x" * size)
 """
+# Prints the bytes of its distinct messages. They are short, so that references weigh the most.
+CONVERSATION = """
+import json, os, sys, httpx, sfa_logging
+sfa_logging.configure()
+habit, turns = sys.argv[1], int(sys.argv[2])
+history, distinct, client = [], {}, httpx.Client(base_url=os.environ["OPENAI_BASE_URL"])
+for turn in range(turns):
+    text = f"Question {turn}: what does the report say of the next quarter?"
+    history.append({"role": "user", "content": text})
+    system = {"role": "system", "content": f"It is minute {turn * (habit == 'changing prompt')}."}
+    messages = [system, *history[-(200 if habit == "sliding window" else len(history)) :]]
+    if habit == "moving cache marker":
+        block = {"type": "text", "text": text, "cache_control": {"type": "ephemeral"}}
+        messages[-1] = {"role": "user", "content": [block]}
+    reply = client.post("/chat/completions", json={"model": "gpt-4o", "messages": messages})
+    history.append(reply.json()["choices"][0]["message"])
+    distinct.update({each["content"]: each for each in (system, *history[-2:])})
+print(sum(len(json.dumps(message, separators=",:")) for message in distinct.values()))
+"""
+HABITS = ("growing history", "sliding window", "changing prompt", "moving cache marker")
 
 
 def figures(folder: Path) -> Iterator[Figure]:
@@ -84,3 +106,15 @@ def figures(folder: Path) -> Iterator[Figure]:
 
     few, many = (peak_megabytes(python(REACT, steps, 2**20), results) for steps in (20, 200))
     yield Figure("peak memory, 200 MB of payloads", many, few, "MB", "20 MB", at_most=1.1)
+    yield from journal_sizes(folder)
+
+
+def journal_sizes(folder: Path) -> Iterator[Figure]:
+    for habit, turns in product(HABITS, (100, 1000)):
+        own = folder / f"{habit} {turns}"
+        with LlmServer() as server:
+            env = environment(own, SFA_LOGGING_RECORD=1, **server.env)
+            allowed = 2 * number_from(python(CONVERSATION, habit, turns), env) / 1024 + 2 * turns
+        (journal,) = own.glob("runs/*.jsonl")
+        title, peer = f"journal of {turns:,} turns, {habit}", "twice its messages and 2 KB a call"
+        yield Figure(title, journal.stat().st_size / 1024, allowed, "KB", peer, at_most=1)
