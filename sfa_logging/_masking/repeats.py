@@ -15,6 +15,7 @@ from sfa_logging._masking import masker, secrets_version
 from sfa_logging._masking.values import MOST_ITEMS, _Copy
 
 _LONG_TEXT = 1000
+_LARGEST_KEPT = 100_000  # Of a larger object, such as an image, only the digest is kept.
 _Masked = tuple[bytes, Any]  # a digest, and the masked value unless masking changed nothing
 
 
@@ -25,33 +26,54 @@ class Digested(dict[str, Any]):
     digest: bytes
 
 
+class _Item:
+    """An object of a list, and the one that came after it last time."""
+
+    __slots__ = ("follower", "given", "masked")
+
+    def __init__(self, given: object, masked: object) -> None:
+        self.given = given  # None if it has a number, since `==` takes 1 for true
+        self.masked = masked
+        self.follower: _Item | None = None
+
+
 def digest_of(plain: Any) -> bytes:
+    return sha256(_bytes_of(plain)).digest()
+
+
+def _has_number(plain: Any) -> bool:
+    if isinstance(plain, (dict, list)):
+        return any(map(_has_number, plain.values() if isinstance(plain, dict) else plain))
+    return isinstance(plain, (int, float))
+
+
+def _bytes_of(plain: Any) -> bytes:
     # Several times faster than JSON and, unlike `==`, it tells 1 from true. Later versions of
     # marshal write equal values differently.
-    return sha256(marshal.dumps(plain, 2)).digest()
+    return marshal.dumps(plain, 2)
 
 
 class _Seen(ProcessWide):
     def __init__(self) -> None:
-        self._current: tuple[int, Recent[_Masked]] | None = None
+        self._current: tuple[int, Recent[_Masked], Recent[_Item]] | None = None
 
-    def since_the_last_secret(self) -> Recent[_Masked]:
+    def since_the_last_secret(self) -> tuple[Recent[_Masked], Recent[_Item]]:
         version, current = secrets_version(), self._current
         if current is None or current[0] != version:
-            current = self._current = version, Recent(8 * MEGABYTE)
-        return current[1]
+            current = self._current = version, Recent(4 * MEGABYTE), Recent(4 * MEGABYTE)
+        return current[1:]
 
 
 class _SparingCopy(_Copy):
     def __init__(self) -> None:
-        self._seen = _Seen.get().since_the_last_secret()
+        self._seen, self._items = _Seen.get().since_the_last_secret()
         self._mask = masker()
         super().__init__(self._text, MOST_ITEMS)
 
     def _text(self, text: str) -> str:
         if len(text) < _LONG_TEXT:
             return self._mask(text)
-        masked: str = self._once(text, self._mask)[1]
+        masked: str = self._once(text, self._mask, digest_of(text))[1]
         return masked
 
     def _sequence(self, items: Any, secret: Any) -> list[Any]:
@@ -59,16 +81,33 @@ class _SparingCopy(_Copy):
         if secret or set(map(type, items)) != {dict}:
             return super()._sequence(items, secret)
         copy = []
+        last = _Item(None, None)
         for item in items:
-            digest, masked = self._once(item, self.of)
-            if type(masked) is dict:
-                masked = Digested(masked)
-                masked.digest = digest
-            copy.append(masked)
+            # Comparing is many times as fast as a digest.
+            if not ((known := last.follower) and known.given == item):
+                known = self._item(item)
+                last.follower = known if known.given else None
+            copy.append(known.masked)
+            last = known
+        last.follower = None
         return copy
 
-    def _once(self, value: Any, mask: Callable[[Any], Any]) -> _Masked:
-        digest = digest_of(value)
+    def _item(self, item: dict[str, Any]) -> _Item:
+        data = _bytes_of(item)
+        digest = sha256(data).digest()
+        if known := self._items.get(digest):
+            return known
+        masked_digest, masked = self._once(item, self.of, digest)
+        if type(masked) is dict:
+            masked = Digested(masked)
+            masked.digest = masked_digest
+        if len(data) > _LARGEST_KEPT:
+            return _Item(None, masked)
+        return self._items.put(
+            digest, _Item(None if _has_number(item) else item, masked), len(data)
+        )
+
+    def _once(self, value: Any, mask: Callable[[Any], Any], digest: bytes) -> _Masked:
         if known := self._seen.get(digest):
             return known[0], value if known[1] is None else known[1]
         if (masked := mask(value)) == value:
