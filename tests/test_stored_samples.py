@@ -1,9 +1,11 @@
 """What a release has stored opens, whole, in every later one.
 
 `samples/1` is what two agents and a killed one left with every output on. Its LLM replies came
-from the tests' loopback server. Never change it; a new format version gets a new folder.
+from the tests' loopback server, as did those of the conversation in `samples/2`. Never change
+them; a new format version gets a new folder.
 """
 
+import hashlib
 import json
 import shutil
 
@@ -109,3 +111,24 @@ def test_replay(sandbox, stored):
     )
 
     assert result.stdout.split()[-1] == "[DONE]"
+
+
+def test_journal_of_version_2(sandbox):
+    shutil.copytree(ROOT / "tests/samples/2", sandbox.log.parent)
+    what_the_server_got = "60d112271b9c7453507436e201c6a9ba2bb97409bfa56f7a1587f7d40c34e973"
+
+    run = History(sandbox.log).load("reader")
+
+    requests = json.dumps([call.input for call in run.calls])
+    assert hashlib.sha256(requests.encode()).hexdigest() == what_the_server_got
+    assert (run.status, run.output, run.journal.skipped_lines) == (
+        "completed",
+        "It is the moon.",
+        0,
+    )
+    drawn, *read = run.tool_calls
+    assert (len(drawn.output["png"]), drawn.output["$sfa"], len(read)) == (344, 1, 10)
+    assert read[-1].output in [event["message"] for event in run.events("log")]
+    assert run.calls[-1].end_event["events"][1]["data"]["choices"][0]["delta"] == {
+        "content": "It i"
+    }

@@ -7,7 +7,7 @@ import pytest
 from sfa_logging import History
 from sfa_logging._base import locks
 from sfa_logging._journal.fold import load_run
-from tests.support.sandbox import ROOT, SET_UP
+from tests.support.sandbox import ROOT, SET_UP, wait_until
 
 CALL = """
 def call(text):
@@ -76,7 +76,7 @@ def test_readers_tell_each_of_many_runs_as_ended_running_or_killed(sandbox):
 
     process.kill()
     process.wait()
-    assert statuses(sandbox) == ["completed", *["killed"] * 11]
+    assert wait_until(lambda: statuses(sandbox) == ["completed", *["killed"] * 11], 10)
 
     for path in sandbox.journals():
         load_run(str(path)).journal.remove()
