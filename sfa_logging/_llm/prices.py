@@ -6,6 +6,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from sfa_logging._base import settings
@@ -99,14 +100,22 @@ def _list_price(library: Any, models: Sequence[str], charge: Charge, bill: Bill)
     # A server that is not a known provider is priced by the format, then by the model's name.
     for seller in ({"provider_api_url": bill.url}, {"provider_id": bill.seller or None}, {}):
         for model in (name.removeprefix("models/") for name in models):
+            if not (provider := _provider_of(library, model, **seller)):
+                continue
             with suppress(LookupError):
-                provider = library.calc_price(library.Usage(), model, **seller).provider.id
                 usage = _usage(library, provider, charge, bill)
                 options: dict[str, Any] = {"provider_id": provider}
                 if sys.version_info >= (3, 11):  # The releases for 3.10 price only tokens.
                     usage += library.Usage(**charge.units)
                     options["price_context"] = {k: v for k, v in bill.context.items() if v}
                 return float(library.calc_price(usage, model, **options).total_price)
+    return None
+
+
+@lru_cache(maxsize=256)  # The search takes as long as the pricing.
+def _provider_of(library: Any, model: str, **seller: str | None) -> str | None:
+    with suppress(LookupError):
+        return str(library.calc_price(library.Usage(), model, **seller).provider.id)
     return None
 
 
