@@ -127,7 +127,10 @@ def _usage(library: Any, provider: str, charge: Charge, bill: Bill) -> Any:
         with suppress(LookupError, ValueError, TypeError):
             usage = library.extract_usage(reply, provider_id=reader, api_flavor=flavor).usage
             is_whole = (usage.input_tokens or 0, usage.output_tokens or 0) == tokens[:2]
-            if is_whole and (usage.cache_read_tokens or 0) >= tokens.cache_read:
+            if (
+                is_whole
+                and tokens.cache_read <= (usage.cache_read_tokens or 0) <= usage.input_tokens
+            ):
                 return usage
     return library.Usage(
         input_tokens=max(tokens.input or 0, tokens.cache_read + tokens.cache_write),

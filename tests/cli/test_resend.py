@@ -71,6 +71,20 @@ def test_only_the_configured_endpoint_is_trusted(monkeypatch, configured, record
     assert choose_destination(WIRES["chat"], None, recorded) == Destination(recorded, is_trusted)
 
 
+@pytest.mark.parametrize(
+    ("recorded", "is_trusted"),
+    [
+        ("https://gateway.example/a/v1/models/any:streamGenerateContent?alt=sse", True),
+        ("https://gateway.example/b/v1beta/models/any:generateContent", False),
+        ("https://gateway.example/a/../b/v1beta/models/any:generateContent", False),
+        ("https://other.example/a/v1beta/models/https:generateContent", False),
+    ],
+)
+def test_a_model_in_the_url_does_not_widen_the_trust(monkeypatch, recorded, is_trusted):
+    monkeypatch.setenv("GOOGLE_GEMINI_BASE_URL", "https://gateway.example/a")
+    assert choose_destination(WIRES["gemini"], None, recorded, "m").is_trusted == is_trusted
+
+
 def test_a_redirect_is_not_followed(sandbox, server):
     with LlmServer() as other:
         server.script(Reply(status=302, body=b"", headers={"location": f"{other.url}/v1/models"}))

@@ -74,6 +74,8 @@ def openai_tokens(usage: Json, input_key: str, output_key: str) -> Tokens:
     sent, got = count(usage.get(input_key)), count(usage.get(output_key))
     if sent is not None and got is not None:  # xAI and Google count reasoning only in the total.
         got = max(got, (count(usage.get("total_tokens")) or 0) - sent)
+    if sent is not None and read > sent:  # This server counts them beside the input.
+        sent += read
     return Tokens(sent, got, read, count(details.get("cache_write_tokens")) or 0)
 
 
