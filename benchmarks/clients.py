@@ -21,6 +21,9 @@ COMMON = """
 import json, os, statistics, sys, time
 url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
 kind = {"content-type": "application/json"}
+def paced():
+    time.sleep(0.005)
+    return whole()
 text = ("The quick brown fox, who had read the report: jumps over a lazy dog. " * 150)[:10_000]
 def body(**options):
     messages = [{"role": "user", "content": text}]
@@ -72,6 +75,7 @@ for _ in range(5):
 """
 PROXY = [sys.executable, "-m", "sfa_logging", "run", "--proxy-var", "OPENAI_BASE_URL", "--"]
 SHORT, LONG = "word" * 50, "word" * 500
+WHOLE, PACED, STREAMED = ("whole", 30, SHORT), ("paced", 30, SHORT), ("streamed", 2, LONG)
 SDK = capture.PEER
 
 
@@ -82,7 +86,7 @@ def figures(folder: Path) -> Iterator[Figure]:
         for name, client in CLIENTS.items():
             code = COMMON + client + capture.BATCHES
             commands = python(capture.SET_UP + code), python(code)
-            whole, streamed = _compare(server, with_sessions, *commands)
+            whole, streamed = _compare(server, with_sessions, *commands, WHOLE, STREAMED)
             title = f"{name}: added to a call of 10 KB"
             yield Figure(title, whole["ours"] - whole["bare"], whole[SDK], "µs", SDK, at_most=1.5)
             added = streamed["ours"] - streamed["bare"]
@@ -90,10 +94,12 @@ def figures(folder: Path) -> Iterator[Figure]:
                 f"{name}: added to a stream of 500 chunks", added, streamed[SDK], "µs", SDK
             )
 
-        bare = python(COMMON + CLIENTS["httpx"] + capture.BATCHES)  # Each call follows at once.
-        whole, streamed = _compare(server, env, PROXY + bare, bare)
-        title = "the proxy: added to a call of 10 KB"
-        yield Figure(title, whole["ours"] - whole["bare"], 3000, "µs", "the limit", at_most=1)
+        bare = python(COMMON + CLIENTS["httpx"] + capture.BATCHES)
+        paced, whole, streamed = _compare(server, env, PROXY + bare, bare, PACED, WHOLE, STREAMED)
+        # It records a reply after passing it on, which delays only a call that follows at once.
+        for times, way in ((paced, "after a pause"), (whole, "right after another")):
+            title = f"the proxy: added to a call of 10 KB {way}"
+            yield Figure(title, times["ours"] - times["bare"], 3000, "µs", "the limit", at_most=1)
         added = streamed["ours"] - streamed["bare"]
         yield Figure("the proxy: added to a stream of 500 chunks", added, streamed[SDK], "µs", SDK)
 
@@ -104,10 +110,10 @@ def figures(folder: Path) -> Iterator[Figure]:
 
 
 def _compare(
-    server: LlmServer, env: dict[str, str], ours: list[str], bare: list[str]
+    server: LlmServer, env: dict[str, str], ours: list[str], bare: list[str], *tasks: tuple
 ) -> list[dict[str, float]]:
-    """Return each contestant's microseconds for a whole reply, and for a stream."""
-    commands = {"ours": ours, "bare": bare, SDK: python(capture.CLIENT + capture.BATCHES)}
+    """Return each contestant's microseconds for each task."""
+    commands = {"ours": ours, "bare": bare, SDK: python(COMMON + capture.CLIENT + capture.BATCHES)}
     with ExitStack() as stack:
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         callers = {
@@ -122,5 +128,5 @@ def _compare(
 
         return [
             medians({name: functools.partial(batch, name, *task) for name in callers}, 11)
-            for task in (("whole", 30, SHORT), ("streamed", 2, LONG))
+            for task in tasks
         ]
