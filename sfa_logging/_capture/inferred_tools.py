@@ -6,6 +6,7 @@ program then records the call itself, the inferred span is dropped.
 
 from __future__ import annotations
 
+import re
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -16,7 +17,7 @@ from sfa_logging._base.clock import now
 from sfa_logging._journal.events import Event
 from sfa_logging._llm.formats.wire import parsed_arguments
 from sfa_logging._llm.messages import latest_messages
-from sfa_logging._llm.parts import Message, Thinking, ToolCall, ToolResult
+from sfa_logging._llm.parts import Message, Part, Thinking, ToolCall, ToolResult
 from sfa_logging._masking.values import clean, clean_name
 from sfa_logging._run.events import describe_failure
 from sfa_logging._run.recorder import Recorder
@@ -128,14 +129,20 @@ class InferredTools:
         """Return the results since the model last spoke, each with the copy of its call."""
         results: list[ToolResult] = []
         calls: list[ToolCall] = []
+        later: list[Part] = []
         is_done = False
         for number, message in enumerate(backwards):
             if message.role != "assistant":
                 if is_done:
                     break
                 results += (part for part in message.parts if isinstance(part, ToolResult))
+                later[:0] = message.parts
             elif number:  # The last may be the start of a reply.
                 calls[:0] = message.tool_calls
+                if not (calls or results):  # Some frameworks retell calls and results as text.
+                    words = set(re.findall(r"[\w-]+", message.content))
+                    retold = (one.asked.id for one in self._waiting if one.asked.id in words)
+                    results += (ToolResult(call_id, tuple(later)) for call_id in retold)
                 # Calls that have ids may alternate with their results.
                 is_done = not any(one.id and self._find(one.id, one) for one in message.tool_calls)
         pairs: list[tuple[ToolResult, ToolCall | None]] = []

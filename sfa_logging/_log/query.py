@@ -91,6 +91,7 @@ class Sieve:
             _finder(found) if unless else lambda block, start: block.find(literal, start),
             _finder(rf"\\u(?i:{'|'.join(sorted(units))})".encode()),
         ]
+        self._escape = b"\\u00" if needle.isascii() else b"\\u"
         self._any_case = any_case
 
     def lines(self, block: bytes) -> list[bytes]:
@@ -99,7 +100,8 @@ class Sieve:
             return block.split(b"\n")
         searched = block.lower() if self._any_case else block
         ends = {}
-        for find in self._searches:
+        # Most blocks have no escape, and from the end that is seen a third sooner.
+        for find in self._searches[: 1 + (searched.rfind(self._escape) >= 0)]:
             end = 0
             while (hit := find(searched, end)) >= 0:
                 end = block.find(b"\n", hit)

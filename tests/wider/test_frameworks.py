@@ -23,7 +23,7 @@ FRAMEWORKS = {
     ),
     "llama-index": ("llama-index-llms-openai", [ASKS_TO_ADD, "It is 3"]),
     "crewai": ("crewai", [ASKS_TO_ADD, "It is 3"]),
-    "dspy": ("dspy", ["[[ ## answer ## ]]\nIt is 3\n\n[[ ## completed ## ]]"]),
+    "dspy": ("dspy", ["<answer>It is 3</answer>"]),
 }
 QUIET = {
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
@@ -57,7 +57,7 @@ def test_what_the_manual_says_of_it(sandbox, server, framework):
     assert (result.returncode, "It is 3" in result.stdout) == (0, True), result.stderr
     run = History(sandbox.log).load("last")
     assert run.usage.calls == len(server.requests)
-    tools = [f"{call.name}: {call.output or call.status}" for call in run.tool_calls]
+    tools = [f"{call.name}: {(call.output or call.status).split()[-1]}" for call in run.tool_calls]
     seen = [
         name,
         " ".join(launcher[:2]),
