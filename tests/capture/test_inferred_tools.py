@@ -18,6 +18,17 @@ def post(server, path, *messages):
     return httpx.post(server.url + path, json={"model": "local", "messages": messages}).json()
 
 
+def test_a_call_that_is_retold_as_text_gets_the_next_message_as_its_result(sandbox, server):
+    server.script(Reply("", [READ]))
+    with recording(sandbox) as recorded:
+        (asked,) = post(server, "/v1/chat/completions")["choices"][0]["message"]["tool_calls"]
+        retold = {"role": "assistant", "content": f"Calling tools: {[asked]}"}
+        post(server, "/v1/chat/completions", retold, {"role": "user", "content": "Observation: 7"})
+    assert [(one.status, one.output) for one in recorded.run.tool_calls] == [
+        ("ok", "Observation: 7")
+    ]
+
+
 def test_they_are_react_steps_of_the_trace(sandbox, server):
     server.script(Reply("First I read.", [READ, ("stat", {"path": "b"})]), "Done.")
     with recording(sandbox, result_dir=sandbox.root / "results") as recorded:
