@@ -20,6 +20,7 @@ NAMES = (
     "masking",
     "capture",
     "clients",
+    "replay",
     "checkpoints",
     "layouts",
     "viewing",

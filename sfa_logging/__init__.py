@@ -1,4 +1,7 @@
-"""One true JSONL line for every run of a command-line agent, from a stdlib logging handler."""
+"""One true JSONL line for every run of a command-line agent, from a stdlib logging handler.
+
+PYTEST_DONT_REWRITE: pytest would do so to the package of any plugin, and warn if it is loaded.
+"""
 
 from __future__ import annotations
 

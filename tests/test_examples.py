@@ -1,4 +1,5 @@
 import json
+import re
 
 from tests.support.programs import require
 from tests.support.sandbox import ROOT
@@ -65,3 +66,11 @@ def test_react_agent(sandbox):
     assert (
         folder / "output.txt"
     ).read_text() == "greet (code/a.py:1): Say hello. Called from: code/a.py:3."
+
+
+def test_replay_demo_pays_for_no_call_twice(sandbox):
+    result = sandbox.execute(sandbox.python, EXAMPLES / "replay_demo.py")
+
+    assert re.findall(r"Calls to the model: (\d+)", result.stdout) == ["20", "11", "0", "19"]
+    assert result.stdout.count("All checks are done. (29 files in ") == 3
+    assert "[sfa] warning" not in result.stdout

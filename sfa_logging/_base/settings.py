@@ -61,6 +61,8 @@ KEYS: dict[str, tuple[str, Any]] = {
     "include": ("list", ()),
     "exclude": ("list", ()),
     "envAllow": ("list", ()),
+    "maxCostUsd": ("number", None),
+    "maxCalls": ("count", None),
     "debug": ("switch", False),
 }
 _OTHER_NAMES = {"maxSizeMB": "maxSize", "retainCount": "retainFiles", "sessionDir": "fileDirectory"}

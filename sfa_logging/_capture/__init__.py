@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+from functools import partial
 
 from sfa_logging._base import settings
+from sfa_logging._base.diagnostics import Boundary
 from sfa_logging._capture import (
     aiohttp,
     http_client,
@@ -12,12 +14,15 @@ from sfa_logging._capture import (
     langchain,
     openai_agents,
     opentelemetry,
+    sockets,
     thread_pools,
     unseen,
 )
-from sfa_logging._capture.exchange import Switches
+from sfa_logging._capture.interception import Switches
 from sfa_logging._process.on_import import when_imported
-from sfa_logging._replay.matching import Replay
+from sfa_logging._replay.budget import Budget
+from sfa_logging._replay.replay import Replay
+from sfa_logging._run.program import Program, main_state
 
 _HTTP_CLIENTS = {
     "httpx": httpx.patch,
@@ -40,14 +45,48 @@ def install() -> None:
     """Patch each supported library once the program has imported it, as the settings ask."""
     switches = Switches.get()
     switches.capture = settings.get("capture")
-    if (replayed := os.environ.get("SFA_REPLAY", "").strip()) and not switches.replay:
-        switches.replay = Replay(replayed)
-        switches.replay.begin()
-        switches.patches.on_undo(switches.replay.end)
+    switches.budget = _budget(switches) or None
+    if replay := _replay(switches):
+        replay.mark(main_state())
+        if recorder := main_state().recorder:
+            recorder.before_end.add(partial(replay.mark, main_state()))
     if switches.capture:
         unseen.explain_at_the_end()
-    wanted = _HTTP_CLIENTS if switches.replay else {}
+    wanted = _HTTP_CLIENTS if switches.replay or switches.budget else {}
+    if wanted:
+        _guard_sockets(switches)
     for name, patch in (_HTTP_CLIENTS | _FRAMEWORKS if switches.capture else wanted).items():
         if name not in switches.watched:
             switches.watched.add(name)
             when_imported(name, patch, switches.patches)
+
+
+def guard_unrecorded() -> None:
+    """Keep a process that a replay has started, and that may have no handler, from spending."""
+    switches = Switches.get()
+    switches.budget = switches.budget or Budget(switches.patches) or None
+    if _replay(switches):
+        _guard_sockets(switches)
+
+
+def _budget(switches: Switches) -> Budget:
+    budget = switches.budget or Budget(switches.patches)
+    with Boundary("set up the budget"):
+        budget.follow_settings()
+    return budget
+
+
+def _replay(switches: Switches) -> Replay | None:
+    if (reference := os.environ.get("SFA_REPLAY", "").strip()) and not switches.replay:
+        from sfa_logging._capture import children
+
+        replay = switches.replay = Replay(reference, switches.patches)
+        Program.get().recorded_tool = replay.take_tool
+        children.guard(switches.patches, is_offline=not replay.options.may_send)
+    return switches.replay
+
+
+def _guard_sockets(switches: Switches) -> None:
+    if "socket" not in switches.watched:
+        switches.watched.add("socket")
+        sockets.guard(switches.patches)

@@ -8,7 +8,8 @@ from contextvars import ContextVar
 from dataclasses import replace
 from http import HTTPStatus
 
-from sfa_logging._capture.exchange import Exchange, intercept
+from sfa_logging._capture.exchange import Exchange
+from sfa_logging._capture.interception import intercept
 from sfa_logging._capture.proxy.routes import TAKEN_HEADER, behind_proxy
 from sfa_logging._capture.unseen import Sightings
 from sfa_logging._llm.request import HttpRequest

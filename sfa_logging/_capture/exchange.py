@@ -9,18 +9,15 @@ from typing import Any
 
 from sfa_logging._base.clock import now
 from sfa_logging._base.diagnostics import Boundary
-from sfa_logging._base.process_wide import ProcessWide
 from sfa_logging._capture.inferred_tools import InferredTools
 from sfa_logging._llm.answer import Answer, AnswerReader
 from sfa_logging._llm.messages import answered_messages
 from sfa_logging._llm.parts import Message
 from sfa_logging._llm.prices import cost_of
-from sfa_logging._llm.request import HttpRequest, LlmRequest, recognise
-from sfa_logging._process import Patches
+from sfa_logging._llm.request import HttpRequest, LlmRequest
 from sfa_logging._process.signals import Signals
-from sfa_logging._replay import Playback, play_back
-from sfa_logging._replay.matching import Replay
-from sfa_logging._run.program import current_state
+from sfa_logging._replay import Playback
+from sfa_logging._replay.budget import Budget
 from sfa_logging._run.recorder import Recorder
 from sfa_logging._run.recording import Recording
 from sfa_logging._run.spans import LlmSpan
@@ -39,43 +36,19 @@ _RUN_ENDED: Stop = ("unfinished", "the run ended before the reply did")
 _READING = Boundary("record the answer to an LLM call")
 
 
-class Switches(ProcessWide):
-    """What is to become of this process's LLM calls."""
-
-    def __init__(self) -> None:
-        self.capture = False
-        self.replay: Replay | None = None
-        self.patches = Patches()
-        self.watched: set[str] = set()
-
-
-def intercept(request: HttpRequest) -> tuple[Exchange | None, Playback | None]:
-    """Take any request that this process is about to send. See `intercept_for`."""
-    switches = Switches.get()
-    return intercept_for(request, current_state() if switches.capture else None, switches.replay)
-
-
-def intercept_for(
-    request: HttpRequest, run: RunState | Recording | None, replay: Replay | None
-) -> tuple[Exchange | None, Playback | None]:
-    """Return the exchange to tell of the answer, and the answer if the request must not be sent."""
-    exchange = None
-    with Boundary("capture an LLM call"):
-        if run and (recorder := run.recorder) and (call := recognise(request)):
-            exchange = Exchange(call, run, recorder, is_replay=bool(replay))
-        elif run and run.recorder:
-            exchange = run.recorder.companion(_Promises).exchange_for(request)
-    # No boundary: if this fails, the request must not be sent instead.
-    return exchange, play_back(request, replay) if replay else None
-
-
 class Exchange:
     """Reads the answer as it passes. Nothing raises."""
 
     def __init__(
-        self, request: LlmRequest, run: RunState | Recording, recorder: Recorder, *, is_replay: bool
+        self,
+        request: LlmRequest,
+        run: RunState | Recording,
+        recorder: Recorder | None,
+        playback: Playback | None,
+        budget: Budget | None,
     ) -> None:
-        self._recorder, self._is_replay = recorder, is_replay
+        """Without a `recorder`, the answer is read only for the `budget`."""
+        self._recorder, self._is_replay, self._budget = recorder, bool(playback), budget
         self._wire, self._url, self._model = request.wire, request.url, request.model
         self._status: int | None = None
         self._headers: dict[str, str] = {}
@@ -85,9 +58,6 @@ class Exchange:
         self._first_to_end = threading.Lock()
         self._promised_id: str | None = None
         self._start_time = now()
-        self._tools = recorder.companion(InferredTools)
-        with Boundary("infer tool calls"):
-            self._tools.take_request(request.body)
         attributes = {
             "provider": request.wire.provider,
             "api": request.wire.api,
@@ -95,13 +65,17 @@ class Exchange:
             "requestHeaders": request.headers or None,
             "stream": request.is_stream,
             "attempt": request.attempt,
-            "replayed": is_replay or None,
+            "replayed": True if playback and playback.is_replayed else None,
+            "refused": True if playback and playback.refusal else None,
         }
         self._span = LlmSpan(run, "llm", request.model, request.body, attributes)
         self._span.has_plain_input = True
-        self._span.start()
-        self._span.tag_messages()
-        recorder.before_end.add(self._end_with_run)
+        if recorder:
+            with Boundary("infer tool calls"):
+                recorder.companion(InferredTools).take_request(request.body)
+            self._span.start()
+            self._span.tag_messages()
+            recorder.before_end.add(self._end_with_run)
 
     def take_head(
         self, status: int, headers: Mapping[str, str], *, is_decoded: bool = False
@@ -131,7 +105,8 @@ class Exchange:
         """Finish the span. Only the first call counts."""
         if not self._first_to_end.acquire(blocking=False):
             return
-        self._recorder.before_end.discard(self._end_with_run)
+        if recorder := self._recorder:
+            recorder.before_end.discard(self._end_with_run)
         fields: dict[str, Any] = {"time": now()}  # Pricing is no part of the call.
         status, cause = "error", "the answer could not be recorded"
         said: list[Message] = []
@@ -146,19 +121,24 @@ class Exchange:
                         fields.update(self._fields(answer, said))
                         status, cause = _verdict(answer, stop)
                         fields["costUsd"] = 0.0 if self._is_replay else self._cost(answer)
+                        self._charge(fields["costUsd"])
             finally:
                 if is_over:
                     self._reader = None
                     known = {key: value for key, value in fields.items() if value is not None}
                     self._span.finish(cause, status=status, **known)
-            if status != "error":  # A program may act on a reply that it has not read to its end.
+            # A program may act on a reply that it has not read to its end.
+            if recorder and status != "error":
                 with Boundary("infer tool calls"):
+                    tools = recorder.companion(InferredTools)
                     times = self._start_time, fields["time"]
-                    self._tools.take_reply(said, self._span, times, is_cut=status != "ok")
+                    tools.take_reply(said, self._span, times, is_cut=status != "ok")
 
     def _waits_after(self, answer: Answer) -> bool:
         """A call that runs in the background lasts until the program has fetched its reply."""
-        waiting = self._recorder.companion(_Promises).waiting
+        if not self._recorder:
+            return False
+        waiting = self._recorder.companion(Promises).waiting
         awaited = self._wire.awaited_id(answer.fields)
         if self._promised_id:
             is_reply = self._status == 200 and answer.finish_reason
@@ -200,6 +180,11 @@ class Exchange:
             "stream": answer.stream,
         }
 
+    def _charge(self, cost: float | None) -> None:
+        was_turned_away = self._status is None or self._status >= 300
+        if self._budget and not self._is_replay and not (cost is None and was_turned_away):
+            self._budget.charge(self._model, cost)
+
     def _cost(self, answer: Answer) -> float | None:
         body, wire = answer.fields, self._wire
         bill = wire.bill(body)._replace(url=self._url)
@@ -207,7 +192,7 @@ class Exchange:
         return cost_of(list(models), answer.tokens, bill)
 
 
-class _Promises:
+class Promises:
     """The calls of one run whose replies are yet to be fetched, by the replies' ids."""
 
     def __init__(self, recorder: Recorder) -> None:

@@ -10,8 +10,8 @@ from typing import Any
 
 from sfa_logging._base.diagnostics import Boundary
 from sfa_logging._base.process_wide import ProcessWide
-from sfa_logging._capture.exchange import Switches
 from sfa_logging._capture.graph_routes import START, Edge, Routes, starting_graph
+from sfa_logging._capture.interception import Switches
 from sfa_logging._process import Patches
 from sfa_logging._run.program import current_state
 from sfa_logging._run.spans import LlmSpan, Span, open_span

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from sfa_logging._base.clock import now
-from sfa_logging._capture.exchange import Switches
 from sfa_logging._capture.inferred_tools import InferredTools
+from sfa_logging._capture.interception import Switches
 from sfa_logging._run.program import current_state
 from sfa_logging._run.recorder import Recorder
 from sfa_logging._run.spans import Span, open_span

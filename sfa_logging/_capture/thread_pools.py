@@ -6,7 +6,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from sfa_logging._capture.exchange import Switches
+from sfa_logging._capture.interception import Switches
 from sfa_logging._process import Patches
 from sfa_logging._run.invocations import active_invocation
 from sfa_logging._run.spans import active_span

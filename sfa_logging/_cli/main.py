@@ -30,6 +30,7 @@ COMMANDS = {
     "path": "where the log is",
     "run": "log any program as one run",
     "python": "run an unchanged Python program with the handler in place",
+    "replay": "run a recorded run again, offline or from where it stopped",
     "show": "one recorded run in depth",
     "pack": "a run and its subagents as one text file",
     "render": "complete the files of a killed run",
@@ -41,7 +42,7 @@ COMMANDS = {
     "report": "an HTML page of a session or of the recent history",
     "export": "send runs to an OpenTelemetry backend",
 }
-_LAUNCHERS = ("run", "python")
+_LAUNCHERS = ("run", "python", "replay")
 # The options of the bare command whose value could be mistaken for a command's name.
 _TAKE_A_VALUE = ("--file", "--agent", "--session", "--since", "--until", "--grep", "-n")
 _EXAMPLES = """\

@@ -38,10 +38,16 @@ def set_up(
         from sfa_logging._layouts.live import add_layouts_from_settings
 
         add_layouts_from_settings()
-    if is_asked_to_record or has_layouts or program.is_recording or os.environ.get("SFA_REPLAY"):
+    if is_asked_to_record or has_layouts or program.is_recording or must_see_calls():
         from sfa_logging._handlers.recording import start_recording
 
-        start_recording()
+        start_recording(even_if_suppressed=must_see_calls())
+
+
+def must_see_calls() -> bool:
+    """A replay or a budget needs every LLM call, even those of a run that is not logged."""
+    has_limit = settings.get("maxCostUsd") is not None or settings.get("maxCalls") is not None
+    return has_limit or bool(os.environ.get("SFA_REPLAY") or os.environ.get("SFA_BUDGET"))
 
 
 def prepare_process(**hooks: bool | None) -> None:

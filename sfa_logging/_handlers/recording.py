@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-
 from sfa_logging import _capture
 from sfa_logging._base import settings
 from sfa_logging._base.diagnostics import Boundary
@@ -15,11 +13,10 @@ from sfa_logging._run.messages import observe_loggers
 from sfa_logging._run.program import Program
 
 
-def start_recording() -> None:
+def start_recording(*, even_if_suppressed: bool = False) -> None:
     """Record the main run, and every invocation from now on."""
     program = Program.get()
-    # A replay always needs capture, even when suppressed: its requests must never be sent.
-    if program.main.suppressed and not os.environ.get("SFA_REPLAY"):
+    if program.main.suppressed and not even_if_suppressed:
         return
     program.is_recording = True
     limits = settings.get("keepRecordedMB"), settings.get("keepRecordedDays")

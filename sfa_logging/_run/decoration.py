@@ -21,6 +21,7 @@ class Work(Protocol):
 
     def __enter__(self) -> None: ...
     def __exit__(self, kind: Any, error: BaseException | None, trace: Any) -> None: ...
+    def call(self, function: Function, args: Any, kwargs: Any) -> Any: ...
     def finish(self, result: object) -> None: ...
 
 
@@ -57,7 +58,7 @@ def _wrapped(function: Function, start: Starter) -> Function:
     def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Work]:
         work = start(lambda: _named_arguments(function, args, kwargs))
         with work:
-            return function(*args, **kwargs), work
+            return work.call(function, args, kwargs), work
 
     def call(*args: Any, **kwargs: Any) -> Any:
         return _followed(*begin(args, kwargs))

@@ -58,6 +58,8 @@ class Program(ProcessWide):
         self.is_set_up = False
         self.is_isolated = False  # by `testing`, which ends the run itself
         self.is_recording = False
+        # In a replay: given a tool's name, arguments and mark, what to give instead of running it.
+        self.recorded_tool: Callable[[str, Callable[[], object], bool], Any] | None = None
         self.after_recording: Callable[[str, str, bool], None] | None = None  # retention
         self._owner: int | None = None  # the process that writes the line; never a forked child
         self._exit_watch = ExitWatch()

@@ -147,11 +147,17 @@ class Run(_Adapter):
         return LlmSpan(self._invocation, "llm", model, request)
 
     @with_spare_descriptor
-    def tool(self, name: str, arguments: object = None) -> Span:
-        """Return a span for one call to a tool."""
-        from sfa_logging._run.spans import Span
+    def tool(self, name: str, arguments: object = None, *, replay: bool = False) -> Span:
+        """Return a span for one call to a tool.
 
-        return Span(self._invocation, "tool", name, arguments)
+        :param replay: In a replay, the decorated function does not run, and returns or raises what
+            it did in the recorded run.
+        """
+        from sfa_logging._run.tools import ToolSpan
+
+        return ToolSpan(
+            self._invocation, "tool", name, arguments, {"replay": True} if replay else None
+        )
 
     def edge(self, source: str, target: str, outcome: str | None = None) -> None:
         """Record that the run went from one node to another."""

@@ -167,17 +167,21 @@ class Span:
         """Record each call of a function, with its arguments and what it returns."""
         invocation = self.state
 
-        def start(arguments: Callable[[], object]) -> _Work:
+        def start(arguments: Callable[[], object]) -> Work:
             given = self._input
             if given is None and (invocation or current_state()).recorder:
                 with _RECORDING:
                     given = arguments()
-            return _Work(type(self)(invocation, self.kind, self.name, given, self._attributes))
+            span = type(self)(invocation, self.kind, self.name, given, self._attributes)
+            return span._work(arguments if given is None else lambda: given)
 
         return cast(_Function, decorate(function, start))
 
+    def _work(self, arguments: Callable[[], object]) -> Work:
+        return Work(self)
 
-class _Work:
+
+class Work:
     """A decorated call. A generator keeps its open span to itself between its turns."""
 
     def __init__(self, span: Span) -> None:
@@ -197,6 +201,9 @@ class _Work:
         if error is not None:
             self._span.finish(error)
 
+    def call(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
     def finish(self, result: object) -> None:
         self._span.set_output(result)
         self._span.finish()
@@ -206,8 +213,8 @@ class LlmSpan(Span):
     """One call to a model. Messages logged while it is open carry its `request_id`."""
 
     request_id: str | None = None
-    _wraps_calls = False
     _cached = (0, 0)  # of the input tokens: read from a cache, and written to it
+    _wraps_calls = _wraps_replayed = False
 
     def set_output(
         self,
@@ -230,6 +237,8 @@ class LlmSpan(Span):
         self, error: BaseException | str | None = None, *, status: str | None = None, **more: object
     ) -> None:
         given = self._result
+        if self._wraps_replayed:  # The program cannot know which of them cost nothing.
+            given.pop("costUsd", None)
         # The calls inside know their cached tokens, so their price is the better one.
         if "inputTokens" in given and "costUsd" not in given and not self._wraps_calls:
             more.setdefault("time", now())  # Pricing is no part of the call.
@@ -249,6 +258,7 @@ class LlmSpan(Span):
         while outer:
             if isinstance(outer, LlmSpan):
                 outer._wraps_calls = True
+                outer._wraps_replayed |= bool((self._attributes or {}).get("replayed"))
             outer = outer.parent
         # The process id keeps apart the counters of a session's processes.
         number = f"{os.getpid()}{next(_request_numbers) % 10_000:04d}"

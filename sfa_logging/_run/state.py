@@ -6,6 +6,7 @@ import logging
 import os
 import socket
 import sys
+import time
 
 from sfa_logging._base import TRACE, settings
 from sfa_logging._base.clock import monotonic, now, time_ns
@@ -31,6 +32,16 @@ _ITEMS_FOR_A_LINE = 20_000
 
 if logging.getLevelName(TRACE) == f"Level {TRACE}":
     logging.addLevelName(TRACE, "TRACE")
+
+
+def places() -> dict[str, str | None]:
+    """Return the working, home and temporary folders, which a replay may have elsewhere."""
+    try:
+        folder = os.getcwd()
+    except OSError:
+        folder = None
+    temp = next(filter(None, map(os.environ.get, ("TMPDIR", "TEMP", "TMP"))), None)
+    return {"cwd": folder, "home": os.path.expanduser("~"), "temp": temp}
 
 
 class Meta(dict):  # type: ignore[type-arg]
@@ -84,6 +95,7 @@ class RunState:
         self._main = main
         self.name = name
         self.is_named_by_flag = False
+        self.proxy_flags: list[str] = []  # of `sfa-log run`, which a replay gives it again
         self.given_version: str | None = main.given_version if main else None
         self.start_time = now() - age
         self._start_tick = monotonic() - age
@@ -221,22 +233,27 @@ class RunState:
             if not self.is_invocation and settings.get("captureOutput"):
                 recording.printing.capture()
 
+    def _how_it_was_started(self) -> dict[str, Any]:
+        started: dict[str, Any] = {"replay": True} if os.environ.get("SFA_REPLAY") else {}
+        if abs(ahead := time.time() - now()) > 1:  # The program's clock is faked.
+            started["clockAhead"] = ahead
+        if self.lineage.is_wrapper:
+            return {**started, "wrapped": {"proxy": self.proxy_flags}}
+        return {**started, "executable": sys.executable, "command": sys.orig_argv}
+
     def _new_recording(self, log_path: str) -> Recording:
         from sfa_logging._run.events import RunDescription
         from sfa_logging._run.recording import Recording
 
         RealFiles.get().ensure()
-        try:
-            folder = os.getcwd()
-        except OSError:
-            folder = None
         process = {
             "invocation": self.is_invocation,
             "argv": sys.argv,
-            "cwd": folder,
+            **places(),
             "pid": os.getpid(),
             "host": socket.gethostname(),
             "python": sys.version.split()[0],
+            **({} if self.is_invocation else self._how_it_was_started()),
         }
         description = RunDescription(
             run_id=self.run_id,

@@ -310,7 +310,7 @@ def test_an_answer_that_makes_no_sense_is_an_error_without_a_warning(
 @pytest.mark.parametrize(
     "target",
     [
-        "exchange.recognise",
+        "interception.recognise",
         "exchange.Exchange.take_head",
         "exchange.AnswerReader.answer",
         "exchange.cost_of",

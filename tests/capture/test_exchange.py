@@ -7,8 +7,8 @@ import pytest
 import zstandard
 
 from sfa_logging import History
-from sfa_logging._capture.exchange import EXHAUSTED, intercept_for
-from sfa_logging._llm.request import HttpRequest
+from sfa_logging._capture.exchange import EXHAUSTED, Exchange
+from sfa_logging._llm.request import HttpRequest, recognise
 from sfa_logging._process.lineage import Lineage
 from sfa_logging._run.events import RunDescription
 from sfa_logging._run.recording import Recording
@@ -39,7 +39,7 @@ def test_another_programs_call_is_recorded_from_bytes_alone(sandbox, encoding):
     url = "http://me:pw@localhost/v1/chat/completions?api-version=1&user=me"
     request = HttpRequest("POST", url, {}, b'{"model": "local", "messages": []}')
 
-    exchange, playback = intercept_for(request, recording, None)
+    exchange = Exchange(recognise(request), recording, recording.recorder, None, None)
     exchange.take_head(200, {"content-encoding": encoding})
     for byte in PACKERS[encoding](json.dumps(REPLY).encode()):
         exchange.take_chunk(bytes([byte]))
@@ -47,5 +47,5 @@ def test_another_programs_call_is_recorded_from_bytes_alone(sandbox, encoding):
     recording.recorder.close()
 
     (call,) = History(sandbox.log).load("other-1").calls
-    assert (playback, call.name, call.status, call.output) == (None, "local", "ok", REPLY)
+    assert (call.name, call.status, call.output) == ("local", "ok", REPLY)
     assert call.attributes["url"] == "http://localhost/v1/chat/completions?api-version=1"

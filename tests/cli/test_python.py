@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.llm_calls import ASK
 from tests.support.sandbox import SET_UP, read_jsonl, shell_status
 
 SELF_PORTRAIT = """
@@ -137,8 +138,8 @@ def test_no_log(sandbox):
     assert not sandbox.log.parent.exists()
 
 
-def test_replay_is_given_the_whole_id_of_the_run(sandbox):
-    sandbox.write("agent.py", "import os; print(os.environ.get('SFA_REPLAY'))")
+def test_replay_is_given_the_whole_id_of_the_run(sandbox, server):
+    sandbox.write("agent.py", ASK + "ask('Hi'); print(os.environ.get('SFA_REPLAY'))")
     sandbox.cli("python", "--run-id", "first-try", "agent.py", env={"SFA_LOGGING_RECORD": 1})
     assert sandbox.cli("python", "--replay", "last", "agent.py").stdout == "first-try\n"
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import argparse
-import os
 from collections.abc import Callable
 from functools import partial
 
 from sfa_logging._base.errors import CommandError
-from sfa_logging._cli import log_path, share_log
+from sfa_logging._cli import share_log
+from sfa_logging._cli.launch import replaying
 from sfa_logging._cli.launch.interpreter import run_as_main
 from sfa_logging._handlers import configuration
 from sfa_logging._process.lineage import program_name
@@ -19,17 +19,18 @@ examples:
   sfa-log python agent.py --task review
   sfa-log python -m pytest -q
   sfa-log python --checkpoint-dir checkpoints agent.py
-  sfa-log python --replay last agent.py"""
+  sfa-log python --replay last agent.py
+  sfa-log python --max-cost 5 agent.py"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [options] (SCRIPT | -m MODULE | -c CODE) [ARGUMENT...]"
     parser.add_argument("--agent", metavar="NAME", help="the name to log; by default the script's")
-    parser.add_argument("--replay", metavar="RUN", help="answer LLM calls from this recorded run")
     rest = argparse.REMAINDER
     parser.add_argument("-m", dest="module", nargs=rest, help="run a module, as python -m does")
     parser.add_argument("-c", dest="code", nargs=rest, help="run a string, as python -c does")
     parser.add_argument("script", nargs=rest, metavar="SCRIPT", help="a file, folder or zip file")
+    replaying.add_arguments(parser)
     configuration.add_arguments(parser)
 
 
@@ -43,16 +44,14 @@ def run(args: argparse.Namespace) -> Callable[[], int]:
         flag, words = None, args.script[1:] if args.script[:1] == ["--"] else args.script
     if not words:
         raise CommandError("name a program to run, as in: sfa-log python agent.py")
-    if args.replay is not None:
-        from sfa_logging._journal.finder import RunFinder
-        from sfa_logging._journal.naming import lasting_name
-
-        os.environ["SFA_REPLAY"] = lasting_name(RunFinder(log_path(args)), args.replay)[1]
+    is_replay = bool(replaying.prepare(args))
     share_log(args)
-    return partial(run_as_main, flag, words[0], words[1:], partial(_set_up, args))
+    return partial(run_as_main, flag, words[0], words[1:], partial(_set_up, args, is_replay))
 
 
-def _set_up(args: argparse.Namespace) -> None:
+def _set_up(args: argparse.Namespace, is_replay: bool) -> None:
     # Closed, so that a handler which the program builds itself takes its place.
     configuration.configure(args, agent=args.agent or program_name()).close()
     main_state().is_named_by_flag = bool(args.agent)
+    if is_replay:
+        replaying.Report()

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from sfa_logging._base.errors import CommandError
 from sfa_logging._cli import share_log
-from sfa_logging._cli.launch import child, proxying
+from sfa_logging._cli.launch import child, proxying, replaying
 from sfa_logging._cli.terminal import note
 from sfa_logging._handlers.configuration import configure
 from sfa_logging._masking.values import join_arguments
@@ -26,16 +26,18 @@ EXAMPLES = """\
 examples:
   sfa-log run -- ./backup.sh /srv
   sfa-log run --agent reviewer -- node review.js src/
-  sfa-log run --proxy -- node review.js src/"""
+  sfa-log run --proxy -- node review.js src/
+  sfa-log run --proxy --replay last -- node review.js src/"""
 # As a shell reports them.
 _CANNOT_EXECUTE, _NOT_FOUND = 126, 127
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [--file LOG] [--agent NAME] [--proxy] -- COMMAND..."
+    parser.usage = "%(prog)s [options] -- COMMAND..."
     parser.add_argument("--agent", metavar="NAME", help="the name to log; by default the program's")
     parser.add_argument("--no-log", action="store_true", help="leave no record of this run")
     proxying.add_arguments(parser)
+    replaying.add_arguments(parser)
     parser.add_argument("command", nargs=argparse.REMAINDER, help="the program and its arguments")
 
 
@@ -43,17 +45,26 @@ def run(args: argparse.Namespace) -> Callable[[], int]:
     command = args.command[1:] if args.command[:1] == ["--"] else args.command
     if not command or not command[0]:
         raise CommandError("name a program to run, as in: sfa-log run -- ./backup.sh")
-    return partial(_launch, args, command, proxying.open_proxy(args))
+    is_replay, proxy = bool(replaying.prepare(args)), proxying.open_proxy(args)
+    if replaying.budget_flags(args) and not proxy:
+        note("sfa-log: without --proxy, the budget binds only Python programs that have a handler")
+    return partial(_launch, args, command, proxy, is_replay)
 
 
-def _launch(args: argparse.Namespace, command: list[str], proxy: Proxy | None) -> int:
+def _launch(
+    args: argparse.Namespace, command: list[str], proxy: Proxy | None, is_replay: bool
+) -> int:
     sys.argv = list(command)
     share_log(args)
     supervisor = child.Supervisor()  # first, so that no signal is lost during set-up
     name = args.agent or os.path.splitext(os.path.basename(command[0]))[0]
     Program.get().main.lineage.is_wrapper = True
+    chosen = [f"--proxy-var={choice}" for choice in args.proxy_var]
+    Program.get().main.proxy_flags = chosen or ["--proxy"] * args.proxy
     recorded = {"record": True, "capture": True} if proxy else {}
     configure(args, agent=name, version="unknown", signals=False, exit_hooks=False, **recorded)
+    if is_replay:
+        replaying.Report()
     if args.agent:  # The program's own name would be recorded nowhere else.
         current_run().set_input(join_arguments(command))
     try:
