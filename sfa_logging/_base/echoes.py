@@ -30,6 +30,9 @@ class Echoes(Generic[_Item]):
     def due(self, item: _Item, lines: Sequence[str] = ()) -> list[_Item]:
         """Return what is to be written now. An item without lines is always news."""
         now = time.monotonic()
+        if not (lines or self._held or self._seen):
+            self._written = now
+            return [item]
         is_full = max(len(self._seen), len(self._held)) > _MOST_KEPT
         if is_full or not lines or now - self._written > _ECHO_SECONDS:
             self._seen.clear()

@@ -85,6 +85,15 @@ class OwnedDescriptor:
             self._identity = None
         return self._identity is not None
 
+    def number_if_unchanged(self, size: int) -> int | None:
+        """Return the number for one use, if the file is ours, still has a name, and this size."""
+        try:
+            status = os.fstat(self._number)
+        except OSError:
+            return None
+        is_unchanged = status.st_size == size and status.st_nlink and self.is_same_file(status)
+        return self._number if is_unchanged else None
+
     def is_same_file(self, status: os.stat_result) -> bool:
         return self._identity is not None and os.path.samestat(status, self._identity)
 

@@ -59,13 +59,13 @@ class Packer:
     def lines(self, event: Event) -> list[bytes]:
         """Return the lines of the values that are new, and then the event's."""
         lines = self._lines = []
-        packed, listed = dict(event), fields_of(event)
+        packed = dict(event)
         # The start is whole on the first line, where those who look for a run read it.
         for name, value in () if event["type"] == "run.start" else event.items():
             if type(value) is str:
                 if len(value) >= _LARGE:
                     packed[name] = self._pack(value)[0]
-            elif isinstance(value, (dict, list)) and name not in listed:
+            elif isinstance(value, (dict, list)) and name not in fields_of(event):
                 packed[name] = self._pack(value)[0]
         lines.append(self._line(packed))
         return lines

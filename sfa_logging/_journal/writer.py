@@ -84,7 +84,13 @@ class JournalWriter(Journal):
 
     def append(self, event: Event, *, is_needed: bool = True) -> int:
         """Add an event, and return its position. `is_needed` if it must not be dropped."""
-        self._attempt(self._look_at_file)
+        # One system call will do, until the file has to be found by its path.
+        is_routine = self._is_shown and not is_needed
+        number = (
+            self._kept.number_if_unchanged(self._written) if self._kept and is_routine else None
+        )
+        if number is None:
+            self._attempt(self._look_at_file)
         if len(self._backlog) > _LONGEST_BACKLOG and not is_needed:
             warn(f"events are missing from {self.path}, which cannot be written", topic="backlog")
             self._has_gap, lines = True, [b""]
@@ -92,7 +98,7 @@ class JournalWriter(Journal):
             lines = self._lines_of(event)
         self._backlog += b"".join(lines)
         position = self._written + len(self._backlog) - len(lines[-1])
-        self._attempt(self._flush)
+        self._attempt(self._flush if number is None else lambda: self._write_to(number))
         return position
 
     def _lines_of(self, event: Event) -> list[bytes]:

@@ -12,9 +12,10 @@ from sfa_logging._base.process_wide import ProcessWide
 from sfa_logging._base.recent import Recent
 from sfa_logging._base.settings import MEGABYTE
 from sfa_logging._masking import masker, secrets_version
-from sfa_logging._masking.values import MOST_ITEMS, _Copy
+from sfa_logging._masking.values import MOST_ITEMS, _Copy, clean, snapshot
 
 _LONG_TEXT = 1000
+_SCALARS = (int, float, bool, type(None))
 _LARGEST_KEPT = 100_000  # Of a larger object, such as an image, only the digest is kept.
 _Masked = tuple[bytes, Any]  # a digest, and the masked value unless masking changed nothing
 
@@ -119,4 +120,17 @@ class _SparingCopy(_Copy):
 
 def clean_plain(value: Any) -> Any:
     """Do what `clean` does, to parsed JSON or a snapshot. The result shares parts with it."""
-    return _SparingCopy().of(value)
+    return clean(value) if _is_slight(value) else _SparingCopy().of(value)
+
+
+def clean_sparingly(value: object) -> Any:
+    """Do what `clean` does, to any value."""
+    return clean(value) if _is_slight(value) else _SparingCopy().of(snapshot(value))
+
+
+def _is_slight(value: object) -> bool:
+    """Most arguments and results are masked sooner than they are looked up."""
+    for member in list(value.values()) if type(value) is dict else (value,):
+        if len(member) >= _LONG_TEXT if type(member) is str else type(member) not in _SCALARS:
+            return False
+    return True

@@ -9,8 +9,8 @@ from typing import Any
 from sfa_logging._base.clock import now
 from sfa_logging._journal.events import VERSION, Event
 from sfa_logging._masking import mask
-from sfa_logging._masking.repeats import clean_plain
-from sfa_logging._masking.values import clean, clean_text, describe_error, snapshot
+from sfa_logging._masking.repeats import clean_sparingly
+from sfa_logging._masking.values import clean, clean_text, describe_error
 from sfa_logging._process.exit_status import Ending
 from sfa_logging._process.lineage import Lineage
 
@@ -57,8 +57,7 @@ def masked_again(event: Event) -> Event:
     if event["type"].startswith("layout."):
         return event
     return {
-        key: value if key in _OWN_FIELDS else clean_plain(snapshot(value))
-        for key, value in event.items()
+        key: value if key in _OWN_FIELDS else clean_sparingly(value) for key, value in event.items()
     }
 
 

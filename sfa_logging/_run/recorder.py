@@ -24,8 +24,8 @@ from sfa_logging._journal.file import journal_path
 from sfa_logging._journal.fold import Fold
 from sfa_logging._journal.model import RecordedRun
 from sfa_logging._journal.writer import JournalWriter
-from sfa_logging._masking.repeats import clean_plain
-from sfa_logging._masking.values import clean_name, snapshot
+from sfa_logging._masking.repeats import clean_sparingly
+from sfa_logging._masking.values import clean_name
 from sfa_logging._process.signals import Signals
 from sfa_logging._run.events import RunDescription, new_event
 
@@ -79,7 +79,7 @@ class Recorder:
         with _RECORDING:
             event = {**new_event(kind), **(fields or {})}
             for key, value in values.items():
-                event[key] = clean_plain(snapshot(value))
+                event[key] = clean_sparingly(value)
             self.add(event)
 
     def note_edge(self, source: object, target: object, outcome: object) -> None:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from sfa_logging._base.clock import now
 from sfa_logging._base.diagnostics import Boundary
 from sfa_logging._llm.prices import Tokens, cost_of
-from sfa_logging._masking.repeats import clean_plain
+from sfa_logging._masking.repeats import clean_plain, clean_sparingly
 from sfa_logging._masking.values import clean, clean_name, snapshot
 from sfa_logging._run.decoration import decorate
 from sfa_logging._run.events import describe_failure, new_event
@@ -86,8 +86,8 @@ class Span:
             if attributes := self._start_attributes():
                 event["attributes"] = clean(attributes)
             if self._input is not None:
-                given = self._input if self.has_plain_input else snapshot(self._input)
-                event["input"] = clean_plain(given)
+                treat = clean_plain if self.has_plain_input else clean_sparingly
+                event["input"] = treat(self._input)
             state.recorder.add(event)
         self._input = None
 
@@ -118,7 +118,7 @@ class Span:
             for key, value in self._result.items():
                 event[key] = clean_plain(value)
             for key, value in more.items():
-                event[key] = clean_plain(snapshot(value)) if key == "output" else clean(value)
+                event[key] = clean_sparingly(value) if key == "output" else clean(value)
             recorder.add(event)
         self._result = {}
 
