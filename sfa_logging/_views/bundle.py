@@ -182,6 +182,7 @@ def _facts(run: RecordedRun) -> dict[str, object]:
         "LLM calls": usage.calls,
         "Input tokens": usage.input_tokens,
         "Output tokens": usage.output_tokens,
+        "Calls with no count of tokens": usage.uncounted_calls or None,
         "Cost": usage.calls and format_cost(run.cost, usage.unpriced_calls),
     }
 

@@ -195,6 +195,7 @@ def test_totals_say_that_they_leave_out_a_stream_without_usage(sandbox, server):
     meta = sandbox.line()["meta"]
     assert (meta["inputTokens"], meta["uncountedCalls"], meta["unpricedCalls"]) == (100, 1, 1)
     assert "100+" in sandbox.cli("stats").stdout
+    assert "100+" in sandbox.cli("show", "last").stdout
 
 
 def test_the_cache_reads_that_langchain_reports_are_cheaper(sandbox):

@@ -36,7 +36,11 @@ def line_facts(entry: Entry) -> Iterator[Fact]:
 
 def usage_facts(usage: Usage) -> Iterator[Fact]:
     counts = ((usage.input_tokens, "in"), (usage.output_tokens, "out"))
-    yield "Tokens", ", ".join(f"{count:,} {way}" for count, way in counts if count is not None)
+    more = "+" if usage.uncounted_calls else ""
+    yield (
+        "Tokens",
+        ", ".join(f"{count:,}{more} {way}" for count, way in counts if count is not None),
+    )
     yield "Cost", cost_text(usage)
 
 
@@ -54,7 +58,7 @@ def short_cost_text(usage: Usage) -> str:
 
 def tokens_text(usage: Usage) -> str:
     known = [count for count in (usage.input_tokens, usage.output_tokens) if count is not None]
-    return f"{sum(known):,}" if known else ""
+    return f"{sum(known):,}{'+' if usage.uncounted_calls else ''}" if known else ""
 
 
 def usage_tiles(parts: Iterable[Usage]) -> dict[str, Any]:
