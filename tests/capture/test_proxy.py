@@ -420,3 +420,10 @@ def test_geminis_and_ollamas_clients_follow_their_variables(sandbox, server):
     agent = sandbox.agent(code, set_up="")
     done = sandbox.cli("run", "--proxy", "--", sys.executable, agent, env=env)
     assert (done.stdout, sandbox.line()["meta"]["inputTokens"]) == ("Reply 1\nReply 2\n", 200)
+
+
+@pytest.mark.warns("budget|maxCalls")
+def test_a_budget_stops_a_node_agent(sandbox, server, node_agent):
+    server.script(*[Reply(tool_calls=[("add", {"a": 1, "b": 1})])] * 9)
+    done = sandbox.cli("run", "--proxy", "--max-calls", 3, "--", *node_agent)
+    assert (done.returncode, "not sent" in done.stdout, len(server.requests)) == (1, True, 3)
