@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import time
 from collections.abc import Collection, Iterable, Iterator
@@ -56,6 +57,13 @@ class RunFinder:
         self._except_run = except_run
         self.skipped = Skipped()
         self.damage: dict[str, str] = {}  # what is wrong with the journals that were loaded
+        self._cursors: dict[str, Cursor] | None = None
+
+    def following(self) -> RunFinder:
+        """Return a finder that keeps the runs it loads, and from then on reads only what is new."""
+        finder = copy.copy(self)
+        finder._cursors = {}
+        return finder
 
     @classmethod
     def beside(cls, journal: Journal) -> RunFinder:
@@ -150,20 +158,22 @@ class RunFinder:
             return [reference]
         if reference == "last":
             return [head.run_id for head in islice(self.heads(), 1)]
-        return [run_id for run_id in self._journals() if reference and run_id.startswith(reference)]
+        return [run_id for run_id in self.run_ids() if reference and run_id.startswith(reference)]
 
     def load(self, run_id: str, entry: Entry | None = None) -> RecordedRun:
         """Load a run whose id came from `ids`, `matching` or `heads`. `entry` is its line."""
-        journal = self.journal(run_id)
+        cursors = {} if self._cursors is None else self._cursors
+        journal = cursors[run_id].run.journal if run_id in cursors else self.journal(run_id)
         try:
-            cursor = Cursor(journal)
+            cursor = cursors[run_id] = cursors.get(run_id) or Cursor(journal)
         except JournalError as error:
             if not any(journal.events()):
                 raise
             self.damage[journal.path] = f"{error}; the rest is read"
             return without_start(journal, run_id, entry or self._line_of(run_id))
-        cursor.advance()
         run = cursor.run
+        if run.status == "running":
+            cursor.advance()
         if count := journal.skipped_lines:
             lines_were = "1 broken line" if count == 1 else f"{count:,} broken lines"
             self.damage[journal.path] = f"skipped {lines_were} in {journal.path}"
@@ -231,9 +241,9 @@ class RunFinder:
                 yield self.load(head.run_id)
 
     def has(self, run_id: str) -> bool:
-        return run_id in self._journals()
+        return run_id in self.run_ids()
 
-    def _journals(self) -> Collection[str]:
+    def run_ids(self) -> Collection[str]:
         return list_journals(self.log_path).keys() - {self._except_run}
 
     def journal(self, run_id: str) -> Journal:
@@ -245,7 +255,7 @@ class RunFinder:
 
     def _by_time(self, since: float) -> list[tuple[float, str]]:
         found = []
-        for run_id in self._journals():
+        for run_id in self.run_ids():
             with suppress(OSError):
                 written = os.path.getmtime(self.journal(run_id).path)
                 if written >= since - CLOCK_SLACK_SECONDS:

@@ -126,7 +126,7 @@ class FileFinder(RunFinder):
         heads = (head for head in self.heads() if head.run_id != self.top)
         return list(self._loaded(sorted(heads, key=lambda head: head.start_time)))
 
-    def _journals(self) -> Collection[str]:
+    def run_ids(self) -> Collection[str]:
         return self._pack.journals
 
     def journal(self, run_id: str) -> Journal:

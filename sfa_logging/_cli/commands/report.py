@@ -12,9 +12,10 @@ from sfa_logging._base.errors import CommandError
 from sfa_logging._base.text import printable
 from sfa_logging._cli import options
 from sfa_logging._cli.terminal import note, print_json
+from sfa_logging._history.timeline import timeline
 from sfa_logging._history.tree import session_tree
-from sfa_logging._views.report.overview import overview_page
-from sfa_logging._views.report.session import session_page
+from sfa_logging._views.report.overview import Overview
+from sfa_logging._views.report.session import Session
 
 EXAMPLES = """\
 examples:
@@ -39,9 +40,10 @@ def run(args: argparse.Namespace) -> int:
     path = None if args.output == "-" else _target(args.output)
     if args.reference is not None:
         template, page = "session", _session(args)
-    elif overview := overview_page(options.find_entries(args)):
-        template, page = "overview", overview
     else:
+        entries = options.find_entries(args)
+        template, page = "overview", Overview(options.finder(args)).page(entries)
+    if not page["rows"]:
         options.explain_no_runs(args)
         return 1
     if path is None:
@@ -63,7 +65,7 @@ def _session(args: argparse.Namespace) -> dict[str, Any]:
         raise CommandError("the page of a session is always whole; give SESSION or filters")
     session_id, entries = options.named_session(args, args.reference)
     finder = options.finder(args)
-    return session_page(finder, session_id, session_tree(finder, session_id, entries))
+    return Session(session_id, timeline(finder, session_tree(finder, session_id, entries))).file()
 
 
 def _target(output: str) -> str:

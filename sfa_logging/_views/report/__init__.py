@@ -1,1 +1,1 @@
-"""One self-contained HTML page of a session, or of the recent history."""
+"""The pages of a session and of the history, as one HTML file or live from a local server."""

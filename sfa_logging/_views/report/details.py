@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 from sfa_logging._base.clock import format_timestamp
@@ -13,16 +16,21 @@ from sfa_logging._history.timeline import TimelineRow
 from sfa_logging._history.tree import TreeNode
 from sfa_logging._journal.model import RecordedRun, Scope, Span
 from sfa_logging._journal.printed import printed_by
-from sfa_logging._llm.messages import (
-    Message,
-    reply_messages,
-)
+from sfa_logging._llm.messages import parameters_of, reply_messages
+from sfa_logging._llm.parts import Media, Message, Part, Thinking, ToolCall, ToolResult
 from sfa_logging._masking import mask
 from sfa_logging._masking.values import as_text
-from sfa_logging._views.report.facts import Fact, line_facts, shown, usage_facts
+from sfa_logging._views.report.facts import (
+    Fact,
+    duration_text,
+    line_facts,
+    shown,
+    usage_facts,
+    visible,
+)
+from sfa_logging._views.report.pool import Pool
 
-MOST_MESSAGES = 100
-Block = tuple[str, str, int | None]  # style, label, and index of the text; without one, a remark
+Block = dict[str, str]  # `style`, `label`, `text`, and perhaps `image`
 Section = tuple[str, list[Block]]
 
 _ATTRIBUTES = {
@@ -39,93 +47,148 @@ _ATTRIBUTES = {
 _PAYLOADS = {"tool": ("Arguments", "Result"), "step": ("Thought", "Output")}
 _STYLES = {
     "developer": "system",
-    **{role: role for role in ("system", "user", "assistant", "tool")},
+    **{role: role for role in ("system", "user", "assistant", "tool", "error")},
 }
-_NO_ROOM: Block = ("", "Left out: the page has reached its limit of text.", None)
-LONGEST_TEXT = 50_000
-ALL_TEXT = 10_000_000
+_PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_OPENING_BLOCKS = 4  # The instructions and the user's task are among these.
+_NO_ROOM = "Left out: the page has reached its limit of text."
+
+
+class Logs:
+    """Runs' log messages by the span in which each was logged. A journal is read on, not again."""
+
+    def __init__(self) -> None:
+        self._positions: dict[RecordedRun, int] = {}
+        self._lines: dict[tuple[RecordedRun, str], list[str]] = defaultdict(list)
+        self._complete: set[RecordedRun] = set()
+
+    def of(self, run: RecordedRun, span: Span | None) -> str:
+        if run not in self._complete:
+            self._read_on(run)
+        return "\n".join(self._lines.get((run, span.id if span else ""), ()))
+
+    def _read_on(self, run: RecordedRun) -> None:
+        for position, line, stored in run.journal.lines(self._positions.get(run, 0)):
+            self._positions[run] = position + len(line)
+            if stored and stored["type"] == "log":
+                event = run.journal.whole(stored)
+                clock = format_timestamp(event["time"])[11:-1]
+                lines = self._lines[run, as_text(event.get("span") or "")]
+                lines.append(f"{clock} {event['level']} {event['message']}")
+                lines += filter(None, [event.get("traceback")])
+        if run.status != "running":
+            self._complete.add(run)
 
 
 class Details:
-    def __init__(self, texts: Texts) -> None:
-        self._texts = texts
-        self._requests = Requests(lambda message: message)
-        self._logs: dict[RecordedRun, dict[str | None, list[str]]] = {}
+    """Gives rows' details, whose blocks and raw JSON are indexes into `pool`."""
 
-    def of(self, row: TimelineRow, duration: str) -> dict[str, Any]:
-        times = [("Started", format_timestamp(row.start)), ("Duration", duration)]
-        facts: list[Fact] = [*(times if duration else ()), *usage_facts(row.usage)]
-        if row.node:
-            facts += _run_facts(row.node, row.run)
-        elif row.span:
-            facts += [(name, row.span.attributes.get(key)) for key, name in _ATTRIBUTES.items()]
-        sections = [("Details", [_NO_ROOM])] if self._texts.is_full else self._sections(row)
-        return {"facts": shown(facts), "sections": [each for each in sections if each[1]]}
+    def __init__(self, pool: Pool, logs: Logs) -> None:
+        self._pool, self._logs = pool, logs
+        self._requests = Requests(self._message)
+        self._tool_names: dict[str, str] = {}  # by the id of the call
+
+    def of(self, row: TimelineRow, *, is_vital: bool = False) -> dict[str, Any]:
+        """Once the pool is full, only a vital row still has its short texts."""
+        facts, pool = shown(_facts(row)), self._pool
+        if pool.is_full and not is_vital:
+            pool.left_out += 1
+            notice = _blocks(_NO_ROOM, "remark")
+            return {"facts": facts, "sections": [("Details", pool.add(notice))]}
+        sections = dict(self._sections(row))
+        request = sections.get("Request", [])
+        pool.add(sections.get("Problem", []) + sections.get("Reply", []))
+        # When room runs out, the middle of a conversation is what is missed least.
+        for block in chain(request[:_OPENING_BLOCKS], reversed(request)) if is_vital else ():
+            pool.add(block)
+        indexes = [(title, pool.add(blocks)) for title, blocks in sections.items() if blocks]
+        return {"facts": facts, "sections": indexes, "raw": list(self._raw(row.span))}
+
+    def _raw(self, span: Span | None) -> Iterator[tuple[str, int]]:
+        if span and span.kind == "llm":
+            for title, value in (("Request", span.shared_input), ("Reply", span.shared_output)):
+                with suppress(RecursionError):  # Only an edited journal nests so deeply.
+                    yield from [] if value is None else [(title, self._pool.add(value))]
 
     def _sections(self, row: TimelineRow) -> Iterator[Section]:
         scope, entry = row.span or row.run, row.node and row.node.entry
         if scope:
-            yield "Problem", self._problem(scope)
+            yield "Problem", _problem(scope)
             yield from self._payloads(scope, row.kind)
         elif entry:  # Agents in other languages do not mask their lines.
-            yield "Input", self._blocks(mask(entry.input_summary))
-            style = "error" if entry.failed else ""
-            yield "Output", self._blocks(mask(entry.output_summary), style)
+            yield "Input", _blocks(mask(entry.input_summary))
+            yield "Output", _blocks(mask(entry.output_summary), "error" if entry.failed else "")
         if row.run:
-            lines = self._log_of(row.run).get(row.span.id if row.span else None, [])
-            yield "Log", self._blocks("\n".join(lines))
+            yield "Log", _blocks(self._logs.of(row.run, row.span))
         if row.run and not row.span:
-            yield "Printed output", self._blocks(printed_by(row.run))
-
-    def _problem(self, scope: Scope) -> list[Block]:
-        traceback = scope.error and scope.error.traceback
-        return self._blocks(scope.problem, "error") + self._blocks(
-            traceback, "traceback", "Traceback"
-        )
+            yield "Printed output", _blocks(printed_by(row.run))
 
     def _payloads(self, scope: Scope, kind: str) -> Iterator[Section]:
         if isinstance(scope, Span) and kind == "llm":
-            yield "Request", self._conversation(self._requests.of(scope))
+            yield "Request", list(chain.from_iterable(self._requests.of(scope)))
             reply = reply_messages(scope.output, scope.attributes.get("statusCode"))
-            yield "Reply", self._conversation(reply)
+            yield "Reply", list(chain.from_iterable(map(self._message, reply)))
+            yield "Parameters", list(_parameters(scope))
         else:
             asked, answered = _PAYLOADS.get(kind, ("Input", "Output"))
-            yield asked, self._blocks(scope.input)
-            yield answered, self._blocks(scope.output)
+            yield asked, _blocks(scope.input)
+            yield answered, _blocks(scope.output)
 
-    def _conversation(self, messages: list[Message]) -> list[Block]:
-        if (excess := len(messages) - MOST_MESSAGES) > 0:
-            remark = ("", f"Messages left out: {excess:,}.", None)
-            first, latest = messages[:1], messages[1 + excess :]
-            return [*self._conversation(first), remark, *self._conversation(latest)]
-        blocks: list[Block] = []
-        tools: dict[str, str] = {}
-        for message in messages:
-            style = _STYLES.get(message.role, "")
-            speaker = tools.get(message.tool_call_id or "", message.role)
-            blocks += self._blocks(message.content, style, speaker)
-            for call in message.tool_calls:
-                if call.id:
-                    tools[call.id] = f"{call.name} returns"
-                blocks += self._blocks(call.arguments, "call", f"{message.role} calls {call.name}")
-        return blocks
+    def _message(self, message: Message) -> list[Block]:
+        style = _STYLES.get(message.role, "")
+        return [block for part in message.parts for block in self._part(part, style, message.role)]
 
-    def _blocks(self, value: Any, style: str = "", label: str = "") -> list[Block]:
-        if value is None or value == "":
-            return []
-        index = self._texts.add(value)
-        return [_NO_ROOM if index is None else (style, printable(label), index)]
+    def _part(self, part: Part, style: str, speaker: str) -> list[Block]:
+        match part:
+            case ToolCall():
+                self._tool_names[part.id] = part.name
+                return _blocks(part.arguments or "{}", "call", f"{speaker} calls {part.name}")
+            case ToolResult():
+                name = part.name or self._tool_names.get(part.call_id or "", speaker)
+                style, verb = ("error", "fails") if part.is_error else ("tool", "returns")
+                inner = (self._part(each, style, f"{name} {verb}") for each in part.parts)
+                return [*chain.from_iterable(inner)] or _blocks("(nothing)", style, name)
+            case Thinking():
+                return _blocks(part.text or "(encrypted)", "thinking", f"{speaker} thinks")
+            case Media(data=str()) if part.media_type in _PICTURES:
+                image = f"data:{part.media_type};base64,{part.data}"
+                return [block | {"image": image} for block in _blocks(part.text, style, speaker)]
+        return _blocks(part.text, style, speaker)
 
-    def _log_of(self, run: RecordedRun) -> dict[str | None, list[str]]:
-        """Return a run's messages, by the span in which each was logged."""
-        if run not in self._logs:
-            by_span = self._logs[run] = {}
-            for event in run.events("log"):
-                clock = format_timestamp(event["time"])[11:-1]
-                lines = by_span.setdefault(as_text(event.get("span") or "") or None, [])
-                lines.append(f"{clock} {event['level']} {event['message']}")
-                lines += filter(None, [event.get("traceback")])
-        return self._logs[run]
+
+def _blocks(value: Any, style: str = "", label: str = "") -> list[Block]:
+    if value is None or value == "":
+        return []
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2)
+    return [{"style": style, "label": printable(label), "text": visible(text)}]
+
+
+def _problem(scope: Scope) -> list[Block]:
+    traceback = scope.error and scope.error.traceback
+    return _blocks(scope.problem, "error") + _blocks(traceback, "traceback", "Traceback")
+
+
+def _parameters(call: Span) -> Iterator[Block]:
+    """The short ones together, and each long one, such as the tools, by itself."""
+    given = {k: v for k, v in parameters_of(call.shared_input).items() if v != call.name}
+    long = [name for name, value in given.items() if isinstance(value, dict | list) and value]
+    short = (f"{name}: {as_text(value)}" for name, value in given.items() if name not in long)
+    yield from _blocks("\n".join(short))
+    for name in long:
+        yield from _blocks(given[name], "", name)
+
+
+def _facts(row: TimelineRow) -> Iterator[Fact]:
+    if row.status != "missing":
+        yield "Started", format_timestamp(row.start)
+        yield "Duration", None if row.status == "running" else duration_text(row)
+    yield from usage_facts(row.usage)
+    if row.node:
+        yield from _run_facts(row.node, row.run)
+    elif row.span:
+        yield from ((name, row.span.attributes.get(key)) for key, name in _ATTRIBUTES.items())
+        if row.span.attributes.get("inferred"):
+            yield "Note", "Inferred from the conversation, so its times are approximate."
 
 
 def _run_facts(node: TreeNode, run: RecordedRun | None) -> Iterator[Fact]:
@@ -139,49 +202,3 @@ def _run_facts(node: TreeNode, run: RecordedRun | None) -> Iterator[Fact]:
         yield "Note", "This agent left no line. Only its subagents' call chains tell of it."
     if node.ambiguous:
         yield "Parent", "The lines do not settle who called this run; the likeliest was taken."
-
-
-class Texts:
-    """A conversation repeats its messages in every request, so details refer to texts by index."""
-
-    def __init__(self) -> None:
-        self.shortened = 0
-        self._indexes: dict[str, int] = {}
-        self._size = 0
-
-    @property
-    def is_full(self) -> bool:
-        return self._size >= ALL_TEXT
-
-    def add(self, value: Any) -> int | None:
-        """Return the index of a value's text, or None if there is no room for it."""
-        whole = as_indented_text(value)
-        text = _shorten(whole)
-        if text not in self._indexes:
-            if self.is_full:
-                return None
-            self._indexes[text] = len(self._indexes)
-            self._size += len(text)
-            self.shortened += len(whole) > LONGEST_TEXT
-        return self._indexes[text]
-
-    def to_show(self) -> list[str]:
-        return list(map(visible, self._indexes))
-
-
-def as_indented_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2)
-
-
-def visible(text: str) -> str:
-    """Keep the lines, and spell out the control characters that a browser would hide or obey."""
-    lines = text.replace("\r\n", "\n").rstrip("\n").expandtabs(4).split("\n")
-    return "\n".join(map(printable, lines))
-
-
-def _shorten(text: str) -> str:
-    """Keep both ends, since the point of a traceback or a log comes last."""
-    if len(text) <= LONGEST_TEXT:
-        return text
-    half = LONGEST_TEXT // 2
-    return f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[-half:]}"

@@ -1,18 +1,22 @@
-"""The short facts and figures that both pages give about runs."""
+"""The short facts and figures that the pages give about runs."""
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from sfa_logging._base.clock import format_timestamp
-from sfa_logging._base.text import printable
+from sfa_logging._base.clock import format_duration, format_timestamp
+from sfa_logging._base.text import printable, printable_lines
+from sfa_logging._history.timeline import TimelineRow
+from sfa_logging._journal.model import RecordedRun
 from sfa_logging._journal.usage import NO_USAGE, Usage, format_cost
 from sfa_logging._log.entry import Entry
 from sfa_logging._masking.values import as_text, clean, truncate
 
 LONGEST_FACT = 2000
 Fact = tuple[str, Any]
+Tile = tuple[str, str, str]  # a label, a figure, and what is wrong
 _SHOWN_ELSEWHERE = {"runId", "parentRunId", *NO_USAGE.as_json()}
 
 
@@ -26,8 +30,29 @@ def one_line(text: str) -> str:
     return printable(truncate(text, LONGEST_FACT))
 
 
+def visible(text: str) -> str:
+    """Keep the lines, and spell out the control characters that a browser would hide or obey."""
+    return printable_lines(text.replace("\r\n", "\n"))
+
+
+def run_key(run: Entry | RecordedRun) -> str:
+    """Name a run in a page's address, alike before and after it has its line."""
+    return short_key(run.run_id or f"{run.agent} {run.start_time} {run.end_time}")
+
+
+def short_key(name: str) -> str:
+    return hashlib.blake2s(name.encode(errors="replace"), digest_size=5).hexdigest()
+
+
+def duration_text(row: TimelineRow) -> str:
+    """How long a span went on after its run's last event, nobody knows."""
+    if row.status in ("missing", "unfinished"):
+        return "no end" if row.span else ""
+    return format_duration((row.end - row.start) * 1000)
+
+
 def line_facts(entry: Entry) -> Iterator[Fact]:
-    yield "Exit code", entry.exit_code
+    yield "Exit code", entry.record["exitCode"]
     yield "Version", entry.version
     yield "Run id", entry.run_id
     own = {key: value for key, value in entry.meta.items() if key not in _SHOWN_ELSEWHERE}
@@ -61,21 +86,21 @@ def tokens_text(usage: Usage) -> str:
     return f"{sum(known):,}{'+' if usage.uncounted_calls else ''}" if known else ""
 
 
-def usage_tiles(parts: Iterable[Usage]) -> dict[str, Any]:
+def usage_tiles(parts: Iterable[Usage]) -> Iterator[Tile]:
     total = sum(parts, NO_USAGE)
-    tokens = {"input_tokens": total.input_tokens, "output_tokens": total.output_tokens}
-    return {**tokens, "cost_text": cost_text(total)}
+    counts = {"Tokens in": total.input_tokens, "Tokens out": total.output_tokens}
+    more = "+" if total.uncounted_calls else ""
+    for label, count in counts.items() if tokens_text(total) else ():
+        yield label, "unknown" if count is None else f"{count:,}{more}", ""
+    if cost := cost_text(total):
+        yield "Cost", cost, ""
 
 
-def tally(failures: Iterable[bool]) -> dict[str, Any]:
+def tally(label: str, failures: Iterable[bool]) -> list[Tile]:
     """Count things and the failures among them, given whether each one failed."""
     outcomes = list(failures)
-    failed = sum(outcomes)
-    return {
-        "count": len(outcomes),
-        "failed": failed,
-        "note": f"{failed:,} failed" if failed else "",
-    }
+    note = f"{sum(outcomes):,} failed" if any(outcomes) else ""
+    return [(label, f"{len(outcomes):,}", note)] if outcomes else []
 
 
 def moment_text(unix_time: float) -> str:

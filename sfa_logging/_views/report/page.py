@@ -1,4 +1,4 @@
-"""Putting a template, its styles and its scripts together in one file."""
+"""Putting a template, its styles, its scripts and its data together in one document."""
 
 from __future__ import annotations
 
@@ -12,31 +12,30 @@ from jinja2 import Environment, FunctionLoader, StrictUndefined
 from markupsafe import Markup
 
 import sfa_logging
-from sfa_logging._base.clock import format_duration
 
+COMPACT: dict[str, Any] = {"ensure_ascii": False, "separators": (",", ":")}
 _ASSETS = {
-    "session": ("base.css", "session.css", "base.js", "details.js", "ruler.js", "session.js"),
-    "overview": ("base.css", "overview.css", "base.js", "chart.js", "overview.js"),
+    "session": ("session.css", "details.js", "ruler.js", "session.js"),
+    "overview": ("overview.css", "chart.js", "overview.js"),
+    "compare": ("compare.css", "compare.js"),
 }
 
 
-def render(name: str, page: dict[str, Any]) -> Iterator[str]:
-    """Yield the HTML of the `session` or the `overview` page, piece by piece."""
-    environment = Environment(
-        loader=FunctionLoader(_read),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(digest=_digest, duration=format_duration, number=_number)
-    environment.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
+def render(name: str, page: dict[str, Any], *, is_live: bool = False) -> Iterator[str]:
+    """Yield a page's HTML piece by piece. Only a live one may ask its server for anything."""
+    assets = ("base.css", "base.js", *_ASSETS[name])
     style, script = (
-        Markup("\n".join(_read(asset) for asset in _ASSETS[name] if asset.endswith(suffix)))
+        Markup("\n".join(_read(asset) for asset in assets if asset.endswith(suffix)))
         for suffix in (".css", ".js")
     )
-    template = environment.get_template(f"{name}.html")
-    return template.generate(page=page, style=style, script=script, version=sfa_logging.__version__)
+    return _TEMPLATES.get_template(f"{name}.html").generate(
+        page={key: value for key, value in page.items() if key != "details"},
+        details=page.get("details"),
+        is_live=is_live,
+        style=style,
+        script=script,
+        version=sfa_logging.__version__,
+    )
 
 
 def _read(name: str) -> str:
@@ -48,5 +47,12 @@ def _digest(source: str) -> str:
     return "sha256-" + base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()
 
 
-def _number(count: int | None) -> str:
-    return "unknown" if count is None else f"{count:,}"
+_TEMPLATES = Environment(
+    loader=FunctionLoader(_read),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters["digest"] = _digest
+_TEMPLATES.policies["json.dumps_kwargs"] = COMPACT

@@ -2,54 +2,153 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from sfa_logging._base.clock import format_duration, milliseconds_between
-from sfa_logging._history.timeline import TimelineRow, timeline
-from sfa_logging._history.tree import TreeNode
-from sfa_logging._journal.finder import RunFinder
+from sfa_logging._history.cause import cause_of
+from sfa_logging._history.timeline import TimelineRow
+from sfa_logging._journal.model import Scope
 from sfa_logging._views.report import facts
-from sfa_logging._views.report.details import ALL_TEXT, LONGEST_TEXT, Details, Texts
+from sfa_logging._views.report.details import Details, Logs
+from sfa_logging._views.report.pool import ALL_TEXT, LONGEST_TEXT, Pool
 
 MOST_ROWS = 20_000
 _WORST_FIRST = ("killed", "failed", "cancelled", "running", "missing", "completed")
+_WHOLE = "`sfa-log view` leaves nothing out."
 
 
-def session_page(finder: RunFinder, session_id: str, roots: list[TreeNode]) -> dict[str, Any]:
-    """Return the values for `session.html`. The totals also count what the page leaves out."""
-    everything = timeline(finder, roots)
-    top = [row for row in everything if row.parent is None]
-    start, end = min(row.start for row in everything), max(row.end for row in everything)
-    by_importance = _most_important(everything)
-    texts = Texts()
-    details = Details(texts)
-    opened = {row: details.of(row, _duration(row)) for row in by_importance}
-    rows = [row for row in everything if row in opened]
-    agents = list(dict.fromkeys(row.name for row in top))
-    calls = (call for row in everything if row.node and row.run for call in row.run.calls)
-    return {
-        "title": facts.one_line(", ".join(agents[:3]) + (", ..." if agents[3:] else "")),
-        "status": min((row.status for row in top), key=_WORST_FIRST.index),
-        "session_id": facts.one_line(session_id),
-        "started": facts.moment_text(start),
-        "duration_ms": milliseconds_between(start, end),
-        "runs": facts.tally(row.failed for row in everything if row.node and _duration(row)),
-        "calls": facts.tally(call.status == "error" for call in calls),
-        "tools": facts.tally(row.failed for row in everything if row.kind == "tool"),
-        "usage": facts.usage_tiles(row.usage for row in top),
-        "notices": list(_notices(everything, len(rows), texts)),
-        "rows": [_drawn(row, start) for row in rows],
-        "first_row": rows.index(_first_to_open(rows)),
-        "details": [opened[row] for row in rows],
-        "texts": texts.to_show(),
-    }
+class Session:
+    """A timeline whose rows have keys, which stay the same while the session goes on."""
+
+    def __init__(self, session_id: str, rows: list[TimelineRow]) -> None:
+        self.id, self.rows = session_id, rows
+        self.keys = _keys(rows)
+        self.by_key = {key: row for row, key in self.keys.items()}
+        self._by_scope: dict[Scope | None, TimelineRow] = {
+            scope: row for row in rows if (scope := row.span or row.run)
+        }
+        self._causes = {row: self._cause(row) for row in rows if row.node and row.failed}
+        self._first = next(iter(self._causes.values()), rows[0])
+
+    def page(self, rows: list[TimelineRow]) -> dict[str, Any]:
+        """Return the data for `session.js`, with some rows. The totals count them all."""
+        top = [row for row in self.rows if row.parent is None]
+        start, end = min(row.start for row in self.rows), max(row.end for row in self.rows)
+        agents = list(dict.fromkeys(row.name for row in top))
+        runs = [row.run for row in self.rows if row.node and row.run]
+        broken = sum(run.journal.skipped_lines for run in runs)
+        return {
+            "title": facts.one_line(", ".join(agents[:3]) + (", ..." if agents[3:] else "")),
+            "status": min((row.status for row in top), key=_WORST_FIRST.index),
+            "subtitle": f"{facts.moment_text(start)} · session ",
+            "code": facts.one_line(self.id),
+            "tiles": [
+                ("Duration", format_duration(milliseconds_between(start, end)), ""),
+                *facts.tally("Runs", (r.failed for r in self.rows if r.node and r.node.source)),
+                *facts.tally("LLM calls", (c.status == "error" for r in runs for c in r.calls)),
+                *facts.tally("Tool calls", (r.failed for r in self.rows if r.kind == "tool")),
+                *facts.usage_tiles(row.usage for row in top),
+            ],
+            "notices": [f"Broken lines skipped in the journals: {broken:,}."] if broken else [],
+            "length": milliseconds_between(start, end),
+            "rows": [self._drawn(row, start) for row in rows],
+            "first": self.keys[self._first],
+        }
+
+    def file(self) -> dict[str, Any]:
+        """Return a page that holds its rows' details too, as far as there is room."""
+        vital = dict.fromkeys(self._vital_rows())
+        pool = Pool(is_limited=True)
+        details = Details(pool, Logs())
+        chosen = _most_important([*vital, *sorted(self.rows, key=_rank)])
+        chosen.sort(key=lambda row: row not in vital)
+        opened = {row: details.of(row, is_vital=row in vital) for row in chosen}
+        page = self.page([row for row in self.rows if row in opened])
+        page["notices"] += _limits_met(len(self.rows), len(opened), pool)
+        return page | {"details": self.packed(opened, pool)}
+
+    def packed(self, details: dict[TimelineRow, Any], pool: Pool) -> dict[str, Any]:
+        by_key = {self.keys[row]: each for row, each in details.items()}
+        return {"rows": by_key, "pool": pool.entries}
+
+    def row_of(self, scope: Scope | None) -> TimelineRow | None:
+        return self._by_scope.get(scope)
+
+    def _cause(self, row: TimelineRow) -> TimelineRow:
+        below = [other.run for other in with_all_below(row)[1:] if other.node and other.run]
+        if row.run and (cause := cause_of(row.run, below)):
+            return self.row_of(cause.span) or self.row_of(cause.run) or row
+        failed = [child for child in row.children if child.failed]  # Only lines tell of these.
+        while failed:
+            row, failed = failed[-1], [child for child in failed[-1].children if child.failed]
+        return row
+
+    def _vital_rows(self) -> Iterator[TimelineRow]:
+        """The user's task, the cause of a failure, and the call that led to it."""
+        top, cause = self.rows[0], self._first
+        yield from (top, cause)
+        calls = cause.run.calls if cause.run else []
+        earlier = [call for call in calls if call.start_time <= cause.end]
+        opening = top.run.calls[:1] if top.run else []
+        yield from filter(None, map(self.row_of, earlier[-1:] + opening))
+
+    def _drawn(self, row: TimelineRow, session_start: float) -> dict[str, Any]:
+        usage = row.usage
+        drawn = {
+            "key": self.keys[row],
+            "level": row.level,
+            "kind": row.kind,
+            "name": facts.one_line(row.name),
+            "status": row.status,
+            "failed": _is_failure(row),
+            "start": round((row.start - session_start) * 1000, 3),
+            "length": round((row.end - row.start) * 1000, 3),
+            "time": facts.duration_text(row),
+        }
+        if usage.calls:
+            drawn["tokens"], drawn["cost"] = facts.tokens_text(usage), facts.short_cost_text(usage)
+            drawn["count"] = (usage.input_tokens or 0) + (usage.output_tokens or 0)
+            drawn["usd"] = usage.cost or 0
+        if row in self._causes:
+            drawn["cause"] = self.keys[self._causes[row]]
+        return drawn
 
 
-def _most_important(rows: list[TimelineRow]) -> dict[TimelineRow, None]:
-    """Choose the rows: failures, then runs, then the rest in order, each with what encloses it."""
+def with_all_below(row: TimelineRow) -> list[TimelineRow]:
+    found = [row]
+    for each in found:
+        found += each.children
+    return found
+
+
+def _keys(rows: list[TimelineRow]) -> dict[TimelineRow, str]:
+    keys: dict[TimelineRow, str] = {}
+    taken: dict[str, int] = {}
+    for row in rows:
+        if row.span and row.run:
+            key = facts.short_key(f"{row.run.run_id} {row.span.id}")
+        else:
+            source = row.node and row.node.source
+            key = facts.run_key(source) if source else facts.short_key(row.name)
+        repeats = taken[key] = taken.get(key, -1) + 1  # Two lines can be alike in all.
+        keys[row] = f"{key}-{repeats}" if repeats else key
+    return keys
+
+
+def _is_failure(row: TimelineRow) -> bool:
+    """What was in flight when a run failed is the likely place of its crash."""
+    return row.failed or bool(row.status == "unfinished" and row.run and row.run.problem)
+
+
+def _rank(row: TimelineRow) -> tuple[bool, bool]:
+    return not _is_failure(row), row.node is None
+
+
+def _most_important(by_importance: Iterable[TimelineRow]) -> list[TimelineRow]:
+    """Choose the rows that fit, each with what encloses it."""
     chosen: dict[TimelineRow, None] = {}
-    for row in sorted(rows, key=lambda row: (not row.failed, row.node is None)):
+    for row in by_importance:
         path = []
         above: TimelineRow | None = row
         while above and above not in chosen:
@@ -58,49 +157,19 @@ def _most_important(rows: list[TimelineRow]) -> dict[TimelineRow, None]:
         chosen.update(dict.fromkeys(path[::-1][: MOST_ROWS - len(chosen)]))
         if len(chosen) == MOST_ROWS:
             break
-    return chosen
+    return list(chosen)
 
 
-def _first_to_open(rows: list[TimelineRow]) -> TimelineRow:
-    """Follow the first failed run down to where its failure began."""
-    row = next((row for row in rows if row.node and row.failed), rows[0])
-    shown = set(rows)
-    while row.failed and (causes := [c for c in row.children if c.failed and c in shown]):
-        row = causes[-1]
-    return row
-
-
-def _duration(row: TimelineRow) -> str:
-    return "" if row.status == "missing" else format_duration((row.end - row.start) * 1000)
-
-
-def _drawn(row: TimelineRow, session_start: float) -> dict[str, Any]:
-    return {
-        "level": row.level,
-        "kind": row.kind,
-        "name": facts.one_line(row.name),
-        "status": row.status,
-        "failed": row.failed,
-        "start": round((row.start - session_start) * 1000, 3),
-        "length": round((row.end - row.start) * 1000, 3),
-        "time": _duration(row),
-        "tokens": facts.tokens_text(row.usage),
-        "cost": facts.short_cost_text(row.usage),
-    }
-
-
-def _notices(rows: list[TimelineRow], kept: int, texts: Texts) -> Iterator[str]:
-    if len(rows) > kept:
+def _limits_met(rows: int, kept: int, pool: Pool) -> Iterator[str]:
+    if rows > kept:
         yield (
-            f"{len(rows) - kept:,} of {len(rows):,} rows are left out, since a page holds"
-            f" {MOST_ROWS:,}. Failures and runs were kept first, and the totals count everything."
+            f"{rows - kept:,} of {rows:,} rows are left out, since a page holds {MOST_ROWS:,}."
+            f" Failures and runs were kept first, and the totals count everything. {_WHOLE}"
         )
-    if texts.is_full:
+    if pool.left_out:
         yield (
             f"Some rows' details are left out, since a page holds {ALL_TEXT:,} characters of"
-            " logged text. Those of failures and runs were kept first."
+            f" logged text. The task, failures and runs were kept first. {_WHOLE}"
         )
-    if texts.shortened:
-        yield f"Texts cut to {LONGEST_TEXT:,} characters: {texts.shortened:,}."
-    if broken := sum(row.run.journal.skipped_lines for row in rows if row.node and row.run):
-        yield f"Broken lines skipped in the journals: {broken:,}."
+    if pool.shortened:
+        yield f"Texts cut to {LONGEST_TEXT:,} characters: {pool.shortened:,}. {_WHOLE}"

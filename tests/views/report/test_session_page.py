@@ -1,14 +1,15 @@
+import json
 import sys
 
 import pytest
 from playwright.sync_api import expect
 
-from sfa_logging._views.report.details import ALL_TEXT, LONGEST_TEXT, MOST_MESSAGES
+from sfa_logging._views.report.pool import ALL_TEXT, LONGEST_TEXT
 from sfa_logging._views.report.session import MOST_ROWS
 from tests.support.llm_server import LlmServer, Reply
+from tests.support.pages import RECORD, chosen, row, tile
 from tests.support.records import append, record
 
-RECORD = {"SFA_LOGGING_RECORD": "1"}
 LEAD = """
     import subprocess, sys
     with run.node("research"), run.step("Look it up"):
@@ -37,23 +38,11 @@ def team(sandbox):
     assert sandbox.run(LEAD, name="lead.py", env=RECORD).returncode == 0
 
 
-def row(page, name):
-    return page.get_by_role("treeitem").filter(has=page.get_by_text(name, exact=True))
-
-
 def outline(page):
     return [
         (item.locator(".name").inner_text(), int(item.get_attribute("aria-level")))
         for item in page.get_by_role("treeitem").all()
     ]
-
-
-def chosen(page):
-    return page.locator("[aria-selected=true] .name")
-
-
-def tile(page, label):
-    return page.locator(".tile", has_text=label).locator("dd")
 
 
 def test_the_timeline_nests_processes_with_their_failures_tokens_and_cost(team, visit):
@@ -241,24 +230,165 @@ def test_past_the_limit_of_rows_failures_stay_and_the_page_says_so(sandbox, visi
 
 
 def test_past_the_limits_of_text_the_page_says_what_is_missing(sandbox, visit):
-    count = ALL_TEXT // LONGEST_TEXT + 5
+    count = ALL_TEXT // LONGEST_TEXT + 2
     code = f"""
-        with run.llm("chat", [{{"role": "user", "content": f"m{{n}}"}} for n in range(150)]): pass
-        for number in range({count}):
-            with run.tool(f"tool {{number}}", f"{{number}} " + "word " * {LONGEST_TEXT // 4}): pass
-        with run.tool("last", "kept"):
-            raise OSError
+        run.set_input("The task. " * 50)
+        texts = [f"{{n}} " + "word " * {LONGEST_TEXT // 4} for n in range({count + 4})]
+        for number in range(2):
+            with run.tool(f"tool {{number}}", texts[number]): pass
+        said = ["Your task. " * 50, *map(str, range(150)), *texts, "Last words. " * 50]
+        with run.llm("chat", [{{"role": "user", "content": text}} for text in said]):
+            raise OSError("kept")
     """
     sandbox.run(code, env=RECORD)
     page = visit("last")
     details = page.get_by_label("Details")
-    expect(page.get_by_role("note")).to_contain_text(["details are left out", "cut to 50,000"])
-    expect(details).to_contain_text("kept")
-    page.keyboard.press("ArrowUp")
+    expect(page.get_by_role("note")).to_contain_text(["details are left out", "cut to 1,000,000"])
+    expect(details.locator(".block.error")).to_have_text("OSError: kept")
+    expect(details.locator(".block").last).to_contain_text("Last words.")
+    page.get_by_role("button", name="Earlier in the conversation").click()
+    texts = details.locator(".user pre")
+    expect(texts).to_have_count(count + 156)
+    expect(texts.first).to_contain_text("Your task.")
+    expect(texts.nth(151)).to_contain_text("left out: the page has reached its limit")
+    row(page, "tool 1").click()
     expect(details).to_contain_text("Left out")
-    page.keyboard.press("Home")
-    row(page, "tool 0").click()
-    expect(details).to_contain_text("[12,502 characters left out]")
-    row(page, "chat").click()
-    expect(details.locator(".block")).to_have_count(MOST_MESSAGES)
-    expect(details).to_contain_text("Messages left out: 50.")
+    row(page, "agent").click()
+    expect(details).to_contain_text("The task.")
+
+
+def test_a_call_shows_all_that_was_sent_and_answered_with_its_json_to_copy(sandbox, visit):
+    dot = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJ"
+    dot += "AAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
+    image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": dot}}
+    request = {
+        "model": "seer",
+        "temperature": 0.25,
+        "seed": 2**63 - 1,
+        "tools": [{"name": "zoom_in", "input_schema": {"type": "object"}}],
+        "messages": [{"role": "user", "content": [image, {"type": "text", "text": "What?"}]}],
+    }
+    thought = {"type": "thinking", "thinking": "Small and red."}
+    reply = {"role": "assistant", "content": [thought, {"type": "text", "text": "A dot."}]}
+    sandbox.run(f"with run.llm('seer', {request}) as call: call.set_output({reply})", env=RECORD)
+    page = visit("last", permissions=["clipboard-read", "clipboard-write"])
+    row(page, "seer").click()
+    expect(page.locator(".block img")).to_have_js_property("naturalWidth", 1)
+    expect(page.locator(".block.thinking pre")).to_have_text("Small and red.")
+    expect(page.locator("#section-Parameters pre")).to_contain_text(
+        ["temperature: 0.25", "zoom_in"]
+    )
+    for name, value in {"request": request, "reply": reply}.items():
+        page.get_by_label(f"Copy the {name} as JSON").click()
+        assert json.loads(page.evaluate("navigator.clipboard.readText()")) == value
+
+
+def test_a_search_marks_the_first_place_and_passes_over_its_repeats(sandbox, visit):
+    code = """
+        lines = [f"line {n} " + "filler " * 6 for n in range(1800)]
+        lines[70], lines[900] = "a Kestrel (rare)", "an osprey"
+        messages = [{"role": "user", "content": "Go"}]
+        with run.tool("read") as tool:
+            tool.set_output("\\n".join(lines))
+        messages.append({"role": "tool", "content": "\\n".join(lines)})
+        for turn in range(50):
+            messages.append({"role": "user", "content": f"plover {turn}."})
+            with run.llm(f"call {turn}", messages): pass
+    """
+    sandbox.run(code, env=RECORD)
+    page = visit("last")
+    for text, name in [("Kestrel (", "read"), ("osprey", "read"), ("plover 7.", "call 7")]:
+        page.get_by_role("searchbox").fill(text.lower())
+        expect(page.locator(".row:not(.context) .name")).to_have_text([name])
+        expect(page.locator("mark")).to_have_text(text)
+        expect(page.locator("mark")).to_be_in_viewport()
+
+
+def test_ordinary_text_is_as_written_and_runs_in_its_own_direction(sandbox, visit):
+    persian = "\u0645\u06cc\u200c\u062e\u0648\u0627\u0647\u0645."
+    text = f"\U0001f469\u200d\U0001f4bb 12\xa0kg\n{persian}"
+    sandbox.run(f"run.set_output({text!a})", env=RECORD)
+    shown = visit("last").locator(".block pre")
+    assert shown.text_content() == text
+    first, last = shown.evaluate(
+        """({ firstChild: text }, length) => [length, 1].map((back) => {
+            const range = new Range();
+            range.setStart(text, text.length - back);
+            range.setEnd(text, text.length - back + 1);
+            return range.getBoundingClientRect().x;
+        })""",
+        len(persian),
+    )
+    assert last < first
+
+
+def test_the_address_is_the_view(team, visit):
+    page = visit("last")
+    page.get_by_role("searchbox").fill("model")
+    page.get_by_label("Order").select_option("Dearest first")
+    page.get_by_role("tree").press("ArrowDown")
+    page.keyboard.press("z")
+    page.reload()
+    expect(page.locator(".row .name")).to_have_text(["model-b", "model-a"])
+    expect(chosen(page)).to_have_text("model-a")
+    expect(page.get_by_role("button", name="Reset zoom")).to_be_visible()
+    page.goto(page.url.partition("#")[0] + "#failures=true")
+    expect(page.locator(".row:not(.context) .name")).to_have_text(["worker", "parse"])
+
+
+def test_it_opens_on_the_cause_and_not_on_what_was_retried(sandbox, visit):
+    code = """
+        from contextlib import suppress
+        with suppress(OSError), run.llm("refused"):
+            raise OSError("429")
+        with run.llm("answered"): pass
+        raise KeyError("choices")
+    """
+    sandbox.run(code, env=RECORD)
+    page = visit("last")
+    expect(chosen(page)).to_have_text("agent")
+    expect(page.locator(".block.error")).to_have_text("KeyError: 'choices'")
+
+
+def test_the_dearest_call_and_the_one_in_flight_are_found_at_once(sandbox, visit):
+    code = """
+        import os
+        for turn in range(80):
+            with run.step(), run.llm(f"call {turn}") as call:
+                call.set_output("", cost=0.5 if turn == 61 else 0.01)
+        with run.llm("in flight"):
+            os.kill(os.getpid(), 9)
+    """
+    sandbox.run(code, env=RECORD)
+    page = visit("last")
+    expect(chosen(page)).to_have_text("in flight")
+    expect(row(page, "in flight")).to_contain_text("no end")
+    page.locator("#ruler").get_by_text("Cost").click()
+    expect(chosen(page)).to_have_text("call 61")
+    page.get_by_label("Order").select_option("Timeline")
+    page.get_by_role("button", name="Failures only").click()
+    expect(page.locator(".row .name")).to_have_text(["agent", "in flight"])
+
+
+def test_figures_and_a_failing_tools_name_are_legible_on_a_laptop(sandbox, visit):
+    code = """
+        with run.llm("priced") as call:
+            call.set_output("", input_tokens=1_234_000, output_tokens=20, cost=0.000027)
+        with run.llm("unpriced"): pass
+        with run.node("a"), run.node("b"), run.node("c"), run.step(), run.tool("d"), run.step():
+            with run.tool("mcp__github__create_pull_request_review_comment"):
+                raise OSError
+    """
+    sandbox.run(code, env=RECORD)
+    page = visit("last", width=1280, height=720)
+    expect(row(page, "agent").locator(".cost")).to_have_text("$0.000027+")
+    faults = page.locator(".row :is(.name, .figure)").evaluate_all(
+        """(cells) => cells.filter((cell) => {
+            const text = new Range();
+            text.selectNodeContents(cell);
+            const room = cell.clientWidth - text.getBoundingClientRect().width;
+            const isCut = cell.scrollHeight > cell.clientHeight + 2 || room < -1;
+            return isCut || (cell.matches(".figure") && room < 6);
+        }).map((cell) => cell.textContent)"""
+    )
+    assert faults == []

@@ -1,11 +1,10 @@
 /** The stretch of time in view, in milliseconds from the session's start, and zooming by drag. */
-function makeRuler(sessionLength, onZoom) {
+function makeRuler(onZoom) {
   const TICK_WIDTH = 52;
   const UNITS = [["d", 86_400_000], ["h", 3_600_000], ["m", 60_000], ["s", 1000], ["ms", 1]];
   const ticks = byId("ticks");
-  const whole = { start: 0, length: Math.max(sessionLength, 1) };
+  const whole = { start: 0, length: 1 };
   let view = whole;
-  const percent = (fraction) => `${100 * fraction}%`;
 
   function draw() {
     const least = (view.length * TICK_WIDTH) / Math.max(ticks.clientWidth, TICK_WIDTH);
@@ -20,15 +19,29 @@ function makeRuler(sessionLength, onZoom) {
       label.style.left = percent(count * share);
       labels.push(label);
     }
-    ticks.replaceChildren(...labels);
+    fill(ticks, [...labels, ticks.querySelector("#range")]);
     byId("tree").style.setProperty("--tick", percent(share));
   }
 
-  function zoom(range = whole) {
+  function setView(range) {
     view = range === whole ? whole : { start: range.start, length: Math.max(range.length, 0.01) };
     byId("unzoom").hidden = view === whole;
     draw();
+  }
+
+  function zoom(range = whole) {
+    setView(range);
     onZoom();
+  }
+
+  function restore(text = "") {
+    const [start, length] = text.split("_").map(Number);
+    setView(Number.isFinite(start + length) ? { start, length } : whole);
+  }
+
+  function setLength(length) {
+    whole.length = Math.max(length, 1);
+    draw();
   }
 
   function place(bar, { start, length }) {
@@ -46,7 +59,7 @@ function makeRuler(sessionLength, onZoom) {
       start: Math.min(timeAt(down), timeAt(event)),
       length: Math.abs(timeAt(down) - timeAt(event)),
     });
-    const marker = ticks.appendChild(element("span", "range"));
+    const marker = ticks.appendChild(Object.assign(element("span"), { id: "range" }));
     ticks.setPointerCapture(down.pointerId);
     ticks.onpointermove = (move) => place(marker, rangeTo(move));
     ticks.onpointerup = ticks.onpointercancel = (end) => {
@@ -58,5 +71,6 @@ function makeRuler(sessionLength, onZoom) {
   byId("unzoom").addEventListener("click", () => zoom());
 
   const toggleZoom = (row) => zoom(view.start === row.start && view !== whole ? whole : row);
-  return { draw, place, toggleZoom };
+  const zoomed = () => view !== whole && `${view.start.toFixed(3)}_${view.length.toFixed(3)}`;
+  return { draw, place, toggleZoom, zoomed, restore, setLength };
 }

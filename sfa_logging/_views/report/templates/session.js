@@ -1,85 +1,90 @@
 /** The timeline. Only the rows in view are elements, so its length costs next to nothing. */
 const SPARE_ROWS = 10;
-const { rows, first, length: sessionLength } = dataOf("timeline-data");
-const [tree, canvas, search] = ["tree", "rows", "search"].map(byId);
+const [tree, canvas, search, failures, order] = ["tree", "rows", "search", "failures", "order"].map(byId);
+const isFramed = window !== top;
 const isNarrow = matchMedia("(max-width: 900px)");
-const ruler = makeRuler(sessionLength, redraw);
-const drawn = new Map();
+const isCovered = () => isNarrow.matches && !isFramed; // by the details, when they are open
+const ruler = makeRuler(() => (drawRowsInView(), writeAddress()));
+const folded = new Set();
+let rows, byKey, current, pattern;
 let listed = [];
-let current = rows[Number(location.hash.match(/^#row-(\d+)$/)?.[1])] ?? rows[first];
-
-const ancestors = [];
-rows.forEach((row, index) => {
-  row.index = index;
-  row.parent = ancestors[row.level - 1];
-  row.hasChildren = rows[index + 1]?.level > row.level;
-  ancestors[row.level] = row;
-});
 
 const rowHeight = () => parseFloat(getComputedStyle(tree).getPropertyValue("--row"));
+const indentOf = (row) => (order.value ? 0 : row.level);
 
-function applyFilters() {
-  const wanted = search.value.trim().toLowerCase();
-  const failuresOnly = isPressed(byId("failures"));
-  const inDetails = wanted && details.containing(wanted);
+function takeRows() {
+  ({ rows } = page);
+  byKey = new Map(rows.map((row) => [row.key, row]));
+  const ancestors = [];
+  let widest = 0;
+  rows.forEach((row, index) => {
+    row.index = index;
+    row.parent = ancestors[row.level - 1];
+    row.hasChildren = rows[index + 1]?.level > row.level;
+    ancestors[row.level] = row;
+    if (row.kind !== "step") widest = Math.max(widest, 11 * row.level + 7.5 * row.name.length + 60 * row.failed);
+  });
+  tree.style.setProperty("--widest", `${widest + 70}px`);
+  current = byKey.get(current?.key) ?? byKey.get(page.first) ?? rows[0];
+  ruler.setLength(page.length);
+}
+
+/** Mark the rows that match and those around them. Tell whether the search is still the same. */
+async function filter() {
+  const sought = pattern;
+  if (sought) await contents.load(rows);
+  if (sought !== pattern) return false;
+  const find = pattern && contents.finder(pattern);
+  const isRanked = (row) => row[order.value] > 0 && (["llm", "tool"].includes(row.kind) || !row.hasChildren);
   for (const row of rows) {
-    const hasText = !wanted || row.name.toLowerCase().includes(wanted) || inDetails(row);
-    row.isKept = row.isMatch = hasText && (row.failed || !failuresOnly);
+    row.hit = find?.(row);
+    const hasText = !pattern || row.hit || row.name.search(pattern) >= 0;
+    row.isKept = row.isMatch = hasText && (row.failed || !isPressed(failures)) && (!order.value || isRanked(row));
     for (let above = row.parent; row.isMatch && above && !above.isKept; above = above.parent) {
       above.isKept = true;
     }
-    row.isFolded = false;
   }
   const matches = rows.filter((row) => row.isMatch).length;
   const total = `${number(rows.length)} ${rows.length === 1 ? "row" : "rows"}`;
-  byId("count").value = wanted || failuresOnly ? `${number(matches)} of ${total}` : total;
+  byId("count").value = pattern || isPressed(failures) || order.value ? `${number(matches)} of ${total}` : total;
+  return true;
+}
+
+/** Apply the controls, and go to `wanted` or else to the first match. */
+async function applyFilters(wanted) {
+  const text = search.value.trim();
+  pattern = text ? new RegExp(text.replace(/[$()*+./?[\\\]^{|}]/g, "\\$&"), "giu") : undefined;
+  if (!(await filter())) return;
+  folded.clear();
   tree.scrollTop = 0;
   relist();
+  const staysChosen = !pattern && !order.value && current.isMatch;
+  const row = byKey.get(wanted) ?? (staysChosen ? current : listed.find((each) => each.isMatch));
+  if (row && pattern && !wanted && !isCovered()) open(row);
+  else select(row ?? current);
 }
 
 function relist() {
-  listed = rows.filter((row) => {
-    const { parent } = row;
-    row.isListed = row.isKept && (!parent || (parent.isListed && !parent.isFolded));
-    return row.isListed;
-  });
-  byId("fold").textContent = rows.some((row) => row.isFolded) ? "Expand all" : "Collapse all";
-  redraw();
-}
-
-function redraw() {
-  drawn.clear();
-  canvas.replaceChildren();
-  canvas.style.height = `${listed.length * rowHeight()}px`;
+  const isListed = ({ isKept, parent }) => isKept && (!parent || (parent.isListed && !folded.has(parent.key)));
+  listed = rows.filter((row) => (row.isListed = order.value ? row.isMatch : isListed(row)));
+  if (order.value) listed.sort((a, b) => b[order.value] - a[order.value]);
+  byId("fold").textContent = folded.size ? "Expand all" : "Collapse all";
+  byId("fold").hidden = Boolean(order.value);
   drawRowsInView();
 }
 
 function drawRowsInView() {
   const height = rowHeight();
+  canvas.style.height = `${listed.length * height}px`;
   const from = Math.max(0, Math.floor(tree.scrollTop / height) - SPARE_ROWS);
   const inView = listed.slice(from, from + Math.ceil(tree.clientHeight / height) + 2 * SPARE_ROWS);
-  for (const [row, item] of drawn) {
-    if (!inView.includes(row)) {
-      item.remove();
-      drawn.delete(row);
-    }
-  }
-  let previous;
-  inView.forEach((row, offset) => {
-    if (!drawn.has(row)) {
-      drawn.set(row, drawRow(row, (from + offset) * height));
-      if (previous) previous.after(drawn.get(row));
-      else canvas.prepend(drawn.get(row));
-    }
-    previous = drawn.get(row);
-    previous.setAttribute("aria-selected", row === current);
-  });
-  tree.setAttribute("aria-activedescendant", drawn.get(current)?.id ?? "");
+  fill(canvas, inView.map((row, offset) => drawRow(row, (from + offset) * height)));
+  tree.setAttribute("aria-activedescendant", inView.includes(current) ? `row-${current.key}` : "");
 }
 
 function drawRow(row, top) {
   const isPlain = row.status === "ok" || row.status === "completed";
-  const badge = isPlain ? "" : element("span", `badge ${row.status}`, row.status);
+  const badge = !isPlain && element("span", `badge ${row.status}`, row.status);
   const name = element("span", "name", row.name);
   const bar = element("span", "bar");
   const item = element(
@@ -91,26 +96,25 @@ function drawRow(row, top) {
     element("span", "figure cost", row.cost),
     element("span", "track", bar),
   );
+  const canFold = row.hasChildren && !order.value;
   ruler.place(bar, row);
   name.title = row.name;
-  item.id = `row-${row.index}`;
+  item.id = `row-${row.key}`;
   item.classList.toggle("failure", row.failed);
   item.classList.toggle("context", !row.isMatch);
   item.style.top = `${top}px`;
-  item.style.setProperty("--level", row.level);
+  item.style.setProperty("--level", indentOf(row));
   item.setAttribute("role", "treeitem");
-  item.setAttribute("aria-level", row.level + 1);
-  if (row.hasChildren) item.setAttribute("aria-expanded", !row.isFolded);
-  item.addEventListener("click", ({ target }) => {
-    if (row.hasChildren && target.matches(".twist")) fold(row, !row.isFolded);
-    else open(row);
-  });
-  item.addEventListener("dblclick", () => ruler.toggleZoom(row));
+  item.setAttribute("aria-level", indentOf(row) + 1);
+  item.setAttribute("aria-selected", row === current);
+  if (canFold) item.setAttribute("aria-expanded", !folded.has(row.key));
+  item.onclick = ({ target }) => (canFold && target.matches(".twist") ? toggleFold(row) : open(row));
+  item.ondblclick = () => ruler.toggleZoom(row);
   return item;
 }
 
-function fold(row, isFolded) {
-  row.isFolded = isFolded;
+function toggleFold(row) {
+  if (!folded.delete(row.key)) folded.add(row.key);
   relist();
 }
 
@@ -118,20 +122,55 @@ function select(row) {
   if (!row) return;
   current = row;
   if (!row.isListed) {
-    for (let above = row.parent; above; above = above.parent) above.isFolded = false;
+    for (let above = row.parent; above; above = above.parent) folded.delete(above.key);
     relist();
   }
+  if (details.isOpen()) details.show(row, pattern);
   const top = listed.indexOf(row) * rowHeight();
   const room = tree.clientHeight - byId("ruler").offsetHeight - rowHeight();
   tree.scrollTop = Math.min(top, Math.max(tree.scrollTop, top - room));
   drawRowsInView();
-  if (details.isOpen()) details.show(row);
+  writeAddress();
 }
 
 function open(row) {
-  if (!details.isOpen()) details.show(row);
+  details.panel.hidden = false;
   select(row);
-  history.replaceState(null, "", `#row-${row.index}`);
+}
+
+function closeDetails() {
+  details.panel.hidden = true;
+  tree.focus();
+  writeAddress();
+}
+
+function writeAddress() {
+  const filters = { q: search.value, failures: isPressed(failures), order: order.value };
+  address.write({ row: current.key, ...filters, zoom: ruler.zoomed(), closed: !details.isOpen() });
+}
+
+/** `run` stands for that run's row or, if it failed, for the cause. */
+function readAddress(view) {
+  const run = byKey.get(view.run ?? query.get("run"));
+  const wanted = view.row ?? run?.cause ?? run?.key;
+  search.value = view.q ?? "";
+  order.value = view.order ?? "";
+  press(failures, Boolean(view.failures));
+  ruler.restore(view.zoom);
+  details.panel.hidden = Boolean(view.closed) || (isCovered() && !view.row);
+  applyFilters(wanted ?? (view.q || view.order ? undefined : page.first));
+}
+
+/** The row at the top stays where it is, whatever is added above it. */
+async function takeNewer() {
+  takeRows();
+  while (!(await filter()));
+  const place = Math.floor(tree.scrollTop / rowHeight());
+  const [anchor, scrolled] = [listed[place], tree.scrollTop];
+  relist();
+  const moved = listed.findIndex((row) => row.key === anchor?.key) - place;
+  if (scrolled && moved && moved + place >= 0) tree.scrollTop = scrolled + moved * rowHeight();
+  if (details.isOpen()) await details.show(current, pattern);
 }
 
 function move(steps) {
@@ -139,8 +178,8 @@ function move(steps) {
 }
 
 function openNextFailure() {
-  const failures = rows.filter((row) => row.failed && row.isKept);
-  if (failures.length) open(failures.find((row) => row.index > current.index) ?? failures[0]);
+  const failed = rows.filter((row) => row.failed && row.isKept);
+  if (failed.length) open(failed.find((row) => row.index > current.index) ?? failed[0]);
 }
 
 const rowsPerPage = () => Math.floor(tree.clientHeight / rowHeight()) - 2;
@@ -151,48 +190,51 @@ const treeKeys = {
   PageUp: () => move(-rowsPerPage()),
   Home: () => move(-Infinity),
   End: () => move(Infinity),
-  ArrowRight: () => (current.isFolded ? fold(current, false) : move(Number(current.hasChildren))),
-  ArrowLeft: () =>
-    current.hasChildren && !current.isFolded ? fold(current, true) : select(current.parent),
+  ArrowRight: () => (folded.has(current.key) ? toggleFold(current) : move(Number(current.hasChildren))),
+  ArrowLeft: () => {
+    if (order.value) return;
+    if (current.hasChildren && !folded.has(current.key)) toggleFold(current);
+    else select(current.parent);
+  },
   Enter: () => {
     open(current);
-    details.focus();
+    details.panel.focus();
   },
 };
-const pageKeys = { n: openNextFailure, z: () => ruler.toggleZoom(current), Escape: details.close };
+const pageKeys = { n: openNextFailure, z: () => ruler.toggleZoom(current), Escape: closeDetails };
 
 document.addEventListener("keydown", (event) => {
   const action = pageKeys[event.key] ?? (event.target === tree && treeKeys[event.key]);
   if (event.target === search && (event.key === "Enter" || event.key === "ArrowDown")) {
     event.preventDefault();
     tree.focus();
-    select(listed.find((row) => row.isMatch));
+    if (current.isMatch) open(current);
   } else if (action && isShortcut(event)) {
     event.preventDefault();
     action();
   }
 });
-search.addEventListener("input", applyFilters);
-onToggle(byId("failures"), applyFilters);
+search.addEventListener("input", () => applyFilters());
+order.addEventListener("change", () => applyFilters());
+onToggle(failures, applyFilters);
+for (const heading of document.querySelectorAll("[data-order]")) {
+  heading.addEventListener("click", () => {
+    order.value = order.value === heading.dataset.order ? "" : heading.dataset.order;
+    applyFilters();
+  });
+}
 byId("fold").addEventListener("click", () => {
-  const isFolding = !rows.some((row) => row.isFolded);
-  for (const row of rows) row.isFolded = isFolding && row.hasChildren && row.level > 0;
+  if (folded.size) folded.clear();
+  else for (const row of rows) if (row.hasChildren && row.level > 0) folded.add(row.key);
   relist();
 });
-document.querySelector("header").addEventListener("click", () => {
-  if (isNarrow.matches) details.close(); // There it is the backdrop of the details.
-});
+details.panel.addEventListener("close", closeDetails);
+document.querySelector("header").addEventListener("click", () => isCovered() && closeDetails());
 tree.addEventListener("scroll", drawRowsInView);
+new ResizeObserver(() => (ruler.draw(), drawRowsInView())).observe(tree);
 
-let knownRowHeight = rowHeight();
-new ResizeObserver(() => {
-  ruler.draw();
-  if (knownRowHeight === rowHeight()) drawRowsInView();
-  else redraw();
-  knownRowHeight = rowHeight();
-}).observe(tree);
-
-applyFilters();
-if (location.hash || !isNarrow.matches) details.show(current);
-select(current);
-tree.focus();
+document.body.classList.toggle("framed", isFramed);
+takeRows();
+address.read(readAddress);
+if (!isFramed) tree.focus();
+keepUp(takeNewer);

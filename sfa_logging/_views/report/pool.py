@@ -1,0 +1,83 @@
+"""The logged values of a page, each stored once however many requests repeat it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+from sfa_logging._base.recent import Recent
+from sfa_logging._base.settings import MEGABYTE
+
+LONGEST_TEXT = 1_000_000
+ALL_TEXT = 10_000_000
+_ALWAYS_KEPT = 300  # characters
+_STRETCH = 29  # items, on average
+
+
+class Pool:
+    """`add` gives an index into `entries`, which `unpack` in `details.js` turns into the value.
+
+    An entry is a text, or a tag and its operands: `=` and a scalar as JSON, `[` and items, `{` and
+    keys and members by turns, or `+` and lists to join. Values must not change once added.
+    """
+
+    def __init__(self, *, is_limited: bool) -> None:
+        self.shortened = self.left_out = 0
+        self._is_limited = is_limited
+        self._size = 0
+        self._indexes: dict[Hashable, int] = {}
+        self._objects: Recent[tuple[int, object]] = Recent(4 * MEGABYTE)
+
+    @property
+    def entries(self) -> list[Hashable]:
+        return list(self._indexes)
+
+    @property
+    def is_full(self) -> bool:
+        return self._is_limited and self._size >= ALL_TEXT
+
+    def add(self, value: Any) -> int:
+        if isinstance(value, dict):
+            if known := self._objects.get(id(value)):
+                return known[0]
+            index = self._index(("{", *(self.add(each) for pair in value.items() for each in pair)))
+            self._objects.put(id(value), (index, value))  # Held, so that the id stays its own.
+            return index
+        if isinstance(value, list):
+            lists = [self._index(("[", *each)) for each in _stretches(list(map(self.add, value)))]
+            return lists[0] if len(lists) == 1 else self._index(("+", *lists))
+        if isinstance(value, str):
+            return self._index(self._fitted(value) if self._is_limited else value)
+        return self._index(("=", json.dumps(value).replace("Infinity", "1e999")))
+
+    def _fitted(self, whole: str) -> str:
+        text = _shorten(whole)
+        if text in self._indexes:
+            return text
+        if self.is_full and len(text) > _ALWAYS_KEPT:
+            self.left_out += 1
+            return f"[{len(whole):,} characters left out: the page has reached its limit of text]"
+        self._size += len(text)
+        self.shortened += len(whole) > LONGEST_TEXT
+        return text
+
+    def _index(self, entry: Hashable) -> int:
+        return self._indexes.setdefault(entry, len(self._indexes))
+
+
+def _stretches(indexes: list[int]) -> Iterator[list[int]]:
+    """An item itself decides whether a stretch ends, so a list that grows shares its stretches."""
+    start = 0
+    for end in [end for end, index in enumerate(indexes[:-1], 1) if index % _STRETCH == 0]:
+        yield indexes[start:end]
+        start = end
+    yield indexes[start:]
+
+
+def _shorten(text: str) -> str:
+    """Keep both ends, since the point of a traceback or a log comes last."""
+    if len(text) <= LONGEST_TEXT:
+        return text
+    half = LONGEST_TEXT // 2
+    return f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[-half:]}"
