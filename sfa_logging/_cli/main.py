@@ -33,6 +33,7 @@ COMMANDS = {
     "replay": "run a recorded run again, offline or from where it stopped",
     "show": "one recorded run in depth",
     "pack": "a run and its subagents as one text file",
+    "diff": "where two recorded runs part",
     "render": "complete the files of a killed run",
     "du": "disk use of recorded runs",
     "prune": "delete recorded runs by age, size or cost",

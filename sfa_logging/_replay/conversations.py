@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Any
 
 from sfa_logging._llm.messages import Message, reply_messages, request_messages
+from sfa_logging._llm.volatile import IDENTITIES
 from sfa_logging._masking.values import clean
 from sfa_logging._replay.mapping import ValueMap
 from sfa_logging._replay.pieces import Piece, Pieces, shape_key
@@ -20,7 +21,6 @@ from sfa_logging._replay.pools import (
     Target,
     turns_key,
 )
-from sfa_logging._replay.volatile import IDENTITIES
 
 _OPENS, _HAS_EXAMPLES = "", "examples"
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from sfa_logging._replay.volatile import WORD_START
+from sfa_logging._llm.volatile import WORD_START
 
 _START = re.compile(WORD_START + r"\S")
 _SHORTEST = 4  # A shorter value turns up by chance.

@@ -14,10 +14,11 @@ from sfa_logging._base.clock import now
 from sfa_logging._journal.model import RecordedRun, Span
 from sfa_logging._llm.differences import Difference, describe, differences, distance
 from sfa_logging._llm.formats import WIRES
+from sfa_logging._llm.moments import Clocks, doubt_about_date
+from sfa_logging._llm.volatile import IDENTITIES, USERS_OWN, Scanner, Value, name_of
 from sfa_logging._masking.values import clean, clean_name
 from sfa_logging._replay.conversations import Conversations
 from sfa_logging._replay.mapping import ValueMap
-from sfa_logging._replay.moments import Clocks, doubt_about_date
 from sfa_logging._replay.pieces import Piece, Pieces, exact_key, shape_key
 from sfa_logging._replay.pools import (
     TOOL,
@@ -31,7 +32,6 @@ from sfa_logging._replay.pools import (
     parts_of,
 )
 from sfa_logging._replay.source import Call
-from sfa_logging._replay.volatile import IDENTITIES, USERS_OWN, Scanner, Value, name_of
 
 _SHORTEST_NAME = 8  # of a temporary folder, for it to be mapped without its path
 _MOST_COMPARED = 20

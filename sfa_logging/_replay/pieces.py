@@ -10,11 +10,11 @@ from itertools import groupby
 from typing import Any
 
 from sfa_logging._llm.formats.wire import mappings
+from sfa_logging._llm.volatile import Scanner, Value
 from sfa_logging._masking import MASK, secrets_version
 from sfa_logging._masking.repeats import digest_of
 from sfa_logging._masking.values import clean
 from sfa_logging._replay.mapping import Replacements
-from sfa_logging._replay.volatile import Scanner, Value
 
 CHUNKS = "\0chunks"  # the key of turns that are the chunks of one reply
 _LONGEST_MASKED = 300

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from sfa_logging._journal.model import RecordedRun, Span
 from sfa_logging._llm.formats import WIRES
 from sfa_logging._llm.formats.wire import mapping
+from sfa_logging._llm.volatile import IDENTITIES, USERS_OWN
 from sfa_logging._replay.pieces import CHUNKS, Piece
-from sfa_logging._replay.volatile import IDENTITIES, USERS_OWN
 
 TOOL = "tool"  # in the place of an API
 

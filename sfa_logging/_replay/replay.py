@@ -14,6 +14,7 @@ from sfa_logging._base import settings
 from sfa_logging._base.diagnostics import Boundary
 from sfa_logging._llm.formats import WIRES
 from sfa_logging._llm.request import HttpRequest, LlmRequest, is_for_a_model
+from sfa_logging._llm.volatile import Places, Scanner
 from sfa_logging._masking import is_secret_key
 from sfa_logging._masking.values import clean, clean_name, describe_error
 from sfa_logging._process import Patches
@@ -33,7 +34,6 @@ from sfa_logging._replay.pools import (
 )
 from sfa_logging._replay.source import LEDGER_VARIABLE, Call, Options, Source, api_root
 from sfa_logging._replay.tally import Tally
-from sfa_logging._replay.volatile import Places, Scanner
 from sfa_logging._run.outcomes import Outcome, outcome_from
 from sfa_logging._run.program import current_state, main_state
 from sfa_logging._run.state import RunState, places

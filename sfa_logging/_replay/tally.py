@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 
+from sfa_logging._llm.volatile import name_of
 from sfa_logging._replay.ledger import Note
 from sfa_logging._replay.mapping import ValueMap
-from sfa_logging._replay.volatile import name_of
 
 _MOST_SHOWN = 10
 

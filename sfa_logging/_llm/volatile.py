@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from sfa_logging._replay import moments
-from sfa_logging._replay.moments import Clocks
+from sfa_logging._llm import moments
+from sfa_logging._llm.moments import Clocks
 
 # These kinds name a thing, so each old value has one new one. Answers are rewritten for them.
 IDENTITIES = frozenset({"uuid", "path", "name", "port"})
