@@ -78,8 +78,9 @@ class OwnedDescriptor:
 
     @property
     def is_ours(self) -> bool:
+        identity = self._identity  # Another thread may close it meanwhile.
         try:
-            if self._identity and not os.path.samestat(os.fstat(self._number), self._identity):
+            if identity and not os.path.samestat(os.fstat(self._number), identity):
                 self._identity = None
         except OSError:
             self._identity = None

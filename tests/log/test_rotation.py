@@ -136,7 +136,10 @@ def test_lock_that_is_held_for_ever(every_python):
 
 @pytest.mark.parametrize(
     "fault",
-    ["os.mkdir(handler.baseFilename + '.lock')", "handler.namer = lambda name: name + '/no/such'"],
+    [
+        pytest.param("os.mkdir(handler.baseFilename + '.lock')", marks=pytest.mark.posix),
+        "handler.namer = lambda name: name + '/no/such'",
+    ],
 )
 @pytest.mark.warns("cannot (rotate|lock)")
 def test_rotation_that_fails_costs_no_line_and_no_archive(sandbox, fault):

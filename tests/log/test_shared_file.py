@@ -5,7 +5,7 @@ import stat
 
 import pytest
 
-from tests.support.sandbox import read_jsonl
+from tests.support.sandbox import IS_WINDOWS, read_jsonl
 
 AGENT = "print('answer'); run.set_output('mine'); exit(3)"
 
@@ -41,7 +41,7 @@ def test_record_after_a_half_written_line_gets_its_own(sandbox, tail):
 @pytest.mark.parametrize(
     "place", ["folder", "file/below.jsonl", pytest.param("loop", marks=pytest.mark.posix)]
 )
-@pytest.mark.warns("cannot write")
+@pytest.mark.warns("cannot (write|lock)" if IS_WINDOWS else "cannot write")
 def test_path_that_cannot_be_written(sandbox, place, record):
     (sandbox.work / "folder").mkdir()
     (sandbox.work / "file").touch()

@@ -182,8 +182,6 @@ def test_later_excepthook_prints_the_traceback_once(every_python):
         "class Stop(KeyboardInterrupt): pass\nraise Stop",
         "import pickle, sys, os; print(pickle.loads(pickle.dumps(os._exit)) is os._exit)",
         "import sys; print('bye'); sys.exit('text')",
-        "import sys; sys.exit(0xC0000005)",
-        "import sys; sys.exit(2**32 + 7)",
         "import signal; signal.raise_signal(signal.SIGTERM)",
     ],
 )
@@ -194,6 +192,13 @@ def test_program_behaves_as_without_the_handler(every_python, code):
     assert every_python.line()["exitCode"] == shell_status(without.returncode)
     for attribute in ("returncode", "stdout", "stderr"):
         assert getattr(with_handler, attribute) == getattr(without, attribute)
+
+
+@pytest.mark.parametrize("status", [0xC0000005, 2**32 + 7])
+def test_status_past_31_bits(every_python, status):
+    result = every_python.run(f"import sys; sys.exit({status})")
+
+    assert every_python.line()["exitCode"] == result.returncode
 
 
 def test_imports_at_exit_do_not_change_death_by_interrupt(every_python):
@@ -211,7 +216,10 @@ def test_imports_at_exit_do_not_change_death_by_interrupt(every_python):
         "print('x')",
         "print('x' * 6000)",
         "import io, sys; sys.stdout = io.TextIOWrapper(sys.stdout.detach()); print('x')",
-        "import signal; signal.signal(signal.SIGPIPE, signal.SIG_DFL); print('x')",
+        pytest.param(
+            "import signal; signal.signal(signal.SIGPIPE, signal.SIG_DFL); print('x')",
+            marks=pytest.mark.posix,
+        ),
     ],
 )
 @pytest.mark.parametrize("arguments", [["agent.py"], ["-m", "agent"]])

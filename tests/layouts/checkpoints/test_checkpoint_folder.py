@@ -70,6 +70,7 @@ def test_all_of_it_is_private(sandbox, checkpoints, home):
     assert {path.stat().st_mode & 0o077 for path in made} == {0}
 
 
+@posix  # Without a relay, the two streams have no common order.
 def test_a_crash_leaves_a_complete_checkpoint(sandbox, checkpoints):
     sandbox.run(WORK, input="fail\n")
     assert_complete(checkpoints.only(), "1 (failed)")
