@@ -30,7 +30,7 @@ for line in sys.stdin:
 """
 # Prints the CPU seconds from its last line to the end of our work, as `atexit` runs in reverse.
 AGENT = """
-import atexit, gc, os, random, sys, time
+import atexit, os, random, sys, time
 atexit.register(lambda: print(time.process_time() - ended))
 import httpx, sfa_logging
 sfa_logging.configure(checkpoint_dir="checkpoints")
@@ -42,8 +42,6 @@ with httpx.Client(base_url=os.environ["OPENAI_BASE_URL"]) as client:
         messages.append({"role": "user", "content": text})
         reply = client.post("chat/completions", json={"model": "gpt-4o", "messages": messages})
         messages.append(reply.json()["choices"][0]["message"])
-        if turn % 10 == 0:
-            gc.collect()  # httpx leaves each request in a cycle, which alone would pass the limit.
 ended = time.process_time()
 """
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Any
 
 from sfa_logging._base.diagnostics import Boundary
@@ -113,6 +114,14 @@ class _Tap:
             raise AttributeError(name)
         return getattr(self._tapped, name)  # such as `elapsed`
 
+    def _untie(self) -> None:
+        """Break httpx's cycle between a response and its closed stream, which holds the request.
+
+        Our objects make the collector come more rarely, so the requests would pile up.
+        """
+        if hasattr(self._tapped, "_response"):
+            self._tapped._response = SimpleNamespace()  # Closing again sets `elapsed` on it.
+
 
 class _SyncTap(_Tap):
     def __iter__(self) -> Iterator[bytes]:
@@ -129,6 +138,7 @@ class _SyncTap(_Tap):
         try:
             self._tapped.close()
         finally:
+            self._untie()
             self._exchange.end(CLOSED)
 
 
@@ -150,4 +160,5 @@ class _AsyncTap(_Tap):
         try:
             await self._tapped.aclose()
         finally:
+            self._untie()
             self._exchange.end(CLOSED)
