@@ -86,6 +86,15 @@ def test_commands_that_only_read_load_no_recording_or_capture(sandbox):
     assert RECORDING.intersection(loaded) == set()
 
 
+def test_recording_loads_no_replay_tee_or_layout_that_it_does_not_use(sandbox):
+    code = "import sys; print(*sys.modules)"
+    loaded = sandbox.run(code, env={"SFA_LOGGING_SESSIONDIR": "sessions"}).stdout.split()
+
+    parts = ("_layouts.sessions", "_layouts.results", "_layouts.checkpoints", "_process.tee")
+    used = [part for part in (*parts, "_replay.replay") if f"sfa_logging.{part}" in loaded]
+    assert used == ["_layouts.sessions"]
+
+
 def test_no_layout_knows_another():
     def layout_of(module):
         return re.findall(r"^_layouts\.(results|sessions|checkpoints)", module)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from functools import partial
+from typing import TYPE_CHECKING
 
 from sfa_logging._base import settings
 from sfa_logging._base.diagnostics import Boundary
@@ -21,8 +22,10 @@ from sfa_logging._capture import (
 from sfa_logging._capture.interception import Switches
 from sfa_logging._process.on_import import when_imported
 from sfa_logging._replay.budget import Budget
-from sfa_logging._replay.replay import Replay
 from sfa_logging._run.program import Program, main_state
+
+if TYPE_CHECKING:
+    from sfa_logging._replay.replay import Replay
 
 _HTTP_CLIENTS = {
     "httpx": httpx.patch,
@@ -79,6 +82,7 @@ def _budget(switches: Switches) -> Budget:
 def _replay(switches: Switches) -> Replay | None:
     if (reference := os.environ.get("SFA_REPLAY", "").strip()) and not switches.replay:
         from sfa_logging._capture import children
+        from sfa_logging._replay.replay import Replay
 
         replay = switches.replay = Replay(reference, switches.patches)
         Program.get().recorded_tool = replay.take_tool

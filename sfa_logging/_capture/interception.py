@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextvars import ContextVar
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from sfa_logging._base.diagnostics import Boundary, warn
 from sfa_logging._base.process_wide import ProcessWide
@@ -14,8 +15,10 @@ from sfa_logging._llm.request import HttpRequest, LlmRequest, is_for_a_model, re
 from sfa_logging._process import Patches
 from sfa_logging._replay import Playback, refusal
 from sfa_logging._replay.budget import Budget
-from sfa_logging._replay.replay import Replay
 from sfa_logging._run.program import current_state
+
+if TYPE_CHECKING:
+    from sfa_logging._replay.replay import Replay
 
 _CAPTURING = Boundary("capture an LLM call")
 # The request that was last let through, and then the id of the socket that has taken it.

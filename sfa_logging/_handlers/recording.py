@@ -7,8 +7,8 @@ from sfa_logging._base import settings
 from sfa_logging._base.diagnostics import Boundary
 
 # Loaded now, since later the program may have no descriptor left, or have faked its files.
-from sfa_logging._masking import names, objects, shapes  # noqa: F401
-from sfa_logging._run import recording, spans  # noqa: F401
+from sfa_logging._masking import labels, names, objects, shapes  # noqa: F401
+from sfa_logging._run import recording, spans, tools  # noqa: F401
 from sfa_logging._run.messages import observe_loggers
 from sfa_logging._run.program import Program
 

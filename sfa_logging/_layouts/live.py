@@ -2,24 +2,38 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from sfa_logging._base import settings
 from sfa_logging._base.diagnostics import Boundary
-from sfa_logging._layouts.checkpoints.live import CheckpointOutput
-from sfa_logging._layouts.results import ResultOutput
-from sfa_logging._layouts.sessions import SessionOutput
+from sfa_logging._layouts.base import Output
 from sfa_logging._run.program import Program
-
-_OUTPUTS = ResultOutput, SessionOutput, CheckpointOutput
 
 
 def add_layouts_from_settings() -> None:
     """A layout that is set up already stays, unless a flag names its directory."""
     program = Program.get()
-    for output_class in () if program.main.suppressed else _OUTPUTS:
+    for output_class in () if program.main.suppressed else _wanted():
         key, kind = output_class.setting, output_class.layout_class.kind
         existing = [output for output in program.layout_outputs if output.kind == kind]
-        if settings.get(key) and (not existing or key in settings.Given.get().flags):
+        if not existing or key in settings.Given.get().flags:
             with Boundary(f"switch on {key}"):
                 for output in existing:
                     output.is_replaceable = True
                 program.add_layout_output(output_class(settings.get(key)))
+
+
+def _wanted() -> Iterator[type[Output]]:
+    """Load only the layouts that are asked for, as the program waits for each."""
+    if settings.get("resultDir"):
+        from sfa_logging._layouts.results import ResultOutput
+
+        yield ResultOutput
+    if settings.get("sessionDir"):
+        from sfa_logging._layouts.sessions import SessionOutput
+
+        yield SessionOutput
+    if settings.get("checkpointDir"):
+        from sfa_logging._layouts.checkpoints.live import CheckpointOutput
+
+        yield CheckpointOutput

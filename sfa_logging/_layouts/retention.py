@@ -16,8 +16,8 @@ from sfa_logging._journal.file import LARGEST_EVENT, Journal, JournalError, list
 from sfa_logging._journal.finder import RunFinder
 from sfa_logging._journal.fold import Fold
 from sfa_logging._journal.model import RecordedRun
-from sfa_logging._layouts import layouts_of
 from sfa_logging._layouts.base import Spread
+from sfa_logging._layouts.stored import layouts_of
 
 _UNITS = ("B", "KB", "MB", "GB", "TB")
 _TYPE = re.compile(rb'"type":"([^"]*)"')

@@ -16,14 +16,16 @@ from contextlib import suppress
 from functools import reduce
 from itertools import accumulate, pairwise
 from operator import getitem
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from sfa_logging._llm.formats.wire import Json, Wire, mapping
 from sfa_logging._masking import MASK, SHORTEST_SECRET, is_secret_key, known_secrets, mask
 from sfa_logging._masking.values import DEEPEST_NESTING, clean, to_json
 
+if TYPE_CHECKING:  # Every reader of a journal comes here, and most need no wire format.
+    from sfa_logging._llm.formats.wire import Json, Wire
+
 _Path = tuple[str | int, ...]
-_Hole = tuple[_Path, _Path, Json]  # where it is, which column it belongs to, and its owner
+_Hole = tuple[_Path, _Path, "Json"]  # where it is, which column it belongs to, and its owner
 _POSITIONS = (
     *("index", "output_index", "content_index", "summary_index", "command_index"),
     "contentBlockIndex",
@@ -117,7 +119,8 @@ def with_events(event: Json) -> Json:
 
 
 def count_events(end: Json) -> int:
-    return len(mapping(end.get("stream")).get("order") or end.get("events") or ())
+    order = stream.get("order") if isinstance(stream := end.get("stream"), dict) else None
+    return len(order or end.get("events") or ())
 
 
 def unpack(end: Json) -> Iterator[tuple[str, float, str]]:

@@ -6,13 +6,15 @@ import os
 import shutil
 import threading
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from sfa_logging._base.diagnostics import Boundary
-from sfa_logging._journal.printed import from_files
 from sfa_logging._masking import mask
 from sfa_logging._masking.values import SUMMARY_LENGTH
-from sfa_logging._process.tee import Tee
 from sfa_logging._run.recorder import Recorder
+
+if TYPE_CHECKING:
+    from sfa_logging._process.tee import Tee
 
 _KEEPING = Boundary("keep the printed output")
 
@@ -27,6 +29,10 @@ class Printing:
         self._own: Tee | None = None
 
     def open_tee(self, path: str, *, is_bounded: bool = False) -> Tee:
+        # Most runs have no tee. Its reader is loaded now: at exit no descriptor may be left.
+        from sfa_logging._journal import printed  # noqa: F401
+        from sfa_logging._process.tee import Tee
+
         self._tees.append(Tee(path, is_bounded=is_bounded))
         return self._tees[-1]
 
@@ -47,6 +53,8 @@ class Printing:
     def wind_up(self) -> None:
         if not self._tees or self.summary is not None:
             return
+        from sfa_logging._journal.printed import from_files
+
         # While the main thread lives, it is `os._exit` or a signal, and neither would flush.
         self._stop(flush=not threading.main_thread().is_alive())
         with _KEEPING:

@@ -7,7 +7,7 @@ import math
 import pytest
 
 import sfa_logging
-from sfa_logging._layouts import layouts_of
+from sfa_logging._layouts.stored import layouts_of
 from tests.support.sandbox import read_jsonl
 
 AGENT = """

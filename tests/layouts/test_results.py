@@ -228,7 +228,7 @@ def test_killed_at_any_moment(sandbox, results, seed, capfd):
 def test_runs_that_start_in_the_same_nanosecond(sandbox, results):
     sandbox.run(
         """
-        import os, time, sfa_logging._layouts.live, portalocker
+        import os, time, sfa_logging._handlers.layouts, portalocker
         time.time_ns = lambda: 1_800_000_000_000_000_000
         reader, writer = os.pipe()
         for number in range(50):

@@ -8,8 +8,8 @@ from collections import Counter, defaultdict
 
 from sfa_logging._cli import log_path, options
 from sfa_logging._cli.terminal import print_json, print_table
-from sfa_logging._layouts import LAYOUTS
 from sfa_logging._layouts.retention import format_size, size_of, stored_runs
+from sfa_logging._layouts.stored import LAYOUTS
 from sfa_logging._log.archives import readable_archives
 
 EXAMPLES = """\

@@ -9,7 +9,7 @@ from sfa_logging._base.errors import CommandError
 from sfa_logging._base.text import printable
 from sfa_logging._cli import log_path, options
 from sfa_logging._cli.terminal import note, print_json
-from sfa_logging._layouts import layouts_of
+from sfa_logging._layouts.stored import layouts_of
 
 EXAMPLES = """\
 examples:

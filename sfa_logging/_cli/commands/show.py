@@ -23,7 +23,7 @@ from sfa_logging._journal.calls import request_id
 from sfa_logging._journal.model import RecordedRun, Span
 from sfa_logging._journal.printed import printed_by
 from sfa_logging._journal.usage import Usage, format_cost
-from sfa_logging._layouts import layouts_of
+from sfa_logging._layouts.stored import layouts_of
 from sfa_logging._masking.values import summarize, truncate
 
 EXAMPLES = """\

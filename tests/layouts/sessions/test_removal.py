@@ -4,7 +4,7 @@ import sys
 import pytest
 
 import sfa_logging
-from sfa_logging._layouts import layouts_of
+from sfa_logging._layouts.stored import layouts_of
 from sfa_logging._run.program import main_state
 from tests.support.llm_calls import call, recording
 from tests.support.llm_server import Reply
