@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import io
-import subprocess
-import tarfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from benchmarks.measure import Figure, environment, medians, number_from, python
+from benchmarks.measure import Figure, environment, first_release, medians, number_from, python
 
 ROOT = Path(__file__).parent.parent
-FIRST_RELEASE = "e1d53cd"
 OURS = "sfa_logging._masking"
 
 TIMED = """
@@ -54,9 +50,7 @@ def nanoseconds(folder: Path, set_up: str, source: Path = ROOT, module: str = OU
 
 
 def figures(folder: Path) -> Iterator[Figure]:
-    command = ["git", "-C", str(ROOT), "archive", FIRST_RELEASE, "sfa_logging"]
-    with tarfile.open(fileobj=io.BytesIO(subprocess.check_output(command))) as archive:
-        archive.extractall(folder, filter="data")
+    first_release(folder)
     for title, set_up in {**TEXTS, "an image in base64": IMAGE}.items():
         ours = partial(nanoseconds, folder, set_up)
         first = partial(ours, folder, "sfa_logging._base.masking")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import compileall
 import operator
 import os
 import statistics
@@ -11,6 +12,8 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+FIRST_RELEASE = "e1d53cd"
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,15 @@ def environment(folder: Path, **variables: object) -> dict[str, str]:
     kept = {name: value for name, value in os.environ.items() if not name.startswith("SFA_")}
     own = {"HOME": folder, "SFA_LOG_FILE": folder / "executions.jsonl", **variables}
     return {**kept, **{name: str(value) for name, value in own.items()}}
+
+
+def first_release(folder: Path) -> Path:
+    """Put its package into a folder. Python imports from the working folder first."""
+    folder.mkdir(parents=True, exist_ok=True)
+    git = ["git", "-C", str(Path(__file__).parents[1]), "archive", FIRST_RELEASE, "sfa_logging"]
+    subprocess.run(["tar", "x", "-C", str(folder)], input=subprocess.check_output(git), check=True)
+    compileall.compile_dir(folder, quiet=1)
+    return folder
 
 
 def python(code: str, *arguments: object) -> list[str]:

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import compileall
 import os
-import subprocess
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from benchmarks.measure import Figure, environment, medians, python, seconds_of
+from benchmarks.measure import Figure, environment, first_release, medians, python, seconds_of
 from benchmarks.reading import SFA_LOG
 
 RUNS = 20_000
-FIRST_RELEASE = "e1d53cd"
 AGENT = """
 import sfa_logging
 sfa_logging.configure(agent="agent")
@@ -27,14 +24,9 @@ for turn in range(3):
 
 
 def figures(folder: Path) -> Iterator[Figure]:
-    release, store = folder / "release", folder / "store"
-    release.mkdir()
-    git = ["git", "-C", str(Path(__file__).parents[1]), "archive", FIRST_RELEASE, "sfa_logging"]
-    archive = subprocess.run(git, check=True, stdout=subprocess.PIPE).stdout
-    subprocess.run(["tar", "x", "-C", str(release)], input=archive, check=True)
-    compileall.compile_dir(release, quiet=1)
+    release, store = first_release(folder / "release"), folder / "store"
     env = environment(store, SFA_LOGGING_RESULTDIR=store / "results")
-    # Python imports from the working folder first. Both contestants get the release's journals.
+    # Both contestants get the release's journals.
     seconds_of(python(AGENT), env, release)
     (journal,) = store.glob("runs/*.jsonl")
     files = {path: path.read_bytes() for path in store.glob("r*/**/*") if path.is_file()}

@@ -1,4 +1,4 @@
-"""Views of a long run, opening a large page in Chromium, and exporting a full log to loopback."""
+"""Views of a long run, the page and the viewer in Chromium, and exporting a full log."""
 
 from __future__ import annotations
 
@@ -7,10 +7,21 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from benchmarks.measure import Figure, environment, medians, peak_megabytes, python, seconds_of
+from playwright.sync_api import Browser
+
+from benchmarks.measure import (
+    Figure,
+    environment,
+    first_release,
+    medians,
+    peak_megabytes,
+    python,
+    seconds_of,
+)
 from benchmarks.reading import SFA_LOG, grow, lines
 from tests.support.browser import NAMES, chromium
 from tests.support.otlp_receiver import Receiver
@@ -44,6 +55,9 @@ for turn in range(int(sys.argv[1])):
     with run.llm("some-model", {"messages": messages}) as call:
         messages.append({"role": "assistant", "content": f"Answer {turn}. {text}"})
         call.set_output(messages[-1]["content"], input_tokens=900, output_tokens=200, cost=0.002)
+while sys.argv[2:] and input("\\n"):
+    with run.tool("one more"):
+        pass
 """
 # What a program that uses the SDK pays to send a span for each line.
 PLAIN_SDK = """
@@ -68,7 +82,12 @@ exporter.export(batch.get_finished_spans())
 
 def figures(folder: Path) -> Iterator[Figure]:
     yield from long_conversation(folder / "turns")
-    yield from page(folder / "page")
+    program = next(filter(None, map(shutil.which, NAMES)), None)
+    if program is None:
+        sys.exit("the viewing benchmark needs chromium")
+    with chromium(program) as browser:
+        yield from opening(folder / "page", browser)
+        yield from keeping_up(folder / "live", browser)
     yield from export(folder / "export")
 
 
@@ -86,28 +105,75 @@ def long_conversation(folder: Path) -> Iterator[Figure]:
         yield Figure(f"memory of {name}, 1,000 turns", peak, 150, "MB", "limit", at_most=1)
 
 
-def page(folder: Path) -> Iterator[Figure]:
-    program = next(filter(None, map(shutil.which, NAMES)), None)
-    if program is None:
-        sys.exit("the viewing benchmark needs chromium")
-    env = environment(folder, SFA_LOGGING_RECORD=1)
-    pages = {spans: folder / f"{spans}.html" for spans in (10, 5000)}
-    for spans, path in pages.items():
-        subprocess.run(python(AGENT, spans), env=env, check=True)
-        seconds_of([*SFA_LOG, "report", "last", "-o", str(path)], env)
-    with chromium(program) as browser:
+def opening(folder: Path, browser: Browser) -> Iterator[Figure]:
+    """Each time the viewer is new. It reads the run while the tab opens."""
+    release = first_release(folder / "release")
+    pages = {}
+    for name, code in {"first release": release, "file": None}.items():
+        env, pages[name] = environment(folder / name, SFA_LOGGING_RECORD=1), folder / f"{name}.html"
+        seconds_of(python(AGENT, 5000), env, code)
+        seconds_of([*SFA_LOG, "report", "last", "-o", str(pages[name])], env, code)
+    env = environment(folder / "viewer", SFA_LOGGING_RECORD=1)
+    seconds_of(python(LONG_AGENT, 1000), env)
 
-        def opening(path: Path) -> float:
-            with browser.new_page(viewport={"width": 1400, "height": 900}) as tab:
+    def until_shown(address: str) -> float:
+        with browser.new_page(viewport={"width": 1400, "height": 900}) as tab:
+            started = time.perf_counter()
+            tab.goto(address)
+            tab.wait_for_function("() => document.querySelector('#details dd')")
+            tab.evaluate("new Promise((done) => requestAnimationFrame(() => setTimeout(done)))")
+            return 1000 * (time.perf_counter() - started)
+
+    def in_viewer() -> float:
+        with viewer(env) as (_, address):
+            return until_shown(address)
+
+    timers = {name: partial(until_shown, path.as_uri()) for name, path in pages.items()}
+    ms = medians({**timers, "viewer": in_viewer}, 7)
+    peer = ms["first release"], "ms", "first release's page of 5,000 spans"
+    yield Figure("opening a page of 5,000 spans", ms["file"], 1000, "ms", "limit", at_most=1)
+    yield Figure("opening a page of 5,000 spans", ms["file"], *peer)
+    yield Figure("opening 1,000 turns in the viewer", ms["viewer"], *peer, at_most=1)
+
+
+def keeping_up(folder: Path, browser: Browser) -> Iterator[Figure]:
+    """An agent has had 1,000 turns, and goes on."""
+    env, pipe, delays = environment(folder, SFA_LOGGING_RECORD=1), subprocess.PIPE, []
+    command = python(LONG_AGENT, 1000, "and more")
+    with subprocess.Popen(command, env=env, stdin=pipe, stdout=pipe, bufsize=0) as agent:
+        agent.stdout.readline()
+        with viewer(env) as (server, address), browser.new_page() as tab:
+            tab.goto(address)
+            tab.locator("#details dd").first.wait_for()
+            before = bytes_read(server)
+            for rows in range(1002, 1022):
+                time.sleep(rows % 7 / 20)  # so that events come at any point between two polls
                 started = time.perf_counter()
-                tab.goto(path.as_uri())
-                tab.locator("#details h2").wait_for()
-                tab.evaluate("new Promise((done) => requestAnimationFrame(() => setTimeout(done)))")
-                return 1000 * (time.perf_counter() - started)
+                agent.stdin.write(b"go\n")
+                tab.wait_for_function(f"() => byId('count').value == '{rows:,} rows'")
+                delays.append(1000 * (time.perf_counter() - started))
+            read = bytes_read(server) - before
+        agent.stdin.write(b"\n")
+    yield Figure("slowest of 20 new events in the viewer", max(delays), 1000, "ms", "limit", 1)
+    size = sum(path.stat().st_size for path in folder.glob("runs/*.jsonl"))
+    yield Figure("read for those 20 events", read / 1000, size / 1000, "KB", "the journal", 0.25)
 
-        ms = medians({str(spans): partial(opening, path) for spans, path in pages.items()}, 5)
-    yield Figure("opening a page of 5,000 spans", ms["5000"], 1000, "ms", "limit", at_most=1)
-    yield Figure("opening a page of 5,000 spans", ms["5000"], ms["10"], "ms", "10 spans")
+
+@contextmanager
+def viewer(env: dict[str, str]) -> Iterator[tuple[int, str]]:
+    """Yield the process id and the address of a viewer of the last session."""
+    command = [*SFA_LOG, "view", "last", "--no-browser"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(command, env=env, text=True, **pipes) as server:
+        try:
+            yield server.pid, server.stdout.readline().strip()
+        finally:
+            server.kill()
+
+
+def bytes_read(pid: int) -> int:
+    """Linux counts them for each process."""
+    return int(Path(f"/proc/{pid}/io").read_text().split()[1])
 
 
 def export(folder: Path) -> Iterator[Figure]:

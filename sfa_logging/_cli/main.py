@@ -41,6 +41,7 @@ COMMANDS = {
     "resend": "send a captured LLM request again",
     "bundle": "one Markdown file about a run, to hand to an LLM",
     "report": "an HTML page of a session or of the recent history",
+    "view": "the same pages, live, from a local server",
     "export": "send runs to an OpenTelemetry backend",
 }
 _LAUNCHERS = ("run", "python", "replay")

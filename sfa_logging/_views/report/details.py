@@ -113,7 +113,8 @@ class Details:
     def _sections(self, row: TimelineRow) -> Iterator[Section]:
         scope, entry = row.span or row.run, row.node and row.node.entry
         if scope:
-            yield "Problem", _problem(scope)
+            ended_it = row.run if row.run and row.status == "unfinished" else None
+            yield "Problem", _problem(scope) + (_problem(ended_it) if ended_it else [])
             yield from self._payloads(scope, row.kind)
         elif entry:  # Agents in other languages do not mask their lines.
             yield "Input", _blocks(mask(entry.input_summary))

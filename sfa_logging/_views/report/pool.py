@@ -6,12 +6,10 @@ import json
 from collections.abc import Hashable, Iterator
 from typing import Any
 
-from sfa_logging._base.recent import Recent
-from sfa_logging._base.settings import MEGABYTE
-
 LONGEST_TEXT = 1_000_000
 ALL_TEXT = 10_000_000
 _ALWAYS_KEPT = 300  # characters
+_OBJECTS_REMEMBERED = 30_000
 _STRETCH = 29  # items, on average
 
 
@@ -27,7 +25,9 @@ class Pool:
         self._is_limited = is_limited
         self._size = 0
         self._indexes: dict[Hashable, int] = {}
-        self._objects: Recent[tuple[int, object]] = Recent(4 * MEGABYTE)
+        # Requests share the objects of their messages. These are held, so that ids stay theirs.
+        self._by_identity: dict[int, int] = {}
+        self._held: list[object] = []
 
     @property
     def entries(self) -> list[Hashable]:
@@ -39,17 +39,24 @@ class Pool:
 
     def add(self, value: Any) -> int:
         if isinstance(value, dict):
-            if known := self._objects.get(id(value)):
-                return known[0]
-            index = self._index(("{", *(self.add(each) for pair in value.items() for each in pair)))
-            self._objects.put(id(value), (index, value))  # Held, so that the id stays its own.
-            return index
+            return self._by_identity.get(id(value)) or self._add_object(value)
         if isinstance(value, list):
-            lists = [self._index(("[", *each)) for each in _stretches(list(map(self.add, value)))]
+            known = self._by_identity.get
+            indexes = [known(id(item)) or self.add(item) for item in value]
+            lists = [self._index(("[", *each)) for each in _stretches(indexes)]
             return lists[0] if len(lists) == 1 else self._index(("+", *lists))
         if isinstance(value, str):
             return self._index(self._fitted(value) if self._is_limited else value)
         return self._index(("=", json.dumps(value).replace("Infinity", "1e999")))
+
+    def _add_object(self, value: dict[str, Any]) -> int:
+        index = self._index(("{", *(self.add(each) for pair in value.items() for each in pair)))
+        if len(self._held) == _OBJECTS_REMEMBERED:
+            self._by_identity.clear()
+            self._held.clear()
+        self._by_identity[id(value)] = index
+        self._held.append(value)
+        return index
 
     def _fitted(self, whole: str) -> str:
         text = _shorten(whole)

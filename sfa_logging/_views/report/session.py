@@ -28,6 +28,8 @@ class Session:
         self._by_scope: dict[Scope | None, TimelineRow] = {
             scope: row for row in rows if (scope := row.span or row.run)
         }
+        self._runs = [row.run for row in rows if row.node and row.run]
+        self._turns = {call: turn for run in self._runs for turn, call in enumerate(run.calls, 1)}
         self._causes = {row: self._cause(row) for row in rows if row.node and row.failed}
         self._first = next(iter(self._causes.values()), rows[0])
 
@@ -36,8 +38,7 @@ class Session:
         top = [row for row in self.rows if row.parent is None]
         start, end = min(row.start for row in self.rows), max(row.end for row in self.rows)
         agents = list(dict.fromkeys(row.name for row in top))
-        runs = [row.run for row in self.rows if row.node and row.run]
-        broken = sum(run.journal.skipped_lines for run in runs)
+        broken = sum(run.journal.skipped_lines for run in self._runs)
         return {
             "title": facts.one_line(", ".join(agents[:3]) + (", ..." if agents[3:] else "")),
             "status": min((row.status for row in top), key=_WORST_FIRST.index),
@@ -46,8 +47,8 @@ class Session:
             "tiles": [
                 ("Duration", format_duration(milliseconds_between(start, end)), ""),
                 *facts.tally("Runs", (r.failed for r in self.rows if r.node and r.node.source)),
-                *facts.tally("LLM calls", (c.status == "error" for r in runs for c in r.calls)),
-                *facts.tally("Tool calls", (r.failed for r in self.rows if r.kind == "tool")),
+                *facts.tally("LLM calls", (call.status == "error" for call in self._turns)),
+                *facts.tally("Tool calls", (_is_failure(r) for r in self.rows if r.kind == "tool")),
                 *facts.usage_tiles(row.usage for row in top),
             ],
             "notices": [f"Broken lines skipped in the journals: {broken:,}."] if broken else [],
@@ -110,6 +111,8 @@ class Session:
             drawn["tokens"], drawn["cost"] = facts.tokens_text(usage), facts.short_cost_text(usage)
             drawn["count"] = (usage.input_tokens or 0) + (usage.output_tokens or 0)
             drawn["usd"] = usage.cost or 0
+        if row.span in self._turns:
+            drawn["turn"] = self._turns[row.span]
         if row in self._causes:
             drawn["cause"] = self.keys[self._causes[row]]
         return drawn

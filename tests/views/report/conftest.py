@@ -1,3 +1,5 @@
+from itertools import count
+
 import pytest
 
 from tests.support.browser import NAMES, chromium
@@ -11,23 +13,57 @@ def browser():
 
 
 @pytest.fixture
-def visit(sandbox, browser):
-    """Write a report and open it. A script error, or any request but for the page, fails."""
+def new_page(browser):
+    """Open an address. A script error, or a request for what is not below `own`, fails."""
     trouble, pages = [], []
 
-    def visit(*arguments, width=1400, height=900, **options):
-        path = sandbox.work / f"report-{len(pages)}.html"
-        result = sandbox.cli("report", *arguments, "-o", path)
-        assert result.returncode == 0, result.stderr
+    def new_page(address, own, width=1400, height=900, **options):
         page = browser.new_page(viewport={"width": width, "height": height}, **options)
         pages.append(page)
         page.on("pageerror", trouble.append)
-        page.on("console", trouble.append)
-        page.on("request", lambda sent: sent.url == path.as_uri() or trouble.append(sent.url))
-        page.goto(path.as_uri())
+        page.on("console", lambda said: "net::ERR_CONN" in said.text or trouble.append(said))
+        page.on("request", lambda sent: sent.url.startswith(own) or trouble.append(sent.url))
+        page.goto(address)
         return page
 
-    yield visit
+    yield new_page
     for page in pages:
         page.close()
     assert trouble == []
+
+
+@pytest.fixture
+def visit(sandbox, new_page):
+    """Write a report and open it."""
+    numbers = count()
+
+    def visit(*arguments, **options):
+        path = sandbox.work / f"report-{next(numbers)}.html"
+        result = sandbox.cli("report", *arguments, "-o", path)
+        assert result.returncode == 0, result.stderr
+        return new_page(path.as_uri(), path.as_uri(), **options)
+
+    return visit
+
+
+@pytest.fixture
+def serve(sandbox):
+    """Start the viewer, and return its process and the address that it prints."""
+
+    def serve(*arguments):
+        command = sandbox.python, "-m", "sfa_logging", "view", "--no-browser"
+        process = sandbox.start(*command, *arguments)
+        address = process.stdout.readline().strip()
+        assert address, process.stderr.read()
+        return process, address
+
+    return serve
+
+
+@pytest.fixture
+def view(serve, new_page):
+    def view(*arguments, **options):
+        _, address = serve(*arguments)
+        return new_page(address, address.rpartition("/")[0], **options)
+
+    return view

@@ -302,6 +302,9 @@ def test_a_search_marks_the_first_place_and_passes_over_its_repeats(sandbox, vis
         expect(page.locator(".row:not(.context) .name")).to_have_text([name])
         expect(page.locator("mark")).to_have_text(text)
         expect(page.locator("mark")).to_be_in_viewport()
+    page.get_by_role("searchbox").fill("kestrel")
+    page.get_by_role("button", name=" characters").click()
+    expect(page.locator(".block pre")).to_contain_text("line 1799")
 
 
 def test_ordinary_text_is_as_written_and_runs_in_its_own_direction(sandbox, visit):
@@ -362,7 +365,8 @@ def test_the_dearest_call_and_the_one_in_flight_are_found_at_once(sandbox, visit
     sandbox.run(code, env=RECORD)
     page = visit("last")
     expect(chosen(page)).to_have_text("in flight")
-    expect(row(page, "in flight")).to_contain_text("no end")
+    expect(row(page, "in flight")).to_contain_text("llm 81in flightunfinishedno end")
+    expect(page.locator("#section-Problem")).to_contain_text("the process died")
     page.locator("#ruler").get_by_text("Cost").click()
     expect(chosen(page)).to_have_text("call 61")
     page.get_by_label("Order").select_option("Timeline")

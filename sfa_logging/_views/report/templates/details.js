@@ -23,8 +23,12 @@ const contents = (() => {
   const REPEATED = ["Request", "Parameters"];
   const known = new Map();
   const stateOf = (row) => `${row.status} ${row.kind === "llm" || row.length}`;
+  let loading = Promise.resolve();
 
-  async function load(wanted) {
+  /** One at a time, or each letter of a search would ask for everything again. */
+  const load = (wanted) => (loading = loading.then(() => loadMissing(wanted)));
+
+  async function loadMissing(wanted) {
     const missing = wanted.filter((row) => known.get(row.key)?.state !== stateOf(row));
     if (!missing.length) return;
     const names = missing.length > MOST_BY_NAME ? [] : missing.map((row) => ["row", row.key]);
@@ -72,7 +76,7 @@ const contents = (() => {
 
 /** The panel beside the timeline. */
 const details = (() => {
-  const [MESSAGES_IN_VIEW, CHARACTERS_AT_FIRST, MOST_MARKS] = [3, 100_000, 500];
+  const [MESSAGES_IN_VIEW, CHARACTERS_AT_FIRST, MOST_MARKS] = [3, 20_000, 500];
   const panel = byId("details");
   const expanded = new Set();
   let row, pattern;
@@ -95,23 +99,26 @@ const details = (() => {
     return made;
   }
 
-  function drawText(text, name, isHit) {
-    const isLong = text.length > CHARACTERS_AT_FIRST && !isHit;
-    const shown = isLong && !expanded.has(name) ? text.slice(0, CHARACTERS_AT_FIRST) : text;
-    return [element("pre", "", ...marked(shown)), isLong && expander(name, `All ${number(text.length)} characters`)];
+  /** Of a long text, at first only its start, or what is around the first match. */
+  function drawText(text, name) {
+    if (text.length <= CHARACTERS_AT_FIRST) return [element("pre", "", ...marked(text))];
+    const start = Math.max(0, (pattern ? text.search(pattern) : 0) - CHARACTERS_AT_FIRST / 2);
+    const end = start + CHARACTERS_AT_FIRST;
+    const part = `${start ? "…" : ""}${text.slice(start, end)}${end < text.length ? "…" : ""}`;
+    const shown = element("pre", "", ...marked(expanded.has(name) ? text : part));
+    return [shown, expander(name, `All ${number(text.length)} characters`)];
   }
 
   function drawBlock(block, name) {
     const { style, label, text, image } = block;
     if (style === "remark") return element("p", "remark", text);
-    const isHit = block === row.hit;
     const isWhole = image?.startsWith("data:") && !image.includes("\n");
     return element(
       "div",
-      `block ${style} ${isHit ? "hit" : ""}`,
+      `block ${style} ${block === row.hit ? "hit" : ""}`,
       copyButton("Copy this text", () => text),
       label && element("b", "", label),
-      ...drawText(text, name, isHit),
+      ...drawText(text, name),
       isWhole && Object.assign(element("img"), { src: image, alt: text }),
     );
   }
@@ -162,6 +169,6 @@ const details = (() => {
   return { show, panel, isOpen: () => !panel.hidden };
 })();
 
-function kindLabel({ kind }) {
-  return element("span", `kind ${kind}`, kind === "run" ? "agent" : kind);
+function kindLabel({ kind, turn }) {
+  return element("span", `kind ${kind}`, kind === "run" ? "agent" : kind, turn && ` ${turn}`);
 }

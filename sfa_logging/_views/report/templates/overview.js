@@ -175,6 +175,7 @@ byId("clear").addEventListener("click", () => {
 search.addEventListener("input", () => change({ q: search.value }));
 agentChoice.addEventListener("change", () => change({ agent: agentChoice.value }));
 byId("more").addEventListener("click", () => ((drawnCount += ROWS_AT_A_TIME), draw()));
+addEventListener("resize", draw); // An opened run spans the columns that are shown.
 addEventListener("pagehide", () => remembered.set("history", location.hash));
 
 address.read((given) => {

@@ -54,6 +54,7 @@ async function filter() {
 async function applyFilters(wanted) {
   const text = search.value.trim();
   pattern = text ? new RegExp(text.replace(/[$()*+./?[\\\]^{|}]/g, "\\$&"), "giu") : undefined;
+  if (pattern) byId("count").value = "Searching…";
   if (!(await filter())) return;
   folded.clear();
   tree.scrollTop = 0;
@@ -157,7 +158,7 @@ function readAddress(view) {
   order.value = view.order ?? "";
   press(failures, Boolean(view.failures));
   ruler.restore(view.zoom);
-  details.panel.hidden = Boolean(view.closed) || (isCovered() && !view.row);
+  details.panel.hidden = Boolean(view.closed) || (isCovered() && !view.row && !view.run);
   applyFilters(wanted ?? (view.q || view.order ? undefined : page.first));
 }
 

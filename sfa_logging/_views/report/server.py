@@ -1,0 +1,162 @@
+"""The viewer's server. It holds private prompts, so it only reads, and only for its own user.
+
+A request names a session by its whole id, and a pack or checkpoint by its place among those that
+the command was given. No path ever comes from a request.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import secrets
+import socket
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+from urllib.parse import urlencode
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from sfa_logging._base.errors import NotFoundError
+from sfa_logging._journal.file import JournalError
+from sfa_logging._journal.finder import RunFinder
+from sfa_logging._log.query import Query
+from sfa_logging._views.report.compare import Side, compare_page
+from sfa_logging._views.report.live import LiveHistory, LiveSession
+from sfa_logging._views.report.page import COMPACT, render
+from sfa_logging._views.report.session import Session
+
+HOST = "127.0.0.1"
+_SESSIONS_KEPT = 8
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "frame-ancestors 'self'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+class Named(NamedTuple):
+    """A run that the command was given: where it is, its session, and the key of its row."""
+
+    finder: RunFinder
+    session_id: str
+    key: str
+
+
+class Viewer:
+    """Serves the runs of `history` that match `query`, their sessions, and those of `named`."""
+
+    def __init__(self, history: RunFinder, query: Query, named: Sequence[Named]) -> None:
+        self._secret = secrets.token_urlsafe(24)
+        self._named = named
+        self._finders = {"": history} | {str(at): each.finder for at, each in enumerate(named)}
+        self._history = lru_cache(1)(lambda: LiveHistory(history, query))
+        self._sessions = lru_cache(_SESSIONS_KEPT)(LiveSession)
+
+    def address(self, port: int) -> str:
+        """Return that of the history, of the one run that was named, or of the two."""
+        pairs = [
+            pair
+            for at, each in enumerate(self._named)
+            for pair in (("id", each.session_id), ("source", at), ("run", each.key))
+        ]
+        page = ("", "session?", "compare?")[len(self._named)] + urlencode(pairs)
+        return f"http://{HOST}:{port}/{self._secret}/{page}"
+
+    async def serve(self, listener: socket.socket) -> None:
+        """Answer until cancelled."""
+        for each in self._named:  # while the browser starts
+            self._sessions(each.finder, each.session_id).advance()
+        app = web.Application(middlewares=[self._guard])
+        routes = {
+            "": self._overview,
+            "session": self._session,
+            "details": self._details,
+            "compare": self._compare,
+        }
+        app.add_routes(web.get(f"/{self._secret}/{path}", each) for path, each in routes.items())
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
+        await runner.setup()
+        try:
+            await web.SockSite(runner, listener).start()
+            await asyncio.Event().wait()
+        finally:
+            await runner.cleanup()
+
+    @web.middleware
+    async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        # Any port, for the sake of `ssh -L`. A site that points its name at us has another name.
+        if request.headers.get("Host", "").partition(":")[0] not in (HOST, "localhost"):
+            raise web.HTTPForbidden(text="This server answers only as 127.0.0.1 or localhost.")
+        given = request.path[1:].partition("/")[0].encode(errors="replace")
+        if not secrets.compare_digest(given, self._secret.encode()):
+            raise web.HTTPForbidden(text="Open the whole address that `sfa-log view` printed.")
+        try:
+            response = await handler(request)
+        except (NotFoundError, OSError, JournalError) as error:
+            response = web.Response(status=404, text=str(error))
+        response.headers.update(_HEADERS)
+        return response
+
+    async def _overview(self, request: web.Request) -> web.Response:
+        history = self._history()
+        history.advance()
+        return _answer(request, "overview", history.version, history.page)
+
+    async def _session(self, request: web.Request) -> web.Response:
+        live = self._live(request)
+        session = _present(live)
+        return _answer(request, "session", live.version, lambda: session.page(session.rows))
+
+    async def _details(self, request: web.Request) -> web.Response:
+        return _json(self._live(request).details(request.query.getall("row", [])))
+
+    async def _compare(self, request: web.Request) -> web.Response:
+        page = compare_page(self._side(request, 0), self._side(request, 1))
+        return _answer(request, "compare", 0, lambda: page)
+
+    def _side(self, request: web.Request, number: int) -> Side:
+        session = _present(self._live(request, number))
+        key = _parameter(request, "run", number)
+        row = session.by_key.get(key) if key else session.rows[0]
+        if not (row and row.node):
+            raise NotFoundError("The session has no such run.")
+        return session, row
+
+    def _live(self, request: web.Request, number: int = 0) -> LiveSession:
+        finder = self._finders.get(_parameter(request, "source", number))
+        if not (finder and (session_id := _parameter(request, "id", number))):
+            raise NotFoundError("The address names no session.")
+        return self._sessions(finder, session_id)
+
+
+def _parameter(request: web.Request, name: str, number: int) -> str:
+    return "".join(request.query.getall(name, [])[number : number + 1])
+
+
+def _present(live: LiveSession) -> Session:
+    if session := live.advance():
+        return session
+    raise NotFoundError("There is no such session, or none any more.")
+
+
+def _answer(
+    request: web.Request, template: str, version: int, make: Callable[[], dict[str, Any]]
+) -> web.Response:
+    """Give the page, or to a page that asks what came `after` its version, the newer data."""
+    after = request.query.get("after")
+    if after == str(version):
+        return web.Response(status=204)
+    page = make() | {"version": str(version)}
+    if after:
+        return _json(page)
+    html = "".join(render(template, page, is_live=True))
+    return web.Response(body=html.encode(errors="replace"), content_type="text/html")
+
+
+def _json(value: object) -> web.Response:
+    body = json.dumps(value, **COMPACT).encode(errors="replace")
+    return web.Response(body=body, content_type="application/json")
