@@ -130,7 +130,7 @@ def _replaying(path: str | os.PathLike[str]) -> dict[str, str]:
     # The SDKs insist on a key, which is sent nowhere.
     keys = {WIRES[api].key_variable for api in apis}
     missing = {name: "replay" for name in keys if not os.environ.get(name)}
-    return {**missing, "SFA_REPLAY": source.top.journal.path}
+    return {**missing, "SFA_REPLAY": source.path}
 
 
 def _inherited_replay() -> dict[str, str]:
@@ -141,7 +141,7 @@ def _inherited_replay() -> dict[str, str]:
 
         # The block has another log. If the run cannot be found, each request is refused.
         with suppress(LookupError, ValueError, OSError):
-            kept["SFA_REPLAY"] = Source.find(settings.log_path(), reference).top.journal.path
+            kept["SFA_REPLAY"] = Source.find(settings.log_path(), reference).path
     return kept
 
 

@@ -49,10 +49,7 @@ def install() -> None:
     switches = Switches.get()
     switches.capture = settings.get("capture")
     switches.budget = _budget(switches) or None
-    if replay := _replay(switches):
-        replay.mark(main_state())
-        if recorder := main_state().recorder:
-            recorder.before_end.add(partial(replay.mark, main_state()))
+    replay = _replay(switches)
     if switches.capture:
         unseen.explain_at_the_end()
     wanted = _HTTP_CLIENTS if switches.replay or switches.budget else {}
@@ -62,6 +59,10 @@ def install() -> None:
         if name not in switches.watched:
             switches.watched.add(name)
             when_imported(name, patch, switches.patches)
+    if replay:
+        replay.mark(main_state())
+        if recorder := main_state().recorder:
+            recorder.before_end.add(partial(replay.mark, main_state()))
 
 
 def guard_unrecorded() -> None:
@@ -80,13 +81,18 @@ def _budget(switches: Switches) -> Budget:
 
 
 def _replay(switches: Switches) -> Replay | None:
-    if (reference := os.environ.get("SFA_REPLAY", "").strip()) and not switches.replay:
-        from sfa_logging._capture import children
+    if switches.replay:
+        switches.replay.begin()
+    elif reference := os.environ.get("SFA_REPLAY", "").strip():
         from sfa_logging._replay.replay import Replay
 
         replay = switches.replay = Replay(reference, switches.patches)
+        replay.begin()
         Program.get().recorded_tool = replay.take_tool
-        children.guard(switches.patches, is_offline=not replay.options.may_send)
+        with Boundary("keep child processes from calling a model"):
+            from sfa_logging._capture import children  # It loads an HTTP server.
+
+            children.guard(switches.patches, is_offline=not replay.options.may_send)
     return switches.replay
 
 

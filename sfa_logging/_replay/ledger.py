@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from sfa_logging._base import locks
+from sfa_logging._base.diagnostics import Boundary
 from sfa_logging._base.files import open_private
 from sfa_logging._process import Patches
 
@@ -29,7 +30,9 @@ class Ledger:
 
     def __init__(self, folder: str, listener: Callable[[Note], None]) -> None:
         self._owner = None if folder else os.getpid()
-        self.folder = folder or tempfile.mkdtemp(prefix="sfa-ledger-")
+        self.folder = folder
+        with Boundary("share a replay or a budget with subagents"):
+            self.folder = folder or tempfile.mkdtemp(prefix="sfa-ledger-")
         self._path = os.path.join(self.folder, "notes.jsonl")
         self._listener = listener
         self._position = 0
@@ -53,13 +56,13 @@ class Ledger:
             if self._is_held or not os.path.isdir(self.folder):
                 yield
                 return
-            with locks.holding(self._path + ".lock", _PATIENCE_SECONDS):
-                self._is_held = True
-                try:
+            self._is_held = True  # First, since a signal's handler may come here meanwhile.
+            try:
+                with locks.holding(self._path + ".lock", _PATIENCE_SECONDS):
                     self._catch_up()
                     yield
-                finally:
-                    self._is_held = False
+            finally:
+                self._is_held = False
 
     def write(self, **note: Any) -> None:
         with self.alone():

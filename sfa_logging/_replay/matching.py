@@ -35,13 +35,23 @@ from sfa_logging._replay.source import Call
 
 _SHORTEST_NAME = 8  # of a temporary folder, for it to be mapped without its path
 _MOST_COMPARED = 20
+_Pieces = tuple[Piece, ...]
+
+
+class Learnt(dict[str, tuple[str, bool]]):
+    """For each old value, the new one, and whether that is the bare name of a folder."""
+
+    def __init__(self) -> None:
+        self.news: set[str] = set()
+
+    def add(self, old: str, new: str) -> None:
+        self[old] = new, False
+        self.news.add(new)
 
 
 class Match(NamedTuple):
-    """`learnt` has, for each old value, the new one and whether that is a bare name."""
-
     recorded: Recorded
-    learnt: dict[str, tuple[str, bool]]
+    learnt: Learnt
     doubt: int = 0
 
 
@@ -54,6 +64,7 @@ class Matcher:
         self._mode, self._scanner, self._taken, self._values = mode, scanner, taken, values
         self._pieces = Pieces(scanner, values.names_back)
         self._agreed: set[tuple[Piece, Piece]] = set()
+        self._latest: tuple[_Pieces, _Pieces] = (), ()
         agents: dict[RecordedRun, Agent] = {}
         recorded = []
         for call, run in calls:
@@ -83,8 +94,16 @@ class Matcher:
             recorded = self._conversations.next_for(asked, pieces, agent)
             match = Match(recorded, self._likely_pairs(recorded, asked, pieces))
         elif match:
-            self._agreed.update(zip(match.recorded.pieces, pieces, strict=True))
+            self._agreed.update(self._open_pairs(match.recorded.pieces, pieces))
+            self._latest = match.recorded.pieces, pieces
         return match
+
+    def _open_pairs(self, old: _Pieces, new: _Pieces) -> list[tuple[Piece, Piece]]:
+        """Pair the pieces that no match has settled. Most requests go on from the latest one."""
+        size = len(self._latest[0])
+        start = size if (old[:size], new[:size]) == self._latest else 0
+        pairs = zip(old[start:], new[start:], strict=True)
+        return [pair for pair in pairs if pair not in self._agreed]
 
     def has(self, asked: Asked) -> bool:
         try:
@@ -96,7 +115,7 @@ class Matcher:
         same = self._by_exact.get((asked.target, exact_key(pieces)))
         for pool in same.own_first(agent) if same else ():
             if recorded := pool.first():
-                return self._compare(recorded, asked, pieces) or Match(recorded, {})
+                return self._compare(recorded, asked, pieces) or Match(recorded, Learnt())
         return None
 
     def _tolerant(self, asked: Asked, pieces: tuple[Piece, ...], agent: Agent) -> Match | None:
@@ -122,17 +141,18 @@ class Matcher:
         for position, slot in pool.varying:
             kind, text = pieces[position].values[slot]
             is_moment = kind in ("date", "time", "weekday")
-            if len(pool.calls) > 1 and (is_moment or kind in IDENTITIES or kind == USERS_OWN):
+            # Two timers may agree by chance, but what a model said comes back as it was.
+            is_telling = kind in IDENTITIES or kind == USERS_OWN or pieces[position].is_reply
+            if len(pool.calls) > 1 and (is_moment or is_telling):
                 same = _by_value(pool, position, slot).get(self._values.old_for.get(text, text))
-                pool = same if same and (same.first() or not is_moment) else pool
+                pool = same if same and (is_telling or same.first()) else pool
         return pool
 
     def _compare(self, recorded: Recorded, asked: Asked, pieces: tuple[Piece, ...]) -> Match | None:
         """Compare with a call of the same shape."""
         clocks, doubt = _clocks(recorded, asked), 0
-        learnt: dict[str, tuple[str, bool]] = {}
-        pairs = zip(recorded.pieces, pieces, strict=True)
-        for old_piece, new_piece in [pair for pair in pairs if pair not in self._agreed]:
+        learnt = Learnt()
+        for old_piece, new_piece in self._open_pairs(recorded.pieces, pieces):
             for old, new in zip(old_piece.values, new_piece.values, strict=True):
                 if not self._agrees(old, new, clocks, learnt):
                     return None
@@ -140,38 +160,34 @@ class Matcher:
                     doubt += doubt_about_date(old.text, new.text, clocks) or 0
         return Match(recorded, learnt, doubt)
 
-    def _agrees(
-        self, old: Value, new: Value, clocks: Clocks, learnt: dict[str, tuple[str, bool]]
-    ) -> bool:
+    def _agrees(self, old: Value, new: Value, clocks: Clocks, learnt: Learnt) -> bool:
         """Tell whether one value can stand for the other, and if so add that to `learnt`."""
         known = learnt[old.text][0] if old.text in learnt else self._values.new_for.get(old.text)
         is_folder = old.kind == "path" and self._scanner.is_folder(old.text)
         is_identity = old.kind in IDENTITIES and not is_folder
         if new.text in (old.text, known):
             if is_identity and known is None:
-                learnt[old.text] = new.text, False
+                learnt.add(old.text, new.text)
             return True
         if not self._scanner.may_become(old, new, clocks):
             return False
         if is_identity and (known or self._is_spoken_for(new.text, learnt)):
             return False
         if old.kind in IDENTITIES or old.kind == USERS_OWN:
-            learnt[old.text] = new.text, False
+            learnt.add(old.text, new.text)
         old_name, new_name = name_of(old.text), name_of(new.text)
         if old.kind == "path" and is_identity and len(old_name) >= _SHORTEST_NAME:
             learnt.setdefault(old_name, (new_name, True))
         return True
 
-    def _is_spoken_for(self, new: str, learnt: dict[str, tuple[str, bool]]) -> bool:
+    def _is_spoken_for(self, new: str, learnt: Learnt) -> bool:
         """A value that the record has stands for itself, and a new one for just one old one."""
         is_known = new in self._pieces.recorded_values or new in self._values.old_for
-        return is_known or (new, False) in learnt.values()
+        return is_known or new in learnt.news
 
-    def _likely_pairs(
-        self, recorded: Recorded, asked: Asked, pieces: tuple[Piece, ...]
-    ) -> dict[str, tuple[str, bool]]:
+    def _likely_pairs(self, recorded: Recorded, asked: Asked, pieces: tuple[Piece, ...]) -> Learnt:
         """Where the shapes differ, pair the values of a kind if a turn still has as many."""
-        learnt: dict[str, tuple[str, bool]] = {}
+        learnt = Learnt()
         clocks = _clocks(recorded, asked)
         for pair in zip(recorded.pieces, pieces, strict=False):
             for kind in () if pair in self._agreed else {value.kind for value in pair[0].values}:
@@ -215,7 +231,7 @@ class Matcher:
     def _differences(self, recorded: Recorded, asked: Asked, body: Any) -> Iterator[Difference]:
         """Yield the differences that count, with the volatile values brought up to date."""
         clocks, old_body = _clocks(recorded, asked), clean(recorded.call.input)
-        learnt: dict[str, tuple[str, bool]] = {}
+        learnt = Learnt()
         if recorded.target.model != asked.target.model and "model" not in body:
             name = TOOL if asked.target.api == TOOL else "model"
             yield Difference(name, recorded.target.model, asked.target.model)

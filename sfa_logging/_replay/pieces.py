@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
+import marshal
+from collections import deque
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from hashlib import sha256
 from itertools import groupby
 from typing import Any
 
-from sfa_logging._llm.formats.wire import mappings
+from sfa_logging._llm.formats.wire import mapping, mappings
 from sfa_logging._llm.volatile import Scanner, Value
 from sfa_logging._masking import MASK, secrets_version
 from sfa_logging._masking.repeats import digest_of
@@ -18,6 +20,7 @@ from sfa_logging._replay.mapping import Replacements
 
 CHUNKS = "\0chunks"  # the key of turns that are the chunks of one reply
 _LONGEST_MASKED = 300
+_LIST_HEAD = 5  # bytes, in which marshal gives the type and the length
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -25,6 +28,7 @@ class Piece:
     exact: bytes  # a digest of the masked value
     shape: bytes  # one of what is left without the volatile `values`
     values: tuple[Value, ...]
+    is_reply: bool
 
 
 def exact_key(pieces: Iterable[Piece]) -> bytes:
@@ -42,12 +46,26 @@ class Pieces:
         self._scanner, self._names_back = scanner, names_back
         self._by_exact: dict[bytes, Piece] = {}
         self._by_digest: dict[bytes, Piece] = {}
+        self._recent: deque[tuple[bytes, tuple[Piece, ...]]] = deque(maxlen=8)
         self._secrets = secrets_version()
         self._masked_long_ago: dict[Piece, list[str]] = {}
         self.recorded_values: set[str] = set()
 
     def of_recorded(self, parts: list[Any], *, has_older_masks: bool) -> tuple[Piece, ...]:
-        return tuple([self._recorded(part, has_older_masks) for part in parts])
+        return self._pieces(parts, lambda part: self._recorded(part, has_older_masks))
+
+    def _pieces(self, parts: list[Any], make: Callable[[Any], Piece]) -> tuple[Piece, ...]:
+        """Most requests begin with all the turns of a recent one, which one comparison shows."""
+        turns = marshal.dumps(parts[1:], 2)[_LIST_HEAD:]
+        earlier = (one for one in self._recent if turns.startswith(one[0]))
+        recent = max(earlier, key=lambda one: len(one[0]), default=None)
+        known = recent[1] if recent else ()
+        pieces = known + tuple(map(make, parts[1 + len(known) :]))
+        if recent:
+            self._recent.remove(recent)
+        if pieces:
+            self._recent.appendleft((turns, pieces))
+        return make(parts[0]), *pieces
 
     def _recorded(self, part: Any, has_older_masks: bool) -> Piece:
         if not (piece := self._by_digest.get(digest := digest_of(part))):
@@ -63,12 +81,12 @@ class Pieces:
     def of_new(self, parts: list[Any]) -> tuple[Piece, ...]:
         if self._secrets != (version := secrets_version()):
             self._secrets, self._by_digest = version, {}
-        known = self._by_digest.get
-        return tuple(
-            [known(digest := digest_of(part)) or self._new(part, digest) for part in parts]
-        )
+            self._recent.clear()
+        return self._pieces(parts, self._new)
 
-    def _new(self, part: Any, digest: bytes) -> Piece:
+    def _new(self, part: Any) -> Piece:
+        if known := self._by_digest.get(digest := digest_of(part)):
+            return known
         masked = clean(part)
         piece = self._piece(masked, text := _canonical(masked), self._names_back)
         if piece.exact not in self._by_exact:
@@ -84,7 +102,9 @@ class Pieces:
         values: list[Value] = []
         shape = _canonical(self._shape(masked, values))
         shape = names_back.in_text(shape) if names_back else shape
-        return Piece(exact, _digest(f"{len(values)}{shape}"), tuple(values))
+        turn = mapping(masked)
+        is_reply = turn.get("role") == "assistant" or CHUNKS in turn or "arguments" in turn
+        return Piece(exact, _digest(f"{len(values)}{shape}"), tuple(values), is_reply)
 
     def shape_of(self, value: Any) -> str:
         return self._names_back.in_text(_canonical(self._shape(value, [])))

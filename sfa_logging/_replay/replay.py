@@ -61,15 +61,22 @@ class Replay:
         self._source: Source | None = None
         self._trouble = ""  # why nothing can be answered
         self._ledger = Ledger(os.environ.get(LEDGER_VARIABLE, ""), self.tally.add)
+        self.run_id, self._reference, self._patches = reference, reference, patches
+
+    def begin(self) -> None:
+        """Find the record, unless that is done. A later set-up may name another log."""
+        if self.tally.opening:
+            return
         try:
-            self._join(reference)
-            self.options = Options.from_environment()
+            self._join(self._reference)
+            self.options, self._trouble = Options.from_environment(), ""
         except Exception as error:
             self._trouble = str(error)
-        self.run_id: str = self.tally.opening.get("runId", reference)
-        # For a subagent, `last` or a relative path would mean something else.
-        patches.set_item(os.environ, "SFA_REPLAY", self.tally.opening.get("reference", reference))
-        patches.set_item(os.environ, LEDGER_VARIABLE, self._ledger.folder)
+        if opening := self.tally.opening:
+            self.run_id = opening["runId"]
+            # For a subagent, `last` or a relative path would mean something else.
+            self._patches.set_item(os.environ, "SFA_REPLAY", opening["reference"])
+        self._patches.set_item(os.environ, LEDGER_VARIABLE, self._ledger.folder)
 
     def _join(self, reference: str) -> None:
         with self._ledger.alone():

@@ -81,6 +81,11 @@ class Source:
     def top(self) -> RecordedRun:
         return self.runs[0]
 
+    @property
+    def path(self) -> str:
+        """A reference that also holds for a process with another log."""
+        return self.top.journal.path if self.is_local else self.reference
+
     def captured(self) -> Iterator[Call]:
         return ((call, run) for run in self.runs for call in run.calls if "api" in call.attributes)
 

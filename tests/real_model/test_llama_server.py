@@ -17,6 +17,7 @@ import sfa_logging
 from sfa_logging._llm.messages import reply_messages
 from tests.support.llm_calls import APIS, call, recording, replaying
 from tests.support.programs import require
+from tests.support.replays import age
 from tests.support.sandbox import ROOT, read_jsonl, wait_until
 
 pytestmark = pytest.mark.real_model
@@ -120,3 +121,43 @@ def test_a_program_is_recorded_and_replayed_through_the_proxy(sandbox, llama):
 
     llama.stop()
     assert sandbox.cli(*command, env={"SFA_REPLAY": run.run_id}).stdout == first.stdout
+
+
+DAILY_AGENT = """
+import datetime, os, signal, tempfile, time, openai
+client = openai.OpenAI(api_key="unused")
+today = datetime.date.today() - datetime.timedelta(int(os.environ.get("DAYS_AGO", 0)))
+with tempfile.TemporaryDirectory() as folder:
+    messages = [{"role": "system", "content": f"Today is {today}. Answer briefly."}]
+    report = f"Repeat this path exactly: {folder}"
+    for turn in range(1, 6):
+        started = time.perf_counter()
+        messages.append({"role": "user", "content": report})
+        said = ""
+        for chunk in client.chat.completions.create(
+            model="smollm2", messages=messages, max_tokens=30, stream=True
+        ):
+            if turn == int(os.environ.get("DIE_AT", 0)):
+                os.kill(os.getpid(), signal.SIGKILL)
+            said += "".join(choice.delta.content or "" for choice in chunk.choices)
+        print(turn, repr(said.replace(folder, "FOLDER")))
+        messages.append({"role": "assistant", "content": said})
+        report = f"{turn} passed in {time.perf_counter() - started:.4f}s. Repeat the path {folder}"
+"""
+
+
+def test_a_killed_run_is_resumed_and_replayed_a_week_later_without_the_server(sandbox, llama):
+    env = {"SFA_LOGGING_RECORD": 1, "DAYS_AGO": 7, "DIE_AT": 4, "PYTHONUNBUFFERED": 1}
+    killed = sandbox.run(DAILY_AGENT, env=env)
+    assert (killed.returncode, len(killed.stdout.splitlines())) == (-9, 3)
+    age(sandbox, 7)
+
+    resumed = sandbox.cli("replay", "last", "--live")
+    print(f"\n{resumed.stdout}{resumed.stderr}")
+    assert resumed.stdout.startswith(killed.stdout)
+    assert "3 answered of 3 recorded, 2 live, 0 refused" in resumed.stderr
+
+    llama.stop()
+    again = sandbox.cli("replay", "last")
+    print(again.stderr)
+    assert (again.stdout, "5 answered of 5 recorded" in again.stderr) == (resumed.stdout, True)

@@ -196,6 +196,15 @@ def test_a_poll_gets_its_answers_in_order(sandbox):
         assert [answered(f"The check took {n}.5s. Now?") for n in range(5)] == [*"0123", None]
 
 
+def test_conversations_that_only_their_replies_tell_apart_keep_their_own_answers(sandbox):
+    with record(sandbox) as recorded:
+        for seconds in (1, 2):
+            ask([f"Guess {A}", f"It took {seconds}s", "Why?"], f"because {seconds}")
+    with replay(sandbox, recorded):
+        assert ask([f"Guess {B}", "It took 2s", "Why?"]) == "because 2"
+        assert answered([f"Guess {B}", "It took 2s", "Why?"]) is None
+
+
 def test_a_refusal_shows_the_real_change_and_not_the_volatile_ones(sandbox):
     with record(sandbox) as recorded:
         ask([f"Work in {A}", "Test", f"{A}: " + "x" * 200 + " 3 passed in 0.05s"])
