@@ -106,7 +106,8 @@ def _list_price(library: Any, models: Sequence[str], charge: Charge, bill: Bill)
                 usage = _usage(library, provider, charge, bill)
                 options: dict[str, Any] = {"provider_id": provider}
                 if sys.version_info >= (3, 11):  # The releases for 3.10 price only tokens.
-                    usage += library.Usage(**charge.units)
+                    if charge.units:  # Adding validates every figure again.
+                        usage += library.Usage(**charge.units)
                     options["price_context"] = {k: v for k, v in bill.context.items() if v}
                 return float(library.calc_price(usage, model, **options).total_price)
     return None
