@@ -225,6 +225,28 @@ def test_a_program_behind_the_proxy_is_replayed_by_that_launcher(sandbox, server
     assert "8 answered of 8" in again.stderr
 
 
+def test_concurrent_streams_behind_the_proxy_get_their_own_answers_and_new_paths(sandbox, server):
+    code = """
+        import json, os, sys, urllib.request
+        from concurrent.futures import ThreadPoolExecutor
+        def ask(topic):
+            messages = [{"role": "user", "content": f"{topic} in {sys.argv[1]}"}]
+            body = json.dumps({"model": "local", "messages": messages, "stream": True}).encode()
+            url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
+            events = [line[6:] for line in urllib.request.urlopen(url, body) if b"{" in line]
+            deltas = (json.loads(event)["choices"][0]["delta"] for event in events)
+            return topic + "".join(delta.get("content", "") for delta in deltas)
+        print(sorted(ThreadPoolExecutor(6).map(ask, sys.argv[2])))
+    """
+    old, new = "/tmp/tmpaaaa1111", "/tmp/tmp2b2b2b2b"
+    server.script(*(f" reads {old}/{number}.py" for number in range(6)))
+    program = "--", sandbox.python, sandbox.write("plain.py", code)
+    first = sandbox.cli("run", "--proxy", *program, old, "abcdef")
+    again = sandbox.cli("run", "--proxy", "--replay", "last", *program, new, "fedcba")
+    assert (again.stdout, first.stdout.count(old)) == (first.stdout.replace(old, new), 6)
+    assert (len(server.requests), counts(sandbox)) == (6, [6, 6, 0, 0])
+
+
 def test_a_test_under_a_replay_sends_nothing(sandbox, server, agent):
     sandbox.write("asking.py", ASK)
     sandbox.run("from asking import ask; ask('Hi')", env=RECORD)
