@@ -74,6 +74,7 @@ function copyButton(label, text) {
     setTimeout(() => currentTarget.classList.remove("done"), 1500);
   });
   made.setAttribute("aria-label", label);
+  made.hidden = !navigator.clipboard; // A page that another host serves over plain HTTP has none.
   return made;
 }
 
