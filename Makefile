@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 NODE_MODULES := $(if $(shell command -v npm),tests/node/node_modules)
 
-.PHONY: demo test test-frameworks test-beside test-cpython test-model test-lowest test-windows lint bench soak
+.PHONY: demo test test-frameworks test-beside test-cpython test-firefox test-model test-lowest test-windows lint bench soak
 
 demo: $(VENV)/.has-all
 	@$(BIN)/python examples/demo.py
@@ -13,6 +13,11 @@ test: $(VENV)/.has-test $(NODE_MODULES)
 
 test-cpython: $(VENV)/.has-test
 	$(BIN)/python -m pytest -q -n auto -m cpython tests/cpython $(ARGS)
+
+# Later releases of Playwright begin with a command that Firefox ESR 153 does not know.
+test-firefox: $(VENV)/.has-test
+	$(BIN)/python -m pip install --quiet --upgrade --target build/firefox playwright==1.61.0
+	TEST_BROWSER=firefox PYTHONPATH=build/firefox $(BIN)/python -m pytest -q tests/views/report $(ARGS)
 
 test-model: $(VENV)/.has-test $(VENV)/.has-model
 	$(BIN)/python -m pytest -q -s -m real_model tests/real_model

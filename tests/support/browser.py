@@ -1,9 +1,11 @@
-"""Headless Chromium, for pages opened from a file."""
+"""Headless browsers."""
 
+import os
 from contextlib import contextmanager
 
 from playwright.sync_api import sync_playwright
 
+IS_FIREFOX = os.environ.get("TEST_BROWSER") == "firefox"
 NAMES = ("chromium", "chromium-browser", "google-chrome")
 _FLAGS = [
     "--disable-gpu",
@@ -23,3 +25,16 @@ def chromium(path):
             yield browser
         finally:
             browser.close()
+
+
+@contextmanager
+def firefox(path):
+    """The system's own Firefox, over WebDriver BiDi."""
+    preferences = {"ui.useOverlayScrollbars": 1}  # As in headless Chromium, they take no room.
+    with (
+        sync_playwright() as playwright,
+        playwright.firefox.launch(
+            channel="moz-firefox", executable_path=path, firefox_user_prefs=preferences
+        ) as browser,
+    ):
+        yield browser

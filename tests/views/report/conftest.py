@@ -2,13 +2,14 @@ from itertools import count
 
 import pytest
 
-from tests.support.browser import NAMES, chromium
+from tests.support.browser import IS_FIREFOX, NAMES, chromium, firefox
 from tests.support.programs import require
 
 
 @pytest.fixture(scope="module")
 def browser():
-    with chromium(require(*NAMES)) as browser:
+    launch, names = (firefox, ("firefox-esr", "firefox")) if IS_FIREFOX else (chromium, NAMES)
+    with launch(require(*names)) as browser:
         yield browser
 
 
@@ -20,7 +21,7 @@ def new_page(browser):
     def new_page(address, own, width=1400, height=900, **options):
         page = browser.new_page(viewport={"width": width, "height": height}, **options)
         pages.append(page)
-        page.on("pageerror", trouble.append)
+        page.on("pageerror", lambda error: trouble.append(error))
         page.on("console", lambda said: "net::ERR_CONN" in said.text or trouble.append(said))
         page.on("request", lambda sent: sent.url.startswith(own) or trouble.append(sent.url))
         page.goto(address)

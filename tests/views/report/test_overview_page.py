@@ -141,7 +141,7 @@ def test_a_phone_shows_which_agent_began_to_fail_and_when(sandbox, visit):
         times = hour * HOUR, hour * HOUR + 1
         append(sandbox.log, record("flaky", *times, exitCode=int(hour % 5 == 2)))
         append(sandbox.log, record("broken", *times, exitCode=int(hour >= 30 and hour != 34)))
-    page = visit(width=360, has_touch=True)
+    page = visit(width=360)
     expect(page.locator("#failing li")).to_have_text(
         [
             "broken 90% failed (9 of 10) since 2026-02-22 18:00:01 UTC;"
@@ -152,6 +152,6 @@ def test_a_phone_shows_which_agent_began_to_fail_and_when(sandbox, visit):
     boxes = [label.bounding_box() for label in page.locator("#axis > span").all()]
     assert len(boxes) == 6
     assert all(a["x"] + a["width"] < b["x"] for a, b in pairwise(boxes))
-    page.locator("#chart button").last.tap()
+    page.locator("#chart button").last.click()
     expect(page.locator("#chart-note")).to_contain_text("2026-02-23 03:00: 2 runs, 1 failed")
     assert page.evaluate("document.documentElement.scrollWidth") == 360

@@ -6,6 +6,7 @@ from playwright.sync_api import expect
 
 from sfa_logging._views.report.pool import ALL_TEXT, LONGEST_TEXT
 from sfa_logging._views.report.session import MOST_ROWS
+from tests.support.browser import IS_FIREFOX
 from tests.support.llm_server import LlmServer, Reply
 from tests.support.pages import RECORD, chosen, row, tile
 from tests.support.records import append, record
@@ -151,6 +152,7 @@ def test_rows_can_be_folded_and_narrowed_to_failures(team, visit):
     expect(page.locator("#count")).to_have_text("2 of 9 rows")
 
 
+@pytest.mark.skipif(IS_FIREFOX, reason="its driver cannot set the preferred colour scheme")
 def test_the_page_follows_the_colour_scheme_and_can_switch(team, visit):
     def brightness(page):
         colour = page.evaluate("getComputedStyle(document.body).backgroundColor")
