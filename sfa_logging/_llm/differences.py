@@ -19,6 +19,10 @@ class Difference(NamedTuple):
     recorded: Any
     sent: Any
 
+    @property
+    def is_appended(self) -> bool:
+        return self.recorded is _ABSENT and self.path.endswith("]")
+
 
 def differences(recorded: Any, sent: Any, path: str = "") -> Iterator[Difference]:
     if isinstance(recorded, dict) and isinstance(sent, dict):

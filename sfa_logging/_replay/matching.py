@@ -219,6 +219,9 @@ class Matcher:
         body = clean(asked.body)
         compared = [(list(self._differences(recorded, asked, body)), recorded) for recorded in near]
         found, nearest = min(compared, key=lambda pair: distance(pair[0]))
+        is_used_up = all(one.name in self._taken for one in self._all.calls)
+        if found and is_used_up and all(difference.is_appended for difference in found):
+            return "the record ends before this request"
         if found:
             return (
                 f"this request is not in {run_id}. The nearest,"

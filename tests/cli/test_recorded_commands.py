@@ -57,12 +57,12 @@ raise LookupError("gave up")
 
 
 def test_show_says_what_a_killed_run_was_doing(sandbox):
-    sandbox.run("import os\nwith run.node('n'), run.tool('slow'): os.kill(os.getpid(), 9)")
+    sandbox.run("import os\nwith run.step(), run.tool('slow'): os.kill(os.getpid(), 9)")
 
     text = sandbox.cli("show").stdout
 
     assert text.startswith("error       the process died without recording its end\n")
-    assert re.search(r"status +killed\nin progress node n\nin progress tool slow\n", text)
+    assert re.search(r"status +killed\nin progress step 1\nin progress tool slow\n", text)
     assert "sfa-log render agent-" in text
 
 

@@ -108,6 +108,17 @@ def test_a_new_request_fails_at_once_and_shows_how_it_differs(sandbox, server, a
         ]
 
 
+def test_a_request_past_the_end_of_the_record_is_not_shown_as_a_difference(sandbox, server):
+    ask = client("chat", server).chat.completions.create
+    messages = [{"role": "user", "content": "Hello"}]
+    with recording(sandbox) as recorded:
+        ask(model="m", messages=messages)
+    with replaying(sandbox, recorded):
+        messages.append(ask(model="m", messages=messages).choices[0].message)
+        with pytest.raises(REFUSED, match="the record ends before this request"):
+            ask(model="m", messages=messages)
+
+
 def test_an_answer_is_given_once(sandbox, server):
     with recording(sandbox) as recorded:
         call("chat", server)

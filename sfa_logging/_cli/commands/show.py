@@ -88,7 +88,7 @@ def _show(recorded: RecordedRun, args: argparse.Namespace) -> None:
     print()
     print_outline(rows)
     if recorded.error and recorded.error.traceback:
-        print("\n" + log_lines(recorded.error.traceback), end="")
+        print("\n" + log_lines(f"traceback\n{recorded.error.traceback}"), end="")
     _print_last_output(printed_by(recorded))
     print()
     _print_facts(files.items())
@@ -138,7 +138,7 @@ def _facts(run: RecordedRun, total: Usage) -> Iterator[tuple[str, str | None]]:
     yield "agent", f"{run.agent} {run.version}" if run.version != "unknown" else run.agent
     yield "status", run.status + (f", exit {run.exit_code}" if run.exit_code else "")
     for span in _in_progress(run):
-        yield "in progress", f"{span.kind} {span.name}"
+        yield "in progress", f"{span.kind} {span.name or span.iteration}"
     yield "started", format_timestamp(run.start_time)
     yield "session", run.session_id
     yield "parent", run.parent_run_id

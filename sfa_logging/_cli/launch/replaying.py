@@ -132,6 +132,9 @@ class Report:
     def __call__(self) -> None:
         replay, self._replay = self._replay, None
         if replay and self._process == os.getpid():
-            first, *details = replay.caught_up().report()
+            tally = replay.caught_up()
+            first, *details = tally.report()
+            if tally.total["refused"] and not replay.options.may_send:
+                details.append("  to ask the model for what the record lacks, add --live")
             for line in (f"sfa-log: {first}", *details):
                 note(line)
