@@ -1,4 +1,7 @@
-"""The real time, and how times are written down."""
+"""The real time, and how times are written down.
+
+freezegun and a patched `time.time` do not move it; time-machine does.
+"""
 
 from __future__ import annotations
 

@@ -2,6 +2,8 @@
 
 It replaces `os` and its relatives in every module. When it ends, it unloads the modules that were
 imported meanwhile, and those who still use one are left with the fakes.
+
+Logging that is set up inside the fake writes to the fake.
 """
 
 from __future__ import annotations

@@ -1,4 +1,9 @@
-"""Recording the nodes, edges, tool calls and model calls of LangGraph and LangChain programs."""
+"""Recording the nodes, edges, tool calls and model calls of LangGraph and LangChain programs.
+
+An edge's outcome is what its routing function returned, or `goto`, `send` or `resumed`. The nodes
+of a plain chain are its outermost links, and a retriever counts as a tool. A node that the cache
+answers has its edges but no span, and a `@task` function gets no node.
+"""
 
 from __future__ import annotations
 

@@ -31,6 +31,11 @@ class SFAExecutionHandler(OutputHandler, SharedRotatingHandler):
     The positional arguments are those of `RotatingFileHandler`, with defaults from the settings.
     The log is shared, so it is always appended to, in UTF-8, and opened only to write a line.
 
+    There is one handler for each real path. `close()` neither writes the line nor cancels it; it
+    lets the next handler take this one's place. Filters and formatters see the line's keys as
+    attributes of the record. If this is the only handler on a record's path, warnings that pass its
+    level still reach `logging.lastResort`.
+
     :param agent: The agent's name; by default the script's.
     :param version: Its version; by default ``__version__`` of the main module.
     :param secrets: Values to mask, besides those that are found.

@@ -17,6 +17,10 @@ class SFAJsonFormatter(MaskingJsonFormatter):
 
     It takes the options of python-json-logger's `JsonFormatter`. The execution handler refuses,
     with a warning that names them, those that would break its line.
+
+    There, ``static_fields``, ``fmt`` and ``defaults`` add keys after ours; ``json_default`` and
+    ``json_encoder`` convert your own types; ``json_serializer`` and ``json_ensure_ascii`` spell the
+    JSON. ``json_indent``, ``prefix``, and renaming or replacing one of the line's keys are refused.
     """
 
     def context(self) -> dict[str, Any]:

@@ -36,6 +36,10 @@ class RunCheckpoint:
     What is recorded through `current_run()` or captured meanwhile is in it too. Any method starts
     it if need be, and the run's end finalizes it. After `finalize`, methods do nothing.
 
+    A run's first one covers the run from its beginning; a later one begins at its own `start`. Its
+    exit status is that of the exception which ends the block, or 0. It has its own folder, even
+    beside the handler's. Tokens given to `log_llm_message` do not count in the run's totals.
+
     :param directory: Gets the folder. By default the setting ``checkpointDir``.
     :param run_id: Names the folder, and the run too if it is not being recorded yet.
 

@@ -26,6 +26,10 @@ class History:
 
     It is a hint, never an authority: summaries are cut and masked, and runs can be missing.
 
+    A query may run while others append and rotate: it gives once each run that was there when it
+    began, unless its archive is deleted first. There is no index, so finding a recent run takes the
+    same time in any log, and finding none reads it all. Only the lines that can match are parsed.
+
     :param path: The log; by default the one that this process writes to, or would write to.
     """
 

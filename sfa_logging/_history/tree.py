@@ -1,4 +1,11 @@
-"""Who called whom in a session, worked out from run ids, call chains and times."""
+"""Who called whom in a session, worked out from run ids, call chains and times.
+
+A run's parent is the first of these that there is: the run that its `meta.parentRunId` names; one
+with the caller's chain that was alive from the child's start to its end, or else at its start; one
+that ended in the second before that, as for a child left in the background; a `missing` node.
+Several candidates, or the third rule, make the child `ambiguous`. Only the first rule puts an
+invocation below its process.
+"""
 
 from __future__ import annotations
 

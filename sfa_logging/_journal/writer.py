@@ -1,4 +1,9 @@
-"""Writing a journal, whatever the program or anyone else does to its file meanwhile."""
+"""Writing a journal, whatever the program or anyone else does to its file meanwhile.
+
+A journal that is deleted or moved while it is kept open is written again, whole. One that is cut,
+or was not open, goes on after a `gap` event. Each gives one warning. If the program closes our
+descriptors, then except on Linux the run reads as killed until its next event.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""What an LLM call cost: by the user's own prices, or else by those of genai-prices."""
+"""What an LLM call cost: by the user's own prices, or else by those of genai-prices.
+
+genai-prices works offline, with cached tokens and each of Anthropic's iterations; from Python 3.11
+also with service tiers, fast mode and web searches. It is imported when the first call ends, which
+delays that call's return once.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""One run, as its line in the execution log tells it, and the lines that tell of none."""
+"""One run, as its line in the execution log tells it, and the lines that tell of none.
+
+Other writers' lines are read leniently: a byte-order mark, CRLF, the order of keys, unknown keys,
+time zones and numbers written as ``3.0`` or ``"3"`` change no answer.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""A temporary file in which the processes of one tree of agents tell each other what they did."""
+"""A temporary file in which the processes of one tree of agents tell each other what they did.
+
+Its folder is named by `SFA_REPLAY_CLAIMS` or `SFA_BUDGET`.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Putting each call of any callable into a span, and leaving it as it was in every other way."""
+"""Putting each call of any callable into a span, and leaving it as it was in every other way.
+
+A span also goes above `@classmethod`, `@property` or `@lru_cache`, and lasts until the coroutine,
+generator or `@contextmanager` that the call gives is done. What the consumer of such a generator
+does is not inside the span.
+"""
 
 from __future__ import annotations
 

@@ -29,6 +29,9 @@ def invocation(
     """Log a ``with`` block as a run of its own, besides the process's.
 
     That run is `current_run()` inside. An exception gives it the exit code 1, and is raised again.
+
+    A `Run` that is kept in a global sends its spans and messages to the open invocation, but its
+    `set_output` and `meta` remain the process's. So does printed output.
     """
     main = main_state()
     origin = main.lineage

@@ -69,7 +69,11 @@ class Run(_Adapter):
 
     @property
     def meta(self) -> dict[str, Any]:
-        """The agent's own keys for the run's line."""
+        """The agent's own keys for the run's line.
+
+        A value is logged as it was when assigned or, once it has been read back, as it is at the
+        end.
+        """
         return self._state.meta
 
     @meta.setter

@@ -1,6 +1,9 @@
 """The proxy's server. It only forwards: its client is aiohttp's, which is captured like any other.
 
 So recording, replay and the budget treat the program's calls as calls of this process.
+
+It has no timeout and never retries. If the upstream cannot be reached or cuts its answer, it hangs
+up on the program at the same point, and the record has the cause.
 """
 
 from __future__ import annotations

@@ -15,7 +15,12 @@ from sfa_logging._views.bundle import SMALLEST, bundle
 EXAMPLES = """\
 examples:
   sfa-log bundle last -o failure.md
-  sfa-log bundle backtest-1771 --max-chars 30000"""
+  sfa-log bundle backtest-1771 --max-chars 30000
+
+The failure gets the largest share of --max-chars, which is at least 2000. Long
+texts lose their middle, and the code starts with the script and the files in a
+traceback. A last section says what was left out. --json gives runId,
+characters, leftOut and markdown (or file, with -o)."""
 _DEFAULT_CHARS = 200_000
 
 

@@ -26,7 +26,11 @@ examples:
   sfa-log diff good.pack.jsonl last
   sfa-log diff A B --json | jq .firstDifference
 
-The status is 0 if the runs did the same, 1 if they differ, and 2 after an error."""
+The status is 0 if the runs did the same, 1 if they differ, and 2 after an error.
+
+--json gives same, a, b, firstDifference and firstDecision (where the model
+first calls another tool). The last two are null, or have agent, call (counted
+from 1), kind and changes. Calls that overlapped may have begun in either order."""
 ERROR_STATUS = 2
 
 _MOST_CHANGES, _MOST_PIECES, _LONGEST_PIECE = 3, 9, 240

@@ -15,7 +15,10 @@ from sfa_logging._log.archives import readable_archives
 EXAMPLES = """\
 examples:
   sfa-log du                       by agent and layout, the largest first
-  sfa-log du --json | jq .total.bytes"""
+  sfa-log du --json | jq .total.bytes
+
+Sizes are those of each run's own files. What the runs of a session folder share
+counts once a single run is left. Logs in one folder share their recorded runs."""
 _SIZES = ("journal", *LAYOUTS, "bytes")
 
 

@@ -22,7 +22,21 @@ examples:
   sfa-log export --session last --include-content    with prompts and outputs
 
 OTEL_EXPORTER_OTLP_ENDPOINT names the backend (default http://localhost:4318), and
-OTEL_EXPORTER_OTLP_HEADERS carries its key. Sending a run again sends the same ids."""
+OTEL_EXPORTER_OTLP_HEADERS carries its key. Sending a run again sends the same ids.
+
+The other OTEL_EXPORTER_OTLP_* variables apply too, as do OTEL_SERVICE_NAME,
+OTEL_RESOURCE_ATTRIBUTES, OTEL_SDK_DISABLED and
+OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT. Samplers do not, and there is no gRPC. If the
+backend is down, or refuses a span, the status is 1.
+
+A run is sent once it has ended. A killed one is dated by its last event, so
+--since misses it if it was silent for longer than that.
+
+--include-content adds gen_ai.input.messages, gen_ai.output.messages,
+gen_ai.system_instructions, gen_ai.tool.call.arguments and .result, sfa.input,
+sfa.output, sfa.meta, and an exception event. A text is cut at 100,000
+characters, and a conversation keeps the latest messages that fit in 500,000.
+Log messages, edges and artifacts are never sent."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -17,7 +17,14 @@ examples:
   sfa-log list --failed --since 2h
   sfa-log list --agent code-reviewer --grep timeout -n 0
   sfa-log list --session last --json | jq .outputSummary
-  sfa-log list --unfinished"""
+  sfa-log list --unfinished
+
+WHEN is 90s, 15m, 2h, 7d or 2w ago, a date, today, yesterday, or a timestamp
+such as 2026-02-21T14:30+01:00. Without a zone it is UTC. --until includes all
+of its day, minute or second.
+
+--json prints each run's line. A recorded run that was killed has none; it is
+listed with a "status" and a null "exitCode"."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

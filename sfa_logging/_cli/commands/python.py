@@ -20,7 +20,13 @@ examples:
   sfa-log python -m pytest -q
   sfa-log python --checkpoint-dir checkpoints agent.py
   sfa-log python --replay last agent.py
-  sfa-log python --max-cost 5 agent.py"""
+  sfa-log python --max-cost 5 agent.py
+
+Options after the program are the program's. It gets the sys.argv, sys.path[0],
+__main__, traceback and exit status that python would give it, but can see a few
+of our frames on the stack. It cannot be - or a .pyc file. To choose another
+interpreter, or its options:
+  .venv/bin/python -u -m sfa_logging python agent.py"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

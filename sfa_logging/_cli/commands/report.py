@@ -21,7 +21,12 @@ EXAMPLES = """\
 examples:
   sfa-log report last -o session.html        the latest session as a timeline
   sfa-log report -o runs.html                the recent history
-  sfa-log report --since 7d -o week.html     the filters choose the runs of the history"""
+  sfa-log report --since 7d -o week.html     the filters choose the runs of the history
+
+A file holds at most 20,000 rows, 10 million characters of logged text, and
+1 million of any one text. Failures and the task are kept first, totals count
+everything, and the page says what it left out; `sfa-log view` has all of it.
+The history has the newest 5,000 runs, and the errors of 200 failures."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -31,8 +31,19 @@ examples:
   sfa-log resend request.json --url http://localhost:8080/v1
   jq '.temperature = 0' request.json | sfa-log resend - --url https://api.openai.com/v1
 
-The key is read from the provider's usual variable, such as OPENAI_API_KEY. It goes only to --url,
-or to the endpoint that a variable such as OPENAI_BASE_URL names (else the provider's own)."""
+format               key                         configured URL
+OpenAI               OPENAI_API_KEY              OPENAI_BASE_URL
+Anthropic            ANTHROPIC_API_KEY           ANTHROPIC_BASE_URL
+Anthropic on Vertex  CLOUDSDK_AUTH_ACCESS_TOKEN  ANTHROPIC_VERTEX_BASE_URL
+Gemini               GEMINI_API_KEY              GOOGLE_GEMINI_BASE_URL
+Bedrock              AWS_BEARER_TOKEN_BEDROCK    AWS_ENDPOINT_URL_BEDROCK_RUNTIME
+Ollama               OLLAMA_API_KEY              OLLAMA_HOST
+
+Without --url, a recorded request goes where it went before, and any other body
+to the configured URL. The key goes only to --url or the configured URL, or if
+there is neither, to the provider's own API. So a project on Vertex, and Bedrock
+outside us-east-1, need one of the two. Nothing is signed, and no redirect is
+followed."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -27,7 +27,23 @@ examples:
   sfa-log run -- ./backup.sh /srv
   sfa-log run --agent reviewer -- node review.js src/
   sfa-log run --proxy -- node review.js src/
-  sfa-log run --proxy --replay last -- node review.js src/"""
+  sfa-log run --proxy --replay last -- node review.js src/
+
+The input that is logged is the arguments; with --agent, the whole command.
+A program that is not found gives 127, and one that cannot be executed 126.
+
+The program keeps its streams, open files, terminal and job control. Signals are
+passed on, and sfa-log ends as the program did. The exceptions:
+- A signal to the whole process group, other than by a key, arrives twice.
+- kill -9 of sfa-log itself leaves no line. On Linux it also kills the program.
+- SIGPIPE is at its default, even if sfa-log was started with it ignored.
+- Except on Linux, in the C locale the program gets the LC_CTYPE of Python.
+- On macOS, SIGINT, SIGQUIT and SIGTSTP are not passed on in the foreground of a
+  terminal, as they cannot be told from keys. Windows has only console events.
+
+A program that logs itself as well appears twice, as its own child. The wrapper
+is sfa-log:NAME in SFA_CALL_CHAIN and is not counted in SFA_DEPTH, so it trips
+no check for loops or depth."""
 # As a shell reports them.
 _CANNOT_EXECUTE, _NOT_FOUND = 126, 127
 

@@ -16,7 +16,17 @@ examples:
   sfa-log stats --session last
   sfa-log stats --by model --since today
   sfa-log stats --by tool --agent coder
-  sfa-log stats --json | jq '.agents[] | select(.failureRate > 0.1) | .agent'"""
+  sfa-log stats --json | jq '.agents[] | select(.failureRate > 0.1) | .agent'
+
+A killed run counts as failed, with what it had spent. A replay that called no
+model is in no figure but "replays". P50 and P95 are durations that occurred.
+--by model, day (UTC) and tool read the journals. Spend whose journal is gone is
+listed as "(journal pruned)", or under the day on which the run ended.
+
+--json gives agents or groups, total, and skippedLines. Each row has failed,
+failureRate, p50Ms, p95Ms, inputTokens, outputTokens, costUsd and unpricedCalls;
+an unknown figure is null. An agent also has runs, killed and replays, and a
+group has name, calls and totalMs."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

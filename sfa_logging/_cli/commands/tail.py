@@ -20,7 +20,10 @@ EXAMPLES = """\
 examples:
   sfa-log tail -n 5
   sfa-log tail -f --failed
-  sfa-log tail -f --json | jq -r .outputSummary"""
+  sfa-log tail -f --json | jq -r .outputSummary
+
+-f waits for a missing log, and looks ten times a second. It misses the lines of
+an archive that is deleted sooner than that, as with retainCount 0."""
 _POLL_SECONDS = 0.1
 
 

@@ -20,7 +20,14 @@ EXAMPLES = """\
 examples:
   sfa-log tree                     the latest session
   sfa-log tree 2c703f4b            by the start of its id, as `list` shows it
-  sfa-log tree --json | jq .total.costUsd"""
+  sfa-log tree --json | jq .total.costUsd
+
+Each row has the run's own LLM calls, so the total counts each call once.
+"no line" is a caller that only its children tell of, and "?" marks a run whose
+parent is uncertain. From 120 columns, recorded runs show their ids.
+
+--json gives sessionId, total and runs. Each run has agent, status, level,
+parent (an index into runs), ambiguous and record."""
 
 
 class _Row(NamedTuple):

@@ -1,4 +1,8 @@
-"""Writing `code.tar.gz`, the code as it was when the run started. Every file in it is masked."""
+"""Writing `code.tar.gz`, the code as it was when the run started. Every file in it is masked.
+
+A binary file is masked only for known secrets, users' patterns, tokens and URLs. A secret that
+becomes known later is masked at the run's end, so not after ``kill -9``.
+"""
 
 from __future__ import annotations
 

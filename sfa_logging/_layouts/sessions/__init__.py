@@ -171,6 +171,8 @@ class SessionLayout(Layout):
         """Take the runs' requests and lines out, and with a session's last run its whole folder.
 
         Each shared file is rewritten once, however many runs leave it.
+
+        Lines that the user's own formatter wrote stay, since they may not name their run.
         """
         directories: dict[str, dict[str, list[SessionLayout]]] = {}
         for layout in layouts:

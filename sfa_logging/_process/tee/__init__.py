@@ -1,4 +1,10 @@
-"""Copying what the process and its children print into a log, masked."""
+"""Copying what the process and its children print into a log, masked.
+
+Each stream keeps its own order, but unless both lead to one place, stdout may be kept ahead of what
+stderr printed just before. If a real stream fails, as on a full disk, the program sees a broken
+pipe at its next write, and Python's status 120 is lost. A reader sees a stream's end only when the
+run ends. A program that closes the descriptors from 512 up ends the copy, with a warning.
+"""
 
 from __future__ import annotations
 

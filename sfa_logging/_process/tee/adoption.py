@@ -2,6 +2,9 @@
 
 The relay is an orphan so that the program cannot wait for it. But the first process of a container,
 and a subreaper, get it back as a child, and would wait for ever for their last child to end.
+
+C code that waits for any child still waits for the relay, as does a `wait` that was imported from
+`os` before set-up.
 """
 
 from __future__ import annotations

@@ -1,4 +1,9 @@
-"""The tee where there can be no relay process: on Windows, and in a frozen or embedded Python."""
+"""The tee where there can be no relay process: on Windows, and in a frozen or embedded Python.
+
+What children print to a console is not kept. A child that outlives the run loses a redirected
+stream, as does a program that closes our descriptors, and C code that prints more than a pipe holds
+without releasing the GIL hangs.
+"""
 
 from __future__ import annotations
 
