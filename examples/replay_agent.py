@@ -1,4 +1,4 @@
-"""The agent of `replay_demo.py`. It knows nothing of logging, and no two of its runs are alike:
+"""The agent of the replay demos. It knows nothing of logging, and no two of its runs are alike:
 its prompt has the date and a temporary folder, and its tool says how long it took.
 """
 

@@ -4,48 +4,14 @@ A stand-in for a model runs on this machine and counts the calls that it would c
 agent, `replay_agent.py`, is copied to a temporary folder, with a log of its own.
 """
 
-import json
 import os
-import re
 import shutil
 import subprocess
 import sys
 import tempfile
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-TURNS = 30
-
-
-class Model(BaseHTTPRequestHandler):
-    """Asks for one check in each turn, in the folder that the prompt names."""
-
-    calls = 0
-    kill_at = None
-    agent = None
-
-    def do_POST(self):
-        messages = json.loads(self.rfile.read(int(self.headers["content-length"])))["messages"]
-        turn = len(messages) // 2 + 1
-        Model.calls += 1
-        if turn == Model.kill_at:
-            Model.agent.kill()
-            return
-        reply = {"role": "assistant", "content": "All checks are done."}
-        if turn < TURNS:
-            folder = re.search(r"Work in (.+)\.$", messages[0]["content"])[1]
-            arguments = json.dumps({"path": os.path.join(folder, f"check{turn}.txt")})
-            call = {"id": f"call{turn}", "function": {"name": "check", "arguments": arguments}}
-            reply = {"role": "assistant", "tool_calls": [{"type": "function", **call}]}
-        body = json.dumps({"choices": [{"message": reply, "finish_reason": "stop"}]}).encode()
-        self.send_response(200)
-        self.send_header("content-length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, *details):
-        pass
+from stand_in_model import Model, serving
 
 
 def step(title, *arguments, kill_at=None):
@@ -58,14 +24,10 @@ def step(title, *arguments, kill_at=None):
 
 
 def main(folder):
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Model)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
     os.environ.update(
-        OPENAI_BASE_URL=f"http://127.0.0.1:{server.server_port}/v1",
         SFA_LOG_FILE=str(folder / "log" / "executions.jsonl"),
         SFA_LOGGING_RECORD="1",
         TMPDIR=str(folder),
-        no_proxy="127.0.0.1",
     )
     agent = Path(shutil.copy(Path(__file__).with_name("replay_agent.py"), folder / "agent.py"))
 
@@ -77,5 +39,5 @@ def main(folder):
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as temporary:
+    with serving(), tempfile.TemporaryDirectory() as temporary:
         main(Path(temporary))

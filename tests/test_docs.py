@@ -4,13 +4,13 @@ import os
 import re
 import sysconfig
 
-import docutils.core
 import docutils.nodes
 import pytest
 
 import sfa_logging
 from sfa_logging._base import settings
 from sfa_logging._cli.main import COMMANDS
+from tests.support.manual import TUTORIAL, code_blocks, parse
 from tests.support.programs import require
 from tests.support.sandbox import ROOT
 
@@ -20,17 +20,10 @@ FLAG = r"(?<![\w-])--?[a-z][a-z-]*"
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
-def parse(page):
-    strict = {"halt_level": 2, "syntax_highlight": "none"}
-    return docutils.core.publish_doctree(
-        page.read_text(encoding="utf-8"), settings_overrides=strict
-    )
-
-
 def examples(page):
-    for block in parse(page).findall(docutils.nodes.literal_block):
-        if block["classes"] in (["code", "python"], ["code", "sh"]):
-            yield block["classes"][1], block.astext()
+    """The tutorial's blocks depend on each other, and `test_packaging` follows them."""
+    if page != TUTORIAL:
+        yield from (block for block in code_blocks(page) if block[0] in ("python", "sh"))
 
 
 @pytest.mark.parametrize(
@@ -83,11 +76,13 @@ def test_all_that_is_public_is_documented():
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_every_flag_is_documented(sandbox, command):
-    help_text = sandbox.cli(command, "--help").stdout
+def test_help_describes_every_flag_and_has_those_that_the_manual_uses(sandbox, command):
+    help_text = sandbox.cli(command, "--help", env={"COLUMNS": 1000}).stdout
 
-    options = "\n".join(re.findall(r"(?m)^  (-.*?)(?:  |$)", help_text))
-    flags = set(re.findall(FLAG, options))
-    assert "--help" in flags
-    assert flags - {"-h", "--help", *re.findall(FLAG, MANUAL)} == set()
-    assert f"sfa-log {command}" in help_text.partition("examples:")[2]
+    options = re.findall(r"(?m)^  (-\S+(?: \S+)*)(?:\n(?=    ))? *(.*)$", help_text)
+    assert [flags for flags, purpose in options if not purpose] == []
+    known = set(re.findall(FLAG, " ".join(flags for flags, _ in options)))
+    uses = re.findall(rf"sfa-log {command} ([^`|#\n]*)", MANUAL)
+    used = {flag for use in uses for flag in re.findall(FLAG, use.partition(" -- ")[0])}
+    assert "--help" in known
+    assert used - known == set()

@@ -7,10 +7,10 @@ from tests.support.sandbox import ROOT
 EXAMPLES = ROOT / "examples"
 
 
-def test_demo_shows_lines_that_the_four_searches_find(sandbox):
+def test_demo_shows_lines_that_the_four_searches_find_and_replays_a_failure(sandbox):
     result = sandbox.execute(sandbox.python, EXAMPLES / "demo.py")
 
-    failed, *children, parent, explainer = sandbox.lines()
+    failed, *children, parent, explainer, crash, replay = sandbox.lines()
     assert (result.returncode, result.stderr) == (0, "")
     assert all(line in result.stdout for line in sandbox.log.read_text().splitlines()[:4])
     assert failed["outputSummary"].startswith("JSONDecodeError")
@@ -18,9 +18,14 @@ def test_demo_shows_lines_that_the_four_searches_find(sandbox):
         len(list((ROOT / folder).rglob("*.py"))) for folder in ("sfa_logging", "tests")
     ]
     assert "line.py" in explainer["outputSummary"]
+    assert "turn 3 " in result.stdout
+    assert "3 answered of 3 recorded, 0 live, 0 refused" in result.stdout.rpartition("\n$ ")[2]
+    assert {run["outputSummary"].partition(":")[0] for run in (crash, replay)} == {
+        "FileNotFoundError"
+    }
     for pattern, expected in {
         '"agent":"line-counter"': children,
-        '"exitCode":[^0]': [failed],
+        '"exitCode":[^0]': [failed, crash, replay],
         f'"sessionId":"{parent["sessionId"]}"': [*children, parent],
         f'"timestamp":"{parent["timestamp"]}': [parent],
     }.items():
@@ -48,6 +53,14 @@ def test_existing_app(sandbox):
         *((0, "4"), (1, "FileNotFoundError"), (0, ""))
     ]
     assert result.stderr.startswith("INFO server: ready\nWARNING server: request failed")
+
+
+def test_an_mcp_server_joins_its_clients_session(sandbox):
+    sandbox.execute(sandbox.python, EXAMPLES / "mcp_client.py")
+
+    call, *_, client = sandbox.lines()
+    assert (call["callChain"], call["outputSummary"]) == (["accountant", "calculator"], "3")
+    assert (client["agent"], client["sessionId"]) == ("accountant", call["sessionId"])
 
 
 def test_react_agent(sandbox):

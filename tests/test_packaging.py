@@ -1,4 +1,4 @@
-"""The package, installed elsewhere, does the same job. Nothing is downloaded."""
+"""The package, installed elsewhere, does its job and runs the tutorial. Nothing is downloaded."""
 
 import shutil
 import sysconfig
@@ -6,6 +6,7 @@ import zipfile
 
 import pytest
 
+from tests.support.manual import follow_tutorial
 from tests.support.programs import require
 from tests.support.sandbox import ROOT
 
@@ -76,3 +77,5 @@ def test_installed_package(sandbox, project, source):
     assert where.startswith(packages)
     assert "└─ line-counter" in tree
     assert "project-surveyor" in (sandbox.work / "page.html").read_text()
+    if source is from_wheel:  # Once is enough, as pip makes a wheel of the repository too.
+        follow_tutorial(sandbox, venv / "bin")

@@ -19,7 +19,7 @@ class Echoes(Generic[_Item]):
     """Delays what only repeats recent lines soon after a write, until there is news to write.
 
     If our writes caused the repeats, they stop. If not, one comes too late to be an echo, and
-    all are written. Nothing is dropped or reordered.
+    all are written. Nothing is reordered, and only `kill -9` can lose a repeat.
     """
 
     def __init__(self) -> None:
