@@ -20,6 +20,7 @@ from sfa_logging._run.run import current_run
 from sfa_logging.testing import _Block
 
 _LONGEST_NAME = 100
+_FLAGS = {"match": "match", "volatile": "volatile", "recorded_tools": "recorded_tool"}
 _TEST = pytest.StashKey["_MarkedTest"]()
 
 
@@ -38,11 +39,7 @@ class _MarkedTest:
             advice = "record it with --sfa-record=missing, which calls the model"
             pytest.fail(f"there is no pack {self._pack}; {advice}", pytrace=False)
         options, variables = dict(self._options), {}
-        for name, flag in {
-            "match": "match",
-            "volatile": "volatile",
-            "recorded_tools": "recorded_tool",
-        }.items():
+        for name, flag in _FLAGS.items():
             if value := options.pop(name, None):
                 variables[VARIABLES[flag]] = value if isinstance(value, str) else "\n".join(value)
         if self._is_recording:

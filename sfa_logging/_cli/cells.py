@@ -9,7 +9,7 @@ from datetime import datetime
 from sfa_logging._base.clock import format_duration
 from sfa_logging._base.times import UTC
 from sfa_logging._cli.terminal import Cell, TablePrinter, is_terminal
-from sfa_logging._journal.usage import Usage, format_cost
+from sfa_logging._journal.usage import Usage
 from sfa_logging._log.entry import Entry
 
 FAILURE = "bold red"
@@ -40,7 +40,7 @@ def usage(totals: Usage) -> list[str]:
     counts = (totals.input_tokens, totals.output_tokens)
     more = "+" if totals.uncounted_calls else ""
     tokens = ["?" if count is None else f"{count:,}{more}" for count in counts]
-    return [*tokens, format_cost(totals.cost, totals.unpriced_calls)]
+    return [*tokens, totals.cost_text]
 
 
 class RunTable:

@@ -12,9 +12,9 @@ from sfa_logging._cli import cells
 from sfa_logging._cli.terminal import Cell, TablePrinter, print_table, tree_guides
 from sfa_logging._history.following import LiveTree
 from sfa_logging._history.timeline import TimelineRow
+from sfa_logging._journal.calls import said_in
 from sfa_logging._journal.model import RecordedRun, Scope, Span
-from sfa_logging._journal.usage import Usage, format_cost
-from sfa_logging._llm.messages import answered_messages
+from sfa_logging._journal.usage import Usage
 from sfa_logging._masking.values import as_text, truncate
 
 _LONGEST_LABEL, _LONGEST_WORDS, _LONGEST_VALUE = 32, 160, 60
@@ -24,7 +24,7 @@ _NOTICEABLE_SECONDS = 1
 
 def words_of(call: Span) -> str:
     """Return the start of what a model said, or else the tools that it asked for."""
-    said = answered_messages(call.shared_output, call.attributes.get("statusCode"))
+    said = said_in(call)
     tools = ", ".join(asked.name for message in said for asked in message.tool_calls)
     text = _brief(" ".join(message.content for message in said), _LONGEST_WORDS)
     return text or (tools and f"(asks for {tools})")
@@ -134,7 +134,7 @@ class LiveOutline:
         for scope, run, spent in self.news():
             lead = "  " * (run.depth - self._tree.top.depth + (scope is not run))
             row = self._rows.of(scope, run, lead, spent)
-            row[-2] = format_cost(spent.cost, spent.unpriced_calls)
+            row[-2] = spent.cost_text
             rows.append(row)
         if rows:
             self._table.print(rows)

@@ -14,14 +14,14 @@ from typing import Any, Generic, TypeVar
 from sfa_logging._base.clock import format_timestamp
 from sfa_logging._base.recent import Recent
 from sfa_logging._base.settings import MEGABYTE
+from sfa_logging._journal.calls import said_in
 from sfa_logging._journal.events import Event
 from sfa_logging._journal.model import RecordedRun, Span
 from sfa_logging._llm.messages import (
-    Message,
-    answered_messages,
     conversation_key,
     request_messages,
 )
+from sfa_logging._llm.parts import Message
 from sfa_logging._masking.values import as_text
 
 MESSAGE_EVENT = "checkpoint.message"
@@ -191,7 +191,7 @@ class _Memory:
             "cost_usd": call.cost,
         }
         tokens = call.output_tokens
-        for message in answered_messages(call.output, call.attributes.get("statusCode")):
+        for message in said_in(call):
             if call.problem and not (message.content or message.tool_calls):
                 continue
             digest = _digest(message)

@@ -9,7 +9,7 @@ from sfa_logging._journal.model import Edge, RecordedRun, Span
 from sfa_logging._masking.values import SUMMARY_LENGTH, as_text, truncate
 
 
-def status_of(span: Span) -> str:
+def outcome_of(span: Span) -> str:
     return "interrupted" if span.attributes.get("interrupted") else span.status
 
 
@@ -28,7 +28,7 @@ def _describe(subject: Edge | Span) -> str:
         return f"edge {subject.source} -> {subject.target}{outcome}"
     if subject.kind == "step":
         return f"thought: {_brief(subject.input)}"
-    course = f"{status_of(subject)} after {format_duration(subject.duration_ms or 0)}"
+    course = f"{outcome_of(subject)} after {format_duration(subject.duration_ms or 0)}"
     if subject.problem:
         course += f": {subject.problem}"
     if subject.kind == "node":

@@ -14,7 +14,8 @@ from sfa_logging._base.errors import NotFoundError
 from sfa_logging._journal.file import JournalError
 from sfa_logging._journal.finder import CLOCK_SLACK_SECONDS, RunFinder, RunHead, only_match
 from sfa_logging._journal.model import RecordedRun, Span
-from sfa_logging._llm.messages import reply_messages
+from sfa_logging._llm.messages import answered_messages, reply_messages
+from sfa_logging._llm.parts import Message
 
 _TIMED_ID = re.compile(r"req-(\d{13})-")
 
@@ -72,6 +73,11 @@ def _start(call: Call) -> float:
 
 def request_id(call: Span) -> str:
     return str(call.attributes.get("requestId") or f"span-{call.id}")
+
+
+def said_in(call: Span) -> list[Message]:
+    """Return the model's reply, without any error."""
+    return answered_messages(call.shared_output, call.attributes.get("statusCode"))
 
 
 def summarize_call(call: Span, run: RecordedRun) -> dict[str, Any]:

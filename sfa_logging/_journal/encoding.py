@@ -25,6 +25,7 @@ _LARGE = 256  # characters, about
 _LARGE_IN_A_LONG_LIST = 48
 _LONG_LIST = 8
 _LONGEST_STRETCH = 32
+_MISSING = re.compile(rf'"({re.escape(LOST)}|\[not (?:stored|read): [^]"]*\])"')
 _DATA_URL = re.compile(r"data:[\w/+.-]{1,60};base64,")
 
 # One place in a list: the id of a value, or an item that is written out, in a list of its own.
@@ -41,6 +42,11 @@ def packed_fields(event: Event) -> list[str]:
         for name, value in event.items()
         if type(value) in (dict, list) and (name not in listed or str in listed[name])
     ]
+
+
+def missing_from(value: Any) -> str | None:
+    """Say why a value that was read back lacks a part, however deep, if it does."""
+    return found[1].strip("[]") if (found := _MISSING.search(to_json(value))) else None
 
 
 class Packer:

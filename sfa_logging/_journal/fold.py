@@ -64,12 +64,6 @@ class Cursor:
                 yield position, event
 
 
-def load_run(path: str) -> RecordedRun:
-    cursor = Cursor(Journal(path))
-    cursor.advance()
-    return cursor.run
-
-
 def agree_with_line(run: RecordedRun, entry: Entry) -> None:
     """Take from a run's line what its journal has lost, as it does to a limit on file size."""
     run.has_gap, run.usage = True, Usage.of_line(entry)

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sfa_logging._base.clock import milliseconds_between
+from sfa_logging._journal.encoding import missing_from
 from sfa_logging._journal.events import Event
 from sfa_logging._journal.file import Journal
 from sfa_logging._journal.usage import NO_USAGE, Usage
@@ -154,6 +155,11 @@ class Span(Scope):
     def end_event(self) -> Event:
         """The whole `span.end` event, with any further payloads; empty while there is none."""
         return with_events(self._read(self.output_position))
+
+    @property
+    def missing_output(self) -> str | None:
+        """Why some part of the end's payloads cannot be given, if one cannot."""
+        return missing_from(self._read(self.output_position, shared=True))
 
     def enclosing(self, kind: str) -> Span | None:
         passed, span = [self], self.parent

@@ -47,20 +47,6 @@ def locate(local: RunFinder, reference: Reference) -> tuple[RunFinder, str]:
     return finder, finder.top
 
 
-def find_runs(log_path: str, reference: Reference) -> list[RecordedRun]:
-    """Load the run that a reference names, and then all that it started."""
-    finder, name = locate(RunFinder(log_path), reference)
-    run = finder.run(name)
-    return [run, *finder.started_by(run)]
-
-
-def lasting_name(local: RunFinder, reference: Reference) -> tuple[str, str]:
-    """Return a run's id, and a reference that means the same run later and from any folder."""
-    finder, name = locate(local, reference)
-    run_id = finder.run(name).run_id
-    return run_id, run_id if finder is local else finder.log_path
-
-
 def _local_run_at(local: RunFinder, path: str) -> str | None:
     """Return the id, if this is the journal or the checkpoint of one of the log's own runs."""
     real = os.path.realpath(path)

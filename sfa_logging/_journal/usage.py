@@ -103,6 +103,10 @@ class Usage:
         """Like `cost`, but None if there was no call."""
         return self.cost if self.calls else None
 
+    @property
+    def cost_text(self) -> str:
+        return format_cost(self.cost, self.unpriced_calls)
+
     def __add__(self, other: Usage) -> Usage:
         return Usage(map(operator.add, self._counts, other._counts))
 

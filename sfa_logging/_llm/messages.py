@@ -24,8 +24,6 @@ from sfa_logging._llm.parts import (
 )
 from sfa_logging._masking.values import as_text
 
-__all__ = ["Message", "ToolCall", "answered_messages", "reply_messages", "request_messages"]
-
 _ROLES = {"human": "user", "ai": "assistant", "model": "assistant", "function": "tool"}
 _SPEAKERS = ("system", "developer", "user", "assistant", "tool", *_ROLES)
 _ERROR_KEYS = {"error", "type", "message", "code", "param", "request_id", "user_id"}

@@ -15,8 +15,8 @@ from sfa_logging._masking import names
 from sfa_logging._masking.names import PASSWORD, PERHAPS, judge_flag, judge_name, looks_random
 from sfa_logging._masking.shapes import PLACEHOLDER, Span
 
-# How much a value looks like a secret: `${KEY}` or `read(path)`, `postgres`, `hunter2`, `x7Kq2mZp`.
-NOT_AT_ALL, WORD, ODD, RANDOM = range(4)
+# How much a value looks like a secret: `postgres`, `hunter2`, `x7Kq2mZp`.
+WORD, ODD, RANDOM = range(3)
 REACH = 1024  # No value starts further from its name than this.
 
 _QUOTE = r"\\{0,3}[\"']"

@@ -30,20 +30,9 @@ _BEFORE_SECRET_KEY = {
 _JOINED_KEYS = tuple(word + key for word in _BEFORE_SECRET_KEY for key in ("key", "keys"))
 _BEFORE_HARMLESS_KEY = {
     *("cache", "dedup", "dedupe", "file", "foreign", "group", "hash", "host", "idempotency"),
-    *(
-        "issue",
-        "item",
-        "lock",
-        "lookup",
-        "message",
-        "object",
-        "partition",
-        "primary",
-        "project",
-        "pub",
-    ),
-    *("public", "publishable", "range", "recv", "routing", "row", "s", "shard", "site", "socket"),
-    *("sort", "task", "unique"),
+    *("issue", "item", "lock", "lookup", "message", "object", "partition", "primary"),
+    *("project", "pub", "public", "publishable", "range", "recv", "routing", "row", "s", "shard"),
+    *("site", "socket", "sort", "task", "unique"),
 }
 _BEFORE_HARMLESS_TOKEN = {
     *("bos", "cls", "completion", "continuation", "end", "eos", "first", "input", "last", "mask"),

@@ -6,7 +6,6 @@ import re
 from typing import Any
 
 from sfa_logging._journal.model import Failure
-from sfa_logging._llm.answer import NOT_STORED
 from sfa_logging._llm.formats.wire import Wire
 from sfa_logging._masking import MASK
 from sfa_logging._masking.values import as_text
@@ -22,8 +21,8 @@ def playback_of(recorded: Recorded, wire: Wire, forward: Replacements) -> Playba
     call = recorded.call
     end, status = call.end_event, call.attributes.get("statusCode")
     output = end.get("output")
-    if isinstance(output, str) and output.startswith((NOT_STORED, "[lost: ", "[not read: ")):
-        raise NotRecordedError(f"its answer was {output.strip('[]')}")
+    if missing := call.missing_output:
+        raise NotRecordedError(f"its answer was {missing}")
     if status is None:
         return Playback(None, failure=_failure(recorded) or Failure(str(call.problem)))
     if events := end.get("events"):

@@ -6,7 +6,8 @@ from collections.abc import Hashable, Iterator
 from itertools import islice
 from typing import Any
 
-from sfa_logging._llm.messages import Message, reply_messages, request_messages
+from sfa_logging._llm.messages import reply_messages, request_messages
+from sfa_logging._llm.parts import Message
 from sfa_logging._llm.volatile import IDENTITIES
 from sfa_logging._masking.values import clean
 from sfa_logging._replay.mapping import ValueMap

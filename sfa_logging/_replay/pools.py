@@ -8,6 +8,7 @@ from functools import cached_property
 from itertools import groupby, pairwise
 from typing import Any, NamedTuple
 
+from sfa_logging._journal.calls import request_id
 from sfa_logging._journal.model import RecordedRun, Span
 from sfa_logging._llm.formats import WIRES
 from sfa_logging._llm.formats.wire import mapping
@@ -60,7 +61,7 @@ class Recorded:
 
     @property
     def label(self) -> str:
-        return str(self.call.attributes.get("requestId") or f"span {self.call.id}")
+        return request_id(self.call)
 
     def identities(self) -> list[str]:
         values = (value for piece in self.pieces for value in piece.values)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from sfa_logging._journal.encoding import missing_from
 from sfa_logging._masking import MASK
 from sfa_logging._masking.repeats import clean_plain
 from sfa_logging._masking.values import DEEPEST_NESTING, as_text, describe_error, snapshot
@@ -59,10 +60,10 @@ def outcome_from(end: dict[str, Any]) -> Outcome:
                 if (kind.__module__, kind.__qualname__) == (module, name):
                     return Outcome(None, _rebuilt(kind, state), is_awaited)
             raise LookupError(f"it raised {module}.{name}, which the program has not imported")
-        case {} if not str(end.get("output")).startswith(("[not stored: ", "[lost: ", "[not read")):
-            return Outcome(end.get("output"), None, is_awaited)
+        case {} if missing := missing_from(end.get("output")):
+            raise LookupError(f"its result was {missing}")
         case {}:
-            raise LookupError(f"the record lacks its result: {end['output']}")
+            return Outcome(end.get("output"), None, is_awaited)
     raise LookupError("only the result of a plain or async function under @run.tool is kept for it")
 
 

@@ -11,11 +11,11 @@ from sfa_logging._history.cause import Cause, cause_of
 from sfa_logging._history.conversation import conversation
 from sfa_logging._history.story import story
 from sfa_logging._journal import checkpoint as names
+from sfa_logging._journal.calls import said_in
 from sfa_logging._journal.checkpoint import CheckpointFolder
 from sfa_logging._journal.model import RecordedRun, Span
 from sfa_logging._journal.printed import printed_by
-from sfa_logging._journal.usage import format_cost
-from sfa_logging._llm.messages import answered_messages, request_messages
+from sfa_logging._llm.messages import request_messages
 from sfa_logging._masking.values import as_text, truncate
 from sfa_logging._views.markdown import Block, Section, ends_first, excerpt, fit
 
@@ -65,7 +65,7 @@ def _leading_to(cause: Cause, top: RecordedRun) -> Iterator[Block]:
         yield _block(f"It began in the subagent {_label(cause.run.run_id)}:", _cause(cause.run))
     if call := cause.call:
         asked = request_messages(call.input)[-1:]
-        said = answered_messages(call.output, call.attributes.get("statusCode"))
+        said = said_in(call)
         lines = [f"[{m.role}] {excerpt(m.content, _LONGEST_OF_A_TURN)}" for m in asked + said]
         lines += [f"[{call.status}] {call.problem}"] * bool(call.problem)
         for tool in cause.tools:
@@ -183,7 +183,7 @@ def _facts(run: RecordedRun) -> dict[str, object]:
         "Input tokens": usage.input_tokens,
         "Output tokens": usage.output_tokens,
         "Calls with no count of tokens": usage.uncounted_calls or None,
-        "Cost": usage.calls and format_cost(run.cost, usage.unpriced_calls),
+        "Cost": usage.calls and usage.cost_text,
     }
 
 

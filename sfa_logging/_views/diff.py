@@ -10,8 +10,9 @@ from typing import Any, TypeVar
 
 from sfa_logging._history.conversation import Requests
 from sfa_logging._history.timeline import TimelineRow
+from sfa_logging._journal.calls import said_in
 from sfa_logging._journal.model import RecordedRun, Span
-from sfa_logging._llm.messages import answered_messages, parameters_of
+from sfa_logging._llm.messages import parameters_of
 from sfa_logging._llm.parts import Media, Message, Part, ToolCall, ToolResult
 from sfa_logging._llm.word_diff import Piece, WordDiff
 from sfa_logging._masking.repeats import digest_of
@@ -207,8 +208,7 @@ class _RunPair:
         return changes
 
     def _in_replies(self, a: Span, b: Span) -> list[Change]:
-        said = [answered_messages(c.shared_output, c.attributes.get("statusCode")) for c in (a, b)]
-        parts = [[part for message in side for part in message.parts] for side in said]
+        parts = [[part for message in said_in(call) for part in message.parts] for call in (a, b)]
         texts = [
             "\n".join(
                 [*(_text(p) for p in side if not isinstance(p, ToolCall)), call.problem or ""]
@@ -219,7 +219,9 @@ class _RunPair:
         return self._changes("reply", "reply", *texts) + self._changes("tool call", "tool", *tools)
 
     def _changes(self, kind: str, label: str, old: str, new: str) -> list[Change]:
-        pieces = self._words.between(old.strip() or _NOTHING, new.strip() or _NOTHING)
+        old, new = old.strip() or _NOTHING, new.strip() or _NOTHING
+        is_one_sided = (old == _NOTHING) != (new == _NOTHING)
+        pieces = [Piece(old, new)] if is_one_sided else self._words.between(old, new)
         return [Change(kind, label, pieces)] if pieces else []
 
 

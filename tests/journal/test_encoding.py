@@ -11,11 +11,10 @@ from hypothesis import strategies as st
 from sfa_logging import current_run
 from sfa_logging._history.conversation import Requests
 from sfa_logging._journal.encoding import LOST
-from sfa_logging._journal.fold import load_run
 from sfa_logging._llm.messages import request_messages
 from sfa_logging._masking import repeats
 from tests.support.llm_calls import client, recording
-from tests.support.records import append
+from tests.support.records import append, load_run
 
 
 def said(number, size=300):

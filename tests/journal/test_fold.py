@@ -4,12 +4,12 @@ from hypothesis import strategies as st
 
 from sfa_logging import History
 from sfa_logging._journal.file import Journal
-from sfa_logging._journal.fold import Cursor, Fold, load_run
+from sfa_logging._journal.fold import Cursor, Fold
 from sfa_logging._journal.writer import JournalWriter
 from sfa_logging._process.lineage import Lineage
 from sfa_logging._run.events import RunDescription, new_event
 from sfa_logging._run.recorder import Recorder
-from tests.support.records import append, line
+from tests.support.records import append, line, load_run
 
 OTHER_PROGRAM = RunDescription(
     run_id="node-agent-1",

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from sfa_logging import History, current_run
 from sfa_logging._journal import file as journal
 from sfa_logging._journal.file import JournalError
-from sfa_logging._journal.fold import load_run
 from sfa_logging.testing import capture_runs
+from tests.support.records import load_run
 from tests.support.sandbox import ROOT, read_jsonl
 
 SAMPLE = next((ROOT / "tests/samples/1/runs").glob("parent-*.jsonl")).read_bytes()

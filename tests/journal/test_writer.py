@@ -6,7 +6,7 @@ import pytest
 
 from sfa_logging import History
 from sfa_logging._base import locks
-from sfa_logging._journal.fold import load_run
+from tests.support.records import load_run
 from tests.support.sandbox import ROOT, SET_UP, wait_until
 
 CALL = """

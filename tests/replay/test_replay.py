@@ -251,3 +251,24 @@ def test_a_run_is_replayed_by_any_of_its_names_also_by_its_subagents(sandbox, se
 
     assert (result.returncode, len(server.requests)) == (0, 2)
     assert [line["meta"]["replayOf"] for line in sandbox.lines()[2:]] == [recorded] * 2
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_broken_line_anywhere_in_an_answer_is_refused_and_never_passed_on(
+    sandbox, server, stream
+):
+    server.script("A long reply, which gets a line of its own. " * 20)
+    with recording(sandbox) as recorded:
+        answer = call("chat", server, stream=stream)
+    (journal,) = sandbox.journals()
+    lines, refusals = journal.read_bytes().splitlines(keepends=True), []
+
+    for broken in [line for line in lines if b'"type":"value"' in line]:
+        journal.write_bytes(b"".join(b"?\n" if line is broken else line for line in lines))
+        with replaying(sandbox, recorded):
+            try:
+                assert call("chat", server, stream=stream) == answer
+            except REFUSED as error:
+                refusals.append(str(error))
+
+    assert sum("its answer was lost" in refusal for refusal in refusals) >= 2

@@ -1,8 +1,10 @@
-"""Lines of the execution log, made by hand."""
+"""Lines of the execution log, made by hand, and reading a journal back."""
 
 import json
 
 from sfa_logging._base.clock import format_timestamp
+from sfa_logging._journal.file import Journal
+from sfa_logging._journal.fold import Cursor
 
 NOON = 1_771_675_200  # 2026-02-21T12:00:00Z
 
@@ -41,3 +43,10 @@ def append(path, *records):
 
 def inputs(entries):
     return [entry.input_summary for entry in entries]
+
+
+def load_run(path):
+    """Read one journal, with no log beside it."""
+    cursor = Cursor(Journal(path))
+    cursor.advance()
+    return cursor.run

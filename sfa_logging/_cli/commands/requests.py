@@ -15,15 +15,21 @@ from sfa_logging._base.text import printable
 from sfa_logging._cli import options
 from sfa_logging._cli.terminal import is_terminal, note, print_json, print_table
 from sfa_logging._history.conversation import conversation
-from sfa_logging._journal.calls import Call, find_call, newest_calls, request_id, summarize_call
+from sfa_logging._journal.calls import (
+    Call,
+    find_call,
+    newest_calls,
+    request_id,
+    said_in,
+    summarize_call,
+)
 from sfa_logging._journal.finder import RunHead
 from sfa_logging._journal.model import RecordedRun
 from sfa_logging._journal.usage import format_cost
 from sfa_logging._llm.messages import (
-    Message,
-    answered_messages,
     request_messages,
 )
+from sfa_logging._llm.parts import Message
 
 EXAMPLES = """\
 examples:
@@ -94,11 +100,6 @@ def _matches(call: Call, args: argparse.Namespace) -> bool:
     )
 
 
-def _conversation(call: Call) -> list[Message]:
-    reply = answered_messages(call.span.output, call.span.attributes.get("statusCode"))
-    return request_messages(call.span.input) + reply
-
-
 @lru_cache(maxsize=1)
 def _first_to_say(run: RecordedRun, wanted: str) -> set[object]:
     """Return the calls that bring a text up, and not the later ones that repeat it."""
@@ -151,7 +152,7 @@ def _show(call: Call, as_json: bool) -> None:
     for key, value in facts.items():
         if value is not None:
             print(printable(f"{key + ':':<18}{value}"))
-    for message in _conversation(call):
+    for message in request_messages(call.span.input) + said_in(call.span):
         print(f"\n{printable(message.role)}:")
         print_message(message, indent="  ")
 

@@ -22,7 +22,7 @@ from sfa_logging._history.tree import run_tree
 from sfa_logging._journal.calls import request_id
 from sfa_logging._journal.model import RecordedRun, Span
 from sfa_logging._journal.printed import printed_by
-from sfa_logging._journal.usage import Usage, format_cost
+from sfa_logging._journal.usage import Usage
 from sfa_logging._layouts.stored import layouts_of
 from sfa_logging._masking.values import summarize, truncate
 
@@ -144,10 +144,10 @@ def _facts(run: RecordedRun, total: Usage) -> Iterator[tuple[str, str | None]]:
     yield "parent", run.parent_run_id
     yield "input", summarize(run.input)
     yield "output", summarize(run.output)
-    if total.as_meta() and _cost(total) != _cost(run.usage):
-        yield "cost", f"{_cost(run.usage)}; with subagents {_cost(total)}"
+    if total.as_meta() and total.cost_text != run.usage.cost_text:
+        yield "cost", f"{run.usage.cost_text}; with subagents {total.cost_text}"
     elif total.as_meta():
-        yield "cost", _cost(total)
+        yield "cost", total.cost_text
     if run.journal.skipped_lines:
         yield "skipped", f"{run.journal.skipped_lines} broken lines of the journal"
 
@@ -218,7 +218,3 @@ def _as_json(
         "outline": [{"level": row.level, **_describe(row)} for row in rows],
         "files": files,
     }
-
-
-def _cost(usage: Usage) -> str:
-    return format_cost(usage.cost, usage.unpriced_calls)

@@ -16,7 +16,7 @@ from sfa_logging._base.clock import format_timestamp, milliseconds_between
 from sfa_logging._base.documents import replacing, write_json
 from sfa_logging._base.files import open_private
 from sfa_logging._history.conversation import Turn, conversation
-from sfa_logging._history.story import status_of
+from sfa_logging._history.story import outcome_of
 from sfa_logging._journal import checkpoint as names
 from sfa_logging._journal.checkpoint import CheckpointFolder
 from sfa_logging._journal.events import Event
@@ -235,6 +235,6 @@ def _course(span: Span, start_key: str, end_key: str) -> dict[str, Any]:
     return {
         start_key: format_timestamp(span.start_time),
         end_key: None if span.end_time is None else format_timestamp(span.end_time),
-        "status": status_of(span),
+        "status": outcome_of(span),
         "error": span.problem,
     }

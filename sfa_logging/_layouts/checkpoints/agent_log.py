@@ -26,7 +26,6 @@ from sfa_logging._journal.checkpoint import (
     CheckpointFolder,
 )
 from sfa_logging._journal.model import RecordedRun
-from sfa_logging._journal.usage import format_cost
 from sfa_logging._llm.parts import without_blobs
 from sfa_logging._masking import mask
 from sfa_logging._masking.values import as_text, to_json
@@ -104,7 +103,7 @@ def _metadata(
         "OS": system.get("os"),
         "Exit status": f"{'none' if run.exit_code is None else run.exit_code} ({run.status})",
     }
-    cost = run.usage.calls and format_cost(run.cost, run.usage.unpriced_calls)
+    cost = run.usage.calls and run.usage.cost_text
     if_any = {
         "Error": run.error.traceback or run.problem if run.error else run.problem,
         "Parent run": run.parent_run_id,

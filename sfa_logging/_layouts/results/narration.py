@@ -8,7 +8,6 @@ from sfa_logging._base.clock import format_duration, format_timestamp
 from sfa_logging._base.text import log_lines
 from sfa_logging._journal.events import Event
 from sfa_logging._journal.model import RecordedRun, Scope, Span
-from sfa_logging._journal.usage import format_cost
 from sfa_logging._masking.values import SUMMARY_LENGTH, as_text, truncate
 
 _INFO, _ERROR = "INFO", "ERROR"
@@ -77,20 +76,16 @@ def _span_started(span: Span) -> Iterator[str]:
 def _span_ended(span: Span) -> str:
     title = {"node": "Node", "tool": "Tool", "llm": "LLM call"}.get(span.kind, span.kind)
     outcome = {"ok": "completed", "error": "failed"}.get(span.status, span.status)
-    cost = "" if span.kind == "tool" else f", cost {_cost(span)}"
+    cost = "" if span.kind == "tool" else f", cost {span.usage.cost_text}"
     return f"{title} {span.name} {outcome} in {_duration(span)}{cost}{_cause(span)}"
 
 
 def _run_ended(run: RecordedRun) -> str:
-    return f"Run {run.status} in {_duration(run)}, total cost {_cost(run)}{_cause(run)}"
+    return f"Run {run.status} in {_duration(run)}, total cost {run.usage.cost_text}{_cause(run)}"
 
 
 def _duration(scope: Scope) -> str:
     return format_duration(scope.duration_ms or 0)
-
-
-def _cost(scope: Scope) -> str:
-    return format_cost(scope.cost, scope.usage.unpriced_calls)
 
 
 def _cause(scope: Scope) -> str:

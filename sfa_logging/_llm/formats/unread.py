@@ -10,13 +10,8 @@ _PATHS = (
     *("/images/generations", "/images/edits", "/images/variations", "/rerank", "/v1/ocr"),
     *("/audio/speech", "/audio/transcriptions", "/audio/translations", "/v1/videos"),
     *("/v1/chat", "/v2/chat", "/v1/embed", "/v2/embed", "/v1/complete", "/v1beta/interactions"),
-    *(
-        "/v1beta1/interactions",
-        ":predict",
-        ":predictLongRunning",
-        ":rawPredict",
-        ":streamRawPredict",
-    ),
+    *("/v1beta1/interactions", ":predict", ":predictLongRunning"),
+    *(":rawPredict", ":streamRawPredict"),
 )
 
 

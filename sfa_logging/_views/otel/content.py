@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+from sfa_logging._journal.calls import said_in
 from sfa_logging._journal.model import Failure, Span
 from sfa_logging._llm.messages import (
-    Message,
-    answered_messages,
     has_instructions,
     request_messages,
 )
-from sfa_logging._llm.parts import Thinking
+from sfa_logging._llm.parts import Message, Thinking
 from sfa_logging._masking import mask
 from sfa_logging._masking.values import as_text, clean, to_json, truncate
 from sfa_logging._views.otel.attributes import Attributes
@@ -44,7 +43,7 @@ def of_span(span: Span, is_call: bool) -> Attributes:
         given = span.input
         asked = request_messages(given)
         system = asked.pop(0) if has_instructions(given) else None
-        said = answered_messages(span.output, span.attributes.get("statusCode"))
+        said = said_in(span)
         return {
             "gen_ai.system_instructions": system and as_text(_parts(system)),
             **_conversation("input", asked),

@@ -10,7 +10,7 @@ from sfa_logging._base.clock import format_duration, format_timestamp
 from sfa_logging._base.text import printable, printable_lines
 from sfa_logging._history.timeline import TimelineRow
 from sfa_logging._journal.model import RecordedRun
-from sfa_logging._journal.usage import NO_USAGE, Usage, format_cost
+from sfa_logging._journal.usage import NO_USAGE, Usage
 from sfa_logging._log.entry import Entry
 from sfa_logging._masking.values import as_text, clean, truncate
 
@@ -72,7 +72,7 @@ def usage_facts(usage: Usage) -> Iterator[Fact]:
 def cost_text(usage: Usage) -> str:
     """Empty where no model was called, or every call was refused."""
     is_nothing = usage.known_cost is None and not usage.unpriced_calls
-    return "" if is_nothing else format_cost(usage.cost, usage.unpriced_calls)
+    return "" if is_nothing else usage.cost_text
 
 
 def short_cost_text(usage: Usage) -> str:
