@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from sfa_logging._base.clock import now
@@ -158,10 +159,12 @@ class InferredTools:
         same_id = [call for call in self._waiting if call_id and call.asked.id == call_id]
         if repeated is None or len(same_id) == 1:
             return same_id[0] if same_id else None
-        wanted = repeated.name, parsed_arguments(repeated.arguments)
+        wanted = parsed_arguments(repeated.arguments)
         candidates = same_id or (one for one in self._waiting if not (call_id and one.asked.id))
-        same = (call for call in candidates if (call.asked.name, call.arguments) == wanted)
-        return next(same, same_id[0] if same_id else None)
+        named = [call for call in candidates if call.asked.name == repeated.name]
+        same = (call for call in named if call.arguments == wanted)
+        completed = (call for call in named if _is_part_of(call.arguments, wanted))
+        return next(chain(same, completed, same_id), None)
 
     def _end(self, call: _Call, ending: Event) -> None:
         step, note = call.step, self._recorder.note
@@ -214,6 +217,12 @@ def _replaced_by(real: Event, calls: list[_Call]) -> _Call | None:
     named = named or [call for call in calls if call.asked.name == real["name"]]
     same = (call for call in named if call.arguments == real.get("input"))
     return next(same, named[-1] if named else None)
+
+
+def _is_part_of(asked: Any, repeated: Any) -> bool:
+    """A program may fill in a call's defaults before it repeats the call to the model."""
+    are_objects = isinstance(asked, dict) and isinstance(repeated, dict)
+    return are_objects and asked.items() <= repeated.items()
 
 
 def _answers(result: ToolResult, call: ToolCall) -> bool:

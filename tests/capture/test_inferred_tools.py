@@ -136,3 +136,24 @@ def test_a_whole_call_counts_although_its_stream_is_still_open_at_the_end(sandbo
         assert next(chunks).function_calls
     (tool,) = recorded.run.tool_calls
     assert (tool.status, tool.parent.kind) == ("unfinished", "step")
+
+
+def test_a_call_whose_defaults_the_program_filled_in_still_gets_its_result(sandbox, server):
+    def send(*turns):
+        url = f"{server.url}/v1beta/models/local:generateContent"
+        httpx.post(url, json={"contents": [{"role": r, "parts": [part]} for r, part in turns]})
+
+    server.script(*(Reply("", [("read", {"path": name})]) for name in "ab"))
+    with recording(sandbox) as recorded:
+        for _ in "ab":
+            send(("user", {"text": "Go"}))
+        for name, response in (("b", {"error": "No b"}), ("a", {"output": "A\n"})):
+            call = {"id": f"read_{name}", "name": "read"}
+            send(
+                ("model", {"functionCall": {**call, "args": {"path": name, "lines": 50}}}),
+                ("user", {"functionResponse": {**call, "response": response}}),
+            )
+    assert [(tool.input, tool.status, tool.output) for tool in recorded.run.tool_calls] == [
+        ({"path": "a"}, "ok", "A\n"),
+        ({"path": "b"}, "error", "No b"),
+    ]

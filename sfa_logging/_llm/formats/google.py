@@ -242,9 +242,10 @@ class Gemini(_ModelInUrl):
             return tool_call(call.get("id"), call.get("name"), call.get("args") or {})
         if answer := mapping(_field(block, "functionResponse")):
             given = answer.get("response")
-            result = tool_result(
-                answer.get("id"), given, is_error=bool(mapping(given).get("error"))
-            )
+            is_error = bool(mapping(given).get("error"))
+            if list(mapping(given)) in (["output"], ["error"]):  # The API takes only an object.
+                (given,) = mapping(given).values()
+            result = tool_result(answer.get("id"), given, is_error=is_error)
             media = filter(None, map(self.read_block, mappings(answer.get("parts"))))
             return replace(result, parts=(*result.parts, *media), name=word(answer.get("name")))
         if medium := mapping(_field(block, "inlineData") or _field(block, "fileData")):
