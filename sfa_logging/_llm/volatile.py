@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable
+from string import digits
 from typing import Any, NamedTuple
 
 from sfa_logging._llm import moments
@@ -29,6 +30,8 @@ _KINDS = {
     "name": r"tmp(?:[a-z0-9_]{8}|\.[A-Za-z0-9]{10})(?![^\W_])",
     "port": r"(?:localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1\]):\d{2,5}\b",
     "address": r"(?<=at )0x[0-9a-fA-F]{6,16}\b",
+    "pid": r"(?:P[PG]?ID|p[pg]?id|[Pp]rocess (?:ID|id))s?"
+    r"""\\*["']?(?:: ?|[= ])\d{1,7}(?![^\W_]|[-.]\d)|(?<=\()node:\d+(?=\))""",
     "date": moments.DATE,
     "duration": rf"(?:\d+:\d\d:\d\d\.\d{{6}}(?<=\b0:\d\d:\d\d\.\d{{6}})"
     rf"|(?:\d+m ?)?{_NUMBER} ?(?:[mµun]?s|secs?|(?:milli)?seconds?)\b)",
@@ -45,6 +48,8 @@ _MEASURED = re.compile(
 )
 _PERHAPS_MEASURED = re.compile(r"(?:\bin|\btime|duration|[(\[])\W{0,4}$", re.IGNORECASE)
 _ASKED_FOR = re.compile(r"\b(?:be|get|gets) \w+ (?:in|after) $")
+# A bare `pid` may be that of a product, a patient or a passage.
+_OF_A_PROCESS = re.compile(r"(?i)p[pg]id|node:|\b(?:process|server|background|daemon|worker)\b")
 _BLOB = re.compile(r"(?:data:[\w/+.-]+;base64,)?[\w+/=-]{1000,}")
 
 
@@ -85,7 +90,7 @@ class Scanner:
         kinds = {"path": "|".join([*paths, f"(?:{_USUAL_TEMP}){name}"]), **_KINDS}
         either = "|".join(f"(?P<{kind}>{pattern})" for kind, pattern in kinds.items())
         # The look-ahead spares most characters all the rest.
-        self._find = re.compile(rf"(?=[\d/\[A-Za-ftlrw]){WORD_START}(?:{either})").finditer
+        self._find = re.compile(rf"(?=[\d/\[A-Za-flnprtw]){WORD_START}(?:{either})").finditer
 
     def split(self, text: str) -> list[str | Value]:
         """Return a text as its volatile values and the stretches between them."""
@@ -107,8 +112,11 @@ class Scanner:
         end = 0
         for found in () if _BLOB.fullmatch(text) else self._find(text):
             kind, start = str(found.lastgroup), found.start()
+            before = text[max(0, start - 30) : start]
             if kind == "duration":
-                kind = _kind_of_duration(found[0], text[max(0, start - 30) : start])
+                kind = _kind_of_duration(found[0], before)
+            elif kind == "pid" and not _OF_A_PROCESS.search(before + found[0]):
+                continue
             if kind:
                 parts += text[end:start], Value(kind, found[0])
                 end = found.end()
@@ -133,6 +141,8 @@ class Scanner:
                 return _are_made_up(*names) or (is_temporary and names[0] == names[1])
             case "name":
                 return not re.fullmatch(r"(tmp_[a-z_]+\d?){2}", old.text + new.text)
+            case "pid":
+                return old.text.rstrip(digits) == new.text.rstrip(digits)
             case "timing":
                 labels = {re.sub(rf"{_NUMBER}$", "", value.text) for value in (old, new)}
                 is_a_meeting = re.fullmatch(r"duration(?!_?ms)\D*\d+", old.text)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 import operator
+import re
 import time
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -14,7 +15,9 @@ from sfa_logging._base.clock import now
 from sfa_logging._journal.model import RecordedRun, Span
 from sfa_logging._llm.differences import Difference, describe, differences, distance
 from sfa_logging._llm.formats import WIRES
+from sfa_logging._llm.messages import reply_messages
 from sfa_logging._llm.moments import Clocks, doubt_about_date
+from sfa_logging._llm.parts import ToolCall
 from sfa_logging._llm.volatile import IDENTITIES, USERS_OWN, Scanner, Value, name_of
 from sfa_logging._masking.values import clean, clean_name
 from sfa_logging._replay.conversations import Conversations
@@ -35,6 +38,7 @@ from sfa_logging._replay.source import Call
 
 _SHORTEST_NAME = 8  # of a temporary folder, for it to be mapped without its path
 _MOST_COMPARED = 20
+_ABOUT_PROCESSES = re.compile(r"(?i)kill|pg?id|proc|signal|stop|terminate|wait|-p\b")
 _Pieces = tuple[Piece, ...]
 
 
@@ -171,6 +175,8 @@ class Matcher:
             return True
         if not self._scanner.may_become(old, new, clocks):
             return False
+        if old.kind == "pid" and re.split(r"\D", old.text)[-1] in self._pids_in_answers:
+            return False
         if is_identity and (known or self._is_spoken_for(new.text, learnt)):
             return False
         if old.kind in IDENTITIES or old.kind == USERS_OWN:
@@ -179,6 +185,13 @@ class Matcher:
         if old.kind == "path" and is_identity and len(old_name) >= _SHORTEST_NAME:
             learnt.setdefault(old_name, (new_name, True))
         return True
+
+    @cached_property
+    def _pids_in_answers(self) -> set[str]:
+        """A bare number cannot be mapped, and an answer with the old one would kill a stranger."""
+        said = (said for one in self._all.calls for said in reply_messages(one.call.shared_output))
+        texts = (text for one in said for text in (one.content, *map(_call_text, one.tool_calls)))
+        return {number for text in texts for number in _perhaps_pids(text)}
 
     def _is_spoken_for(self, new: str, learnt: Learnt) -> bool:
         """A value that the record has stands for itself, and a new one for just one old one."""
@@ -261,6 +274,16 @@ def _target(call: Span, body: Any) -> Target:
     path = unquote(urlsplit(str(call.attributes.get("url"))).path)
     model = WIRES[api].model(path, body) if api in WIRES and isinstance(body, dict) else None
     return Target(api, clean_name(model) if model else call.name, is_stream)
+
+
+def _call_text(call: ToolCall) -> str:
+    return f"{call.name} {call.arguments}"
+
+
+def _perhaps_pids(text: str) -> Iterator[str]:
+    """In a container they are as short as the numbers of lines, so then the words decide."""
+    longest_other = 0 if _ABOUT_PROCESSES.search(text) else 3
+    return (number for number in re.findall(r"\d+", text) if len(number) > longest_other)
 
 
 def _by_value(pool: Pool, position: int, slot: int) -> dict[Any, Pool]:

@@ -65,7 +65,7 @@ class Recorded:
 
     def identities(self) -> list[str]:
         values = (value for piece in self.pieces for value in piece.values)
-        return [text for kind, text in values if kind in IDENTITIES or kind == USERS_OWN]
+        return [text for kind, text in values if kind in IDENTITIES or kind in (USERS_OWN, "pid")]
 
     def is_followed_by(self, other: Recorded) -> bool:
         """Tell whether one agent made the two calls, the second only when the first was over."""

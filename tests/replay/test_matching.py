@@ -45,6 +45,9 @@ VOLATILE = [
     ),
     ("http://127.0.0.1:40123/a", "http://127.0.0.1:51234/a"),
     ("<Page object at 0x7f3a2c001d90>", "<Page object at 0x7fe1bb00aa10>"),
+    ("Exit Code: 1\nProcess Group PGID: 981", "Exit Code: 1\nProcess Group PGID: 17450"),
+    ("(node:71) Warning", "(node:8) Warning"),
+    ('Started the server: {"pid": 73}', 'Started the server: {"pid": 10}'),
     ("3 passed in 0.0558s", "3 passed in 0.1s"),
     ("Ran 2 tests in 0.001s", "Ran 2 tests in 1.250s"),
     ("ok  \tpkg/sort\t0.004s", "ok  \tpkg/sort\t0.012s"),
@@ -72,6 +75,9 @@ REAL = [
     ("/tmp/part1.csv", "/tmp/part2.csv"),
     ("/srv/data/tmp/aaaaaaaa", "/srv/data/tmp/bbbbbbbb"),
     ("x = tmp_results", "x = tmp_outputs"),
+    ("process pid 4711", "process ppid 4712"),
+    ('Describe {"pid": 4711}', 'Describe {"pid": 4712}'),
+    ("Process 4711 orders", "Process 4712 orders"),
     ("db.example:5432", "db.example:5433"),
     ("mask = 0x00ff00ff", "mask = 0xff00ff00"),
     ("Meet at 15:00", "Meet at 16:00"),
@@ -112,6 +118,17 @@ def test_a_date_must_have_moved_with_the_clock(sandbox, form):
     with replay(sandbox, recorded):
         assert answered(prompt(3.5)) is None
         assert answered(prompt(0)) == "recorded"
+
+
+@pytest.mark.parametrize(
+    ("pid", "reply", "is_given"),
+    [(57, "kill -9 57", False), (4711, "py-spy dump 4711", False), (57, "See line 57", True)],
+)
+def test_no_answer_is_given_that_would_act_on_another_process(sandbox, pid, reply, is_given):
+    with record(sandbox) as recorded:
+        ask(f"A server with PID {pid}", reply)
+    with replay(sandbox, recorded):
+        assert answered("A server with PID 900") == (reply if is_given else None)
 
 
 def test_today_and_yesterday_are_told_apart_next_week(sandbox):
