@@ -75,6 +75,25 @@ def test_a_killed_run_is_resumed_and_can_then_be_replayed_whole(sandbox, server,
     assert (len(server.requests), counts(sandbox)) == (9, [8, 8, 0, 0])
 
 
+def test_a_folder_that_the_run_left_changed_is_named_as_the_cause(sandbox, server, agent):
+    code = """
+        import pathlib
+        from talking import ask
+        code = pathlib.Path("src/a.py")
+        ask("Begin"), code.write_text(ask(code.read_text())), ask("End")
+    """
+    (sandbox.work / "src").mkdir()
+    edited = sandbox.write("src/a.py", "old")
+    sandbox.run(code, name="editor.py", env=RECORD)
+    first, advice = sandbox.line()["meta"]["runId"], f"the recorded run changed src{os.sep}a.py. "
+
+    assert advice in sandbox.cli("replay", first).stderr
+    assert sandbox.cli("replay", first, "--live").stderr.startswith(f"sfa-log: {advice}")
+    edited.write_text("old")
+    assert advice not in sandbox.cli("replay", first, "--live").stderr
+    assert counts(sandbox) == [3, 3, 0, 0]
+
+
 def test_a_fork_pays_from_where_the_change_matters(sandbox, server, agent):
     sandbox.execute(sandbox.python, agent, env=RECORD)
     first = sandbox.line()["meta"]["runId"]
@@ -223,6 +242,9 @@ def test_a_program_behind_the_proxy_is_replayed_by_that_launcher(sandbox, server
     again = sandbox.cli("replay", "last")
     assert (again.returncode, again.stdout, len(server.requests)) == (3, resumed.stdout, 8)
     assert "8 answered of 8" in again.stderr
+    assert len({(line["agent"], line["inputSummary"]) for line in sandbox.lines()}) == 1
+    sandbox.cli("pack", "last", "-o", "a.pack.jsonl")
+    assert "sfa-log run --proxy --replay" in sandbox.cli("replay", "a.pack.jsonl").stderr
 
 
 def test_concurrent_streams_behind_the_proxy_get_their_own_answers_and_new_paths(sandbox, server):

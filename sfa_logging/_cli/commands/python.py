@@ -14,6 +14,10 @@ from sfa_logging._handlers import configuration
 from sfa_logging._process.lineage import program_name
 from sfa_logging._run.program import main_state
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from sfa_logging._replay.source import Source
+
 EXAMPLES = """\
 examples:
   sfa-log python agent.py --task review
@@ -50,14 +54,14 @@ def run(args: argparse.Namespace) -> Callable[[], int]:
         flag, words = None, args.script[1:] if args.script[:1] == ["--"] else args.script
     if not words:
         raise CommandError("name a program to run, as in: sfa-log python agent.py")
-    is_replay = bool(replaying.prepare(args))
+    source = replaying.prepare(args)
     share_log(args)
-    return partial(run_as_main, flag, words[0], words[1:], partial(_set_up, args, is_replay))
+    return partial(run_as_main, flag, words[0], words[1:], partial(_set_up, args, source))
 
 
-def _set_up(args: argparse.Namespace, is_replay: bool) -> None:
+def _set_up(args: argparse.Namespace, source: Source | None) -> None:
     # Closed, so that a handler which the program builds itself takes its place.
     configuration.configure(args, agent=args.agent or program_name()).close()
     main_state().is_named_by_flag = bool(args.agent)
-    if is_replay:
-        replaying.Report()
+    if source:
+        replaying.Report(source)

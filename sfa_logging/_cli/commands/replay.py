@@ -14,6 +14,7 @@ from functools import partial
 from sfa_logging._base import settings
 from sfa_logging._base.errors import CommandError
 from sfa_logging._cli import log_path, options
+from sfa_logging._cli.commands.run import name_of
 from sfa_logging._cli.launch import replaying
 from sfa_logging._cli.terminal import note
 from sfa_logging._journal.model import RecordedRun
@@ -26,6 +27,7 @@ examples:
   sfa-log replay last --live --max-cost 2
   sfa-log replay last --recorded-tool send_email"""
 _NAME_IT = "name the program yourself: sfa-log python --replay RUN SCRIPT..."
+_NAME_THE_COMMAND = "name the program yourself: sfa-log run --proxy --replay RUN -- COMMAND..."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,22 +39,25 @@ def run(args: argparse.Namespace) -> Callable[[], int]:
     source = replaying.prepare(args)
     assert source
     recorded, folder = source.top, source.top.process.get("cwd")
+    is_wrapped = "wrapped" in recorded.process
+    name_it = _NAME_THE_COMMAND if is_wrapped else _NAME_IT
     if not source.is_local:
-        raise CommandError(f"a command in a file from elsewhere is never run; {_NAME_IT}")
+        raise CommandError(f"a command in a file from elsewhere is never run; {name_it}")
     if recorded.process.get("invocation"):
         parent = recorded.parent_run_id
         raise CommandError(f"that is one invocation in the process {parent}; replay that one")
     if not isinstance(folder, str) or not os.path.isdir(folder):
-        raise CommandError(f"the run's folder, {folder}, is gone; {_NAME_IT}")
+        raise CommandError(f"the run's folder, {folder}, is gone; {name_it}")
     flags = ["--file", log_path(args)] if args.sfa_file else []
-    flags += [f"--replay={source.reference}", f"--agent={recorded.agent}"]
-    flags += replaying.budget_flags(args)
-    if "wrapped" in recorded.process:
+    flags += [f"--replay={source.reference}", *replaying.budget_flags(args)]
+    named = [f"--agent={recorded.agent}"]
+    if is_wrapped:
         python, program = [sys.executable], list(recorded.process["argv"])
+        flags += named if recorded.agent != name_of(program) else []  # It changes the input.
         launcher = ["run", *flags, *recorded.process["wrapped"]["proxy"], "--"]
     else:
         python, program = _python_command(recorded, folder)
-        launcher = ["python", *flags]
+        launcher = ["python", *flags, *named]
     if any(MASK in word for word in program):
         shown = shlex.join(program)
         note(f"sfa-log: the program is given a masked value in its arguments: {shown}")

@@ -21,6 +21,7 @@ from sfa_logging._run.run import current_run
 
 if TYPE_CHECKING:
     from sfa_logging._capture.proxy.server import Proxy
+    from sfa_logging._replay.source import Source
 
 EXAMPLES = """\
 examples:
@@ -61,26 +62,30 @@ def run(args: argparse.Namespace) -> Callable[[], int]:
     command = args.command[1:] if args.command[:1] == ["--"] else args.command
     if not command or not command[0]:
         raise CommandError("name a program to run, as in: sfa-log run -- ./backup.sh")
-    is_replay, proxy = bool(replaying.prepare(args)), proxying.open_proxy(args)
+    source, proxy = replaying.prepare(args), proxying.open_proxy(args)
     if replaying.budget_flags(args) and not proxy:
         note("sfa-log: without --proxy, the budget binds only Python programs that have a handler")
-    return partial(_launch, args, command, proxy, is_replay)
+    return partial(_launch, args, command, proxy, source)
+
+
+def name_of(command: list[str]) -> str:
+    return os.path.splitext(os.path.basename(command[0]))[0]
 
 
 def _launch(
-    args: argparse.Namespace, command: list[str], proxy: Proxy | None, is_replay: bool
+    args: argparse.Namespace, command: list[str], proxy: Proxy | None, source: Source | None
 ) -> int:
     sys.argv = list(command)
     share_log(args)
     supervisor = child.Supervisor()  # first, so that no signal is lost during set-up
-    name = args.agent or os.path.splitext(os.path.basename(command[0]))[0]
+    name = args.agent or name_of(command)
     Program.get().main.lineage.is_wrapper = True
     chosen = [f"--proxy-var={choice}" for choice in args.proxy_var]
     Program.get().main.proxy_flags = chosen or ["--proxy"] * args.proxy
     recorded = {"record": True, "capture": True} if proxy else {}
     configure(args, agent=name, version="unknown", signals=False, exit_hooks=False, **recorded)
-    if is_replay:
-        replaying.Report()
+    if source:
+        replaying.Report(source)
     if args.agent:  # The program's own name would be recorded nowhere else.
         current_run().set_input(join_arguments(command))
     try:

@@ -121,10 +121,16 @@ def prepare(args: argparse.Namespace) -> Source | None:
 class Report:
     """Made after set-up, it tells what the replay did when the program has ended."""
 
-    def __init__(self) -> None:
+    def __init__(self, source: Source) -> None:
         from sfa_logging._capture.interception import Switches
+        from sfa_logging._cli.launch.leftovers import advice_on_leftovers
 
         self._replay, self._process = Switches.get().replay, os.getpid()
+        self._advice = None
+        if self._replay and source.is_local and self._replay.options.match != "order":
+            self._advice = advice_on_leftovers(source.top, settings.own_log())
+            if self._advice and self._replay.options.may_send:  # At the end it has been paid for.
+                note(f"sfa-log: {self._advice}")
         atexit.register(self)
         if recorder := main_state().recorder:  # A signal or `os._exit` skips `atexit`.
             recorder.before_end.add(self)
@@ -135,6 +141,7 @@ class Report:
             tally = replay.caught_up()
             first, *details = tally.report()
             if tally.total["refused"] and not replay.options.may_send:
+                details += [f"  {self._advice}"] if self._advice and tally.unused else []
                 details.append("  to ask the model for what the record lacks, add --live")
             for line in (f"sfa-log: {first}", *details):
                 note(line)
