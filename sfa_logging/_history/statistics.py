@@ -47,9 +47,9 @@ class Statistics:
             self.failed += 1
             self.killed += entry.record["exitCode"] is None
 
-    def add_call(self, call: Span, usage: Usage) -> None:
+    def add_call(self, run: RecordedRun, call: Span, usage: Usage) -> None:
         self._durations.append(call.duration_ms or 0)
-        self.failed += call.status in ("error", "unfinished")
+        self.failed += call.status in ("error", "unfinished") and not run.needed_no_result_of(call)
         self.usage += usage
 
     def merge(self, other: Statistics) -> None:
@@ -82,7 +82,7 @@ def statistics_of_calls(
     for entry in (entry for entry in entries if not entry.is_replay):
         if run := finder.behind(entry):
             for name, call, usage in _tool_calls(run) if by == "tool" else _model_calls(run, by):
-                groups[name].add_call(call, usage)
+                groups[name].add_call(run, call, usage)
         elif by != "tool" and (usage := Usage.of_line(entry)).as_meta():
             groups[_day(entry.end_time) if by == "day" else NO_JOURNAL].usage += usage
     rank = {

@@ -217,6 +217,11 @@ class RecordedRun(Scope):
             if span.kind == "llm" and not span.inner_usage.calls
         ]
 
+    def needed_no_result_of(self, span: Span) -> bool:
+        """Tell a tool such as `submit`, with which an agent finishes, from one that it died in."""
+        is_unanswered = span.status == "unfinished" and span.attributes.get("inferred")
+        return bool(is_unanswered) and self.status == "completed"
+
     def line_meta(self) -> dict[str, Any]:
         """Return the keys that recording adds to the `meta` of the run's line."""
         parent = {"parentRunId": self.parent_run_id} if self.parent_run_id else {}

@@ -23,6 +23,7 @@ SMALLEST = 2000
 _LONGEST_OF_A_TURN = 2000
 _LONGEST_LABEL = 200
 _LONGEST_TRAIL = 8
+_SURVIVED = "Errors that it got over"
 
 
 def bundle(
@@ -31,7 +32,9 @@ def bundle(
     """Return Markdown of at most `max_chars` (from `SMALLEST` up), and what it leaves out."""
     writer = _Writer(run, below, max_chars)
     sections = [
-        Section("Failure", list(writer.failure()), "parts", weight=12),
+        Section(
+            "Failure" if run.problem else _SURVIVED, list(writer.failure()), "parts", weight=12
+        ),
         Section("Run", list(writer.overview()), "parts", weight=4),
         Section("Transcript", list(writer.transcript()), "messages", 6, ends_first),
         Section("Log", list(writer.log()), "parts", weight=3),
@@ -92,7 +95,7 @@ class _Writer:
             yield _block(f"The run ended as {run.status}{code}:", _cause(run))
         if cause := cause_of(run, self._subagents):
             yield from _leading_to(cause, run)
-        troubled = [span for span in run.spans.values() if span.problem]
+        troubled = [s for s in run.spans.values() if s.problem and not run.needed_no_result_of(s)]
         # The innermost say most: those around them fail of the same error.
         for span in reversed(troubled):
             if not any(inner.problem == span.problem for inner in span.children):
@@ -112,7 +115,7 @@ class _Writer:
             **_facts(run),
             "Command": run.process.get("argv"),
             "Working folder": run.process.get("cwd"),
-            "Python": run.process.get("python"),
+            "Python": "wrapped" not in run.process and run.process.get("python"),
             "Git commit": commit and f"{commit}{' with changes' * bool(system.get('git_dirty'))}",
             "Dependencies": system.get("pyproject_deps"),
             "Parameters": logged["parameters"],

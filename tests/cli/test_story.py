@@ -3,8 +3,9 @@
 import json
 import re
 
-from tests.support.coder import run_coder, start_coder, uses, writes
+from tests.support.coder import PRICED, run_coder, start_coder, uses, writes
 from tests.support.llm_server import Reply
+from tests.support.replays import TALK
 from tests.support.sandbox import wait_until
 
 BUSY = Reply("Slow down", status=429)
@@ -71,6 +72,30 @@ def test_a_failure_that_was_got_over_is_not_the_cause(sandbox):
     assert [shown["cause"][key] for key in ("span", "call", "error")] == [
         *(None, 1, "LookupError: no plan")
     ]
+
+
+def test_the_tool_with_which_an_agent_finishes_is_no_failure(sandbox, server):
+    server.script(uses("submit"))
+    sandbox.write("talking.py", TALK)
+    sandbox.run("from talking import ask; ask('Go')", env=PRICED)
+
+    (shown,) = as_json(sandbox, "show")
+    (stats,) = as_json(sandbox, "stats", "--by", "tool")
+
+    assert (shown["inProgress"], stats["total"]["calls"], stats["total"]["failed"]) == ([], 1, 0)
+    assert re.findall("(?m)^## (.*)", sandbox.cli("bundle", "last").stdout)[0] == "Run"
+
+
+def test_a_replay_says_that_it_is_one_and_why_it_was_refused(sandbox, server):
+    sandbox.write("talking.py", TALK)
+    sandbox.run("from talking import ask; ask('Go')", env=PRICED)
+    first = sandbox.line()["meta"]["runId"]
+    sandbox.run("from talking import ask; ask('Stop')", env={"SFA_REPLAY": first})
+
+    shown = sandbox.cli("show").stdout
+
+    assert f"replay of   {first}: 0 answered, 1 recorded, 0 live, 1 refused\n" in shown
+    assert re.search(r'(?m)^ +recorded: "Go"\n +now: +"Stop"$', shown)
 
 
 def test_killed_runs_count_and_replays_are_apart(sandbox, server):

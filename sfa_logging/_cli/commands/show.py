@@ -137,6 +137,9 @@ def _facts(run: RecordedRun, total: Usage) -> Iterator[tuple[str, str | None]]:
     yield "run", run.run_id
     yield "agent", f"{run.agent} {run.version}" if run.version != "unknown" else run.agent
     yield "status", run.status + (f", exit {run.exit_code}" if run.exit_code else "")
+    if isinstance(counts := run.meta.get("replay"), dict) and "replayOf" in run.meta:
+        told = ", ".join(f"{count} {name}" for name, count in counts.items())
+        yield "replay of", f"{run.meta['replayOf']}: {told}"
     for span in _in_progress(run):
         yield "in progress", f"{span.kind} {span.name or span.iteration}"
     yield "started", format_timestamp(run.start_time)
@@ -155,7 +158,7 @@ def _facts(run: RecordedRun, total: Usage) -> Iterator[tuple[str, str | None]]:
 def _print_facts(facts: Iterable[tuple[str, str | None]]) -> None:
     for label, value in facts:
         if value:
-            print(f"{label:<12}{printable(value)}")
+            print(f"{label:<12}" + log_lines(value).replace("\n    ", "\n" + " " * 12), end="")
 
 
 def _print_last_output(printed: str) -> None:
@@ -167,7 +170,8 @@ def _print_last_output(printed: str) -> None:
 
 
 def _in_progress(run: RecordedRun) -> list[Span]:
-    return [span for span in run.spans.values() if span.status in ("running", "unfinished")]
+    open_spans = (span for span in run.spans.values() if span.status in ("running", "unfinished"))
+    return [span for span in open_spans if not run.needed_no_result_of(span)]
 
 
 def _describe(row: TimelineRow) -> dict[str, Any]:
