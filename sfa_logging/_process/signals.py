@@ -21,6 +21,7 @@ else:
     import _signal as signal
 
 _FATAL = tuple(getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name))
+_ALARM = getattr(signal, "SIGALRM", None)
 _GRACE_SECONDS = 5
 _set_handler = signal.signal  # never our own wrapper
 
@@ -37,7 +38,11 @@ def can_handle_signals() -> bool:
 
 
 class Signals(ProcessWide):
-    """``with Signals.get():`` keeps our handler from running in the middle of our own work."""
+    """``with Signals.get():`` keeps our handler from running in the middle of our own work.
+
+    So too the app's handler of SIGALRM. Its `TimeoutError` is an `OSError`, which work on files
+    would take for its own, and even `os.path.exists` would swallow.
+    """
 
     def __init__(self) -> None:
         self.patches = Patches()
@@ -45,15 +50,25 @@ class Signals(ProcessWide):
         self._listener: Callable[[int, bool], bool] = lambda number, is_last_chance: True
         self._deadline = 0.0
         self._busy_threads: list[int] = []  # once for each block that a thread is in
+        self._held_alarm: Undisturbed | None = None
         self._masks_before_fork: dict[int, Any] = {}
 
     def __enter__(self) -> None:
+        if _ALARM and callable(signal.getsignal(_ALARM)) and self._is_outside_work():
+            self._held_alarm = Undisturbed(_ALARM).__enter__()
         self._busy_threads.append(get_ident())
 
     def __exit__(self, *details: object) -> None:
         self._busy_threads.remove(get_ident())
-        if self.pending and get_ident() not in self._busy_threads and can_handle_signals():
+        if self.pending and self._is_outside_work():
             self._die(self.pending)
+        if (alarm := self._held_alarm) and self._is_outside_work():
+            self._held_alarm = None
+            alarm.__exit__()
+
+    def _is_outside_work(self) -> bool:
+        """Tell whether this is the main thread, and in none of our blocks."""
+        return get_ident() not in self._busy_threads and can_handle_signals()
 
     def watch(self, listener: Callable[[int, bool], bool]) -> None:
         """Call ``listener(signal, is_last_chance)`` for the signals that are at their default.
@@ -146,15 +161,20 @@ def _end_later_by(number: int) -> None:
 
 
 class Undisturbed:
-    """Holds back Ctrl-C and the app's own signal handlers, whose exceptions would cost the line."""
+    """Holds back the app's handlers, by default those whose exceptions would cost the line."""
 
-    def __enter__(self) -> None:
-        signals = Signals.get()
+    def __init__(self, *numbers: int) -> None:
+        self._numbers = numbers or (signal.SIGINT, *_FATAL)
         self._received: list[int] = []
         self._handlers: dict[int, Any] = {}
-        for number in (signal.SIGINT, *_FATAL) if signals.patches and can_handle_signals() else ():
-            if callable(signal.getsignal(number)) and not signals.is_ours(number):
-                self._handlers[number] = _set_handler(number, self._hold)
+
+    def __enter__(self) -> Undisturbed:
+        signals = Signals.get()
+        for number in self._numbers if signals.patches and can_handle_signals() else ():
+            if callable(handler := signal.getsignal(number)) and not signals.is_ours(number):
+                self._handlers[number] = handler  # first, as the signal may come at once
+                _set_handler(number, self._hold)
+        return self
 
     def _hold(self, number: int, frame: FrameType | None) -> None:
         self._received.append(number)

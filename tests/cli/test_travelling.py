@@ -92,7 +92,11 @@ def test_a_run_names_its_session_when_its_line_or_its_journal_is_gone(sandbox, o
 def test_a_session_with_several_top_runs_is_not_guessed_at(sandbox):
     for _ in range(2):
         sandbox.run("pass", env={"SFA_LOGGING_RECORD": 1, "SFA_SESSION_ID": "nightly"})
-    assert "more than one top run: agent-" in refusal(sandbox, "show", "nightly")
+    shown = sandbox.cli("show", "nightly")
+
+    assert "more than one top run: agent-" in refusal(sandbox, "bundle", "nightly")
+    assert "more than one top run: agent-" in shown.stderr
+    assert shown.stdout.endswith("2 runs, 0 failed\n")
 
 
 def test_a_file_named_like_a_prefix_does_not_hide_the_run(origin):

@@ -301,20 +301,24 @@ def test_apps_own_timeout_is_never_swallowed(sandbox):
         """
         import signal
         def time_out(*details):
+            global is_over
+            is_over = True
             raise TimeoutError
         signal.signal(signal.SIGALRM, time_out)
-        for _ in range(30):
+        for attempt in range(200):
+            is_over = False
             try:
-                signal.setitimer(signal.ITIMER_REAL, 0.005)
-                for _ in range(100_000):
-                    with run.tool("t", {"a": list(range(50))}):
+                signal.setitimer(signal.ITIMER_REAL, 0.0005 + attempt / 100_000)
+                while not is_over:
+                    with run.llm("some-model", {"a": list(range(50))}):
                         pass
                 exit("swallowed")
             except TimeoutError:
                 pass
+        assert signal.getsignal(signal.SIGALRM) is time_out
         run.set_output("whole")
         """,
-        env={"SFA_LOGGING_RESULTDIR": "results"},
+        env={"SFA_LOGGING_RESULTDIR": "results", "SFA_LOGGING_SESSIONDIR": "sessions"},
     )
 
     assert (result.returncode, result.stderr) == (0, "")
