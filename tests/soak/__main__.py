@@ -1,198 +1,156 @@
 """``python -m tests.soak [AGENTS [SEED]]``: many agents, every output, every ending, with readers.
 
-It exits with 1 unless every run is accounted for.
+One agent in five talks to a model and is replayed. Old runs are pruned all the while. It exits
+with 1 unless every run and every call is accounted for.
 """
 
 import json
-import os
 import random
-import shutil
-import signal
 import sys
 import tempfile
 import threading
-import time
+import traceback
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from sfa_logging import History
 from sfa_logging._log.archives import list_archives
-from tests.support.sandbox import Sandbox, read_jsonl, shell_status, wait_until
-
-SECRET = "soak-secret-5f1c9e"
-STATUSES = {
-    "return": 0,
-    "subagent": 0,
-    "exception": 1,
-    "sys.exit": 3,
-    "message": 1,
-    "os._exit": 4,
-    "SIGHUP": 129,
-    "SIGINT": 130,
-    "SIGKILL": 137,
-    "SIGTERM": 143,
-    "no descriptor": 1,
-    # Sent as the agent finishes, so that it may end either way.
-    "late SIGHUP": 129,
-    "late SIGINT": 130,
-    "late SIGTERM": 143,
-}
-LATE = ("changed nothing", "are in the line", "came after the logger was done")
-MANNERS = ("plain", "green", "forks", "few descriptors")
+from tests.soak import readers
+from tests.soak.conversations import Conversation, Model
+from tests.soak.endings import run_agent
+from tests.soak.ground import KEPT_MB, SECRET, Ground, label
+from tests.support.sandbox import read_jsonl, wait_until
 
 
-class Soak:
-    def __init__(self, root):
-        self.box = box = Sandbox(root)
-        self.script = shutil.copy(Path(__file__).with_name("agent.py"), box.work)
-        box.env.update(dict.fromkeys(name for name in os.environ if name.startswith("SFA_")))
-        box.env.update(
-            HOME=root,
-            SOAK_API_KEY=SECRET,
-            SFA_LOG_FILE=box.log,
-            SFA_LOGGING_MAXSIZEMB=0.003,
-            SFA_LOGGING_RETAINCOUNT=100_000,
-            SFA_LOGGING_RESULTDIR=root / "results",
-            SFA_LOGGING_SESSIONDIR=root / "sessions",
-            SFA_LOGGING_CHECKPOINTDIR=root / "checkpoints",
-        )
-        self.faults = []
-        self.expected = Counter()  # (input, exit code) of each line
-        self.late_signals = Counter()
-        self.killed = set()
-        self.pruned = set()
-        self.is_over = threading.Event()
+def drive(ground, model, viewer, agents, seed):
+    is_half_over, is_over = threading.Event(), threading.Event()
 
-    def check(self, condition, fault):
-        if not condition:
-            self.faults.append(fault)
+    def repeat(until, pause, action, *arguments):
+        while not until.wait(pause):
+            action(*arguments)
 
-    def cli(self, *arguments):
-        result = self.box.cli(*arguments, "--json")
-        is_clean = result.returncode == 0 and "broken" not in result.stderr
-        self.check(is_clean, f"sfa-log {' '.join(arguments)}: {result.stderr}")
-        return [json.loads(line) for line in result.stdout.splitlines()]
+    def run_one(number):
+        ticket, choose = f"t{number:04}", random.Random(f"{seed} {number}")
+        if number == agents // 2:  # From here on, `keepRecordedMB` has no help.
+            is_half_over.set()
+        try:
+            if choose.random() < 0.2:
+                Conversation(ground, model, ticket, choose).hold()
+            else:
+                run_agent(ground, ticket, choose)
+        except Exception:
+            ground.faults.append(f"{ticket}: {traceback.format_exc()}")
 
-    def run_agent(self, ticket, ending, manner, delay):
-        process = self.box.start(self.box.python, self.script, ticket, ending, manner)
-        first_line = process.stdout.readline()
-        if "SIG" in ending:
-            time.sleep(delay)
-            process.send_signal(getattr(signal, ending.removeprefix("late ")))
-        stdout, stderr = process.communicate(timeout=120)
-        status = shell_status(process.returncode)
-        possible = (STATUSES[ending], 0) if ending.startswith("late") else (STATUSES[ending],)
-        self.check(status in possible, f"{ticket}: {ending} gave {status}: {stderr}")
-        if ending.startswith("late"):
-            # Python runs that callback after an uncaught KeyboardInterrupt too.
-            is_after = status and "the logger is done" in stdout and "Traceback" not in stderr
-            self.late_signals[LATE[bool(status) + bool(is_after)]] += 1
-            status = 0 if is_after else status
-        self.check(first_line == f"the key is {SECRET}\n", f"{ticket} printed {first_line!r}")
-        self.check("[sfa]" not in stderr or ending == "no descriptor", f"{ticket}: {stderr}")
-        lines = [(f"{ticket}/call", 0)]
-        if ending == "subagent":
-            lines += [(f"{ticket}/child", 0), (f"{ticket}/child/call", 0)]
-        return lines if ending == "SIGKILL" else [*lines, (ticket, status)]
-
-    def keep_reading(self):
-        before = set()
-        while not self.is_over.is_set():
-            seen = Counter(entry.input_summary for entry in History(self.box.log).find())
-            self.check(max(seen.values(), default=1) == 1, "a reader saw a run twice")
-            self.check(before <= seen.keys(), f"a reader lost sight of {before - seen.keys()}")
-            before = set(seen)
-            self.cli("stats")
-
-    def keep_pruning(self):
-        while not self.is_over.wait(1):
-            for report in self.cli("prune", "--max-size", "1MB"):
-                self.pruned.update(run["runId"] for run in report["runs"])
-
-    def drive(self, agents, seed):
-        choose = random.Random(seed)
-        plans = [
-            (
-                f"t{n}",
-                choose.choice(list(STATUSES)),
-                choose.choice(MANNERS),
-                choose.random() ** 3 / 5,
-            )
-            for n in range(agents)
+    with ThreadPoolExecutor(3) as beside, ThreadPoolExecutor(8) as pool:
+        tasks = [
+            beside.submit(repeat, is_over, 0, readers.read, ground, set()),
+            beside.submit(repeat, is_over, 0.1, viewer.look),
+            beside.submit(repeat, is_half_over, 1, readers.prune, ground),
         ]
-        self.killed = {ticket for ticket, ending, *_ in plans if ending == "SIGKILL"}
-        with open(self.box.root / "tail", "w") as followed, ThreadPoolExecutor(10) as pool:
-            self.box.start(
-                self.box.python,
-                "-m",
-                "sfa_logging",
-                "tail",
-                "-f",
-                "-n",
-                "1000",
-                "--json",
-                stdout=followed,
-            )
-            beside = [pool.submit(self.keep_reading), pool.submit(self.keep_pruning)]
-            try:
-                for lines in pool.map(lambda plan: self.run_agent(*plan), plans):
-                    self.expected.update(lines)
-            finally:
-                self.is_over.set()
-            for task in beside:
-                task.result()
+        try:
+            list(pool.map(run_one, range(agents)))
+        finally:
+            is_half_over.set()
+            is_over.set()
+        for task in tasks:
+            task.result()
 
-    def account_for_lines(self):
-        files = [*list_archives(str(self.box.log)), self.box.log]
-        logged = [line for path in files for line in read_jsonl(path)]
-        tail = self.box.root / "tail"
-        wait_until(lambda: tail.read_text().count("\n") >= len(logged))
-        for name, lines in (("the log", logged), ("tail -f", read_jsonl(tail))):
-            found = Counter((line["inputSummary"], line["exitCode"]) for line in lines)
-            self.check(
-                found == self.expected,
-                f"{name}: missing {self.expected - found}, extra {found - self.expected}",
-            )
-        print(f"{len(logged)} lines in {len(files)} files; late signals: {dict(self.late_signals)}")
-        return {line["meta"]["runId"] for line in logged}
 
-    def account_for_files(self, logged_ids):
-        kept = {path.stem for path in self.box.journals()}
-        recorded = kept | self.pruned
-        self.check(not kept & self.pruned, f"pruned but still there: {kept & self.pruned}")
-        self.check(logged_ids <= recorded, f"no journal: {logged_ids - recorded}")
-        self.check(len(recorded - logged_ids) == len(self.killed), "killed runs do not add up")
-        for run_id in kept - logged_ids:
-            self.cli("render", run_id)
-        for run_id in kept:
-            run = History(self.box.log).load(run_id)
-            result = self.box.root / "results/executions" / run_id / "result.json"
-            self.check(json.loads(result.read_text())["status"] == run.status, f"{run_id}: status")
-            self.check((run.status == "killed") == (run.input in self.killed), f"{run_id}: killed?")
-            self.check(
-                (self.box.root / "checkpoints" / run_id / "agent.log").exists(),
-                f"{run_id}: checkpoint",
-            )
-        for folder in ("results/executions", "checkpoints"):
-            names = {path.name for path in (self.box.root / folder).glob("soak-*")}
-            self.check(names == kept, f"{folder} and the journals differ in {names ^ kept}")
-        self.check(SECRET.encode() not in self.box.stored_bytes(), "the secret is stored")
-        print(
-            f"{len(recorded)} recorded runs: {len(self.killed)} killed, {len(self.pruned)} pruned"
+def start_resident(ground):
+    """Start the oldest run, which lasts through all pruning and so ends as the newest."""
+    resident = ground.begin("resident", "agent.py", "resident", "on request", "plain")
+    resident.stdout.readline()
+    ground.expected += [("resident/call", 0), ("resident", 0)]
+    return resident
+
+
+def account_for_lines(ground, viewer, tail):
+    files = [*list_archives(str(ground.log)), ground.log]
+    logged, expected = (
+        [line for path in files for line in read_jsonl(path)],
+        Counter(ground.expected),
+    )
+    wait_until(lambda: tail.read_text().count("\n") >= len(logged))
+    for name, lines in (("the log", logged), ("tail -f", read_jsonl(tail))):
+        found = Counter((label(line), line["exitCode"]) for line in lines)
+        ground.check(
+            found == expected, f"{name}: missing {expected - found}, extra {found - expected}"
         )
+    rows = viewer.get("?after=0", 200).get("rows", ())
+    shown = Counter(row["session"] for row in rows if row["status"] != "killed")
+    sessions = Counter(line["sessionId"] for line in logged)
+    ground.check(shown == sessions, f"view: missing {sessions - shown}, extra {shown - sessions}")
+    ground.count("lines", len(logged))
+    ground.count("log files", len(files))
+
+
+def account_for_retention(ground):
+    size, limit = ground.ask("du")[0]["total"]["bytes"], KEPT_MB * 2**20
+    kept = {path.stem for path in ground.journals()}
+    ends = {entry.run_id: entry.end_time for entry in ground.history.find()}
+    pruned = ends.keys() - kept
+    ground.check(size <= limit, f"{size:,} bytes are kept, which is too many")
+    ground.check(size > 0.9 * limit or not pruned, f"{size:,} bytes are kept, which is too few")
+    oldest_kept = min(ends[run_id] for run_id in kept & ends.keys())
+    # A run's line is stamped a moment after its journal's clock has stopped.
+    early = {run_id for run_id in pruned if ends[run_id] > oldest_kept + 1}
+    ground.check(not early, f"pruned before older runs: {early}")
+    ground.count("runs with a line that were pruned", len(pruned))
+    ground.count("runs kept", len(kept))
+    ground.count("percent of `keepRecordedMB` in use", round(100 * size / limit))
+
+
+def account_for_files(ground):
+    kept = {path.stem for path in ground.journals()}
+    logged = {entry.run_id for entry in ground.history.find()}
+    for run_id in kept - logged:
+        ground.ask("render", run_id)
+    for run in map(ground.history.load, kept):
+        result = json.loads(
+            (ground.root / f"results/executions/{run.run_id}/result.json").read_text()
+        )
+        ground.check(result["status"] == run.status, f"{run.run_id}: status")
+        was_killed = run.session_id in ground.killed and run.run_id not in logged
+        is_told = (run.status == "killed") == was_killed == (run.run_id not in logged)
+        ground.check(is_told, f"{run.run_id} of {run.session_id} is {run.status}")
+        has_checkpoint = (ground.root / "checkpoints" / run.run_id / "agent.log").exists()
+        ground.check(has_checkpoint, f"{run.run_id}: checkpoint")
+    for folder in ("results/executions", "checkpoints"):
+        names = {path.name for path in (ground.root / folder).glob("[!.]*")}
+        ground.check(names == kept, f"{folder} and the journals differ in {names ^ kept}")
+    ground.check(SECRET.encode() not in ground.stored_bytes(), "the secret is stored")
+    ground.count("sessions killed", len(ground.killed))
+
+
+def prune_to_nothing(ground):
+    ground.cli("python", "--agent=newest", "-c", "0", env={"SFA_LOGGING_KEEPRECORDEDMB": 1e-6})
+    ground.ask("prune", "--max-size", "1")
+    left = [path.stem.partition("-")[0] for path in ground.journals()]
+    ground.check(left == ["newest"], f"the smallest limit left {left}")
 
 
 def main(agents=300, seed=1):
-    with tempfile.TemporaryDirectory() as folder:
-        soak = Soak(Path(folder))
+    with tempfile.TemporaryDirectory() as folder, Model() as model:
+        ground, tail = Ground(Path(folder)), Path(folder, "tail")
+        ground.env["OPENAI_BASE_URL"] = model.env["OPENAI_BASE_URL"]
         try:
-            soak.drive(agents, seed)
-            soak.account_for_files(soak.account_for_lines())
+            with open(tail, "w") as file:
+                follow = "-m sfa_logging tail -f -n 1000 --json"
+                ground.start(ground.python, *follow.split(), stdout=file)
+            resident, viewer = start_resident(ground), readers.Viewer(ground)
+            drive(ground, model, viewer, agents, seed)
+            stderr = resident.communicate()[1]
+            ground.check(not resident.returncode and "[sfa]" not in stderr, f"resident: {stderr}")
+            account_for_lines(ground, viewer, tail)
+            viewer.close()
+            account_for_retention(ground)
+            account_for_files(ground)
+            prune_to_nothing(ground)
         finally:
-            soak.box.stop_processes()
-    print(*soak.faults, f"{agents} agents, seed {seed}: {len(soak.faults)} faults", sep="\n")
-    return 1 if soak.faults else 0
+            ground.stop_processes()
+            print(*ground.report(), sep="\n")
+    print(f"{agents} agents, seed {seed}: {len(ground.faults)} faults")
+    return 1 if ground.faults else 0
 
 
 sys.exit(main(*map(int, sys.argv[1:])))

@@ -49,6 +49,8 @@ with run.node("work", type="react"), run.step("think"):
 
     if ending == "subagent":
         subprocess.run([sys.executable, __file__, f"{ticket}/child", "return", "plain"], check=True)
+    elif ending == "on request":
+        sys.stdin.read()
     elif ending == "exception":
         raise RuntimeError(secret)
     elif ending == "sys.exit":
