@@ -38,6 +38,8 @@ class Upkeep:
         self._next_step = 0.0
 
     def after_run(self, log_path: str, run_id: str, is_invocation: bool) -> None:
+        if os.environ.get("SFA_REPLAY"):  # The run that it is reading may well be the oldest.
+            return
         began, ledger = monotonic(), journal_folder(log_path) + ".sizes"
         if (is_invocation and began < self._next_step) or _is_resting(ledger):
             return

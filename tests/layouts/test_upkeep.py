@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.support.replays import TALK
 from tests.support.sandbox import SET_UP
 
 A_WEEK_AGO = """
@@ -92,3 +93,12 @@ def test_an_id_that_is_used_again_is_not_taken_for_the_old_run(sandbox):
     sandbox.run("pass", env={"SFA_LOGGING_KEEPRECORDEDDAYS": 1})
 
     assert [path.stem[:5] for path in sandbox.journals()] == ["agent", "night"]
+
+
+@pytest.mark.posix
+def test_a_replay_does_not_prune_what_it_replays(sandbox, server):
+    sandbox.run(TALK + "ask('Why?')", name="old.py", env=server.env)
+
+    result = sandbox.cli("replay", "old", env={**server.env, "SFA_LOGGING_KEEPRECORDEDMB": 1e-6})
+
+    assert (result.returncode, left(sandbox)) == (0, ["old", "old"])
