@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypedDict
 
+from sfa_logging._masking.parsing import parse_json
 from sfa_logging._masking.values import as_text
 
 UNNAMED = "message"
@@ -92,10 +92,10 @@ class JsonLines(_Lines):
         return (f"{as_text(event['data'])}\n".encode("utf-8", "replace") for event in events)
 
 
-def parse_body(text: str) -> Any:
+def parse_body(text: str, parse: Callable[[str], Any] = parse_json) -> Any:
     """Return a JSON object as a dict, and anything else as the text that it is."""
     try:
-        parsed = json.loads(text)
+        parsed = parse(text)
     except (ValueError, RecursionError):
         return text
     return parsed if isinstance(parsed, dict) else text

@@ -12,6 +12,7 @@ from sfa_logging._llm.formats import WIRES, wires_at
 from sfa_logging._llm.formats.wire import Wire, mapping
 from sfa_logging._llm.framing import parse_body
 from sfa_logging._masking import learn_keys
+from sfa_logging._masking.parsing import decode_json
 
 _KEPT_PARAMETERS = ("api-version", "beta", "alt")
 _UNREADABLE = f"{NOT_STORED}not a JSON object that can be read without consuming it]"
@@ -87,5 +88,6 @@ def is_for_a_model(request: HttpRequest) -> bool:
 def _parsed(content: bytes | None) -> Any:
     if content and len(content) > LARGEST_BODY:
         return TOO_LARGE
-    body = content and parse_body(content.decode("utf-8-sig", "replace"))
+    # Its depth is bounded as it is masked, where only its new messages are looked at.
+    body = content and parse_body(content.decode("utf-8-sig", "replace"), decode_json)
     return body if isinstance(body, dict) else _UNREADABLE

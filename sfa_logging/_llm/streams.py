@@ -18,6 +18,7 @@ from itertools import accumulate, pairwise
 from operator import getitem
 from typing import TYPE_CHECKING, Any
 
+from sfa_logging._base.settings import MEGABYTE
 from sfa_logging._masking import MASK, SHORTEST_SECRET, is_secret_key, known_secrets, mask
 from sfa_logging._masking.values import DEEPEST_NESTING, clean, to_json
 
@@ -33,6 +34,9 @@ _POSITIONS = (
 _SENT_WHOLE = ("type", "role", "id", "name", "format", "stop_reason")
 # Whole values, in which a key or a neighbour can tell that something is a secret.
 _WHOLE_OBJECTS = ("args", "arguments", "citation")
+DAMAGED = "sfa.damaged"
+_LONGEST_STREAM = 200 * MEGABYTE
+_LATEST_TIME = 10**11
 _PROBABILITIES = ("logprobs", "logprobsResult")
 
 
@@ -119,29 +123,38 @@ def with_events(event: Json) -> Json:
 
 
 def count_events(end: Json) -> int:
-    order = stream.get("order") if isinstance(stream := end.get("stream"), dict) else None
-    return len(order or end.get("events") or ())
+    match end:
+        case {"stream": {"order": list(events)}} | {"events": list(events)}:
+            return len(events)
+    return 0
 
 
 def unpack(end: Json) -> Iterator[tuple[str, float, str]]:
     """Yield the type, time and data, as JSON, of each event of the stream in a call's end.
 
-    A text that masking has changed is dealt out at the same lengths.
+    A text that masking has changed is dealt out at the same lengths. If the stream was damaged in
+    its file, the last event has the type `DAMAGED`.
     """
-    if "stream" not in end:
-        yield from (
-            (one["type"], one["time"], to_json(one["data"])) for one in end.get("events") or ()
-        )
-        return
-    with suppress(LookupError, TypeError, ValueError):  # A damaged file costs the rest.
-        packed = end["stream"]
-        values = (one if isinstance(one, list) else _pieces(**one) for one in packed["columns"])
-        columns = [map(to_json, one) for one in values]
-        shapes = [(one["type"], *_template(one)) for one in packed["shapes"]]
-        for number, time in zip(packed["order"], accumulate(packed["delays"]), strict=True):
-            kind, template, used = shapes[number]
-            data = template % tuple([next(columns[column], '""') for column in used])
-            yield kind, time / 1_000_000, data
+    try:
+        listed = ((one["type"], one["time"], to_json(one["data"])) for one in end.get("events", ()))
+        for kind, time, data in _unpacked(end["stream"]) if "stream" in end else listed:
+            if not 0 <= time < _LATEST_TIME:
+                raise ValueError(time)
+            yield kind, time, data
+    except (LookupError, TypeError, ValueError, OverflowError):
+        yield DAMAGED, end.get("time", 0), to_json("[not read: the rest of this stream is damaged]")
+
+
+def _unpacked(packed: Json) -> Iterator[tuple[str, float, str]]:
+    values = (one if isinstance(one, list) else _pieces(**one) for one in packed["columns"])
+    columns = [map(to_json, one) for one in values]
+    shapes = [(one["type"], *_template(one)) for one in packed["shapes"]]
+    if sum(len(shapes[number][1]) for number in packed["order"]) > _LONGEST_STREAM:
+        raise ValueError("no answer that we keep is so long")
+    for number, time in zip(packed["order"], accumulate(packed["delays"]), strict=True):
+        kind, template, used = shapes[number]
+        data = template % tuple([next(columns[column], '""') for column in used])
+        yield kind, time / 1_000_000, data
 
 
 def _template(shape: Json) -> tuple[str, list[int]]:
@@ -149,12 +162,14 @@ def _template(shape: Json) -> tuple[str, list[int]]:
     data, mark = copy.deepcopy(shape["data"]), uuid.uuid4().hex
     for (*way, key), column in shape["holes"]:
         with suppress(LookupError, TypeError):  # Masking took away what lay on the way.
-            reduce(getitem, way, data)[key] = f"{mark}{column}"
+            reduce(getitem, way, data)[key] = f"{mark}{column:d}"
     split = re.split(rf'"{mark}(\d+)"', to_json(data).replace("%", "%%"))
     return "%s".join(split[::2]), list(map(int, split[1::2]))
 
 
 def _pieces(text: str, lengths: list[int]) -> Iterator[str]:
+    if min(lengths) < 0:  # Each piece could then be the whole text.
+        raise ValueError(lengths)
     return (text[start:end] for start, end in pairwise([0, *accumulate(lengths[:-1]), None]))
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from sfa_logging._journal.model import Failure
 from sfa_logging._llm.formats.wire import Wire
+from sfa_logging._llm.streams import DAMAGED
 from sfa_logging._masking import MASK
 from sfa_logging._masking.values import as_text
 from sfa_logging._replay import Playback
@@ -26,6 +27,8 @@ def playback_of(recorded: Recorded, wire: Wire, forward: Replacements) -> Playba
     if status is None:
         return Playback(None, failure=_failure(recorded) or Failure(str(call.problem)))
     if events := end.get("events"):
+        if events[-1]["type"] == DAMAGED:
+            raise NotRecordedError("its answer's stream is damaged in the record")
         forward.in_events(events)
         chunks = list(wire.framing.encode(events))
     else:

@@ -61,6 +61,8 @@ class EventStream(Framing):
             size, headers_size = struct.unpack_from(">II", self._rest)
             if not 16 <= size <= len(self._rest):
                 return
+            if _checked(bytes(self._rest[: size - 4])) != self._rest[:size]:
+                return  # The client stops here too, so the answer is not whole.
             frame = bytes(self._rest[12 : size - 4])
             del self._rest[:size]
             if found := _KIND.search(frame, 0, headers_size):

@@ -27,14 +27,14 @@ from sfa_logging._llm.formats.wire import (
 from sfa_logging._llm.framing import ServerEvent, ServerSentEvents
 from sfa_logging._llm.parts import Media, Part, Thinking, plain_part, tool_call, tool_result
 from sfa_logging._llm.prices import Bill, Tokens
-from sfa_logging._masking.values import as_text
+from sfa_logging._masking.values import DEEPEST_NESTING, as_text, snapshot
 
 _MODEL = re.compile(r"(?<=/)[^/:]+(?=:\w+/?(?:\?|$))")
 _FILTERS = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR")
 _REASONS = {"STOP": "stop", "MAX_TOKENS": "length", **dict.fromkeys(_FILTERS, "content_filter")}
 _TEXT_KEYS = {"text", "thought", "thoughtSignature", "thought_signature"}
 _ELEMENT = "element"
-_STEP = re.compile(r"\.([^.\[]+)|\[(\d+)\]|\['([^']*)'\]")
+_STEP = re.compile(r"\.([^.\[]+)|\[(\d{1,18})\]|\['([^']*)'\]")
 
 
 class _ModelInUrl(Wire):
@@ -76,7 +76,7 @@ class _EventsOrArray(ServerSentEvents):
         with suppress(ValueError, RecursionError):
             while True:
                 element, end = json.JSONDecoder().raw_decode(text, text.index("{", end))
-                yield _ELEMENT, element
+                yield _ELEMENT, snapshot(element)
         self._rest = bytearray(text[end:].encode("utf-8", "surrogateescape"))
 
     @staticmethod
@@ -128,7 +128,7 @@ def _extend(parts: list[Json], part: Json) -> None:
 def _take_partial_arguments(call: Json) -> None:
     """Vertex can stream a call's arguments as values at paths such as ``$.files[0].name``."""
     for piece in mappings(call.pop("partialArgs", None)):
-        found = _STEP.findall(str(piece.get("jsonPath")))
+        found = _STEP.findall(str(piece.get("jsonPath")))[:DEEPEST_NESTING]
         steps = [int(index) if index else name or quoted for name, index, quoted in found]
         owner: Any = call
         key: str | int = "args"

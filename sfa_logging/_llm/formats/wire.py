@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from enum import IntEnum
@@ -11,6 +10,7 @@ from typing import Any
 from sfa_logging._llm.framing import Framing, ServerSentEvents
 from sfa_logging._llm.parts import Part
 from sfa_logging._llm.prices import Bill, Charge, Tokens
+from sfa_logging._masking.parsing import parse_json
 from sfa_logging._masking.values import as_text
 
 Json = dict[str, Any]
@@ -212,8 +212,8 @@ def word(value: Any) -> str | None:
 
 def parsed_arguments(text: str) -> Any:
     try:
-        return json.loads(text)
-    except (ValueError, RecursionError):  # The stream stopped in the middle of them.
+        return parse_json(text)
+    except ValueError:  # The stream stopped in the middle of them.
         return text
 
 
