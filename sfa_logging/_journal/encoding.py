@@ -6,15 +6,17 @@ gets a form of its own.
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, NamedTuple
 from zlib import crc32
 
 from sfa_logging._base.process_wide import ProcessWide
 from sfa_logging._base.recent import Recent
 from sfa_logging._base.settings import MEGABYTE
 from sfa_logging._journal.events import VERSION, Event, fields_of
+from sfa_logging._masking.parsing import DEEPEST_PARSED
 from sfa_logging._masking.repeats import Digested, digest_of
 from sfa_logging._masking.values import to_json
 
@@ -25,6 +27,7 @@ _LARGE = 256  # characters, about
 _LARGE_IN_A_LONG_LIST = 48
 _LONG_LIST = 8
 _LONGEST_STRETCH = 32
+_BYTES_OF_AN_ITEM = 24  # Two characters of a line can take more memory than this.
 _MISSING = re.compile(rf'"({re.escape(LOST)}|\[not (?:stored|read): [^]"]*\])"')
 _DATA_URL = re.compile(r"data:[\w/+.-]{1,60};base64,")
 
@@ -167,7 +170,11 @@ def _written_out(places: list[_Place]) -> list[Any] | None:
     return items if len(items) == len(places) else None
 
 
-_Whole = tuple[Any, int, bool]  # a value, the bytes of all lines in it, and if it is a stretch
+class _Whole(NamedTuple):
+    value: Any
+    is_stretch: bool
+    size: int  # of all lines and items in it
+    height: int  # the levels of nesting and of references
 
 
 class SharedValues(ProcessWide):
@@ -177,8 +184,8 @@ class SharedValues(ProcessWide):
         self.recent: Recent[_Whole] = Recent(24 * MEGABYTE)
 
 
-class _TooLargeError(Exception):
-    """A few lines that refer to each other can stand for more than any memory holds."""
+class _LimitError(Exception):
+    """A few lines that refer to each other can stand for more than any memory or stack holds."""
 
 
 class Unpacker:
@@ -192,59 +199,76 @@ class Unpacker:
     ) -> None:
         self._read, self._largest, self._journal = read, largest, journal
         self._cache = SharedValues.get().recent if journal else Recent[_Whole](2 * largest)
-        self._size = 0
+        self._size = self._deepest = 0
         self._has_repeats = False
 
     def field(self, event: Event, name: str) -> Any:
         """Return the whole value of one of an event's fields."""
-        self._size = 0
+        self._size = self._deepest = 0
         try:
-            value = self._whole(event[name])
-            return _unshared(value) if self._has_repeats and not self._journal else value
-        except RecursionError:
-            return LOST
-        except _TooLargeError:
-            return f"[not read: over {self._largest // MEGABYTE} MB]"
+            value = self._whole(event[name], math.inf, 0)
+        except _LimitError as limit:
+            return f"[not read: {limit}]"
+        return _unshared(value) if self._has_repeats and not self._journal else value
 
-    def _whole(self, packed: Any) -> Any:
+    def _whole(self, packed: Any, owner: float, depth: int) -> Any:
+        """`owner` is the id of the line that `packed` is in."""
         if type(packed) is list:
-            return [self._whole(item) for item in packed]
+            self._take(len(packed) * _BYTES_OF_AN_ITEM, depth)
+            return [self._whole(item, owner, depth + 1) for item in packed]
         if type(packed) is not dict:
             return packed
         match packed.get(MARK, packed):
             case dict(members):
-                return {key: self._whole(member) for key, member in members.items()}
+                self._take(len(members) * _BYTES_OF_AN_ITEM, depth)
+                return {key: self._whole(each, owner, depth + 1) for key, each in members.items()}
             case list(places):
-                return self._items(places)
+                return self._items(places, owner, depth)
             case int(number):
-                value, prefix = self._value(number)[0], packed.get("prefix")
-                return f"{prefix}{value}" if prefix and value is not LOST else value
+                value = self._value(number, owner, depth).value
+                if "prefix" not in packed or value is LOST:
+                    return value
+                if type(value) is type(packed["prefix"]) is str:
+                    return packed["prefix"] + value
         return LOST
 
-    def _items(self, places: list[Any]) -> list[Any]:
+    def _items(self, places: list[Any], owner: float, depth: int) -> list[Any]:
         items: list[Any] = []
         for place in places:
             if type(place) is int:
-                value, _, is_stretch = self._value(place)
-                items += value if is_stretch else [value]
+                whole = self._value(place, owner, depth)
+                items += whole.value if whole.is_stretch else [whole.value]
             else:
-                items += self._whole(place) if type(place) is list else [LOST]
+                items += self._whole(place, owner, depth) if type(place) is list else [LOST]
         return items
 
-    def _value(self, number: int) -> _Whole:
-        key, before = (self._journal, number), self._size
+    def _value(self, number: int, owner: float, depth: int) -> _Whole:
+        if number >= owner:  # A value is stored before any that holds it, so there is no circle.
+            return _Whole(LOST, False, 0, 0)
+        key = self._journal, number
         if whole := self._cache.get(key):
             self._has_repeats = True
+            self._take(whole.size, depth + whole.height)
+            return whole
+        before, deepest, self._deepest = self._size, self._deepest, depth
+        line, length = self._read(number)
+        self._take(length + _BYTES_OF_AN_ITEM, depth + 1)
+        if is_stretch := type(line.get("items")) is list:
+            value = self._items(line["items"], number, depth + 1)
         else:
-            line, length = self._read(number)
-            is_stretch = type(line.get("items")) is list
-            value = self._items(line["items"]) if is_stretch else self._whole(line.get(VALUE, LOST))
-            whole = value, self._size - before + length + 1, is_stretch
-            self._cache.put(key, whole, length + whole[1] // 64)  # and the pointers in its lists
-        self._size = before + whole[1]
+            value = self._whole(line.get(VALUE, LOST), number, depth + 1)
+        whole = _Whole(value, is_stretch, self._size - before, self._deepest - depth)
+        self._deepest = max(deepest, self._deepest)
+        return self._cache.put(key, whole, length + whole.size // 64)  # and its lists' pointers
+
+    def _take(self, size: int, depth: int) -> None:
+        self._size += size
         if self._size > self._largest:
-            raise _TooLargeError
-        return whole
+            raise _LimitError(f"over {self._largest // MEGABYTE} MB")
+        if depth > self._deepest:
+            self._deepest = depth
+            if depth > DEEPEST_PARSED:
+                raise _LimitError("nested too deeply")
 
 
 def _unshared(value: Any) -> Any:

@@ -68,6 +68,17 @@ _FIELDS: dict[str, dict[str, tuple[type, ...]]] = {
         "context": _OBJECT,
     },
 }
+# The members of those objects that readers do more with than show.
+_MEMBERS: dict[str, dict[str, tuple[type, ...]]] = {
+    "attributes": {"statusCode": _WHOLE, "attempt": _WHOLE},
+    "process": {
+        "argv": _LIST,
+        "command": _LIST,
+        "executable": _TEXT,
+        "wrapped": _OBJECT,
+        "clockAhead": _NUMBER,
+    },
+}
 _LATEST_TIME = 253_402_300_800  # the year 10000
 
 
@@ -79,4 +90,11 @@ def is_well_formed(event: Event) -> bool:
     kind, time = event.get("type"), event.get("time")
     if not (isinstance(kind, str) and isinstance(time, _NUMBER) and 0 <= time < _LATEST_TIME):
         return False
-    return all(type(event.get(name)) in types for name, types in _FIELDS.get(kind, {}).items())
+    for name, types in _FIELDS.get(kind, {}).items():
+        if type(value := event.get(name)) not in types:
+            return False
+        if value and name in _MEMBERS:
+            for key, allowed in _MEMBERS[name].items():
+                if type(value.get(key)) not in allowed + _NULL:
+                    return False
+    return True

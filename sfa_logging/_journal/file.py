@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 from collections.abc import Iterator
@@ -15,11 +14,11 @@ from sfa_logging._journal.encoding import VALUE, Unpacker, packed_fields
 from sfa_logging._journal.events import VERSION, Event, fields_of, is_well_formed
 from sfa_logging._journal.presence import has_marker, has_writer, remove_marker
 from sfa_logging._log.shared_file import SharedFile
+from sfa_logging._masking.parsing import parse_json
 
 LARGEST_EVENT = 256 * settings.MEGABYTE
 _SUFFIX = ".jsonl"
 _VALUE_LINE = re.compile(rb'{"v":\d+,"type":"value","id":(\d{1,18}),')
-_decode = json.JSONDecoder(parse_constant=lambda name: None).decode  # NaN comes from an editor
 
 
 class JournalError(ValueError):
@@ -56,6 +55,7 @@ class Journal:
     def __init__(self, path: str) -> None:
         self.path = path
         self.skipped_lines = self._version = 0
+        self._run_id: str | None = None
         self._forget_values()
 
     def _forget_values(self) -> None:
@@ -88,6 +88,12 @@ class Journal:
                     return
                 if content and content["type"] == VALUE:
                     self._value_positions[content["id"]] = position
+                elif content and content["type"] == "run.start":
+                    self._run_id = self._run_id or content["runId"]
+                    if (
+                        content["runId"] != self._run_id
+                    ):  # Their spans and values have the same ids.
+                        raise JournalError(f"{self.path} has the journals of two runs joined")
                 if position == self._searched_to:
                     self._searched_to += len(line)
                 yield position, line, content
@@ -142,7 +148,7 @@ class Journal:
         if (position := self._value_positions.get(number)) is None:
             return {}, 0
         line = self._line_at(file, position)
-        content = self._parse(line) or {}
+        content = self._decode(line) or {}
         return content if content.get("id") == number else {}, len(line)
 
     def _search_on(self, file: BinaryIO) -> bool:
@@ -162,16 +168,21 @@ class Journal:
         file.seek(position)
         return file.readline(LARGEST_EVENT)
 
-    def _parse(self, line: bytes) -> Event | None:
+    def _decode(self, line: bytes) -> Event | None:
         try:
-            event = _decode(line.decode("utf-8", "surrogatepass").removeprefix("\ufeff"))
-        except (ValueError, RecursionError):
+            event = parse_json(line.decode("utf-8", "surrogatepass").removeprefix("\ufeff"))
+        except ValueError:
             return None
         if not isinstance(event, dict) or type(event.get("v")) is not int:
             return None
         if event["v"] > VERSION:
             raise JournalError(f"{self.path} is from a newer sfa-logging (format {event['v']})")
         self._version = event["v"]
+        return event
+
+    def _parse(self, line: bytes) -> Event | None:
+        if not (event := self._decode(line)):
+            return None
         if event.get("type") == VALUE:
             return event if type(event.get("id")) is int else None
         if not is_well_formed(event):  # A long text, such as a message, is a reference.

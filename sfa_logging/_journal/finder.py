@@ -6,7 +6,7 @@ import copy
 import os
 import time
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice
@@ -142,7 +142,7 @@ class RunFinder:
         """Load the recorded run behind a line; None if there is none, or none any more."""
         run_id = entry.run_id
         if run_id and os.path.basename(run_id) == run_id and run_id.isprintable():
-            with suppress(OSError, JournalError):
+            with self._passing_over(run_id):
                 # An id that the user chose can be used again once its journal is pruned.
                 if (run := self.load(run_id, entry)).session_id == entry.session_id:
                     return run
@@ -194,12 +194,15 @@ class RunFinder:
 
     def heads(self, since: float = 0) -> Iterator[RunHead]:
         """Yield the runs written to since a Unix time, the one written last first."""
-        for written, run_id in self._by_time(since):
-            with suppress(OSError, JournalError):
-                journal = self.journal(run_id)
-                _, start = first_event(journal.events(), journal.path)
-                if start["runId"] == run_id:  # A copy under another name is the user's own.
-                    yield head_of(start, written)
+        return filter(None, (self._head(run_id, at) for at, run_id in self._by_time(since)))
+
+    def _head(self, run_id: str, written: float) -> RunHead | None:
+        with suppress(OSError, JournalError):
+            journal = self.journal(run_id)
+            _, start = first_event(journal.events(), journal.path)
+            if start["runId"] == run_id:  # A copy under another name is the user's own.
+                return head_of(start, written)
+        return None
 
     def runs(self, since: float = 0) -> Iterator[RecordedRun]:
         """Load the runs one by one, the one written last first."""
@@ -237,8 +240,17 @@ class RunFinder:
 
     def _loaded(self, heads: Iterable[RunHead]) -> Iterator[RecordedRun]:
         for head in heads:
-            with suppress(OSError, JournalError):  # It may have been pruned meanwhile.
+            with self._passing_over(head.run_id):
                 yield self.load(head.run_id)
+
+    @contextmanager
+    def _passing_over(self, run_id: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError:
+            pass  # It may have been pruned meanwhile.
+        except JournalError as error:
+            self.damage[run_id] = f"{error}; {run_id} is read no further"
 
     def has(self, run_id: str) -> bool:
         return run_id in self.run_ids()

@@ -52,7 +52,7 @@ def _local_run_at(local: RunFinder, path: str) -> str | None:
     real = os.path.realpath(path)
     run_id = os.path.basename(real).removesuffix(".jsonl")
     if local.has(run_id):
-        with suppress(OSError, JournalError):
+        with suppress(OSError, ValueError):  # The journal is damaged, or a path in it is.
             run = local.load(run_id)
             notes = (note for note in run.layouts if note.kind == checkpoint.KIND)
             folders = (checkpoint.CheckpointFolder(note, run).path for note in notes)
@@ -76,7 +76,10 @@ class FileFinder(RunFinder):
         else:
             self._pack = _with_neighbours(path)
         self.skipped = self._pack.skipped
-        self.top = next(iter(self._pack.journals))
+        self.top, *below = self._pack.journals
+        for run_id in below:
+            if not self._head(run_id, 0):
+                self.damage[run_id] = f"{run_id} in {path} is left out: its first line is damaged"
 
     def search(self, query: Query) -> Iterator[Entry]:
         return filter(query.matches, reversed(self._entries))

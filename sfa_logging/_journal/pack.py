@@ -14,6 +14,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import IO, Any, BinaryIO
 
+from sfa_logging._journal.events import Event
 from sfa_logging._journal.file import LARGEST_EVENT, Journal, JournalError
 from sfa_logging._journal.model import RecordedRun
 from sfa_logging._journal.printed import travelling_lines
@@ -60,7 +61,7 @@ def read_pack(path: str) -> Pack:
         while line := file.readline(LARGEST_EVENT):
             if _MARK.match(line):
                 if mark.get("part") == "journal":
-                    pack.journals[str(mark.get("runId"))] = _PackedJournal(path, start, position)
+                    _add(pack, str(mark.get("runId")), _PackedJournal(path, start, position))
                 elif mark.get("part") == "end":
                     raise JournalError(f"{path} is several packs joined; keep one to a file")
                 mark, start = _read_mark(path, line), position + len(line)
@@ -75,6 +76,13 @@ def read_pack(path: str) -> Pack:
     if not pack.journals:
         raise JournalError(f"{path} is a damaged pack: it holds no journal")
     return pack
+
+
+def _add(pack: Pack, run_id: str, journal: Journal) -> None:
+    _, first = next(journal.events(), (0, Event()))
+    if run_id in pack.journals or first.get("runId", run_id) != run_id:
+        raise JournalError(f"{journal.path} is a damaged pack: the part for {run_id} is misplaced")
+    pack.journals[run_id] = journal
 
 
 def _read_mark(path: str, line: bytes) -> dict[str, Any]:

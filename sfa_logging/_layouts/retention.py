@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 from collections import defaultdict
@@ -18,6 +17,7 @@ from sfa_logging._journal.fold import Fold
 from sfa_logging._journal.model import RecordedRun
 from sfa_logging._layouts.base import Spread
 from sfa_logging._layouts.stored import layouts_of
+from sfa_logging._masking.parsing import parse_json
 
 _UNITS = ("B", "KB", "MB", "GB", "TB")
 _TYPE = re.compile(rb'"type":"([^"]*)"')
@@ -82,10 +82,10 @@ def _skim(path: str) -> RecordedRun | None:
             kind = found[1] if (found := _TYPE.search(line, 0, 100)) else None
             if kind in _OUTLINE or (has_requests and kind == b"span.start"):
                 try:
-                    events.append(event := json.loads(line.decode()))
+                    events.append(event := parse_json(line.decode()))
                     if not (is_well_formed(event) and event["v"] <= VERSION):
                         return None
-                except (ValueError, RecursionError, AttributeError, LookupError, TypeError):
+                except (ValueError, AttributeError, LookupError, TypeError):
                     return None
                 has_requests |= event.get("layout") == "sessions"
     if not events or (events[0]["type"], events[-1]["type"]) != ("run.start", "run.end"):

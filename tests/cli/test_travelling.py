@@ -184,6 +184,7 @@ def test_no_path_that_a_file_names_is_read_or_written(sandbox, origin, checkpoin
     [
         (lambda pack: pack[: len(pack) // 2], "its end is missing"),
         (lambda pack: pack[:-5], "is cut"),
+        (lambda pack: pack.replace(b'"journal","runId":"kid', b'"journal","runId":"'), "misplaced"),
         (lambda pack: pack + pack, "several packs"),
         (lambda pack: pack.replace(b'"sfaPack":1', b'"sfaPack":9'), "newer sfa-logging"),
         (lambda pack: pack.decode().encode("utf-16"), "neither a pack nor a journal"),
@@ -194,6 +195,20 @@ def test_a_damaged_or_foreign_file_is_named(sandbox, origin, spoil, cause):
     path = append(sandbox.work / "odd", spoil(origin.pack.read_bytes()))
     message = refusal(sandbox, "show", "odd")
     assert (cause in message, str(path) in message) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [("sfaPack", "two runs joined"), ("run.start", "its first line is damaged")],
+)
+def test_a_subagent_that_a_pack_has_lost_is_told_of(sandbox, origin, line, cause):
+    before, _, after = origin.pack.read_text().rpartition(line)
+    if line == "sfaPack":  # The last one is the end.
+        before, _, rest = before.rpartition(line)
+        after = rest + line + after
+    sandbox.write("odd", before + '"' + after)
+
+    assert cause in sandbox.cli("show", "odd").stderr
 
 
 def test_a_pack_does_not_replace_the_log(origin):

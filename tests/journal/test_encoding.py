@@ -112,6 +112,14 @@ def test_any_values_come_back_exactly(sandbox, inputs):
     assert json.dumps([call.input for call in run.calls]) == json.dumps(inputs)
 
 
+def test_the_deepest_value_comes_back_with_a_line_for_each_level(sandbox):
+    deep = "end"
+    for level in range(64):
+        deep = [*(said(n)["content"] for n in range(level, level + 40)), deep]
+
+    assert converse(sandbox, [deep]).calls[0].input == deep
+
+
 def test_whole_values_are_the_callers_own_and_shared_ones_are_read_once(sandbox):
     first, second = converse(sandbox, [[said(0), said(0)], [said(0)]]).calls
 
@@ -205,6 +213,14 @@ def test_any_beginning_of_a_journal_has_only_whole_values(sandbox, tmp_path):
         (lambda n: {"value": {"$sfa": n}}, LOST),
         (lambda n: {"value": {"$sfa": "text"}}, LOST),
         (lambda n: {"items": None}, LOST),
+        (lambda n: {"value": [{"$sfa": n}, {"$sfa": n + 1}]}, [LOST, LOST]),
+        (lambda n: {"value": [{"$sfa": n - 1, "prefix": "'"}]}, [LOST]),
+        (lambda n: {"value": [[[[{"$sfa": n - 1}]]]]}, "[not read: nested too deeply]"),
+        # These are 100 MB as text, and twenty times that as lists.
+        (
+            lambda n: {"items": [n - 1] * (1 + (n > 45)) if n > 1 else [[[]] * 1000]},
+            "[not read: over 256 MB]",
+        ),
     ],
 )
 def test_references_that_make_no_sense_give_a_note(sandbox, stored, read):

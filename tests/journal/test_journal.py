@@ -80,6 +80,26 @@ def test_what_cannot_be_read_says_why(tmp_path, content, cause):
         load(tmp_path, content)
 
 
+def test_two_journals_in_one_file_are_not_mixed(tmp_path):
+    with pytest.raises(JournalError, match="two runs"):
+        load(tmp_path, SAMPLE + SAMPLE.replace(b"parent-", b"other-"))
+
+
+def test_what_could_not_be_written_again_is_bounded_as_it_is_read(tmp_path):
+    deep = b"[" * 400 + b"]" * 400
+    event = b'{"v":1,"type":"run.output","time":1,"output":[1e999,NaN,0.5,%s]}' % deep
+
+    output = load(tmp_path, SAMPLE + event).output
+
+    assert json.dumps(output).replace("[", "").startswith('null, null, 0.5, "nested too deeply]')
+
+
+def test_an_attribute_of_the_wrong_type_makes_a_broken_line(tmp_path):
+    run = load(tmp_path, SAMPLE.replace(b'"statusCode":200', b'"statusCode":"200"', 1))
+
+    assert run.journal.skipped_lines == 1
+
+
 def test_payload_past_the_limit_is_noted_and_not_stored(monkeypatch):
     monkeypatch.setattr(journal, "LARGEST_EVENT", 2**20)
 

@@ -70,7 +70,9 @@ def _session(args: argparse.Namespace) -> dict[str, Any]:
         raise CommandError("the page of a session is always whole; give SESSION or filters")
     session_id, entries = options.named_session(args, args.reference)
     finder = options.finder(args)
-    return Session(session_id, timeline(finder, session_tree(finder, session_id, entries))).file()
+    if not (rows := timeline(finder, session_tree(finder, session_id, entries))):
+        raise CommandError(f"no run of the session {session_id} can be read")
+    return Session(session_id, rows).file()
 
 
 def _target(output: str) -> str:
