@@ -76,7 +76,9 @@ def test_arguments_that_could_not_be_stored_do_not_cost_the_answer(odd, read):
     array = f'[{{"candidates": [{{"content": {{"parts": [{part}]}}}}]}}]'
 
     for answer in (
-        answer_to("messages", events),
+        answer_to(
+            "messages", [{"type": "message_start", "message": {"role": "assistant"}}, *events]
+        ),
         read_answer("messages", [body.encode()]),
         read_answer("gemini", [array.encode()]),
     ):

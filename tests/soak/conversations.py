@@ -5,7 +5,7 @@ import signal
 import time
 from collections import defaultdict
 
-from sfa_logging._journal.naming import find_runs
+from sfa_logging._journal.finder import RunFinder
 from tests.soak.ground import SECRET
 from tests.support.llm_server import LlmServer, Reply
 
@@ -88,7 +88,9 @@ class Conversation:
 
     def recorded(self, session):
         """Return whether each answer in a session's journals was replayed, and its text."""
-        calls = (call for run in find_runs(str(self.ground.log), session) for call in run.calls)
+        finder = RunFinder(str(self.ground.log))
+        top = finder.run(session)
+        calls = (call for run in (top, *finder.started_by(top)) for call in run.calls)
         return [
             ("replayed" in call.attributes, call.output["choices"][0]["message"]["content"])
             for call in calls
