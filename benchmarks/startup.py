@@ -11,6 +11,7 @@ from pathlib import Path
 
 import sfa_logging
 from benchmarks.measure import Figure, environment, medians, seconds_of
+from sfa_logging._masking import has_hint
 
 ROUNDS = 150
 BARE = "bare logging.config and json"
@@ -63,12 +64,14 @@ def plain_python(folder: Path) -> Path:
 
 def figures(folder: Path) -> Iterator[Figure]:
     python, contestants = plain_python(folder), {}
+    # A variable that may hold a secret loads the rules for names, whoever runs this.
+    env = {name: value for name, value in environment(folder).items() if not has_hint(name)}
     for number, (name, code) in enumerate(PROGRAMS.items()):
         script = folder / f"program{number}.py"
         script.write_text(code)
-        contestants[name] = partial(seconds_of, [python, script], environment(folder), folder)
+        contestants[name] = partial(seconds_of, [python, script], env, folder)
     seconds = medians(contestants, ROUNDS)
     bare = seconds.pop(BARE)
     for name, taken in seconds.items():
-        bound = 1.15 if name == "sfa-logging" else None
+        bound = 1.12 if name == "sfa-logging" else None
         yield Figure(f"whole process, {name}", taken * 1000, bare * 1000, "ms", BARE, bound)

@@ -63,7 +63,7 @@ def figures(folder: Path) -> Iterator[Figure]:
     )
     title = f"{PROCESSES} processes through about 60 rotations, none lost or repeated"
     yield Figure(
-        title, rates["ours"], rates["peer"], "lines/s", "concurrent-log-handler", at_least=1.5
+        title, rates["ours"], rates["peer"], "lines/s", "concurrent-log-handler", at_least=2
     )
 
     few, many = (

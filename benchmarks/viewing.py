@@ -95,8 +95,10 @@ def long_conversation(folder: Path) -> Iterator[Figure]:
     """Every request repeats all earlier turns, of 3 KB each."""
     envs = {turns: environment(folder / turns, SFA_LOGGING_RECORD=1) for turns in ("100", "1000")}
     for turns, env in envs.items():
-        subprocess.run(python(LONG_AGENT, turns), env=env, check=True)
-    for view in ("show last", "report last -o -", "bundle last"):
+        for run_id in ("first", "second"):
+            command = [*SFA_LOG, "python", "--run-id", run_id, "-c", LONG_AGENT, turns]
+            subprocess.run(command, env=env, check=True)
+    for view in ("show last", "report last -o -", "bundle last", "diff first second"):
         name, command = view.split()[0], [*SFA_LOG, *view.split()]
         seconds = medians({n: partial(seconds_of, command, env) for n, env in envs.items()}, 3)
         short, long = 1000 * seconds["100"], 1000 * seconds["1000"]

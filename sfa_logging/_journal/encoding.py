@@ -64,6 +64,8 @@ class Packer:
     def forget(self) -> None:
         """Refer to no earlier line again, since it may not be in the file."""
         self._ids: Recent[int] = Recent(8 * MEGABYTE)
+        # The digests and places of long lists, by their first object. Most grow at their end.
+        self._lists: Recent[tuple[list[bytes], list[_Place]]] = Recent(MEGABYTE)
 
     def lines(self, event: Event) -> list[bytes]:
         """Return the lines of the values that are new, and then the event's."""
@@ -103,12 +105,15 @@ class Packer:
         return {MARK: packed} if MARK in value else packed, size
 
     def _pack_list(self, items: list[Any]) -> tuple[Any, int]:
-        if set(map(type, items)) <= {int, float}:
+        if (kinds := set(map(type, items))) <= {int, float}:
             return items, 2 + 6 * len(items)
         large = _LARGE if len(items) <= _LONG_LIST else _LARGE_IN_A_LONG_LIST
-        places: list[_Place] = []
+        is_long = kinds == {Digested} and len(items) > _LONG_LIST
+        digests = [item.digest for item in items] if is_long else []
+        earlier, places = (is_long and self._lists.get(digests[0])) or ([], [])
+        places = list(places) if digests[: len(earlier)] == earlier else []
         size, known = 2, self._ids.get
-        for item in items:
+        for item in items[len(places) :]:
             if type(item) is Digested and (number := known(item.digest)):
                 places.append(number)
                 continue
@@ -121,6 +126,8 @@ class Packer:
             else:
                 places.append([packed])
                 size += length
+        if is_long and size == 2:  # No item is written out.
+            self._lists.put(digests[0], (digests, places), 16 * len(places))
         if size < _LARGE and (plain := _written_out(places)) is not None:
             return plain, size
         while len(places) > _LONG_LIST and len(joined := self._joined(places)) < len(places):

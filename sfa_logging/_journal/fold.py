@@ -102,6 +102,7 @@ class Fold:
         self._orphans: dict[str, dict[str, Span]] = {}  # by their parent's id, then their own
         self._early_ends: dict[str, tuple[int, Event]] = {}
         self._ended: deque[Span] = deque()
+        self._outside_calls: set[str] = set()  # with `totals_only`: open spans that no total needs
         self._unsummed: list[Span] = []
         self._known_enclosing: dict[tuple[Span, str], Span | None] = {}
         self.run = RecordedRun(
@@ -199,6 +200,11 @@ class Fold:
         run = self.run
         if event["span"] in run.spans:
             return
+        is_outside = (parent := event.get("parent")) is None or parent in self._outside_calls
+        if self.totals_only and is_outside and event["kind"] != "llm":
+            if not self._early_ends.pop(event["span"], None):
+                self._outside_calls.add(event["span"])
+            return
         span = run.spans[event["span"]] = Span(
             journal=run.journal,
             start_time=event["time"],
@@ -212,13 +218,16 @@ class Fold:
         for child in list(self._orphans.get(span.id, {}).values()):
             self._take_out(child)
             self._place(child, span.id)
-        self._place(span, event.get("parent"))
+        self._place(span, parent)
         if span.kind == "llm":
             self._unsummed.append(span)
         if span.id in self._early_ends:
             self._end_span(*self._early_ends.pop(span.id))
 
     def _end_span(self, position: int, event: Event) -> None:
+        if event["span"] in self._outside_calls:
+            self._outside_calls.remove(event["span"])
+            return
         span = self.run.spans.get(event["span"])
         if span is None:
             self._early_ends[event["span"]] = position, event
@@ -247,6 +256,7 @@ class Fold:
                 self._unlink(self.run.spans.pop(self._ended.popleft().id))
 
     def _drop_span(self, position: int, event: Event) -> None:
+        self._outside_calls.discard(event["span"])
         span = self.run.spans.get(event["span"])
         if span and span.status == "running" and span.kind == "tool" and not span.children:
             self._unlink(self.run.spans.pop(span.id))

@@ -168,6 +168,8 @@ def _media(kind: str, part: dict[str, Any]) -> Media:
 
 def without_blobs(text: str) -> str:
     """Put a note in place of an image or other data in base64."""
+    if len(text) < 1000 and ";base64," not in text:
+        return text
     return _BLOB.sub(lambda blob: f"[base64: {_size_of(blob[0], blob[1])}]", text)
 
 

@@ -8,11 +8,10 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from sfa_logging._llm.answer import LARGEST_BODY, NOT_STORED, TOO_LARGE
+from sfa_logging._llm.bodies import Bodies
 from sfa_logging._llm.formats import WIRES, wires_at
 from sfa_logging._llm.formats.wire import Wire, mapping
-from sfa_logging._llm.framing import parse_body
 from sfa_logging._masking import learn_keys
-from sfa_logging._masking.parsing import decode_json
 
 _KEPT_PARAMETERS = ("api-version", "beta", "alt")
 _UNREADABLE = f"{NOT_STORED}not a JSON object that can be read without consuming it]"
@@ -49,7 +48,8 @@ def recognise(request: HttpRequest) -> LlmRequest | None:
     """Describe a request if it is an LLM call, and learn its key."""
     if request.method != "POST" or not (wires := wires_at(path := request.path)):
         return None
-    body, headers, url = _parsed(request.body), request.headers, urlsplit(request.url)
+    # A client's own mapping may decode every header for each look-up.
+    body, headers, url = _parsed(request.body), dict(request.headers.items()), urlsplit(request.url)
     if isinstance(body, dict):
         wire = next((one for one in wires if one.is_request(body, one.is_sender(headers))), None)
     else:
@@ -88,6 +88,5 @@ def is_for_a_model(request: HttpRequest) -> bool:
 def _parsed(content: bytes | None) -> Any:
     if content and len(content) > LARGEST_BODY:
         return TOO_LARGE
-    # Its depth is bounded as it is masked, where only its new messages are looked at.
-    body = content and parse_body(content.decode("utf-8-sig", "replace"), decode_json)
+    body = content and Bodies.get().parse(content.decode("utf-8-sig", "replace"))
     return body if isinstance(body, dict) else _UNREADABLE

@@ -6,7 +6,6 @@ time zones and numbers written as ``3.0`` or ``"3"`` change no answer.
 
 from __future__ import annotations
 
-import json
 import re
 from datetime import datetime
 from operator import itemgetter
@@ -14,6 +13,7 @@ from typing import Any
 
 from sfa_logging._base.settings import MEGABYTE
 from sfa_logging._base.times import parse_timestamp
+from sfa_logging._masking.parsing import DECODER
 from sfa_logging._masking.values import as_text
 
 LONGEST_CHAIN = 1000
@@ -226,15 +226,6 @@ def _odd(key: str, value: Any, expected: str) -> ValueError:
     return ValueError(f"its {key} is {repr(value)[:40]}, not {expected}")
 
 
-def _finite(text: str) -> float | None:
-    number = float(text)
-    return number if number - number == 0 else None
-
-
-# NaN and infinity become null, as they do on writing.
-_decode = json.JSONDecoder(parse_float=_finite, parse_constant=_finite).raw_decode
-
-
 class Skipped:
     """The broken lines that one query came across, and what is wrong with the first it met."""
 
@@ -262,7 +253,7 @@ def parse_line(line: bytes) -> Entry | None:
         text = line.decode("utf-8", "surrogatepass").strip("\ufeff \t\r\n")
         if not text:
             return None
-        fields, end = _decode(text)
+        fields, end = DECODER.raw_decode(text)
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
     except ValueError as error:

@@ -15,13 +15,13 @@ def _finite(text: str) -> float | None:
     return number if math.isfinite(number := float(text)) else None
 
 
-decode_json = json.JSONDecoder(parse_float=_finite, parse_constant=_finite).decode
+DECODER = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
 
 
 def parse_json(text: str) -> Any:
     """NaN and infinity become null, and what is nested too deeply a note. Raises `ValueError`."""
     try:
-        value = decode_json(text)
+        value = DECODER.decode(text)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
     if text.count("[") + text.count("{") <= DEEPEST_PARSED:

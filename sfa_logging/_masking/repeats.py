@@ -85,7 +85,7 @@ class _SparingCopy(_Copy):
         last = _Item(None, None)
         for item in items:
             # Comparing is many times as fast as a digest.
-            if not ((known := last.follower) and known.given == item):
+            if not ((known := last.follower) and (known.given is item or known.given == item)):
                 known = self._item(item)
                 last.follower = known if known.given else None
             copy.append(known.masked)

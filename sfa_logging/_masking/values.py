@@ -7,7 +7,7 @@ cannot be copied is replaced by a note, and the rest is kept.
 from __future__ import annotations
 
 import json
-from functools import partial
+from functools import lru_cache, partial
 
 from sfa_logging._base.diagnostics import raise_if_the_apps
 from sfa_logging._base.process_wide import ProcessWide
@@ -25,6 +25,7 @@ SUMMARY_LENGTH = 500
 LONGEST_NAME = 200
 CUT = "..."
 _MOST_ARGUMENTS = 200
+_LONGEST_LABEL = 100
 _LARGEST_INTEGER_BITS = 2000  # Python can be set to refuse to print more than 640 digits.
 # A secret that starts before a cut is recognised if it ends within this many characters after it.
 _LOOKAHEAD = 32_768
@@ -101,8 +102,8 @@ class _Copy:
             while name in copy:  # as with the keys 1 and "1", or two masked ones
                 name += f"#{len(copy)}"
             label = _name_beside(mapping) if name in _VALUE_KEYS else name
-            is_labelled = has_hint(label) and label != harmless
-            copy[name] = self.of(value, _secrecy(label, inherited) if is_labelled else inherited)
+            own = _secrecy(label[-_LONGEST_LABEL:]) if label != harmless else _OPEN
+            copy[name] = self.of(value, own or inherited)
         return copy
 
     def _sequence(self, items: list[Any] | tuple[Any, ...], secret: int) -> list[Any]:
@@ -147,11 +148,14 @@ def _name_beside(pair: dict[Any, Any]) -> str:
     return next((pair[key] for key in _NAME_KEYS if type(pair.get(key)) is str), "")
 
 
-def _secrecy(label: str, inherited: int) -> int:
+@lru_cache(maxsize=1024)
+def _secrecy(label: str) -> int:
+    if not has_hint(label):
+        return _OPEN
     from sfa_logging._masking.names import SECRET, judge_name
 
-    kind = judge_name(label[-100:])
-    return _HIDDEN if kind >= SECRET else _HIDDEN_IF_RANDOM if kind else inherited
+    kind = judge_name(label)
+    return _HIDDEN if kind >= SECRET else _HIDDEN_IF_RANDOM if kind else _OPEN
 
 
 def _is_hidden(text: str, secrecy: int) -> bool:
@@ -169,7 +173,7 @@ def _decoded(label: Any) -> Any:
 
 def _labels_a_secret(item: str | bytes, items: list[Any] | tuple[Any, ...]) -> bool:
     """Recognise ``["--api-key", x]`` and pairs, but not a schema's ``["password", "user"]``."""
-    name = _decoded(item[:100])
+    name = _decoded(item[:_LONGEST_LABEL])
     if name.startswith("-") or len(items) != 2 or not name.replace("-", "_").isidentifier():
         return is_secret_flag(name)
     is_header = "-" in name or name.lower() in ("authorization", "cookie")
