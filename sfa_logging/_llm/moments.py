@@ -27,7 +27,7 @@ DATE = (
     rf"|20\d\d[01]\d[0-3]\d(?:[T_-]?[0-2]\d[0-5]\d[0-5]\dZ?)?"
     rf"|[12]\d{{9}}(?:\d{{3}}|\.\d+)?"
     rf"|{_NTH} (?:of )?{_MONTH},? {_YEAR}{_AT}"
-    rf"|{_MONTH}\.? +{_NTH}(?:,? {_YEAR}{_AT}| {_CLOCK}(?:{_ZONE} {_YEAR})?)?"
+    rf"|{_MONTH}\.? +{_NTH}(?:,? {{1,2}}{_YEAR}{_AT}| {_CLOCK}(?:{_ZONE} {_YEAR})?)?"
     rf")(?![^\W_])"
 )
 TIME = rf"{_CLOCK}(?![\d:]){_ZONE}"

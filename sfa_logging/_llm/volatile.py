@@ -24,9 +24,15 @@ _USUAL_TEMP = (
 )
 _PYTEST = rf"(?:{_SEPARATOR}pytest-of-[\w.-]+{_SEPARATOR}pytest-\d+(?:{_SEPARATOR}popen-gw\d+)?)?"
 _NUMBER = r"\d+(?:\.\d+)?(?:e-\d+)?"
+# A program makes up ids such as `ses_01JG7Q...` for its own work. Others may name a user's things.
+_OWN_WORK = "|".join(
+    rf"(?<=\b{prefix}_)"
+    for prefix in ("ses", "sess", "session", "thread", "run", "job", "task", "agent", "tool")
+)
 _KINDS = {
-    "uuid": r"[0-9a-fA-F]{8}(?:(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
-    r"|[0-9a-f]{4}4[0-9a-f]{3}[89ab][0-9a-f]{15})(?![^\W_])",
+    "uuid": r"(?:[0-9a-fA-F]{8}(?:(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
+    r"|[0-9a-f]{4}4[0-9a-f]{3}[89ab][0-9a-f]{15})"
+    rf"|(?:{_OWN_WORK})(?=\d*[A-Za-z])(?=(?:[A-Za-z]*\d){{3}})[A-Za-z\d]{{20,40}})(?![^\W_])",
     "name": r"tmp(?:[a-z0-9_]{8}|\.[A-Za-z0-9]{10})(?![^\W_])",
     "port": r"(?:localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1\]):\d{2,5}\b",
     "address": r"(?<=at )0x[0-9a-fA-F]{6,16}\b",
@@ -48,6 +54,8 @@ _MEASURED = re.compile(
 )
 _PERHAPS_MEASURED = re.compile(r"(?:\bin|\btime|duration|[(\[])\W{0,4}$", re.IGNORECASE)
 _ASKED_FOR = re.compile(r"\b(?:be|get|gets) \w+ (?:in|after) $")
+# What `ls -l` gives before a file's time, which every checkout or copy sets anew.
+_LISTED = re.compile(r"[-dl](?:[-r][-w][-xsStT]){3}[.+@]? +\d+ +\S+ +\S+ +[\d.,]+[BKMG]? $")
 # A bare `pid` may be that of a product, a patient or a passage.
 _OF_A_PROCESS = re.compile(r"(?i)p[pg]id|node:|\b(?:process|server|background|daemon|worker)\b")
 _BLOB = re.compile(r"(?:data:[\w/+.-]+;base64,)?[\w+/=-]{1000,}")
@@ -90,7 +98,8 @@ class Scanner:
         kinds = {"path": "|".join([*paths, f"(?:{_USUAL_TEMP}){name}"]), **_KINDS}
         either = "|".join(f"(?P<{kind}>{pattern})" for kind, pattern in kinds.items())
         # The look-ahead spares most characters all the rest.
-        self._find = re.compile(rf"(?=[\d/\[A-Za-flnprtw]){WORD_START}(?:{either})").finditer
+        start = rf"(?:(?=[\d/\[A-Za-flnprtw])|(?<=_)){WORD_START}"
+        self._find = re.compile(f"{start}(?:{either})").finditer
 
     def split(self, text: str) -> list[str | Value]:
         """Return a text as its volatile values and the stretches between them."""
@@ -115,6 +124,8 @@ class Scanner:
             before = text[max(0, start - 30) : start]
             if kind == "duration":
                 kind = _kind_of_duration(found[0], before)
+            elif kind == "date" and _LISTED.search(text, max(0, start - 120), start):
+                kind = "time of a file"
             elif kind == "pid" and not _OF_A_PROCESS.search(before + found[0]):
                 continue
             if kind:

@@ -48,6 +48,9 @@ VOLATILE = [
     ("Exit Code: 1\nProcess Group PGID: 981", "Exit Code: 1\nProcess Group PGID: 17450"),
     ("(node:71) Warning", "(node:8) Warning"),
     ('Started the server: {"pid": 73}', 'Started the server: {"pid": 10}'),
+    ('id="ses_d5147972fffeo30UsfS1bvNb4J"', 'id="ses_z51477590ffe1W4kTaGZ76PZn1"'),
+    ("-rw-r--r-- 1 ann staff  165 Dec  5  2019 a", "-rw-r--r-- 1 ann staff  165 Jan 25 19:42 a"),
+    ("drwxr-xr-x. 2 a a 4.0K 2019-12-05 10:00 b", "drwxr-xr-x. 2 a a 4.0K 2021-01-25 19:42 b"),
     ("3 passed in 0.0558s", "3 passed in 0.1s"),
     ("Ran 2 tests in 0.001s", "Ran 2 tests in 1.250s"),
     ("ok  \tpkg/sort\t0.004s", "ok  \tpkg/sort\t0.012s"),
@@ -78,6 +81,10 @@ REAL = [
     ("process pid 4711", "process ppid 4712"),
     ('Describe {"pid": 4711}', 'Describe {"pid": 4712}'),
     ("Process 4711 orders", "Process 4712 orders"),
+    ("Refund ch_3MtwBwLkdIwHu7ix28a3tqPa", "Refund ch_1NirD82eZvKYlo2CIvbtLWuY"),
+    ("def task_CreateTheUserAccountV2", "def task_DeleteTheUserAccountV2"),
+    ("-rw-r--r-- 1 ann staff  165 Dec  5  2019 a", "-rw-r--r-- 1 ann staff  166 Dec  5  2019 a"),
+    ("Paid 165 Dec  5  2019 a", "Paid 165 Dec  5  2020 a"),
     ("db.example:5432", "db.example:5433"),
     ("mask = 0x00ff00ff", "mask = 0xff00ff00"),
     ("Meet at 15:00", "Meet at 16:00"),
@@ -176,6 +183,14 @@ def test_the_name_of_a_temporary_folder_maps_without_its_path(sandbox):
         reply = ask("In /tmp/job-bbbb2222")
         assert reply == "cd ../job-bbbb2222"
         assert ask(["In /tmp/job-bbbb2222", reply, "ok"]) == "done"
+
+
+def test_the_id_of_a_programs_own_session_is_mapped(sandbox):
+    old, new = "ses_01JG7QK2M4N8P0R3S5T7V9W1XY", "ses_01JH2B4C6D8E0F1G3H5J7K9M2N"
+    with record(sandbox) as recorded:
+        ask(f"Started {old}", f"Resume {old}")
+    with replay(sandbox, recorded):
+        assert ask(f"Started {new}") == f"Resume {new}"
 
 
 def test_an_id_that_has_stayed_the_same_may_not_change_later(sandbox):
