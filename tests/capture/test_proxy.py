@@ -20,11 +20,14 @@ from aiohttp import web
 
 import sfa_logging
 from sfa_logging._capture.proxy import routes
+from sfa_logging._capture.proxy.server import Proxy
+from sfa_logging._llm.formats import WIRES
 from sfa_logging._llm.messages import reply_messages
 from tests.support.llm_calls import APIS, call
 from tests.support.llm_server import OPENAI_KEY, Reply
 from tests.support.networks import closed_port, forward_proxy, tls_server
 from tests.support.programs import require
+from tests.support.replays import TALK
 from tests.support.sandbox import ROOT, wait_until
 
 WORDS = "One two three four"
@@ -294,6 +297,29 @@ def test_what_cannot_be_forwarded_is_refused_before_the_program_starts(
 ):
     done = sandbox.cli("run", *flags, "--", sys.executable, "-c", "print('ran')", env=env)
     assert (done.returncode, done.stdout, message in done.stderr) == (1, "", True)
+
+
+def test_a_client_that_takes_the_version_for_part_of_the_base_url_reaches_the_default(
+    server, monkeypatch
+):
+    monkeypatch.setattr(type(WIRES["messages"]), "base_url", server.url)
+    proxy = Proxy(routes.upstreams(["ANTHROPIC_BASE_URL"], {}))
+    base = proxy.variables()["ANTHROPIC_BASE_URL"]
+    with proxy.serving():
+        for path in ("/messages", "/v1/messages"):
+            exchange(base + path, BODY)
+    assert [got.path for got in server.requests] == ["/v1/messages"] * 2
+
+
+def test_a_program_that_gives_up_after_a_failed_call_has_the_cause_in_its_line(sandbox, server):
+    program = sandbox.write("plain.py", TALK + "ask('One'), ask('Two'), exit(3)")
+    server.script("Fine", Reply("Key revoked", status=401))
+    for _ in range(2):
+        sandbox.cli("run", "--proxy", "--", sys.executable, program)
+    assert [line["outputSummary"] for line in sandbox.lines()] == [
+        "its last LLM call failed: HTTP 401: Key revoked",
+        "",
+    ]
 
 
 def test_the_extra_is_named_if_it_is_missing(sandbox):

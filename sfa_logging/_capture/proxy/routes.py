@@ -55,6 +55,12 @@ def origin_of(url: SplitResult) -> str:
     return f"{url.scheme}://{url.netloc.rpartition('@')[2]}"
 
 
+def path_at(origin: str, path: str) -> str:
+    """Clients disagree on whether Anthropic's base URL has the version, which the default lacks."""
+    wire = WIRES["messages"]
+    return f"/v1{path}" if origin == wire.base_url and path.startswith("/messages") else path
+
+
 def redirected(url: SplitResult, entrance: str) -> str:
     """Return a base URL that leads through the proxy. A client finds its other parts as before."""
     user, at, _ = url.netloc.rpartition("@")

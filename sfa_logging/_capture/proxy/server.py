@@ -130,7 +130,7 @@ class Proxy:
             prefix = urlsplit(self._entrance(origin)).path
             start, rest = raw_path[: len(prefix)], raw_path[len(prefix) :]
             if start.isascii() and secrets.compare_digest(start, prefix) and rest[:1] in "/?":
-                return origin, rest
+                return origin, routes.path_at(origin, rest)
         return None
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:

@@ -88,6 +88,7 @@ def _launch(
         replaying.Report(source)
     if args.agent:  # The program's own name would be recorded nowhere else.
         current_run().set_input(join_arguments(command))
+    last_call = proxying.LastCall()
     try:
         with proxying.serving(proxy, command[0]):
             status = supervisor.run(command)
@@ -97,5 +98,6 @@ def _launch(
         note(f"sfa-log: {cause}")
         Program.get().end(Ending(status, cause))
         return status
-    Program.get().end(Ending.by_signal(-status) if status < 0 else Ending(status))
+    failure = last_call.failure if status else None
+    Program.get().end(Ending.by_signal(-status) if status < 0 else Ending(status, failure))
     return child.pass_on(status)

@@ -17,6 +17,7 @@ from sfa_logging._run.run import current_run
 
 if TYPE_CHECKING:
     from sfa_logging._capture.proxy.server import Proxy
+    from sfa_logging._journal.events import Event
 
 _PYTHON_OR_LAUNCHER = re.compile(
     rb"python|pypy|sfa-log|\b(uvx?|poetry|conda|(ba|da|z)?sh|env|make|timeout|nice|xargs)(\s|$)"
@@ -63,6 +64,23 @@ def serving(proxy: Proxy | None, program: str) -> Iterator[None]:
             f"no request came to the proxy, which {', '.join(names)} led to. "
             "If the program reads another variable, name it with --proxy-var"
         )
+
+
+class LastCall:
+    """What a program prints is not read, so a failed call is all that may explain its status."""
+
+    def __init__(self) -> None:
+        self.failure: str | None = None
+        self._span = None
+        if recorder := main_state().recorder:
+            recorder.listeners.append(self._hear)
+
+    def _hear(self, event: Event) -> None:
+        if event["type"] == "span.start" and event["kind"] == "llm":
+            self._span, self.failure = event["span"], None
+        elif event["type"] == "span.end" and event["span"] == self._span and event.get("error"):
+            first_line = event["error"]["message"].partition("\n")[0]
+            self.failure = f"its last LLM call failed: {first_line}"
 
 
 def _may_have_called_unseen(program: str) -> bool:
