@@ -100,13 +100,24 @@ def _add_spans(owner: TimelineRow) -> dict[str, TimelineRow]:
     return rows
 
 
+def _sort(rows: list[TimelineRow]) -> None:
+    """An inferred tool starts as its call ends, and stays beside it among concurrent calls."""
+    asked_at = {row.end: row.start for row in rows if row.kind == "llm"}
+
+    def place(row: TimelineRow) -> tuple[float, float]:
+        is_inferred = row.span and row.span.attributes.get("inferred")
+        return asked_at.get(row.start, row.start) if is_inferred else row.start, row.start
+
+    rows.sort(key=place)
+
+
 def _in_order(top: list[TimelineRow]) -> list[TimelineRow]:
     ordered, stack = [], top[::-1]
     while stack:
         row = stack.pop()
         ordered.append(row)
         row.level = row.parent.level + 1 if row.parent else 0
-        row.children.sort(key=lambda child: child.start)
+        _sort(row.children)
         stack += reversed(row.children)
     of_subagents: defaultdict[TimelineRow, Usage] = defaultdict(Usage)
     for row in reversed(ordered):

@@ -147,7 +147,7 @@ class _RunPair:
 
     def first_decision(self) -> Place | None:
         for number, (a, b) in enumerate(self._calls, 1):
-            changes = self._in_replies(a, b) if a and b else []
+            changes = self._in_replies(a, b) if a and b and not (a.problem or b.problem) else []
             if a and any(change.kind == "tool call" for change in changes):
                 return Place(self._agent, number, changes, _period(a)[1])
         return None

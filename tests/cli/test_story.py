@@ -4,8 +4,9 @@ import json
 import re
 
 from tests.support.coder import PRICED, run_coder, start_coder, uses, writes
+from tests.support.llm_calls import FREE, recording
 from tests.support.llm_server import Reply
-from tests.support.replays import TALK
+from tests.support.replays import TALK, begin
 from tests.support.sandbox import wait_until
 
 BUSY = Reply("Slow down", status=429)
@@ -28,6 +29,19 @@ def test_each_turn_has_its_number_words_and_tools(sandbox, server):
         r"llm local #3 ok .* All done",
     ]
     assert [row for row, want in zip(rows, patterns, strict=True) if not re.match(want, row)] == []
+
+
+def test_among_concurrent_calls_a_tool_is_under_the_one_that_asked_for_it(sandbox):
+    def replying(tool):
+        call = {"id": tool, "function": {"name": tool, "arguments": "{}"}}
+        return {"tool_calls": [call]}
+
+    with recording(sandbox, FREE):
+        first, second = begin("One"), begin("Two")
+        first("", **replying("read")), second("", **replying("grep"))
+
+    rows = re.findall(r"─ (llm local #\d|tool \w+)", sandbox.cli("show").stdout)
+    assert rows == ["llm local #1", "tool read", "llm local #2", "tool grep"]
 
 
 def test_a_failure_leads_with_its_cause_and_turn_also_in_a_subagent(sandbox, server):

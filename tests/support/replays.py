@@ -38,8 +38,9 @@ def begin(turns, model="local", **options):
     url = "http://127.0.0.1:1/v1/chat/completions"  # Nothing here has a socket.
     exchange, playback = intercept(HttpRequest("POST", url, {}, body))
 
-    def end(reply):
-        choice = {"message": {"role": "assistant", "content": reply}, "finish_reason": "stop"}
+    def end(reply, **more):
+        message = {"role": "assistant", "content": reply, **more}
+        choice = {"message": message, "finish_reason": "stop"}
         content = json.dumps({"choices": [choice]}).encode()
         content = b"".join(playback.chunks) if playback else content
         exchange.take_head(playback.status if playback else 200, {})
