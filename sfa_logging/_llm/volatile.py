@@ -32,7 +32,7 @@ _OWN_WORK = "|".join(
 _KINDS = {
     "uuid": r"(?:[0-9a-fA-F]{8}(?:(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
     r"|[0-9a-f]{4}4[0-9a-f]{3}[89ab][0-9a-f]{15})"
-    rf"|(?:{_OWN_WORK})(?=\d*[A-Za-z])(?=(?:[A-Za-z]*\d){{3}})[A-Za-z\d]{{20,40}})(?![^\W_])",
+    rf"|(?<=_)(?:{_OWN_WORK})(?=\d*[A-Za-z])(?=(?:[A-Za-z]*\d){{3}})[A-Za-z\d]{{20,40}})(?![^\W_])",
     "name": r"tmp(?:[a-z0-9_]{8}|\.[A-Za-z0-9]{10})(?![^\W_])",
     "port": r"(?:localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1\]):\d{2,5}\b",
     "address": r"(?<=at )0x[0-9a-fA-F]{6,16}\b",
@@ -98,7 +98,7 @@ class Scanner:
         kinds = {"path": "|".join([*paths, f"(?:{_USUAL_TEMP}){name}"]), **_KINDS}
         either = "|".join(f"(?P<{kind}>{pattern})" for kind, pattern in kinds.items())
         # The look-ahead spares most characters all the rest.
-        start = rf"(?:(?=[\d/\[A-Za-flnprtw])|(?<=_)){WORD_START}"
+        start = rf"(?=[\d/\[A-Za-z]){WORD_START}(?:(?<=_)|(?![g-kmoqsuvx-z]))"
         self._find = re.compile(f"{start}(?:{either})").finditer
 
     def split(self, text: str) -> list[str | Value]:
