@@ -126,6 +126,8 @@ class Program(ProcessWide):
                 state.suppress()
                 return
             line = state.line = state.line or LineRecord(_fields(state, ending, recorded_meta))
+            if state is self.main and (pending := Signals.get().pending):
+                self._on_signal(pending, False)  # It came before there was a line to tell.
             for handler in self.line_handlers:
                 if handler not in line.written_by:
                     with _LOGGING:

@@ -130,6 +130,17 @@ def test_signal_while_the_line_waits_for_the_lock(sandbox):
     assert (process.returncode, sandbox.lines()[-1]["exitCode"]) == (-15, 143)
 
 
+def test_signal_while_the_line_is_being_made(sandbox):
+    result = sandbox.run("""
+        import signal
+        from sfa_logging._run.program import main_state
+        sfa_logging.configure(record=True)
+        main_state().recorder.before_end.add(lambda: signal.raise_signal(15))
+    """)
+
+    assert (result.returncode, sandbox.line()["exitCode"]) == (-15, 143)
+
+
 LATE_SIGNAL = """
     import signal
     handler = sfa_logging.SFAResultHandler("results")
