@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import os
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from sfa_logging._journal.checkpoint import is_binary
 from sfa_logging._process.lineage import program_name
+from sfa_logging._run.program import main_state
 
 COMMAND_FILE = "_command.py"
 
@@ -30,7 +33,7 @@ class Project:
 
 def find_project() -> Project:
     module = _module()
-    script = _script(module)
+    script = _wrapped_script() if main_state().lineage.is_wrapper else _script(module)
     if script is None:
         here = Path(os.path.realpath(os.curdir))
         root, command = _marked_folder(here), _command()
@@ -60,6 +63,19 @@ def _script(module: str | None) -> Path | None:
         package = sys.modules.get((module or "").partition(".")[0])
         candidates = [getattr(package, "__file__", None) or ""]
     return next((Path(os.path.realpath(path)) for path in candidates if os.path.isfile(path)), None)
+
+
+def _wrapped_script() -> Path | None:
+    """Under `sfa-log run`: the program, or what an interpreter is given in the working folder."""
+    program, *arguments = (Path(os.path.realpath(word)) for word in sys.argv[:2])
+    here = os.path.realpath(os.curdir)
+    for path in (program, *(each for each in arguments if each.is_relative_to(here))):
+        with suppress(OSError):
+            if path.is_file():
+                with open(path, "rb") as file:
+                    if not is_binary(file.read(8192)):
+                        return path
+    return None
 
 
 def _command() -> str | None:

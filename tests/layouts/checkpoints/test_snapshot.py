@@ -34,6 +34,23 @@ def test_the_default_files_are_taken_from_any_working_folder(sandbox, checkpoint
     assert "===== FILE: src/pkg/a.py =====\n# src/pkg/a.py\n" in inline
 
 
+@pytest.mark.parametrize(
+    ("command", "code"),
+    [
+        ([sys.executable, "job.py"], {"job.py", "README.md"}),
+        (["sh", "job.py"], {"job.py", "README.md"}),
+        (["./job.py"], {"job.py", "README.md"}),
+        ([sys.executable, "-c", "pass"], set()),
+    ],
+)
+@posix
+def test_a_wrapped_commands_code_is_not_its_interpreters(sandbox, checkpoints, command, code):
+    write_all(sandbox, "README.md")
+    sandbox.write("job.py", "#!/bin/sh\n").chmod(0o700)
+    sandbox.cli("run", "--", *command)
+    assert set(checkpoints.only().code) == code
+
+
 def test_the_code_is_as_it_was_at_the_start(sandbox, checkpoints):
     sandbox.write("helper.py", "before\n")
     sandbox.run("open('helper.py', 'w').write('changed')")
