@@ -60,8 +60,9 @@ class Upkeep:
         running = []
         for run_id in (each for batch in _in_time(waiting) for each in batch):
             path = paths.pop(run_id)
-            if Journal(path).has_writer():
-                running.append(_stored(run_id, 0, size_of([path]))._replace(is_running=True))
+            # A writer makes its file, then shows itself, and only then writes.
+            if not (size := size_of([path])) or Journal(path).has_writer():
+                running.append(_stored(run_id, 0, size)._replace(is_running=True))
             else:  # A file that is no journal takes no room, and is never old.
                 known[run_id] = measure(finder, run_id, path) or _stored(run_id, 0, 0)
         is_behind = any(run_id in paths for run_id in waiting)

@@ -102,3 +102,15 @@ def test_a_replay_does_not_prune_what_it_replays(sandbox, server):
     result = sandbox.cli("replay", "old", env={**server.env, "SFA_LOGGING_KEEPRECORDEDMB": 1e-6})
 
     assert (result.returncode, left(sandbox)) == (0, ["old", "old"])
+
+
+def test_a_journal_that_is_seen_before_its_first_line_is_pruned_later(sandbox):
+    sandbox.run("pass", name="old.py")
+    (journal,) = sandbox.journals()
+    content = journal.read_bytes()
+
+    for state in (b"", content):
+        journal.write_bytes(state)
+        sandbox.run("pass", env={"SFA_LOGGING_KEEPRECORDEDMB": 1e-6})
+
+    assert left(sandbox) == ["agent"]
