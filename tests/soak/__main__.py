@@ -103,9 +103,9 @@ def account_for_retention(ground):
 def account_for_files(ground):
     kept = {path.stem for path in ground.journals()}
     logged = {entry.run_id for entry in ground.history.find()}
-    for run_id in kept - logged:
-        ground.ask("render", run_id)
     for run in map(ground.history.load, kept):
+        if run.run_id not in logged or run.session_id in ground.unrendered:
+            ground.ask("render", run.run_id)
         result = json.loads(
             (ground.root / f"results/executions/{run.run_id}/result.json").read_text()
         )

@@ -25,6 +25,7 @@ STATUSES = {
     "late SIGTERM": 143,
 }
 FIRST_LINE = f"the key is {SECRET}\n".encode()
+GRACE_SECONDS = 5
 MANNERS = ("plain", "green", "forks", "few descriptors")
 LATE = ("changed nothing", "are in the line", "came after the logger was done")
 
@@ -37,6 +38,7 @@ def run_agent(ground, ticket, choose):
     if "SIG" in ending:
         time.sleep(choose.random() ** 3 / 5)
         process.send_signal(getattr(signal, ending.removeprefix("late ")))
+    sent = time.monotonic()
     stdout, stderr = process.communicate(timeout=120)
     status = shell_status(process.returncode)
     possible = (STATUSES[ending], 0) if ending.startswith("late") else (STATUSES[ending],)
@@ -44,10 +46,14 @@ def run_agent(ground, ticket, choose):
     if ending.startswith("late"):
         # Python runs that callback after an uncaught KeyboardInterrupt too.
         is_after = status and "the logger is done" in stdout and "Traceback" not in stderr
+        if status and time.monotonic() - sent > GRACE_SECONDS:  # It may have waited for our files.
+            is_after = next(iter(ground.history.find(session=ticket))).exit_code == 0
         ground.count(f"late signals that {LATE[bool(status) + bool(is_after)]}")
         status = 0 if is_after else status
     ground.check(first_line == FIRST_LINE, f"{ticket} printed {first_line!r}")
-    ground.check("[sfa]" not in stderr or ending == "no descriptor", f"{ticket}: {stderr}")
+    if "[sfa]" in stderr:
+        ground.check(ending == "no descriptor", f"{ticket}: {stderr}")
+        ground.unrendered.add(ticket)
     ground.expected.append((f"{ticket}/call", 0))
     if ending == "subagent":
         ground.expected += [(f"{ticket}/child", 0), (f"{ticket}/child/call", 0)]

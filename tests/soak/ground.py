@@ -11,7 +11,7 @@ from sfa_logging import History
 from tests.support.sandbox import Sandbox
 
 SECRET = "soak-secret-5f1c9e"
-KEPT_MB = 3  # Some 70 runs, so that one lasts until it has been replayed.
+KEPT_MB = 3  # Some 110 runs, so that one lasts until it has been replayed.
 
 
 def label(line):
@@ -30,6 +30,7 @@ class Ground(Sandbox):
         self.env.update(
             HOME=root,
             no_proxy="*",
+            PYTHONUNBUFFERED=None,
             SOAK_API_KEY=SECRET,
             SFA_LOG_FILE=self.log,
             SFA_LOGGING_MAXSIZEMB=0.003,
@@ -44,6 +45,7 @@ class Ground(Sandbox):
         self.expected = []  # the label and exit code of each line
         self.sessions = []  # that have begun
         self.killed = set()  # sessions
+        self.unrendered = set()  # those that warned that their documents are not complete
         self._counts, self._counting = Counter(), threading.Lock()
 
     def check(self, condition, fault):

@@ -18,7 +18,7 @@ def read(ground, before):
 
 
 def prune(ground):
-    for report in ground.ask("prune", "--max-size", f"{KEPT_MB}MB"):
+    for report in ground.ask("prune", "--max-size", f"{KEPT_MB * 0.9}MB"):
         ground.count("runs deleted by `prune`", len(report["runs"]))
 
 
@@ -45,7 +45,7 @@ class Viewer:
     def look(self):
         """Open sessions that are starting, and those that are being pruned or are long gone."""
         sessions = self.ground.sessions
-        new, old, any_ = map(self.choose.choice, (sessions[-8:], sessions[-60:][:25], sessions))
+        new, old, any_ = map(self.choose.choice, (sessions[-8:], sessions[-75:][:25], sessions))
         self.get("?after=0", 200)
         for session in (new, old, any_):
             self.get(f"session?id={session}", 200, 404)
