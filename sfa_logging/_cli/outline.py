@@ -86,14 +86,14 @@ def _detail(span: Span) -> str:
     return words_of(span) if span.kind == "llm" else _brief(span.shared_input, _LONGEST_WORDS)
 
 
-def _is_told_by_others(span: Span) -> bool:
+def is_told_by_others(span: Span) -> bool:
     """An inferred step is its turn's words and its tools once more."""
     return span.kind == "step" and bool(span.attributes.get("inferred"))
 
 
 def print_outline(timeline: list[TimelineRow]) -> None:
     rows = _Rows(cells.USAGE_HEADERS if timeline[0].usage.as_meta() else ())
-    shown = [row for row in timeline if not (row.span and _is_told_by_others(row.span))]
+    shown = [row for row in timeline if not (row.span and is_told_by_others(row.span))]
     guides = tree_guides([row.level for row in shown])
 
     def cells_of(row: TimelineRow, guide: str) -> list[Cell]:
@@ -145,5 +145,5 @@ class LiveOutline:
             yield run
         for span in run.spans.values():
             is_due = span.status != "running" or span.start_time < long_ago
-            if is_due and self._told.get(span) != span.status and not _is_told_by_others(span):
+            if is_due and self._told.get(span) != span.status and not is_told_by_others(span):
                 yield span

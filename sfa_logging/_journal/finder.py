@@ -143,8 +143,9 @@ class RunFinder:
         run_id = entry.run_id
         if run_id and os.path.basename(run_id) == run_id and run_id.isprintable():
             with self._passing_over(run_id):
+                line = None if entry.record["exitCode"] is None else entry  # from `entry_for`
                 # An id that the user chose can be used again once its journal is pruned.
-                if (run := self.load(run_id, entry)).session_id == entry.session_id:
+                if (run := self.load(run_id, line)).session_id == entry.session_id:
                     return run
         return None
 

@@ -146,10 +146,15 @@ class _RunPair:
             yield Place(self._agent, max(1, len(self._calls)), changes, a.end)
 
     def first_decision(self) -> Place | None:
-        for number, (a, b) in enumerate(self._calls, 1):
-            changes = self._in_replies(a, b) if a and b and not (a.problem or b.problem) else []
-            if a and any(change.kind == "tool call" for change in changes):
-                return Place(self._agent, number, changes, _period(a)[1])
+        """Failed calls are passed over, so that a retry in one run shifts nothing."""
+        ours, theirs = (
+            [call for pair in self._calls if (call := pair[side]) and not call.problem]
+            for side in (0, 1)
+        )
+        for a, b in zip(ours, theirs, strict=False):
+            changes = self._in_replies(a, b)
+            if any(change.kind == "tool call" for change in changes):
+                return Place(self._agent, self._runs[0].calls.index(a) + 1, changes, _period(a)[1])
         return None
 
     def _first_call(self) -> Place | None:

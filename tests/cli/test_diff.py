@@ -37,7 +37,7 @@ def test_volatile_values_and_the_providers_ids_are_no_difference(sandbox, server
 def test_two_words_and_one_decision_fit_on_a_screen(sandbox, server):
     opening = [writes(number) for number in range(20)]
     a = run_coder(sandbox, server, *opening, CHECKS, "Done")
-    b = run_coder(sandbox, server, *opening, uses("crash"), MANNER="one quick")
+    b = run_coder(sandbox, server, Reply(status=429), *opening, uses("crash"), MANNER="one quick")
 
     result = sandbox.cli("diff", a, b)
 

@@ -129,6 +129,7 @@ def test_killed_runs_count_and_replays_are_apart(sandbox, server):
     ]
     assert re.findall(r"coder +(\S+(?: \S+)*)", table) == ["replay exit 1", "killed", "ok"]
     assert "Killed, and counted" in sandbox.cli("stats").stdout
+    assert sandbox.cli("stats", "--by", "model").stderr == ""
     shown = sandbox.cli("show", failed[1]["sessionId"]).stdout
     assert re.search(rf"(?s)^error .*turn 3 .*tool +crash .*run +{killed}", shown)
 

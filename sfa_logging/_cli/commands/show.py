@@ -13,7 +13,13 @@ from sfa_logging._base.errors import NotFoundError
 from sfa_logging._base.text import log_lines, printable
 from sfa_logging._cli import log_path, options
 from sfa_logging._cli.commands import tree
-from sfa_logging._cli.outline import LiveOutline, course_of, print_outline, words_of
+from sfa_logging._cli.outline import (
+    LiveOutline,
+    course_of,
+    is_told_by_others,
+    print_outline,
+    words_of,
+)
 from sfa_logging._cli.terminal import is_reader_gone, note, print_json
 from sfa_logging._history.cause import Cause, cause_of
 from sfa_logging._history.following import LiveTree
@@ -141,7 +147,8 @@ def _facts(run: RecordedRun, total: Usage) -> Iterator[tuple[str, str | None]]:
         told = ", ".join(f"{count} {name}" for name, count in counts.items())
         yield "replay of", f"{run.meta['replayOf']}: {told}"
     for span in _in_progress(run):
-        yield "in progress", f"{span.kind} {span.name or span.iteration}"
+        if not is_told_by_others(span):
+            yield "in progress", f"{span.kind} {span.name or span.iteration}"
     yield "started", format_timestamp(run.start_time)
     yield "session", run.session_id
     yield "parent", run.parent_run_id
