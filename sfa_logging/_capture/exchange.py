@@ -131,7 +131,7 @@ class Exchange:
             if recorder and status != "error":
                 with Boundary("infer tool calls"):
                     tools = recorder.companion(InferredTools)
-                    times = self._start_time, now()  # Pricing is no part of the tools either.
+                    times = self._start_time, fields["time"]
                     tools.take_reply(said, self._span, times, is_cut=status != "ok")
 
     def _waits_after(self, answer: Answer) -> bool:

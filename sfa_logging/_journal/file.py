@@ -90,9 +90,7 @@ class Journal:
                     self._value_positions[content["id"]] = position
                 elif content and content["type"] == "run.start":
                     self._run_id = self._run_id or content["runId"]
-                    if (
-                        content["runId"] != self._run_id
-                    ):  # Their spans and values have the same ids.
+                    if content["runId"] != self._run_id:  # Their spans' and values' ids clash.
                         raise JournalError(f"{self.path} has the journals of two runs joined")
                 if position == self._searched_to:
                     self._searched_to += len(line)
