@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import re
 from collections import defaultdict
@@ -68,9 +69,16 @@ def _outline(finder: RunFinder, run_id: str, path: str) -> RecordedRun | None:
     except FileNotFoundError:  # Another process has pruned it.
         return None
     except (OSError, JournalError) as error:
+        _raise_if_our_own(error)
         finder.damage[path] = f"{error}; it is left alone"
         return None
     return run if run.run_id == run_id else None  # A copy under another name is the user's own.
+
+
+def _raise_if_our_own(error: Exception) -> None:
+    """That this process has no descriptor left must not be held against a run."""
+    if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
+        raise error
 
 
 def _skim(path: str) -> RecordedRun | None:
@@ -141,6 +149,7 @@ def delete_runs(
         try:
             yield from ((run, None) for run in _delete(finder, batch, spread))
         except OSError as error:
+            _raise_if_our_own(error)
             if len(batch) == 1:
                 yield batch[0], error
             else:

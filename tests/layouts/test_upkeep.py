@@ -114,3 +114,22 @@ def test_a_journal_that_is_seen_before_its_first_line_is_pruned_later(sandbox):
         sandbox.run("pass", env={"SFA_LOGGING_KEEPRECORDEDMB": 1e-6})
 
     assert left(sandbox) == ["agent"]
+
+
+@pytest.mark.posix
+@pytest.mark.warns("Too many open files")
+def test_what_a_run_without_descriptors_cannot_prune_is_left_to_the_next(sandbox):
+    sandbox.env["SFA_LOGGING_SESSIONDIR"] = sandbox.root / "sessions"
+    sandbox.run("pass", name="old.py")
+    sandbox.env["SFA_LOGGING_KEEPRECORDEDMB"] = 1e-6
+    sandbox.run("""
+        import contextlib, os, resource
+        resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))
+        with contextlib.suppress(OSError):
+            while True:
+                os.open(os.devnull, os.O_RDONLY)
+    """)
+
+    sandbox.run("pass", name="new.py")
+
+    assert left(sandbox) == ["new"]

@@ -89,8 +89,9 @@ def account_for_retention(ground):
     kept = {path.stem for path in ground.journals()}
     ends = {entry.run_id: entry.end_time for entry in ground.history.find()}
     pruned = ends.keys() - kept
-    ground.check(size <= limit, f"{size:,} bytes are kept, which is too many")
-    ground.check(size > 0.9 * limit or not pruned, f"{size:,} bytes are kept, which is too few")
+    # Each run is measured once, and its share of a session's files can change after that.
+    is_near = (0.85 * limit if pruned else 0) < size < 1.02 * limit
+    ground.check(is_near, f"{size:,} bytes are kept, with a limit of {limit:,}")
     oldest_kept = min(ends[run_id] for run_id in kept & ends.keys())
     # A run's line is stamped a moment after its journal's clock has stopped.
     early = {run_id for run_id in pruned if ends[run_id] > oldest_kept + 1}
