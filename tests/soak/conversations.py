@@ -77,7 +77,7 @@ class Conversation:
         new = self.said[len(self.said) - (TURNS - len(kept)) :]
         ground.check(len(self.said) <= most_sent, f"{session} sent too much: {self.said}")
         ground.check(
-            stdout.splitlines() == kept + new, f"{session} heard {stdout}, not {kept + new}"
+            stdout.splitlines() == kept + new, f"{session} heard {stdout!r}, not {kept + new}"
         )
         expected = [(True, answer) for answer in kept] + [(False, answer) for answer in new]
         recorded = self.recorded(session)

@@ -25,7 +25,10 @@ def prune(ground):
 class Viewer:
     def __init__(self, ground):
         self.ground, self.choose = ground, random.Random(0)
-        self.process = ground.start(ground.python, "-m", "sfa_logging", "view", "--no-browser")
+        self.stderr = ground.root / "view"  # A pipe could fill up.
+        with open(self.stderr, "w") as file:
+            view = "-m sfa_logging view --no-browser"
+            self.process = ground.start(ground.python, *view.split(), stderr=file)
         self.address = self.process.stdout.readline().strip()
 
     def get(self, path, *statuses):
@@ -56,5 +59,5 @@ class Viewer:
 
     def close(self):
         self.process.terminate()
-        stderr = self.process.communicate()[1]
-        self.ground.check("Traceback" not in stderr, f"view: {stderr}")
+        stderr = self.stderr.read_text()
+        self.ground.check("Traceback" not in stderr, f"view: {stderr[:3000]}")
