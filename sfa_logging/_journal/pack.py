@@ -90,7 +90,7 @@ def _read_mark(path: str, line: bytes) -> dict[str, Any]:
         mark: dict[str, Any] = json.loads(line)
     except (ValueError, RecursionError):
         raise JournalError(f"{path} is a damaged pack: a line between its parts is cut") from None
-    if str(mark["sfaPack"]) != str(VERSION):
+    if mark["sfaPack"] not in (VERSION, str(VERSION)):
         raise JournalError(f"{path} is from a newer sfa-logging (pack format {mark['sfaPack']})")
     return mark
 

@@ -146,7 +146,7 @@ def unpack(end: Json) -> Iterator[tuple[str, float, str]]:
 
 
 def _unpacked(packed: Json) -> Iterator[tuple[str, float, str]]:
-    values = (one if isinstance(one, list) else _pieces(**one) for one in packed["columns"])
+    values = (one if isinstance(one, list) else _pieces(one) for one in packed["columns"])
     columns = [map(to_json, one) for one in values]
     shapes = [(one["type"], *_template(one)) for one in packed["shapes"]]
     if sum(len(shapes[number][1]) for number in packed["order"]) > _LONGEST_STREAM:
@@ -167,7 +167,8 @@ def _template(shape: Json) -> tuple[str, list[int]]:
     return "%s".join(split[::2]), list(map(int, split[1::2]))
 
 
-def _pieces(text: str, lengths: list[int]) -> Iterator[str]:
+def _pieces(column: Json) -> Iterator[str]:
+    text, lengths = column["text"], column["lengths"]
     if min(lengths) < 0:  # Each piece could then be the whole text.
         raise ValueError(lengths)
     return (text[start:end] for start, end in pairwise([0, *accumulate(lengths[:-1]), None]))

@@ -111,6 +111,13 @@ def test_a_damaged_stream_ends_with_an_event_that_says_so(damage):
     assert (len(events) <= 2, events[-1]["type"]) == (True, streams.DAMAGED)
 
 
+def test_a_field_that_a_later_release_adds_to_a_column_is_passed_over():
+    stream = answer_to("chat", [{"delta": "a"}]).stream
+    stream["columns"][0]["new"] = 1
+
+    assert [data for *_, data in streams.unpack({"stream": stream})] == ['{"delta":"a"}']
+
+
 def test_a_damaged_stream_is_not_replayed_in_part(sandbox, server):
     with recording(sandbox) as recorded:
         call("chat", server, stream=True)
