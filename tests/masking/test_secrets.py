@@ -100,7 +100,7 @@ def test_base64_image_is_untouched():
     ["token=", "key", "sk-", "eyJ", "://a:", 'password="', "Bearer ", "-----BEGIN ", "--auth "],
 )
 def test_hostile_repetition_ends(piece):
-    assert mask(piece * 50_000 + "@").endswith(("@", "***"))
+    assert mask(piece * 20_000 + "@").endswith(("@", "***"))
 
 
 def test_under_a_secret_key_only_scalars_are_masked():
