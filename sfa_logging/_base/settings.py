@@ -28,6 +28,10 @@ _LARGEST_CONFIG = 4 * MEGABYTE
 def as_path(value: Any) -> str:
     if not isinstance(value, (str, os.PathLike)) or not os.fspath(value) or "\0" in str(value):
         raise ValueError("a path")
+    try:
+        os.fsencode(value)
+    except UnicodeEncodeError:
+        raise ValueError("a path that this locale can spell") from None
     path: str = os.path.expanduser(value)
     try:
         return os.path.abspath(path)

@@ -1,4 +1,5 @@
 import json
+import sys
 
 import pytest
 
@@ -112,3 +113,11 @@ def test_relative_paths_survive_a_change_of_folder_also_in_subagents(sandbox):
         "child",
         "agent",
     ]
+
+
+@pytest.mark.warns("a path that this locale can spell")
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere every path can be spelt")
+def test_a_path_that_the_locale_cannot_spell_is_passed_over(resolve):
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": 0, "PYTHONCOERCECLOCALE": 0}
+    (path, *_), stderr = resolve({"logging": {"file": "~/lög"}}, **ascii_only)
+    assert (path, "ignoring logging.file" in stderr) == (DEFAULT_LOG, True)
