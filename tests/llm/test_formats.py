@@ -236,6 +236,7 @@ def test_geminis_arguments_may_come_in_pieces_of_a_json_array():
         chunk(name="write", willContinue=True),
         piece("$.files[0].name", stringValue="Zo"),
         piece("$.files[0].name", stringValue="ë}"),
+        piece("$.files.name", stringValue="in no place"),
         piece("$.mode", numberValue=7),
         chunk(),
     ]

@@ -132,7 +132,7 @@ def _take_partial_arguments(call: Json) -> None:
         steps = [int(index) if index else name or quoted for name, index, quoted in found]
         owner: Any = call
         key: str | int = "args"
-        with suppress(LookupError, TypeError, AttributeError):
+        with suppress(LookupError, TypeError, ValueError, AttributeError):
             for step in steps:
                 owner, key = _slot(owner, key, [] if isinstance(step, int) else {}), step
             if "stringValue" in piece:
