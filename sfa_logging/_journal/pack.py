@@ -70,6 +70,8 @@ def read_pack(path: str) -> Pack:
                     pack.entries += filter(None, [parse_line(line.rstrip(b"\n"))])
                 except ValueError as error:
                     pack.skipped.add(path, str(error))
+            elif mark and mark.get("part") not in ("journal", "end"):
+                pack.skipped.add(path, "it is in a part of an unknown kind")
             position += len(line)
     if mark.get("part") != "end":
         raise JournalError(f"{path} is a damaged pack: its end is missing")

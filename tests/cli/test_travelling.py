@@ -211,6 +211,11 @@ def test_a_subagent_that_a_pack_has_lost_is_told_of(sandbox, origin, line, cause
     assert cause in sandbox.cli("show", "odd").stderr
 
 
+def test_a_part_of_an_unknown_kind_is_told_of(sandbox, origin):
+    sandbox.write("odd", origin.pack.read_text().replace('"journal","runId":"kid', '"x","runId":"'))
+    assert "a part of an unknown kind" in sandbox.cli("show", "odd").stderr
+
+
 def test_a_pack_does_not_replace_the_log(origin):
     assert "may be a log" in refusal(origin, "pack", "last", "-o", origin.log)
 
