@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks.measure import Figure, environment, first_release, medians, number_from, python
 
 ROOT = Path(__file__).parent.parent
-OURS = "sfa_logging._masking"
+OURS = "sfa_logging._masking.text"
 
 TIMED = """
 import base64, importlib, pathlib, pydoc_data.topics, random, sys, time

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import sfa_logging
 from benchmarks.measure import Figure, environment, medians, seconds_of
-from sfa_logging._masking import has_hint
+from sfa_logging._masking.text import has_hint
 
 ROUNDS = 150
 BARE = "bare logging.config and json"

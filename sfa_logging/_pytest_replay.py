@@ -13,8 +13,8 @@ from typing import Any
 import pytest
 
 from sfa_logging._base.documents import replacing
+from sfa_logging._history.packing import write_pack
 from sfa_logging._journal.finder import RunFinder
-from sfa_logging._journal.pack import write_pack
 from sfa_logging._replay.source import VARIABLES
 from sfa_logging._run.run import current_run
 from sfa_logging.testing import _Block

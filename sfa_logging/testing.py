@@ -16,8 +16,8 @@ from sfa_logging._base import process_wide, settings
 from sfa_logging._handlers.configuration import configure
 from sfa_logging._history.history import History
 from sfa_logging._log.entry import Entry
-from sfa_logging._log.line import LOGGER_NAME
-from sfa_logging._process.exit_status import Ending
+from sfa_logging._log.writing import LOGGER_NAME
+from sfa_logging._process.ending import Ending
 from sfa_logging._run.program import Program
 
 __all__ = ["CapturedRuns", "capture_runs"]
@@ -111,9 +111,9 @@ class _Block:
         """Say how the block has departed from the record that it was given, if it has."""
         if not self._is_checked:
             return None
-        from sfa_logging._capture.interception import Switches
+        from sfa_logging._capture.interception import CaptureState
 
-        replay = Switches.get().replay
+        replay = CaptureState.get().replay
         assert replay
         tally = replay.caught_up()
         if tally.total["refused"]:
@@ -123,9 +123,9 @@ class _Block:
 
 def _replaying(path: str | os.PathLike[str]) -> dict[str, str]:
     from sfa_logging._llm.formats import WIRES
-    from sfa_logging._replay.source import Source
+    from sfa_logging._replay.source import ReplaySource
 
-    source = Source.find(settings.log_path(), path)
+    source = ReplaySource.find(settings.log_path(), path)
     apis = {call.attributes["api"] for call, _ in source.captured()} & WIRES.keys()
     # The SDKs insist on a key, which is sent nowhere.
     keys = {WIRES[api].key_variable for api in apis}
@@ -137,11 +137,11 @@ def _inherited_replay() -> dict[str, str]:
     """A test that is run under a replay must not call the model instead."""
     kept = {name: value for name, value in os.environ.items() if name.startswith("SFA_REPLAY")}
     if (reference := kept.get("SFA_REPLAY", "").strip()) and not kept.get("SFA_REPLAY_CLAIMS"):
-        from sfa_logging._replay.source import Source
+        from sfa_logging._replay.source import ReplaySource
 
         # The block has another log. If the run cannot be found, each request is refused.
         with suppress(LookupError, ValueError, OSError):
-            kept["SFA_REPLAY"] = Source.find(settings.log_path(), reference).path
+            kept["SFA_REPLAY"] = ReplaySource.find(settings.log_path(), reference).path
     return kept
 
 

@@ -11,10 +11,24 @@ from sfa_logging._cli.main import COMMANDS
 from tests.support.sandbox import ROOT
 
 FOLDERS = [
-    *("_base", "_masking", "_process", "_log", "_llm", "_journal", "_history", "_views", "_run"),
-    *("_replay", "_capture", "_layouts", "_handlers", "_cli"),
+    "_base",
+    "_masking",
+    "_process",
+    "_log",
+    "_llm",
+    "_journal",
+    "_printed",
+    "_history",
+    "_views",
+    "_run",
+    "_budget",
+    "_replay",
+    "_capture",
+    "_layouts",
+    "_handlers",
+    "_cli",
 ]
-RECORDING = {"_process", "_run", "_replay", "_capture", "_handlers"}
+RECORDING = {"_process", "_run", "_budget", "_replay", "_capture", "_handlers"}
 READERS = {"_log", "_llm", "_journal", "_history", "_views"}
 PACKAGE = ROOT / "sfa_logging"
 SOURCES = {
@@ -90,7 +104,7 @@ def test_recording_loads_no_replay_tee_or_layout_that_it_does_not_use(sandbox):
     code = "import sys; print(*sys.modules)"
     loaded = sandbox.run(code, env={"SFA_LOGGING_SESSIONDIR": "sessions"}).stdout.split()
 
-    parts = ("_layouts.sessions", "_layouts.results", "_layouts.checkpoints", "_process.tee")
+    parts = ("_layouts.sessions", "_layouts.results", "_layouts.checkpoints", "_printed.tee")
     used = [part for part in (*parts, "_replay.replay") if f"sfa_logging.{part}" in loaded]
     assert used == ["_layouts.sessions"]
 

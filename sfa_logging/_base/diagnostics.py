@@ -12,7 +12,7 @@ from sfa_logging._base.process_wide import ProcessWide
 _NO_ROOM = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
 
 
-class Warnings(ProcessWide):
+class WarningState(ProcessWide):
     def __init__(self) -> None:
         self.topics: set[str] = set()
         self.show_tracebacks = False  # the setting `debug`
@@ -20,7 +20,7 @@ class Warnings(ProcessWide):
 
 def warn(message: str, *, topic: str | None = None) -> None:
     """Print one warning line, unless its topic (by default, its text) has had one."""
-    topics, topic = Warnings.get().topics, topic or message
+    topics, topic = WarningState.get().topics, topic or message
     if topic not in topics:
         topics.add(topic)
         printable = "".join(char if char.isprintable() else " " for char in message)
@@ -29,7 +29,7 @@ def warn(message: str, *, topic: str | None = None) -> None:
 
 def show_traceback(error: BaseException) -> None:
     """Print where a failure of our own came from, if the setting `debug` asks for it."""
-    if Warnings.get().show_tracebacks:
+    if WarningState.get().show_tracebacks:
         _write_to_stderr("".join(traceback.format_exception(error)))
 
 
@@ -64,7 +64,7 @@ def raise_if_the_apps(error: BaseException) -> None:
         raise error
 
 
-class Boundary:
+class ErrorBoundary:
     """``with Boundary("write x"):`` turns an error in the block into one warning."""
 
     def __init__(self, task: str) -> None:
@@ -83,3 +83,12 @@ class Boundary:
 def install_hint(feature: str, extra: str) -> str:
     """Return the line to show when an optional dependency is missing."""
     return f"{feature} needs the '{extra}' extra: pip install 'sfa-logging[{extra}]'"
+
+
+def describe_error(error: BaseException) -> str:
+    """Return an exception's type and message, as in the last line of a traceback. Not masked."""
+    try:
+        message = str(error)
+    except Exception:
+        message = "[unprintable]"
+    return f"{type(error).__name__}: {message}" if message else type(error).__name__

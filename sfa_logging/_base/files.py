@@ -182,7 +182,7 @@ def with_spare_descriptor(function: Callable[_Arguments, _Result]) -> Callable[_
     return call
 
 
-class Patience(ProcessWide):
+class LockBackoff(ProcessWide):
     """A server must not wait on every call for a lock that is stuck or a pipe that is full."""
 
     def __init__(self) -> None:

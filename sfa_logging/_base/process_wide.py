@@ -1,10 +1,12 @@
-"""The one home of all that we know about the whole process, and its one reset.
+"""What we know about the whole process and have changed in it, and the one reset of both.
 
-Each folder keeps its share here as a subclass of `ProcessWide`. No module has state of its own.
+Each folder keeps its state in a subclass of `ProcessWide`, and no module has state of its own.
+Every change to something that is not ours goes through `Patches`.
 """
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 import time
@@ -18,21 +20,23 @@ if TYPE_CHECKING:
     from typing import Any, TypeVar
 
     _Part = TypeVar("_Part", bound="ProcessWide")
+    from collections.abc import MutableMapping
+
 
 _LONGEST_IMPORT_SECONDS = 5
 
 
-class Home:
+class StateScope:
     def __init__(self) -> None:
         self.parts: dict[type, Any] = {}
         self.on_reset: dict[Callable[[], None], None] = {}  # an ordered set
 
 
-_homes = [Home()]
+_scopes = [StateScope()]
 
 
-def current_home() -> Home:
-    return _homes[-1]
+def current_scope() -> StateScope:
+    return _scopes[-1]
 
 
 class ProcessWide:
@@ -40,7 +44,7 @@ class ProcessWide:
 
     @classmethod
     def get(cls: type[_Part]) -> _Part:
-        parts = _homes[-1].parts
+        parts = _scopes[-1].parts
         part: _Part = parts[cls] if cls in parts else parts.setdefault(cls, cls())
         return part
 
@@ -56,21 +60,21 @@ class ProcessWide:
 
 def reset() -> Callable[[], None]:
     """Go on as a new process would. The result undoes all that follows, and returns to now."""
-    home = Home()
-    _homes.append(home)
+    home = StateScope()
+    _scopes.append(home)
 
     def restore() -> None:
         try:
             while home.on_reset:
                 home.on_reset.popitem()[0]()
         finally:
-            _homes.remove(home)
+            _scopes.remove(home)
 
     return restore
 
 
 def _tell_parts(hook: str) -> None:
-    for home in _homes:
+    for home in _scopes:
         for part in list(home.parts.values()):
             getattr(part, hook)()
 
@@ -99,3 +103,75 @@ if sys.platform != "win32":
         after_in_parent=lambda: _tell_parts("after_fork_in_parent"),
         after_in_child=lambda: _tell_parts("after_fork"),
     )
+
+
+class Patches:
+    """Changes that are taken back together, by `undo` or by a reset. True while there are any.
+
+    What somebody else has changed again since is left as they made it.
+    """
+
+    def __init__(self) -> None:
+        self._home = current_scope()
+        self._undo: list[Callable[[], object]] = []
+
+    def __bool__(self) -> bool:
+        return bool(self._undo)
+
+    def on_undo(self, action: Callable[[], object]) -> None:
+        self._undo.append(action)
+        self._home.on_reset[self.undo] = None
+
+    def undo(self) -> None:
+        self._home.on_reset.pop(self.undo, None)
+        while self._undo:
+            self._undo.pop()()
+
+    def set_item(self, mapping: MutableMapping[str, Any], key: str, value: object) -> None:
+        """Set a key, or remove it if the value is None."""
+
+        def put(value: object) -> None:
+            if value is None:
+                mapping.pop(key, None)
+            else:
+                mapping[key] = value
+
+        self._change(lambda: mapping.get(key), put, value)
+
+    def set_attribute(self, owner: object, name: str, value: object) -> None:
+        def put(value: object) -> None:
+            if value is None:  # It was inherited.
+                delattr(owner, name)
+            else:
+                setattr(owner, name, value)
+
+        self._change(lambda: vars(owner).get(name), put, value)
+
+    def wrap(self, owner: object, name: str, wrapper: Callable[..., Any]) -> None:
+        """Turn each call of a function or method into ``wrapper(original, *args, **kwargs)``.
+
+        If another library wraps ours in turn, `undo` leaves it in the chain, doing nothing.
+        """
+        original, is_on = getattr(owner, name), [True]
+
+        @functools.wraps(original)
+        def patched(*args: Any, **kwargs: Any) -> Any:
+            if is_on and self._home is current_scope():
+                return wrapper(original, *args, **kwargs)
+            return original(*args, **kwargs)
+
+        self.set_attribute(owner, name, patched)
+        self.on_undo(is_on.clear)
+
+    def _change(
+        self, get: Callable[[], object], put: Callable[[object], None], value: object
+    ) -> None:
+        before = get()
+
+        def restore() -> None:
+            if get() == value:
+                put(before)
+
+        if before != value:
+            put(value)
+            self.on_undo(restore)

@@ -72,7 +72,7 @@ KEYS: dict[str, tuple[str, Any]] = {
 _OTHER_NAMES = {"maxSizeMB": "maxSize", "retainCount": "retainFiles", "sessionDir": "fileDirectory"}
 
 
-class Given(ProcessWide):
+class SettingSources(ProcessWide):
     """What this process was told, already parsed."""
 
     def __init__(self) -> None:
@@ -84,7 +84,7 @@ class Given(ProcessWide):
 
 def get(key: str, argument: object = None) -> Any:
     """Return the value of a setting. `argument` is what a handler was given for it, if anything."""
-    flags, keywords = Given.get().flags, Given.get().keywords
+    flags, keywords = SettingSources.get().flags, SettingSources.get().keywords
     given = keywords.get(key) if argument is None else parse(key, argument)
     if key in flags:
         return flags[key]
@@ -119,7 +119,7 @@ def log_path(argument: object = None) -> str:
 
 def own_log() -> str:
     """Return the log that this process writes to, or would write to."""
-    return Given.get().log_in_use or log_path()
+    return SettingSources.get().log_in_use or log_path()
 
 
 def path_variables() -> dict[str, str]:
@@ -177,7 +177,7 @@ def _config_path() -> str:
 
 def shared_config() -> dict[str, Any]:
     """Return the config file that all agents share. It is read once."""
-    configs = Given.get().configs
+    configs = SettingSources.get().configs
     place = os.environ.get("SFA_CONFIG"), os.environ.get("HOME")
     if place not in configs:
         try:

@@ -1,55 +1,39 @@
-"""Showing users' text so that it cannot act on a terminal or pass for a line of ours."""
+"""Turning plain values into JSON text, and shortening text."""
 
 from __future__ import annotations
 
-import re
+import json
 
-_TERMINAL_CODE = re.compile(
-    r"\x1b(?:\[[0-?]{0,64}[ -/]{0,8}[@-~]|\][^\a\x1b\n]{0,2048}(?:\a|\x1b\\))"
-)
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
-_HARMLESS_ASCII = bytes([*b"\t\n", *range(0x20, 0x7F)])
-# These shape and order many scripts, and join emoji. In an ASCII word they can only hide.
-_JOINERS_AND_MARKS = r"\u061c\u200b-\u200f\u2060"
-_DECEPTIVE = re.compile(
-    r"(?P<flag>\U0001f3f4[\U000e0030-\U000e007a]{3,6}\U000e007f)"
-    r"|[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2061-\u206f\ud800-\udfff\ufeff\ufff9-\ufffb"
-    r"\U000e0000-\U000e007f]"
-    rf"|(?<![^0-9A-Za-z])[{_JOINERS_AND_MARKS}]+(?![^\x00-\x7f])"
-)
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+CUT = "..."
 
 
-def printable(text: str) -> str:
-    """Return one line, with the controls spelt out that could act, reorder or hide text."""
-    if text.isprintable():
+_encode = json.JSONEncoder(
+    ensure_ascii=False, separators=(",", ":"), allow_nan=False, check_circular=False
+).encode
+
+
+def truncate(text: str, longest: int) -> str:
+    return text if len(text) <= longest else text[: longest - len(CUT)] + CUT
+
+
+def as_text(value: Any) -> str:
+    """Return text as it is, and any other plain value as compact JSON."""
+    return value if isinstance(value, str) else _encode(value)
+
+
+def to_json(value: Any) -> str:
+    """Serialise a plain value as one line that any reader of UTF-8 lines can split and parse."""
+    return fit_for_a_line(_encode(value))
+
+
+def fit_for_a_line(text: str) -> str:
+    """Escape Unicode's line breaks in JSON text, and replace lone surrogates."""
+    if text.isascii():
         return text
-    return printable_lines(text).replace("\n", r"\n").replace("\t", r"\t")
-
-
-def printable_lines(text: str) -> str:
-    """Like `printable`, but leave line feeds and tabs."""
-    if _is_harmless(text):
-        return text
-    return _DECEPTIVE.sub(lambda found: found["flag"] or ascii(found[0])[1:-1], text)
-
-
-def _is_harmless(text: str) -> bool:
-    return text.isascii() and not text.encode().translate(None, _HARMLESS_ASCII)
-
-
-def log_lines(message: str) -> str:
-    """Return a message for a text log, with its further lines indented and a final line feed."""
-    lines = message.expandtabs(4).rstrip("\r\n").replace("\r\n", "\n").split("\n")
-    return "\n    ".join(map(printable, lines)) + "\n"
-
-
-def plain_text(text: str) -> str:
-    """Spell out control characters, leaving tabs, and line feeds as the only line breaks."""
-    if _is_harmless(text):
-        return text
-    lines = text.replace("\r\n", "\n").replace("\r", "\n")
-    return _CONTROL.sub(lambda found: printable(found[0]), lines)
-
-
-def without_colour(text: str) -> str:
-    return _TERMINAL_CODE.sub("", text)
+    for separator in "\x85\u2028\u2029":
+        text = text.replace(separator, f"\\u{ord(separator):04x}")
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

@@ -11,9 +11,9 @@ from http import HTTPStatus
 from sfa_logging._capture.exchange import Exchange
 from sfa_logging._capture.interception import intercept
 from sfa_logging._capture.proxy.routes import TAKEN_HEADER, behind_proxy
-from sfa_logging._capture.unseen import Sightings
+from sfa_logging._capture.unseen import SeenCalls
 from sfa_logging._llm.request import HttpRequest
-from sfa_logging._replay import Playback
+from sfa_logging._replay.playback import Playback
 
 # While the proxy forwards a request: the headers with which the program sent it.
 FORWARDING: ContextVar[Mapping[str, str] | None] = ContextVar("forwarding", default=None)
@@ -28,7 +28,7 @@ def take(
     if not is_taken:
         exchange, playback = intercept(replace(request, url=direct) if direct else request)
     if exchange:
-        Sightings.get().has_seen_a_call = True
+        SeenCalls.get().has_seen_a_call = True
     if direct and (exchange or is_taken):
         set_header(TAKEN_HEADER, "1")
     return exchange, playback

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from sfa_logging._base.diagnostics import Boundary
+from sfa_logging._base.diagnostics import ErrorBoundary
+from sfa_logging._base.process_wide import Patches
 from sfa_logging._capture.adapting import FORWARDING, as_sent, failing, take
 from sfa_logging._capture.exchange import CLOSED, EXHAUSTED, Exchange, Stop
 from sfa_logging._journal.model import Failure
 from sfa_logging._llm.request import HttpRequest
-from sfa_logging._process import Patches
 
 _ATTEMPT = "_sfa_attempt"  # handed from a request to its response
 
@@ -55,7 +55,7 @@ def patch(http: Any, patches: Patches) -> None:
         if error:
             _fail_once_read(response.content, error)
         if exchange:
-            with Boundary("capture an LLM call"):
+            with ErrorBoundary("capture an LLM call"):
                 _tap(http, response, exchange, session.auto_decompress)
         return result
 

@@ -8,20 +8,20 @@ from collections.abc import Mapping
 from typing import Any
 
 from sfa_logging._base.clock import now
-from sfa_logging._base.diagnostics import Boundary
+from sfa_logging._base.diagnostics import ErrorBoundary
+from sfa_logging._budget.budget import Budget
 from sfa_logging._capture.inferred_tools import InferredTools
-from sfa_logging._llm.answer import Answer, AnswerReader
+from sfa_logging._llm.answer import AnswerReader, ModelAnswer
 from sfa_logging._llm.messages import answered_messages
 from sfa_logging._llm.parts import Message
 from sfa_logging._llm.prices import cost_of
 from sfa_logging._llm.request import HttpRequest, LlmRequest
-from sfa_logging._process.signals import Signals
-from sfa_logging._replay import Playback
-from sfa_logging._replay.budget import Budget
+from sfa_logging._process.ending import Signals
+from sfa_logging._replay.playback import Playback
+from sfa_logging._run.program import RunState
 from sfa_logging._run.recorder import Recorder
 from sfa_logging._run.recording import Recording
 from sfa_logging._run.spans import LlmSpan
-from sfa_logging._run.state import RunState
 
 _KEPT_HEADERS = (
     *("content-type", "request-id", "x-request-id"),
@@ -33,7 +33,7 @@ Stop = tuple[str, BaseException | str]
 EXHAUSTED: Stop = ("error", "the server's answer is not a whole reply")
 CLOSED: Stop = ("cancelled", "the caller stopped reading before the reply's end")
 _RUN_ENDED: Stop = ("unfinished", "the run ended before the reply did")
-_READING = Boundary("record the answer to an LLM call")
+_READING = ErrorBoundary("record the answer to an LLM call")
 
 
 class Exchange:
@@ -71,7 +71,7 @@ class Exchange:
         self._span = LlmSpan(run, "llm", request.model, request.body, attributes)
         self._span.has_plain_input = True
         if recorder:
-            with Boundary("infer tool calls"):
+            with ErrorBoundary("infer tool calls"):
                 recorder.companion(InferredTools).take_request(request.body)
             self._span.start()
             self._span.tag_messages()
@@ -115,7 +115,7 @@ class Exchange:
         with Signals.get():
             try:
                 with _READING, self._reading:
-                    answer = self._reader.answer() if self._reader else Answer(self._wire)
+                    answer = self._reader.answer() if self._reader else ModelAnswer(self._wire)
                     if is_over := stop is _RUN_ENDED or not self._waits_after(answer):
                         said = answered_messages(answer.fields or None, self._status)
                         fields.update(self._fields(answer, said))
@@ -129,16 +129,16 @@ class Exchange:
                     self._span.finish(cause, status=status, **known)
             # A program may act on a reply that it has not read to its end.
             if recorder and status != "error":
-                with Boundary("infer tool calls"):
+                with ErrorBoundary("infer tool calls"):
                     tools = recorder.companion(InferredTools)
                     times = self._start_time, fields["time"]
                     tools.take_reply(said, self._span, times, is_cut=status != "ok")
 
-    def _waits_after(self, answer: Answer) -> bool:
+    def _waits_after(self, answer: ModelAnswer) -> bool:
         """A call that runs in the background lasts until the program has fetched its reply."""
         if not self._recorder:
             return False
-        waiting = self._recorder.companion(Promises).waiting
+        waiting = self._recorder.companion(BackgroundCalls).waiting
         awaited = self._wire.awaited_id(answer.fields)
         if self._promised_id:
             is_reply = self._status == 200 and answer.finish_reason
@@ -160,7 +160,7 @@ class Exchange:
         fetch._reader, fetch._status, fetch._first_to_end = None, None, threading.Lock()
         return fetch
 
-    def _fields(self, answer: Answer, said: list[Message]) -> dict[str, Any]:
+    def _fields(self, answer: ModelAnswer, said: list[Message]) -> dict[str, Any]:
         body, tokens = answer.fields, answer.tokens
         reply_id, model = self._wire.identity(body)
         attributes = {
@@ -185,14 +185,14 @@ class Exchange:
         if self._budget and not self._is_replay and not (cost is None and was_turned_away):
             self._budget.charge(self._model, cost)
 
-    def _cost(self, answer: Answer) -> float | None:
+    def _cost(self, answer: ModelAnswer) -> float | None:
         body, wire = answer.fields, self._wire
         bill = wire.bill(body)._replace(url=self._url)
         models = dict.fromkeys((wire.identity(body)[1] or self._model, self._model))
         return cost_of(list(models), answer.tokens, bill)
 
 
-class Promises:
+class BackgroundCalls:
     """The calls of one run whose replies are yet to be fetched, by the replies' ids."""
 
     def __init__(self, recorder: Recorder) -> None:
@@ -203,7 +203,7 @@ class Promises:
         return next((first.fetching(request) for first in named), None)
 
 
-def _verdict(answer: Answer, stop: Stop) -> tuple[str, Any]:
+def _verdict(answer: ModelAnswer, stop: Stop) -> tuple[str, Any]:
     if answer.error:
         return "error", answer.error
     # Some servers send no last event, and some callers leave once they know why the model stopped.

@@ -14,14 +14,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from sfa_logging._base.diagnostics import Boundary
+from sfa_logging._base.diagnostics import ErrorBoundary
+from sfa_logging._base.process_wide import Patches
 from sfa_logging._capture.adapting import as_sent, failing, take
 from sfa_logging._capture.exchange import CLOSED, EXHAUSTED, Exchange
 from sfa_logging._journal.model import Failure
 from sfa_logging._llm.answer import LARGEST_BODY
 from sfa_logging._llm.formats import wire_at
 from sfa_logging._llm.request import HttpRequest
-from sfa_logging._process import Patches
 
 _ATTEMPT = "_sfa_attempt"  # on a connection, from the start of a request until its answer
 _POOL_REQUEST: ContextVar[Callable[[], HttpRequest] | None] = ContextVar("request", default=None)
@@ -196,7 +196,7 @@ def _get_response(original: Callable[..., Any], connection: Any) -> Any:
         return original(connection)
     with failing(exchange):
         response = original(connection)
-    with Boundary("capture an LLM call"):
+    with ErrorBoundary("capture an LLM call"):
         headers = {name.lower(): value for name, value in response.getheaders()}
         exchange.take_head(response.status, headers)
         if response.length == 0:

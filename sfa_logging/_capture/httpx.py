@@ -8,13 +8,13 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any
 
-from sfa_logging._base.diagnostics import Boundary
+from sfa_logging._base.diagnostics import ErrorBoundary
+from sfa_logging._base.process_wide import Patches
 from sfa_logging._capture.adapting import failing, take
 from sfa_logging._capture.exchange import CLOSED, EXHAUSTED, Exchange
 from sfa_logging._capture.proxy.routes import TAKEN_HEADER
 from sfa_logging._llm.request import HttpRequest
-from sfa_logging._process import Patches
-from sfa_logging._replay import Playback
+from sfa_logging._replay.playback import Playback
 
 
 def patch(http: Any, patches: Patches) -> None:
@@ -59,7 +59,7 @@ def _neutral(http: Any, request: Any) -> HttpRequest:
 
 def _tapped(response: Any, exchange: Exchange | None, tap: type) -> Any:
     if exchange:
-        with Boundary("capture an LLM call"):
+        with ErrorBoundary("capture an LLM call"):
             exchange.take_head(
                 response.status_code, response.headers, is_decoded=response.is_closed
             )

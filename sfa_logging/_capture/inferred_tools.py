@@ -18,7 +18,7 @@ from sfa_logging._base.clock import now
 from sfa_logging._journal.events import Event
 from sfa_logging._llm.formats.wire import parsed_arguments
 from sfa_logging._llm.messages import latest_messages
-from sfa_logging._llm.parts import Message, Part, Thinking, ToolCall, ToolResult
+from sfa_logging._llm.parts import Message, Part, ThinkingPart, ToolCall, ToolResult
 from sfa_logging._masking.values import clean, clean_name
 from sfa_logging._run.events import describe_failure
 from sfa_logging._run.recorder import Recorder
@@ -234,5 +234,5 @@ def _answers(result: ToolResult, call: ToolCall) -> bool:
 
 
 def _thought(said: list[Message]) -> str:
-    thoughts = (part.text for one in said for part in one.parts if isinstance(part, Thinking))
+    thoughts = (part.text for one in said for part in one.parts if isinstance(part, ThinkingPart))
     return "\n".join(filter(None, (one.content for one in said))) or "\n".join(thoughts)

@@ -6,26 +6,25 @@ from contextvars import ContextVar
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from sfa_logging._base.diagnostics import Boundary, warn
-from sfa_logging._base.process_wide import ProcessWide
-from sfa_logging._capture.exchange import Exchange, Promises
+from sfa_logging._base.diagnostics import ErrorBoundary, warn
+from sfa_logging._base.process_wide import Patches, ProcessWide
+from sfa_logging._budget.budget import Budget
+from sfa_logging._capture.exchange import BackgroundCalls, Exchange
 from sfa_logging._capture.proxy.routes import behind_proxy
 from sfa_logging._llm.formats import wire_at
 from sfa_logging._llm.request import HttpRequest, LlmRequest, is_for_a_model, recognise
-from sfa_logging._process import Patches
-from sfa_logging._replay import Playback, refusal
-from sfa_logging._replay.budget import Budget
+from sfa_logging._replay.playback import Playback, refusal
 from sfa_logging._run.program import current_state
 
 if TYPE_CHECKING:
     from sfa_logging._replay.replay import Replay
 
-_CAPTURING = Boundary("capture an LLM call")
+_CAPTURING = ErrorBoundary("capture an LLM call")
 # The request that was last let through, and then the id of the socket that has taken it.
 _PASSED: ContextVar[dict[tuple[str, str], int | None]] = ContextVar("passed")
 
 
-class Switches(ProcessWide):
+class CaptureState(ProcessWide):
     """What is to become of this process's LLM calls."""
 
     def __init__(self) -> None:
@@ -57,7 +56,7 @@ def intercept(request: HttpRequest) -> tuple[Exchange | None, Playback | None]:
 
     Return the exchange to tell of the answer, and the answer if the request must not be sent.
     """
-    switches, run, exchange = Switches.get(), current_state(), None
+    switches, run, exchange = CaptureState.get(), current_state(), None
     recorder = run.recorder if switches.capture else None
     if not (recorder or switches.replay or switches.budget):
         return None, None
@@ -72,7 +71,7 @@ def intercept(request: HttpRequest) -> tuple[Exchange | None, Playback | None]:
         if isinstance(call, LlmRequest) and (recorder or (switches.budget and not playback)):
             exchange = Exchange(call, run, recorder, playback, switches.budget)
         elif recorder:
-            exchange = recorder.companion(Promises).exchange_for(request)
+            exchange = recorder.companion(BackgroundCalls).exchange_for(request)
     return exchange, playback
 
 
@@ -86,7 +85,7 @@ def has_passed(request: HttpRequest, channel: object) -> bool:
 
 def judge_unread(request: HttpRequest, cause: str = "") -> str | None:
     """Take a request that `intercept` has missed, and return a refusal if it must not go."""
-    switches = Switches.get()
+    switches = CaptureState.get()
     if behind_proxy(request.url):
         return None
     replay, wire = switches.replay, wire_at(request.path)

@@ -13,14 +13,12 @@ from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
 
-from sfa_logging._base.diagnostics import Boundary
-from sfa_logging._base.process_wide import ProcessWide
+from sfa_logging._base.diagnostics import ErrorBoundary
+from sfa_logging._base.process_wide import Patches, ProcessWide
 from sfa_logging._capture.graph_routes import START, Edge, Routes, starting_graph
-from sfa_logging._capture.interception import Switches
-from sfa_logging._process import Patches
-from sfa_logging._run.program import current_state
+from sfa_logging._capture.interception import CaptureState
+from sfa_logging._run.program import RunState, current_state
 from sfa_logging._run.spans import LlmSpan, Span, open_span
-from sfa_logging._run.state import RunState
 
 
 def patch(context: ModuleType, patches: Patches) -> None:
@@ -58,7 +56,7 @@ def patch(context: ModuleType, patches: Patches) -> None:
 
 def _passing_on(action: Callable[..., None]) -> Any:
     def callback(handler: Any, *arguments: Any, **details: Any) -> None:
-        with Boundary("record a LangChain program"), handler.tracker.lock:
+        with ErrorBoundary("record a LangChain program"), handler.tracker.lock:
             action(handler.tracker, *arguments, **details)
 
     return callback
@@ -71,10 +69,10 @@ class _Hook:
     """
 
     def __init__(self, handler: object) -> None:
-        self._handler, self._switches = handler, Switches.get()
+        self._handler, self._switches = handler, CaptureState.get()
 
     def get(self) -> object:
-        is_on = self._switches is Switches.get() and self._switches.capture
+        is_on = self._switches is CaptureState.get() and self._switches.capture
         return self._handler if is_on else None
 
 

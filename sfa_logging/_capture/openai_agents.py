@@ -10,15 +10,16 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from sfa_logging._base.diagnostics import Boundary
+from sfa_logging._base.diagnostics import ErrorBoundary
+from sfa_logging._base.process_wide import Patches
+from sfa_logging._base.text import as_text
 from sfa_logging._capture.structure import start_agent, start_tool
 from sfa_logging._llm.framing import parse_body
-from sfa_logging._masking.values import as_text, snapshot
-from sfa_logging._process import Patches
+from sfa_logging._masking.values import snapshot
 from sfa_logging._run.program import current_state
 from sfa_logging._run.spans import Span
 
-_LISTENING = Boundary("record a span of the OpenAI Agents SDK")
+_LISTENING = ErrorBoundary("record a span of the OpenAI Agents SDK")
 
 
 def patch(spans: ModuleType, patches: Patches) -> None:

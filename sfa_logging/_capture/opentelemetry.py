@@ -12,13 +12,13 @@ from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
-from sfa_logging._base.diagnostics import Boundary
+from sfa_logging._base.diagnostics import ErrorBoundary
+from sfa_logging._base.process_wide import Patches
 from sfa_logging._capture.structure import start_agent, start_tool
 from sfa_logging._llm.framing import parse_body
-from sfa_logging._process import Patches
 from sfa_logging._run.spans import Span
 
-_LISTENING = Boundary("record a framework's span")
+_LISTENING = ErrorBoundary("record a framework's span")
 _ARGUMENTS, _RESULT = "gen_ai.tool.call.arguments", "gen_ai.tool.call.result"
 
 

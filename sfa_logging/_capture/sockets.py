@@ -13,10 +13,10 @@ from contextlib import suppress
 from typing import Any
 
 from sfa_logging._base.diagnostics import warn
+from sfa_logging._base.process_wide import Patches
 from sfa_logging._capture.adapting import FORWARDING
 from sfa_logging._capture.interception import has_passed, judge_unread
 from sfa_logging._llm.request import HttpRequest
-from sfa_logging._process import Patches
 from sfa_logging._process.on_import import when_imported
 
 _REQUEST_LINE = re.compile(rb"(GET|POST|PUT|PATCH|DELETE|PRI) (\S+) HTTP/[12]")

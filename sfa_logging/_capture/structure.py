@@ -6,7 +6,7 @@ from typing import Any
 
 from sfa_logging._base.clock import now
 from sfa_logging._capture.inferred_tools import InferredTools
-from sfa_logging._capture.interception import Switches
+from sfa_logging._capture.interception import CaptureState
 from sfa_logging._run.program import current_state
 from sfa_logging._run.recorder import Recorder
 from sfa_logging._run.spans import Span, open_span
@@ -38,7 +38,7 @@ def _here() -> Span | None:
 def _recorder_for(kind: str, name: str) -> Recorder | None:
     """Return None if nothing is captured, or another source has just announced the same."""
     is_repeated = (here := _here()) and (here.kind, here.name) == (kind, name)
-    return current_state().recorder if Switches.get().capture and not is_repeated else None
+    return current_state().recorder if CaptureState.get().capture and not is_repeated else None
 
 
 def _opened(span: Span, parent: Span | None) -> Span:

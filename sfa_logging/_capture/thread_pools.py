@@ -6,8 +6,8 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from sfa_logging._capture.interception import Switches
-from sfa_logging._process import Patches
+from sfa_logging._base.process_wide import Patches
+from sfa_logging._capture.interception import CaptureState
 from sfa_logging._run.invocations import active_invocation
 from sfa_logging._run.spans import active_span
 
@@ -17,7 +17,7 @@ def patch(module: ModuleType, patches: Patches) -> None:
 
     def submit(original: Any, pool: Any, work: Any, /, *args: Any, **kwargs: Any) -> Any:
         # A subclass may send its work to another interpreter, or carry the context itself.
-        if Switches.get().capture and type(pool) is pool_class:
+        if CaptureState.get().capture and type(pool) is pool_class:
             work = _in_this_context(work)
         return original(pool, work, *args, **kwargs)
 

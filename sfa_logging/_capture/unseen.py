@@ -12,7 +12,7 @@ from sfa_logging._run.program import main_state
 _OVER_GRPC = ("google.generativeai", "vertexai.generative_models", "xai_sdk")
 
 
-class Sightings(ProcessWide):
+class SeenCalls(ProcessWide):
     def __init__(self) -> None:
         self.has_seen_a_call = False  # in any run of this process
 
@@ -24,7 +24,7 @@ def explain_at_the_end() -> None:
 
 def _explain() -> None:
     recorder = main_state().recorder
-    if Sightings.get().has_seen_a_call or not recorder or recorder.run.usage.calls:
+    if SeenCalls.get().has_seen_a_call or not recorder or recorder.run.usage.calls:
         return
     if "dspy" in sys.modules and not routes.announced():
         warn("no LLM call was recorded: dspy has its own client; use `sfa-log run --proxy`")

@@ -17,9 +17,9 @@ from difflib import get_close_matches
 
 import sfa_logging
 from sfa_logging._base import settings
-from sfa_logging._base.diagnostics import Warnings, show_traceback
+from sfa_logging._base.diagnostics import WarningState, show_traceback
 from sfa_logging._base.errors import CommandError, NotFoundError
-from sfa_logging._base.text import printable
+from sfa_logging._base.printable import printable
 from sfa_logging._cli.terminal import note
 
 COMMANDS = {
@@ -72,7 +72,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             parser.exit(1, "sfa-log: standard output is closed\n")
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
-    Warnings.get().show_tracebacks = settings.get("debug")
+    WarningState.get().show_tracebacks = settings.get("debug")
     outcome = _explaining_errors(command.run, args, getattr(command, "ERROR_STATUS", 1))
     return outcome() if callable(outcome) else outcome
 

@@ -18,7 +18,7 @@ from sfa_logging._cli.terminal import note
 from sfa_logging._journal.finder import RunFinder
 from sfa_logging._journal.model import RecordedRun
 from sfa_logging._journal.naming import locate
-from sfa_logging._log.entry import Entry, Skipped
+from sfa_logging._log.entry import Entry, SkippedLines
 from sfa_logging._log.query import Query
 from sfa_logging._log.search import real_file, search
 
@@ -137,7 +137,7 @@ def explain_no_runs(args: argparse.Namespace) -> None:
         note("No run matches.")
     elif real_file(path) is None:
         note(f"{path} is a pipe or device, which keeps no history.")
-    elif next(search(path, Query(), Skipped()), None):
+    elif next(search(path, Query(), SkippedLines()), None):
         note("No run matches.")
     elif finder(args).skipped.count:
         note(f"No line of {path} is a run. The format is one JSON object a line, in UTF-8.")

@@ -8,21 +8,21 @@ from functools import lru_cache
 from typing import Any
 
 from sfa_logging._base.clock import format_duration
+from sfa_logging._base.text import as_text, truncate
 from sfa_logging._cli import cells
 from sfa_logging._cli.terminal import Cell, TablePrinter, print_table, tree_guides
 from sfa_logging._history.following import LiveTree
 from sfa_logging._history.timeline import TimelineRow
 from sfa_logging._journal.calls import said_in
-from sfa_logging._journal.model import RecordedRun, Scope, Span
+from sfa_logging._journal.model import RecordedRun, RecordedSpan, SpanContainer
 from sfa_logging._journal.usage import Usage
-from sfa_logging._masking.values import as_text, truncate
 
 _LONGEST_LABEL, _LONGEST_WORDS, _LONGEST_VALUE = 32, 160, 60
 _STYLES = {"ok": "green", "completed": "green", "running": "bold yellow"}
 _NOTICEABLE_SECONDS = 1
 
 
-def words_of(call: Span) -> str:
+def words_of(call: RecordedSpan) -> str:
     """Return the start of what a model said, or else the tools that it asked for."""
     said = said_in(call)
     tools = ", ".join(asked.name for message in said for asked in message.tool_calls)
@@ -30,7 +30,7 @@ def words_of(call: Span) -> str:
     return text or (tools and f"(asks for {tools})")
 
 
-def course_of(tool: Span) -> str:
+def course_of(tool: RecordedSpan) -> str:
     """Return a tool call's arguments and, after an arrow, what came of it."""
     given = tool.shared_input
     if isinstance(given, dict):
@@ -54,9 +54,9 @@ class _Rows:
             lambda run, calls: {call: n for n, call in enumerate(run.calls, 1)}
         )
 
-    def of(self, scope: Scope, run: RecordedRun, lead: str, usage: Usage) -> list[Cell]:
+    def of(self, scope: SpanContainer, run: RecordedRun, lead: str, usage: Usage) -> list[Cell]:
         label, detail = f"run {run.agent}", run.problem or run.run_id
-        if isinstance(scope, Span):
+        if isinstance(scope, RecordedSpan):
             label, detail = self._label(scope, run), _detail(scope)
         return self.cells(lead + label, scope.status, scope.duration_ms, usage, detail)
 
@@ -72,13 +72,13 @@ class _Rows:
             (detail, "red" if style == cells.FAILURE else ""),
         ]
 
-    def _label(self, span: Span, run: RecordedRun) -> str:
+    def _label(self, span: RecordedSpan, run: RecordedRun) -> str:
         name = span.iteration if span.kind == "step" else span.name[:_LONGEST_LABEL]
         turn = self._turns(run, run.usage.calls).get(span)
         return f"{span.kind} {name}" + (f" #{turn}" if turn else "")
 
 
-def _detail(span: Span) -> str:
+def _detail(span: RecordedSpan) -> str:
     if span.kind == "tool":
         return course_of(span)
     if span.problem or span.kind == "step":
@@ -86,7 +86,7 @@ def _detail(span: Span) -> str:
     return words_of(span) if span.kind == "llm" else _brief(span.shared_input, _LONGEST_WORDS)
 
 
-def is_told_by_others(span: Span) -> bool:
+def is_told_by_others(span: RecordedSpan) -> bool:
     """An inferred step is its turn's words and its tools once more."""
     return span.kind == "step" and bool(span.attributes.get("inferred"))
 
@@ -113,19 +113,19 @@ class LiveOutline:
 
     def __init__(self, tree: LiveTree) -> None:
         self._tree, self._rows = tree, _Rows(("SO FAR",))
-        self._told: dict[Scope, str] = {}
+        self._told: dict[SpanContainer, str] = {}
         self._spent = Usage()
         self._table = TablePrinter(
             self._rows.headers, numeric=["TOOK", "SO FAR"], cropped=["DETAIL"]
         )
         self._table.reserve({"WHAT": 22, "RESULT": 9, "TOOK": 5, "SO FAR": 7, "DETAIL": 200})
 
-    def news(self) -> Iterator[tuple[Scope, RecordedRun, Usage]]:
+    def news(self) -> Iterator[tuple[SpanContainer, RecordedRun, Usage]]:
         """Yield what has changed in order of time, with what the whole tree had used by then."""
         changed = [(scope, run) for run in self._tree.runs for scope in self._changed(run)]
         for scope, run in sorted(changed, key=lambda pair: pair[0].end_time or pair[0].start_time):
             self._told[scope] = scope.status
-            if isinstance(scope, Span) and scope.kind == "llm" and scope.end_time:
+            if isinstance(scope, RecordedSpan) and scope.kind == "llm" and scope.end_time:
                 self._spent += scope.usage - scope.inner_usage
             yield scope, run, self._spent
 
@@ -139,7 +139,7 @@ class LiveOutline:
         if rows:
             self._table.print(rows)
 
-    def _changed(self, run: RecordedRun) -> Iterator[Scope]:
+    def _changed(self, run: RecordedRun) -> Iterator[SpanContainer]:
         long_ago = time.time() - _NOTICEABLE_SECONDS
         if self._told.get(run) != run.status:
             yield run

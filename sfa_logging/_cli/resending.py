@@ -14,11 +14,11 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import sfa_logging
-from sfa_logging import _masking as masking
 from sfa_logging._base.errors import CommandError
-from sfa_logging._llm.answer import Answer, AnswerReader
+from sfa_logging._llm.answer import AnswerReader, ModelAnswer
 from sfa_logging._llm.formats import WIRES, wire_at
-from sfa_logging._llm.formats.wire import Fit, Json, Wire
+from sfa_logging._llm.formats.wire import Fit, Json, WireFormat
+from sfa_logging._masking import text as masking
 
 _NO_MODEL = "unnamed-model"
 _SECONDS_OF_SILENCE = 600
@@ -30,23 +30,23 @@ class Destination:
     is_trusted: bool  # The user named or configured it, so it may be given the key.
 
 
-def guess_wire(body: Json, url: str | None) -> Wire:
+def guess_wire(body: Json, url: str | None) -> WireFormat:
     """Tell the format of a body that comes without its URL."""
 
-    def likelihood(wire: Wire) -> tuple[bool, bool, Fit]:
+    def likelihood(wire: WireFormat) -> tuple[bool, bool, Fit]:
         fit, base = wire.fit(body), _configured_url(wire) or wire.base_url
         return fit == Fit.CERTAIN, fit > Fit.NO and base.rstrip("/") == (url or "").rstrip("/"), fit
 
     return max(WIRES.values(), key=likelihood)
 
 
-def _configured_url(wire: Wire) -> str:
+def _configured_url(wire: WireFormat) -> str:
     address = os.environ.get(wire.base_url_variable, "").strip()
     return address and wire.complete_base_url(address)
 
 
 def choose_destination(
-    wire: Wire, named: str | None, recorded: str | None, model: str | None = None
+    wire: WireFormat, named: str | None, recorded: str | None, model: str | None = None
 ) -> Destination:
     """A recorded URL comes from a file, which is not the user's word that it may have the key."""
     configured = _configured_url(wire)
@@ -63,7 +63,7 @@ def choose_destination(
     )
 
 
-def _owner(url: str, wire: Wire) -> tuple[str, ...]:
+def _owner(url: str, wire: WireFormat) -> tuple[str, ...]:
     """Return what says whose endpoint this is: not the query, nor a version, model and method."""
     parts = urlsplit(url)
     path = unquote(parts.path)
@@ -73,7 +73,7 @@ def _owner(url: str, wire: Wire) -> tuple[str, ...]:
     return parts.scheme, parts.netloc, path
 
 
-def _endpoint(address: str, wire: Wire, model: str | None) -> str:
+def _endpoint(address: str, wire: WireFormat, model: str | None) -> str:
     """Complete a host or an SDK's base URL. A whole endpoint stays as it is."""
     parts = urlsplit(address.strip())
     if parts.username or parts.password:
@@ -88,7 +88,7 @@ def _endpoint(address: str, wire: Wire, model: str | None) -> str:
     return parts._replace(path=path, fragment="").geturl()
 
 
-def key_headers(wire: Wire, variable: str | None) -> dict[str, str]:
+def key_headers(wire: WireFormat, variable: str | None) -> dict[str, str]:
     """Return the header with the key in a variable, by default the one that the SDK reads."""
     name = variable or wire.key_variable
     key = os.environ.get(name, "").strip()
@@ -110,7 +110,7 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
         return None
 
 
-def send(wire: Wire, url: str, body: Json, headers: dict[str, str]) -> Answer:
+def send(wire: WireFormat, url: str, body: Json, headers: dict[str, str]) -> ModelAnswer:
     usual = {
         "content-type": "application/json",
         "user-agent": f"sfa-log/{sfa_logging.__version__}",

@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import TypeVar
 
-from sfa_logging._base.text import printable
-from sfa_logging._masking.values import to_json
+from sfa_logging._base.printable import printable
+from sfa_logging._base.text import to_json
 
 Cell = str | tuple[str, str]  # A pair is text and its style.
 Row = Sequence[Cell]

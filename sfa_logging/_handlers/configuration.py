@@ -7,9 +7,8 @@ import logging
 from sfa_logging._base import settings
 from sfa_logging._base.diagnostics import warn
 from sfa_logging._base.files import safe_name
-from sfa_logging._handlers import set_up
-from sfa_logging._handlers.execution import SFAExecutionHandler
-from sfa_logging._log.line import LOGGER_NAME
+from sfa_logging._handlers.execution import SFAExecutionHandler, set_up
+from sfa_logging._log.writing import LOGGER_NAME
 from sfa_logging._run.program import Program, main_state
 
 TYPE_CHECKING = False
@@ -89,7 +88,7 @@ def configure(args: argparse.Namespace | None = None, **options: Any) -> SFAExec
     """
     handler_options = {name: options.pop(name) for name in _HANDLER_OPTIONS & options.keys()}
     before = {key: settings.get(key) for key in _FILE_SETTINGS}
-    settings.Given.get().keywords.update(_parse_keywords(options))
+    settings.SettingSources.get().keywords.update(_parse_keywords(options))
     if args is not None:
         _take_flags(vars(args))
     changed = {key for key in _FILE_SETTINGS if settings.get(key) != before[key]}
@@ -130,7 +129,7 @@ def _parse_keywords(options: dict[str, Any]) -> dict[str, Any]:
 def _take_flags(parsed: dict[str, Any]) -> None:
     for key in settings.KEYS:
         if (value := parsed.get(_PREFIX + key)) not in (None, ""):
-            settings.Given.get().flags[key] = settings.parse(key, value)
+            settings.SettingSources.get().flags[key] = settings.parse(key, value)
     if parsed.get("no_log"):
         main_state().suppress()
     if parsed.get("sfa_run_id"):

@@ -1,18 +1,23 @@
-"""The handler that writes one line for each run."""
+"""The handler that writes one line for each run, and the set-up that all handlers share."""
 
 from __future__ import annotations
 
 import codecs
 import logging
+import os
 
 from sfa_logging._base import settings
-from sfa_logging._base.diagnostics import Boundary, warn
+from sfa_logging._base.diagnostics import ErrorBoundary, WarningState, warn
 from sfa_logging._base.files import with_spare_descriptor
-from sfa_logging._handlers import OutputHandler, set_up
-from sfa_logging._log.line import MESSAGE, LineRecord, concerns_the_line, format_line
-from sfa_logging._log.rotation import SharedRotatingHandler
-from sfa_logging._masking import add_patterns
-from sfa_logging._masking.values import Conversion
+from sfa_logging._log.writing import (
+    MESSAGE,
+    LineRecord,
+    SharedRotatingHandler,
+    concerns_the_line,
+    format_line,
+)
+from sfa_logging._masking.text import add_patterns, add_secret
+from sfa_logging._masking.values import JsonDefault
 from sfa_logging._run.program import Program
 
 TYPE_CHECKING = False
@@ -20,6 +25,75 @@ if TYPE_CHECKING:
     import os
     import re
     from collections.abc import Iterable, Sequence
+
+
+_ASK_FOR_A_LAYOUT = ("resultDir", "sessionDir", "checkpointDir")
+
+
+def set_up(
+    *,
+    agent: str | None = None,
+    version: str | None = None,
+    secrets: Iterable[str] | None = None,
+    record: bool | None = None,
+    **hooks: bool | None,
+) -> None:
+    """Apply an execution handler's options to the process, and start what the settings ask for."""
+    program = Program.get()
+    is_asked_to_record = settings.get("record", record) or settings.get("captureOutput")
+    for secret in [secrets] if isinstance(secrets, str) else secrets or ():
+        add_secret(secret)
+    add_patterns(settings.get("secretPatterns"))
+    program.main.set_agent(agent, version)
+    prepare_process(**hooks)
+    has_layouts = any(map(settings.get, _ASK_FOR_A_LAYOUT))
+    if has_layouts:
+        from sfa_logging._layouts.live import add_layouts_from_settings
+
+        add_layouts_from_settings()
+    if is_asked_to_record or has_layouts or program.is_recording or must_see_calls():
+        from sfa_logging._handlers.recording import start_recording
+
+        start_recording(even_if_suppressed=must_see_calls())
+
+
+def must_see_calls() -> bool:
+    """A replay or a budget needs every LLM call, even those of a run that is not logged."""
+    has_limit = settings.get("maxCostUsd") is not None or settings.get("maxCalls") is not None
+    return has_limit or bool(os.environ.get("SFA_REPLAY") or os.environ.get("SFA_BUDGET"))
+
+
+def prepare_process(**hooks: bool | None) -> None:
+    WarningState.get().show_tracebacks = settings.get("debug")
+    Program.get().arrange_for_the_line(**hooks)
+
+
+class OutputHandler(logging.Handler):
+    """A handler that the program knows directly. `close()` only marks it as replaceable.
+
+    Every `dictConfig` call closes all handlers, in the middle of a run.
+    """
+
+    is_replaceable = False
+
+    def close(self) -> None:
+        self.is_replaceable = True
+        super().close()
+
+    def keep_last_resort(self, record: logging.LogRecord) -> None:
+        """Print a warning that `logging.lastResort` would have printed without our handlers."""
+        if not logging.lastResort or record.levelno < logging.lastResort.level:
+            return
+        known = logging.root.manager.loggerDict.get(record.name, logging.root)
+        logger = known if isinstance(known, logging.Logger) else None
+        on_path: list[logging.Handler] = []
+        while logger:
+            on_path += logger.handlers
+            logger = logger.parent if logger.propagate else None
+        if all(isinstance(other, OutputHandler) for other in on_path):
+            reached = [other for other in on_path if record.levelno >= other.level]
+            if reached[:1] == [self]:
+                logging.lastResort.handle(record)
 
 
 class SFAExecutionHandler(OutputHandler, SharedRotatingHandler):
@@ -83,14 +157,14 @@ class SFAExecutionHandler(OutputHandler, SharedRotatingHandler):
         add_patterns(patterns)
         Program.get().add_line_handler(self)
         if Program.get().line_handlers[0] is self:
-            settings.Given.get().log_in_use = path
+            settings.SettingSources.get().log_in_use = path
         hooks = {"exit_hooks": exit_hooks, "signals": signals, "export_env": export_env}
         set_up(agent=agent, version=version, secrets=secrets, record=record, **hooks)
 
     def setFormatter(self, fmt: logging.Formatter | None) -> None:
         """Take a formatter, unless it is an `SFAJsonFormatter` whose options break the line."""
         super().setFormatter(fmt)
-        Conversion.get().default = getattr(fmt, "conversion", None)
+        JsonDefault.get().default = getattr(fmt, "conversion", None)
         unfit = ", ".join(getattr(fmt, "options_unfit_for_the_line", tuple)())
         self._is_formatter_refused = bool(unfit)
         if unfit:
@@ -106,7 +180,7 @@ class SFAExecutionHandler(OutputHandler, SharedRotatingHandler):
             return super().format(record)
         record.is_settled = True
         if self.formatter and not self._is_formatter_refused:
-            with Boundary("use the execution handler's formatter"):
+            with ErrorBoundary("use the execution handler's formatter"):
                 line = self.formatter.format(record)
                 if "\n" in line and hasattr(self.formatter, "conversion"):
                     raise ValueError("its json_serializer gives more than one line")
@@ -128,7 +202,7 @@ class SFAExecutionHandler(OutputHandler, SharedRotatingHandler):
         if isinstance(record, LineRecord):
             super().emit(record)
         elif concerns_the_line(record.levelno, record.__dict__):
-            with Boundary("read a log record"):
+            with ErrorBoundary("read a log record"):
                 _note(record)
 
     def _append(self, line: str, record: logging.LogRecord) -> None:

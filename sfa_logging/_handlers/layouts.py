@@ -1,4 +1,4 @@
-"""The handlers of layouts: an `Output` behind logging's levels, filters and formatters."""
+"""The handlers of layouts: an `LayoutDirectory` behind logging's levels, filters and formatters."""
 
 from __future__ import annotations
 
@@ -9,15 +9,15 @@ from collections.abc import Iterable
 
 from sfa_logging._base import settings
 from sfa_logging._base.diagnostics import report
-from sfa_logging._handlers import OutputHandler, prepare_process
+from sfa_logging._handlers.execution import OutputHandler, prepare_process
 from sfa_logging._handlers.recording import start_recording
 from sfa_logging._journal.events import Event
 from sfa_logging._journal.model import RecordedRun
-from sfa_logging._layouts.base import Layout, Output
+from sfa_logging._layouts.base import Layout, LayoutDirectory
 from sfa_logging._layouts.checkpoints.live import CheckpointOutput, checked_options
-from sfa_logging._layouts.results import ResultOutput
-from sfa_logging._layouts.sessions import SessionOutput
-from sfa_logging._log.line import LOGGER_NAME
+from sfa_logging._layouts.results.layout import ResultOutput
+from sfa_logging._layouts.sessions.layout import SessionOutput
+from sfa_logging._log.writing import LOGGER_NAME
 from sfa_logging._run.program import Program, main_state
 
 Directory = str | os.PathLike[str] | None
@@ -36,7 +36,7 @@ class EventRecord(logging.LogRecord):
 class LayoutHandler(OutputHandler):
     """Building one switches recording on, and gives every run from then on its output's layout."""
 
-    def __init__(self, output: Output) -> None:
+    def __init__(self, output: LayoutDirectory) -> None:
         super().__init__()
         self._output = output
         self.kind, self.directory, self.real_path = output.kind, output.directory, output.real_path
@@ -61,7 +61,7 @@ class LayoutHandler(OutputHandler):
         """A level below the setting `level` lowers it, or no such message would be recorded."""
         super().setLevel(level)
         if 0 < self.level < settings.get("level"):
-            settings.Given.get().keywords["level"] = self.level
+            settings.SettingSources.get().keywords["level"] = self.level
             if recorder := main_state().recorder:
                 recorder.level = settings.get("level")
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from sfa_logging import _capture
 from sfa_logging._base import settings
-from sfa_logging._base.diagnostics import Boundary
+from sfa_logging._base.diagnostics import ErrorBoundary
+from sfa_logging._capture.install import install as install_capture
 
 # Loaded now, since later the program may have no descriptor left, or have faked its files.
 from sfa_logging._masking import labels, names, objects, shapes  # noqa: F401
@@ -21,11 +21,11 @@ def start_recording(*, even_if_suppressed: bool = False) -> None:
     program.is_recording = True
     limits = settings.get("keepRecordedMB"), settings.get("keepRecordedDays")
     if any(limits):
-        from sfa_logging._layouts.upkeep import Upkeep
+        from sfa_logging._layouts.auto_prune import AutoPrune
 
-        program.after_recording = Upkeep(*limits).after_run
+        program.after_recording = AutoPrune(*limits).after_run
     observe_loggers()
     if program.owns_main_run:
         program.main.begin_recording(program.layout_outputs)
-    with Boundary("capture LLM calls"):
-        _capture.install()
+    with ErrorBoundary("capture LLM calls"):
+        install_capture()

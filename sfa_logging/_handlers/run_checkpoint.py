@@ -11,23 +11,22 @@ from types import SimpleNamespace
 from typing import Any
 
 from sfa_logging._base import settings
-from sfa_logging._base.diagnostics import Boundary, warn
+from sfa_logging._base.diagnostics import ErrorBoundary, warn
 from sfa_logging._base.files import safe_name
-from sfa_logging._handlers import prepare_process
 from sfa_logging._handlers.configuration import choose_run_id
+from sfa_logging._handlers.execution import prepare_process
 from sfa_logging._handlers.recording import start_recording
 from sfa_logging._history.conversation import MESSAGE_EVENT
 from sfa_logging._journal.checkpoint import METADATA_EVENT, PARAMETERS_EVENT
-from sfa_logging._layouts.checkpoints import END_EVENT
+from sfa_logging._layouts.checkpoints.layout import END_EVENT
 from sfa_logging._layouts.checkpoints.live import LiveCheckpoint, SingleCheckpoint, checked_options
 from sfa_logging._masking.values import snapshot
-from sfa_logging._process.exit_status import Ending
-from sfa_logging._process.tee.streams import flush_streams
+from sfa_logging._printed.tee.streams import flush_streams
+from sfa_logging._process.ending import Ending
 from sfa_logging._run.events import error_field
-from sfa_logging._run.program import Program, current_state
+from sfa_logging._run.program import Program, RunState, current_state
 from sfa_logging._run.recorder import Recorder
 from sfa_logging._run.spans import Span
-from sfa_logging._run.state import RunState
 
 
 class RunCheckpoint:
@@ -76,7 +75,7 @@ class RunCheckpoint:
         if self._state:
             return self
         state = self._state = current_state()
-        with Boundary("start a checkpoint"):
+        with ErrorBoundary("start a checkpoint"):
             self._name_run(state)
             if not Program.get().is_set_up:
                 prepare_process()
@@ -166,7 +165,7 @@ class RunCheckpoint:
         recorder, layout = self._recorder(), self._output.layout
         if not (recorder and layout and self._state):
             return
-        with Boundary(f"write to {self._output.real_path}"):
+        with ErrorBoundary(f"write to {self._output.real_path}"):
             layout.stop()
             ending = Ending.by_exception(error) if error else Ending(0)
             fields = {"directory": layout.note.directory, "name": layout.folder.name}

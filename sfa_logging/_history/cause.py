@@ -4,21 +4,21 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from sfa_logging._journal.model import RecordedRun, Span
+from sfa_logging._journal.model import RecordedRun, RecordedSpan
 
 # The clocks of two processes differ a little, and a line's duration is rounded.
 _SLACK_SECONDS = 0.002
 
 
-class Cause(NamedTuple):
+class FailureCause(NamedTuple):
     """`span` is None if the run failed outside any. `turn` counts `run.calls` from 1."""
 
     run: RecordedRun
-    span: Span | None
+    span: RecordedSpan | None
     turn: int | None
 
     @property
-    def call(self) -> Span | None:
+    def call(self) -> RecordedSpan | None:
         return self.run.calls[self.turn - 1] if self.turn else None
 
     @property
@@ -26,7 +26,7 @@ class Cause(NamedTuple):
         return (self.span and self.span.problem) or self.run.problem or ""
 
     @property
-    def tools(self) -> list[Span]:
+    def tools(self) -> list[RecordedSpan]:
         """The tool calls that followed the turn's reply."""
         calls, start = self.run.calls, self.call.start_time if self.call else None
         if start is None or self.turn is None:
@@ -35,7 +35,7 @@ class Cause(NamedTuple):
         return [tool for tool in self.run.tool_calls if start <= tool.start_time <= end]
 
 
-def cause_of(run: RecordedRun, below: list[RecordedRun]) -> Cause | None:
+def cause_of(run: RecordedRun, below: list[RecordedRun]) -> FailureCause | None:
     """Follow a failure down through spans and subagents, passing over all that was got over."""
     if not run.problem:
         return None
@@ -46,7 +46,7 @@ def cause_of(run: RecordedRun, below: list[RecordedRun]) -> Cause | None:
     calls = [call for call in run.calls if not span or call.start_time <= span.start_time]
     if span and span.kind in ("node", "step"):
         calls += (call for call in span.walk("llm") if not call.inner_usage.calls)
-    return Cause(run, span, run.calls.index(calls[-1]) + 1 if calls else None)
+    return FailureCause(run, span, run.calls.index(calls[-1]) + 1 if calls else None)
 
 
 def _went_on_until(run: RecordedRun) -> float:
@@ -62,7 +62,7 @@ def _brought_down(child: RecordedRun, parent: RecordedRun) -> bool:
     )
 
 
-def _innermost_trouble(run: RecordedRun) -> Span | None:
+def _innermost_trouble(run: RecordedRun) -> RecordedSpan | None:
     survived = _went_on_until(run)
     troubled = [s for s in run.spans.values() if s.problem and (s.end_time or 0) >= survived]
     around = {span.parent for span in troubled}

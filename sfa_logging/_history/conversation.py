@@ -11,25 +11,25 @@ from dataclasses import asdict, dataclass
 from itertools import pairwise
 from typing import Any, Generic, TypeVar
 
+from sfa_logging._base.cache import BoundedCache
 from sfa_logging._base.clock import format_timestamp
-from sfa_logging._base.recent import Recent
 from sfa_logging._base.settings import MEGABYTE
+from sfa_logging._base.text import as_text
 from sfa_logging._journal.calls import said_in
 from sfa_logging._journal.events import Event
-from sfa_logging._journal.model import RecordedRun, Span
+from sfa_logging._journal.model import RecordedRun, RecordedSpan
 from sfa_logging._llm.messages import (
     conversation_key,
     request_messages,
 )
 from sfa_logging._llm.parts import Message
-from sfa_logging._masking.values import as_text
 
 MESSAGE_EVENT = "checkpoint.message"
 _Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True, slots=True)
-class Turn:
+class ConversationTurn:
     """A message, or with the role `error` a call that gave none."""
 
     time: float
@@ -71,16 +71,16 @@ class Turn:
         return "\n".join(filter(None, (self.message.content, *calls)))
 
 
-class Requests(Generic[_Item]):
+class RequestReader(Generic[_Item]):
     """Gives the messages of many calls' requests, and reads and treats a repeated one only once."""
 
     def __init__(self, treat: Callable[[Message], _Item]) -> None:
         self._treat = treat
-        self._known: Recent[tuple[list[_Item], object]] = Recent(16 * MEGABYTE)
+        self._known: BoundedCache[tuple[list[_Item], object]] = BoundedCache(16 * MEGABYTE)
         # The items of the last request before its final message, and what was made of them.
         self._start: tuple[str, list[Any], list[_Item]] = "", [], []
 
-    def of(self, call: Span) -> list[_Item]:
+    def of(self, call: RecordedSpan) -> list[_Item]:
         """Return what `treat` makes of each message in ``request_messages(call.input)``."""
         request = call.shared_input
         if isinstance(request, list):
@@ -114,7 +114,7 @@ def _is_to_model(item: Any) -> bool:
     return isinstance(item, dict) and (item.get("role") in ("user", "tool") or "output" in item)
 
 
-def conversation(run: RecordedRun) -> Iterator[Turn]:
+def conversation(run: RecordedRun) -> Iterator[ConversationTurn]:
     """Yield the turns in order of time, holding one request in memory at once."""
     memory, calls = _Memory(), run.calls
     requests = sorted((call.start_time, 0, index) for index, call in enumerate(calls))
@@ -140,7 +140,7 @@ class _Memory:
     """A message that a request holds more often than any before it has been said again."""
 
     def __init__(self) -> None:
-        self._messages = Requests(lambda message: (message, _digest(message)))
+        self._messages = RequestReader(lambda message: (message, _digest(message)))
         self._told: Counter[bytes] = Counter()
         self._requests: set[bytes] = set()
         self._last: list[tuple[Message, bytes]] = []
@@ -151,7 +151,7 @@ class _Memory:
         self._only_captured: Counter[bytes] = Counter()
         self._only_logged: Counter[bytes] = Counter()
 
-    def request(self, time: float, call: Span) -> Iterator[Turn]:
+    def request(self, time: float, call: RecordedSpan) -> Iterator[ConversationTurn]:
         messages = self._messages.of(call)
         known = len(self._last)
         if messages[:known] != self._last:  # Mostly a request only adds to the one before.
@@ -179,9 +179,9 @@ class _Memory:
                 break
         for message, digest in reversed(new):
             if self._is_untold(digest):
-                yield Turn(time, message, call.name, None, _identity(call))
+                yield ConversationTurn(time, message, call.name, None, _identity(call))
 
-    def reply(self, time: float, call: Span) -> Iterator[Turn]:
+    def reply(self, time: float, call: RecordedSpan) -> Iterator[ConversationTurn]:
         counts = self._in_flight.pop(call.id, Counter())
         meta = {
             **_identity(call),
@@ -197,12 +197,12 @@ class _Memory:
             digest = _digest(message)
             self._told[digest] = max(self._told[digest], counts[digest] + 1)
             if self._is_untold(digest):
-                yield Turn(time, message, call.name, tokens, meta)
+                yield ConversationTurn(time, message, call.name, tokens, meta)
             tokens, meta = None, {**meta, "input_tokens": None, "cost_usd": None}
         if call.problem:
-            yield Turn(time, Message("error", call.problem), call.name, tokens, meta)
+            yield ConversationTurn(time, Message("error", call.problem), call.name, tokens, meta)
 
-    def logged(self, event: Event) -> Iterator[Turn]:
+    def logged(self, event: Event) -> Iterator[ConversationTurn]:
         message = Message(str(event.get("role")), as_text(event.get("content")))
         digest, meta = _digest(message), event.get("meta")
         if self._only_captured[digest]:
@@ -211,7 +211,7 @@ class _Memory:
         self._only_logged[digest] += 1
         model = None if event.get("model") is None else as_text(event["model"])
         details = meta if isinstance(meta, dict) else {} if meta is None else {"value": meta}
-        yield Turn(event["time"], message, model, event.get("tokens"), details)
+        yield ConversationTurn(event["time"], message, model, event.get("tokens"), details)
 
     def _is_untold(self, digest: bytes) -> bool:
         if self._only_logged[digest]:
@@ -221,7 +221,7 @@ class _Memory:
         return True
 
 
-def _identity(call: Span) -> dict[str, Any]:
+def _identity(call: RecordedSpan) -> dict[str, Any]:
     node = call.enclosing("node")
     return {"request_id": call.attributes.get("requestId"), **({"node": node.name} if node else {})}
 

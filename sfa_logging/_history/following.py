@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from sfa_logging._journal.file import JournalError
 from sfa_logging._journal.finder import RunFinder, heads_below
-from sfa_logging._journal.fold import Cursor
+from sfa_logging._journal.fold import JournalCursor
 from sfa_logging._journal.model import RecordedRun
 from sfa_logging._journal.usage import NO_USAGE, Usage
 
@@ -16,7 +16,7 @@ class LiveTree:
 
     def __init__(self, finder: RunFinder, run_id: str) -> None:
         self._finder = finder
-        self._cursors = {run_id: Cursor(finder.journal(run_id))}
+        self._cursors = {run_id: JournalCursor(finder.journal(run_id))}
         self.top = self._cursors[run_id].run
 
     @property
@@ -33,7 +33,7 @@ class LiveTree:
         for head in heads_below(self.top.run_id, self._finder.heads(self.top.start_time)):
             with suppress(OSError, JournalError):  # It has been pruned or suppressed.
                 if head.run_id not in self._cursors:
-                    self._cursors[head.run_id] = Cursor(self._finder.journal(head.run_id))
+                    self._cursors[head.run_id] = JournalCursor(self._finder.journal(head.run_id))
                 self._advance(head.run_id)
 
     def _advance(self, run_id: str) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from sfa_logging._base.clock import format_timestamp
 from sfa_logging._journal.finder import RunFinder
-from sfa_logging._journal.model import RecordedRun, Span
+from sfa_logging._journal.model import RecordedRun, RecordedSpan
 from sfa_logging._journal.usage import NO_USAGE, Usage
 from sfa_logging._log.entry import Entry
 
@@ -47,7 +47,7 @@ class Statistics:
             self.failed += 1
             self.killed += entry.record["exitCode"] is None
 
-    def add_call(self, run: RecordedRun, call: Span, usage: Usage) -> None:
+    def add_call(self, run: RecordedRun, call: RecordedSpan, usage: Usage) -> None:
         self._durations.append(call.duration_ms or 0)
         self.failed += call.status in ("error", "unfinished") and not run.needed_no_result_of(call)
         self.usage += usage
@@ -92,13 +92,13 @@ def statistics_of_calls(
     return {name: groups[name] for name in names}
 
 
-def _tool_calls(run: RecordedRun) -> Iterator[tuple[str, Span, Usage]]:
+def _tool_calls(run: RecordedRun) -> Iterator[tuple[str, RecordedSpan, Usage]]:
     return ((call.name, call, call.usage) for call in run.tool_calls)
 
 
-def _model_calls(run: RecordedRun, by: str) -> Iterator[tuple[str, Span, Usage]]:
+def _model_calls(run: RecordedRun, by: str) -> Iterator[tuple[str, RecordedSpan, Usage]]:
     """What a wrapping span reported overrides the calls inside it, so the first of them gets it."""
-    counted: set[Span] = set()
+    counted: set[RecordedSpan] = set()
     for call in (call for call in run.calls if not call.attributes.get("replayed")):
         outermost = call
         while outer := outermost.enclosing("llm"):

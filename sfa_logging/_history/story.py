@@ -5,24 +5,25 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from sfa_logging._base.clock import format_duration, format_timestamp
-from sfa_logging._journal.model import Edge, RecordedRun, Span
-from sfa_logging._masking.values import SUMMARY_LENGTH, as_text, truncate
+from sfa_logging._base.text import as_text, truncate
+from sfa_logging._journal.model import Edge, RecordedRun, RecordedSpan
+from sfa_logging._masking.values import SUMMARY_LENGTH
 
 
-def outcome_of(span: Span) -> str:
+def outcome_of(span: RecordedSpan) -> str:
     return "interrupted" if span.attributes.get("interrupted") else span.status
 
 
 def story(run: RecordedRun) -> Iterator[str]:
     """Yield a line for each edge, node, thought and tool call, in order of time."""
     spans = [span for span in run.spans.values() if span.kind in ("node", "step", "tool")]
-    moments: list[tuple[float, Edge | Span]] = [(edge.time, edge) for edge in run.edges]
+    moments: list[tuple[float, Edge | RecordedSpan]] = [(edge.time, edge) for edge in run.edges]
     moments += [(span.start_time, span) for span in spans if span.kind != "step" or span.name]
     for time, subject in sorted(moments, key=lambda moment: moment[0]):
         yield f"{format_timestamp(time)} {_describe(subject)}"
 
 
-def _describe(subject: Edge | Span) -> str:
+def _describe(subject: Edge | RecordedSpan) -> str:
     if isinstance(subject, Edge):
         outcome = f" ({subject.outcome})" if subject.outcome else ""
         return f"edge {subject.source} -> {subject.target}{outcome}"

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from sfa_logging._history.tree import TreeNode
 from sfa_logging._journal.finder import RunFinder
-from sfa_logging._journal.model import RecordedRun, Span
+from sfa_logging._journal.model import RecordedRun, RecordedSpan
 from sfa_logging._journal.usage import Usage
 
 _FAILURES = ("failed", "killed", "error")
@@ -26,7 +26,7 @@ class TimelineRow:
     usage: Usage
     node: TreeNode | None = None
     run: RecordedRun | None = None
-    span: Span | None = None
+    span: RecordedSpan | None = None
     level: int = 0
     parent: TimelineRow | None = None
     children: list[TimelineRow] = field(default_factory=list)

@@ -13,7 +13,7 @@ from sfa_logging._base.clock import format_timestamp
 from sfa_logging._base.errors import NotFoundError
 from sfa_logging._journal.file import JournalError
 from sfa_logging._journal.finder import CLOCK_SLACK_SECONDS, RunFinder, RunHead, only_match
-from sfa_logging._journal.model import RecordedRun, Span
+from sfa_logging._journal.model import RecordedRun, RecordedSpan
 from sfa_logging._llm.messages import answered_messages, reply_messages
 from sfa_logging._llm.parts import Message
 
@@ -21,66 +21,66 @@ _TIMED_ID = re.compile(r"req-(\d{13})-")
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
-    span: Span
+class RecordedCall:
+    span: RecordedSpan
     run: RecordedRun
 
 
 def find_call(
     finder: RunFinder, reference: str, is_wanted_run: Callable[[RunHead], bool] = lambda head: True
-) -> Call:
+) -> RecordedCall:
     """Return a call by its id, a unique prefix of it, or `last`. Raises `NotFoundError`."""
     if reference == "last":
         if newest := newest_calls(finder, is_wanted_run, lambda call: True, limit=1):
             return newest[0]
         raise NotFoundError("no LLM call has been recorded")
     timed = _TIMED_ID.match(reference)
-    matches: dict[str, Call] = {}
+    matches: dict[str, RecordedCall] = {}
     for run in finder.runs(since=int(timed[1]) / 1000 if timed else 0):
         for span in run.calls:
             if request_id(span) == reference:
-                return Call(span, run)
+                return RecordedCall(span, run)
             if reference and request_id(span).startswith(reference):
-                matches[request_id(span)] = Call(span, run)
+                matches[request_id(span)] = RecordedCall(span, run)
     return matches[only_match("request", reference, matches)]
 
 
 def newest_calls(
     finder: RunFinder,
     is_wanted_run: Callable[[RunHead], bool],
-    is_wanted: Callable[[Call], bool],
+    is_wanted: Callable[[RecordedCall], bool],
     *,
     limit: int,
     since: float = 0,
-) -> list[Call]:
+) -> list[RecordedCall]:
     """Return the latest calls first, and read no more journals than that takes. 0 is no limit."""
-    found: list[Call] = []
+    found: list[RecordedCall] = []
     for head in filter(is_wanted_run, finder.heads(since)):
         if limit and len(found) == limit and head.written + CLOCK_SLACK_SECONDS < _start(found[-1]):
             break
         with suppress(OSError, JournalError):  # It may have been pruned meanwhile.
             run = finder.load(head.run_id)
-            calls = (Call(span, run) for span in reversed(run.calls))
+            calls = (RecordedCall(span, run) for span in reversed(run.calls))
             found += islice(filter(is_wanted, calls), limit or None)
         if limit:
             found = sorted(found, key=_start, reverse=True)[:limit]
     return sorted(found, key=_start, reverse=True)
 
 
-def _start(call: Call) -> float:
+def _start(call: RecordedCall) -> float:
     return call.span.start_time
 
 
-def request_id(call: Span) -> str:
+def request_id(call: RecordedSpan) -> str:
     return str(call.attributes.get("requestId") or f"span-{call.id}")
 
 
-def said_in(call: Span) -> list[Message]:
+def said_in(call: RecordedSpan) -> list[Message]:
     """Return the model's reply, without any error."""
     return answered_messages(call.shared_output, call.attributes.get("statusCode"))
 
 
-def summarize_call(call: Span, run: RecordedRun) -> dict[str, Any]:
+def summarize_call(call: RecordedSpan, run: RecordedRun) -> dict[str, Any]:
     tool_calls = call.attributes.get("toolCallsEmitted")
     if tool_calls is None:  # a manual span, or a call that never ended
         tool_calls = sum(len(message.tool_calls) for message in reply_messages(call.output))

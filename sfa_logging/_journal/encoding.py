@@ -12,13 +12,13 @@ from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 from zlib import crc32
 
+from sfa_logging._base.cache import BoundedCache
 from sfa_logging._base.process_wide import ProcessWide
-from sfa_logging._base.recent import Recent
 from sfa_logging._base.settings import MEGABYTE
+from sfa_logging._base.text import to_json
 from sfa_logging._journal.events import VERSION, Event, fields_of
 from sfa_logging._masking.parsing import DEEPEST_PARSED
-from sfa_logging._masking.repeats import Digested, digest_of
-from sfa_logging._masking.values import to_json
+from sfa_logging._masking.repeats import DigestedMessage, digest_of
 
 MARK = "$sfa"
 VALUE = "value"  # the type of a line that is no event
@@ -63,9 +63,9 @@ class Packer:
 
     def forget(self) -> None:
         """Refer to no earlier line again, since it may not be in the file."""
-        self._ids: Recent[int] = Recent(8 * MEGABYTE)
+        self._ids: BoundedCache[int] = BoundedCache(8 * MEGABYTE)
         # The digests and places of long lists, by their first object. Most grow at their end.
-        self._lists: Recent[tuple[list[bytes], list[_Place]]] = Recent(MEGABYTE)
+        self._lists: BoundedCache[tuple[list[bytes], list[_Place]]] = BoundedCache(MEGABYTE)
 
     def lines(self, event: Event) -> list[bytes]:
         """Return the lines of the values that are new, and then the event's."""
@@ -108,20 +108,20 @@ class Packer:
         if (kinds := set(map(type, items))) <= {int, float}:
             return items, 2 + 6 * len(items)
         large = _LARGE if len(items) <= _LONG_LIST else _LARGE_IN_A_LONG_LIST
-        is_long = kinds == {Digested} and len(items) > _LONG_LIST
+        is_long = kinds == {DigestedMessage} and len(items) > _LONG_LIST
         digests = [item.digest for item in items] if is_long else []
         earlier, places = (is_long and self._lists.get(digests[0])) or ([], [])
         places = list(places) if digests[: len(earlier)] == earlier else []
         size, known = 2, self._ids.get
         for item in items[len(places) :]:
-            if type(item) is Digested and (number := known(item.digest)):
+            if type(item) is DigestedMessage and (number := known(item.digest)):
                 places.append(number)
                 continue
             is_message = isinstance(item, dict) and "role" in item
             packed, length = self._pack(item, 0 if is_message else large)
             if type(packed) is dict and len(packed) == 1 and type(packed.get(MARK)) is int:
                 places.append(packed[MARK])
-                if type(item) is Digested:
+                if type(item) is DigestedMessage:
                     self._ids.put(item.digest, packed[MARK])
             else:
                 places.append([packed])
@@ -188,7 +188,7 @@ class SharedValues(ProcessWide):
     """The values that were read last, of all journals together."""
 
     def __init__(self) -> None:
-        self.recent: Recent[_Whole] = Recent(24 * MEGABYTE)
+        self.recent: BoundedCache[_Whole] = BoundedCache(24 * MEGABYTE)
 
 
 class _LimitError(Exception):
@@ -205,7 +205,7 @@ class Unpacker:
         self, read: Callable[[int], tuple[Event, int]], largest: int, journal: object = None
     ) -> None:
         self._read, self._largest, self._journal = read, largest, journal
-        self._cache = SharedValues.get().recent if journal else Recent[_Whole](2 * largest)
+        self._cache = SharedValues.get().recent if journal else BoundedCache[_Whole](2 * largest)
         self._size = self._deepest = 0
         self._has_repeats = False
 

@@ -13,7 +13,7 @@ from sfa_logging._base import settings
 from sfa_logging._journal.encoding import VALUE, Unpacker, packed_fields
 from sfa_logging._journal.events import VERSION, Event, fields_of, is_well_formed
 from sfa_logging._journal.presence import has_marker, has_writer, remove_marker
-from sfa_logging._log.shared_file import SharedFile
+from sfa_logging._log.writing import SharedFile
 from sfa_logging._masking.parsing import parse_json
 
 LARGEST_EVENT = 256 * settings.MEGABYTE

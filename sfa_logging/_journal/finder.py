@@ -20,9 +20,9 @@ from sfa_logging._journal.file import (
     journal_folder,
     list_journals,
 )
-from sfa_logging._journal.fold import Cursor, Fold, agree_with_line, first_event
+from sfa_logging._journal.fold import JournalCursor, JournalFold, agree_with_line, first_event
 from sfa_logging._journal.model import RecordedRun
-from sfa_logging._log.entry import LONGEST_CHAIN, Entry, Skipped
+from sfa_logging._log.entry import LONGEST_CHAIN, Entry, SkippedLines
 from sfa_logging._log.query import Query
 from sfa_logging._log.search import search
 from sfa_logging._masking.values import summarize
@@ -55,9 +55,9 @@ class RunFinder:
     def __init__(self, log_path: str, *, except_run: str = "") -> None:
         self.log_path = log_path
         self._except_run = except_run
-        self.skipped = Skipped()
+        self.skipped = SkippedLines()
         self.damage: dict[str, str] = {}  # what is wrong with the journals that were loaded
-        self._cursors: dict[str, Cursor] | None = None
+        self._cursors: dict[str, JournalCursor] | None = None
 
     def following(self) -> RunFinder:
         """Return a finder that keeps the runs it loads, and from then on reads only what is new."""
@@ -72,7 +72,7 @@ class RunFinder:
 
     def search(self, query: Query) -> Iterator[Entry]:
         """Yield the lines that match, newest first. `skipped` counts those that were broken."""
-        self.skipped = Skipped()
+        self.skipped = SkippedLines()
         return search(self.log_path, query, self.skipped)
 
     def notices(self) -> list[str]:
@@ -166,7 +166,7 @@ class RunFinder:
         cursors = {} if self._cursors is None else self._cursors
         journal = cursors[run_id].run.journal if run_id in cursors else self.journal(run_id)
         try:
-            cursor = cursors[run_id] = cursors.get(run_id) or Cursor(journal)
+            cursor = cursors[run_id] = cursors.get(run_id) or JournalCursor(journal)
         except JournalError as error:
             if not any(journal.events()):
                 raise
@@ -363,7 +363,7 @@ def without_start(journal: Journal, run_id: str, entry: Entry | None = None) -> 
         "callChain": entry.call_chain if entry else [agent],
         "process": {},
     }
-    fold = Fold(journal, 0, start)
+    fold = JournalFold(journal, 0, start)
     fold.run.input_position = None
     fold.extend(chain([first], events))
     if fold.run.status == "running" and not journal.has_writer():

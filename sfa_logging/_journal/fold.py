@@ -18,8 +18,8 @@ from sfa_logging._journal.model import (
     Failure,
     LayoutNote,
     RecordedRun,
-    Scope,
-    Span,
+    RecordedSpan,
+    SpanContainer,
 )
 from sfa_logging._journal.usage import NO_USAGE, Usage
 from sfa_logging._log.entry import Entry
@@ -30,7 +30,7 @@ _REMEMBERED_SPANS = 1000  # with `totals_only`: a relative may still come for on
 _start_time = attrgetter("start_time")
 
 
-class Cursor:
+class JournalCursor:
     """Keeps `run` up with a journal that is being written, reading each line once.
 
     Raises `JournalError` if the journal has no start, or is from a newer release.
@@ -38,7 +38,7 @@ class Cursor:
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self._fold = Fold(journal, *first_event(self._read_on(0), journal.path))
+        self._fold = JournalFold(journal, *first_event(self._read_on(0), journal.path))
         self.run = self._fold.run
 
     def advance(self) -> bool:
@@ -87,7 +87,7 @@ def status_of(exit_code: int) -> str:
     return "failed" if exit_code else "completed"
 
 
-class Fold:
+class JournalFold:
     """Applies events to `run`, those of spans in any order.
 
     A span whose parent has not come is at the top. With `totals_only`, the fold forgets what
@@ -99,12 +99,14 @@ class Fold:
     ) -> None:
         self.totals_only = totals_only
         self.latest_time: float = start["time"]
-        self._orphans: dict[str, dict[str, Span]] = {}  # by their parent's id, then their own
+        self._orphans: dict[
+            str, dict[str, RecordedSpan]
+        ] = {}  # by their parent's id, then their own
         self._early_ends: dict[str, tuple[int, Event]] = {}
-        self._ended: deque[Span] = deque()
+        self._ended: deque[RecordedSpan] = deque()
         self._outside_calls: set[str] = set()  # with `totals_only`: open spans that no total needs
-        self._unsummed: list[Span] = []
-        self._known_enclosing: dict[tuple[Span, str], Span | None] = {}
+        self._unsummed: list[RecordedSpan] = []
+        self._known_enclosing: dict[tuple[RecordedSpan, str], RecordedSpan | None] = {}
         self.run = RecordedRun(
             journal=journal,
             start_time=start["time"],
@@ -205,7 +207,7 @@ class Fold:
             if not self._early_ends.pop(event["span"], None):
                 self._outside_calls.add(event["span"])
             return
-        span = run.spans[event["span"]] = Span(
+        span = run.spans[event["span"]] = RecordedSpan(
             journal=run.journal,
             start_time=event["time"],
             input_position=position,
@@ -261,7 +263,7 @@ class Fold:
         if span and span.status == "running" and span.kind == "tool" and not span.children:
             self._unlink(self.run.spans.pop(span.id))
 
-    def _place(self, span: Span, parent_id: str | None) -> None:
+    def _place(self, span: RecordedSpan, parent_id: str | None) -> None:
         parent = self.run.spans.get(parent_id or "")
         while parent and _is_too_late(span, parent):
             parent_id, parent = parent.parent_id, parent.parent
@@ -274,13 +276,13 @@ class Fold:
         if span.usage.calls:
             self._count(parent, span.usage)
 
-    def _take_out(self, span: Span) -> None:
+    def _take_out(self, span: RecordedSpan) -> None:
         self._unlink(span)
         self._count(span.parent, NO_USAGE - span.usage)
         span.parent = None
         self._known_enclosing.clear()
 
-    def _unlink(self, span: Span) -> None:
+    def _unlink(self, span: RecordedSpan) -> None:
         siblings = (span.parent or self.run).children
         del siblings[siblings.index(span, bisect_left(siblings, span.start_time, key=_start_time))]
         if span.parent_id and not span.parent:
@@ -288,7 +290,7 @@ class Fold:
             if not self._orphans[span.parent_id]:
                 del self._orphans[span.parent_id]
 
-    def _count(self, parent: Span | None, change: Usage) -> None:
+    def _count(self, parent: RecordedSpan | None, change: Usage) -> None:
         if parent:
             parent.inner_usage += change
             self._unsummed.append(parent)
@@ -299,7 +301,7 @@ class Fold:
         """Pass changed figures on to everything that encloses them, visiting each span once."""
         if not self._unsummed:
             return
-        outermost_first: dict[Span, None] = {}
+        outermost_first: dict[RecordedSpan, None] = {}
         for changed in self._unsummed:
             unseen = takewhile(lambda span: span not in outermost_first, _upward(changed))
             outermost_first.update(dict.fromkeys(reversed(list(unseen))))
@@ -311,7 +313,9 @@ class Fold:
     def _put_in_order(self) -> None:
         """List the spans, and number the steps, by when they began."""
         run = self.run
-        owners: dict[Span | None, Scope] = {None: run}  # of the steps inside each span
+        owners: dict[RecordedSpan | None, SpanContainer] = {
+            None: run
+        }  # of the steps inside each span
         for span in run.walk():
             owners[span] = span if span.kind == "node" else owners[span.parent]
             span.steps, span.iteration = 0, None
@@ -322,34 +326,34 @@ class Fold:
                 _number(span, owners[span])
 
 
-def _number(step: Span, owner: Scope) -> None:
+def _number(step: RecordedSpan, owner: SpanContainer) -> None:
     if step.iteration is None:
         step.iteration = owner.steps = owner.steps + 1
 
 
-def _upward(span: Span | None) -> Iterator[Span]:
+def _upward(span: RecordedSpan | None) -> Iterator[RecordedSpan]:
     while span:
         yield span
         span = span.parent
 
 
-def _is_below(inner: Span, outer: Span) -> bool:
+def _is_below(inner: RecordedSpan, outer: RecordedSpan) -> bool:
     # The way up is no longer than `outer` has spans, so the shorter walk ends the search.
     return any(span is outer for span, _ in zip(_upward(inner.parent), outer.walk(), strict=False))
 
 
-def _is_too_late(span: Span, parent: Span) -> bool:
+def _is_too_late(span: RecordedSpan, parent: RecordedSpan) -> bool:
     """What a task begins after the call that made the task has ended is no part of that call."""
     return parent.kind == "llm" and (parent.end_time or span.start_time) < span.start_time
 
 
-def _usage_of(span: Span) -> Usage:
+def _usage_of(span: RecordedSpan) -> Usage:
     if span.kind != "llm":
         return span.inner_usage
     return Usage.of_call(*span.reported, failed=span.status == "error", inner=span.inner_usage)
 
 
-def _inner_failure(span: Span, failure: Failure) -> Failure:
+def _inner_failure(span: RecordedSpan, failure: Failure) -> Failure:
     """An exception's traceback is stored once, with the innermost span that it ended."""
     inner = (child.error for child in reversed(span.children) if child.error)
     return next((error for error in inner if error.message == failure.message), failure)
@@ -368,19 +372,19 @@ def _failure(event: Event) -> Failure | None:
     return Failure(str(error.get("message", "")), kind, traceback)
 
 
-_STEPS: dict[str, Callable[[Fold, int, Event], None]] = {
-    "run.agent": Fold._name_agent,
-    "run.input": Fold._set_input,
-    "run.output": Fold._set_output,
-    "run.printed": Fold._set_printed,
-    "run.spec": Fold._set_spec,
-    "run.end": Fold._end_run,
-    "layout.add": Fold._add_layout,
-    "layout.drop": Fold._drop_layout,
-    "gap": Fold._note_gap,
-    "edge": Fold._add_edge,
-    "artifact": Fold._add_artifact,
-    "span.start": Fold._start_span,
-    "span.end": Fold._end_span,
-    "span.drop": Fold._drop_span,
+_STEPS: dict[str, Callable[[JournalFold, int, Event], None]] = {
+    "run.agent": JournalFold._name_agent,
+    "run.input": JournalFold._set_input,
+    "run.output": JournalFold._set_output,
+    "run.printed": JournalFold._set_printed,
+    "run.spec": JournalFold._set_spec,
+    "run.end": JournalFold._end_run,
+    "layout.add": JournalFold._add_layout,
+    "layout.drop": JournalFold._drop_layout,
+    "gap": JournalFold._note_gap,
+    "edge": JournalFold._add_edge,
+    "artifact": JournalFold._add_artifact,
+    "span.start": JournalFold._start_span,
+    "span.end": JournalFold._end_span,
+    "span.drop": JournalFold._drop_span,
 }

@@ -58,7 +58,7 @@ class LayoutNote:
 
 
 @dataclass(kw_only=True, slots=True, eq=False, repr=False)
-class Scope:
+class SpanContainer:
     """What a run and a span have in common."""
 
     journal: Journal
@@ -66,7 +66,7 @@ class Scope:
     end_time: float | None = None
     status: str = "running"
     error: Failure | None = None
-    children: list[Span] = field(default_factory=list)
+    children: list[RecordedSpan] = field(default_factory=list)
     usage: Usage = NO_USAGE
     steps: int = 0
     input_position: int | None = None
@@ -117,7 +117,7 @@ class Scope:
     def output_tokens(self) -> int | None:
         return self.usage.output_tokens
 
-    def walk(self, kind: str | None = None) -> Iterator[Span]:
+    def walk(self, kind: str | None = None) -> Iterator[RecordedSpan]:
         """Yield the spans below, or those of one kind, each before its children."""
         stack = self.children[::-1]
         while stack:
@@ -133,7 +133,7 @@ class Scope:
 
 
 @dataclass(kw_only=True, slots=True, eq=False, repr=False)
-class Span(Scope):
+class RecordedSpan(SpanContainer):
     """A `node`, `step`, `llm` call or `tool` call.
 
     Its status is `running`, `ok`, `error`, `cancelled`, or `unfinished` if the run ended first;
@@ -144,9 +144,11 @@ class Span(Scope):
     kind: str
     name: str
     attributes: dict[str, Any]
-    parent: Span | None = None
+    parent: RecordedSpan | None = None
     parent_id: str | None = None  # also of a parent that the journal does not have
-    known_enclosing: dict[tuple[Span, str], Span | None] = field(default_factory=dict)  # the run's
+    known_enclosing: dict[tuple[RecordedSpan, str], RecordedSpan | None] = field(
+        default_factory=dict
+    )  # the run's
     iteration: int | None = None
     inner_usage: Usage = NO_USAGE
     reported: tuple[int | None, int | None, float | None] = (None, None, None)
@@ -161,7 +163,7 @@ class Span(Scope):
         """Why some part of the end's payloads cannot be given, if one cannot."""
         return missing_from(self._read(self.output_position, shared=True))
 
-    def enclosing(self, kind: str) -> Span | None:
+    def enclosing(self, kind: str) -> RecordedSpan | None:
         passed, span = [self], self.parent
         while span and span.kind != kind and (span, kind) not in self.known_enclosing:
             passed.append(span)
@@ -175,7 +177,7 @@ class Span(Scope):
 
 
 @dataclass(kw_only=True, slots=True, eq=False, repr=False)
-class RecordedRun(Scope):
+class RecordedRun(SpanContainer):
     """Its status is `running`, `completed`, `failed`, `cancelled` or `killed`.
 
     A killed run ends at its last event.
@@ -198,18 +200,18 @@ class RecordedRun(Scope):
     edges: list[Edge] = field(default_factory=list)
     artifacts: list[Artifact] = field(default_factory=list)
     layouts: list[LayoutNote] = field(default_factory=list)
-    spans: dict[str, Span] = field(default_factory=dict)
+    spans: dict[str, RecordedSpan] = field(default_factory=dict)
 
     @property
-    def nodes(self) -> list[Span]:
+    def nodes(self) -> list[RecordedSpan]:
         return [span for span in self.spans.values() if span.kind == "node"]
 
     @property
-    def tool_calls(self) -> list[Span]:
+    def tool_calls(self) -> list[RecordedSpan]:
         return [span for span in self.spans.values() if span.kind == "tool"]
 
     @property
-    def calls(self) -> list[Span]:
+    def calls(self) -> list[RecordedSpan]:
         """Each LLM call once, in order. A span that only wraps captured calls is left out."""
         return [
             span
@@ -217,7 +219,7 @@ class RecordedRun(Scope):
             if span.kind == "llm" and not span.inner_usage.calls
         ]
 
-    def needed_no_result_of(self, span: Span) -> bool:
+    def needed_no_result_of(self, span: RecordedSpan) -> bool:
         """Tell a tool such as `submit`, with which an agent finishes, from one that it died in."""
         is_unanswered = span.status == "unfinished" and span.attributes.get("inferred")
         return bool(is_unanswered) and self.status == "completed"

@@ -10,16 +10,12 @@ from __future__ import annotations
 import io
 import json
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import IO, Any, BinaryIO
+from typing import Any, BinaryIO
 
 from sfa_logging._journal.events import Event
 from sfa_logging._journal.file import LARGEST_EVENT, Journal, JournalError
-from sfa_logging._journal.model import RecordedRun
-from sfa_logging._journal.printed import travelling_lines
-from sfa_logging._log.entry import Entry, Skipped, parse_line
-from sfa_logging._masking.values import clean, to_json
+from sfa_logging._log.entry import Entry, SkippedLines, parse_line
 
 VERSION = 1
 _MARK = re.compile(rb'(?m)^(?:\xef\xbb\xbf)? *{(?:\s*"(?:part|runId)"\s*:\s*"[^"]*",)*\s*"sfaPack"')
@@ -31,20 +27,7 @@ class Pack:
 
     journals: dict[str, Journal] = field(default_factory=dict)
     entries: list[Entry] = field(default_factory=list)
-    skipped: Skipped = field(default_factory=Skipped)
-
-
-def write_pack(file: IO[bytes], runs: Iterable[RecordedRun], entries: Iterable[Entry]) -> None:
-    def write(value: object) -> None:
-        file.write(to_json(value).encode() + b"\n")
-
-    write({"sfaPack": VERSION, "part": "log"})
-    for entry in entries:
-        write(clean(entry.record))  # Agents in other languages do not mask their lines.
-    for run in runs:
-        write({"sfaPack": VERSION, "part": "journal", "runId": run.run_id})
-        file.writelines(travelling_lines(run))
-    write({"sfaPack": VERSION, "part": "end"})
+    skipped: SkippedLines = field(default_factory=SkippedLines)
 
 
 def is_pack(path: str) -> bool:

@@ -1,4 +1,4 @@
-"""What all layouts share: an `Output` for each directory, and a `Layout` for each run."""
+"""What all layouts share: an `LayoutDirectory` for each directory, and a `Layout` for each run."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Layout:
 
     kind: ClassVar[str]
     damage: Sequence[str] = ()  # what `render` found edited or broken, and passed over
-    output: Output | None = None  # only in the run's own process
+    output: LayoutDirectory | None = None  # only in the run's own process
 
     def __init__(self, note: LayoutNote, run: RecordedRun) -> None:
         self.note = note
@@ -125,7 +125,7 @@ class _Turns(ProcessWide):
         self.locks = {}
 
 
-class Output:
+class LayoutDirectory:
     """Gives each run a layout below one directory, and brings it the run's events."""
 
     layout_class: ClassVar[type[Layout]]

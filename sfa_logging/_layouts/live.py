@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from sfa_logging._base import settings
-from sfa_logging._base.diagnostics import Boundary
-from sfa_logging._layouts.base import Output
+from sfa_logging._base.diagnostics import ErrorBoundary
+from sfa_logging._layouts.base import LayoutDirectory
 from sfa_logging._run.program import Program
 
 
@@ -16,21 +16,21 @@ def add_layouts_from_settings() -> None:
     for output_class in () if program.main.suppressed else _wanted():
         key, kind = output_class.setting, output_class.layout_class.kind
         existing = [output for output in program.layout_outputs if output.kind == kind]
-        if not existing or key in settings.Given.get().flags:
-            with Boundary(f"switch on {key}"):
+        if not existing or key in settings.SettingSources.get().flags:
+            with ErrorBoundary(f"switch on {key}"):
                 for output in existing:
                     output.is_replaceable = True
                 program.add_layout_output(output_class(settings.get(key)))
 
 
-def _wanted() -> Iterator[type[Output]]:
+def _wanted() -> Iterator[type[LayoutDirectory]]:
     """Load only the layouts that are asked for, as the program waits for each."""
     if settings.get("resultDir"):
-        from sfa_logging._layouts.results import ResultOutput
+        from sfa_logging._layouts.results.layout import ResultOutput
 
         yield ResultOutput
     if settings.get("sessionDir"):
-        from sfa_logging._layouts.sessions import SessionOutput
+        from sfa_logging._layouts.sessions.layout import SessionOutput
 
         yield SessionOutput
     if settings.get("checkpointDir"):

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from sfa_logging._journal.events import VERSION, Event, is_well_formed
 from sfa_logging._journal.file import LARGEST_EVENT, Journal, JournalError, list_journals
 from sfa_logging._journal.finder import RunFinder
-from sfa_logging._journal.fold import Fold
+from sfa_logging._journal.fold import JournalFold
 from sfa_logging._journal.model import RecordedRun
 from sfa_logging._layouts.base import Spread
 from sfa_logging._layouts.stored import layouts_of
@@ -98,7 +98,7 @@ def _skim(path: str) -> RecordedRun | None:
                 has_requests |= event.get("layout") == "sessions"
     if not events or (events[0]["type"], events[-1]["type"]) != ("run.start", "run.end"):
         return None
-    fold = Fold(Journal(path), 0, events[0])
+    fold = JournalFold(Journal(path), 0, events[0])
     fold.extend((0, event) for event in events[1:])
     return fold.run
 

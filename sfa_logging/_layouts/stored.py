@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from sfa_logging._journal.model import RecordedRun
 from sfa_logging._layouts.base import Layout
-from sfa_logging._layouts.checkpoints import CheckpointLayout
-from sfa_logging._layouts.results import ResultLayout
-from sfa_logging._layouts.sessions import SessionLayout
+from sfa_logging._layouts.checkpoints.layout import CheckpointLayout
+from sfa_logging._layouts.results.layout import ResultLayout
+from sfa_logging._layouts.sessions.layout import SessionLayout
 
 LAYOUTS = {layout.kind: layout for layout in (ResultLayout, SessionLayout, CheckpointLayout)}
 

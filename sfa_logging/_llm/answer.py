@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from sfa_logging._base.settings import MEGABYTE
-from sfa_logging._llm.formats.wire import Json, Wire, mapping, word
+from sfa_logging._llm.formats.wire import Json, WireFormat, mapping, word
 from sfa_logging._llm.framing import Framing, parse_body
 from sfa_logging._llm.prices import Tokens
-from sfa_logging._llm.streams import Stream, drop_telling_logprobs, without_started_secret
+from sfa_logging._llm.streams import RecordedStream, drop_telling_logprobs, without_started_secret
 
 LARGEST_BODY = 100 * MEGABYTE
 NOT_STORED = "[not stored: "
@@ -30,10 +30,10 @@ _LIBRARIES: dict[str, list[tuple[str, Callable[[Any], Any]]]] = {
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class ModelAnswer:
     """`body` has the non-streamed shape; it is text if the server sent no JSON object."""
 
-    wire: Wire
+    wire: WireFormat
     body: Any = None
     stream: Json | None = None  # its events, packed
     error: str | None = None  # as the server reported it
@@ -57,7 +57,9 @@ class Answer:
 class AnswerReader:
     """Reads an answer as its bytes pass, so that a long stream leaves no work for its end."""
 
-    def __init__(self, wire: Wire, status: int, encoding: str = "", *, is_stream: bool) -> None:
+    def __init__(
+        self, wire: WireFormat, status: int, encoding: str = "", *, is_stream: bool
+    ) -> None:
         self._wire, self._status, self._was_asked_for = wire, status, is_stream
         names = reversed(encoding.lower().replace(",", " ").split())
         self._decoders = [
@@ -67,7 +69,7 @@ class AnswerReader:
         self._unframed = bytearray()  # all that came, until an event shows it to be a stream
         self._is_decided = status >= 300
         self._framing: Framing | None = None
-        self._stream, self._assembly = Stream(wire), wire.assembly()
+        self._stream, self._assembly = RecordedStream(wire), wire.assembly()
         self._error: str | None = None
         self._is_complete = False
 
@@ -91,12 +93,14 @@ class AnswerReader:
                 self._error = self._error or self._wire.error(data)
                 self._assembly.add(data)
 
-    def answer(self) -> Answer:
+    def answer(self) -> ModelAnswer:
         """Return the whole answer, or as much of one as arrived."""
         wire, status, stream = self._wire, self._status, None
         body: Any
         if self._size > LARGEST_BODY:
-            return Answer(wire, TOO_LARGE, None, f"HTTP {status}" if status >= 300 else None, True)
+            return ModelAnswer(
+                wire, TOO_LARGE, None, f"HTTP {status}" if status >= 300 else None, True
+            )
         if self._stream:
             body, is_complete = self._assembly.body(), self._is_complete
             stream = self._stream.packed(is_cut=not is_complete)
@@ -112,7 +116,7 @@ class AnswerReader:
         if status >= 300:
             cause = error or word(body if isinstance(body, str) else mapping(body).get("message"))
             error = f"HTTP {status}: {cause.strip()}" if cause else f"HTTP {status}"
-        return Answer(wire, body, stream, error, is_complete)
+        return ModelAnswer(wire, body, stream, error, is_complete)
 
 
 class _Decoder:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import compress, count
 from typing import Any, NamedTuple
 
-from sfa_logging._masking.values import to_json
+from sfa_logging._base.text import to_json
 
 _ABSENT = object()
 _MOST_SHOWN = 5

@@ -6,8 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypedDict
 
+from sfa_logging._base.text import as_text
 from sfa_logging._masking.parsing import parse_json
-from sfa_logging._masking.values import as_text
 
 UNNAMED = "message"
 

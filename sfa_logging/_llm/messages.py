@@ -9,20 +9,20 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from sfa_logging._base.text import as_text
 from sfa_logging._llm.formats import WIRES
-from sfa_logging._llm.formats.wire import Json, Wire, error_in, mapping
+from sfa_logging._llm.formats.wire import Json, WireFormat, error_in, mapping
 from sfa_logging._llm.parts import (
-    Error,
+    ErrorPart,
     Message,
     Part,
-    Thinking,
+    ThinkingPart,
     ToolCall,
     ToolResult,
     parts_of,
     plain_part,
     type_of,
 )
-from sfa_logging._masking.values import as_text
 
 _ROLES = {"human": "user", "ai": "assistant", "model": "assistant", "function": "tool"}
 _SPEAKERS = ("system", "developer", "user", "assistant", "tool", *_ROLES)
@@ -32,7 +32,7 @@ _ERROR_KEYS = {"error", "type", "message", "code", "param", "request_id", "user_
 def _hooks(name: str) -> tuple[Callable[..., Any], ...]:
     """Return the formats' own versions of a method, each once, as there may be many values."""
     methods = [getattr(wire, name) for wire in WIRES.values()]
-    owned = {one.__func__: one for one in methods if one.__func__ is not getattr(Wire, name)}
+    owned = {one.__func__: one for one in methods if one.__func__ is not getattr(WireFormat, name)}
     return tuple(owned.values())
 
 
@@ -102,7 +102,7 @@ def reply_messages(reply: Any, status_code: object = None) -> list[Message]:
     error = error_in(reply)
     if isinstance(status_code, int) and status_code >= 300:
         cause = error or mapping(reply).get("message") or reply or f"HTTP {status_code}"
-        return [Message("error", Error(as_text(cause)))]
+        return [Message("error", ErrorPart(as_text(cause)))]
     if (choices := _first(_CHOICES, reply)) is not None:
         said = [message for choice in choices for message in reply_messages(choice)]
     elif isinstance(turn := mapping(reply).get("message"), dict):
@@ -110,7 +110,7 @@ def reply_messages(reply: Any, status_code: object = None) -> list[Message]:
     else:
         is_only_error = error and reply.keys() <= _ERROR_KEYS
         said = [] if is_only_error else _messages(reply, "assistant")
-    return [Message("error", Error(error))] if error and not said else said
+    return [Message("error", ErrorPart(error))] if error and not said else said
 
 
 def _messages(value: Any, role: str) -> list[Message]:
@@ -122,7 +122,7 @@ def _messages(value: Any, role: str) -> list[Message]:
     for item in value if is_conversation else [value]:
         # A format may list the reasoning before a turn, and tool calls after it, as items.
         part = _item(item)
-        if isinstance(part, Thinking):
+        if isinstance(part, ThinkingPart):
             thoughts.append(part)
             continue
         turns = [*_turn(item, role)] if part is None else [*_spoken("assistant", [part])]

@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from sfa_logging._masking.values import as_text
+from sfa_logging._base.text import as_text
 
 # A data URL, or a long run that has digits, which tells it from a DNA sequence.
 _BLOB = re.compile(
@@ -20,19 +20,19 @@ _SOURCES = ("data", "file_data", "url", "image_url", "file_url", "file_id", "fil
 
 
 @dataclass(frozen=True, slots=True)
-class Text:
+class TextPart:
     text: str
 
 
 @dataclass(frozen=True, slots=True)
-class Thinking:
+class ThinkingPart:
     """A model's reasoning. `text` is empty if the provider gave it only encrypted."""
 
     text: str
 
 
 @dataclass(frozen=True, slots=True)
-class Media:
+class MediaPart:
     """An image, or by `kind` a sound or a file. It has base64 `data`, or else a `location`."""
 
     kind: str
@@ -47,7 +47,7 @@ class Media:
 
 
 @dataclass(frozen=True, slots=True)
-class Error:
+class ErrorPart:
     """Why a call gave no reply."""
 
     text: str
@@ -76,7 +76,7 @@ class ToolResult:
         return _text_of(self.parts)
 
 
-Part = Text | Thinking | Media | Error | ToolCall | ToolResult
+Part = TextPart | ThinkingPart | MediaPart | ErrorPart | ToolCall | ToolResult
 
 
 @dataclass(frozen=True, slots=True, init=False)
@@ -87,7 +87,7 @@ class Message:
     parts: tuple[Part, ...]
 
     def __init__(self, role: str, *parts: Part | str) -> None:
-        typed = tuple(Text(part) if isinstance(part, str) else part for part in parts)
+        typed = tuple(TextPart(part) if isinstance(part, str) else part for part in parts)
         object.__setattr__(self, "role", role)
         object.__setattr__(self, "parts", typed)
 
@@ -106,7 +106,7 @@ class Message:
 
 
 def _text_of(parts: tuple[Part, ...]) -> str:
-    texts = (part.text for part in parts if not isinstance(part, Thinking | ToolCall))
+    texts = (part.text for part in parts if not isinstance(part, ThinkingPart | ToolCall))
     return "\n".join(filter(None, texts))
 
 
@@ -144,16 +144,16 @@ def plain_part(part: Any) -> Part:
     kind = type_of(part)
     if kind in _THOUGHTS:
         thought = part.get(kind) or part.get("text")
-        return Thinking(_text_of(parts_of(thought)))
+        return ThinkingPart(_text_of(parts_of(thought)))
     if isinstance(part, dict) and _is_part(part):
         if isinstance(text := part.get("text", part.get("refusal")), str):
-            return Text(without_blobs(text))
+            return TextPart(without_blobs(text))
         if medium := next((medium for medium in _MEDIA if medium in kind.split("_")), None):
             return _media(medium, part)
-    return Text(without_blobs(as_text(part)))
+    return TextPart(without_blobs(as_text(part)))
 
 
-def _media(kind: str, part: dict[str, Any]) -> Media:
+def _media(kind: str, part: dict[str, Any]) -> MediaPart:
     details = dict(part)
     for inner in part.values():
         details.update(inner if isinstance(inner, dict) else ())
@@ -162,8 +162,8 @@ def _media(kind: str, part: dict[str, Any]) -> Media:
     named = (blob and blob[1]) or details.get("media_type")
     media_type = str(named) if named else None
     if blob or "data" in details:
-        return Media(kind, media_type, source.rpartition(",")[2])
-    return Media(kind, media_type, location=source)
+        return MediaPart(kind, media_type, source.rpartition(",")[2])
+    return MediaPart(kind, media_type, location=source)
 
 
 def without_blobs(text: str) -> str:

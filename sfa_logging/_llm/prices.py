@@ -15,7 +15,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from sfa_logging._base import settings
-from sfa_logging._base.diagnostics import Boundary, warn
+from sfa_logging._base.diagnostics import ErrorBoundary, warn
 
 _RATES = {"input", "output", "cacheRead", "cacheWrite"}
 
@@ -51,7 +51,7 @@ class Bill(NamedTuple):
 
 def cost_of(models: Sequence[str], tokens: Tokens, bill: Bill | None = None) -> float | None:
     """Return US dollars for the first of these model names that has a price. Never raises."""
-    with Boundary("work out the cost of an LLM call"):
+    with ErrorBoundary("work out the cost of an LLM call"):
         # Bedrock's ids are the only ones whose seller cannot be told from the name.
         bill = bill or Bill([Charge(None, tokens)], "aws" if "." in models[0] else "")
         if bill.stated_cost is not None and not _own_rates(models):

@@ -10,8 +10,8 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 from sfa_logging._llm.answer import LARGEST_BODY, NOT_STORED, TOO_LARGE
 from sfa_logging._llm.bodies import Bodies
 from sfa_logging._llm.formats import WIRES, wires_at
-from sfa_logging._llm.formats.wire import Wire, mapping
-from sfa_logging._masking import learn_keys
+from sfa_logging._llm.formats.wire import WireFormat, mapping
+from sfa_logging._masking.text import learn_keys
 
 _KEPT_PARAMETERS = ("api-version", "beta", "alt")
 _UNREADABLE = f"{NOT_STORED}not a JSON object that can be read without consuming it]"
@@ -35,7 +35,7 @@ class HttpRequest:
 class LlmRequest:
     """`body` is a note if it cannot be stored. Neither `url` nor `headers` has credentials."""
 
-    wire: Wire
+    wire: WireFormat
     url: str
     headers: dict[str, str]
     body: Any
@@ -74,7 +74,7 @@ def recognise(request: HttpRequest) -> LlmRequest | None:
     )
 
 
-def sender_of(request: HttpRequest) -> Wire | None:
+def sender_of(request: HttpRequest) -> WireFormat | None:
     """Return a format of the provider whose SDK sent a request."""
     return next((wire for wire in WIRES.values() if wire.is_sender(request.headers)), None)
 

@@ -19,11 +19,12 @@ from operator import getitem
 from typing import TYPE_CHECKING, Any
 
 from sfa_logging._base.settings import MEGABYTE
-from sfa_logging._masking import MASK, SHORTEST_SECRET, is_secret_key, known_secrets, mask
-from sfa_logging._masking.values import DEEPEST_NESTING, clean, to_json
+from sfa_logging._base.text import to_json
+from sfa_logging._masking.text import MASK, SHORTEST_SECRET, is_secret_key, known_secrets, mask
+from sfa_logging._masking.values import DEEPEST_NESTING, clean
 
 if TYPE_CHECKING:  # Every reader of a journal comes here, and most need no wire format.
-    from sfa_logging._llm.formats.wire import Json, Wire
+    from sfa_logging._llm.formats.wire import Json, WireFormat
 
 _Path = tuple[str | int, ...]
 _Hole = tuple[_Path, _Path, "Json"]  # where it is, which column it belongs to, and its owner
@@ -40,10 +41,10 @@ _LATEST_TIME = 10**11
 _PROBABILITIES = ("logprobs", "logprobsResult")
 
 
-class Stream:
+class RecordedStream:
     """Takes events one at a time, so that little is left to do at the end."""
 
-    def __init__(self, wire: Wire) -> None:
+    def __init__(self, wire: WireFormat) -> None:
         self._wire = wire
         self._shapes: dict[str, int] = {}  # as JSON text
         self._numbers: dict[_Path, int] = {}  # of the columns

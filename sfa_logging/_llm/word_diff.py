@@ -18,7 +18,7 @@ _CONTEXT = 60  # characters on either side of a change
 Circumstances = tuple[dict[str, Any], tuple[float, float]]
 
 
-class Piece(NamedTuple):
+class DiffSegment(NamedTuple):
     """A stretch that both texts have, where `old` equals `new`, or one that was changed."""
 
     old: str
@@ -36,16 +36,16 @@ class WordDiff:
         if self._is_backwards:
             self._scanner = Scanner(Places.of(new), Places.of(old))
 
-    def between(self, old: str, new: str) -> list[Piece]:
+    def between(self, old: str, new: str) -> list[DiffSegment]:
         """Return the changes with the text around them; nothing if only volatile values differ."""
         if old == new:
             return []
         ours, theirs = self._words(old), self._words(new)
-        pieces: list[Piece] = []
+        pieces: list[DiffSegment] = []
         for one, other, is_aligned in _aligned(ours, theirs):
             pairs = zip(one, other, strict=True) if is_aligned else ()
             pieces += [self._piece(*pair) for pair in pairs] or [
-                Piece(_joined(one), _joined(other))
+                DiffSegment(_joined(one), _joined(other))
             ]
         return _merged(pieces) if any(piece.old != piece.new for piece in pieces) else []
 
@@ -56,12 +56,12 @@ class WordDiff:
             for word in (_WORD.findall(part) if isinstance(part, str) else [part])
         ]
 
-    def _piece(self, old: str | Value, new: str | Value) -> Piece:
+    def _piece(self, old: str | Value, new: str | Value) -> DiffSegment:
         if isinstance(old, str) or isinstance(new, str):
-            return Piece(_joined([old]), _joined([new]))
+            return DiffSegment(_joined([old]), _joined([new]))
         earlier, later = (new, old) if self._is_backwards else (old, new)
         is_volatile = old == new or self._scanner.may_become(earlier, later, self._clocks)
-        return Piece(new.text if is_volatile else old.text, new.text)
+        return DiffSegment(new.text if is_volatile else old.text, new.text)
 
 
 _Words = list[str | Value]
@@ -94,12 +94,12 @@ def _joined(words: _Words) -> str:
     return "".join(word if isinstance(word, str) else word.text for word in words)
 
 
-def _merged(pieces: list[Piece]) -> list[Piece]:
+def _merged(pieces: list[DiffSegment]) -> list[DiffSegment]:
     """Join neighbours, also two changes with only a space between them, and cut what is far."""
-    groups: list[tuple[bool, list[Piece]]] = []
+    groups: list[tuple[bool, list[DiffSegment]]] = []
     for piece in pieces:
         is_changed = piece.old != piece.new
-        if is_changed and len(groups) > 1 and groups[-1] == (False, [Piece(" ", " ")]):
+        if is_changed and len(groups) > 1 and groups[-1] == (False, [DiffSegment(" ", " ")]):
             space = groups.pop()[1]
             groups[-1][1].extend(space)
         if groups and groups[-1][0] == is_changed:
@@ -113,5 +113,5 @@ def _merged(pieces: list[Piece]) -> list[Piece]:
         tail = old[-_CONTEXT:] if number < len(groups) - 1 else ""
         if not is_changed and len(old) > len(head + tail) + len("..."):
             old = new = f"{head}...{tail}"
-        merged.append(Piece(old, new))
+        merged.append(DiffSegment(old, new))
     return merged

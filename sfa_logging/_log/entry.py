@@ -12,9 +12,9 @@ from operator import itemgetter
 from typing import Any
 
 from sfa_logging._base.settings import MEGABYTE
+from sfa_logging._base.text import as_text
 from sfa_logging._base.times import parse_timestamp
 from sfa_logging._masking.parsing import DECODER
-from sfa_logging._masking.values import as_text
 
 LONGEST_CHAIN = 1000
 _LARGEST_NUMBER = 2**53
@@ -226,7 +226,7 @@ def _odd(key: str, value: Any, expected: str) -> ValueError:
     return ValueError(f"its {key} is {repr(value)[:40]}, not {expected}")
 
 
-class Skipped:
+class SkippedLines:
     """The broken lines that one query came across, and what is wrong with the first it met."""
 
     def __init__(self) -> None:

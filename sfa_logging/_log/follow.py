@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from itertools import chain, filterfalse, islice
 from typing import IO
 
-from sfa_logging._log.entry import LONGEST_LINE, TOO_LONG, Entry, Skipped, parse_line
+from sfa_logging._log.entry import LONGEST_LINE, TOO_LONG, Entry, SkippedLines, parse_line
 from sfa_logging._log.query import Query
 from sfa_logging._log.search import (
     archives_before,
@@ -44,12 +44,12 @@ class _Cursor:
         is_copy = bool(self.head) and is_packed(file)
         return (is_same or is_copy) and head(file).startswith(self.head)
 
-    def new_entries(self, file: IO[bytes], skipped: Skipped) -> Iterator[Entry]:
+    def new_entries(self, file: IO[bytes], skipped: SkippedLines) -> Iterator[Entry]:
         self.head = head(file)
         with unpacked(file, skipped) as plain:
             yield from self._read_on(plain, file.name, skipped)
 
-    def _read_on(self, file: IO[bytes], name: str, skipped: Skipped) -> Iterator[Entry]:
+    def _read_on(self, file: IO[bytes], name: str, skipped: SkippedLines) -> Iterator[Entry]:
         file.seek(self.position)
         while line := file.readline(LONGEST_LINE + 1):
             is_ended = line.endswith(b"\n")
@@ -70,7 +70,7 @@ class Follower:
     `path` is the real path of the log, which need not exist yet.
     """
 
-    def __init__(self, path: str, query: Query, skipped: Skipped) -> None:
+    def __init__(self, path: str, query: Query, skipped: SkippedLines) -> None:
         self._path = path
         self._query = query
         self._skipped = skipped

@@ -12,9 +12,9 @@ from itertools import chain, islice
 from typing import IO
 
 from sfa_logging._log.archives import readable_archives
-from sfa_logging._log.entry import LONGEST_LINE, TOO_LONG, Entry, Skipped, parse_line
+from sfa_logging._log.entry import LONGEST_LINE, TOO_LONG, Entry, SkippedLines, parse_line
 from sfa_logging._log.query import Query
-from sfa_logging._log.shared_file import SharedFile
+from sfa_logging._log.writing import SharedFile
 
 # Small enough for the allocator to reuse; larger blocks are mapped and zeroed each time.
 BLOCK = 112 * 1024
@@ -24,7 +24,7 @@ _HEAD = 4096
 _PACKERS = {b"\x1f\x8b\x08": "gzip", b"BZh": "bz2", b"\xfd7z": "lzma"}
 
 
-def search(log_path: str, query: Query, skipped: Skipped) -> Generator[Entry]:
+def search(log_path: str, query: Query, skipped: SkippedLines) -> Generator[Entry]:
     """Yield the matching entries of the log and its archives, the one written last first."""
     if (path := real_file(log_path)) is None:
         return
@@ -41,7 +41,7 @@ def search(log_path: str, query: Query, skipped: Skipped) -> Generator[Entry]:
 
 
 def search_file(
-    file: IO[bytes], query: Query, skipped: Skipped, end: int | None = None
+    file: IO[bytes], query: Query, skipped: SkippedLines, end: int | None = None
 ) -> Iterator[Entry]:
     """Yield the matching entries of one file, or of its part before `end`, backwards."""
     with unpacked(file, skipped) as plain:
@@ -49,7 +49,7 @@ def search_file(
 
 
 def _search_plain(
-    file: IO[bytes], name: str, end: int | None, query: Query, skipped: Skipped
+    file: IO[bytes], name: str, end: int | None, query: Query, skipped: SkippedLines
 ) -> Iterator[Entry]:
     size = os.fstat(file.fileno()).st_size if end is None else end
     sieves, matches = query.sieves(), query.matches
@@ -70,7 +70,9 @@ def _search_plain(
                     yield entry
 
 
-def _blocks_backwards(file: IO[bytes], name: str, end: int, skipped: Skipped) -> Iterator[bytes]:
+def _blocks_backwards(
+    file: IO[bytes], name: str, end: int, skipped: SkippedLines
+) -> Iterator[bytes]:
     while end > 0:
         cut = max(0, end - BLOCK)
         file.seek(cut)
@@ -169,11 +171,11 @@ def head(file: IO[bytes]) -> bytes:
     """Return the first bytes of a file's lines, by which it is known under any name or packing."""
     if not is_packed(file):
         return _read(file, 0, _HEAD)
-    return bytes(islice(chain.from_iterable(_unpack(file, Skipped())), _HEAD))
+    return bytes(islice(chain.from_iterable(_unpack(file, SkippedLines())), _HEAD))
 
 
 @contextmanager
-def unpacked(file: IO[bytes], skipped: Skipped) -> Iterator[IO[bytes]]:
+def unpacked(file: IO[bytes], skipped: SkippedLines) -> Iterator[IO[bytes]]:
     """Yield a plain file as it is, and a compressed one as a nameless copy, to seek in."""
     if not is_packed(file):
         yield file
@@ -184,7 +186,7 @@ def unpacked(file: IO[bytes], skipped: Skipped) -> Iterator[IO[bytes]]:
         yield copy
 
 
-def _unpack(file: IO[bytes], skipped: Skipped) -> Iterator[bytes]:
+def _unpack(file: IO[bytes], skipped: SkippedLines) -> Iterator[bytes]:
     packer = _PACKERS[_read(file, 0, 3)]
     file.seek(0)
     try:

@@ -14,7 +14,7 @@ from typing import Any
 
 from pythonjsonlogger.json import JsonEncoder
 
-from sfa_logging._masking import mask
+from sfa_logging._masking.text import mask
 
 _encoder = JsonEncoder()
 

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from hashlib import sha256
 from typing import Any
 
+from sfa_logging._base.cache import BoundedCache
 from sfa_logging._base.process_wide import ProcessWide
-from sfa_logging._base.recent import Recent
 from sfa_logging._base.settings import MEGABYTE
-from sfa_logging._masking import masker, secrets_version
+from sfa_logging._masking.text import masker, secrets_version
 from sfa_logging._masking.values import MOST_ITEMS, _Copy, clean, snapshot
 
 _LONG_TEXT = 1000
@@ -20,7 +20,7 @@ _LARGEST_KEPT = 100_000  # Of a larger object, such as an image, only the digest
 _Masked = tuple[bytes, Any]  # a digest, and the masked value unless masking changed nothing
 
 
-class Digested(dict[str, Any]):
+class DigestedMessage(dict[str, Any]):
     """A masked object in a list. Its digest spares the journal a look at what it has already."""
 
     __slots__ = ("digest",)
@@ -56,12 +56,16 @@ def _bytes_of(plain: Any) -> bytes:
 
 class _Seen(ProcessWide):
     def __init__(self) -> None:
-        self._current: tuple[int, Recent[_Masked], Recent[_Item]] | None = None
+        self._current: tuple[int, BoundedCache[_Masked], BoundedCache[_Item]] | None = None
 
-    def since_the_last_secret(self) -> tuple[Recent[_Masked], Recent[_Item]]:
+    def since_the_last_secret(self) -> tuple[BoundedCache[_Masked], BoundedCache[_Item]]:
         version, current = secrets_version(), self._current
         if current is None or current[0] != version:
-            current = self._current = version, Recent(4 * MEGABYTE), Recent(4 * MEGABYTE)
+            current = self._current = (
+                version,
+                BoundedCache(4 * MEGABYTE),
+                BoundedCache(4 * MEGABYTE),
+            )
         return current[1:]
 
 
@@ -100,7 +104,7 @@ class _SparingCopy(_Copy):
             return known
         masked_digest, masked = self._once(item, self.of, digest)
         if type(masked) is dict:
-            masked = Digested(masked)
+            masked = DigestedMessage(masked)
             masked.digest = masked_digest
         if len(data) > _LARGEST_KEPT:
             return _Item(None, masked)

@@ -6,10 +6,10 @@ import codecs
 from collections.abc import Callable
 from io import BufferedIOBase
 
-from sfa_logging._base.text import without_colour
-from sfa_logging._masking import has_hint, known_patterns, known_secrets, mask
+from sfa_logging._base.printable import without_colour
 from sfa_logging._masking.labels import REACH
 from sfa_logging._masking.shapes import LONGEST_KEY
+from sfa_logging._masking.text import has_hint, known_patterns, known_secrets, mask
 
 CHUNK = 256 * 1024
 LONGEST_SECRET = LONGEST_KEY

@@ -6,12 +6,12 @@ cannot be copied is replaced by a note, and the rest is kept.
 
 from __future__ import annotations
 
-import json
 from functools import lru_cache, partial
 
 from sfa_logging._base.diagnostics import raise_if_the_apps
 from sfa_logging._base.process_wide import ProcessWide
-from sfa_logging._masking import MASK, has_hint, is_secret_flag, is_secret_key, mask, masker
+from sfa_logging._base.text import CUT, as_text, truncate
+from sfa_logging._masking.text import MASK, has_hint, is_secret_flag, is_secret_key, mask, masker
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,7 +23,6 @@ MOST_ITEMS = 5_000_000
 _MANY = 100  # more than a named tuple has, whose names may call for a mask
 SUMMARY_LENGTH = 500
 LONGEST_NAME = 200
-CUT = "..."
 _MOST_ARGUMENTS = 200
 _LONGEST_LABEL = 100
 _LARGEST_INTEGER_BITS = 2000  # Python can be set to refuse to print more than 640 digits.
@@ -33,10 +32,6 @@ _LOOKAHEAD = 32_768
 _OPEN, _HIDDEN_IF_RANDOM, _HIDDEN = range(3)
 _VALUE_KEYS = ("value", "Value", "ParameterValue")
 _NAME_KEYS = ("name", "Name", "key", "Key", "ParameterKey")
-
-_encode = json.JSONEncoder(
-    ensure_ascii=False, separators=(",", ":"), allow_nan=False, check_circular=False
-).encode
 
 
 class _Copy:
@@ -85,7 +80,7 @@ class _Copy:
             return self._sequence(value, secret)
         from sfa_logging._masking.objects import simplify
 
-        return self.of(simplify(value, self._default or Conversion.get().default), secret)
+        return self.of(simplify(value, self._default or JsonDefault.get().default), secret)
 
     def _mapping(self, mapping: dict[Any, Any], secret: int) -> dict[str, Any]:
         copy: dict[str, Any] = {}
@@ -180,7 +175,7 @@ def _labels_a_secret(item: str | bytes, items: list[Any] | tuple[Any, ...]) -> b
     return (is_header or isinstance(items, tuple)) and is_secret_key(name)
 
 
-class Conversion(ProcessWide):
+class JsonDefault(ProcessWide):
     """The program's own way to make plain what JSON does not know, as `json.dumps` takes it.
 
     It is needed here, and not where the line is serialised, since values are copied at once.
@@ -230,44 +225,12 @@ def clean_name(value: object) -> str:
     return clean_text(value if type(value) is str else as_text(clean(value)), LONGEST_NAME)
 
 
-def truncate(text: str, longest: int) -> str:
-    return text if len(text) <= longest else text[: longest - len(CUT)] + CUT
-
-
 def summarize(value: object) -> str:
     """Return the masked text of at most 500 characters that stands for a value in the log."""
     if value is None or type(value) is str:
         return clean_text(value or "", SUMMARY_LENGTH)
     start = _Copy(lambda text: clean_text(text, SUMMARY_LENGTH), SUMMARY_LENGTH).of(value)
     return truncate(as_text(start), SUMMARY_LENGTH)
-
-
-def as_text(value: Any) -> str:
-    """Return text as it is, and any other plain value as compact JSON."""
-    return value if isinstance(value, str) else _encode(value)
-
-
-def to_json(value: Any) -> str:
-    """Serialise a plain value as one line that any reader of UTF-8 lines can split and parse."""
-    return fit_for_a_line(_encode(value))
-
-
-def fit_for_a_line(text: str) -> str:
-    """Escape Unicode's line breaks in JSON text, and replace lone surrogates."""
-    if text.isascii():
-        return text
-    for separator in "\x85\u2028\u2029":
-        text = text.replace(separator, f"\\u{ord(separator):04x}")
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-
-
-def describe_error(error: BaseException) -> str:
-    """Return an exception's type and message, as in the last line of a traceback. Not masked."""
-    try:
-        message = str(error)
-    except Exception:
-        message = "[unprintable]"
-    return f"{type(error).__name__}: {message}" if message else type(error).__name__
 
 
 def join_arguments(arguments: Iterable[object]) -> str:

@@ -8,8 +8,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from sfa_logging._base.diagnostics import Boundary
-from sfa_logging._process import Patches
+from sfa_logging._base.diagnostics import ErrorBoundary
+from sfa_logging._base.process_wide import Patches
 
 Action = Callable[[ModuleType, Patches], None]
 
@@ -54,7 +54,7 @@ class _Finder:
     def act(self, module: ModuleType) -> None:
         if self._is_waiting:
             self._is_waiting = False
-            with Boundary(f"watch {self._name}"):
+            with ErrorBoundary(f"watch {self._name}"):
                 self._action(module, self._patches)
 
     def withdraw(self) -> None:

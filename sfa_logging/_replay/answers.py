@@ -5,20 +5,20 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from sfa_logging._base.text import as_text
 from sfa_logging._journal.model import Failure
-from sfa_logging._llm.formats.wire import Wire
+from sfa_logging._llm.formats.wire import WireFormat
 from sfa_logging._llm.streams import DAMAGED
-from sfa_logging._masking import MASK
-from sfa_logging._masking.values import as_text
-from sfa_logging._replay import Playback
+from sfa_logging._masking.text import MASK
 from sfa_logging._replay.mapping import Replacements, texts_in
+from sfa_logging._replay.playback import Playback
 from sfa_logging._replay.pools import NotRecordedError, Recorded
 
 _LONGEST_WAIT = 60  # Told to wait for more seconds than this, an SDK may give up.
 _MARKDOWN = re.compile(r"\*\*\*\w[^*\n]*\*\*\*|\n\*{3,}\n|\*{4,}")
 
 
-def playback_of(recorded: Recorded, wire: Wire, forward: Replacements) -> Playback:
+def playback_of(recorded: Recorded, wire: WireFormat, forward: Replacements) -> Playback:
     call = recorded.call
     end, status = call.end_event, call.attributes.get("statusCode")
     output = end.get("output")

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from sfa_logging._base.clock import now
-from sfa_logging._journal.model import RecordedRun, Span
+from sfa_logging._journal.model import RecordedRun, RecordedSpan
 from sfa_logging._llm.differences import Difference, describe, differences, distance
 from sfa_logging._llm.formats import WIRES
 from sfa_logging._llm.messages import reply_messages
@@ -266,7 +266,7 @@ class Matcher:
                 yield Difference(path, old, new)
 
 
-def _target(call: Span, body: Any) -> Target:
+def _target(call: RecordedSpan, body: Any) -> Target:
     if call.kind == "tool":
         return Target(TOOL, call.name)
     api, is_stream = str(call.attributes["api"]), bool(call.attributes.get("stream"))

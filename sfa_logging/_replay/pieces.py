@@ -13,8 +13,8 @@ from typing import Any
 
 from sfa_logging._llm.formats.wire import mapping, mappings
 from sfa_logging._llm.volatile import Scanner, Value
-from sfa_logging._masking import MASK, secrets_version
 from sfa_logging._masking.repeats import digest_of
+from sfa_logging._masking.text import MASK, secrets_version
 from sfa_logging._masking.values import clean
 from sfa_logging._replay.mapping import Replacements
 

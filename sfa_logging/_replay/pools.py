@@ -9,7 +9,7 @@ from itertools import groupby, pairwise
 from typing import Any, NamedTuple
 
 from sfa_logging._journal.calls import request_id
-from sfa_logging._journal.model import RecordedRun, Span
+from sfa_logging._journal.model import RecordedRun, RecordedSpan
 from sfa_logging._llm.formats import WIRES
 from sfa_logging._llm.formats.wire import mapping
 from sfa_logging._llm.volatile import IDENTITIES, USERS_OWN
@@ -49,7 +49,7 @@ class Asked:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Recorded:
-    call: Span
+    call: RecordedSpan
     run: RecordedRun
     target: Target
     agent: Agent
@@ -72,7 +72,7 @@ class Recorded:
         return self.agent == other.agent and (self.call.end_time or 0) <= other.call.start_time
 
 
-def name_of_call(call: Span, run: RecordedRun) -> str:
+def name_of_call(call: RecordedSpan, run: RecordedRun) -> str:
     return f"{run.run_id}/{call.id}"
 
 

@@ -11,17 +11,17 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from sfa_logging._base import settings
-from sfa_logging._base.diagnostics import Boundary
+from sfa_logging._base.diagnostics import ErrorBoundary, describe_error
+from sfa_logging._base.ledger import Ledger, Note
+from sfa_logging._base.process_wide import Patches
 from sfa_logging._llm.formats import WIRES
 from sfa_logging._llm.request import HttpRequest, LlmRequest, is_for_a_model
 from sfa_logging._llm.volatile import Places, Scanner
-from sfa_logging._masking import is_secret_key
-from sfa_logging._masking.values import clean, clean_name, describe_error
-from sfa_logging._process import Patches
-from sfa_logging._replay import Playback, refusal
+from sfa_logging._masking.text import is_secret_key
+from sfa_logging._masking.values import clean, clean_name
 from sfa_logging._replay.answers import masked_in, playback_of, with_new_values
-from sfa_logging._replay.ledger import Ledger, Note
 from sfa_logging._replay.matching import Matcher
+from sfa_logging._replay.playback import Playback, refusal
 from sfa_logging._replay.pools import (
     TOOL,
     Agent,
@@ -32,11 +32,10 @@ from sfa_logging._replay.pools import (
     Target,
     name_of_call,
 )
-from sfa_logging._replay.source import LEDGER_VARIABLE, Call, Options, Source, api_root
-from sfa_logging._replay.tally import Tally
-from sfa_logging._run.outcomes import Outcome, outcome_from
-from sfa_logging._run.program import current_state, main_state
-from sfa_logging._run.state import RunState, places
+from sfa_logging._replay.source import LEDGER_VARIABLE, Call, ReplayOptions, ReplaySource, api_root
+from sfa_logging._replay.tally import ReplayTally
+from sfa_logging._run.outcomes import ToolOutcome, outcome_from
+from sfa_logging._run.program import RunState, current_state, main_state, places
 
 _PROVIDERS = re.compile(
     r"api\.(openai|anthropic|groq|deepseek|cohere)\.com|api\.(x|mistral|perplexity|fireworks)\.ai"
@@ -53,12 +52,12 @@ class Replay:
     """The record is read at the first request. Whatever goes wrong, nothing is sent for it."""
 
     def __init__(self, reference: str, patches: Patches) -> None:
-        self.tally, self.options = Tally(), Options()
+        self.tally, self.options = ReplayTally(), ReplayOptions()
         self._matchers: dict[bool, Matcher] = {}
         # Such a call gets its reply at once, and may still ask for it by its id.
         self._in_background: dict[str | None, Playback] = {}
         self._loading = threading.RLock()
-        self._source: Source | None = None
+        self._source: ReplaySource | None = None
         self._trouble = ""  # why nothing can be answered
         self._ledger = Ledger(os.environ.get(LEDGER_VARIABLE, ""), self.tally.add)
         self.run_id, self._reference, self._patches = reference, reference, patches
@@ -69,7 +68,7 @@ class Replay:
             return
         try:
             self._join(self._reference)
-            self.options, self._trouble = Options.from_environment(), ""
+            self.options, self._trouble = ReplayOptions.from_environment(), ""
         except Exception as error:
             self._trouble = str(error)
         if opening := self.tally.opening:
@@ -82,7 +81,7 @@ class Replay:
         with self._ledger.alone():
             is_another = self.tally.opening.get("reference", reference) != reference
         if is_another:  # The program that started us is itself being replayed.
-            self.tally = Tally()
+            self.tally = ReplayTally()
             self._ledger = Ledger("", self.tally.add)
         with self._ledger.alone():
             if not self.tally.opening:
@@ -91,10 +90,12 @@ class Replay:
     def _opening(self, reference: str) -> Note:
         log = settings.own_log()
         try:
-            source = self._source = Source.find(log, reference, except_run=main_state().run_id)
+            source = self._source = ReplaySource.find(
+                log, reference, except_run=main_state().run_id
+            )
         except (LookupError, ValueError, OSError) as error:
             raise NotRecordedError(f"there is no run {reference!r} to replay: {error}") from None
-        source.check_tools(options := Options.from_environment())
+        source.check_tools(options := ReplayOptions.from_environment())
         return {
             "reference": source.reference,
             "log": log,
@@ -108,7 +109,7 @@ class Replay:
         self._loading = threading.RLock()
         self._ledger.after_fork()
 
-    def caught_up(self) -> Tally:
+    def caught_up(self) -> ReplayTally:
         with self._ledger.alone():
             return self.tally
 
@@ -218,7 +219,9 @@ class Replay:
             return f"this request got no answer in {self.run_id} either"
         return matcher.explain(asked, self.run_id)
 
-    def take_tool(self, name: str, arguments: Callable[[], Any], is_marked: bool) -> Outcome | None:
+    def take_tool(
+        self, name: str, arguments: Callable[[], Any], is_marked: bool
+    ) -> ToolOutcome | None:
         """Return what a call of a tool did before, or None if it is to run. See `ReplayError`."""
         if not is_marked and name not in self.options.recorded_tools:
             return None
@@ -230,7 +233,7 @@ class Replay:
             self._note_refusal(state, cause := f"the tool {name} cannot be replayed: {why}")
             raise ReplayError(f"SFA_REPLAY: not run, because {cause}") from None
 
-    def _tool_outcome(self, asked: Asked, state: RunState) -> Outcome | None:
+    def _tool_outcome(self, asked: Asked, state: RunState) -> ToolOutcome | None:
         matcher, is_past = self._matcher(for_tools=True), self._is_past_live_from(state)
         with self._ledger.alone():
             try:
@@ -274,12 +277,12 @@ class Replay:
         names = (name_of_call(*one) for one in answers if one[0] in spans or one[1].run_id in below)
         return [name for name in names if name not in self.tally.taken]
 
-    def _load(self) -> Source:
+    def _load(self) -> ReplaySource:
         if self._trouble:
             raise NotRecordedError(self._trouble)
         with self._loading:
             opening = self.tally.opening
-            self._source = self._source or Source.find(opening["log"], opening["reference"])
+            self._source = self._source or ReplaySource.find(opening["log"], opening["reference"])
             return self._source
 
     def _matcher(self, *, for_tools: bool) -> Matcher:
@@ -305,7 +308,7 @@ class Replay:
             self.mark(state)
 
     def _note_refusal(self, state: RunState, cause: str) -> None:
-        with Boundary("count a refused request"):
+        with ErrorBoundary("count a refused request"):
             self._note(state, "refused", cause=clean(cause))
 
 

@@ -12,10 +12,10 @@ from urllib.parse import urlsplit
 from sfa_logging._base.errors import NotFoundError
 from sfa_logging._base.setting_values import as_count, as_patterns, as_switch
 from sfa_logging._journal.finder import RunFinder
-from sfa_logging._journal.model import RecordedRun, Span
+from sfa_logging._journal.model import RecordedRun, RecordedSpan
 from sfa_logging._journal.naming import Reference, locate
 
-Call = tuple[Span, RecordedRun]
+Call = tuple[RecordedSpan, RecordedRun]
 LEDGER_VARIABLE = "SFA_REPLAY_CLAIMS"
 MODES = ("exact", "tolerant", "order")
 # Those of the launchers' flags, by the flags' destinations. A list has an item on each line.
@@ -29,7 +29,7 @@ VARIABLES = {
 
 
 @dataclass(frozen=True, slots=True)
-class Options:
+class ReplayOptions:
     match: str = "tolerant"
     volatile: tuple[str, ...] = ()
     live: bool = False
@@ -41,7 +41,7 @@ class Options:
         return self.live or self.live_from is not None
 
     @classmethod
-    def from_environment(cls) -> Options:
+    def from_environment(cls) -> ReplayOptions:
         """Raises `ValueError`, since passing over a misspelt option could give a wrong answer."""
 
         def read(name: str, parse: Callable[[str], Any], default: object) -> Any:
@@ -61,7 +61,7 @@ class Options:
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
+class ReplaySource:
     """`reference` names the same run later, and from any folder."""
 
     reference: str
@@ -69,7 +69,7 @@ class Source:
     is_local: bool
 
     @classmethod
-    def find(cls, log_path: str, reference: Reference, *, except_run: str = "") -> Source:
+    def find(cls, log_path: str, reference: Reference, *, except_run: str = "") -> ReplaySource:
         """Raises `NotFoundError`, `OSError` or `JournalError`."""
         local = RunFinder(log_path, except_run=except_run)
         finder, name = locate(local, reference)
@@ -104,7 +104,7 @@ class Source:
             if call.status == "ok":
                 last_success[run] = max(call.start_time, last_success.get(run, 0))
 
-        def is_fatal(call: Span, run: RecordedRun) -> bool:
+        def is_fatal(call: RecordedSpan, run: RecordedRun) -> bool:
             is_last = call.status != "ok" and (call.end_time or 0) >= last_success.get(run, 0)
             return is_last and not run.status == self.top.status == "completed"
 
@@ -114,7 +114,7 @@ class Source:
             if _has_answer(call) and not (is_resumed and is_fatal(call, run))
         ]
 
-    def check(self, options: Options) -> None:
+    def check(self, options: ReplayOptions) -> None:
         """Raise `NotFoundError` if there is nothing to replay, or a tool is misnamed."""
         calls = list(self.captured()) if options.may_send else self.answers(is_resumed=False)
         is_marked = any(tool.attributes.get("replay") for tool, _ in self.tools())
@@ -125,7 +125,7 @@ class Source:
             )
         self.check_tools(options)
 
-    def check_tools(self, options: Options) -> None:
+    def check_tools(self, options: ReplayOptions) -> None:
         """A tool that is misnamed, or a framework's own, would run a second time."""
         ends = ((tool.name, tool.end_event) for tool, _ in self.tools() if options.recorded_tools)
         known = {name for name, end in ends if not end or "outcome" in end}
@@ -152,7 +152,7 @@ def _as_mode(text: str) -> str:
     return text.strip()
 
 
-def _has_answer(call: Span) -> bool:
+def _has_answer(call: RecordedSpan) -> bool:
     """A redirect is passed over, since the answer that it led to has the same request."""
     status = call.attributes.get("statusCode")
     if call.attributes.get("refused"):

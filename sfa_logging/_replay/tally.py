@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 
+from sfa_logging._base.ledger import Note
 from sfa_logging._llm.volatile import name_of
-from sfa_logging._replay.ledger import Note
 from sfa_logging._replay.mapping import ValueMap
 
 _MOST_SHOWN = 10
 
 
-class Tally:
+class ReplayTally:
     def __init__(self) -> None:
         self.opening: Note = {}  # what the first process found
         self.taken: set[str] = set()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from sfa_logging._base.diagnostics import Boundary
+from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._journal.events import Event
 from sfa_logging._journal.model import LayoutNote, RecordedRun
 from sfa_logging._run.events import new_event
@@ -15,7 +15,7 @@ from sfa_logging._run.recorder import Recorder
 _Key = tuple[str, str]
 
 
-class Layout(Protocol):
+class AttachedLayout(Protocol):
     """One run's files in one layout."""
 
     note: LayoutNote
@@ -34,22 +34,22 @@ class LayoutOutput(Protocol):
     real_path: str
     is_replaceable: bool
 
-    def open_layout(self, run: RecordedRun) -> Layout: ...
+    def open_layout(self, run: RecordedRun) -> AttachedLayout: ...
     def deliver(self, layout: Any, event: Event) -> None: ...
 
 
 @dataclass
 class _Attachment:
     output: LayoutOutput
-    layout: Layout
+    layout: AttachedLayout
     is_pinned: bool
 
     def attempt(self, action: Callable[..., object], *arguments: object) -> None:
-        with Boundary(f"write to {self.output.real_path}"):
+        with ErrorBoundary(f"write to {self.output.real_path}"):
             action(*arguments)
 
 
-class Attachments:
+class LayoutAttachments:
     """`follow`, `pin` and `detach_all` must be called inside the recorder's `exclusively`."""
 
     def __init__(self, recorder: Recorder) -> None:
@@ -87,7 +87,7 @@ class Attachments:
         for each in self._attached.values():
             each.attempt(self._layout_of(each).remove)
 
-    def _layout_of(self, attachment: _Attachment) -> Layout:
+    def _layout_of(self, attachment: _Attachment) -> AttachedLayout:
         attachment.layout.run = self._recorder.run  # which is built anew for each latecomer
         return attachment.layout
 
@@ -99,7 +99,7 @@ class Attachments:
             self._tell(each, event)
 
     def _attach(self, key: _Key, output: LayoutOutput, *, is_pinned: bool) -> None:
-        with Boundary(f"write to {output.real_path}"):
+        with ErrorBoundary(f"write to {output.real_path}"):
             layout = output.open_layout(self._recorder.run)
             # Noted before its files exist, so that `render` and `prune` find them after a kill.
             self._note("layout.add", layout.note, options=layout.note.options)

@@ -19,7 +19,7 @@ Function = Callable[..., Any]
 _NOT_PASSED_ON = {"__new__", "__init__", "__del__", "__class__", "__getattr__", "__init_subclass__"}
 
 
-class Work(Protocol):
+class SpanInProgress(Protocol):
     """A started span, which is the open one only inside ``with``. An exception there ends it."""
 
     is_recorded: bool
@@ -31,7 +31,7 @@ class Work(Protocol):
 
 
 # Given a way to get the call's arguments, it starts the span.
-Starter = Callable[[Callable[[], object]], Work]
+Starter = Callable[[Callable[[], object]], SpanInProgress]
 
 
 def decorate(target: Any, start: Starter) -> Any:
@@ -60,7 +60,7 @@ def _is_being_defined(cls: type) -> bool:
 def _wrapped(function: Function, start: Starter) -> Function:
     """Return a function of the same kind, since frameworks choose by it how to call one."""
 
-    def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Work]:
+    def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, SpanInProgress]:
         work = start(lambda: _named_arguments(function, args, kwargs))
         with work:
             return work.call(function, args, kwargs), work
@@ -83,7 +83,7 @@ def _wrapped(function: Function, start: Starter) -> Function:
     return functools.wraps(function)(wrapper)
 
 
-def _followed(result: Any, work: Work) -> Any:
+def _followed(result: Any, work: SpanInProgress) -> Any:
     """Keep the span open if the call has only prepared its work, as another decorator's does."""
     if not work.is_recorded:
         return result
@@ -101,14 +101,14 @@ def _followed(result: Any, work: Work) -> Any:
     return result
 
 
-async def _await(coroutine: Coroutine[Any, Any, Any], work: Work) -> Any:
+async def _await(coroutine: Coroutine[Any, Any, Any], work: SpanInProgress) -> Any:
     with work:
         result = await coroutine
     work.finish(result)
     return result
 
 
-def _generate(items: Generator[Any, Any, Any], work: Work) -> Generator[Any, Any, Any]:
+def _generate(items: Generator[Any, Any, Any], work: SpanInProgress) -> Generator[Any, Any, Any]:
     resume: Function = items.send
     sent = None
     while True:
@@ -124,7 +124,9 @@ def _generate(items: Generator[Any, Any, Any], work: Work) -> Generator[Any, Any
             resume, sent = items.throw, error
 
 
-def _async_generator(begin: Callable[..., tuple[AsyncGenerator[Any, Any], Work]]) -> Function:
+def _async_generator(
+    begin: Callable[..., tuple[AsyncGenerator[Any, Any], SpanInProgress]],
+) -> Function:
     async def generate(*args: Any, **kwargs: Any) -> Any:
         items, work = begin(*args, **kwargs)
         step = _first_step(items)

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from sfa_logging._base.clock import now
+from sfa_logging._base.diagnostics import describe_error
 from sfa_logging._journal.events import VERSION, Event
-from sfa_logging._masking import mask
 from sfa_logging._masking.repeats import clean_sparingly
-from sfa_logging._masking.values import clean, clean_text, describe_error
-from sfa_logging._process.exit_status import Ending
+from sfa_logging._masking.text import mask
+from sfa_logging._masking.values import clean, clean_text
+from sfa_logging._process.ending import Ending
 from sfa_logging._process.lineage import Lineage
 
 _LONGEST_ERROR = 2000

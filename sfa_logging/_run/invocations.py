@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from contextvars import ContextVar
 
-from sfa_logging._process.exit_status import Ending
+from sfa_logging._process.ending import Ending
 from sfa_logging._process.lineage import Lineage
-from sfa_logging._run.program import Program, main_state
+from sfa_logging._run.program import Program, RunState, main_state
 from sfa_logging._run.run import Run
-from sfa_logging._run.state import RunState
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

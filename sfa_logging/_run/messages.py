@@ -8,16 +8,13 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from sfa_logging._base.diagnostics import Boundary
-from sfa_logging._base.process_wide import ProcessWide
-from sfa_logging._log.line import LOGGER_NAME, OWN_EXTRA
-from sfa_logging._masking.values import describe_error
-from sfa_logging._process import Patches
+from sfa_logging._base.diagnostics import ErrorBoundary, describe_error
+from sfa_logging._base.process_wide import Patches, ProcessWide
+from sfa_logging._log.writing import LOGGER_NAME, OWN_EXTRA
 from sfa_logging._run.events import describe_failure
-from sfa_logging._run.program import current_state
+from sfa_logging._run.program import RunState, current_state
 from sfa_logging._run.recorder import Recorder
 from sfa_logging._run.spans import open_span, request_context
-from sfa_logging._run.state import RunState
 
 _STANDARD_ATTRIBUTES = {
     *vars(logging.LogRecord("", 0, "", 0, "", None, None)),
@@ -40,7 +37,7 @@ def _note(state: RunState, record: logging.LogRecord, *, for_line: bool, for_jou
         return
     _reading.is_busy = True
     try:
-        with Boundary("read a log record"):
+        with ErrorBoundary("read a log record"):
             if for_line:
                 _fill_line(state, record)
             if for_journal and state.recorder and record.levelno >= state.recorder.level:

@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from sfa_logging._base.diagnostics import describe_error
+from sfa_logging._base.text import as_text
 from sfa_logging._journal.encoding import missing_from
-from sfa_logging._masking import MASK
 from sfa_logging._masking.repeats import clean_plain
-from sfa_logging._masking.values import DEEPEST_NESTING, as_text, describe_error, snapshot
+from sfa_logging._masking.text import MASK
+from sfa_logging._masking.values import DEEPEST_NESTING, snapshot
 
 _NOT_PLAIN = "is not plain data (None, bool, numbers, str, list, and dict with str keys)"
 
 
-class Outcome(NamedTuple):
+class ToolOutcome(NamedTuple):
     value: Any = None
     error: Exception | None = None
     is_awaited: bool = False
@@ -48,7 +50,7 @@ def note_on_error(error: BaseException) -> dict[str, Any]:
     return {"raised": {"module": kind.__module__, "class": kind.__qualname__, **state}}
 
 
-def outcome_from(end: dict[str, Any]) -> Outcome:
+def outcome_from(end: dict[str, Any]) -> ToolOutcome:
     """Read the end of a tool's span. Raises `LookupError` rather than give something else."""
     is_awaited = "awaited" in (end.get("outcome") or ())
     match end.get("outcome"):
@@ -58,12 +60,12 @@ def outcome_from(end: dict[str, Any]) -> Outcome:
             # A record may come from anywhere, so nothing is imported and no `__init__` is run.
             for kind in _subclasses(Exception):
                 if (kind.__module__, kind.__qualname__) == (module, name):
-                    return Outcome(None, _rebuilt(kind, state), is_awaited)
+                    return ToolOutcome(None, _rebuilt(kind, state), is_awaited)
             raise LookupError(f"it raised {module}.{name}, which the program has not imported")
         case {} if missing := missing_from(end.get("output")):
             raise LookupError(f"its result was {missing}")
         case {}:
-            return Outcome(end.get("output"), None, is_awaited)
+            return ToolOutcome(end.get("output"), None, is_awaited)
     raise LookupError("only the result of a plain or async function under @run.tool is kept for it")
 
 

@@ -16,23 +16,23 @@ from typing import Any, TypeVar
 
 from sfa_logging._base import settings
 from sfa_logging._base.clock import time_ns
-from sfa_logging._base.diagnostics import Boundary, warn
-from sfa_logging._base.echoes import Echoes
+from sfa_logging._base.diagnostics import ErrorBoundary, warn
 from sfa_logging._base.files import RealFiles
+from sfa_logging._base.repeat_delay import RepeatDelay
 from sfa_logging._journal.events import Event
 from sfa_logging._journal.file import journal_path
-from sfa_logging._journal.fold import Fold
+from sfa_logging._journal.fold import JournalFold
 from sfa_logging._journal.model import RecordedRun
 from sfa_logging._journal.writer import JournalWriter
 from sfa_logging._masking.repeats import clean_sparingly
 from sfa_logging._masking.values import clean_name
-from sfa_logging._process.signals import Signals
+from sfa_logging._process.ending import Signals
 from sfa_logging._run.events import RunDescription, new_event
 
 _T = TypeVar("_T")
 Listener = Callable[[Event], None]
 
-_RECORDING = Boundary("record an event")
+_RECORDING = ErrorBoundary("record an event")
 
 
 class Recorder:
@@ -50,7 +50,7 @@ class Recorder:
         self._span_numbers = itertools.count(1)
         self._lock = threading.RLock()
         self._waiting: deque[Event] = deque()
-        self._echoes: Echoes[Event] = Echoes()
+        self._echoes: RepeatDelay[Event] = RepeatDelay()
         self._is_busy = self._is_closed = False
         self._begin(description.start_event(), log_path, totals_only=True)
 
@@ -60,7 +60,7 @@ class Recorder:
             run_id = _another_id(run_id)
         start = {**start, "runId": run_id}
         self._journal = journal
-        self._fold = Fold(journal, journal.append(start), start, totals_only=totals_only)
+        self._fold = JournalFold(journal, journal.append(start), start, totals_only=totals_only)
 
     @property
     def run(self) -> RecordedRun:
@@ -87,7 +87,7 @@ class Recorder:
         self.note("edge", {"from": clean_name(source), "to": clean_name(target), "outcome": result})
 
     def note_artifact(self, path: str | os.PathLike[str], description: object) -> None:
-        with Boundary("record an artifact"):
+        with ErrorBoundary("record an artifact"):
             self.note("artifact", path=settings.as_path(path), description=str(description))
 
     def add(self, event: Event) -> None:
@@ -131,7 +131,7 @@ class Recorder:
         """Tell a latecomer every event so far. From here on, `run` has all of its spans."""
         events = self._journal.events()
         position, start = next(events)
-        self._fold = Fold(self._journal, position, start)
+        self._fold = JournalFold(self._journal, position, start)
         listener(start)
         for position, event in events:
             self._fold.apply(position, event)
@@ -159,7 +159,7 @@ class Recorder:
         self._journal.close()
 
     def discard(self) -> None:
-        with Boundary(f"remove {self._journal.path}"):
+        with ErrorBoundary(f"remove {self._journal.path}"):
             self._journal.discard()
 
     def abandon(self) -> None:

@@ -6,12 +6,12 @@ import logging
 from collections.abc import Iterable
 from typing import Any
 
-from sfa_logging._base.diagnostics import Boundary
-from sfa_logging._masking import secrets_version
-from sfa_logging._process.exit_status import Ending
-from sfa_logging._run.attachments import Attachments, LayoutOutput
+from sfa_logging._base.diagnostics import ErrorBoundary
+from sfa_logging._masking.text import secrets_version
+from sfa_logging._printed.keeping import PrintedOutput
+from sfa_logging._process.ending import Ending
+from sfa_logging._run.attachments import LayoutAttachments, LayoutOutput
 from sfa_logging._run.events import RunDescription, error_field, masked_again
-from sfa_logging._run.printing import Printing
 from sfa_logging._run.recorder import Recorder
 
 
@@ -19,8 +19,8 @@ class Recording:
     def __init__(self, description: RunDescription, log_path: str) -> None:
         self._secrets_version = secrets_version()
         self.recorder = Recorder(description, log_path)
-        self.printing = Printing(self.recorder)
-        self._layouts = Attachments(self.recorder)
+        self.printing = PrintedOutput(self.recorder)
+        self._layouts = LayoutAttachments(self.recorder)
 
     def catch_up(self, log_path: str, run_id: str) -> None:
         """Recording can begin before the log, the run id and all secrets are known."""
@@ -37,7 +37,7 @@ class Recording:
                 return
             recorder.rewrite(log_path, run_id, masked_again)
 
-        with Boundary("rewrite the journal"):
+        with ErrorBoundary("rewrite the journal"):
             recorder.exclusively(rewrite)
 
     def follow(self, outputs: Iterable[LayoutOutput]) -> None:
@@ -50,7 +50,7 @@ class Recording:
         """Record what is still pending, and return the keys that recording adds to the line."""
         recorder = self.recorder
         while recorder.before_end:
-            with Boundary("record unfinished work"):
+            with ErrorBoundary("record unfinished work"):
                 recorder.before_end.pop()()
         self.printing.wind_up()
         if identity["version"] != recorder.run.version:

@@ -6,12 +6,11 @@ import logging
 import os
 
 from sfa_logging._base import TRACE
-from sfa_logging._base.diagnostics import Boundary
+from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._base.files import with_spare_descriptor
-from sfa_logging._log.line import LOGGER_NAME, OWN_EXTRA, concerns_the_line
+from sfa_logging._log.writing import LOGGER_NAME, OWN_EXTRA, concerns_the_line
 from sfa_logging._masking.values import snapshot, summarize
-from sfa_logging._run.program import current_state, main_state
-from sfa_logging._run.state import RunState
+from sfa_logging._run.program import RunState, current_state, main_state
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -182,7 +181,7 @@ class Run(_Adapter):
         """Log through the logger tree. A recorded run keeps the message whatever their levels."""
         state = self._current_state
         if state.recorder or concerns_the_line(level, kwargs.get("extra") or ()):
-            with Boundary("read a log record"):
+            with ErrorBoundary("read a log record"):
                 _note(state, level, msg, args, kwargs)
         if self.isEnabledFor(level):
             msg, options = self.process(msg, kwargs)

@@ -10,14 +10,13 @@ from types import EllipsisType, FunctionType, TracebackType
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from sfa_logging._base.clock import now
-from sfa_logging._base.diagnostics import Boundary
+from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._llm.prices import Tokens, cost_of
 from sfa_logging._masking.repeats import clean_plain, clean_sparingly
 from sfa_logging._masking.values import clean, clean_name, snapshot
 from sfa_logging._run.decoration import decorate
 from sfa_logging._run.events import describe_failure, new_event
-from sfa_logging._run.program import current_state
-from sfa_logging._run.state import RunState
+from sfa_logging._run.program import RunState, current_state
 
 if TYPE_CHECKING:
     from sfa_logging._run.recording import Recording
@@ -28,7 +27,7 @@ _Self = TypeVar("_Self", bound="Span")
 active_span: ContextVar[Span | None] = ContextVar("sfa_span", default=None)
 # A stream stays open while its reader does other work, which does not belong below its span.
 _open_requests: ContextVar[tuple[LlmSpan, ...]] = ContextVar("sfa_requests", default=())
-_RECORDING = Boundary("record a span")
+_RECORDING = ErrorBoundary("record a span")
 _request_numbers = itertools.count()
 
 
@@ -167,7 +166,7 @@ class Span:
         """Record each call of a function, with its arguments and what it returns."""
         invocation = self.state
 
-        def start(arguments: Callable[[], object]) -> Work:
+        def start(arguments: Callable[[], object]) -> DecoratedCall:
             given = self._input
             if given is None and (invocation or current_state()).recorder:
                 with _RECORDING:
@@ -177,11 +176,11 @@ class Span:
 
         return cast(_Function, decorate(function, start))
 
-    def _work(self, arguments: Callable[[], object]) -> Work:
-        return Work(self)
+    def _work(self, arguments: Callable[[], object]) -> DecoratedCall:
+        return DecoratedCall(self)
 
 
-class Work:
+class DecoratedCall:
     """A decorated call. A generator keeps its open span to itself between its turns."""
 
     def __init__(self, span: Span) -> None:
@@ -230,7 +229,7 @@ class LlmSpan(Span):
         """
         super().set_output(value)
         if self._is_open:
-            with Boundary("read the tokens or cost given to set_output"):
+            with ErrorBoundary("read the tokens or cost given to set_output"):
                 self._result.update(_figures(input_tokens, output_tokens, cost))
 
     def finish(

@@ -7,13 +7,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from sfa_logging._base.diagnostics import Boundary, warn
+from sfa_logging._base.diagnostics import ErrorBoundary, warn
 from sfa_logging._masking.values import clean_name, snapshot
-from sfa_logging._run.outcomes import Outcome, note_on_error, note_on_result
+from sfa_logging._run.outcomes import ToolOutcome, note_on_error, note_on_result
 from sfa_logging._run.program import Program
-from sfa_logging._run.spans import Span, Work
+from sfa_logging._run.spans import DecoratedCall, Span
 
-_NOTING = Boundary("record the outcome of a tool")
+_NOTING = ErrorBoundary("record the outcome of a tool")
 
 
 class ToolSpan(Span):
@@ -28,15 +28,15 @@ class ToolSpan(Span):
     def is_marked(self) -> bool:
         return bool(self._attributes and self._attributes.get("replay"))
 
-    def _recorded_outcome(self, arguments: Callable[[], object]) -> Outcome | None:
+    def _recorded_outcome(self, arguments: Callable[[], object]) -> ToolOutcome | None:
         take = Program.get().recorded_tool
         return take and take(clean_name(self.name), lambda: snapshot(arguments()), self.is_marked)
 
-    def _work(self, arguments: Callable[[], object]) -> Work:
+    def _work(self, arguments: Callable[[], object]) -> DecoratedCall:
         return _ToolWork(self, arguments)
 
 
-class _ToolWork(Work):
+class _ToolWork(DecoratedCall):
     def __init__(self, span: ToolSpan, arguments: Callable[[], object]) -> None:
         super().__init__(span)
         self._recorded_outcome = partial(span._recorded_outcome, arguments)

@@ -6,17 +6,17 @@ import json
 from collections.abc import Iterator
 
 from sfa_logging._base.clock import format_duration, format_timestamp
-from sfa_logging._base.text import log_lines, plain_text, printable
-from sfa_logging._history.cause import Cause, cause_of
+from sfa_logging._base.printable import log_lines, plain_text, printable
+from sfa_logging._base.text import as_text, truncate
+from sfa_logging._history.cause import FailureCause, cause_of
 from sfa_logging._history.conversation import conversation
 from sfa_logging._history.story import story
 from sfa_logging._journal import checkpoint as names
 from sfa_logging._journal.calls import said_in
 from sfa_logging._journal.checkpoint import CheckpointFolder
-from sfa_logging._journal.model import RecordedRun, Span
-from sfa_logging._journal.printed import printed_by
+from sfa_logging._journal.model import RecordedRun, RecordedSpan
 from sfa_logging._llm.messages import request_messages
-from sfa_logging._masking.values import as_text, truncate
+from sfa_logging._printed.reading import printed_by
 from sfa_logging._views.markdown import Block, Section, ends_first, excerpt, fit
 
 SMALLEST = 2000
@@ -54,7 +54,7 @@ def _block(heading: str, value: object, language: str = "text") -> Block:
     return Block(heading, plain_text(as_text(value)), language)
 
 
-def _trail(span: Span) -> str:
+def _trail(span: RecordedSpan) -> str:
     """A label has no room for more than the innermost nodes."""
     trail = [span]
     while len(trail) < _LONGEST_TRAIL and (node := trail[-1].enclosing("node")):
@@ -63,7 +63,7 @@ def _trail(span: Span) -> str:
     return start + " > ".join(f"{each.kind} {each.name}" for each in reversed(trail))
 
 
-def _leading_to(cause: Cause, top: RecordedRun) -> Iterator[Block]:
+def _leading_to(cause: FailureCause, top: RecordedRun) -> Iterator[Block]:
     if cause.run is not top:
         yield _block(f"It began in the subagent {_label(cause.run.run_id)}:", _cause(cause.run))
     if call := cause.call:
@@ -171,7 +171,7 @@ class _Writer:
                 yield _block(f"{_label(file.path)}:", text, language)
 
 
-def _cause(scope: RecordedRun | Span) -> str:
+def _cause(scope: RecordedRun | RecordedSpan) -> str:
     return (scope.error and scope.error.traceback) or scope.problem or ""
 
 

@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any, TypeVar
 
-from sfa_logging._history.conversation import Requests
+from sfa_logging._base.text import as_text
+from sfa_logging._history.conversation import RequestReader
 from sfa_logging._history.timeline import TimelineRow
 from sfa_logging._journal.calls import said_in
-from sfa_logging._journal.model import RecordedRun, Span
+from sfa_logging._journal.model import RecordedRun, RecordedSpan
 from sfa_logging._llm.messages import parameters_of
-from sfa_logging._llm.parts import Media, Message, Part, ToolCall, ToolResult
-from sfa_logging._llm.word_diff import Piece, WordDiff
+from sfa_logging._llm.parts import MediaPart, Message, Part, ToolCall, ToolResult
+from sfa_logging._llm.word_diff import DiffSegment, WordDiff
 from sfa_logging._masking.repeats import digest_of
-from sfa_logging._masking.values import as_text
 
 _Each = TypeVar("_Each")
 _NOTHING = "(nothing)"
@@ -26,33 +26,33 @@ _MOST_AT_ONCE = 64  # calls that are compared with each other because they overl
 
 
 @dataclass(frozen=True, slots=True)
-class Change:
+class DiffChange:
     """`kind` is `prompt`, `parameters`, `reply`, `tool call`, `result`, `input` or `outcome`."""
 
     kind: str
     label: str
-    pieces: list[Piece]
+    pieces: list[DiffSegment]
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
+class DiffPosition:
     """What differs at one call of an agent, counted from 1. `time` orders places, in run A."""
 
     agent: str
     call: int
-    changes: list[Change]
+    changes: list[DiffChange]
     time: float
 
 
 @dataclass(frozen=True, slots=True)
-class Parting:
+class Divergence:
     """`decision` is where a model first calls other tools, if that is later than `first`."""
 
-    first: Place
-    decision: Place | None
+    first: DiffPosition
+    decision: DiffPosition | None
 
 
-def parting(a: TimelineRow, b: TimelineRow) -> Parting | None:
+def parting(a: TimelineRow, b: TimelineRow) -> Divergence | None:
     """Compare two runs with all below them. Volatile values and providers' ids do not count."""
     pairs = [_RunPair(*pair) for pair in _paired_runs(a, b)]
     places = [place for pair in pairs for place in pair.first_places()]
@@ -64,7 +64,7 @@ def parting(a: TimelineRow, b: TimelineRow) -> Parting | None:
     decisions = (place for pair in pairs if (place := pair.first_decision()))
     decision = min(decisions, key=lambda place: place.time, default=None)
     is_news = decision and not any(change.kind == "tool call" for change in first.changes)
-    return Parting(first, decision if is_news else None)
+    return Divergence(first, decision if is_news else None)
 
 
 def _paired_runs(
@@ -123,29 +123,33 @@ class _RunPair:
         self._agent = next(row.name for row in (a, b) if row)
         self._runs = [row.run for row in (a, b) if row and row.run]
         self._words = WordDiff(*((run.process, _period(run)) for run in self._runs))
-        self._requests: list[Requests[Message]] = [Requests(lambda one: one) for _ in "ab"]
+        self._requests: list[RequestReader[Message]] = [
+            RequestReader(lambda one: one) for _ in "ab"
+        ]
         self._equal_messages: list[tuple[Message | None, Message | None]] = []
-        self._calls: list[tuple[Span | None, Span | None]] = []
+        self._calls: list[tuple[RecordedSpan | None, RecordedSpan | None]] = []
 
-    def input(self) -> Place | None:
+    def input(self) -> DiffPosition | None:
         changes = self._changes("input", "input", *(_given(row) for row in self._rows))
-        return Place(self._agent, 1, changes, self._start) if changes else None
+        return DiffPosition(self._agent, 1, changes, self._start) if changes else None
 
-    def first_places(self) -> Iterator[Place]:
+    def first_places(self) -> Iterator[DiffPosition]:
         """Yield the first difference in the calls, in the tools, and in how the run ended."""
         a, b = self._rows
         if not (a and b):
             ran = [f"{self._agent} ran" if row else _NOTHING for row in (a, b)]
-            yield Place(self._agent, 1, self._changes("outcome", "subagent", *ran), self._start)
+            yield DiffPosition(
+                self._agent, 1, self._changes("outcome", "subagent", *ran), self._start
+            )
             return
         if len(self._runs) == 2:
             ours, theirs = (run.calls for run in self._runs)
             self._calls = list(_paired(ours, theirs, self._ask_the_same, _period))
             yield from filter(None, (self._first_call(), self._first_tool()))
         if changes := self._changes("outcome", "outcome", _ending(a), _ending(b)):
-            yield Place(self._agent, max(1, len(self._calls)), changes, a.end)
+            yield DiffPosition(self._agent, max(1, len(self._calls)), changes, a.end)
 
-    def first_decision(self) -> Place | None:
+    def first_decision(self) -> DiffPosition | None:
         """Failed calls are passed over, so that a retry in one run shifts nothing."""
         ours, theirs = (
             [call for pair in self._calls if (call := pair[side]) and not call.problem]
@@ -154,10 +158,12 @@ class _RunPair:
         for a, b in zip(ours, theirs, strict=False):
             changes = self._in_replies(a, b)
             if any(change.kind == "tool call" for change in changes):
-                return Place(self._agent, self._runs[0].calls.index(a) + 1, changes, _period(a)[1])
+                return DiffPosition(
+                    self._agent, self._runs[0].calls.index(a) + 1, changes, _period(a)[1]
+                )
         return None
 
-    def _first_call(self) -> Place | None:
+    def _first_call(self) -> DiffPosition | None:
         time = self._start
         for number, (a, b) in enumerate(self._calls, 1):
             if not (a and b):
@@ -168,10 +174,10 @@ class _RunPair:
             else:
                 changes, time = self._in_replies(a, b), _period(a)[1]
             if changes:
-                return Place(self._agent, number, changes, time)
+                return DiffPosition(self._agent, number, changes, time)
         return None
 
-    def _first_tool(self) -> Place | None:
+    def _first_tool(self) -> DiffPosition | None:
         """Tools that were inferred are in the calls already."""
         ours, theirs = (
             [tool for tool in run.tool_calls if not tool.attributes.get("inferred")]
@@ -188,17 +194,19 @@ class _RunPair:
             if changes:
                 earlier = sum(call.start_time <= time for call, _ in self._calls if call)
                 number = earlier + (changes[0].kind == "result")  # The next call is told of it.
-                return Place(self._agent, max(1, min(number, len(self._calls))), changes, time)
+                return DiffPosition(
+                    self._agent, max(1, min(number, len(self._calls))), changes, time
+                )
         return None
 
-    def _in_arguments(self, a: Span | None, b: Span | None) -> list[Change]:
+    def _in_arguments(self, a: RecordedSpan | None, b: RecordedSpan | None) -> list[DiffChange]:
         calls = (f"{tool.name} {_json(tool.input)}" if tool else _NOTHING for tool in (a, b))
         return self._changes("tool call", "tool", *calls)
 
-    def _ask_the_same(self, a: Span, b: Span) -> bool:
+    def _ask_the_same(self, a: RecordedSpan, b: RecordedSpan) -> bool:
         return not self._in_requests(a, b)
 
-    def _in_requests(self, a: Span, b: Span) -> list[Change]:
+    def _in_requests(self, a: RecordedSpan, b: RecordedSpan) -> list[DiffChange]:
         changes = self._changes("parameters", "parameters", _parameters(a), _parameters(b))
         pairs = list(zip_longest(self._requests[0].of(a), self._requests[1].of(b)))
         known = self._equal_messages
@@ -212,7 +220,7 @@ class _RunPair:
             self._equal_messages = pairs
         return changes
 
-    def _in_replies(self, a: Span, b: Span) -> list[Change]:
+    def _in_replies(self, a: RecordedSpan, b: RecordedSpan) -> list[DiffChange]:
         parts = [[part for message in said_in(call) for part in message.parts] for call in (a, b)]
         texts = [
             "\n".join(
@@ -223,14 +231,14 @@ class _RunPair:
         tools = ["\n".join(_text(p) for p in side if isinstance(p, ToolCall)) for side in parts]
         return self._changes("reply", "reply", *texts) + self._changes("tool call", "tool", *tools)
 
-    def _changes(self, kind: str, label: str, old: str, new: str) -> list[Change]:
+    def _changes(self, kind: str, label: str, old: str, new: str) -> list[DiffChange]:
         old, new = old.strip() or _NOTHING, new.strip() or _NOTHING
         is_one_sided = (old == _NOTHING) != (new == _NOTHING)
-        pieces = [Piece(old, new)] if is_one_sided else self._words.between(old, new)
-        return [Change(kind, label, pieces)] if pieces else []
+        pieces = [DiffSegment(old, new)] if is_one_sided else self._words.between(old, new)
+        return [DiffChange(kind, label, pieces)] if pieces else []
 
 
-def _period(scope: Span | RecordedRun) -> tuple[float, float]:
+def _period(scope: RecordedSpan | RecordedRun) -> tuple[float, float]:
     return scope.start_time, scope.end_time or scope.start_time
 
 
@@ -247,7 +255,7 @@ def _ending(row: TimelineRow) -> str:
     return " ".join([row.status, f"(exit {code})" if code else "", *map(_json, said)])
 
 
-def _parameters(call: Span) -> str:
+def _parameters(call: RecordedSpan) -> str:
     given = {**parameters_of(call.shared_input), "model": call.name}
     return _json({name: value for name, value in given.items() if name not in _PROVIDERS_IDS})
 
@@ -261,7 +269,7 @@ def _text(part: Part) -> str:
         return f"{part.name} {part.arguments}"
     if isinstance(part, ToolResult):
         return "(error) " * part.is_error + "\n".join(map(_text, part.parts))
-    if isinstance(part, Media) and part.data:
+    if isinstance(part, MediaPart) and part.data:
         return f"{part.text} #{digest_of(part.data).hex()[:8]}"
     return part.text
 

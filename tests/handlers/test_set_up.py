@@ -7,7 +7,7 @@ import os
 import pytest
 
 import sfa_logging
-from sfa_logging._masking import has_hint
+from sfa_logging._masking.text import has_hint
 from tests.support.sandbox import SET_UP, read_jsonl
 
 DISTURBANCES = {
@@ -307,10 +307,10 @@ def test_a_run_that_does_not_record_imports_little(every_python):
     assert ours == {
         "sfa_logging",
         *("_base", "_base.clock", "_base.diagnostics", "_base.files", "_base.process_wide"),
-        *("_base.settings", "_masking", "_masking.values"),
-        *("_process", "_process.exit_status", "_process.lineage", "_process.signals"),
-        *("_log", "_log.line", "_log.rotation", "_log.shared_file"),
-        *("_run", "_run.program", "_run.run", "_run.state", "_handlers", "_handlers.execution"),
+        *("_base.settings", "_base.text", "_masking", "_masking.text", "_masking.values"),
+        *("_process", "_process.ending", "_process.lineage"),
+        *("_log", "_log.writing"),
+        *("_run", "_run.program", "_run.run", "_handlers", "_handlers.execution"),
     }
 
 

@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from sfa_logging import current_run
-from sfa_logging._history.conversation import Requests
+from sfa_logging._history.conversation import RequestReader
 from sfa_logging._journal.encoding import LOST
 from sfa_logging._llm.messages import request_messages
 from sfa_logging._masking import repeats
@@ -141,7 +141,7 @@ def test_requests_give_the_same_messages_as_reading_each_whole(sandbox):
     growing = [{"instructions": "Be brief.", "input": (items * 2)[:end]} for end in range(9)]
     odd = ["text", ["a", "b"], [said(0)], {"messages": "text"}, {"messages": [1, 2]}, {"a": 1}, []]
     calls = converse(sandbox, [*growing, *odd]).calls
-    requests = Requests(lambda message: message)
+    requests = RequestReader(lambda message: message)
 
     assert list(map(requests.of, calls)) == [request_messages(call.input) for call in calls]
 

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from sfa_logging import History
 from sfa_logging._journal.file import Journal
-from sfa_logging._journal.fold import Cursor, Fold
+from sfa_logging._journal.fold import JournalCursor, JournalFold
 from sfa_logging._journal.writer import JournalWriter
 from sfa_logging._process.lineage import Lineage
 from sfa_logging._run.events import RunDescription, new_event
@@ -49,8 +49,8 @@ def outline(scope):
 @given(st.permutations(SPANS))
 def test_spans_in_any_order_give_the_same_run(events):
     numbered = list(enumerate([*events, END], 1))
-    at_once, live = Fold(Journal(""), 0, START), Fold(Journal(""), 0, START)
-    small = Fold(Journal(""), 0, START, totals_only=True)
+    at_once, live = JournalFold(Journal(""), 0, START), JournalFold(Journal(""), 0, START)
+    small = JournalFold(Journal(""), 0, START, totals_only=True)
 
     at_once.extend(numbered)
     for position, event in numbered:
@@ -79,7 +79,7 @@ def test_span_in_a_circle_or_without_its_parent_is_kept(tmp_path, parents):
 
 
 def test_fold_for_totals_forgets_old_spans_but_not_their_cost():
-    fold = Fold(Journal(""), 0, START, totals_only=True)
+    fold = JournalFold(Journal(""), 0, START, totals_only=True)
 
     for number in range(3000):
         for event in span(str(number), "llm", f"lost {number}", 1, 2, costUsd=1):
@@ -94,7 +94,7 @@ def test_cursor_reads_on_and_waits_for_the_rest_of_a_line(sandbox):
     writer.create()
     writer.append(START)
     (path,), (opening, closing) = sandbox.journals(), map(line, SPANS[:2])
-    cursor = Cursor(Journal(str(path)))
+    cursor = JournalCursor(Journal(str(path)))
     run = cursor.run
 
     append(path, opening, closing[:20])

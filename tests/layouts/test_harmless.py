@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from sfa_logging._base import echoes
+from sfa_logging._base import repeat_delay
 from tests.support.sandbox import read_jsonl
 
 ALL_LAYOUTS = {
@@ -40,8 +40,8 @@ def test_a_watcher_that_logs_our_writes_settles(sandbox):
 
 
 def test_repeats_that_are_no_echo_are_only_delayed(monkeypatch):
-    clock, waiting, written = iter(range(100)), echoes.Echoes(), []
-    monkeypatch.setattr(echoes.time, "monotonic", lambda: next(clock))
+    clock, waiting, written = iter(range(100)), repeat_delay.Echoes(), []
+    monkeypatch.setattr(repeat_delay.time, "monotonic", lambda: next(clock))
     for second in range(20):
         written += waiting.due(second, ["still waiting"])
         assert len(written) > second - 4

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from sfa_logging._llm.formats import WIRES
 from sfa_logging._llm.messages import reply_messages
-from sfa_logging._llm.parts import Message, Thinking, ToolCall
+from sfa_logging._llm.parts import Message, ThinkingPart, ToolCall
 from tests.support import llm_server, more_formats
 from tests.support.answers import answer_to, events_of, read_answer
 from tests.support.llm_calls import APIS
@@ -183,7 +183,7 @@ def test_content_may_change_between_parts_and_text():
     deltas = ("", [thought("Hm")], [thought("m.")], [{"type": "text", "text": "It "}], "is ", "4")
     message = chat_message(*({"content": content} for content in deltas))
     assert message["content"] == [thought("Hmm."), {"type": "text", "text": "It is 4"}]
-    assert reply_messages(message) == [Message("assistant", Thinking("Hmm."), "It is 4")]
+    assert reply_messages(message) == [Message("assistant", ThinkingPart("Hmm."), "It is 4")]
 
 
 def test_reasoning_details_are_joined():

@@ -3,7 +3,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sfa_logging._llm.messages import answered_messages, reply_messages, request_messages
-from sfa_logging._llm.parts import Error, Media, Message, Text, Thinking, ToolCall, ToolResult
+from sfa_logging._llm.parts import (
+    ErrorPart,
+    MediaPart,
+    Message,
+    TextPart,
+    ThinkingPart,
+    ToolCall,
+    ToolResult,
+)
 from tests.support.llm_server import Chat, Messages, Reply, Responses
 
 REPLY = Reply("Let me look.", [("search", {"q": "a b"})])
@@ -56,8 +64,8 @@ def test_every_format_gives_the_same_messages_for_a_reply_and_its_repetition(tur
 def test_a_message_keeps_its_parts_apart(turn):
     reply, request = turn()
     (said,) = reply_messages(reply)
-    assert [type(part) for part in said.parts] == [Thinking, Text, ToolCall]
-    assert request_messages(request)[-1].parts == (ToolResult("call_1_0", (Text("Found"),)),)
+    assert [type(part) for part in said.parts] == [ThinkingPart, TextPart, ToolCall]
+    assert request_messages(request)[-1].parts == (ToolResult("call_1_0", (TextPart("Found"),)),)
 
 
 @pytest.mark.parametrize(
@@ -71,7 +79,7 @@ def test_a_message_keeps_its_parts_apart(turn):
 def test_an_image_becomes_a_note(part):
     request = [{"role": "user", "content": [{"type": "text", "text": "What is it?"}, part]}]
     (message,) = request_messages(request)
-    assert message == Message("user", "What is it?", Media("image", "image/png", BLOB))
+    assert message == Message("user", "What is it?", MediaPart("image", "image/png", BLOB))
     assert message.content == "What is it?\n[image: image/png, 3,000 bytes]"
 
 
@@ -160,5 +168,5 @@ def test_an_unknown_item_costs_only_itself_and_calls_keep_their_commands():
     ],
 )
 def test_a_servers_error_is_no_reply(body, status):
-    assert reply_messages(body, status) == [Message("error", Error("Slow down"))]
+    assert reply_messages(body, status) == [Message("error", ErrorPart("Slow down"))]
     assert answered_messages(body, status) == []

@@ -9,7 +9,7 @@ import pytest
 
 from sfa_logging import History
 from sfa_logging._log import search
-from sfa_logging._log.entry import Skipped
+from sfa_logging._log.entry import SkippedLines
 from sfa_logging._log.follow import Follower
 from sfa_logging._log.query import Query
 from tests.support.records import append, inputs, line, record
@@ -82,7 +82,7 @@ def test_a_query_that_a_rotator_overtakes_keeps_the_older_archives(sandbox):
 
 def test_following_gives_each_line_once_at_every_step_of_a_rotator(sandbox):
     append(archive(sandbox.log, 1), gzip.compress(lines("a")))
-    log, skipped = append(sandbox.log, lines("b")), Skipped()
+    log, skipped = append(sandbox.log, lines("b")), SkippedLines()
     follower = Follower(str(log), Query(), skipped)
     seen = inputs(follower.start(None))
     append(log, lines("c"))

@@ -1,6 +1,6 @@
 import pytest
 
-from sfa_logging._log.entry import LONGEST_LINE, Skipped
+from sfa_logging._log.entry import LONGEST_LINE, SkippedLines
 from sfa_logging._log.follow import Follower
 from sfa_logging._log.query import Query
 from tests.support.records import append, inputs, line, record
@@ -8,7 +8,7 @@ from tests.support.records import append, inputs, line, record
 
 class Log:
     def __init__(self, folder):
-        self.path, self.skipped, self.rotations = folder / "executions.jsonl", Skipped(), 0
+        self.path, self.skipped, self.rotations = folder / "executions.jsonl", SkippedLines(), 0
         self.follower = Follower(str(self.path), Query(), self.skipped)
 
     def add(self, *names, to=None):

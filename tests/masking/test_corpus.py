@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from sfa_logging._masking import mask, mask_code
+from sfa_logging._masking.text import mask, mask_code
 from sfa_logging._masking.values import clean
 from tests.masking.corpus import cases
 

@@ -7,7 +7,7 @@ import random
 import pytest
 
 from sfa_logging._base import process_wide
-from sfa_logging._masking import (
+from sfa_logging._masking.text import (
     add_secret,
     has_hint,
     known_secrets,
@@ -122,7 +122,7 @@ def test_plain_values_load_no_rules(sandbox):
         env=dict.fromkeys(filter(has_hint, os.environ)) | usual,
     )
 
-    assert result.stdout == "sfa_logging._masking.values\n"
+    assert result.stdout == "sfa_logging._masking.text sfa_logging._masking.values\n"
 
 
 def test_printed_output_is_masked_by_the_same_rules(sandbox):

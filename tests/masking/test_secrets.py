@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sfa_logging._masking import mask, mask_certain, secrets_version
+from sfa_logging._masking.text import mask, mask_certain, secrets_version
 from sfa_logging._masking.values import clean, summarize
 
 BODY = "Zq8xW3vK9mT2pL7rN4cB6yH1dF5gJ0sA8uE3"

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sfa_logging import _masking as masking
 from sfa_logging._base import process_wide
+from sfa_logging._masking import text as masking
 from sfa_logging._masking.streams import StreamMask
 from tests.masking.corpus import cases
 

@@ -12,9 +12,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sfa_logging._log.line import LARGEST_META, fit_meta
-from sfa_logging._masking import has_hint, values
-from sfa_logging._masking.values import clean, summarize, to_json
+from sfa_logging._base.text import to_json
+from sfa_logging._log.writing import LARGEST_META, fit_meta
+from sfa_logging._masking import values
+from sfa_logging._masking.text import has_hint
+from sfa_logging._masking.values import clean, summarize
 
 
 class Colour(str, enum.Enum):

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 
 from sfa_logging._base import process_wide
-from sfa_logging._process import Patches
+from sfa_logging._base.process_wide import Patches
 from sfa_logging.testing import capture_runs
 
 

@@ -5,7 +5,7 @@ import functools
 import pytest
 
 from sfa_logging import current_run
-from sfa_logging._capture.interception import Switches
+from sfa_logging._capture.interception import CaptureState
 from tests.support.llm_calls import FREE, recording
 from tests.support.replays import ask
 
@@ -118,7 +118,7 @@ def test_an_async_tool_gets_new_paths_and_spares_the_calls_inside_it(sandbox):
         agent("/tmp/tmpaaaa1111")
     with replay(sandbox, recorded) as replayed:
         assert agent("/tmp/tmpbbbb2222") == [["draft", "/tmp/tmpbbbb2222/mail.txt"]] * 2
-        assert Switches.get().replay.tally.unused == 0
+        assert CaptureState.get().replay.tally.unused == 0
     assert replayed.calls == []
 
 

@@ -4,7 +4,7 @@ import json
 
 from sfa_logging._base.clock import format_timestamp
 from sfa_logging._journal.file import Journal
-from sfa_logging._journal.fold import Cursor
+from sfa_logging._journal.fold import JournalCursor
 
 NOON = 1_771_675_200  # 2026-02-21T12:00:00Z
 
@@ -47,6 +47,6 @@ def inputs(entries):
 
 def load_run(path):
     """Read one journal, with no log beside it."""
-    cursor = Cursor(Journal(path))
+    cursor = JournalCursor(Journal(path))
     cursor.advance()
     return cursor.run

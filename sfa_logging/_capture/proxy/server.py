@@ -25,12 +25,12 @@ import aiohttp
 from aiohttp import web
 from yarl import URL
 
-from sfa_logging import _masking as masking
 from sfa_logging._base.diagnostics import report, warn
 from sfa_logging._capture.adapting import FORWARDING
 from sfa_logging._capture.proxy import routes
 from sfa_logging._llm.answer import LARGEST_BODY
 from sfa_logging._llm.formats import wire_at
+from sfa_logging._masking import text as masking
 
 # These concern one connection, and each side of the proxy sets its own.
 _NOT_FORWARDED = {

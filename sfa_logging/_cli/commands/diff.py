@@ -11,14 +11,14 @@ from rich.padding import Padding
 from rich.text import Text
 
 from sfa_logging._base.clock import format_duration
-from sfa_logging._base.text import printable
+from sfa_logging._base.printable import printable
+from sfa_logging._base.text import truncate
 from sfa_logging._cli import options
 from sfa_logging._cli.terminal import is_terminal, note, print_json, print_table
 from sfa_logging._history.timeline import TimelineRow, timeline
 from sfa_logging._history.tree import run_tree
 from sfa_logging._journal.usage import format_cost
-from sfa_logging._masking.values import truncate
-from sfa_logging._views.diff import Change, Place, parting
+from sfa_logging._views.diff import DiffChange, DiffPosition, parting
 
 EXAMPLES = """\
 examples:
@@ -97,7 +97,7 @@ def _column(side: dict[str, Any]) -> list[str]:
     ]
 
 
-def _as_json(place: Place | None) -> dict[str, Any] | None:
+def _as_json(place: DiffPosition | None) -> dict[str, Any] | None:
     if place is None:
         return None
     changes = [
@@ -112,7 +112,7 @@ def _as_json(place: Place | None) -> dict[str, Any] | None:
     }
 
 
-def _marked(change: Change) -> Iterator[tuple[str, str]]:
+def _marked(change: DiffChange) -> Iterator[tuple[str, str]]:
     """Yield text and style. The marks are those of `git diff --word-diff`."""
     for old, new in change.pieces:
         if old == new:
@@ -124,7 +124,7 @@ def _marked(change: Change) -> Iterator[tuple[str, str]]:
             yield f"{{+{truncate(new, _LONGEST_PIECE)}+}}", "green"
 
 
-def _print_place(lead: str, place: Place) -> None:
+def _print_place(lead: str, place: DiffPosition) -> None:
     print(printable(f"{lead} call {place.call} of {place.agent}:"))
     for change in place.changes[:_MOST_CHANGES]:
         marked = list(_marked(change))

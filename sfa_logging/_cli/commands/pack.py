@@ -10,13 +10,9 @@ from sfa_logging._base.documents import replacing
 from sfa_logging._base.errors import CommandError
 from sfa_logging._cli import log_path, options
 from sfa_logging._cli.terminal import note, print_json
-from sfa_logging._history.tree import run_tree
+from sfa_logging._history.packing import pack_contents, write_pack
 from sfa_logging._journal.file import journal_folder
-from sfa_logging._journal.finder import RunFinder
-from sfa_logging._journal.model import RecordedRun
-from sfa_logging._journal.pack import is_pack, write_pack
-from sfa_logging._log.entry import Entry
-from sfa_logging._log.query import Query
+from sfa_logging._journal.pack import is_pack
 
 EXAMPLES = """\
 examples:
@@ -34,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     path = None if args.output == "-" else _target(args)
     top = options.named_run(args, args.run)
-    runs, entries = _contents(options.finder(args), top)
+    runs, entries = pack_contents(options.finder(args), top)
     if running := [run.run_id for run in runs if run.status == "running"]:
         note(f"sfa-log: {running[0]} is still running; in the pack it will read as killed")
     if path is None:
@@ -49,21 +45,6 @@ def run(args: argparse.Namespace) -> int:
         count = f"{len(runs):,} recorded run{'' if len(runs) == 1 else 's'}"
         note(f"Wrote {count}, {size:,} bytes, to {args.output}.")
     return 0
-
-
-def _contents(finder: RunFinder, top: RecordedRun) -> tuple[list[RecordedRun], list[Entry]]:
-    """The tree has the runs that only a line tells of; invocations may be in other sessions."""
-    runs = {run.run_id: run for run in (top, *finder.started_by(top))}
-    entries = [node.entry for _, node in run_tree(finder, top).walk() if node.entry]
-    for entry in entries:
-        if entry.run_id not in runs and (run := finder.behind(entry)):
-            runs[run.run_id] = run
-    if others := {
-        (r.run_id, r.session_id) for r in runs.values() if r.session_id != top.session_id
-    }:
-        entries += (e for e in finder.search(Query()) if (e.run_id, e.session_id) in others)
-    entries.reverse()  # Of two that ended at once, the subagent comes first.
-    return list(runs.values()), sorted(entries, key=lambda entry: entry.timestamp)
 
 
 def _target(args: argparse.Namespace) -> str:

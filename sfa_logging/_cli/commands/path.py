@@ -6,7 +6,7 @@ import argparse
 import os
 import sys
 
-from sfa_logging._base.text import printable
+from sfa_logging._base.printable import printable
 from sfa_logging._cli import log_path
 from sfa_logging._cli.terminal import is_terminal, print_json
 from sfa_logging._journal.file import journal_folder

@@ -16,7 +16,7 @@ from sfa_logging._run.program import main_state
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from sfa_logging._replay.source import Source
+    from sfa_logging._replay.source import ReplaySource
 
 EXAMPLES = """\
 examples:
@@ -59,7 +59,7 @@ def run(args: argparse.Namespace) -> Callable[[], int]:
     return partial(run_as_main, flag, words[0], words[1:], partial(_set_up, args, source))
 
 
-def _set_up(args: argparse.Namespace, source: Source | None) -> None:
+def _set_up(args: argparse.Namespace, source: ReplaySource | None) -> None:
     # Closed, so that a handler which the program builds itself takes its place.
     configuration.configure(args, agent=args.agent or program_name()).close()
     main_state().is_named_by_flag = bool(args.agent)

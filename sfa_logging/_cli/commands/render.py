@@ -6,7 +6,7 @@ import argparse
 
 from sfa_logging._base.diagnostics import show_traceback
 from sfa_logging._base.errors import CommandError
-from sfa_logging._base.text import printable
+from sfa_logging._base.printable import printable
 from sfa_logging._cli import log_path, options
 from sfa_logging._cli.terminal import note, print_json
 from sfa_logging._layouts.stored import layouts_of

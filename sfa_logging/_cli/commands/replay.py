@@ -18,7 +18,7 @@ from sfa_logging._cli.commands.run import name_of
 from sfa_logging._cli.launch import replaying
 from sfa_logging._cli.terminal import note
 from sfa_logging._journal.model import RecordedRun
-from sfa_logging._masking import MASK
+from sfa_logging._masking.text import MASK
 
 EXAMPLES = """\
 examples:

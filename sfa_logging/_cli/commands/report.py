@@ -9,7 +9,7 @@ from typing import Any
 from sfa_logging._base.diagnostics import install_hint
 from sfa_logging._base.documents import replacing
 from sfa_logging._base.errors import CommandError
-from sfa_logging._base.text import printable
+from sfa_logging._base.printable import printable
 from sfa_logging._cli import options
 from sfa_logging._cli.terminal import note, print_json
 from sfa_logging._history.timeline import timeline

@@ -11,12 +11,12 @@ from itertools import compress
 from typing import Any
 
 from sfa_logging._base.clock import format_duration
-from sfa_logging._base.text import printable
+from sfa_logging._base.printable import printable
 from sfa_logging._cli import options
 from sfa_logging._cli.terminal import is_terminal, note, print_json, print_table
 from sfa_logging._history.conversation import conversation
 from sfa_logging._journal.calls import (
-    Call,
+    RecordedCall,
     find_call,
     newest_calls,
     request_id,
@@ -86,7 +86,7 @@ def _run_filter(args: argparse.Namespace) -> Callable[[RunHead], bool]:
     return lambda head: run_id in (None, head.run_id) and session_id in (None, head.session_id)
 
 
-def _matches(call: Call, args: argparse.Namespace) -> bool:
+def _matches(call: RecordedCall, args: argparse.Namespace) -> bool:
     span = call.span
     since = args.since.timestamp() if args.since else 0
     until = args.until.timestamp() if args.until else math.inf
@@ -107,14 +107,14 @@ def _first_to_say(run: RecordedRun, wanted: str) -> set[object]:
     return {turn.meta.get("request_id") for turn in turns if wanted in turn.body.casefold()}
 
 
-def _facts(call: Call) -> dict[str, Any]:
+def _facts(call: RecordedCall) -> dict[str, Any]:
     span, run = call.span, call.run
     place = {key: span.attributes.get(key) for key in ("provider", "api", "url", "statusCode")}
     owner = {"sessionId": run.session_id, "agent": run.agent}
     return {**summarize_call(span, run), "status": span.status, **owner, **place}
 
 
-def _print_calls(calls: list[Call]) -> None:
+def _print_calls(calls: list[RecordedCall]) -> None:
     # On a narrow terminal the agent makes way for the id, which is there to be copied.
     is_narrow = is_terminal() and shutil.get_terminal_size().columns < 100
     shown = [not (is_narrow and header == "AGENT") for header in _HEADERS]
@@ -126,7 +126,7 @@ def _print_calls(calls: list[Call]) -> None:
     )
 
 
-def _row(call: Call) -> list[str | tuple[str, str]]:
+def _row(call: RecordedCall) -> list[str | tuple[str, str]]:
     span = call.span
     result = span.problem or span.attributes.get("finishReason") or span.status
     style = {"ok": "", "error": "red"}.get(span.status, "yellow")
@@ -144,7 +144,7 @@ def _row(call: Call) -> list[str | tuple[str, str]]:
     ]
 
 
-def _show(call: Call, as_json: bool) -> None:
+def _show(call: RecordedCall, as_json: bool) -> None:
     facts = _facts(call)
     if as_json:
         print_json({**facts, "request": call.span.input, "response": call.span.output})

@@ -12,17 +12,18 @@ from urllib.parse import unquote, urlsplit
 
 from sfa_logging._base.errors import CommandError, NotFoundError
 from sfa_logging._base.settings import MEGABYTE
+from sfa_logging._base.text import to_json
 from sfa_logging._cli.commands.requests import print_message
 from sfa_logging._cli.options import finder
 from sfa_logging._cli.resending import choose_destination, guess_wire, key_headers, send
 from sfa_logging._cli.terminal import note, print_json
 from sfa_logging._journal.calls import find_call
-from sfa_logging._llm.answer import LARGEST_BODY, Answer
+from sfa_logging._llm.answer import LARGEST_BODY, ModelAnswer
 from sfa_logging._llm.formats import WIRES, wires_at
-from sfa_logging._llm.formats.wire import Json, Wire, mapping, word
+from sfa_logging._llm.formats.wire import Json, WireFormat, mapping, word
 from sfa_logging._llm.messages import answered_messages
-from sfa_logging._masking import MASK, mask
-from sfa_logging._masking.values import clean, to_json
+from sfa_logging._masking.text import MASK, mask
+from sfa_logging._masking.values import clean
 
 EXAMPLES = """\
 examples:
@@ -82,7 +83,7 @@ def run(args: argparse.Namespace) -> int:
     return _report(send(wire, url, body, headers), args.json)
 
 
-def _wire_of(body: Json, url: str | None, recorded: Wire | None) -> Wire:
+def _wire_of(body: Json, url: str | None, recorded: WireFormat | None) -> WireFormat:
     named = wires_at(urlsplit(url or "").path)
     fitting = (wire for wire in named if wire.is_request(body, False))
     return next(fitting, named[0] if named else recorded or guess_wire(body, url))
@@ -128,7 +129,7 @@ def _checked(body: Any, name: str) -> Json:
     return body
 
 
-def _report(answer: Answer, as_json: bool) -> int:
+def _report(answer: ModelAnswer, as_json: bool) -> int:
     body = clean(answer.body)
     if as_json:
         print_json(body)

@@ -15,13 +15,13 @@ from sfa_logging._cli.launch import child, proxying, replaying
 from sfa_logging._cli.terminal import note
 from sfa_logging._handlers.configuration import configure
 from sfa_logging._masking.values import join_arguments
-from sfa_logging._process.exit_status import Ending
+from sfa_logging._process.ending import Ending
 from sfa_logging._run.program import Program
 from sfa_logging._run.run import current_run
 
 if TYPE_CHECKING:
     from sfa_logging._capture.proxy.server import Proxy
-    from sfa_logging._replay.source import Source
+    from sfa_logging._replay.source import ReplaySource
 
 EXAMPLES = """\
 examples:
@@ -73,7 +73,7 @@ def name_of(command: list[str]) -> str:
 
 
 def _launch(
-    args: argparse.Namespace, command: list[str], proxy: Proxy | None, source: Source | None
+    args: argparse.Namespace, command: list[str], proxy: Proxy | None, source: ReplaySource | None
 ) -> int:
     sys.argv = list(command)
     share_log(args)

@@ -10,7 +10,8 @@ from typing import Any
 
 from sfa_logging._base.clock import format_timestamp
 from sfa_logging._base.errors import NotFoundError
-from sfa_logging._base.text import log_lines, printable
+from sfa_logging._base.printable import log_lines, printable
+from sfa_logging._base.text import truncate
 from sfa_logging._cli import log_path, options
 from sfa_logging._cli.commands import tree
 from sfa_logging._cli.outline import (
@@ -21,16 +22,16 @@ from sfa_logging._cli.outline import (
     words_of,
 )
 from sfa_logging._cli.terminal import is_reader_gone, note, print_json
-from sfa_logging._history.cause import Cause, cause_of
+from sfa_logging._history.cause import FailureCause, cause_of
 from sfa_logging._history.following import LiveTree
 from sfa_logging._history.timeline import TimelineRow, timeline
 from sfa_logging._history.tree import run_tree
 from sfa_logging._journal.calls import request_id
-from sfa_logging._journal.model import RecordedRun, Span
-from sfa_logging._journal.printed import printed_by
+from sfa_logging._journal.model import RecordedRun, RecordedSpan
 from sfa_logging._journal.usage import Usage
 from sfa_logging._layouts.stored import layouts_of
-from sfa_logging._masking.values import summarize, truncate
+from sfa_logging._masking.values import summarize
+from sfa_logging._printed.reading import printed_by
 
 EXAMPLES = """\
 examples:
@@ -107,7 +108,7 @@ def _follow(live: LiveTree, *, as_json: bool) -> None:
     while not is_reader_gone():
         live.advance()
         for scope, run, spent in outline.news() if as_json else ():
-            facts = _of_span(scope) if isinstance(scope, Span) else _of_run(run)
+            facts = _of_span(scope) if isinstance(scope, RecordedSpan) else _of_run(run)
             print_json({"runId": run.run_id, **facts, "soFar": spent.as_json()})
         outline.print_news()
         sys.stdout.flush()
@@ -116,7 +117,7 @@ def _follow(live: LiveTree, *, as_json: bool) -> None:
         time.sleep(_POLL_SECONDS)
 
 
-def _lead(run: RecordedRun, cause: Cause) -> Iterator[tuple[str, str | None]]:
+def _lead(run: RecordedRun, cause: FailureCause) -> Iterator[tuple[str, str | None]]:
     """A failed run begins with why, and with the turn that led there."""
     yield "error", run.problem
     if cause.run is not run:
@@ -132,7 +133,7 @@ def _lead(run: RecordedRun, cause: Cause) -> Iterator[tuple[str, str | None]]:
         yield "  in full", f"sfa-log requests {request_id(call)}"
 
 
-def _cause_as_json(cause: Cause | None) -> dict[str, Any] | None:
+def _cause_as_json(cause: FailureCause | None) -> dict[str, Any] | None:
     if cause is None:
         return None
     place = {"runId": cause.run.run_id, "agent": cause.run.agent, "call": cause.turn}
@@ -176,7 +177,7 @@ def _print_last_output(printed: str) -> None:
         print("\n" + log_lines("\n".join([f"printed{more}", *last])), end="")
 
 
-def _in_progress(run: RecordedRun) -> list[Span]:
+def _in_progress(run: RecordedRun) -> list[RecordedSpan]:
     open_spans = (span for span in run.spans.values() if span.status in ("running", "unfinished"))
     return [span for span in open_spans if not run.needed_no_result_of(span)]
 
@@ -198,7 +199,7 @@ def _of_run(run: RecordedRun) -> dict[str, Any]:
     return {**identity, "durationMs": run.duration_ms, "error": run.problem, **run.usage.as_meta()}
 
 
-def _of_span(span: Span) -> dict[str, Any]:
+def _of_span(span: RecordedSpan) -> dict[str, Any]:
     identity = {"kind": span.kind, "name": span.name, "id": span.id}
     step = {"iteration": span.iteration} if span.iteration else {}
     outcome = {"status": span.status, "durationMs": span.duration_ms, "error": span.problem}

@@ -12,7 +12,7 @@ from sfa_logging._cli import log_path, options
 from sfa_logging._cli.cells import RunTable
 from sfa_logging._cli.commands.list import print_entries
 from sfa_logging._cli.terminal import in_batches, is_reader_gone, note, print_json
-from sfa_logging._log.entry import Entry, Skipped
+from sfa_logging._log.entry import Entry, SkippedLines
 from sfa_logging._log.follow import Follower
 from sfa_logging._log.search import real_file
 
@@ -45,7 +45,7 @@ def _follow(args: argparse.Namespace) -> None:
     path = real_file(log_path(args))
     if path is None:
         raise CommandError(f"{log_path(args)} is a pipe or device, not a file to follow")
-    skipped, table = Skipped(), RunTable(is_live=True)
+    skipped, table = SkippedLines(), RunTable(is_live=True)
     follower = Follower(path, options.resolved_filters(args), skipped)
     entries: Iterable[Entry] = follower.start(0 if args.new else args.limit or None)
     if not entries:

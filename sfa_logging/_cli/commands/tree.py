@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from sfa_logging._base.clock import format_duration
-from sfa_logging._base.text import printable
+from sfa_logging._base.printable import printable
 from sfa_logging._cli import cells, options
 from sfa_logging._cli.terminal import Cell, print_json, print_table, tree_guides
 from sfa_logging._history.statistics import Statistics

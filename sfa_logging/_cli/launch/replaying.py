@@ -16,7 +16,7 @@ from sfa_logging._run.program import main_state
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from sfa_logging._replay.source import Source
+    from sfa_logging._replay.source import ReplaySource
 
 
 def _checked(key: str) -> Any:
@@ -94,7 +94,7 @@ def budget_flags(args: argparse.Namespace) -> list[str]:
     return [f"{flag}={value}" for flag, value in given.items() if value is not None]
 
 
-def prepare(args: argparse.Namespace) -> Source | None:
+def prepare(args: argparse.Namespace) -> ReplaySource | None:
     """Turn the flags into variables, which reach subagents, and refuse a replay that is futile."""
     reference = os.environ.get("SFA_REPLAY", "").strip() if args.replay is None else args.replay
     given = {flag: getattr(args, flag[2:].replace("-", "_")) for flag in _REPLAY_FLAGS}
@@ -103,7 +103,7 @@ def prepare(args: argparse.Namespace) -> Source | None:
         if given:
             raise CommandError(f"{next(iter(given))} needs a run to replay: add --replay RUN")
         return None
-    from sfa_logging._replay.source import LEDGER_VARIABLE, VARIABLES, Options, Source
+    from sfa_logging._replay.source import LEDGER_VARIABLE, VARIABLES, ReplayOptions, ReplaySource
 
     for flag, value in given.items():
         text = "\n".join(value) if isinstance(value, list) else str(value)
@@ -112,8 +112,8 @@ def prepare(args: argparse.Namespace) -> Source | None:
         os.environ.pop(LEDGER_VARIABLE, None)
     elif os.environ.get(LEDGER_VARIABLE):  # We are one of the subagents of a replay.
         return None
-    source = Source.find(log_path(args), reference)
-    source.check(Options.from_environment())
+    source = ReplaySource.find(log_path(args), reference)
+    source.check(ReplayOptions.from_environment())
     os.environ["SFA_REPLAY"] = source.reference
     return source
 
@@ -121,11 +121,11 @@ def prepare(args: argparse.Namespace) -> Source | None:
 class Report:
     """Made after set-up, it tells what the replay did when the program has ended."""
 
-    def __init__(self, source: Source) -> None:
-        from sfa_logging._capture.interception import Switches
+    def __init__(self, source: ReplaySource) -> None:
+        from sfa_logging._capture.interception import CaptureState
         from sfa_logging._cli.launch.leftovers import advice_on_leftovers
 
-        self._replay, self._process = Switches.get().replay, os.getpid()
+        self._replay, self._process = CaptureState.get().replay, os.getpid()
         self._advice = None
         if self._replay and source.is_local and self._replay.options.match != "order":
             self._advice = advice_on_leftovers(source.top, settings.own_log())

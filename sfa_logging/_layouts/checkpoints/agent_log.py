@@ -13,9 +13,9 @@ from tempfile import SpooledTemporaryFile
 from typing import IO, Any
 
 from sfa_logging._base.clock import format_duration, format_timestamp
-from sfa_logging._base.screen import read_shown, shortened
-from sfa_logging._base.text import log_lines, plain_text, printable
-from sfa_logging._history.conversation import Turn
+from sfa_logging._base.printable import log_lines, plain_text, printable
+from sfa_logging._base.text import as_text, to_json
+from sfa_logging._history.conversation import ConversationTurn
 from sfa_logging._history.story import story
 from sfa_logging._journal.checkpoint import (
     ARCHIVE,
@@ -27,8 +27,8 @@ from sfa_logging._journal.checkpoint import (
 )
 from sfa_logging._journal.model import RecordedRun
 from sfa_logging._llm.parts import without_blobs
-from sfa_logging._masking import mask
-from sfa_logging._masking.values import as_text, to_json
+from sfa_logging._masking.text import mask
+from sfa_logging._printed.screen import read_shown, shortened
 
 _MOST_PRINTED = 128 * 1024
 _LONGEST_VALUE = 32 * 1024
@@ -43,7 +43,7 @@ def write(
     file: IO[str],
     folder: CheckpointFolder,
     run: RecordedRun,
-    turns: Iterable[Turn],
+    turns: Iterable[ConversationTurn],
     params: Document,
     system: Document,
 ) -> None:
@@ -163,7 +163,7 @@ def _inline_code(inline: IO[str] | None) -> Iterator[str]:
         yield text
 
 
-def _messages(turns: Iterable[Turn]) -> Iterator[str]:
+def _messages(turns: Iterable[ConversationTurn]) -> Iterator[str]:
     for turn in turns:
         heading = f"[{format_timestamp(turn.time)}] {printable(turn.heading)}"
         yield _escaped(

@@ -23,8 +23,8 @@ from sfa_logging._base.settings import MEGABYTE
 from sfa_logging._journal.checkpoint import LARGEST_SNAPSHOT, StoredFile, is_binary, read_archive
 from sfa_logging._layouts.checkpoints.project import Project
 from sfa_logging._layouts.checkpoints.selection import Rules, Selection
-from sfa_logging._masking import mask, mask_certain, mask_code
 from sfa_logging._masking.streams import masking_rules
+from sfa_logging._masking.text import mask, mask_certain, mask_code
 
 LARGEST_FILE = 10 * MEGABYTE
 MOST_FILES = 10_000

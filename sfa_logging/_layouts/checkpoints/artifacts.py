@@ -18,8 +18,8 @@ from sfa_logging._layouts.checkpoints.selection import (
     is_private_file,
     is_unwanted_folder,
 )
-from sfa_logging._masking import mask, mask_certain
 from sfa_logging._masking.streams import StreamMask, masking_rules
+from sfa_logging._masking.text import mask, mask_certain
 
 LARGEST_ARTIFACT = 1024 * MEGABYTE
 MOST_FILES_IN_FOLDER = 1000

@@ -13,14 +13,14 @@ from typing import Any
 
 import sfa_logging
 from sfa_logging._base import settings
-from sfa_logging._base.diagnostics import Boundary
+from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._base.documents import replacing
 from sfa_logging._journal.model import RecordedRun
-from sfa_logging._layouts.checkpoints import params_from_journal, unknown_system
 from sfa_logging._layouts.checkpoints.archive import LARGEST_FILE, regular_file
+from sfa_logging._layouts.checkpoints.layout import params_from_journal, unknown_system
 from sfa_logging._layouts.checkpoints.project import Project
 from sfa_logging._layouts.checkpoints.selection import Rules
-from sfa_logging._masking import known_secrets, mask, mask_certain
+from sfa_logging._masking.text import known_secrets, mask, mask_certain
 from sfa_logging._masking.values import clean
 
 _KEY_FILE = "~/.local/share/single-file-agents/environment.key"
@@ -63,7 +63,7 @@ def _masked_sources(stored_arguments: list[Any]) -> list[str]:
 def _redacted(variables: Mapping[str, str], allowed: Collection[str]) -> dict[str, str]:
     """Hash each value, to be compared and not read. An allowed one is only masked."""
     key = os.urandom(_KEY_BYTES)
-    with Boundary("keep the key that makes environments comparable"):
+    with ErrorBoundary("keep the key that makes environments comparable"):
         key = _installation_key()
     return {
         mask_certain(name): mask(value) if name in allowed else _digest(key, name, value)

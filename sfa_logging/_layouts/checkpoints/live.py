@@ -8,24 +8,23 @@ from dataclasses import asdict
 from typing import Any
 
 from sfa_logging._base import settings
-from sfa_logging._base.diagnostics import Boundary
+from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._base.documents import write_json
 from sfa_logging._base.files import claim_folder
 from sfa_logging._journal import checkpoint as names
 from sfa_logging._journal.events import Event
 from sfa_logging._journal.model import RecordedRun
-from sfa_logging._layouts.base import Output
-from sfa_logging._layouts.checkpoints import CheckpointLayout
+from sfa_logging._layouts.base import LayoutDirectory
 from sfa_logging._layouts.checkpoints.archive import Snapshot
 from sfa_logging._layouts.checkpoints.artifacts import ArtifactKeeper
 from sfa_logging._layouts.checkpoints.description import describe_params, describe_system
+from sfa_logging._layouts.checkpoints.layout import CheckpointLayout
 from sfa_logging._layouts.checkpoints.project import Project, find_project
 from sfa_logging._masking.streams import masking_rules
 from sfa_logging._masking.values import clean
-from sfa_logging._process.tee import Tee
-from sfa_logging._run.program import Program, main_state
+from sfa_logging._printed.tee.tee import Tee
+from sfa_logging._run.program import Program, RunState, main_state
 from sfa_logging._run.recording import Recording
-from sfa_logging._run.state import RunState
 
 _OPTIONS = ("codeSnapshot", "inlineCode", "include", "exclude", "envAllow")
 
@@ -61,7 +60,7 @@ class LiveCheckpoint(CheckpointLayout):
 
     def start(self) -> None:
         baseline = self.output.baseline
-        self._boundary = Boundary(f"write to {self.output.real_path}")
+        self._boundary = ErrorBoundary(f"write to {self.output.real_path}")
         self._project = baseline.project if baseline else find_project()
         self._variables = dict(os.environ)
         self._described_for: object = None
@@ -152,7 +151,7 @@ class LiveCheckpoint(CheckpointLayout):
         return next(own, None)
 
 
-class CheckpointOutput(Output):
+class CheckpointOutput(LayoutDirectory):
     layout_class = LiveCheckpoint
     setting = "checkpointDir"
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from sfa_logging._base.clock import format_duration, format_timestamp
-from sfa_logging._base.text import log_lines
+from sfa_logging._base.printable import log_lines
+from sfa_logging._base.text import as_text, truncate
 from sfa_logging._journal.events import Event
-from sfa_logging._journal.model import RecordedRun, Scope, Span
-from sfa_logging._masking.values import SUMMARY_LENGTH, as_text, truncate
+from sfa_logging._journal.model import RecordedRun, RecordedSpan, SpanContainer
+from sfa_logging._masking.values import SUMMARY_LENGTH
 
 _INFO, _ERROR = "INFO", "ERROR"
 
@@ -60,7 +61,7 @@ def _news(event: Event) -> str | None:
     return None
 
 
-def _span_started(span: Span) -> Iterator[str]:
+def _span_started(span: RecordedSpan) -> Iterator[str]:
     if span.kind == "node":
         kind = span.attributes.get("type")
         yield f"Node {span.name} started" + (f" ({kind})" if kind else "")
@@ -73,7 +74,7 @@ def _span_started(span: Span) -> Iterator[str]:
         yield f"ReAct iteration {count}" + (f": {span.name}" if span.name else "")
 
 
-def _span_ended(span: Span) -> str:
+def _span_ended(span: RecordedSpan) -> str:
     title = {"node": "Node", "tool": "Tool", "llm": "LLM call"}.get(span.kind, span.kind)
     outcome = {"ok": "completed", "error": "failed"}.get(span.status, span.status)
     cost = "" if span.kind == "tool" else f", cost {span.usage.cost_text}"
@@ -84,11 +85,11 @@ def _run_ended(run: RecordedRun) -> str:
     return f"Run {run.status} in {_duration(run)}, total cost {run.usage.cost_text}{_cause(run)}"
 
 
-def _duration(scope: Scope) -> str:
+def _duration(scope: SpanContainer) -> str:
     return format_duration(scope.duration_ms or 0)
 
 
-def _cause(scope: Scope) -> str:
+def _cause(scope: SpanContainer) -> str:
     return f": {scope.problem}" if scope.problem else ""
 
 

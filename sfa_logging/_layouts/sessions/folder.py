@@ -13,9 +13,9 @@ from typing import Any
 from sfa_logging._base.clock import format_timestamp
 from sfa_logging._base.documents import replacing, write_json
 from sfa_logging._base.files import claim_folder, make_folders, open_private, safe_name
+from sfa_logging._base.text import to_json
 from sfa_logging._journal.model import RecordedRun
-from sfa_logging._log.shared_file import SharedFile
-from sfa_logging._masking.values import to_json
+from sfa_logging._log.writing import SharedFile
 
 LineTest = Callable[[bytes], bool]
 

@@ -9,15 +9,13 @@ from collections.abc import Collection
 from typing import Any
 
 from sfa_logging._base.clock import format_duration, format_timestamp
-from sfa_logging._base.text import log_lines
+from sfa_logging._base.printable import log_lines
 from sfa_logging._journal.events import Event
-from sfa_logging._journal.model import RecordedRun, Span
+from sfa_logging._journal.model import RecordedRun, RecordedSpan
 from sfa_logging._journal.usage import format_cost
 from sfa_logging._layouts.sessions.folder import has_member, replace_lines
 from sfa_logging._log.archives import list_archives
-from sfa_logging._log.line import LOGGER_NAME
-from sfa_logging._log.rotation import SharedRotatingHandler
-from sfa_logging._log.shared_file import SharedFile
+from sfa_logging._log.writing import LOGGER_NAME, SharedFile, SharedRotatingHandler
 
 _LOGS = {"gateway.log": logging.NOTSET, "errors.log": logging.ERROR}
 _TEXT_HEAD = re.compile(rb"\S+ [^\[]+ \[([^\]]+)\] ")
@@ -85,13 +83,13 @@ def run_ended(run: RecordedRun) -> logging.LogRecord:
     return record
 
 
-def request_started(call: Span, run: RecordedRun) -> logging.LogRecord:
+def request_started(call: RecordedSpan, run: RecordedRun) -> logging.LogRecord:
     url = call.attributes.get("url")
     text = f"Request to {call.name}" + (f" at {url}" if url else "")
     return _record(run, call.start_time, logging.INFO, text, _context(call))
 
 
-def request_ended(call: Span, run: RecordedRun) -> logging.LogRecord:
+def request_ended(call: RecordedSpan, run: RecordedRun) -> logging.LogRecord:
     level = {"ok": logging.INFO, "cancelled": logging.WARNING}.get(call.status, logging.ERROR)
     outcome = {"ok": "completed", "error": "failed"}.get(call.status, call.status)
     facts = [call.attributes.get("finishReason"), f"cost {format_cost(call.cost)}"]
@@ -103,7 +101,7 @@ def request_ended(call: Span, run: RecordedRun) -> logging.LogRecord:
     return _record(run, call.end_time or 0, level, text, context)
 
 
-def _context(call: Span) -> dict[str, Any]:
+def _context(call: RecordedSpan) -> dict[str, Any]:
     context = {"requestId": call.attributes.get("requestId"), "modelId": call.name}
     return {**context, "operation": call.attributes["api"]} if "api" in call.attributes else context
 

@@ -8,11 +8,11 @@ from typing import Any
 
 from sfa_logging._base.clock import format_timestamp
 from sfa_logging._base.documents import replacing
+from sfa_logging._base.text import to_json
 from sfa_logging._journal.events import Event
-from sfa_logging._journal.model import Span
+from sfa_logging._journal.model import RecordedSpan
 from sfa_logging._llm.messages import answered_messages
 from sfa_logging._llm.streams import count_events, unpack
-from sfa_logging._masking.values import to_json
 
 FILES = REQUEST, RESPONSE, EVENTS = "request.json", "response.json", "events.jsonl"
 
@@ -22,7 +22,7 @@ def write_request(folder: str, body: Any) -> None:
         _write(os.path.join(folder, REQUEST), body)
 
 
-def write_response(folder: str, call: Span, end: Event, summary: dict[str, Any]) -> None:
+def write_response(folder: str, call: RecordedSpan, end: Event, summary: dict[str, Any]) -> None:
     body, attributes = end.get("output"), call.attributes
     said = answered_messages(body, attributes.get("statusCode"))
     document = {

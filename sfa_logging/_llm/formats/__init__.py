@@ -11,10 +11,10 @@ from sfa_logging._llm.formats import (
     responses,
     unread,
 )
-from sfa_logging._llm.formats.wire import Wire
+from sfa_logging._llm.formats.wire import WireFormat
 
 # Where two are spoken at the same path, the earlier is asked first.
-WIRES: dict[str, Wire] = {
+WIRES: dict[str, WireFormat] = {
     wire.api: wire
     for wire in (
         chat_completions.ChatCompletions(),
@@ -37,11 +37,11 @@ WIRES: dict[str, Wire] = {
 }
 
 
-def wires_at(path: str) -> list[Wire]:
+def wires_at(path: str) -> list[WireFormat]:
     """Return the formats that may be spoken at a URL's path."""
     path = path.rstrip("/")
     return [wire for wire in WIRES.values() if wire.is_at(path)]
 
 
-def wire_at(path: str) -> Wire | None:
+def wire_at(path: str) -> WireFormat | None:
     return next(iter(wires_at(path)), None)

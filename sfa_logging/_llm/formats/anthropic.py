@@ -9,7 +9,7 @@ from sfa_logging._llm.formats.wire import (
     Assembly,
     Fit,
     Json,
-    Wire,
+    WireFormat,
     count,
     grow,
     joined,
@@ -61,7 +61,7 @@ class _Events(Assembly):
         return {**self.fields, "content": content}
 
 
-class Messages(Wire):
+class Messages(WireFormat):
     provider = "anthropic"
     seller: str | None = "anthropic"
     assembly = _Events

@@ -11,12 +11,13 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
 
+from sfa_logging._base.text import as_text
 from sfa_logging._llm.formats.anthropic import Messages
 from sfa_logging._llm.formats.wire import (
     Assembly,
     Fit,
     Json,
-    Wire,
+    WireFormat,
     count,
     grow,
     joined,
@@ -26,9 +27,16 @@ from sfa_logging._llm.formats.wire import (
     word,
 )
 from sfa_logging._llm.framing import Framing, ServerEvent, parse_body
-from sfa_logging._llm.parts import Media, Part, Text, Thinking, ToolResult, plain_part, tool_call
+from sfa_logging._llm.parts import (
+    MediaPart,
+    Part,
+    TextPart,
+    ThinkingPart,
+    ToolResult,
+    plain_part,
+    tool_call,
+)
 from sfa_logging._llm.prices import Tokens
-from sfa_logging._masking.values import as_text
 
 _PATH = re.compile(r"/model/(.+)/(converse|invoke)(-stream|-with-response-stream)?$")
 _KIND = re.compile(rb":(?:event|exception)-type\x07\x00(.)", re.DOTALL)
@@ -106,7 +114,7 @@ def _checked(data: bytes) -> bytes:
     return data + struct.pack(">I", zlib.crc32(data))
 
 
-class _Bedrock(Wire):
+class _Bedrock(WireFormat):
     seller: str | None = "aws"
     action = "invoke"
     has_common_path = False
@@ -236,7 +244,7 @@ class Converse(_Bedrock):
                 is_error = fields.get("status") == "error"
                 return ToolResult(word(fields.get("toolUseId")), tuple(parts), is_error)
             case "reasoningContent", dict():
-                return Thinking(word(mapping(fields.get("reasoningText")).get("text")) or "")
+                return ThinkingPart(word(mapping(fields.get("reasoningText")).get("text")) or "")
             case "citationsContent", dict():
                 return plain_part(
                     "".join(word(one.get("text")) or "" for one in mappings(fields.get("content")))
@@ -246,9 +254,9 @@ class Converse(_Bedrock):
                     f"{'application' if kind == 'document' else kind}/{fields.get('format')}"
                 )
                 location = word(mapping(source.get("s3Location")).get("uri")) or ""
-                return Media(kind, media_type, word(source.get("bytes")), location)
+                return MediaPart(kind, media_type, word(source.get("bytes")), location)
             case "cachePoint", _:
-                return Text("")
+                return TextPart("")
         return None
 
     def fit(self, body: Json) -> Fit:

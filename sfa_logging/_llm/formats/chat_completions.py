@@ -9,7 +9,7 @@ from sfa_logging._llm.formats.wire import (
     Fit,
     Json,
     Pieces,
-    Wire,
+    WireFormat,
     count,
     grow,
     joined,
@@ -18,7 +18,7 @@ from sfa_logging._llm.formats.wire import (
     vectors_note,
     word,
 )
-from sfa_logging._llm.parts import Part, Thinking, ToolCall, ToolResult, tool_call
+from sfa_logging._llm.parts import Part, ThinkingPart, ToolCall, ToolResult, tool_call
 from sfa_logging._llm.prices import Bill, Tokens
 
 _SENT_WHOLE = ("role", "id", "type", "name", "format")
@@ -28,7 +28,7 @@ _TICKS_IN_A_DOLLAR = 10**10
 _REASONS = {"function_call": "tool_calls", "eos": "stop", "model_length": "length"}
 
 
-class OpenAi(Wire):
+class OpenAi(WireFormat):
     """What OpenAI's APIs share."""
 
     provider = "openai"
@@ -138,7 +138,7 @@ class ChatCompletions(OpenAi):
         details = mappings(turn.get("reasoning_details"))
         told = "".join(word(one.get("text") or one.get("summary")) or "" for one in details)
         if thought := word(turn.get("reasoning_content")) or word(turn.get("reasoning")) or told:
-            parts = [Thinking(thought), *parts]
+            parts = [ThinkingPart(thought), *parts]
         if calls := mappings(turn.get("tool_calls") or [turn.get("function_call")]):
             # LangChain lists a call both here and in the content.
             parts = [

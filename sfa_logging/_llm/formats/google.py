@@ -10,12 +10,13 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any
 
+from sfa_logging._base.text import as_text
 from sfa_logging._llm.formats.anthropic import Messages
 from sfa_logging._llm.formats.wire import (
     Assembly,
     Fit,
     Json,
-    Wire,
+    WireFormat,
     count,
     grow,
     joined,
@@ -25,9 +26,9 @@ from sfa_logging._llm.formats.wire import (
     word,
 )
 from sfa_logging._llm.framing import ServerEvent, ServerSentEvents
-from sfa_logging._llm.parts import Media, Part, Thinking, plain_part, tool_call, tool_result
+from sfa_logging._llm.parts import MediaPart, Part, ThinkingPart, plain_part, tool_call, tool_result
 from sfa_logging._llm.prices import Bill, Tokens
-from sfa_logging._masking.values import DEEPEST_NESTING, as_text, snapshot
+from sfa_logging._masking.values import DEEPEST_NESTING, snapshot
 
 _MODEL = re.compile(r"(?<=/)[^/:]+(?=:\w+/?(?:\?|$))")
 _FILTERS = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR")
@@ -37,7 +38,7 @@ _ELEMENT = "element"
 _STEP = re.compile(r"\.([^.\[]+)|\[(\d{1,18})\]|\['([^']*)'\]")
 
 
-class _ModelInUrl(Wire):
+class _ModelInUrl(WireFormat):
     seller: str | None = "google"
     has_common_path = False
     methods: tuple[str, ...]
@@ -236,7 +237,9 @@ class Gemini(_ModelInUrl):
         if isinstance(text := block.get("text"), str):
             is_ours = all(key in _TEXT_KEYS or value is None for key, value in block.items())
             return (
-                (Thinking(text) if block.get("thought") else plain_part(text)) if is_ours else None
+                (ThinkingPart(text) if block.get("thought") else plain_part(text))
+                if is_ours
+                else None
             )
         if call := mapping(_field(block, "functionCall")):
             return tool_call(call.get("id"), call.get("name"), call.get("args") or {})
@@ -254,7 +257,7 @@ class Gemini(_ModelInUrl):
             kind = kind if kind in ("image", "audio", "video") else "file"
             # The SDK sends the URL-safe alphabet, which a data URL does not take.
             data = (word(medium.get("data")) or "").replace("-", "+").replace("_", "/")
-            return Media(kind, media_type, data or None, word(_field(medium, "fileUri")) or "")
+            return MediaPart(kind, media_type, data or None, word(_field(medium, "fileUri")) or "")
         return None
 
     def fit(self, body: Json) -> Fit:

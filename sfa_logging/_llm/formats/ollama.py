@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from sfa_logging._base.text import as_text
 from sfa_logging._llm.formats.wire import (
     Assembly,
     Fit,
     Json,
-    Wire,
+    WireFormat,
     count,
     grow,
     mapping,
@@ -16,9 +17,8 @@ from sfa_logging._llm.formats.wire import (
     word,
 )
 from sfa_logging._llm.framing import JsonLines
-from sfa_logging._llm.parts import Media, Part, Thinking, ToolResult
+from sfa_logging._llm.parts import MediaPart, Part, ThinkingPart, ToolResult
 from sfa_logging._llm.prices import Tokens
-from sfa_logging._masking.values import as_text
 
 _COUNTS = ("prompt_eval_count", "eval_count")
 
@@ -40,7 +40,7 @@ def _merge(whole: Json, delta: Json) -> None:
             whole[key] = value
 
 
-class _Ollama(Wire):
+class _Ollama(WireFormat):
     provider = "ollama"
     seller = None  # A model's name says nothing of what it costs here.
     framing = JsonLines
@@ -100,11 +100,11 @@ class Chat(_Ollama):
     def read_turn(self, turn: Json, parts: list[Part]) -> list[Part]:
         images = turn.get("images")
         if isinstance(images, list):
-            parts = [*parts, *(Media("image", data=image) for image in images if word(image))]
+            parts = [*parts, *(MediaPart("image", data=image) for image in images if word(image))]
         if turn.get("role") == "tool" and not any(isinstance(part, ToolResult) for part in parts):
             name = word(turn.get("tool_name") or turn.get("name"))
             return [ToolResult(None, tuple(parts), name=name)]
-        return [Thinking(thought), *parts] if (thought := word(turn.get("thinking"))) else parts
+        return [ThinkingPart(thought), *parts] if (thought := word(turn.get("thinking"))) else parts
 
 
 class Generate(_Ollama):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from sfa_logging._base.text import as_text
 from sfa_logging._llm.formats.chat_completions import OpenAi, openai_tokens
 from sfa_logging._llm.formats.wire import (
     Assembly,
@@ -19,9 +20,9 @@ from sfa_logging._llm.formats.wire import (
     word,
 )
 from sfa_logging._llm.parts import (
-    Media,
+    MediaPart,
     Part,
-    Thinking,
+    ThinkingPart,
     ToolCall,
     plain_part,
     tool_call,
@@ -29,7 +30,6 @@ from sfa_logging._llm.parts import (
     type_of,
 )
 from sfa_logging._llm.prices import Bill, Tokens
-from sfa_logging._masking.values import as_text
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 # What a `response.<name>.delta` event adds to: a field of the item, or of a part in this list.
@@ -157,9 +157,9 @@ class Responses(OpenAi):
             return tool_result(call_id, output, is_error=item.get("status") == "failed")
         if kind == "reasoning":
             parts = mappings(item.get("content")) or mappings(item.get("summary"))
-            return Thinking("\n".join(filter(None, (word(part.get("text")) for part in parts))))
+            return ThinkingPart("\n".join(filter(None, (word(part.get("text")) for part in parts))))
         if kind == "image_generation_call" and (image := word(item.get("result"))):
-            return Media("image", f"image/{item.get('output_format') or 'png'}", image)
+            return MediaPart("image", f"image/{item.get('output_format') or 'png'}", image)
         if kind.endswith("_call") or kind in _NOTES:  # what the provider did itself
             return plain_part(f"[{kind}] {as_text(_details(item) or '')}".rstrip())
         return None

@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from enum import IntEnum
 from typing import Any
 
+from sfa_logging._base.text import as_text
 from sfa_logging._llm.framing import Framing, ServerSentEvents
 from sfa_logging._llm.parts import Part
 from sfa_logging._llm.prices import Bill, Charge, Tokens
 from sfa_logging._masking.parsing import parse_json
-from sfa_logging._masking.values import as_text
 
 Json = dict[str, Any]
 
@@ -41,7 +41,7 @@ class Assembly:
         return dict(joined(self.fields))
 
 
-class Wire(ABC):
+class WireFormat(ABC):
     """One API's way of asking and answering. No method raises, whatever JSON it is given."""
 
     api: str  # its name in the journal

@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from sfa_logging._journal.fold import status_of
-from sfa_logging._journal.model import RecordedRun, Span
+from sfa_logging._journal.model import RecordedRun, RecordedSpan
 from sfa_logging._llm.formats import WIRES
 from sfa_logging._llm.formats.wire import count, mapping
 from sfa_logging._views.otel.runs import PlacedRun
@@ -55,7 +55,9 @@ def describe_run(run: PlacedRun) -> tuple[str, Attributes]:
     return f"invoke_agent {entry.agent}", attributes
 
 
-def describe_span(span: Span, usage: dict[Span, Attributes]) -> tuple[str, Attributes]:
+def describe_span(
+    span: RecordedSpan, usage: dict[RecordedSpan, Attributes]
+) -> tuple[str, Attributes]:
     """Return a span's name and attributes, given the run's `usage_by_call`."""
     own: Attributes = {"sfa.kind": span.kind, "sfa.status": span.status}
     if span in usage:
@@ -72,7 +74,7 @@ def describe_span(span: Span, usage: dict[Span, Attributes]) -> tuple[str, Attri
     return f"{span.kind} {span.name}", {**own, "sfa.node.type": node_type}
 
 
-def usage_by_call(run: RecordedRun) -> dict[Span, Attributes]:
+def usage_by_call(run: RecordedRun) -> dict[RecordedSpan, Attributes]:
     """Return figures for each call, which add up to the run's.
 
     What a wrapping span reported overrides the calls inside it, so it goes to the last of them.
@@ -94,7 +96,7 @@ def _maker(model: str) -> str:
     return next((maker for start, maker in _MAKERS.items() if re.match(start, model)), "unknown")
 
 
-def _of_call(call: Span) -> Attributes:
+def _of_call(call: RecordedSpan) -> Attributes:
     known = call.attributes
     reason, wire = known.get("finishReason"), WIRES.get(str(known.get("api")))
     cached = known.get("cacheReadTokens"), known.get("cacheWriteTokens")

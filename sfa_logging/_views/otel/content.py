@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
+from sfa_logging._base.text import as_text, to_json, truncate
 from sfa_logging._journal.calls import said_in
-from sfa_logging._journal.model import Failure, Span
+from sfa_logging._journal.model import Failure, RecordedSpan
 from sfa_logging._llm.messages import (
     has_instructions,
     request_messages,
 )
-from sfa_logging._llm.parts import Message, Thinking
-from sfa_logging._masking import mask
-from sfa_logging._masking.values import as_text, clean, to_json, truncate
+from sfa_logging._llm.parts import Message, ThinkingPart
+from sfa_logging._masking.text import mask
+from sfa_logging._masking.values import clean
 from sfa_logging._views.otel.attributes import Attributes
 from sfa_logging._views.otel.runs import PlacedRun
 
@@ -37,7 +38,7 @@ def of_run(run: PlacedRun) -> Attributes:
     }
 
 
-def of_span(span: Span, is_call: bool) -> Attributes:
+def of_span(span: RecordedSpan, is_call: bool) -> Attributes:
     if is_call:
         reason = str(span.attributes.get("finishReason") or ("error" if span.problem else "stop"))
         given = span.input
@@ -96,6 +97,6 @@ def _parts(message: Message) -> list[dict[str, Any]]:
     thoughts = [
         {"type": "reasoning", "content": _text(part.text)}
         for part in message.parts
-        if isinstance(part, Thinking) and part.text
+        if isinstance(part, ThinkingPart) and part.text
     ]
     return [*thoughts, *([{"type": "text", "content": text}] if text else []), *calls]

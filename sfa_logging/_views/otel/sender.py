@@ -17,7 +17,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExportResult
 
 from sfa_logging._base.errors import CommandError
-from sfa_logging._masking import mask
+from sfa_logging._masking.text import mask
 
 SPANS_IN_A_BATCH = 512
 CHARACTERS_IN_A_BATCH = 1_000_000

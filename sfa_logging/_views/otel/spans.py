@@ -12,9 +12,9 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
 import sfa_logging
-from sfa_logging._journal.model import KILLED, Failure, RecordedRun, Span
+from sfa_logging._journal.model import KILLED, Failure, RecordedRun, RecordedSpan
 from sfa_logging._log.entry import encodable
-from sfa_logging._masking import mask
+from sfa_logging._masking.text import mask
 from sfa_logging._views.otel import content
 from sfa_logging._views.otel.attributes import (
     Attributes,
@@ -145,7 +145,7 @@ def _run_problem(run: PlacedRun) -> _Problem | None:
     return _Problem((failure and failure.type) or str(code), f"exit status {code}", failure)
 
 
-def _span_problem(span: Span) -> _Problem | None:
+def _span_problem(span: RecordedSpan) -> _Problem | None:
     if span.problem is None:
         return None
     code = span.attributes.get("statusCode")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from sfa_logging._history.timeline import TimelineRow
-from sfa_logging._views.diff import Place, parting
+from sfa_logging._views.diff import DiffPosition, parting
 from sfa_logging._views.report import facts
 from sfa_logging._views.report.session import Session, with_all_below
 
@@ -43,7 +43,7 @@ def _figures(top: TimelineRow) -> dict[str, str]:
     }
 
 
-def _place(lead: str, place: Place, a: Side, b: Side) -> dict[str, Any]:
+def _place(lead: str, place: DiffPosition, a: Side, b: Side) -> dict[str, Any]:
     # Of several subagents with one name, the one that was at work then, and its counterpart.
     ours, theirs = (_runs_of(place.agent, top) for _, top in (a, b))
     number = max(0, sum(row.start <= place.time for row in ours) - 1)

@@ -10,16 +10,16 @@ from itertools import chain
 from typing import Any
 
 from sfa_logging._base.clock import format_timestamp
-from sfa_logging._base.text import printable
-from sfa_logging._history.conversation import Requests
+from sfa_logging._base.printable import printable
+from sfa_logging._base.text import as_text
+from sfa_logging._history.conversation import RequestReader
 from sfa_logging._history.timeline import TimelineRow
 from sfa_logging._history.tree import TreeNode
-from sfa_logging._journal.model import RecordedRun, Scope, Span
-from sfa_logging._journal.printed import printed_by
+from sfa_logging._journal.model import RecordedRun, RecordedSpan, SpanContainer
 from sfa_logging._llm.messages import parameters_of, reply_messages
-from sfa_logging._llm.parts import Media, Message, Part, Thinking, ToolCall, ToolResult
-from sfa_logging._masking import mask
-from sfa_logging._masking.values import as_text
+from sfa_logging._llm.parts import MediaPart, Message, Part, ThinkingPart, ToolCall, ToolResult
+from sfa_logging._masking.text import mask
+from sfa_logging._printed.reading import printed_by
 from sfa_logging._views.report.facts import (
     Fact,
     duration_text,
@@ -62,7 +62,7 @@ class Logs:
         self._lines: dict[tuple[RecordedRun, str], list[str]] = defaultdict(list)
         self._complete: set[RecordedRun] = set()
 
-    def of(self, run: RecordedRun, span: Span | None) -> str:
+    def of(self, run: RecordedRun, span: RecordedSpan | None) -> str:
         if run not in self._complete:
             self._read_on(run)
         return "\n".join(self._lines.get((run, span.id if span else ""), ()))
@@ -85,7 +85,7 @@ class Details:
 
     def __init__(self, pool: Pool, logs: Logs) -> None:
         self._pool, self._logs = pool, logs
-        self._requests = Requests(self._message)
+        self._requests = RequestReader(self._message)
         self._tool_names: dict[str, str] = {}  # by the id of the call
 
     def of(self, row: TimelineRow, *, is_vital: bool = False) -> dict[str, Any]:
@@ -104,7 +104,7 @@ class Details:
         indexes = [(title, pool.add(blocks)) for title, blocks in sections.items() if blocks]
         return {"facts": facts, "sections": indexes, "raw": list(self._raw(row.span))}
 
-    def _raw(self, span: Span | None) -> Iterator[tuple[str, int]]:
+    def _raw(self, span: RecordedSpan | None) -> Iterator[tuple[str, int]]:
         if span and span.kind == "llm":
             for title, value in (("Request", span.shared_input), ("Reply", span.shared_output)):
                 with suppress(RecursionError):  # Only an edited journal nests so deeply.
@@ -124,8 +124,8 @@ class Details:
         if row.run and not row.span:
             yield "Printed output", _blocks(printed_by(row.run))
 
-    def _payloads(self, scope: Scope, kind: str) -> Iterator[Section]:
-        if isinstance(scope, Span) and kind == "llm":
+    def _payloads(self, scope: SpanContainer, kind: str) -> Iterator[Section]:
+        if isinstance(scope, RecordedSpan) and kind == "llm":
             yield "Request", list(chain.from_iterable(self._requests.of(scope)))
             reply = reply_messages(scope.output, scope.attributes.get("statusCode"))
             yield "Reply", list(chain.from_iterable(map(self._message, reply)))
@@ -149,9 +149,9 @@ class Details:
                 style, verb = ("error", "fails") if part.is_error else ("tool", "returns")
                 inner = (self._part(each, style, f"{name} {verb}") for each in part.parts)
                 return [*chain.from_iterable(inner)] or _blocks("(nothing)", style, name)
-            case Thinking():
+            case ThinkingPart():
                 return _blocks(part.text or "(encrypted)", "thinking", f"{speaker} thinks")
-            case Media(data=str()) if part.media_type in _PICTURES:
+            case MediaPart(data=str()) if part.media_type in _PICTURES:
                 image = f"data:{part.media_type};base64,{part.data}"
                 return [block | {"image": image} for block in _blocks(part.text, style, speaker)]
         return _blocks(part.text, style, speaker)
@@ -164,12 +164,12 @@ def _blocks(value: Any, style: str = "", label: str = "") -> list[Block]:
     return [{"style": style, "label": printable(label), "text": visible(text)}]
 
 
-def _problem(scope: Scope) -> list[Block]:
+def _problem(scope: SpanContainer) -> list[Block]:
     traceback = scope.error and scope.error.traceback
     return _blocks(scope.problem, "error") + _blocks(traceback, "traceback", "Traceback")
 
 
-def _parameters(call: Span) -> Iterator[Block]:
+def _parameters(call: RecordedSpan) -> Iterator[Block]:
     """The short ones together, and each long one, such as the tools, by itself."""
     given = {k: v for k, v in parameters_of(call.shared_input).items() if v != call.name}
     long = [name for name, value in given.items() if isinstance(value, dict | list) and value]

@@ -7,12 +7,13 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from sfa_logging._base.clock import format_duration, format_timestamp
-from sfa_logging._base.text import printable, printable_lines
+from sfa_logging._base.printable import printable, printable_lines
+from sfa_logging._base.text import as_text, truncate
 from sfa_logging._history.timeline import TimelineRow
 from sfa_logging._journal.model import RecordedRun
 from sfa_logging._journal.usage import NO_USAGE, Usage
 from sfa_logging._log.entry import Entry
-from sfa_logging._masking.values import as_text, clean, truncate
+from sfa_logging._masking.values import clean
 
 LONGEST_FACT = 2000
 Fact = tuple[str, Any]

@@ -10,14 +10,15 @@ from math import log
 from typing import Any
 
 from sfa_logging._base.clock import format_duration
+from sfa_logging._base.text import as_text, truncate
 from sfa_logging._history.cause import cause_of
 from sfa_logging._history.statistics import Statistics, statistics_by_agent
 from sfa_logging._journal.finder import RunFinder
 from sfa_logging._journal.fold import status_of
-from sfa_logging._journal.model import Span
+from sfa_logging._journal.model import RecordedSpan
 from sfa_logging._journal.usage import Usage
 from sfa_logging._log.entry import Entry
-from sfa_logging._masking.values import as_text, clean_text, truncate
+from sfa_logging._masking.values import clean_text
 from sfa_logging._views.report import facts
 
 MOST_RUNS = 5000
@@ -77,7 +78,7 @@ class Overview:
         }
 
 
-def _step(span: Span) -> str:
+def _step(span: RecordedSpan) -> str:
     given = "" if span.kind == "llm" or span.input is None else f" {as_text(span.input)}"
     call = truncate(f"{span.kind} {span.name}{given}", _LONGEST_STEP)
     return facts.one_line(f"{call}: {truncate(span.problem or span.status, _LONGEST_STEP)}")

@@ -8,7 +8,7 @@ from typing import Any
 from sfa_logging._base.clock import format_duration, milliseconds_between
 from sfa_logging._history.cause import cause_of
 from sfa_logging._history.timeline import TimelineRow
-from sfa_logging._journal.model import Scope
+from sfa_logging._journal.model import SpanContainer
 from sfa_logging._views.report import facts
 from sfa_logging._views.report.details import Details, Logs
 from sfa_logging._views.report.pool import ALL_TEXT, LONGEST_TEXT, Pool
@@ -25,7 +25,7 @@ class Session:
         self.id, self.rows = session_id, rows
         self.keys = _keys(rows)
         self.by_key = {key: row for row, key in self.keys.items()}
-        self._by_scope: dict[Scope | None, TimelineRow] = {
+        self._by_scope: dict[SpanContainer | None, TimelineRow] = {
             scope: row for row in rows if (scope := row.span or row.run)
         }
         self._runs = [row.run for row in rows if row.node and row.run]
@@ -73,7 +73,7 @@ class Session:
         by_key = {self.keys[row]: each for row, each in details.items()}
         return {"rows": by_key, "pool": pool.entries}
 
-    def row_of(self, scope: Scope | None) -> TimelineRow | None:
+    def row_of(self, scope: SpanContainer | None) -> TimelineRow | None:
         return self._by_scope.get(scope)
 
     def _cause(self, row: TimelineRow) -> TimelineRow:

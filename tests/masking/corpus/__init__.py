@@ -14,7 +14,8 @@ import string
 from pathlib import Path
 from typing import NamedTuple
 
-from sfa_logging._masking.values import as_text, clean
+from sfa_logging._base.text import as_text
+from sfa_logging._masking.values import clean
 
 _ALNUM = string.ascii_letters + string.digits
 ALPHABETS = {

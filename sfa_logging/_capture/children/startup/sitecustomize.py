@@ -11,7 +11,7 @@ def _guard_at_the_first_socket() -> None:
 
     def hook(event: str, details: object) -> None:
         if event == "socket.__new__" and waiting and waiting.pop():
-            __import__("sfa_logging._capture", fromlist=["_"]).guard_unrecorded()
+            __import__("sfa_logging._capture.install", fromlist=["_"]).guard_unrecorded()
 
     sys.addaudithook(hook)
 

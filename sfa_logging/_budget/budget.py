@@ -7,9 +7,9 @@ from contextlib import ExitStack
 
 from sfa_logging._base import settings
 from sfa_logging._base.diagnostics import warn
+from sfa_logging._base.ledger import Ledger, Note
+from sfa_logging._base.process_wide import Patches
 from sfa_logging._journal.usage import format_cost
-from sfa_logging._process import Patches
-from sfa_logging._replay.ledger import Ledger, Note
 from sfa_logging._run.program import main_state
 
 VARIABLE = "SFA_BUDGET"  # the folders of the ledgers, the outermost first

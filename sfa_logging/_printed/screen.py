@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import re
 
+from sfa_logging._base.printable import without_colour
 from sfa_logging._base.settings import MEGABYTE
-from sfa_logging._base.text import without_colour
 
 LEFT_OUT = "[... output left out ...]"
 _READ_START, _READ_END = 2 * MEGABYTE, 10 * MEGABYTE

@@ -20,9 +20,9 @@ import threading
 from collections import deque
 from contextlib import suppress
 
-from sfa_logging import _masking as masking
+from sfa_logging._masking import text as masking
 from sfa_logging._masking.streams import CHUNK
-from sfa_logging._process.tee.streams import STDERR, STDOUT, OutputLog
+from sfa_logging._printed.tee.streams import STDERR, STDOUT, OutputLog
 
 assert sys.platform != "win32"
 

@@ -18,8 +18,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from sfa_logging._base.process_wide import ProcessWide
-from sfa_logging._process import Patches
+from sfa_logging._base.process_wide import Patches, ProcessWide
 
 assert sys.platform != "win32"
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 
-from sfa_logging._base.screen import read_shown
+from sfa_logging._base.text import to_json
 from sfa_logging._journal.checkpoint import KIND, CheckpointFolder
 from sfa_logging._journal.events import VERSION, Event
 from sfa_logging._journal.model import RecordedRun
-from sfa_logging._masking import mask
-from sfa_logging._masking.values import to_json
+from sfa_logging._masking.text import mask
+from sfa_logging._printed.screen import read_shown
 
 
 def printed_by(run: RecordedRun) -> str:

@@ -1,6 +1,6 @@
 import pytest
 
-from sfa_logging._base.text import printable
+from sfa_logging._base.printable import printable
 from tests.support.records import append, record
 
 ORDINARY = [

@@ -16,14 +16,14 @@ from typing import Any
 import sfa_logging
 from sfa_logging._base.diagnostics import report
 from sfa_logging._base.files import OwnedDescriptor, write_all
-from sfa_logging._process.signals import Signals
-from sfa_logging._process.tee import streams
-from sfa_logging._process.tee.streams import STDOUT, Redirection
+from sfa_logging._printed.tee import streams
+from sfa_logging._printed.tee.streams import STDOUT, Redirection
+from sfa_logging._process.ending import Signals
 
 assert sys.platform != "win32"
 
-from sfa_logging._process.tee.adoption import hide_if_adopted  # noqa: E402
-from sfa_logging._process.tee.relay import open_stand_in  # noqa: E402
+from sfa_logging._printed.tee.adoption import hide_if_adopted  # noqa: E402
+from sfa_logging._printed.tee.relay import open_stand_in  # noqa: E402
 
 _LAUNCH = (
     "import sys; sys.path[0] = sys.argv[1]; "

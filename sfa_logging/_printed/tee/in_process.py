@@ -17,10 +17,10 @@ from importlib.machinery import BuiltinImporter
 from typing import Any
 
 from sfa_logging._base.files import OwnedDescriptor, write_all
+from sfa_logging._base.process_wide import Patches
 from sfa_logging._masking.streams import CHUNK
-from sfa_logging._process import Patches
-from sfa_logging._process.tee import streams
-from sfa_logging._process.tee.streams import OutputLog
+from sfa_logging._printed.tee import streams
+from sfa_logging._printed.tee.streams import OutputLog
 
 _DRAIN_SECONDS = 1
 _INSIDE_A_CHARACTER = bytes(range(0x80, 0xC0))

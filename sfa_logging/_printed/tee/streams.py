@@ -12,12 +12,12 @@ from contextlib import suppress
 from typing import Any
 
 from sfa_logging._base.documents import replacing
-from sfa_logging._base.echoes import Echoes
 from sfa_logging._base.files import OwnedDescriptor, open_private, write_all
-from sfa_logging._base.screen import read_shown
+from sfa_logging._base.process_wide import Patches
+from sfa_logging._base.repeat_delay import RepeatDelay
 from sfa_logging._base.settings import MEGABYTE
 from sfa_logging._masking.streams import StreamMask
-from sfa_logging._process import Patches
+from sfa_logging._printed.screen import read_shown
 
 STDOUT, STDERR = 1, 2
 LOST = "the program has closed our descriptors, so its later output is not kept"
@@ -176,7 +176,7 @@ class OutputLog:
         self.error: Exception | None = None
         self._path, self._is_bounded, self._is_open = path, is_bounded, True
         self._masks: defaultdict[int, StreamMask] = defaultdict(StreamMask)
-        self._echoes: Echoes[bytes] = Echoes()
+        self._echoes: RepeatDelay[bytes] = RepeatDelay()
         self._append(b"")
 
     def add(self, stream: int, data: bytes) -> None:

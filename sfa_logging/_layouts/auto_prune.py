@@ -29,7 +29,7 @@ _SMALL_LEDGER = 20_000  # bytes, or some 400 runs
 _REST_PER_BYTE = 0.0001  # seconds, which makes it a step in 100 seconds at 20,000 runs
 
 
-class Upkeep:
+class AutoPrune:
     """Keeps the recorded runs within a size and an age. A limit of 0 or None is none."""
 
     def __init__(self, megabytes: float | None, days: float | None) -> None:

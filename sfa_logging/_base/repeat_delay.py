@@ -15,7 +15,7 @@ _FREE_REPEATS = 2
 _MOST_KEPT = 1000
 
 
-class Echoes(Generic[_Item]):
+class RepeatDelay(Generic[_Item]):
     """Delays what only repeats recent lines soon after a write, until there is news to write.
 
     If our writes caused the repeats, they stop. If not, one comes too late to be an echo, and

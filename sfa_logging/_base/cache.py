@@ -9,7 +9,7 @@ _Value = TypeVar("_Value")
 _BYTES_OF_AN_ENTRY = 250
 
 
-class Recent(Generic[_Value]):
+class BoundedCache(Generic[_Value]):
     """Keeps what was used within the last `budget` bytes, and at most twice that.
 
     It takes no lock: threads that race can only make it forget.

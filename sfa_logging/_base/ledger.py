@@ -16,9 +16,9 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from sfa_logging._base import locks
-from sfa_logging._base.diagnostics import Boundary
+from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._base.files import open_private
-from sfa_logging._process import Patches
+from sfa_logging._base.process_wide import Patches
 
 Note = dict[str, Any]
 _PATIENCE_SECONDS = 60
@@ -34,7 +34,7 @@ class Ledger:
     def __init__(self, folder: str, listener: Callable[[Note], None]) -> None:
         self._owner = None if folder else os.getpid()
         self.folder = folder
-        with Boundary("share a replay or a budget with subagents"):
+        with ErrorBoundary("share a replay or a budget with subagents"):
             self.folder = folder or tempfile.mkdtemp(prefix="sfa-ledger-")
         self._path = os.path.join(self.folder, "notes.jsonl")
         self._listener = listener

@@ -1,6 +1,6 @@
 import pytest
 
-from sfa_logging._base.screen import LEFT_OUT, as_shown, read_shown
+from sfa_logging._printed.screen import LEFT_OUT, as_shown, read_shown
 
 
 @pytest.mark.parametrize(

@@ -6,23 +6,31 @@ import os
 import shutil
 import threading
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Protocol
 
-from sfa_logging._base.diagnostics import Boundary
-from sfa_logging._masking import mask
+from sfa_logging._base.diagnostics import ErrorBoundary
+from sfa_logging._journal.model import RecordedRun
+from sfa_logging._masking.text import mask
 from sfa_logging._masking.values import SUMMARY_LENGTH
-from sfa_logging._run.recorder import Recorder
 
 if TYPE_CHECKING:
-    from sfa_logging._process.tee import Tee
+    from sfa_logging._printed.tee.tee import Tee
 
-_KEEPING = Boundary("keep the printed output")
+_KEEPING = ErrorBoundary("keep the printed output")
 
 
-class Printing:
+class EventSink(Protocol):
+    """What `PrintedOutput` needs of a run's recorder."""
+
+    @property
+    def run(self) -> RecordedRun: ...
+    def note(self, kind: str, fields: dict[str, Any] | None = None, **values: object) -> None: ...
+
+
+class PrintedOutput:
     """Has all of a run's tees. Its own is for `captureOutput`, where no checkpoint has one."""
 
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: EventSink) -> None:
         self.summary: str | None = None  # the last lines, from `wind_up` on
         self._recorder = recorder
         self._tees: list[Tee] = []
@@ -30,8 +38,8 @@ class Printing:
 
     def open_tee(self, path: str, *, is_bounded: bool = False) -> Tee:
         # Most runs have no tee. Its reader is loaded now: at exit no descriptor may be left.
-        from sfa_logging._journal import printed  # noqa: F401
-        from sfa_logging._process.tee import Tee
+        from sfa_logging._printed import reading  # noqa: F401
+        from sfa_logging._printed.tee.tee import Tee
 
         self._tees.append(Tee(path, is_bounded=is_bounded))
         return self._tees[-1]
@@ -53,7 +61,7 @@ class Printing:
     def wind_up(self) -> None:
         if not self._tees or self.summary is not None:
             return
-        from sfa_logging._journal.printed import from_files
+        from sfa_logging._printed.reading import from_files
 
         # While the main thread lives, it is `os._exit` or a signal, and neither would flush.
         self._stop(flush=not threading.main_thread().is_alive())
@@ -78,7 +86,7 @@ class Printing:
 
     def _stop(self, *, flush: bool) -> None:
         for tee in reversed(self._tees):  # Two that redirect the same stream must unwind.
-            with Boundary(f"write to {tee.path}"):
+            with ErrorBoundary(f"write to {tee.path}"):
                 tee.stop(flush=flush)
 
 

@@ -13,19 +13,18 @@ import sys
 import threading
 from collections.abc import Callable
 
-from sfa_logging._base.diagnostics import Boundary
+from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._base.documents import replacing
-from sfa_logging._base.process_wide import ProcessWide
+from sfa_logging._base.process_wide import Patches, ProcessWide
 from sfa_logging._masking.streams import StreamMask, masking_rules
-from sfa_logging._process import Patches
-from sfa_logging._process.signals import Signals
-from sfa_logging._process.tee.in_process import ThreadCopier
-from sfa_logging._process.tee.streams import flush_streams, tap_replaced_streams
+from sfa_logging._printed.tee.in_process import ThreadCopier
+from sfa_logging._printed.tee.streams import flush_streams, tap_replaced_streams
+from sfa_logging._process.ending import Signals
 
 if sys.platform == "win32":
     RelayCopier = ThreadCopier
 else:
-    from sfa_logging._process.tee.relayed import RelayCopier
+    from sfa_logging._printed.tee.relayed import RelayCopier
 
 
 class _Tees(ProcessWide):
@@ -81,7 +80,7 @@ class Tee:
         return self in self._tees.open
 
     def share_secrets(self) -> None:
-        with Boundary("mask the copied output"), self._tees.telling:
+        with ErrorBoundary("mask the copied output"), self._tees.telling:
             secrets, patterns = rules = masking_rules()
             if self.is_open and rules != self._rules:
                 told = self._rules[0].items()

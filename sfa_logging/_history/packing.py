@@ -1,0 +1,44 @@
+"""Writing a run, its subagents and their lines as one pack."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import IO
+
+from sfa_logging._base.text import to_json
+from sfa_logging._history.tree import run_tree
+from sfa_logging._journal.finder import RunFinder
+from sfa_logging._journal.model import RecordedRun
+from sfa_logging._journal.pack import VERSION
+from sfa_logging._log.entry import Entry
+from sfa_logging._log.query import Query
+from sfa_logging._masking.values import clean
+from sfa_logging._printed.reading import travelling_lines
+
+
+def pack_contents(finder: RunFinder, top: RecordedRun) -> tuple[list[RecordedRun], list[Entry]]:
+    """The tree has the runs that only a line tells of; invocations may be in other sessions."""
+    runs = {run.run_id: run for run in (top, *finder.started_by(top))}
+    entries = [node.entry for _, node in run_tree(finder, top).walk() if node.entry]
+    for entry in entries:
+        if entry.run_id not in runs and (run := finder.behind(entry)):
+            runs[run.run_id] = run
+    if others := {
+        (r.run_id, r.session_id) for r in runs.values() if r.session_id != top.session_id
+    }:
+        entries += (e for e in finder.search(Query()) if (e.run_id, e.session_id) in others)
+    entries.reverse()  # Of two that ended at once, the subagent comes first.
+    return list(runs.values()), sorted(entries, key=lambda entry: entry.timestamp)
+
+
+def write_pack(file: IO[bytes], runs: Iterable[RecordedRun], entries: Iterable[Entry]) -> None:
+    def write(value: object) -> None:
+        file.write(to_json(value).encode() + b"\n")
+
+    write({"sfaPack": VERSION, "part": "log"})
+    for entry in entries:
+        write(clean(entry.record))  # Agents in other languages do not mask their lines.
+    for run in runs:
+        write({"sfaPack": VERSION, "part": "journal", "runId": run.run_id})
+        file.writelines(travelling_lines(run))
+    write({"sfaPack": VERSION, "part": "end"})

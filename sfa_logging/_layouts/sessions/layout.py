@@ -1,0 +1,250 @@
+"""Session folders: every LLM request of a session, ready to be found and sent again."""
+
+from __future__ import annotations
+
+import functools
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+from sfa_logging._base import TRACE, settings
+from sfa_logging._base.clock import format_timestamp
+from sfa_logging._base.files import safe_name
+from sfa_logging._journal.calls import request_id, summarize_call
+from sfa_logging._journal.events import Event
+from sfa_logging._journal.model import LayoutNote, RecordedRun, RecordedSpan
+from sfa_logging._layouts.base import Layout, LayoutDirectory, Spread
+from sfa_logging._layouts.sessions import gateway, requests
+from sfa_logging._layouts.sessions.folder import (
+    Index,
+    SessionFolder,
+    SessionNames,
+    errors_index,
+    is_session,
+    sessions_index,
+)
+
+
+class SessionLayout(Layout):
+    kind = "sessions"
+
+    def __init__(self, note: LayoutNote, run: RecordedRun) -> None:
+        super().__init__(note, run)
+        self._name, self._place = self._folder.name, self._folder.path
+        self._gateway = gateway.Gateway(self._place)
+        self._sessions = sessions_index(note.directory)
+        self._errors = errors_index(note.directory)
+        self._requests = Index(os.path.join(self._place, "requests.jsonl"))
+
+    @property
+    def _folder(self) -> SessionFolder:
+        return SessionFolder(self.note.directory, str(self.note.options.get("name")), self.run)
+
+    @property
+    def place(self) -> str:
+        return self._place
+
+    def write(self, event: Event) -> None:
+        kind, call = event["type"], self.run.spans.get(str(event.get("span")))
+        if kind == "log":
+            self._write_message(event)
+        elif kind == "run.start":
+            self._say(gateway.run_started(self.run))
+        elif kind == "run.agent" and self.note.options.get("isFirst"):
+            # Most agents give their name after the handlers are set up.
+            with self._sessions.file.lock:
+                self._sessions.replace("path", [self._name], self._folder.describe())
+        elif kind == "run.end":
+            for unfinished in self.run.calls:
+                if unfinished.output_position is None:
+                    self._end_call(unfinished, {})
+            self._end_run()
+        elif kind == "span.start" and call and call.kind == "llm":
+            self._start_call(call, event)
+        elif kind == "span.end" and call and call.kind == "llm" and not call.inner_usage.calls:
+            self._end_call(call, event)
+
+    def render(self) -> None:
+        """Add what a kill or a full disk left out. A living run has written it all as it went."""
+        if self.output:
+            return
+        run = self.run
+        with self._sessions.file.lock:
+            is_listed = any(self._sessions.having("path", self._name))
+            self._folder.enter(self._sessions, is_listed=is_listed)
+        indexed = {entry.get("chatId") for entry in self._requests.having("runId", run.run_id)}
+        for call in run.calls:
+            if self._keeps_bodies:
+                requests.write_request(self._folder_of(call), call.input)
+            if request_id(call) in indexed:
+                self._write_answer(call, call.end_event)
+            else:
+                self._end_call(call, call.end_event)
+        errors = self._errors.having("runId", run.run_id)
+        if run.problem and not any(error.get("kind") == "run" for error in errors):
+            self._end_run()
+
+    def _write_message(self, event: Event) -> None:
+        record = gateway.message(event, self.run)
+        self._say(record)
+        if record.levelno >= logging.ERROR:
+            self._add_error("message", event["time"], event["message"], self._name)
+
+    def _start_call(self, call: RecordedSpan, start: Event) -> None:
+        if self._keeps_bodies:
+            requests.write_request(self._folder_of(call), start.get("input"))
+        if wrapper := call.enclosing("llm"):  # It turns out to be no request of its own.
+            requests.remove_request(self._folder_of(wrapper))
+        self._say(gateway.request_started(call, self.run))
+
+    def _end_call(self, call: RecordedSpan, end: Event) -> None:
+        summary = self._write_answer(call, end)
+        path = self._path_of(call) if self._keeps_bodies else None
+        self._requests.add({**summary, "path": path})
+        if call.status not in ("ok", "cancelled"):
+            when, chat = call.end_time or 0, summary["chatId"]
+            self._add_error("request", when, summary["error"], path or self._name, chatId=chat)
+        self._say(gateway.request_ended(call, self.run))
+
+    def _write_answer(self, call: RecordedSpan, end: Event) -> dict[str, Any]:
+        summary = summarize_call(call, self.run)
+        if self._keeps_bodies:
+            requests.write_response(self._folder_of(call), call, end, summary)
+            if self._options.get("captureEvents") and self._level <= TRACE:
+                requests.write_events(self._folder_of(call), end)
+        return summary
+
+    def _end_run(self) -> None:
+        if self.run.problem:
+            self._add_error("run", self.run.end_time or 0, self.run.problem, self._name)
+        self._say(gateway.run_ended(self.run))
+
+    def _add_error(self, kind: str, time: float, error: str, path: str, **more: str) -> None:
+        ids = {"sessionId": self.run.session_id, "runId": self.run.run_id, **more}
+        when = format_timestamp(time)
+        self._errors.add({"timestamp": when, **ids, "kind": kind, "error": error, "path": path})
+
+    def _say(self, record: logging.LogRecord) -> None:
+        if record.levelno >= self._level:
+            own = self.output.formatter if self.output else None
+            self._gateway.write(record, own or _formatter(self._options.get("format") == "json"))
+
+    @property
+    def _options(self) -> dict[str, Any]:
+        return self.output.options if isinstance(self.output, SessionOutput) else self.note.options
+
+    @property
+    def _level(self) -> int:
+        level = self._options.get("level")
+        return level if isinstance(level, int) else logging.INFO
+
+    @property
+    def _keeps_bodies(self) -> bool:
+        return bool(self._options.get("captureRequests"))
+
+    def _path_of(self, call: RecordedSpan) -> str:
+        return f"{self._name}/requests/{safe_name(request_id(call))}"
+
+    def _folder_of(self, call: RecordedSpan) -> str:
+        return os.path.join(self.note.directory, os.path.normpath(self._path_of(call)))
+
+    def own_files(self) -> Iterator[tuple[str, str]]:
+        """The files that runs share count as this run's once it is the only one left."""
+        root, folder = self.note.directory, self._folder
+        for call in self.run.walk("llm"):
+            if os.path.isdir(self._folder_of(call)):
+                relative = os.path.normpath(self._path_of(call))
+                yield from self.drafts(relative)
+                yield from ((root, os.path.join(relative, name)) for name in requests.FILES)
+        if folder.has_no_other_run():
+            yield from self.drafts(self._name)
+            yield from ((root, os.path.join(self._name, name)) for name in folder.shared_files())
+        yield root, os.path.join(self._name, folder.marker)
+
+    def remove(self) -> None:
+        self.remove_together([self])
+
+    @classmethod
+    def remove_together(cls, layouts: Sequence[Layout], spread: Spread = map) -> None:
+        """Take the runs' requests and lines out, and with a session's last run its whole folder.
+
+        Each shared file is rewritten once, however many runs leave it.
+
+        Lines that the user's own formatter wrote stay, since they may not name their run.
+        """
+        directories: dict[str, dict[str, list[SessionLayout]]] = {}
+        for layout in layouts:
+            assert isinstance(layout, SessionLayout)
+            if os.path.isdir(layout.note.directory) and not os.path.islink(layout.place):
+                sessions = directories.setdefault(layout.note.directory, {})
+                sessions.setdefault(layout._name, []).append(layout)
+        for directory, sessions in directories.items():
+            leaving = [one for members in sessions.values() for one in members]
+            list(spread(cls._remove_requests, leaving))
+            run_ids = [one.run.run_id for one in leaving]
+            errors_index(directory).replace("runId", run_ids, None)
+            ended = [name for name, members in sessions.items() if cls._leave(members)]
+            index = sessions_index(directory)
+            with index.file.lock:  # A session that began again meanwhile has its folder back.
+                gone = [name for name in ended if not is_session(os.path.join(directory, name))]
+                index.replace("path", gone, None)
+
+    def _remove_requests(self) -> None:
+        for call in self.run.walk("llm"):
+            folder = self._folder_of(call)
+            if not os.path.islink(folder) and not os.path.islink(os.path.dirname(folder)):
+                requests.remove_request(folder)
+
+    @staticmethod
+    def _leave(members: list[SessionLayout]) -> bool:
+        """Take some runs out of their session's folder, and return whether it has ended."""
+        *others, last = members
+        for member in others:
+            with last._sessions.file.lock:
+                Layout.remove(member)
+        with last._sessions.file.lock:
+            if has_ended := last._folder.has_no_other_run():
+                with suppress(OSError):
+                    os.rmdir(os.path.join(last.place, "requests"))
+            Layout.remove(last)
+        if not has_ended:
+            run_ids = [member.run.run_id for member in members]
+            last._requests.replace("runId", run_ids, None)
+            last._gateway.forget(run_ids)
+        return has_ended
+
+
+class SessionOutput(LayoutDirectory):
+    layout_class = SessionLayout
+    setting = "sessionDir"
+
+    def __init__(
+        self,
+        directory: str,
+        capture_requests: bool | None = None,
+        capture_events: bool | None = None,
+        format: str | None = None,
+    ) -> None:
+        super().__init__(directory)
+        self._names = SessionNames(directory)
+        self.options = {
+            "captureRequests": settings.get("captureRequests", capture_requests),
+            "captureEvents": settings.get("captureEvents", capture_events),
+            "format": settings.get("format", format),
+            "level": settings.get("level"),
+        }
+
+    def claim(self, run: RecordedRun) -> dict[str, Any]:
+        name, is_first = self._names.join(run)
+        return {"name": name, "isFirst": is_first, **self.options}
+
+
+@functools.cache
+def _formatter(is_json: bool) -> logging.Formatter:
+    if not is_json:
+        return gateway.TextFormatter()
+    from sfa_logging._log.json_format import MaskingJsonFormatter  # a slow third-party import
+
+    return MaskingJsonFormatter()

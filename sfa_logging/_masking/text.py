@@ -1,0 +1,298 @@
+"""Masking secrets in text: those whose value we know, and those that look like one."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import sys
+import threading
+from functools import partial
+
+from sfa_logging._base import settings
+from sfa_logging._base.process_wide import ProcessWide
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Iterator, Mapping
+    from typing import Any
+
+MASK = "***"
+# Every secret name contains one of these.
+HINTS = ("key", "token", "secret", "pass", "pw", "credential", "auth", "cookie")
+_USUAL_VARIABLES = ("PWD", "OLDPWD", "SSH_AUTH_SOCK", "XAUTHORITY")
+# A shorter value, such as `test`, would turn up in innocent text.
+SHORTEST_SECRET = 8
+_GIVEN = "given in code"
+_NEWEST_OF_A_SOURCE = 8
+_MOST_EARLIER = 10_000
+_LONGEST_WORD = 40
+_IN_PROSE = bytes([*range(65, 91), *range(97, 123)]) + b" \n,._?"
+_WORDS_AND_GAPS = b" " * 33 + b"x" * 223
+_LONG_WORD = b"x" * 16
+_OWN_ID = r"req-\d{13}-\d+|[\w.-]{1,100}-[12]\d{18}"
+
+
+def has_hint(name: str) -> bool:
+    lowered = name.lower()
+    for hint in HINTS:  # noqa: SIM110 - twice as fast as any(), for every variable at start-up
+        if hint in lowered:
+            return True
+    return False
+
+
+def is_secret_key(name: str) -> bool:
+    """Judge a dict key, header, flag or parameter: `x-api-key` is one, `max_tokens` is not."""
+    if not has_hint(name):
+        return False
+    from sfa_logging._masking.names import SECRET, judge_name
+
+    return judge_name(name) >= SECRET
+
+
+def is_secret_flag(argument: str) -> bool:
+    """Tell whether the argument after this one is a secret, as after `--api-key`."""
+    if not argument.startswith("--") or not has_hint(argument):
+        return False
+    from sfa_logging._masking.names import judge_flag
+
+    return judge_flag(argument)
+
+
+class _KnownSecrets(ProcessWide):
+    """What this process has learnt. A value stays secret after its variable is changed.
+
+    Each value in `sources` costs a search of every text. So when a source keeps changing, as a
+    server's header does with each tenant, its older values move to an index of whole words.
+    """
+
+    def __init__(self) -> None:
+        self.sources: dict[str, str] = {}
+        self.longest_first: list[str] = []
+        self.everyday_words: set[str] = set()
+        self.earlier: dict[str, None] = {}  # an ordered set
+        self.patterns: list[re.Pattern[str]] = []
+        self.environment: object = None
+        self.clean_words: set[str] = set()
+        self.version = 0
+        self._newest: dict[str, list[str]] = {}
+        self._adding = threading.RLock()
+
+    def after_fork(self) -> None:
+        self._adding = threading.RLock()
+
+    def add(self, value: str, source: str) -> None:
+        from sfa_logging._masking.names import is_everyday_word
+
+        with self._adding:
+            if self.sources.get(value) == _GIVEN or (source != _GIVEN and self._has(value)):
+                return
+            # Other threads are reading, so each collection is replaced and not changed.
+            sources = {**self.sources, **dict.fromkeys(_spellings(value), source)}
+            if source != _GIVEN:
+                self._make_room(value, source, sources)
+            words = {one for one in sources if sources[one] != _GIVEN and is_everyday_word(one)}
+            self.longest_first = sorted(sources.keys() - words, key=len, reverse=True)
+            self.sources, self.everyday_words = sources, words
+            self.note_more()
+
+    def _has(self, value: str) -> bool:
+        return value in self.sources or _as_word(value) in self.earlier
+
+    def _make_room(self, value: str, source: str, sources: dict[str, str]) -> None:
+        newest = self._newest.setdefault(source, [])
+        newest.append(value)
+        if len(newest) > _NEWEST_OF_A_SOURCE and sources.get(old := newest.pop(0)) == source:
+            from sfa_logging._masking.shapes import odd_words
+
+            if odd_words(old) == [(0, len(old.rstrip("=")))]:  # Any other is forgotten.
+                self.earlier[_as_word(old)] = None
+            for spelling in _spellings(old):
+                sources.pop(spelling, None)
+            if len(self.earlier) > _MOST_EARLIER:
+                del self.earlier[next(iter(self.earlier))]
+
+    def note_more(self) -> None:
+        self.clean_words = set()
+        self.version += 1
+
+    def refreshed(self) -> _KnownSecrets:
+        """Look again if the environment has changed, as it does when a `.env` file is loaded."""
+        # Comparing the raw dict takes under a microsecond; `os.environ` decodes every item.
+        environment = getattr(os.environ, "_data", os.environ)
+        if environment == self.environment:
+            return self
+        seen = dict(environment)
+        for value, source in (*_in_environment(), *_in_arguments(), *_in_config()):
+            if len(value.strip()) >= SHORTEST_SECRET and not _is_existing_path(value):
+                self.add(value.strip(), source)
+        add_patterns(settings.get("secretPatterns"))
+        self.environment = seen
+        return self
+
+
+def _spellings(value: str) -> tuple[str, ...]:
+    """Also as it appears inside JSON text or a repr."""
+    return value, json.dumps(value)[1:-1], repr(value)[1:-1]
+
+
+def _as_word(value: str) -> str:
+    return value.rstrip("=.")
+
+
+def _in_environment() -> Iterator[tuple[str, str]]:
+    for name in filter(has_hint, list(os.environ)):
+        if name in _USUAL_VARIABLES:
+            continue
+        from sfa_logging._masking.names import judge_name
+
+        if judge_name(name):
+            yield os.environ.get(name, ""), f"variable {name}"
+
+
+def _in_arguments() -> Iterator[tuple[str, str]]:
+    for argument, following in zip(sys.argv, [*sys.argv[1:], ""], strict=False):
+        flag, equals, value = str(argument).partition("=")
+        if is_secret_flag(flag) and (equals or not str(following).startswith("--")):
+            yield value if equals else str(following), f"argument {flag}"
+
+
+def _in_config() -> Iterator[tuple[str, str]]:
+    def members(section: Any) -> Iterable[tuple[str, Any]]:
+        return section.items() if isinstance(section, dict) else ()
+
+    config = settings.shared_config()
+    for name, value in members(config.get("apiKeys")):
+        if isinstance(value, str):
+            yield value, f"config apiKeys.{name}"
+    owners = {f"agents.{agent}": options for agent, options in members(config.get("agents"))}
+    for owner, options in {"defaults": config.get("defaults"), **owners}.items():
+        for name, value in members(dict(members(options)).get("env")):
+            from sfa_logging._masking.names import is_secret_setting
+
+            if isinstance(value, str) and is_secret_setting(name, value):
+                yield value, f"config {owner}.env.{name}"
+
+
+def _is_existing_path(value: str) -> bool:
+    return os.path.isabs(value) and os.path.exists(value)
+
+
+def add_secret(value: str, source: str = _GIVEN) -> None:
+    """Mask this value from now on. An everyday word that we found is masked only under a label."""
+    if value:
+        _KnownSecrets.get().add(value, source)
+
+
+def learn_keys(place: str, values: Mapping[str, str]) -> None:
+    """Learn the keys among a request's headers or parameters, since an error may repeat them."""
+    for name, value in values.items():
+        if name == "key" or (name.lower() != "cookie" and is_secret_key(name)):
+            *scheme, key = value.split() or [""]
+            is_signature = len(scheme) > 1 or "," in key or "signature=" in key.lower()
+            if len(key) >= SHORTEST_SECRET and not is_signature:
+                add_secret(key, f"{place} {name}")
+
+
+def add_patterns(patterns: Iterable[str]) -> None:
+    known = _KnownSecrets.get()
+    for pattern in map(re.compile, patterns):
+        if pattern not in known.patterns:
+            known.patterns.append(pattern)
+            known.note_more()
+
+
+def known_secrets() -> dict[str, str]:
+    """Return the newest secrets, each with its source, such as ``variable OPENAI_API_KEY``."""
+    return _KnownSecrets.get().refreshed().sources
+
+
+def secrets_version() -> int:
+    """Return a number that grows with each secret or pattern that is learnt."""
+    return _KnownSecrets.get().refreshed().version
+
+
+def known_patterns() -> list[str]:
+    return [pattern.pattern for pattern in _KnownSecrets.get().refreshed().patterns]
+
+
+def mask_certain(text: str) -> str:
+    """Mask known values, users' patterns, tokens and URLs' credentials. Fit for binary data."""
+    return _mask(_KnownSecrets.get().refreshed(), text, is_thorough=False)
+
+
+def mask_code(text: str) -> str:
+    """Mask what `mask` does, but leave every word outside quotes that could be a name."""
+    return _mask(_KnownSecrets.get().refreshed(), text, is_code=True)
+
+
+def mask(text: str) -> str:
+    """Mask what `mask_certain` does, and what a secret-like name or a command's option labels."""
+    known = _KnownSecrets.get().refreshed()
+    return _mask(known, text) if len(text) > _LONGEST_WORD else _mask_often(known, text)
+
+
+def masker() -> Callable[[str], str]:
+    """Return `mask` for many texts at once, having looked for new secrets only this one time."""
+    return partial(_mask_often, _KnownSecrets.get().refreshed())
+
+
+def _mask_often(known: _KnownSecrets, text: str) -> str:
+    """Keys, roles and names come again and again."""
+    if len(text) > _LONGEST_WORD:
+        return _mask(known, text)
+    clean_words = known.clean_words
+    if text in clean_words:
+        return text
+    masked = _mask(known, text)
+    if masked == text and len(clean_words) < 2048:
+        clean_words.add(text)
+    return masked
+
+
+def _mask(known: _KnownSecrets, text: str, is_thorough: bool = True, is_code: bool = False) -> str:
+    for secret in known.longest_first:
+        if secret in text:
+            text = text.replace(secret, MASK)
+    # A pattern for card numbers must not make the ids of runs and requests all alike.
+    for pattern in () if not known.patterns or re.fullmatch(_OWN_ID, text) else known.patterns:
+        text = pattern.sub(lambda found: MASK if found[0] else "", text)
+    if _is_plain_prose(text, bool(known.everyday_words)):
+        return text
+    import sfa_logging._masking.shapes as shapes
+
+    words = shapes.odd_words(text)
+    spans = shapes.find_certain(text, words) if words or "@" in text else []
+    if known.earlier:
+        found = ((start, _as_word(text[start:end])) for start, end in words)
+        spans += [(start, start + len(word)) for start, word in found if word in known.earlier]
+    if is_thorough:
+        lowered = text.lower()
+        spans += shapes.find_likely(text, lowered)
+        if hints := [hint for hint in HINTS if hint in lowered]:
+            import sfa_logging._masking.labels as labels
+
+            spans += labels.find(text, hints, known.everyday_words, is_code=is_code)
+    return _cover(text, spans) if spans else text
+
+
+def _cover(text: str, spans: list[tuple[int, int]]) -> str:
+    kept, position = [], 0
+    for start, end in sorted(spans):
+        if start >= position:
+            kept.append(text[position:start])
+        position = max(position, end)
+    return MASK.join([*kept, text[position:]])
+
+
+def _is_plain_prose(text: str, knows_words: bool) -> bool:
+    """Every rule needs an `@`, an option, a long word, or a label and more than letters."""
+    if len(text) > 500 or "@" in text or " -" in text:
+        return False
+    data = text.encode("ascii", "ignore")
+    if data.translate(_WORDS_AND_GAPS).find(_LONG_WORD) >= 0:
+        return False
+    if not knows_words and not data.translate(None, _IN_PROSE):
+        return True
+    lowered = text.lower()
+    return not has_hint(lowered) and "bearer" not in lowered and "by '" not in lowered
