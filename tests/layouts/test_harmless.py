@@ -40,7 +40,7 @@ def test_a_watcher_that_logs_our_writes_settles(sandbox):
 
 
 def test_repeats_that_are_no_echo_are_only_delayed(monkeypatch):
-    clock, waiting, written = iter(range(100)), repeat_delay.Echoes(), []
+    clock, waiting, written = iter(range(100)), repeat_delay.RepeatDelay(), []
     monkeypatch.setattr(repeat_delay.time, "monotonic", lambda: next(clock))
     for second in range(20):
         written += waiting.due(second, ["still waiting"])
