@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from sfa_logging._run.invocations import invocation
     from sfa_logging._run.run import Run, current_run
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "SFA_CONFIG",
