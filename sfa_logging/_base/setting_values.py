@@ -1,4 +1,7 @@
-"""Reading a setting's value as people write it. Each `ValueError` says what was expected."""
+"""Parsing a setting's value as people write it, with one function for each kind in `settings.KEYS`.
+
+The message of each `ValueError` says what was expected, and completes "<key> must be ...".
+"""
 
 from __future__ import annotations
 
@@ -68,18 +71,22 @@ def _one_of(value: Any, choices: tuple[str, ...]) -> str:
 
 
 def as_list(value: Any) -> list[str]:
-    items = value.split(",") if isinstance(value, str) else value
+    """Take a list of strings, or one string with commas."""
+    items = value
+    if isinstance(value, str):
+        items = value.split(",")
     if not isinstance(items, (list, tuple)) or not all(isinstance(item, str) for item in items):
         raise ValueError("a list of strings")
     return [item.strip() for item in items if item.strip()]
 
 
 def as_patterns(value: Any) -> list[str]:
-    # A comma can be part of a pattern, so a string is one pattern.
-    given = [value] if isinstance(value, (str, re.Pattern)) else value
-    if isinstance(given, (list, tuple)):
-        given = [_with_flags(one) if isinstance(one, re.Pattern) else one for one in given]
-    patterns = as_list(given)
+    """Take regular expressions. A string is one pattern, since a comma can be part of it."""
+    if isinstance(value, (str, re.Pattern)):
+        value = [value]
+    if isinstance(value, (list, tuple)):
+        value = [_pattern_source(item) for item in value]
+    patterns = as_list(value)
     try:
         for pattern in patterns:
             re.compile(pattern)
@@ -88,17 +95,24 @@ def as_patterns(value: Any) -> list[str]:
     return patterns
 
 
-def _with_flags(pattern: re.Pattern[str]) -> str:
+def _pattern_source(pattern: object) -> object:
+    """Turn a compiled pattern into text with its flags inline. Leave anything else as it is."""
+    if not isinstance(pattern, re.Pattern):
+        return pattern
     flags = {"a": re.ASCII, "i": re.IGNORECASE, "m": re.MULTILINE, "s": re.DOTALL, "x": re.VERBOSE}
     letters = "".join(letter for letter, flag in flags.items() if pattern.flags & flag)
-    return f"(?{letters}){pattern.pattern}" if letters else pattern.pattern
+    if letters:
+        return f"(?{letters}){pattern.pattern}"
+    return pattern.pattern
 
 
 def as_object(value: Any) -> dict[str, Any]:
-    try:
-        parsed = json.loads(value) if isinstance(value, str) else value
-    except (ValueError, RecursionError):
-        parsed = None
-    if not isinstance(parsed, dict):
+    """Take a dict, or its JSON text."""
+    if isinstance(value, str):
+        try:
+            value = json.loads(value)
+        except (ValueError, RecursionError):
+            raise ValueError("a JSON object") from None
+    if not isinstance(value, dict):
         raise ValueError("a JSON object")
-    return parsed
+    return value

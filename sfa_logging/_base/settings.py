@@ -16,7 +16,6 @@ from sfa_logging._base.process_wide import ProcessWide
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
     from typing import Any
 
 MEGABYTE = 1 << 20
@@ -24,22 +23,8 @@ DEFAULT_LOG = "~/.local/share/single-file-agents/logs/executions.jsonl"
 _DEFAULT_CONFIG = "~/.config/single-file-agents/config.json"
 _LARGEST_CONFIG = 4 * MEGABYTE
 
-
-def as_path(value: Any) -> str:
-    if not isinstance(value, (str, os.PathLike)) or not os.fspath(value) or "\0" in str(value):
-        raise ValueError("a path")
-    try:
-        os.fsencode(value)
-    except UnicodeEncodeError:
-        raise ValueError("a path that this locale can spell") from None
-    path: str = os.path.expanduser(value)
-    try:
-        return os.path.abspath(path)
-    except FileNotFoundError:  # The working folder is gone; using the path will report it.
-        return path
-
-
-# Key under `logging` in the shared config: the kind of its value, and its default.
+# Each key under `logging` in the shared config, with the kind of its value and its default.
+# The kind "count" is parsed by `setting_values.as_count`, and so on.
 KEYS: dict[str, tuple[str, Any]] = {
     "file": ("path", None),
     "maxSizeMB": ("megabytes", 50),
@@ -69,51 +54,58 @@ KEYS: dict[str, tuple[str, Any]] = {
     "maxCalls": ("count", None),
     "debug": ("switch", False),
 }
-_OTHER_NAMES = {"maxSizeMB": "maxSize", "retainCount": "retainFiles", "sessionDir": "fileDirectory"}
+
+# The names under which other tools that share the config know the same settings.
+OTHER_NAMES = {
+    "maxSizeMB": "maxSize",
+    "retainCount": "retainFiles",
+    "sessionDir": "fileDirectory",
+    "level": "logLevel",
+    "format": "logFormat",
+}
 
 
 class SettingSources(ProcessWide):
-    """What this process was told, already parsed."""
+    """The settings that this process was given, already parsed."""
 
     def __init__(self) -> None:
-        self.flags: dict[str, Any] = {}  # on the command line
-        self.keywords: dict[str, Any] = {}  # to `configure()`
-        self.configs: dict[object, dict[str, Any]] = {}
+        self.flags: dict[str, Any] = {}  # from the command line
+        self.keywords: dict[str, Any] = {}  # from `configure()`
+        self.configs: dict[object, dict[str, Any]] = {}  # the shared configs that have been read
         self.log_in_use: str | None = None
 
 
 def get(key: str, argument: object = None) -> Any:
     """Return the value of a setting. `argument` is what a handler was given for it, if anything."""
-    flags, keywords = SettingSources.get().flags, SettingSources.get().keywords
-    given = keywords.get(key) if argument is None else parse(key, argument)
-    if key in flags:
-        return flags[key]
-    value = _first_valid(key, _from_environment(key))
-    if value is None:
-        value = given
-    if value is None:
-        value = _first_valid(key, _from_config(key))
-    return KEYS[key][1] if value is None else value
+    sources = SettingSources.get()
+    from_code = sources.keywords.get(key)
+    if argument is not None:
+        from_code = parse(key, argument)  # A wrong argument raises, even if another source wins.
+
+    if key in sources.flags:
+        return sources.flags[key]
+    from_environment = _from_environment(key)
+    if from_environment is not None:
+        return from_environment
+    if from_code is not None:
+        return from_code
+    from_config = _from_config(key)
+    if from_config is not None:
+        return from_config
+    _kind, default = KEYS[key]
+    return default
 
 
 def parse(key: str, value: object) -> Any:
-    """Read a value that was given in code."""
+    """Parse a value that was given in code, or raise a `ValueError` that names the setting."""
     try:
-        return _read(key, value)
+        return _convert(key, value)
     except ValueError as expected:
         raise ValueError(f"{key} must be {expected}, not {value!r}") from None
 
 
-def _read(key: str, value: object) -> Any:
-    kind = KEYS[key][0]
-    if kind == "path":
-        return as_path(value)
-    from sfa_logging._base import setting_values
-
-    return getattr(setting_values, f"as_{kind}")(value)
-
-
 def log_path(argument: object = None) -> str:
+    """Return the execution log that the settings name."""
     return get("file", argument) or as_path(DEFAULT_LOG)
 
 
@@ -124,50 +116,111 @@ def own_log() -> str:
 
 def path_variables() -> dict[str, str]:
     """Return our variables that hold a path, made absolute, so that they survive a `chdir`."""
-    names = [name for key in KEYS if KEYS[key][0] == "path" for name in _variables(key)]
-    return {
-        name: as_path(value)
-        for name in (*names, "SFA_CONFIG")
-        if (value := os.environ.get(name, "").strip())
-    }
+    names = ["SFA_CONFIG"]
+    for key, (kind, _default) in KEYS.items():
+        if kind == "path":
+            names += _variable_names(key)
+    variables = {}
+    for name in names:
+        value = os.environ.get(name, "").strip()
+        if value:
+            variables[name] = as_path(value)
+    return variables
 
 
 def logging_is_off() -> bool:
     """Tell whether the command line or the environment asks for no log at all."""
-    arguments = sys.argv[1:]
-    options = arguments[: arguments.index("--")] if "--" in arguments else arguments
-    return "--no-log" in options or os.environ.get("SFA_NO_LOG", "").strip().lower() in YES
+    if os.environ.get("SFA_NO_LOG", "").strip().lower() in YES:
+        return True
+    options = sys.argv[1:]
+    if "--" in options:
+        options = options[: options.index("--")]
+    return "--no-log" in options
 
 
-def _spellings(key: str) -> tuple[str, ...]:
-    return (key, _OTHER_NAMES[key]) if key in _OTHER_NAMES else (key,)
-
-
-def _variables(key: str) -> list[str]:
-    names = [f"SFA_LOGGING_{spelling.upper()}" for spelling in _spellings(key)]
-    return ["SFA_LOG_FILE", *names] if key == "file" else names
-
-
-def _from_environment(key: str) -> Iterator[tuple[str, Any]]:
-    for name in _variables(key):
-        yield name, os.environ.get(name, "").strip()
-
-
-def _from_config(key: str) -> Iterator[tuple[str, Any]]:
-    section = shared_config().get("logging") or {}
-    for spelling in _spellings(key):
-        if spelling in section:
-            yield f"logging.{spelling} in {_config_path()}", section[spelling]
-
-
-def _first_valid(key: str, candidates: Iterator[tuple[str, Any]]) -> Any:
-    for source, value in candidates:
-        if value is None or value == "":
-            continue
+def shared_config() -> dict[str, Any]:
+    """Return the config file that all agents share. It is read once."""
+    configs = SettingSources.get().configs
+    location = (os.environ.get("SFA_CONFIG"), os.environ.get("HOME"))
+    if location not in configs:
         try:
-            return _read(key, value)
-        except ValueError as expected:
-            warn(f"ignoring {source}: expected {expected}, found {repr(value)[:80]}")
+            configs[location] = _read_config(_config_path())
+        except (FileNotFoundError, NotADirectoryError):
+            configs[location] = {}
+        except (OSError, ValueError, RecursionError) as error:
+            configs[location] = {}
+            warn(f"ignoring the config file {_config_path()}: {error}")
+    return configs[location]
+
+
+def as_path(value: Any) -> str:
+    """Return an absolute path with ``~`` expanded. A `ValueError` says what was expected."""
+    if not isinstance(value, (str, os.PathLike)) or not os.fspath(value) or "\0" in str(value):
+        raise ValueError("a path")
+    try:
+        os.fsencode(value)
+    except UnicodeEncodeError:
+        raise ValueError("a path that this locale can spell") from None
+    path: str = os.path.expanduser(value)
+    try:
+        return os.path.abspath(path)
+    except FileNotFoundError:  # The working folder is gone; using the path will report it.
+        return path
+
+
+def _convert(key: str, value: object) -> Any:
+    kind, _default = KEYS[key]
+    if kind == "path":
+        return as_path(value)
+    # Most programs set nothing but paths, and never load the other parsers.
+    from sfa_logging._base import setting_values
+
+    parser = getattr(setting_values, f"as_{kind}")
+    return parser(value)
+
+
+def _convert_or_warn(key: str, value: object, source: str) -> Any:
+    """Parse a value from the environment or the config. Return None if it is empty or wrong."""
+    if value is None or value == "":
+        return None
+    try:
+        return _convert(key, value)
+    except ValueError as expected:
+        warn(f"ignoring {source}: expected {expected}, found {repr(value)[:80]}")
+        return None
+
+
+def _spellings(key: str) -> list[str]:
+    if key in OTHER_NAMES:
+        return [key, OTHER_NAMES[key]]
+    return [key]
+
+
+def _variable_names(key: str) -> list[str]:
+    names = [f"SFA_LOGGING_{spelling.upper()}" for spelling in _spellings(key)]
+    if key == "file":
+        names.insert(0, "SFA_LOG_FILE")
+    return names
+
+
+def _from_environment(key: str) -> Any:
+    for name in _variable_names(key):
+        value = _convert_or_warn(key, os.environ.get(name, "").strip(), name)
+        if value is not None:
+            return value
+    return None
+
+
+def _from_config(key: str) -> Any:
+    section = shared_config().get("logging")
+    if not section:
+        return None
+    for spelling in _spellings(key):
+        if spelling not in section:
+            continue
+        value = _convert_or_warn(key, section[spelling], f"logging.{spelling} in {_config_path()}")
+        if value is not None:
+            return value
     return None
 
 
@@ -175,26 +228,14 @@ def _config_path() -> str:
     return as_path(os.environ.get("SFA_CONFIG", "").strip() or _DEFAULT_CONFIG)
 
 
-def shared_config() -> dict[str, Any]:
-    """Return the config file that all agents share. It is read once."""
-    configs = SettingSources.get().configs
-    place = os.environ.get("SFA_CONFIG"), os.environ.get("HOME")
-    if place not in configs:
-        try:
-            configs[place] = _read_config(_config_path())
-        except (OSError, ValueError, RecursionError) as error:
-            configs[place] = {}
-            if not isinstance(error, (FileNotFoundError, NotADirectoryError)):
-                warn(f"ignoring the config file {_config_path()}: {error}")
-    return configs[place]
-
-
 def _read_config(path: str) -> dict[str, Any]:
     with open(path, "rb") as file:
         content = file.read(_LARGEST_CONFIG + 1)
     if len(content) > _LARGEST_CONFIG:
         raise ValueError(f"it is larger than {_LARGEST_CONFIG // MEGABYTE} MB")
-    config = json.loads(content) if content.strip() else {}
+    if not content.strip():
+        return {}
+    config = json.loads(content)
     if not isinstance(config, dict) or not isinstance(config.get("logging") or {}, dict):
         raise ValueError('expected an object such as {"logging": {...}}')
     return config

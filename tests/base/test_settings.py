@@ -121,3 +121,14 @@ def test_a_path_that_the_locale_cannot_spell_is_passed_over(resolve):
     ascii_only = {"LC_ALL": "C", "PYTHONUTF8": 0, "PYTHONCOERCECLOCALE": 0}
     (path, *_), stderr = resolve({"logging": {"file": "~/lög"}}, **ascii_only)
     assert (path, "ignoring logging.file" in stderr) == (DEFAULT_LOG, True)
+
+
+def test_a_session_log_follows_the_other_names_of_its_settings(sandbox):
+    section = {"fileDirectory": "sessions", "logLevel": "DEBUG", "logFormat": "json"}
+    config = sandbox.write("config.json", json.dumps({"logging": section}))
+
+    sandbox.run("run.debug('in detail')", env={"SFA_CONFIG": config})
+
+    (log,) = sandbox.work.glob("sessions/**/session.log")
+    messages = [(line["level"], line["message"]) for line in read_jsonl(log)]
+    assert ("DEBUG", "in detail") in messages
