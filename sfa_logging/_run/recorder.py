@@ -6,6 +6,7 @@ its own ids and time.
 
 from __future__ import annotations
 
+import enum
 import itertools
 import logging
 import os
@@ -35,6 +36,13 @@ Listener = Callable[[Event], None]
 _RECORDING = ErrorBoundary("record an event")
 
 
+class NextStep(enum.Enum):
+    """What a run is about to do when its hooks between steps are called."""
+
+    LLM_CALL = enum.auto()
+    RUN_END = enum.auto()
+
+
 class Recorder:
     """The boundary of recording: `note` cleans users' values, and only `add` raises.
 
@@ -45,6 +53,10 @@ class Recorder:
         self.level = logging.INFO  # of the messages that are recorded
         # Work that has to be recorded before the run's end, such as a stream still being read.
         self.before_end: set[Callable[[], None]] = set()
+        # Called before each LLM call is recorded and sent, and once before the run's end. They
+        # run outside the lock, so they may be slow and may record events. Threads that call a
+        # model at the same time also call the hooks at the same time.
+        self.between_steps: list[Callable[[NextStep], None]] = []
         self.listeners: list[Listener] = []
         self._companions: dict[object, Any] = {}
         self._span_numbers = itertools.count(1)
@@ -70,6 +82,12 @@ class Recorder:
         """Return this run's one object of a class that follows it, built on first use."""
         found: _T = self._companions.get(kind) or self._companions.setdefault(kind, kind(self))
         return found
+
+    def run_hooks_before(self, step: NextStep) -> None:
+        """Call each hook in `between_steps`. One that fails gives a warning and costs no other."""
+        for hook in list(self.between_steps):
+            with ErrorBoundary("record what happened between two steps"):
+                hook(step)
 
     def new_span_id(self) -> str:
         return str(next(self._span_numbers))

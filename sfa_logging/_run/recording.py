@@ -12,7 +12,7 @@ from sfa_logging._printed.keeping import PrintedOutput
 from sfa_logging._process.ending import Ending
 from sfa_logging._run.attachments import LayoutAttachments, LayoutOutput
 from sfa_logging._run.events import RunDescription, error_field, masked_again
-from sfa_logging._run.recorder import Recorder
+from sfa_logging._run.recorder import NextStep, Recorder
 
 
 class Recording:
@@ -21,6 +21,7 @@ class Recording:
         self.recorder = Recorder(description, log_path)
         self.printing = PrintedOutput(self.recorder)
         self._layouts = LayoutAttachments(self.recorder)
+        self._has_run_last_hooks = False
 
     def catch_up(self, log_path: str, run_id: str) -> None:
         """Recording can begin before the log, the run id and all secrets are known."""
@@ -59,6 +60,9 @@ class Recording:
 
     def end(self, line: logging.LogRecord, ending: Ending, last_error: str | None) -> None:
         """Record the end and complete the layouts."""
+        if not self._has_run_last_hooks:  # After Ctrl-C, this method is called again.
+            self._has_run_last_hooks = True
+            self.recorder.run_hooks_before(NextStep.RUN_END)
         self._layouts.stop()
         outcome = {key: line.__dict__[key] for key in ("exitCode", "durationMs", "meta")}
         self.recorder.note("run.end", {**outcome, **error_field(ending, last_error)})

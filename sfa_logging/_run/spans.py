@@ -17,6 +17,7 @@ from sfa_logging._masking.values import clean, clean_name, snapshot
 from sfa_logging._run.decoration import decorate
 from sfa_logging._run.events import describe_failure, new_event
 from sfa_logging._run.program import RunState, current_state
+from sfa_logging._run.recorder import NextStep, Recorder
 
 if TYPE_CHECKING:
     from sfa_logging._run.recording import Recording
@@ -74,6 +75,7 @@ class Span:
             return
         with _RECORDING:
             self.parent = open_span(state) if parent is ... else parent
+            self._before_start(state.recorder)
             self.id, self._is_open = state.recorder.new_span_id(), True
             event = {
                 **new_event("span.start"),
@@ -89,6 +91,9 @@ class Span:
                 event["input"] = treat(self._input)
             state.recorder.add(event)
         self._input = None
+
+    def _before_start(self, recorder: Recorder) -> None:
+        """Do what must be done before the start is recorded. The parent is known by now."""
 
     def _start_attributes(self) -> dict[str, Any] | None:
         if not self._attributes:
@@ -251,6 +256,12 @@ class LlmSpan(Span):
         if not requests or requests[-1] is not self:
             others = (span for span in requests if span._is_open and span is not self)
             _open_requests.set((*others, self))
+
+    def _before_start(self, recorder: Recorder) -> None:
+        # A manual span and the first call that is captured inside it are one call.
+        is_first_in_wrapper = isinstance(self.parent, LlmSpan) and not self.parent._wraps_calls
+        if not is_first_in_wrapper:
+            recorder.run_hooks_before(NextStep.LLM_CALL)
 
     def _start_attributes(self) -> dict[str, Any]:
         outer = self.parent
