@@ -1,7 +1,8 @@
 """Texts with a secret and texts with none. All cases are model-written and model-labelled.
 
-A case is one line, in which `⏎` is a line break; one that starts with `json:` is a value and not
-a text. Random parts are made from a seed, so that no file here holds what a scanner would flag:
+A case is one line, in which `⏎` is a line break, `⇥` a tab and `␛` the escape character. One that
+starts with `json:` is a value and not a text.
+Random parts are made from a seed, so that no file here holds what a scanner would flag:
 `«a24»` is 24 letters and digits (see `ALPHABETS`), and `«=hunter2»` is itself. In a file of
 secrets these are what must be gone. `⟨a24⟩` is as random, and may stay.
 `⟦BEGIN X⟧` is a PEM line.
@@ -28,6 +29,7 @@ ALPHABETS = {
     "U": string.ascii_uppercase + string.digits,
     "u": _ALNUM + "-_",
 }
+CONTROL_CHARACTERS = str.maketrans({"⏎": "\n", "⇥": "\t", "␛": "\x1b"})
 
 
 class Case(NamedTuple):
@@ -50,6 +52,12 @@ def cases(name, seed=0):
     return [_case(line, seed) for line in lines if line and not line.startswith("## ")]
 
 
+def failure_rate(fails, *names, seeds=range(20)):
+    """Return the share of the files' cases for which `fails` holds, over several draws."""
+    drawn = [case for name in names for seed in seeds for case in cases(name, seed)]
+    return sum(map(fails, drawn)) / len(drawn)
+
+
 def _case(line, seed):
     chance, secrets = random.Random(f"{seed}{line}"), []
 
@@ -60,6 +68,6 @@ def _case(line, seed):
             secrets.append(part)
         return part
 
-    text = re.sub("([«⟨])(.)(.*?)[»⟩]", fill, line).replace("⏎", "\n")
+    text = re.sub("([«⟨])(.)(.*?)[»⟩]", fill, line).translate(CONTROL_CHARACTERS)
     text = re.sub(r"⟦(.*?)⟧", r"-----\1 KEY-----", text)
     return Case(line, json.loads(text[5:]) if text.startswith("json:") else text, secrets)
