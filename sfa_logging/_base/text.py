@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 CUT = "..."
+_GAP = "[... {:,} characters left out ...]"
 
 
 _encode = json.JSONEncoder(
@@ -17,12 +18,46 @@ _encode = json.JSONEncoder(
 
 
 def truncate(text: str, longest: int) -> str:
-    return text if len(text) <= longest else text[: longest - len(CUT)] + CUT
+    """Keep the start of a text: ``truncate("abcdefgh", 6)`` is ``"abc..."``."""
+    if len(text) <= longest:
+        return text
+    return text[: longest - len(CUT)] + CUT
+
+
+def shorten(text: str, longest: int, gap: str = "") -> str:
+    """Keep the start of a text and more of its end, where tracebacks and logs have their point.
+
+    The middle is replaced by the line `gap`, which by default says how much was left out.
+    """
+    if len(text) <= longest:
+        return text
+    room = max(0, longest - len(gap or _GAP.format(len(text))) - len("\n\n"))
+    start = text[: room // 4]
+    end = text[len(text) - (room - len(start)) :]
+    # Drop the two lines that the cuts go through, unless they are most of what is left.
+    whole_lines = start.rpartition("\n")[0]
+    if 2 * len(whole_lines) > len(start):
+        start = whole_lines
+    whole_lines = end.partition("\n")[2]
+    if 2 * len(whole_lines) > len(end):
+        end = whole_lines
+    gap = gap or _GAP.format(len(text) - len(start) - len(end))
+    return f"{start}\n{gap}\n{end}"
+
+
+def brief(value: Any, longest: int) -> str:
+    """Return the start of any plain value on one line, and "" for None."""
+    if value is None:
+        return ""
+    start = as_text(value)[: 4 * longest]  # The rest is not worth splitting.
+    return truncate(" ".join(start.split()), longest)
 
 
 def as_text(value: Any) -> str:
     """Return text as it is, and any other plain value as compact JSON."""
-    return value if isinstance(value, str) else _encode(value)
+    if isinstance(value, str):
+        return value
+    return _encode(value)
 
 
 def to_json(value: Any) -> str:

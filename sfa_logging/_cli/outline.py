@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
-from functools import lru_cache
-from typing import Any
 
 from sfa_logging._base.clock import format_duration
-from sfa_logging._base.text import as_text, truncate
+from sfa_logging._base.text import brief
 from sfa_logging._cli import cells
 from sfa_logging._cli.terminal import Cell, TablePrinter, print_table, tree_guides
 from sfa_logging._history.following import LiveTree
@@ -26,7 +24,7 @@ def words_of(call: RecordedSpan) -> str:
     """Return the start of what a model said, or else the tools that it asked for."""
     said = said_in(call)
     tools = ", ".join(asked.name for message in said for asked in message.tool_calls)
-    text = _brief(" ".join(message.content for message in said), _LONGEST_WORDS)
+    text = brief(" ".join(message.content for message in said), _LONGEST_WORDS)
     return text or (tools and f"(asks for {tools})")
 
 
@@ -34,14 +32,9 @@ def course_of(tool: RecordedSpan) -> str:
     """Return a tool call's arguments and, after an arrow, what came of it."""
     given = tool.shared_input
     if isinstance(given, dict):
-        given = " ".join(f"{name}={_brief(value)}" for name, value in given.items())
-    outcome = tool.problem or _brief(tool.shared_output, _LONGEST_WORDS)
-    return f"{_brief(given, _LONGEST_WORDS)}{' -> ' if outcome else ''}{outcome}".lstrip()
-
-
-def _brief(value: Any, longest: int = _LONGEST_VALUE) -> str:
-    text = "" if value is None else as_text(value)
-    return truncate(" ".join(text[: 4 * longest].split()), longest)
+        given = " ".join(f"{name}={brief(value, _LONGEST_VALUE)}" for name, value in given.items())
+    outcome = tool.problem or brief(tool.shared_output, _LONGEST_WORDS)
+    return f"{brief(given, _LONGEST_WORDS)}{' -> ' if outcome else ''}{outcome}".lstrip()
 
 
 class _Rows:
@@ -50,14 +43,11 @@ class _Rows:
     def __init__(self, usage_headers: tuple[str, ...]) -> None:
         self.usage_headers = usage_headers[-1:] if cells.is_narrow() else usage_headers
         self.headers = ["WHAT", "RESULT", "TOOK", *self.usage_headers, "DETAIL"]
-        self._turns = lru_cache(16)(
-            lambda run, calls: {call: n for n, call in enumerate(run.calls, 1)}
-        )
 
     def of(self, scope: SpanContainer, run: RecordedRun, lead: str, usage: Usage) -> list[Cell]:
         label, detail = f"run {run.agent}", run.problem or run.run_id
         if isinstance(scope, RecordedSpan):
-            label, detail = self._label(scope, run), _detail(scope)
+            label, detail = self._label(scope), _detail(scope)
         return self.cells(lead + label, scope.status, scope.duration_ms, usage, detail)
 
     def cells(
@@ -72,10 +62,11 @@ class _Rows:
             (detail, "red" if style == cells.FAILURE else ""),
         ]
 
-    def _label(self, span: RecordedSpan, run: RecordedRun) -> str:
+    def _label(self, span: RecordedSpan) -> str:
         name = span.iteration if span.kind == "step" else span.name[:_LONGEST_LABEL]
-        turn = self._turns(run, run.usage.calls).get(span)
-        return f"{span.kind} {name}" + (f" #{turn}" if turn else "")
+        if span.call_number:
+            return f"{span.kind} {name} #{span.call_number}"
+        return f"{span.kind} {name}"
 
 
 def _detail(span: RecordedSpan) -> str:
@@ -83,7 +74,7 @@ def _detail(span: RecordedSpan) -> str:
         return course_of(span)
     if span.problem or span.kind == "step":
         return span.problem or span.name
-    return words_of(span) if span.kind == "llm" else _brief(span.shared_input, _LONGEST_WORDS)
+    return words_of(span) if span.kind == "llm" else brief(span.shared_input, _LONGEST_WORDS)
 
 
 def is_told_by_others(span: RecordedSpan) -> bool:

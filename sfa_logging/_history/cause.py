@@ -19,7 +19,7 @@ class FailureCause(NamedTuple):
 
     @property
     def call(self) -> RecordedSpan | None:
-        return self.run.calls[self.turn - 1] if self.turn else None
+        return self.run.call(self.turn) if self.turn else None
 
     @property
     def problem(self) -> str:
@@ -46,7 +46,7 @@ def cause_of(run: RecordedRun, below: list[RecordedRun]) -> FailureCause | None:
     calls = [call for call in run.calls if not span or call.start_time <= span.start_time]
     if span and span.kind in ("node", "step"):
         calls += (call for call in span.walk("llm") if not call.inner_usage.calls)
-    return FailureCause(run, span, run.calls.index(calls[-1]) + 1 if calls else None)
+    return FailureCause(run, span, calls[-1].call_number if calls else None)
 
 
 def _went_on_until(run: RecordedRun) -> float:

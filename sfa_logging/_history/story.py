@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from sfa_logging._base.clock import format_duration, format_timestamp
-from sfa_logging._base.text import as_text, truncate
+from sfa_logging._base.text import brief
 from sfa_logging._journal.model import Edge, RecordedRun, RecordedSpan
 from sfa_logging._masking.values import SUMMARY_LENGTH
 
@@ -28,15 +28,11 @@ def _describe(subject: Edge | RecordedSpan) -> str:
         outcome = f" ({subject.outcome})" if subject.outcome else ""
         return f"edge {subject.source} -> {subject.target}{outcome}"
     if subject.kind == "step":
-        return f"thought: {_brief(subject.input)}"
+        return f"thought: {brief(subject.input, SUMMARY_LENGTH)}"
     course = f"{outcome_of(subject)} after {format_duration(subject.duration_ms or 0)}"
     if subject.problem:
         course += f": {subject.problem}"
     if subject.kind == "node":
         return f"node {subject.name}: {course}"
-    result = "" if subject.problem else f": {_brief(subject.output)}"
-    return f"tool {subject.name}({_brief(subject.input)}): {course}{result}"
-
-
-def _brief(value: object) -> str:
-    return "" if value is None else truncate(as_text(value), SUMMARY_LENGTH)
+    result = "" if subject.problem else f": {brief(subject.output, SUMMARY_LENGTH)}"
+    return f"tool {subject.name}({brief(subject.input, SUMMARY_LENGTH)}): {course}{result}"

@@ -324,6 +324,7 @@ class JournalFold:
         for span in run.spans.values():
             if span.kind == "step":
                 _number(span, owners[span])
+        run.number_calls()
 
 
 def _number(step: RecordedSpan, owner: SpanContainer) -> None:

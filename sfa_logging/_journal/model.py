@@ -6,11 +6,13 @@ model is small however much the run recorded.
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from sfa_logging._base.clock import milliseconds_between
+from sfa_logging._base.errors import NotFoundError
 from sfa_logging._journal.encoding import missing_from
 from sfa_logging._journal.events import Event
 from sfa_logging._journal.file import Journal
@@ -150,6 +152,7 @@ class RecordedSpan(SpanContainer):
         default_factory=dict
     )  # the run's
     iteration: int | None = None
+    call_number: int | None = None  # see `RecordedRun.number_calls`
     inner_usage: Usage = NO_USAGE
     reported: tuple[int | None, int | None, float | None] = (None, None, None)
 
@@ -201,6 +204,8 @@ class RecordedRun(SpanContainer):
     artifacts: list[Artifact] = field(default_factory=list)
     layouts: list[LayoutNote] = field(default_factory=list)
     spans: dict[str, RecordedSpan] = field(default_factory=dict)
+    _numbered_calls: list[RecordedSpan] = field(default_factory=list)
+    _calls_by_end_time: dict[float | None, RecordedSpan] = field(default_factory=dict)
 
     @property
     def nodes(self) -> list[RecordedSpan]:
@@ -218,6 +223,44 @@ class RecordedRun(SpanContainer):
             for span in self.spans.values()
             if span.kind == "llm" and not span.inner_usage.calls
         ]
+
+    def number_calls(self) -> None:
+        """Give each LLM call its `call_number`, the one number for a point in a run.
+
+        Calls count from 1 in the order in which they began. Each attempt counts, also a retry
+        and one that failed or was refused. The fold does this after reading, and at a live
+        run's end.
+        """
+        for call in self._numbered_calls:
+            call.call_number = None
+        self._numbered_calls = self.calls
+        for number, call in enumerate(self._numbered_calls, 1):
+            call.call_number = number
+        self._calls_by_end_time = {call.end_time: call for call in self._numbered_calls}
+
+    def call(self, number: int) -> RecordedSpan:
+        """Return the LLM call with a number, such as ``run.call(1)``. Raises `LookupError`."""
+        count = len(self._numbered_calls)
+        if not 1 <= number <= count:
+            raise NotFoundError(f"{self.run_id} has no call {number}: it made {count}")
+        return self._numbered_calls[number - 1]
+
+    def calls_sent_by(self, time: float) -> int:
+        """Return the number of the last call that had begun at a time; 0 before the first."""
+        return bisect_right(self._numbered_calls, time, key=lambda call: call.start_time)
+
+    def call_number_of(self, span: RecordedSpan) -> int:
+        """Return the number under which any span is listed; 0 before the first call.
+
+        A tool stands under the call whose reply asked for it.
+        """
+        if span.call_number:
+            return span.call_number
+        # An inferred tool begins exactly when its call ends, which tells concurrent calls apart.
+        asking_call = self._calls_by_end_time.get(span.start_time)
+        if asking_call and asking_call.call_number:
+            return asking_call.call_number
+        return self.calls_sent_by(span.start_time)
 
     def needed_no_result_of(self, span: RecordedSpan) -> bool:
         """Tell a tool such as `submit`, with which an agent finishes, from one that it died in."""

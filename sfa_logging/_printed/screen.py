@@ -7,6 +7,7 @@ import re
 
 from sfa_logging._base.printable import without_colour
 from sfa_logging._base.settings import MEGABYTE
+from sfa_logging._base.text import shorten
 
 LEFT_OUT = "[... output left out ...]"
 _READ_START, _READ_END = 2 * MEGABYTE, 10 * MEGABYTE
@@ -17,31 +18,18 @@ _SAME_MOVES = {"\r": "\x1b[G", "\b": "\x1b[D"}
 
 
 def read_shown(path: str, most: int = MEGABYTE, gap: str = LEFT_OUT) -> str:
-    """Return what a file shows, `shortened`; "" if there is no such file."""
+    """Return what a file shows, without its middle if it is long; "" if there is no such file."""
     try:
         with open(path, "rb") as file:
             size = os.fstat(file.fileno()).st_size
             if size <= _READ_START + _READ_END:
-                return shortened(as_shown(file.read(size)), most, gap)
+                return shorten(as_shown(file.read(size)), most, gap)
             first = as_shown(file.read(_READ_START))
             file.seek(size - _READ_END)
-            return _joined(first, as_shown(file.read(_READ_END)), most, gap)
+            last = as_shown(file.read(_READ_END))
+            return shorten(f"{first}\n{gap}\n{last}", most, gap)
     except (FileNotFoundError, NotADirectoryError):
         return ""
-
-
-def shortened(text: str, most: int, gap: str = LEFT_OUT) -> str:
-    """Keep `most` characters: a quarter from the start, and the rest from the end."""
-    return text if len(text) <= most else _joined(text, text, most, gap)
-
-
-def _joined(first: str, last: str, most: int, gap: str) -> str:
-    """Drop the lines that the cuts go through, unless that would lose much."""
-    first, last = first[: most // 4], last[most // 4 - most :]
-    whole_first, whole_last = first.rpartition("\n")[0], last.partition("\n")[2]
-    first = whole_first if 2 * len(whole_first) > len(first) else first
-    last = whole_last if 2 * len(whole_last) > len(last) else last
-    return f"{first}\n{gap}\n{last}"
 
 
 def as_shown(data: bytes) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from sfa_logging._base.clock import format_duration, format_timestamp
 from sfa_logging._base.printable import log_lines, plain_text, printable
-from sfa_logging._base.text import as_text, truncate
+from sfa_logging._base.text import as_text, shorten, truncate
 from sfa_logging._history.cause import FailureCause, cause_of
 from sfa_logging._history.conversation import conversation
 from sfa_logging._history.story import story
@@ -17,7 +17,7 @@ from sfa_logging._journal.checkpoint import CheckpointFolder
 from sfa_logging._journal.model import RecordedRun, RecordedSpan
 from sfa_logging._llm.messages import request_messages
 from sfa_logging._printed.reading import printed_by
-from sfa_logging._views.markdown import Block, Section, ends_first, excerpt, fit
+from sfa_logging._views.markdown import Block, Section, ends_first, fit
 
 SMALLEST = 2000
 _LONGEST_OF_A_TURN = 2000
@@ -69,11 +69,11 @@ def _leading_to(cause: FailureCause, top: RecordedRun) -> Iterator[Block]:
     if call := cause.call:
         asked = request_messages(call.input)[-1:]
         said = said_in(call)
-        lines = [f"[{m.role}] {excerpt(m.content, _LONGEST_OF_A_TURN)}" for m in asked + said]
+        lines = [f"[{m.role}] {shorten(m.content, _LONGEST_OF_A_TURN)}" for m in asked + said]
         lines += [f"[{call.status}] {call.problem}"] * bool(call.problem)
         for tool in cause.tools:
-            outcome = excerpt(tool.problem or as_text(tool.output), _LONGEST_OF_A_TURN)
-            given = excerpt(as_text(tool.input), _LONGEST_OF_A_TURN)
+            outcome = shorten(tool.problem or as_text(tool.output), _LONGEST_OF_A_TURN)
+            given = shorten(as_text(tool.input), _LONGEST_OF_A_TURN)
             lines.append(f"[tool {tool.name}, {tool.status}] {given}\n{outcome}")
         yield _block(f"The turn that led to it, number {cause.turn}:", "\n".join(lines))
     if printed := printed_by(cause.run).rstrip():
@@ -150,7 +150,7 @@ class _Writer:
             facts.update(Input=child.input, Output=child.output, Error=child.problem)
             turns = "".join(f"\n[{turn.heading}]\n{turn.body}\n" for turn in conversation(child))
             text = f"{_listed(facts)}\n{turns}\n{''.join(_messages(child))}"
-            text = excerpt(text, self._max_chars) if self._max_chars else text
+            text = shorten(text, self._max_chars) if self._max_chars else text
             yield _block(f"{_label(child.run_id)}:", text)
 
     def code(self) -> Iterator[Block]:

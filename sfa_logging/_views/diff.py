@@ -158,14 +158,12 @@ class _RunPair:
         for a, b in zip(ours, theirs, strict=False):
             changes = self._in_replies(a, b)
             if any(change.kind == "tool call" for change in changes):
-                return DiffPosition(
-                    self._agent, self._runs[0].calls.index(a) + 1, changes, _period(a)[1]
-                )
+                return DiffPosition(self._agent, a.call_number or 1, changes, _period(a)[1])
         return None
 
     def _first_call(self) -> DiffPosition | None:
         time = self._start
-        for number, (a, b) in enumerate(self._calls, 1):
+        for place, (a, b) in enumerate(self._calls, 1):
             if not (a and b):
                 made = [f"a call to {call.name}" if call else _NOTHING for call in (a, b)]
                 changes, time = self._changes("prompt", "call", *made), a.start_time if a else time
@@ -174,7 +172,8 @@ class _RunPair:
             else:
                 changes, time = self._in_replies(a, b), _period(a)[1]
             if changes:
-                return DiffPosition(self._agent, number, changes, time)
+                number = a.call_number if a else None
+                return DiffPosition(self._agent, number or place, changes, time)
         return None
 
     def _first_tool(self) -> DiffPosition | None:
@@ -192,7 +191,7 @@ class _RunPair:
                 results = (tool.problem or _json(tool.output) for tool in (a, b))
                 time, changes = _period(a)[1], self._changes("result", a.name, *results)
             if changes:
-                earlier = sum(call.start_time <= time for call, _ in self._calls if call)
+                earlier = self._runs[0].calls_sent_by(time)
                 number = earlier + (changes[0].kind == "result")  # The next call is told of it.
                 return DiffPosition(
                     self._agent, max(1, min(number, len(self._calls))), changes, time

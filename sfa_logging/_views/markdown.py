@@ -6,6 +6,8 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from sfa_logging._base.text import shorten
+
 _SHORTEST_EXCERPT = 300
 _EXCERPT_SHARE = 12  # No block of a crowded section takes more than this part of it.
 _NOTE_ROOM = 90  # for a line of the last section
@@ -24,18 +26,10 @@ class Block:
         if self.text is None:
             return heading
         text = self.text.rstrip("\n")
-        text = text if longest is None else excerpt(text, longest)
+        if longest is not None:
+            text = shorten(text, longest)
         fence = "`" * max(3, 1 + max(map(len, re.findall("`{3,}", text)), default=0))
         return f"{heading}{fence}{self.language}\n{text}\n{fence}\n\n"
-
-
-def excerpt(text: str, longest: int) -> str:
-    """Keep the start and, since that is where things go wrong, more of the end."""
-    if len(text) <= longest:
-        return text
-    kept = max(0, longest - len(f"\n[... {len(text):,} characters left out ...]\n"))
-    start, end = text[: kept // 3], text[len(text) - (kept - kept // 3) :]
-    return f"{start}\n[... {len(text) - kept:,} characters left out ...]\n{end}"
 
 
 def first_first(count: int) -> list[int]:

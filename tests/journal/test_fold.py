@@ -141,3 +141,26 @@ def test_very_deep_spans_with_a_call_on_each_level(tmp_path, order):
     (node,) = run.children
     assert (run.cost, node.steps, run.spans[f"{depth}"].iteration) == (depth, depth, depth)
     assert {call.enclosing("node") for call in run.calls} == {node}
+
+
+def test_calls_are_numbered_as_they_began_and_a_tool_stands_under_the_call_that_asked():
+    events = [
+        *span("early", "tool", None, 0.5, 0.6),
+        *span("slow", "llm", None, 2, 9),
+        *span("failed", "llm", None, 1, 1.5, status="error"),
+        *span("wrapper", "llm", None, 3, 6),
+        *span("quick", "llm", "wrapper", 4, 5),
+        *span("asked by slow", "tool", None, 9, 10),
+        *span("later", "tool", None, 11, 12),
+    ]
+    fold = JournalFold(Journal(""), 0, START)
+    fold.extend(enumerate(events, 1))
+    run = fold.run
+
+    assert [run.call(number).name for number in (1, 2, 3)] == ["failed", "slow", "quick"]
+    assert run.spans["wrapper"].call_number is None
+    assert [run.call_number_of(tool) for tool in run.tool_calls] == [0, 2, 3]
+    assert [run.calls_sent_by(100 + time) for time in (0, 2, 3.9, 50)] == [0, 2, 2, 3]
+    for missing in (0, 4):
+        with pytest.raises(LookupError, match=f"no call {missing}: it made 3"):
+            run.call(missing)

@@ -14,7 +14,7 @@ from typing import IO, Any
 
 from sfa_logging._base.clock import format_duration, format_timestamp
 from sfa_logging._base.printable import log_lines, plain_text, printable
-from sfa_logging._base.text import as_text, to_json
+from sfa_logging._base.text import as_text, shorten, to_json
 from sfa_logging._history.conversation import ConversationTurn
 from sfa_logging._history.story import story
 from sfa_logging._journal.checkpoint import (
@@ -28,7 +28,7 @@ from sfa_logging._journal.checkpoint import (
 from sfa_logging._journal.model import RecordedRun
 from sfa_logging._llm.parts import without_blobs
 from sfa_logging._masking.text import mask
-from sfa_logging._printed.screen import read_shown, shortened
+from sfa_logging._printed.screen import read_shown
 
 _MOST_PRINTED = 128 * 1024
 _LONGEST_VALUE = 32 * 1024
@@ -79,7 +79,7 @@ def _escaped(text: str) -> str:
 
 def _brief(text: str, whole_in: str) -> str:
     gap = f"[... left out; all of it is in {whole_in} ...]"
-    return shortened(without_blobs(text), _LONGEST_VALUE, gap)
+    return shorten(without_blobs(text), _LONGEST_VALUE, gap)
 
 
 def _field(label: str, value: object) -> str:

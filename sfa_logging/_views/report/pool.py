@@ -6,6 +6,8 @@ import json
 from collections.abc import Hashable, Iterator
 from typing import Any
 
+from sfa_logging._base.text import shorten
+
 LONGEST_TEXT = 1_000_000
 ALL_TEXT = 10_000_000
 _ALWAYS_KEPT = 300  # characters
@@ -59,7 +61,7 @@ class Pool:
         return index
 
     def _fitted(self, whole: str) -> str:
-        text = _shorten(whole)
+        text = shorten(whole, LONGEST_TEXT)
         if text in self._indexes:
             return text
         if self.is_full and len(text) > _ALWAYS_KEPT:
@@ -80,11 +82,3 @@ def _stretches(indexes: list[int]) -> Iterator[list[int]]:
         yield indexes[start:end]
         start = end
     yield indexes[start:]
-
-
-def _shorten(text: str) -> str:
-    """Keep both ends, since the point of a traceback or a log comes last."""
-    if len(text) <= LONGEST_TEXT:
-        return text
-    half = LONGEST_TEXT // 2
-    return f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[-half:]}"

@@ -29,7 +29,7 @@ class Session:
             scope: row for row in rows if (scope := row.span or row.run)
         }
         self._runs = [row.run for row in rows if row.node and row.run]
-        self._turns = {call: turn for run in self._runs for turn, call in enumerate(run.calls, 1)}
+        self._calls = [call for run in self._runs for call in run.calls]
         self._causes = {row: self._cause(row) for row in rows if row.node and row.failed}
         self._first = next(iter(self._causes.values()), rows[0])
 
@@ -47,7 +47,7 @@ class Session:
             "tiles": [
                 ("Duration", format_duration(milliseconds_between(start, end)), ""),
                 *facts.tally("Runs", (r.failed for r in self.rows if r.node and r.node.source)),
-                *facts.tally("LLM calls", (call.status == "error" for call in self._turns)),
+                *facts.tally("LLM calls", (call.status == "error" for call in self._calls)),
                 *facts.tally("Tool calls", (_is_failure(r) for r in self.rows if r.kind == "tool")),
                 *facts.usage_tiles(row.usage for row in top),
             ],
@@ -111,8 +111,8 @@ class Session:
             drawn["tokens"], drawn["cost"] = facts.tokens_text(usage), facts.short_cost_text(usage)
             drawn["count"] = (usage.input_tokens or 0) + (usage.output_tokens or 0)
             drawn["usd"] = usage.cost or 0
-        if row.span in self._turns:
-            drawn["turn"] = self._turns[row.span]
+        if row.span and row.span.call_number:
+            drawn["turn"] = row.span.call_number
         if row in self._causes:
             drawn["cause"] = self.keys[self._causes[row]]
         return drawn
