@@ -129,6 +129,6 @@ def test_a_session_log_follows_the_other_names_of_its_settings(sandbox):
 
     sandbox.run("run.debug('in detail')", env={"SFA_CONFIG": config})
 
-    (log,) = sandbox.work.glob("sessions/**/session.log")
+    (log,) = sandbox.work.glob("sessions/*/gateway.log")
     messages = [(line["level"], line["message"]) for line in read_jsonl(log)]
     assert ("DEBUG", "in detail") in messages
