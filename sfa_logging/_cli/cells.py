@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shutil
 from collections.abc import Sequence
 from datetime import datetime
@@ -14,7 +15,8 @@ from sfa_logging._log.entry import Entry
 
 FAILURE = "bold red"
 USAGE_HEADERS = ("TOKENS IN", "OUT", "COST")
-_WIDE = 120
+_WIDE = 120  # columns
+_UUID = re.compile(r".{8}-.{4}-.{4}-.{4}-.{12}")
 
 
 def is_narrow() -> bool:
@@ -23,74 +25,111 @@ def is_narrow() -> bool:
 
 def outcome(entry: Entry) -> Cell:
     """`ok`, the exit code of a failure, or the state of a run that has not ended."""
-    text, style = (f"exit {entry.exit_code}", FAILURE) if entry.failed else ("ok", "green")
     if entry.record["exitCode"] is None:
-        text, style = entry.record["status"], FAILURE if entry.failed else "bold yellow"
-    return (f"replay {text}", "dim") if entry.is_replay else (text, style)
+        text, style = entry.record["status"], "bold yellow"
+    elif entry.failed:
+        text, style = f"exit {entry.exit_code}", FAILURE
+    else:
+        text, style = "ok", "green"
+    if entry.is_replay:
+        return f"replay {text}", "dim"
+    if entry.failed:
+        return text, FAILURE
+    return text, style
 
 
 def summaries(entry: Entry) -> list[Cell]:
-    return [entry.input_summary, (entry.output_summary, "red" if entry.failed else "")]
+    """The cells of a run's input and output. The output of a failure is red."""
+    if entry.failed:
+        return [entry.input_summary, (entry.output_summary, "red")]
+    return [entry.input_summary, entry.output_summary]
+
+
+def counted(count: int, noun: str) -> str:
+    """Return ``1 run`` or ``1,200 runs``."""
+    if count == 1:
+        return f"1 {noun}"
+    return f"{count:,} {noun}s"
 
 
 def usage(totals: Usage) -> list[str]:
     """The cells under `USAGE_HEADERS`. They are empty for runs without LLM calls."""
     if not totals.as_meta():
         return ["", "", ""]
-    counts = (totals.input_tokens, totals.output_tokens)
-    more = "+" if totals.uncounted_calls else ""
-    tokens = ["?" if count is None else f"{count:,}{more}" for count in counts]
-    return [*tokens, totals.cost_text]
+    tokens_in = _token_count(totals.input_tokens, totals)
+    tokens_out = _token_count(totals.output_tokens, totals)
+    return [tokens_in, tokens_out, totals.cost_text]
+
+
+def _token_count(count: int | None, totals: Usage) -> str:
+    """`?` is a count that is unknown, and `+` marks one that leaves some calls out."""
+    if count is None:
+        return "?"
+    if totals.uncounted_calls:
+        return f"{count:,}+"
+    return f"{count:,}"
 
 
 class RunTable:
     """The table of `list` and `tail`: one line for each run."""
 
     def __init__(self, *, by_run_id: bool = False, is_live: bool = False) -> None:
+        """`by_run_id` is for unfinished runs. `is_live` reserves room for rows that come later."""
         self._by_run_id = by_run_id
-        self._is_terminal, self._is_narrow = is_terminal(), is_narrow()
-        when, which = ("SEEN (UTC)", "RUN") if by_run_id else ("ENDED (UTC)", "SESSION")
-        headers = (when, "AGENT", "RESULT", "TOOK", which, "INPUT", "OUTPUT")
-        # The start of a session's id may do as a prefix; that of a run's hardly ever does.
+        self._is_terminal = is_terminal()
+        self._is_narrow = is_narrow()
+        if by_run_id:
+            headers = ("SEEN (UTC)", "AGENT", "RESULT", "TOOK", "RUN", "INPUT", "OUTPUT")
+        else:
+            headers = ("ENDED (UTC)", "AGENT", "RESULT", "TOOK", "SESSION", "INPUT", "OUTPUT")
+        # A cropped session id still works as a prefix. Run ids differ at their end, so stay whole.
         cropped = ["AGENT", "SESSION", "INPUT", "OUTPUT"]
         self._table = TablePrinter(headers, numeric=["TOOK"], cropped=cropped)
         if is_live:
-            text = _WIDE if self._is_terminal else 0
-            self._table.reserve(
-                {"AGENT": 14, "RESULT": 8, "TOOK": 6, "INPUT": text, "OUTPUT": text}
-            )
+            self._table.reserve({"AGENT": 14, "RESULT": 8, "TOOK": 6})
+        if is_live and self._is_terminal:
+            self._table.reserve({"INPUT": _WIDE, "OUTPUT": _WIDE})
 
     def print(self, entries: Sequence[Entry]) -> None:
-        short = _short_ids({entry.session_id for entry in entries}) if self._is_terminal else {}
-        rows = [
-            self._row(entry, short.get(entry.session_id, entry.session_id)) for entry in entries
-        ]
-        self._table.print(rows)
+        short_ids = {}
+        if self._is_terminal:
+            short_ids = _short_ids({entry.session_id for entry in entries})
+        self._table.print([self._row(entry, short_ids) for entry in entries])
 
-    def _row(self, entry: Entry, session: str) -> list[Cell]:
+    def _row(self, entry: Entry, short_ids: dict[str, str]) -> list[Cell]:
+        if self._by_run_id:
+            shown_id = entry.run_id or ""
+        else:
+            shown_id = short_ids.get(entry.session_id, entry.session_id)
         return [
             (self._time(entry.timestamp), "dim"),
             (entry.agent, FAILURE if entry.failed else "cyan"),
             outcome(entry),
             format_duration(entry.duration_ms),
-            (entry.run_id or "" if self._by_run_id else session, "dim"),
+            (shown_id, "dim"),
             *summaries(entry),
         ]
 
     def _time(self, moment: datetime) -> str:
-        text = moment.isoformat()[:19]
+        """A narrow terminal gets only the part of the time that tells most."""
+        whole = moment.isoformat()[: len("2026-02-21T14:30:22")]
         if not self._is_terminal:
-            return text + "Z"
+            return whole + "Z"
         if not self._is_narrow:
-            return text.replace("T", " ")
+            return whole.replace("T", " ")
         today = datetime.now(UTC).date()
         if moment.date() == today:
-            return text[11:]
-        return text[5:16].replace("T", " ") if moment.year == today.year else text[:10]
+            return f"{moment:%H:%M:%S}"
+        if moment.year == today.year:
+            return f"{moment:%m-%d %H:%M}"
+        return moment.date().isoformat()
 
 
 def _short_ids(session_ids: set[str]) -> dict[str, str]:
     """Cut the UUIDs to a start that tells them apart. Ids of the user's choice stay whole."""
-    uuids = [each for each in session_ids if len(each) == 36 and each[8:24:5] == "----"]
-    length = next(n for n in (8, 13, 36) if len({each[:n] for each in uuids}) == len(uuids))
-    return {each: each[:length] for each in uuids}
+    uuids = [each for each in session_ids if _UUID.fullmatch(each)]
+    for length in (8, 13):
+        short_ids = {uuid: uuid[:length] for uuid in uuids}
+        if len(set(short_ids.values())) == len(uuids):
+            return short_ids
+    return {}

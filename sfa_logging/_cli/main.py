@@ -58,13 +58,19 @@ examples:
 
 `sfa-log COMMAND --help` has each command's options and examples."""
 
-Outcome = int | Callable[[], int]
+CommandResult = int | Callable[[], int]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    name, arguments = _take_command(list(sys.argv[1:] if argv is None else argv))
+    """Run `sfa-log` with these arguments, by default the process's, and return its status."""
+    if argv is None:
+        argv = sys.argv[1:]
+    name, arguments = _take_command(list(argv))
     command = importlib.import_module(f"sfa_logging._cli.commands.{name or 'list'}")
-    parser = _parser(name, command.EXAMPLES if name else "")
+    if name:
+        parser = _command_parser(name, command.EXAMPLES)
+    else:
+        parser = _bare_parser()
     command.add_arguments(parser)
     args = parser.parse_args(arguments)
     if name not in _LAUNCHERS:
@@ -73,8 +79,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
     WarningState.get().show_tracebacks = settings.get("debug")
-    outcome = _explaining_errors(command.run, args, getattr(command, "ERROR_STATUS", 1))
-    return outcome() if callable(outcome) else outcome
+    result = _run_reporting_errors(command.run, args, getattr(command, "ERROR_STATUS", 1))
+    if callable(result):
+        return result()
+    return result
 
 
 def _take_command(arguments: list[str]) -> tuple[str | None, list[str]]:
@@ -83,31 +91,46 @@ def _take_command(arguments: list[str]) -> tuple[str | None, list[str]]:
     for index, word in enumerate(arguments):
         if not is_value and not word.startswith("-"):
             if word not in COMMANDS:
-                _refuse(word)
+                _refuse_unknown_command(word)
             return word, arguments[:index] + arguments[index + 1 :]
         is_value = not is_value and word in _TAKE_A_VALUE
     return None, arguments
 
 
-def _refuse(word: str) -> None:
-    advice = "".join(f"did you mean {near!r}? " for near in get_close_matches(word, COMMANDS, 1))
-    _parser(None, "").error(f"{word!r} is not a command; {advice}--help lists them")
+def _refuse_unknown_command(word: str) -> None:
+    message = f"{word!r} is not a command; "
+    for similar in get_close_matches(word, COMMANDS, 1):
+        message += f"did you mean {similar!r}? "
+    _bare_parser().error(message + "--help lists them")
 
 
-def _parser(name: str | None, examples: str) -> argparse.ArgumentParser:
+def _bare_parser() -> argparse.ArgumentParser:
+    """Return the parser of `sfa-log` without a command, whose help lists the commands."""
+    parser = _new_parser("sfa-log", _overview(), _EXAMPLES, has_json=True)
+    parser.usage = "%(prog)s [COMMAND] [options]"
+    return parser
+
+
+def _command_parser(name: str, examples: str) -> argparse.ArgumentParser:
+    return _new_parser(f"sfa-log {name}", COMMANDS[name], examples, has_json=name not in _LAUNCHERS)
+
+
+def _new_parser(
+    program: str, description: str, examples: str, *, has_json: bool
+) -> argparse.ArgumentParser:
+    """Return a parser with the options that all commands have."""
     parser = argparse.ArgumentParser(
-        prog=f"sfa-log {name}" if name else "sfa-log",
-        usage=None if name else "%(prog)s [COMMAND] [options]",
-        description=COMMANDS[name] if name else _overview(),
-        epilog=examples if name else _EXAMPLES,
+        prog=program,
+        description=description,
+        epilog=examples,
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"sfa-log {sfa_logging.__version__}")
     parser.add_argument("--file", dest="sfa_file", metavar="LOG", help="use another execution log")
-    if name not in _LAUNCHERS:
+    if has_json:
         parser.add_argument("--json", action="store_true", help="print JSON, for programs")
-    parser.set_defaults(finder=None)
+    parser.set_defaults(finders=[])
     return parser
 
 
@@ -116,17 +139,19 @@ def _overview() -> str:
     return f"Ask what ran, what failed and who called whom.\n\ncommands:{rows}"
 
 
-def _explaining_errors(
-    run: Callable[[argparse.Namespace], Outcome], args: argparse.Namespace, error_status: int
-) -> Outcome:
+def _run_reporting_errors(
+    run: Callable[[argparse.Namespace], CommandResult], args: argparse.Namespace, error_status: int
+) -> CommandResult:
+    """Run a command, and turn each error that a user can cause into a message and a status."""
     try:
         try:
             return run(args)
         finally:
             if sys.stdout:
                 sys.stdout.flush()
-            for notice in args.finder.notices() if args.finder else ():
-                note(f"sfa-log: {notice}")
+            for finder in args.finders:
+                for notice in finder.notices():
+                    note(f"sfa-log: {notice}")
     except BrokenPipeError:
         _drop_output()
         return 0

@@ -1,33 +1,21 @@
-"""Options that several commands share, and reading the log as they ask."""
+"""Options that several commands share."""
 
 from __future__ import annotations
 
 import argparse
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from functools import partial
-from itertools import islice
 from typing import TypeVar
 
 from sfa_logging._base import settings
 from sfa_logging._base.errors import CommandError
 from sfa_logging._base.times import parse_moment
-from sfa_logging._cli import log_path
-from sfa_logging._cli.terminal import note
-from sfa_logging._journal.finder import RunFinder
-from sfa_logging._journal.model import RecordedRun
-from sfa_logging._journal.naming import locate
-from sfa_logging._log.entry import Entry, SkippedLines
 from sfa_logging._log.query import Query
-from sfa_logging._log.search import real_file, search
 
 RUN_HELP = "a run's or session's id, a unique prefix, 'last', or a pack, journal or checkpoint"
 _Value = TypeVar("_Value")
-_GETTING_STARTED = """\
-To log any program:     sfa-log run -- COMMAND
-A Python program:       sfa-log python SCRIPT
-From inside an agent:   logging.config.dictConfig(sfa_logging.SFA_CONFIG)"""
 
 
 def argument_type(parse: Callable[[str], _Value]) -> Callable[[str], _Value]:
@@ -76,7 +64,7 @@ def add_filters(parser: argparse.ArgumentParser, *, limit: int | None = None) ->
 
 
 def filters(args: argparse.Namespace, session_id: str | None) -> Query:
-    """Return what the options of `add_filters` ask for, given the whole id for ``--session``."""
+    """Return the query that `add_filters` options ask for. `session_id` is the resolved id."""
     return Query(
         agent=args.agent,
         session=session_id,
@@ -87,60 +75,9 @@ def filters(args: argparse.Namespace, session_id: str | None) -> Query:
     )
 
 
-def resolved_filters(args: argparse.Namespace) -> Query:
-    """Like `filters`, but look ``--session`` up."""
-    return filters(args, None if args.session is None else named_session(args, args.session)[0])
-
-
-def finder(args: argparse.Namespace) -> RunFinder:
-    """Return the command's finder. `main` tells of the broken lines that its last search met."""
-    if args.finder is None:
-        args.finder = RunFinder(log_path(args))
-    found: RunFinder = args.finder
-    return found
-
-
-def named_run(args: argparse.Namespace, reference: str) -> RecordedRun:
-    """Load a run. If a path names it, the command's `finder` reads that file from here on."""
-    args.finder, name = locate(finder(args), reference)
-    return finder(args).run(name)
-
-
-def named_session(args: argparse.Namespace, reference: str) -> tuple[str, Iterable[Entry]]:
-    """Like `named_run`, but return a session's id and its lines, newest first."""
-    args.finder, name = locate(finder(args), reference)
-    return finder(args).session(name)
-
-
 def output_file(output: str) -> str:
     """Return the path for ``-o``. The file is replaced, so it must be no device or folder."""
     path = os.path.realpath(settings.as_path(output))
     if os.path.exists(path) and not os.path.isfile(path):
         raise CommandError(f"{output} is not a regular file; give a file's name, or - for stdout")
     return path
-
-
-def find_entries(args: argparse.Namespace) -> Iterator[Entry]:
-    """Yield the runs that the options of `add_filters` ask for, newest first."""
-    if args.session is None:
-        entries = finder(args).search(query := filters(args, None))
-    else:
-        session_id, in_session = named_session(args, args.session)
-        entries = filter((query := filters(args, session_id)).matches, in_session)
-    return islice(finder(args).with_killed(entries, query), getattr(args, "limit", None) or None)
-
-
-def explain_no_runs(args: argparse.Namespace) -> None:
-    """Say on stderr why nothing was found; for an empty log, how to get started."""
-    path = log_path(args)
-    if finder(args).log_path != path:
-        note("No run matches.")
-    elif real_file(path) is None:
-        note(f"{path} is a pipe or device, which keeps no history.")
-    elif next(search(path, Query(), SkippedLines()), None):
-        note("No run matches.")
-    elif finder(args).skipped.count:
-        note(f"No line of {path} is a run. The format is one JSON object a line, in UTF-8.")
-    else:
-        note(f"No runs in {path} yet.")
-        print(f"\n{_GETTING_STARTED}", file=sys.stderr)

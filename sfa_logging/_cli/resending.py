@@ -26,6 +26,8 @@ _SECONDS_OF_SILENCE = 600
 
 @dataclass(frozen=True, slots=True)
 class Destination:
+    """Where a request is sent again."""
+
     url: str
     is_trusted: bool  # The user named or configured it, so it may be given the key.
 
@@ -34,21 +36,30 @@ def guess_wire(body: Json, url: str | None) -> WireFormat:
     """Tell the format of a body that comes without its URL."""
 
     def likelihood(wire: WireFormat) -> tuple[bool, bool, Fit]:
-        fit, base = wire.fit(body), _configured_url(wire) or wire.base_url
-        return fit == Fit.CERTAIN, fit > Fit.NO and base.rstrip("/") == (url or "").rstrip("/"), fit
+        """A certain fit wins, then a format whose base URL is the given one, then the best fit."""
+        fit = wire.fit(body)
+        base_url = _configured_url(wire) or wire.base_url
+        has_this_url = base_url.rstrip("/") == (url or "").rstrip("/")
+        return fit == Fit.CERTAIN, fit > Fit.NO and has_this_url, fit
 
     return max(WIRES.values(), key=likelihood)
 
 
 def _configured_url(wire: WireFormat) -> str:
+    """Return the base URL that the SDK's variable names, or "" if it is not set."""
     address = os.environ.get(wire.base_url_variable, "").strip()
-    return address and wire.complete_base_url(address)
+    if not address:
+        return ""
+    return wire.complete_base_url(address)
 
 
 def choose_destination(
     wire: WireFormat, named: str | None, recorded: str | None, model: str | None = None
 ) -> Destination:
-    """A recorded URL comes from a file, which is not the user's word that it may have the key."""
+    """Prefer the URL that the user named, then the recorded one, then the configured one.
+
+    A record may come from anyone, so its URL gets the key only if it is the user's own endpoint.
+    """
     configured = _configured_url(wire)
     if named:
         return Destination(_endpoint(named, wire, model), True)
@@ -64,11 +75,11 @@ def choose_destination(
 
 
 def _owner(url: str, wire: WireFormat) -> tuple[str, ...]:
-    """Return what says whose endpoint this is: not the query, nor a version, model and method."""
+    """Return a URL's scheme, host and path, without any API version, model and method."""
     parts = urlsplit(url)
     path = unquote(parts.path)
-    model = None if ".." in path else wire.model(path, {})
-    if model:
+    model = wire.model(path, {})
+    if model and ".." not in path:
         path = re.sub(r"/v\d\w*/models$", "", path.rpartition(f"/{model}")[0])
     return parts.scheme, parts.netloc, path
 
@@ -100,7 +111,9 @@ def key_headers(wire: WireFormat, variable: str | None) -> dict[str, str]:
         raise CommandError(f"the variable {name} has characters that no key has")
     if len(key) >= masking.SHORTEST_SECRET:
         masking.add_secret(key, f"variable {name}")
-    return wire.key_headers(key) if key else {}
+    if not key:
+        return {}
+    return wire.key_headers(key)
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
@@ -111,6 +124,7 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
 
 
 def send(wire: WireFormat, url: str, body: Json, headers: dict[str, str]) -> ModelAnswer:
+    """Post a request and read its whole answer, which may be the server's error."""
     usual = {
         "content-type": "application/json",
         "user-agent": f"sfa-log/{sfa_logging.__version__}",

@@ -72,7 +72,7 @@ def print_table(
 
 
 def in_batches(rows: Iterable[_Each]) -> Iterator[list[_Each]]:
-    """Cut rows into as many as are lined up together, so that memory stays flat."""
+    """Yield rows in batches. Each batch is lined up and printed alone, so memory stays flat."""
     rest = iter(rows)
     while batch := list(islice(rest, _ROWS_AT_ONCE)):
         yield batch
@@ -92,93 +92,127 @@ class TablePrinter:
 
     def reserve(self, widths: Mapping[str, int]) -> None:
         """Make room in some columns now, so that rows which come later stay in line."""
-        self._widen([[widths.get(header, 0) for header in self._headers]])
+        self._widen([widths.get(header, 0) for header in self._headers])
 
     def print(self, rows: Sequence[Row]) -> None:
+        """Print the next rows, below the header if they are the first."""
         if is_terminal():
             self._print_rich(rows)
         else:
             self._print_plain(rows)
         self._is_first = False
 
-    def _widen(self, widths: Iterable[Iterable[int]]) -> None:
-        self._widths = [max(column) for column in zip(self._widths, *widths, strict=True)]
+    def _widen(self, widths: list[int]) -> None:
+        self._widths = list(map(max, self._widths, widths))
 
     def _print_plain(self, rows: Sequence[Row]) -> None:
-        texts = [[_plain(cell) for cell in row] for row in rows]
-        self._widen([min(len(text), _WIDEST_PADDING) for text in row] for row in texts)
-        pattern = (" " * _GAP).join(
-            f"{{:{'>' if header in self._numeric else '<'}{width or ''}}}"
-            for header, width in zip(self._headers, self._widths, strict=True)
-        )
-        lines = [self._headers, *texts] if self._is_first else texts
-        sys.stdout.write("".join(pattern.format(*line).rstrip() + "\n" for line in lines))
+        lines: list[Sequence[str]] = []
+        if self._is_first:
+            lines.append(self._headers)
+        for row in rows:
+            texts = [_text_of(cell) for cell in row]
+            self._widen([min(len(text), _WIDEST_PADDING) for text in texts])
+            lines.append(texts)
+        sys.stdout.write("".join(self._padded(line) for line in lines))
+
+    def _padded(self, texts: Sequence[str]) -> str:
+        """Return one line of the plain table."""
+        padded = []
+        for text, header, width in zip(texts, self._headers, self._widths, strict=True):
+            if header in self._numeric:
+                padded.append(text.rjust(width))
+            else:
+                padded.append(text.ljust(width))
+        return (" " * _GAP).join(padded).rstrip() + "\n"
 
     def _print_rich(self, rows: Sequence[Row]) -> None:
         # Slow to import, and only a terminal needs it.
         from rich.console import Console
-        from rich.table import Table
+        from rich.table import Column, Table
         from rich.text import Text
 
+        styled_rows = []
+        for row in rows:
+            texts = [Text(_text_of(cell), _style_of(cell)) for cell in row]
+            self._widen([text.cell_len for text in texts])
+            styled_rows.append(texts)
         screen = Console(markup=False, emoji=False, highlight=False)
-        texts = [
-            [Text(_plain(cell), "" if isinstance(cell, str) else cell[1]) for cell in row]
-            for row in rows
-        ]
-        self._widen([text.cell_len for text in row] for row in texts)
-        table = Table(box=None, pad_edge=False, show_header=self._is_first)
+        columns = []
         for header, width in zip(self._headers, self._fit(screen.width), strict=True):
-            table.add_column(
-                header,
-                justify="right" if header in self._numeric else "left",
-                max_width=width if self._cropped else None,
-                min_width=width if self._cropped else None,
-                no_wrap=bool(self._cropped),
-                overflow="ellipsis" if self._cropped else "fold",
-            )
-        for row in texts:
-            table.add_row(*row)
+            if self._cropped:
+                column = Column(header, min_width=width, max_width=width, no_wrap=True)
+            else:
+                column = Column(header, overflow="fold")
+            if header in self._numeric:
+                column.justify = "right"
+            columns.append(column)
+        table = Table(*columns, box=None, pad_edge=False, show_header=self._is_first)
+        for texts in styled_rows:
+            table.add_row(*texts)
         screen.print(table)
 
     def _fit(self, screen_width: int) -> list[int]:
-        """Take what is too much from the cropped columns; ids and figures are the last to go."""
+        """Return widths that fit the screen. Ids and figures are the last to be cut."""
         widths = [min(width, screen_width) for width in self._widths]
         room = screen_width - _GAP * (len(widths) - 1)
-        texts, every = self._cropped[-2:], range(len(widths))
-        for columns, least in ((self._cropped, _NARROWEST_CROP), (texts, 1), (every, 1)):
-            while columns and sum(widths) > room:
-                widest = max(columns, key=widths.__getitem__)
-                if widths[widest] <= least:
-                    break
-                widths[widest] -= 1
+        free_texts = self._cropped[-2:]  # such as a run's input and output
+        _narrow(widths, room, self._cropped, _NARROWEST_CROP)
+        _narrow(widths, room, free_texts, 1)
+        _narrow(widths, room, range(len(widths)), 1)
         return widths
 
 
-def _plain(cell: Cell) -> str:
-    return printable(cell[0] if isinstance(cell, tuple) else cell)
+def _narrow(widths: list[int], room: int, columns: Sequence[int], least: int) -> None:
+    """Narrow the widest of `columns`, but not below `least`, until all `widths` fit in `room`."""
+    while columns and sum(widths) > room:
+        widest = max(columns, key=lambda column: widths[column])
+        if widths[widest] <= least:
+            return
+        widths[widest] -= 1
+
+
+def _text_of(cell: Cell) -> str:
+    if isinstance(cell, str):
+        return printable(cell)
+    return printable(cell[0])
+
+
+def _style_of(cell: Cell) -> str:
+    if isinstance(cell, str):
+        return ""
+    return cell[1]
 
 
 def tree_guides(levels: Sequence[int]) -> Iterator[str]:
-    """Yield what leads to each row's name. Rows come before their children; roots have level 0."""
-    is_unicode = sys.stdout.encoding.lower().startswith("utf")
-    fork, end, through = ("├─ ", "└─ ", "│  ") if is_unicode else ("|- ", "`- ", "|  ")
-    above: list[str] = []
+    """Yield the lines drawn before each row's name. A root has level 0, and parents come first."""
+    if sys.stdout.encoding.lower().startswith("utf"):
+        fork, end, through = "├─ ", "└─ ", "│  "
+    else:
+        fork, end, through = "|- ", "`- ", "|  "
+    indents: list[str] = []  # what each ancestor, the root first, draws in the rows below it
     for level, is_last in zip(levels, _last_children(levels), strict=True):
-        above[level:] = ["   " if is_last else through]
-        lead = "".join(above[1 : min(level, _DEEPEST_GUIDE)])
-        if level > _DEEPEST_GUIDE:
+        del indents[level:]
+        lead = "".join(indents[1:_DEEPEST_GUIDE])
+        if level == 0:
+            yield ""
+        elif level > _DEEPEST_GUIDE:
             yield f"{lead}[level {level}] "
+        elif is_last:
+            yield lead + end
         else:
-            yield lead + (end if is_last else fork) if level else ""
+            yield lead + fork
+        indents.append("   " if is_last else through)
 
 
 def _last_children(levels: Sequence[int]) -> list[bool]:
-    marks = []
-    followers: list[int] = []  # the levels at which a later sibling is still to come
+    """Tell for each row whether it is its parent's last child."""
+    backwards = []
+    with_later_sibling: list[int] = []  # levels, the deepest last
     for level in reversed(levels):
-        while followers and followers[-1] > level:
-            followers.pop()
-        marks.append(followers[-1:] != [level])
-        if marks[-1]:
-            followers.append(level)
-    return marks[::-1]
+        while with_later_sibling and with_later_sibling[-1] > level:
+            with_later_sibling.pop()
+        is_last = not with_later_sibling or with_later_sibling[-1] != level
+        if is_last:
+            with_later_sibling.append(level)
+        backwards.append(is_last)
+    return backwards[::-1]

@@ -8,7 +8,7 @@ import sys
 from sfa_logging._base.errors import CommandError
 from sfa_logging._base.files import open_private
 from sfa_logging._base.settings import as_path
-from sfa_logging._cli import options
+from sfa_logging._cli import options, selection
 from sfa_logging._cli.terminal import note, print_json
 from sfa_logging._views.bundle import SMALLEST, bundle
 
@@ -39,15 +39,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if 0 < args.max_chars < SMALLEST:
         raise CommandError(f"--max-chars must be at least {SMALLEST}, or 0 for no limit")
-    recorded = options.named_run(args, args.run)
-    below = options.finder(args).started_by(recorded)
-    markdown, left_out = bundle(recorded, below, args.max_chars or None)
+    finder, recorded = selection.named_run(args, args.run)
+    subagents = finder.started_by(recorded)
+    markdown, left_out = bundle(recorded, subagents, args.max_chars or None)
     summary = {"runId": recorded.run_id, "characters": len(markdown), "leftOut": left_out}
     if args.output:
         with open(as_path(args.output), "wb", opener=open_private) as file:
             file.write(markdown.encode(errors="replace"))
-    if args.json:
-        print_json(summary | ({"file": args.output} if args.output else {"markdown": markdown}))
+    if args.json and args.output:
+        print_json({**summary, "file": args.output})
+    elif args.json:
+        print_json({**summary, "markdown": markdown})
     elif args.output:
         note(f"Wrote {len(markdown):,} characters to {args.output}.")
     else:

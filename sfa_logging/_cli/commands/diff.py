@@ -13,8 +13,8 @@ from rich.text import Text
 from sfa_logging._base.clock import format_duration
 from sfa_logging._base.printable import printable
 from sfa_logging._base.text import truncate
-from sfa_logging._cli import options
-from sfa_logging._cli.terminal import is_terminal, note, print_json, print_table
+from sfa_logging._cli import options, selection
+from sfa_logging._cli.terminal import is_terminal, print_json, print_table
 from sfa_logging._history.timeline import TimelineRow, timeline
 from sfa_logging._history.tree import run_tree
 from sfa_logging._journal.usage import format_cost
@@ -62,13 +62,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _rows(args: argparse.Namespace, reference: str) -> list[TimelineRow]:
-    """Each side has a finder of its own, since a path leads one into that file."""
-    recorded, finder = options.named_run(args, reference), options.finder(args)
-    rows = timeline(finder, [run_tree(finder, recorded)])
-    for notice in finder.notices():
-        note(f"sfa-log: {notice}")
-    args.finder = None
-    return rows
+    finder, recorded = selection.named_run(args, reference)
+    return timeline(finder, [run_tree(finder, recorded)])
 
 
 def _summary(rows: list[TimelineRow]) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import argparse
 import os
 from collections import Counter, defaultdict
 
-from sfa_logging._cli import log_path, options
+from sfa_logging._cli import log_path, selection
 from sfa_logging._cli.terminal import print_json, print_table
 from sfa_logging._layouts.retention import format_size, size_of, stored_runs
 from sfa_logging._layouts.stored import LAYOUTS
@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     log = os.path.realpath(log_path(args))
     agents: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    for stored in stored_runs(options.finder(args)):
+    for stored in stored_runs(selection.local_finder(args)):
         counter = agents[stored.agent]
         for key, amount in (*stored.sizes.items(), ("runs", 1), ("bytes", stored.size)):
             counter[key] += amount

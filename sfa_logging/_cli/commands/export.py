@@ -5,14 +5,15 @@ from __future__ import annotations
 import argparse
 import sys
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import ExitStack
 from itertools import islice
 from typing import Any
 
 from sfa_logging._base.diagnostics import install_hint
 from sfa_logging._base.errors import CommandError
-from sfa_logging._cli import options
+from sfa_logging._cli import options, selection
 from sfa_logging._cli.terminal import print_json
+from sfa_logging._journal.finder import RunFinder
 from sfa_logging._log.query import Query
 from sfa_logging._views.otel.runs import PlacedRun, placed_runs
 
@@ -57,7 +58,10 @@ def run(args: argparse.Namespace) -> int:
     from rich.console import Console
     from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
 
-    sender, maker, runs = Sender(), SpanMaker(include_content=args.include_content), 0
+    sender = Sender()
+    maker = SpanMaker(include_content=args.include_content)
+    finder, chosen = _chosen_runs(args)
+    runs = 0
     progress = Progress(
         SpinnerColumn(),
         "{task.fields[runs]:,} runs read, {task.completed:,} spans sent",
@@ -69,11 +73,13 @@ def run(args: argparse.Namespace) -> int:
 
     def spans() -> Iterator[Any]:
         nonlocal runs
-        for placed in _chosen_runs(args):
+        for placed in chosen:
             runs += 1
             yield from maker.spans(placed)
 
-    with progress if sys.stderr.isatty() else nullcontext():
+    with ExitStack() as stack:
+        if sys.stderr.isatty():
+            stack.enter_context(progress)
         for accepted in sender.send(spans()):
             progress.update(task, completed=accepted, runs=runs)
     if args.json:
@@ -81,16 +87,21 @@ def run(args: argparse.Namespace) -> int:
     elif runs:
         print(f"runs sent: {runs:,}; spans: {sender.accepted:,}")
     else:
-        options.explain_no_runs(args)
+        selection.explain_no_runs(args, finder)
     return 0
 
 
-def _chosen_runs(args: argparse.Namespace) -> Iterator[PlacedRun]:
-    """Read more than the filters ask for, since a run's parent need not pass them."""
+def _chosen_runs(args: argparse.Namespace) -> tuple[RunFinder, Iterator[PlacedRun]]:
+    """Return the runs that pass the filters, each with its place in its trace.
+
+    This reads more lines than pass, since a run's parent may be among the others.
+    """
     if args.session is None:
-        session_id, entries = None, options.finder(args).search(Query(since=args.since))
+        finder = selection.local_finder(args)
+        session_id = None
+        entries = finder.search(Query(since=args.since))
     else:
-        session_id, in_session = options.named_session(args, args.session)
-        entries = iter(in_session)
-    runs = placed_runs(options.finder(args), entries, options.filters(args, session_id))
-    return islice(runs, args.limit or None)
+        finder, session_id, session_entries = selection.named_session(args, args.session)
+        entries = iter(session_entries)
+    runs = placed_runs(finder, entries, options.filters(args, session_id))
+    return finder, islice(runs, args.limit or None)

@@ -1,12 +1,12 @@
-"""`sfa-log list`, which is also the bare command."""
+"""`sfa-log list`: recent runs, newest first. It is also the bare command."""
 
 from __future__ import annotations
 
 import argparse
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import islice
 
-from sfa_logging._cli import options
+from sfa_logging._cli import options, selection
 from sfa_logging._cli.cells import RunTable
 from sfa_logging._cli.terminal import in_batches, note, print_json
 from sfa_logging._journal.finder import entry_for
@@ -37,32 +37,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    entries = _unfinished(args) if args.unfinished else options.find_entries(args)
+    finder, query, entries = selection.filtered_runs(args)
+    if args.unfinished:
+        unfinished = filter(query.matches, map(entry_for, finder.unended()))
+        entries = islice(unfinished, args.limit or None)
     if print_entries(entries, as_json=args.json, by_run_id=args.unfinished):
         return 0
     if args.unfinished:
         note("No recorded run that matches is running or was killed.")
     else:
-        options.explain_no_runs(args)
+        selection.explain_no_runs(args, finder)
     return 0
 
 
 def print_entries(entries: Iterable[Entry], *, as_json: bool, by_run_id: bool = False) -> bool:
     """Print runs as they come, and tell whether there was any."""
-    is_any = False
+    has_printed = False
     if as_json:
         for entry in entries:
             print_json(entry.record)
-            is_any = True
-        return is_any
+            has_printed = True
+        return has_printed
     table = RunTable(by_run_id=by_run_id)
     for batch in in_batches(entries):
         table.print(batch)
-        is_any = True
-    return is_any
-
-
-def _unfinished(args: argparse.Namespace) -> Iterator[Entry]:
-    wanted = options.resolved_filters(args)
-    entries = map(entry_for, options.finder(args).unended())
-    return islice(filter(wanted.matches, entries), args.limit or None)
+        has_printed = True
+    return has_printed

@@ -8,7 +8,7 @@ import sys
 
 from sfa_logging._base.documents import replacing
 from sfa_logging._base.errors import CommandError
-from sfa_logging._cli import log_path, options
+from sfa_logging._cli import log_path, options, selection
 from sfa_logging._cli.terminal import note, print_json
 from sfa_logging._history.packing import pack_contents, write_pack
 from sfa_logging._journal.file import journal_folder
@@ -29,8 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     path = None if args.output == "-" else _target(args)
-    top = options.named_run(args, args.run)
-    runs, entries = pack_contents(options.finder(args), top)
+    finder, top = selection.named_run(args, args.run)
+    runs, entries = pack_contents(finder, top)
     if running := [run.run_id for run in runs if run.status == "running"]:
         note(f"sfa-log: {running[0]} is still running; in the pack it will read as killed")
     if path is None:

@@ -1,4 +1,4 @@
-"""`sfa-log path`."""
+"""`sfa-log path`: where the log, its archives and the journals are."""
 
 from __future__ import annotations
 
@@ -26,12 +26,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     path = log_path(args)
     if args.json:
-        file = real_file(path)
-        archives = readable_archives(file) if file else []
-        places = {"archives": archives, "journals": journal_folder(path)}
-        print_json({"path": path, "exists": os.path.exists(path), **places})
+        print_json(
+            {
+                "path": path,
+                "exists": os.path.exists(path),
+                "archives": _archives_of(path),
+                "journals": journal_folder(path),
+            }
+        )
     elif is_terminal():
         print(printable(path))
     else:
         sys.stdout.buffer.write(os.fsencode(path) + b"\n")
     return 0
+
+
+def _archives_of(path: str) -> list[str]:
+    file = real_file(path)
+    if file is None:  # A pipe or a device is never rotated.
+        return []
+    return readable_archives(file)

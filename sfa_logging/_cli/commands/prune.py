@@ -10,7 +10,7 @@ from multiprocessing.pool import ThreadPool
 from sfa_logging._base.clock import format_timestamp
 from sfa_logging._base.errors import CommandError
 from sfa_logging._base.times import parse_duration
-from sfa_logging._cli import options
+from sfa_logging._cli import options, selection
 from sfa_logging._cli.terminal import note, print_json, print_table
 from sfa_logging._journal.finder import RunFinder
 from sfa_logging._journal.usage import format_cost
@@ -48,7 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if (args.older_than, args.cheaper_than, args.max_size) == (None, None, None):
         raise CommandError("say what to delete: --older-than, --cheaper-than or --max-size")
-    finder = options.finder(args)
+    finder = selection.local_finder(args)
     before = None if args.older_than is None else time.time() - args.older_than.total_seconds()
     expired = retention.choose_expired(
         retention.stored_runs(finder),

@@ -1,4 +1,4 @@
-"""`sfa-log render`."""
+"""`sfa-log render`: complete the layouts of a killed run from its journal."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import argparse
 from sfa_logging._base.diagnostics import show_traceback
 from sfa_logging._base.errors import CommandError
 from sfa_logging._base.printable import printable
-from sfa_logging._cli import log_path, options
+from sfa_logging._cli import log_path, options, selection
 from sfa_logging._cli.terminal import note, print_json
 from sfa_logging._layouts.stored import layouts_of
 
@@ -22,12 +22,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    recorded = options.named_run(args, args.run)
-    if options.finder(args).log_path != log_path(args):
+    finder, recorded = selection.named_run(args, args.run)
+    if finder.log_path != log_path(args):
         raise CommandError(f"{args.run} is no run of this log; a file from elsewhere is only read")
     if recorded.status == "running" or recorded.journal.has_writer():
         raise CommandError(f"{recorded.run_id} is still running, and will complete its own files")
-    places, status = [], 0
+    places = []
+    status = 0
     for layout in layouts_of(recorded):
         try:
             layout.render()
@@ -37,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
         except OSError as error:
             note(f"sfa-log: cannot write {layout.place}: {error}")
             status = 1
-        except Exception as error:  # An edited journal costs no other layout.
+        except Exception as error:  # A journal that breaks one layout may still serve the others.
             show_traceback(error)
             note(f"sfa-log: cannot render {layout.place} from {recorded.journal.path}: {error!r}")
             status = 1
@@ -46,5 +47,6 @@ def run(args: argparse.Namespace) -> int:
     elif not recorded.layouts:
         note(f"{recorded.run_id} has only its journal; `sfa-log show` reads that.")
     else:
-        print("".join(printable(place) + "\n" for place in places), end="")
+        for place in places:
+            print(printable(place))
     return status

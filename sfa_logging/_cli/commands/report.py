@@ -10,7 +10,7 @@ from sfa_logging._base.diagnostics import install_hint
 from sfa_logging._base.documents import replacing
 from sfa_logging._base.errors import CommandError
 from sfa_logging._base.printable import printable
-from sfa_logging._cli import options
+from sfa_logging._cli import options, selection
 from sfa_logging._cli.terminal import note, print_json
 from sfa_logging._history.timeline import timeline
 from sfa_logging._history.tree import session_tree
@@ -42,15 +42,17 @@ def run(args: argparse.Namespace) -> int:
         from sfa_logging._views.report.page import render
     except ImportError:
         raise CommandError(install_hint("report", "report")) from None
-    path = None if args.output == "-" else _target(args.output)
+    path = _target(args.output)
     if args.reference is not None:
-        template, page = "session", _session(args)
+        template = "session"
+        page = _session(args)
     else:
-        entries = options.find_entries(args)
-        template, page = "overview", Overview(options.finder(args)).page(entries)
-    if not page["rows"]:
-        options.explain_no_runs(args)
-        return 1
+        finder, _, entries = selection.filtered_runs(args)
+        template = "overview"
+        page = Overview(finder).page(entries)
+        if not page["rows"]:
+            selection.explain_no_runs(args, finder)
+            return 1
     if path is None:
         sys.stdout.buffer.write("".join(render(template, page)).encode(errors="replace"))
         return 0
@@ -68,14 +70,17 @@ def run(args: argparse.Namespace) -> int:
 def _session(args: argparse.Namespace) -> dict[str, Any]:
     if any((args.agent, args.session, args.failed, args.since, args.until, args.grep)):
         raise CommandError("the page of a session is always whole; give SESSION or filters")
-    session_id, entries = options.named_session(args, args.reference)
-    finder = options.finder(args)
-    if not (rows := timeline(finder, session_tree(finder, session_id, entries))):
+    finder, session_id, entries = selection.named_session(args, args.reference)
+    rows = timeline(finder, session_tree(finder, session_id, entries))
+    if not rows:
         raise CommandError(f"no run of the session {session_id} can be read")
     return Session(session_id, rows).file()
 
 
-def _target(output: str) -> str:
+def _target(output: str) -> str | None:
+    """Return the file to write the page to, or None for stdout."""
+    if output == "-":
+        return None
     path = options.output_file(output)
     if path.endswith(".jsonl"):
         raise CommandError(f"{output} is named like a log, which the page would replace")

@@ -12,7 +12,7 @@ from typing import Any
 
 from sfa_logging._base.clock import format_duration
 from sfa_logging._base.printable import printable
-from sfa_logging._cli import options
+from sfa_logging._cli import options, selection
 from sfa_logging._cli.terminal import is_terminal, note, print_json, print_table
 from sfa_logging._history.conversation import conversation
 from sfa_logging._journal.calls import (
@@ -23,7 +23,7 @@ from sfa_logging._journal.calls import (
     said_in,
     summarize_call,
 )
-from sfa_logging._journal.finder import RunHead
+from sfa_logging._journal.finder import RunFinder, RunHead
 from sfa_logging._journal.model import RecordedRun
 from sfa_logging._journal.usage import format_cost
 from sfa_logging._llm.messages import (
@@ -60,7 +60,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    is_wanted_run, finder = _run_filter(args), options.finder(args)
+    finder, is_wanted_run = _choose_runs(args)
     if args.request is not None:
         _show(find_call(finder, args.request, is_wanted_run), args.json)
         return 0
@@ -80,10 +80,22 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _run_filter(args: argparse.Namespace) -> Callable[[RunHead], bool]:
-    run_id = args.run and options.named_run(args, args.run).run_id
-    session_id = args.session and options.named_session(args, args.session)[0]
-    return lambda head: run_id in (None, head.run_id) and session_id in (None, head.session_id)
+def _choose_runs(args: argparse.Namespace) -> tuple[RunFinder, Callable[[RunHead], bool]]:
+    """Return where to look for calls, and a test for the runs that --run and --session allow."""
+    finder = selection.local_finder(args)
+    run_id = session_id = None
+    if args.run:
+        finder, recorded = selection.named_run(args, args.run)
+        run_id = recorded.run_id
+    if args.session and args.run:
+        session_id, _ = finder.session(args.session)
+    elif args.session:
+        finder, session_id, _ = selection.named_session(args, args.session)
+
+    def is_wanted(head: RunHead) -> bool:
+        return run_id in (None, head.run_id) and session_id in (None, head.session_id)
+
+    return finder, is_wanted
 
 
 def _matches(call: RecordedCall, args: argparse.Namespace) -> bool:

@@ -6,7 +6,7 @@ import argparse
 import json
 import os
 import sys
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -14,8 +14,8 @@ from sfa_logging._base.errors import CommandError, NotFoundError
 from sfa_logging._base.settings import MEGABYTE
 from sfa_logging._base.text import to_json
 from sfa_logging._cli.commands.requests import print_message
-from sfa_logging._cli.options import finder
 from sfa_logging._cli.resending import choose_destination, guess_wire, key_headers, send
+from sfa_logging._cli.selection import local_finder
 from sfa_logging._cli.terminal import note, print_json
 from sfa_logging._journal.calls import find_call
 from sfa_logging._llm.answer import LARGEST_BODY, ModelAnswer
@@ -64,7 +64,11 @@ def run(args: argparse.Namespace) -> int:
     if replayed := os.environ.get("SFA_REPLAY", "").strip():
         raise CommandError(f"nothing is sent while SFA_REPLAY is set (to {replayed})")
     body, attributes = _load(args)
-    wire = WIRES.get(args.api) or _wire_of(body, args.url, WIRES.get(str(attributes.get("api"))))
+    if args.api:
+        wire = WIRES[args.api]
+    else:
+        recorded_wire = WIRES.get(str(attributes.get("api")))
+        wire = _wire_of(body, args.url, recorded_wire)
     went_to = word(attributes.get("url"))
     model = args.model or wire.model(unquote(urlsplit(went_to or "").path), body)
     destination = choose_destination(wire, args.url, went_to, model)
@@ -80,13 +84,18 @@ def run(args: argparse.Namespace) -> int:
     url = destination.url
     if args.model:
         url, body = wire.with_model(url, body, args.model)
-    return _report(send(wire, url, body, headers), args.json)
+    return _print_answer(send(wire, url, body, headers), args.json)
 
 
 def _wire_of(body: Json, url: str | None, recorded: WireFormat | None) -> WireFormat:
-    named = wires_at(urlsplit(url or "").path)
-    fitting = (wire for wire in named if wire.is_request(body, False))
-    return next(fitting, named[0] if named else recorded or guess_wire(body, url))
+    """Choose the format by the URL's path, else by the record, else by the body's shape."""
+    at_path = wires_at(urlsplit(url or "").path)
+    for wire in at_path:
+        if wire.is_request(body, False):
+            return wire
+    if at_path:
+        return at_path[0]
+    return recorded or guess_wire(body, url)
 
 
 def _load(args: argparse.Namespace) -> tuple[Json, Json]:
@@ -97,19 +106,24 @@ def _load(args: argparse.Namespace) -> tuple[Json, Json]:
     if source != "last" and os.path.isdir(source):
         source = os.path.join(source, "request.json")
     if source == "last" or not (os.path.exists(source) or os.sep in source or "." in source):
-        call = find_call(finder(args), source).span
+        call = find_call(local_finder(args), source).span
         return _checked(call.input, "the recorded request"), call.attributes
-    body, folder = _read(source), os.path.basename(os.path.dirname(os.path.abspath(source)))
+    body = _read(source)
+    folder = os.path.basename(os.path.dirname(os.path.abspath(source)))
     with suppress(NotFoundError):
         if folder.startswith("req-"):  # as in a session's folder
-            return body, find_call(finder(args), folder).span.attributes
+            return body, find_call(local_finder(args), folder).span.attributes
     return body, {}
 
 
 def _read(path: str | None) -> Json:
+    """Read a request body from a file, or from stdin if there is no path."""
     name = path or "stdin"
-    with open(path, "rb") if path else nullcontext(sys.stdin.buffer) as file:
-        content = file.read(LARGEST_BODY + 1)
+    if path:
+        with open(path, "rb") as file:
+            content = file.read(LARGEST_BODY + 1)
+    else:
+        content = sys.stdin.buffer.read(LARGEST_BODY + 1)
     if len(content) > LARGEST_BODY:
         raise CommandError(f"{name} is larger than {LARGEST_BODY // MEGABYTE} MB")
     try:
@@ -121,15 +135,18 @@ def _read(path: str | None) -> Json:
 
 
 def _checked(body: Any, name: str) -> Json:
-    if not isinstance(body, dict) or not any(
-        key in body for wire in WIRES.values() for key in wire.body_keys
-    ):
-        found = f": {body[:80]}" if isinstance(body, str) else ""
-        raise CommandError(f'{name} is not a request body with "messages" or "input"{found}')
-    return body
+    """Return `body` if it is a request in some format that we know."""
+    if isinstance(body, dict):
+        for wire in WIRES.values():
+            if any(key in body for key in wire.body_keys):
+                return body
+    message = f'{name} is not a request body with "messages" or "input"'
+    if isinstance(body, str):
+        message += f": {body[:80]}"
+    raise CommandError(message)
 
 
-def _report(answer: ModelAnswer, as_json: bool) -> int:
+def _print_answer(answer: ModelAnswer, as_json: bool) -> int:
     body = clean(answer.body)
     if as_json:
         print_json(body)
@@ -140,6 +157,8 @@ def _report(answer: ModelAnswer, as_json: bool) -> int:
         raise CommandError(mask(answer.error or "the answer is not a whole reply")[:2000])
     if not as_json:
         tokens = answer.tokens
-        counts = "" if tokens.output is None else f", {tokens.input} tokens in, {tokens.output} out"
-        note(f"Finished: {answer.finish_reason or 'no reason given'}{counts}")
+        summary = f"Finished: {answer.finish_reason or 'no reason given'}"
+        if tokens.output is not None:
+            summary += f", {tokens.input} tokens in, {tokens.output} out"
+        note(summary)
     return 0

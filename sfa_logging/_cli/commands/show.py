@@ -12,7 +12,7 @@ from sfa_logging._base.clock import format_timestamp
 from sfa_logging._base.errors import NotFoundError
 from sfa_logging._base.printable import log_lines, printable
 from sfa_logging._base.text import truncate
-from sfa_logging._cli import log_path, options
+from sfa_logging._cli import log_path, options, selection
 from sfa_logging._cli.commands import tree
 from sfa_logging._cli.outline import (
     LiveOutline,
@@ -27,6 +27,7 @@ from sfa_logging._history.following import LiveTree
 from sfa_logging._history.timeline import TimelineRow, timeline
 from sfa_logging._history.tree import run_tree
 from sfa_logging._journal.calls import request_id
+from sfa_logging._journal.finder import RunFinder
 from sfa_logging._journal.model import RecordedRun, RecordedSpan
 from sfa_logging._journal.usage import Usage
 from sfa_logging._layouts.stored import layouts_of
@@ -53,7 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     try:
-        recorded, finder = options.named_run(args, args.run), options.finder(args)
+        finder, recorded = selection.named_run(args, args.run)
     except NotFoundError as error:
         return _show_lines(args, error)
     if args.events:
@@ -62,7 +63,7 @@ def run(args: argparse.Namespace) -> int:
     elif args.follow:
         _follow(LiveTree(finder, recorded.run_id), as_json=args.json)
     else:
-        _show(recorded, args)
+        _show(finder, recorded, args)
     return 0
 
 
@@ -71,7 +72,7 @@ def _show_lines(args: argparse.Namespace, error: NotFoundError) -> int:
     if args.run == "last" or args.events or args.follow or args.json:
         raise error
     try:
-        options.named_session(args, args.run)
+        selection.named_session(args, args.run)
     except NotFoundError:
         raise error from None
     note(f"sfa-log: {error}, so here is what the log says of that session")
@@ -79,8 +80,7 @@ def _show_lines(args: argparse.Namespace, error: NotFoundError) -> int:
     return tree.run(args)
 
 
-def _show(recorded: RecordedRun, args: argparse.Namespace) -> None:
-    finder = options.finder(args)
+def _show(finder: RunFinder, recorded: RecordedRun, args: argparse.Namespace) -> None:
     rows = timeline(finder, [run_tree(finder, recorded)])
     total, cause = rows[0].usage, cause_of(recorded, [r.run for r in rows[1:] if r.node and r.run])
     files = {"journal": recorded.journal.path}

@@ -6,7 +6,7 @@ import argparse
 import gc
 
 from sfa_logging._base.clock import format_duration
-from sfa_logging._cli import cells, options
+from sfa_logging._cli import cells, options, selection
 from sfa_logging._cli.terminal import Cell, note, print_json, print_table
 from sfa_logging._history.statistics import Statistics, statistics_by_agent, statistics_of_calls
 
@@ -40,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    entries, finder = options.find_entries(args), options.finder(args)
+    finder, _, entries = selection.filtered_runs(args)
     if args.by == "agent":
         gc.disable()  # Entries hold no cycles, and looking for some would only take time.
         groups = statistics_by_agent(entries)
@@ -57,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
     elif groups:
         _print_table(groups, total, args.by)
     elif args.by == "agent":
-        options.explain_no_runs(args)
+        selection.explain_no_runs(args, finder)
     else:
         note("No recorded run that matches has such calls; SFA_LOGGING_RECORD=1 records runs.")
     return 0

@@ -1,4 +1,4 @@
-"""`sfa-log tail`."""
+"""`sfa-log tail`: the latest runs, oldest first, and with -f those that end later."""
 
 from __future__ import annotations
 
@@ -8,12 +8,13 @@ import time
 from collections.abc import Iterable
 
 from sfa_logging._base.errors import CommandError
-from sfa_logging._cli import log_path, options
+from sfa_logging._cli import log_path, options, selection
 from sfa_logging._cli.cells import RunTable
 from sfa_logging._cli.commands.list import print_entries
 from sfa_logging._cli.terminal import in_batches, is_reader_gone, note, print_json
 from sfa_logging._log.entry import Entry, SkippedLines
 from sfa_logging._log.follow import Follower
+from sfa_logging._log.query import Query
 from sfa_logging._log.search import real_file
 
 EXAMPLES = """\
@@ -34,20 +35,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    finder, query, entries = selection.filtered_runs(args)
     if args.follow or args.new:
-        _follow(args)
-    elif not print_entries(list(options.find_entries(args))[::-1], as_json=args.json):
-        options.explain_no_runs(args)
+        _follow(args, query)
+        return 0
+    oldest_first = reversed(list(entries))
+    if not print_entries(oldest_first, as_json=args.json):
+        selection.explain_no_runs(args, finder)
     return 0
 
 
-def _follow(args: argparse.Namespace) -> None:
+def _follow(args: argparse.Namespace, query: Query) -> None:
+    """Print runs as they end, until the reader of our output has gone."""
     path = real_file(log_path(args))
     if path is None:
         raise CommandError(f"{log_path(args)} is a pipe or device, not a file to follow")
-    skipped, table = SkippedLines(), RunTable(is_live=True)
-    follower = Follower(path, options.resolved_filters(args), skipped)
-    entries: Iterable[Entry] = follower.start(0 if args.new else args.limit or None)
+    skipped = SkippedLines()
+    table = RunTable(is_live=True)
+    follower = Follower(path, query, skipped)
+    entries: Iterable[Entry]
+    if args.new:
+        entries = follower.start(0)
+    else:
+        entries = follower.start(args.limit or None)
     if not entries:
         note(f"Waiting for runs in {path}")
     while not is_reader_gone():
@@ -58,7 +68,8 @@ def _follow(args: argparse.Namespace) -> None:
             else:
                 table.print(batch)
         sys.stdout.flush()
-        if broken := skipped.untold():
-            note(f"sfa-log: {broken}")
+        damage = skipped.untold()
+        if damage:
+            note(f"sfa-log: {damage}")
         time.sleep(_POLL_SECONDS)
         entries = follower.poll()

@@ -1,14 +1,13 @@
-"""`sfa-log tree`."""
+"""`sfa-log tree`: who called whom in a session."""
 
 from __future__ import annotations
 
 import argparse
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from sfa_logging._base.clock import format_duration
 from sfa_logging._base.printable import printable
-from sfa_logging._cli import cells, options
+from sfa_logging._cli import cells, options, selection
 from sfa_logging._cli.terminal import Cell, print_json, print_table, tree_guides
 from sfa_logging._history.statistics import Statistics
 from sfa_logging._history.tree import TreeNode, session_tree
@@ -30,9 +29,11 @@ parent is uncertain. From 120 columns, recorded runs show their ids.
 parent (an index into runs), ambiguous and record."""
 
 
-class _Row(NamedTuple):
+class _TreeRow(NamedTuple):
+    """One run of the tree. `entry` is None for a caller that left no line."""
+
     level: int
-    parent: int | None  # the place of its row
+    parent: int | None  # the index of the parent's row
     node: TreeNode
     entry: Entry | None
 
@@ -48,8 +49,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    session_id, entries = options.named_session(args, args.session)
-    rows = list(_rows(session_tree(options.finder(args), session_id, entries)))
+    finder, session_id, entries = selection.named_session(args, args.session)
+    rows = _flatten(session_tree(finder, session_id, entries))
     total = Statistics(row.entry for row in rows if row.entry)
     if args.json:
         counts = {"runs": total.count, "failed": total.failed, **total.usage.as_json()}
@@ -63,59 +64,79 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _rows(roots: list[TreeNode]) -> Iterator[_Row]:
-    ancestors: list[int] = []
-    for place, (level, node) in enumerate(step for root in roots for step in root.walk()):
-        ancestors[level:] = [place]
-        entry = entry_for(node.recorded) if node.recorded else node.entry
-        yield _Row(level, ancestors[-2] if level else None, node, entry)
+def _flatten(roots: list[TreeNode]) -> list[_TreeRow]:
+    """Return a row for each run, with every parent before its children."""
+    rows: list[_TreeRow] = []
+    latest_at_level: dict[int, int] = {}
+    for root in roots:
+        for level, node in root.walk():
+            latest_at_level[level] = len(rows)
+            entry = node.entry
+            if node.recorded:
+                entry = entry_for(node.recorded)
+            rows.append(_TreeRow(level, latest_at_level.get(level - 1), node, entry))
+    return rows
 
 
-def _as_json(row: _Row) -> dict[str, object]:
+def _as_json(row: _TreeRow) -> dict[str, object]:
     return {
         "agent": row.node.agent,
         "status": row.node.status,
         "level": row.level,
         "parent": row.parent,
         "ambiguous": row.node.ambiguous,
-        "record": row.entry and row.entry.record,
+        "record": row.entry.record if row.entry else None,
     }
 
 
-def _print_table(rows: list[_Row], total: Statistics) -> None:
-    headers = ["AGENT", "RESULT", "TOOK", *cells.USAGE_HEADERS, "RUN", "INPUT", "OUTPUT"]
-    hidden = [] if total.usage.as_meta() else list(cells.USAGE_HEADERS)
-    if cells.is_narrow() or not any(row.entry and row.entry.run_id for row in rows):
-        hidden.append("RUN")
-    if cells.is_narrow() and total.usage.as_meta():
-        hidden.append("INPUT")
-    shown = [index for index, header in enumerate(headers) if header not in hidden]
+def _print_table(rows: list[_TreeRow], total: Statistics) -> None:
+    headers = _headers(rows, total)
     guides = tree_guides([row.level for row in rows])
-    table = (_cells(row, guide) for row, guide in zip(rows, guides, strict=True))
-    print_table(
-        [headers[index] for index in shown],
-        ([row[index] for index in shown] for row in table),
-        numeric=["TOOK", *cells.USAGE_HEADERS],
-        cropped=["INPUT", "OUTPUT"],
-    )
+    table = []
+    for row, guide in zip(rows, guides, strict=True):
+        by_header = _cells(row, guide)
+        table.append([by_header.get(header, "") for header in headers])
+    print_table(headers, table, numeric=["TOOK", *cells.USAGE_HEADERS], cropped=["INPUT", "OUTPUT"])
 
 
-def _cells(row: _Row, guide: str) -> list[Cell]:
-    name, entry = guide + row.node.agent + (" ?" if row.node.ambiguous else ""), row.entry
+def _headers(rows: list[_TreeRow], total: Statistics) -> list[str]:
+    """Choose the columns that have something to show, and that the terminal has room for."""
+    has_calls = bool(total.usage.as_meta())
+    has_run_ids = any(row.entry and row.entry.run_id for row in rows)
+    headers = ["AGENT", "RESULT", "TOOK"]
+    if has_calls:
+        headers += cells.USAGE_HEADERS
+    if has_run_ids and not cells.is_narrow():
+        headers.append("RUN")
+    if not (has_calls and cells.is_narrow()):
+        headers.append("INPUT")
+    return [*headers, "OUTPUT"]
+
+
+def _cells(row: _TreeRow, guide: str) -> dict[str, Cell]:
+    """Return a row's cells by their headers."""
+    name = guide + row.node.agent
+    if row.node.ambiguous:
+        name += " ?"
+    entry = row.entry
     if entry is None:
-        return [(name, "dim"), ("no line", "yellow"), *[""] * 7]
-    return [
-        (name, cells.FAILURE if entry.failed else ""),
-        cells.outcome(entry),
-        format_duration(entry.duration_ms),
-        *cells.usage(Usage.of_line(entry)),
-        (entry.run_id or "", "dim"),
-        *cells.summaries(entry),
-    ]
+        return {"AGENT": (name, "dim"), "RESULT": ("no line", "yellow")}
+    input_summary, output_summary = cells.summaries(entry)
+    usage = cells.usage(Usage.of_line(entry))
+    return {
+        "AGENT": (name, cells.FAILURE if entry.failed else ""),
+        "RESULT": cells.outcome(entry),
+        "TOOK": format_duration(entry.duration_ms),
+        **dict(zip(cells.USAGE_HEADERS, usage, strict=True)),
+        "RUN": (entry.run_id or "", "dim"),
+        "INPUT": input_summary,
+        "OUTPUT": output_summary,
+    }
 
 
 def _summary(total: Statistics) -> str:
-    text = f"{total.count:,} run{'' if total.count == 1 else 's'}, {total.failed:,} failed"
+    text = f"{cells.counted(total.count, 'run')}, {total.failed:,} failed"
     if total.usage.as_meta():
-        text += ", {} tokens in, {} out, cost {}".format(*cells.usage(total.usage))
+        tokens_in, tokens_out, cost = cells.usage(total.usage)
+        text += f", {tokens_in} tokens in, {tokens_out} out, cost {cost}"
     return text

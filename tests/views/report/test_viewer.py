@@ -3,7 +3,9 @@ import json
 import signal
 import socket
 import sys
+from pathlib import Path
 from urllib.parse import urlencode, urlsplit
+from urllib.request import url2pathname
 
 import pytest
 from playwright.sync_api import expect
@@ -196,13 +198,19 @@ def test_it_prints_its_address_opens_a_browser_and_ends_with_the_command(sandbox
     process = sandbox.start(*command, env={"BROWSER": browser})
     address = json.loads(process.stdout.readline())["url"]
     wait_until((sandbox.work / "opened").exists)
-    assert (sandbox.work / "opened").read_text().strip() == address
+    # Other users can see the browser's arguments, so the secret is in a private file.
+    argument = (sandbox.work / "opened").read_text().strip()
+    redirect = Path(url2pathname(urlsplit(argument).path))
+    assert urlsplit(address).path.strip("/") not in argument
+    assert redirect.parent.stat().st_mode & 0o077 == 0
+    assert f'content="0; url={address}"' in redirect.read_text()
     assert ask(address)[0] == 200
     process.send_signal(signal.SIGINT)
     assert "Traceback" not in process.communicate()[1]
     with pytest.raises(ConnectionRefusedError):
         ask(address)
     assert not sandbox.log.parent.exists()
+    assert not redirect.parent.exists()
 
 
 def test_what_cannot_be_done_is_explained(sandbox):
