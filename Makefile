@@ -3,13 +3,20 @@ VENV := .venv
 BIN := $(VENV)/bin
 NODE_MODULES := $(if $(shell command -v npm),tests/node/node_modules)
 
-.PHONY: demo test test-frameworks test-beside test-cpython test-firefox test-model test-lowest test-windows lint bench soak
+.PHONY: demo test test-quick test-frameworks test-beside test-cpython test-firefox test-model test-lowest test-windows lint bench soak
 
 demo: $(VENV)/.has-all
 	@$(BIN)/python examples/demo.py
 
 test: $(VENV)/.has-test $(NODE_MODULES)
 	$(BIN)/python -m pytest -q -n auto $(ARGS)
+
+# The line and the layers below recording, on one Python.
+QUICK := tests/base tests/masking tests/process tests/handlers tests/journal tests/history \
+	tests/log/test_line.py tests/llm/test_formats.py tests/run/test_spans.py tests/test_architecture.py
+
+test-quick: $(VENV)/.has-test
+	TEST_ONE_PYTHON=1 $(BIN)/python -m pytest -q -n auto $(QUICK) $(ARGS)
 
 test-cpython: $(VENV)/.has-test
 	$(BIN)/python -m pytest -q -n auto -m cpython tests/cpython $(ARGS)

@@ -17,7 +17,7 @@ def test_demo_shows_lines_that_the_four_searches_find_and_replays_a_failure(sand
     assert [child["meta"]["files"] for child in children] == [
         len(list((ROOT / folder).rglob("*.py"))) for folder in ("sfa_logging", "tests")
     ]
-    assert "line.py" in explainer["outputSummary"]
+    assert explainer["outputSummary"].startswith("fit_meta (sfa_logging/_log/")
     assert "turn 3 " in result.stdout
     assert "3 answered of 3 recorded, 0 live, 0 refused" in result.stdout.rpartition("\n$ ")[2]
     assert {run["outputSummary"].partition(":")[0] for run in (crash, replay)} == {
