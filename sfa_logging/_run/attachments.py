@@ -12,7 +12,7 @@ from sfa_logging._journal.model import LayoutNote, RecordedRun
 from sfa_logging._run.events import new_event
 from sfa_logging._run.recorder import Recorder
 
-_Key = tuple[str, str]
+_Key = tuple[str, str]  # the kind of layout, and its directory
 
 
 class AttachedLayout(Protocol):
@@ -40,17 +40,23 @@ class LayoutOutput(Protocol):
 
 @dataclass
 class _Attachment:
+    """A layout of the run, and the output that it belongs to."""
+
     output: LayoutOutput
     layout: AttachedLayout
     is_pinned: bool
 
     def attempt(self, action: Callable[..., object], *arguments: object) -> None:
+        """Call `action`, and turn its failure into a warning that names the directory."""
         with ErrorBoundary(f"write to {self.output.real_path}"):
             action(*arguments)
 
 
 class LayoutAttachments:
-    """`follow`, `pin` and `detach_all` must be called inside the recorder's `exclusively`."""
+    """Brings each of a run's events to each of its layouts.
+
+    `follow`, `pin` and `detach_all` must be called inside the recorder's `exclusively`.
+    """
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
@@ -72,50 +78,59 @@ class LayoutAttachments:
         self._attach((output.kind, str(id(output))), output, is_pinned=True)
 
     def detach_all(self) -> None:
+        """Stop and delete every layout that is not pinned."""
         self._detach(list(self._attached))
 
     def stop(self) -> None:
-        # Last in, first out, as two that redirect the same stream must unwind.
-        for each in reversed(list(self._attached.values())):
-            each.attempt(self._layout_of(each).stop)
+        """Stop what the layouts have started, such as copying printed output."""
+        # Two that redirect the same stream must be undone in reverse order.
+        for attachment in reversed(list(self._attached.values())):
+            attachment.attempt(self._layout_of(attachment).stop)
 
     def render(self) -> None:
-        for each in self._attached.values():
-            each.attempt(self._layout_of(each).render)
+        """Write the documents of every layout."""
+        for attachment in self._attached.values():
+            attachment.attempt(self._layout_of(attachment).render)
 
     def remove(self) -> None:
-        for each in self._attached.values():
-            each.attempt(self._layout_of(each).remove)
+        """Delete the files of every layout."""
+        for attachment in self._attached.values():
+            attachment.attempt(self._layout_of(attachment).remove)
 
     def _layout_of(self, attachment: _Attachment) -> AttachedLayout:
-        attachment.layout.run = self._recorder.run  # which is built anew for each latecomer
+        """Return the layout with the current model, which `Recorder.retell` may have replaced."""
+        attachment.layout.run = self._recorder.run
         return attachment.layout
 
     def _tell(self, attachment: _Attachment, event: Event) -> None:
         attachment.attempt(attachment.output.deliver, self._layout_of(attachment), event)
 
     def _tell_all(self, event: Event) -> None:
-        for each in self._attached.values():
-            self._tell(each, event)
+        for attachment in self._attached.values():
+            self._tell(attachment, event)
 
     def _attach(self, key: _Key, output: LayoutOutput, *, is_pinned: bool) -> None:
+        """Open a layout, and give it the events that it has missed."""
         with ErrorBoundary(f"write to {output.real_path}"):
             layout = output.open_layout(self._recorder.run)
             # Noted before its files exist, so that `render` and `prune` find them after a kill.
             self._note("layout.add", layout.note, options=layout.note.options)
-            attachment = self._attached[key] = _Attachment(output, layout, is_pinned)
+            attachment = _Attachment(output, layout, is_pinned)
+            self._attached[key] = attachment
             attachment.attempt(layout.start)
             self._recorder.retell(lambda event: self._tell(attachment, event))
 
     def _detach(self, keys: Iterable[_Key]) -> None:
         for key in keys:
-            if not self._attached[key].is_pinned:
-                attachment = self._attached.pop(key)
-                layout = self._layout_of(attachment)
-                attachment.attempt(layout.stop)
-                attachment.attempt(layout.remove)
-                self._note("layout.drop", layout.note)
+            if self._attached[key].is_pinned:
+                continue
+            attachment = self._attached.pop(key)
+            layout = self._layout_of(attachment)
+            attachment.attempt(layout.stop)
+            attachment.attempt(layout.remove)
+            self._note("layout.drop", layout.note)
 
     def _note(self, kind: str, note: LayoutNote, **more: object) -> None:
+        """Record in the journal that a layout was added or dropped."""
         place = {"layout": note.kind, "directory": note.directory}
         self._recorder.deliver({**new_event(kind), **place, **more})

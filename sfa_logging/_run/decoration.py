@@ -16,7 +16,7 @@ from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, Protocol
 
 Function = Callable[..., Any]
-_NOT_PASSED_ON = {"__new__", "__init__", "__del__", "__class__", "__getattr__", "__init_subclass__"}
+_NOT_FORWARDED = {"__new__", "__init__", "__del__", "__class__", "__getattr__", "__init_subclass__"}
 
 
 class SpanInProgress(Protocol):
@@ -30,11 +30,12 @@ class SpanInProgress(Protocol):
     def finish(self, result: object) -> None: ...
 
 
-# Given a way to get the call's arguments, it starts the span.
+# It starts the span of one call, and is given a function that returns the call's arguments.
 Starter = Callable[[Callable[[], object]], SpanInProgress]
 
 
 def decorate(target: Any, start: Starter) -> Any:
+    """Return a replacement for `target` that calls `start` for each of its calls."""
     if type(target) in (classmethod, staticmethod):
         return type(target)(decorate(target.__func__, start))
     if isinstance(target, property):
@@ -42,22 +43,24 @@ def decorate(target: Any, start: Starter) -> Any:
     if isinstance(target, functools.cached_property):
         return type(target)(decorate(target.func, start))
     if inspect.isfunction(target) or inspect.ismethod(target) or inspect.isbuiltin(target):
-        return _wrapped(target, start)
+        return _wrap_function(target, start)
     if isinstance(target, type) and _is_being_defined(target):
         # The class has to stay itself, for `except`, subclasses and pickle.
         if inspect.isfunction(target.__init__):  # type: ignore[misc]
-            target.__init__ = _wrapped(target.__init__, start)  # type: ignore[misc]
+            target.__init__ = _wrap_function(target.__init__, start)  # type: ignore[misc]
         elif inspect.isfunction(target.__new__):
-            target.__new__ = staticmethod(_wrapped(target.__new__, start))  # type: ignore
+            target.__new__ = staticmethod(_wrap_function(target.__new__, start))  # type: ignore
         return target
-    return _stand_in(target, start)
+    return _make_proxy(target, start)
 
 
 def _is_being_defined(cls: type) -> bool:
-    return getattr(sys.modules.get(cls.__module__), cls.__name__, None) is not cls
+    """Tell whether we decorate a `class` statement, so that its name is not bound to it yet."""
+    module = sys.modules.get(cls.__module__)
+    return getattr(module, cls.__name__, None) is not cls
 
 
-def _wrapped(function: Function, start: Starter) -> Function:
+def _wrap_function(function: Function, start: Starter) -> Function:
     """Return a function of the same kind, since frameworks choose by it how to call one."""
 
     def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, SpanInProgress]:
@@ -66,49 +69,62 @@ def _wrapped(function: Function, start: Starter) -> Function:
             return work.call(function, args, kwargs), work
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        return _followed(*begin(args, kwargs))
+        result, work = begin(args, kwargs)
+        return _follow_result(result, work)
 
     async def call_async(*args: Any, **kwargs: Any) -> Any:
-        return await _await(*begin(args, kwargs))
+        coroutine, work = begin(args, kwargs)
+        return await _await_in_span(coroutine, work)
 
     def generate(*args: Any, **kwargs: Any) -> Any:
-        return (yield from _generate(*begin(args, kwargs)))
+        items, work = begin(args, kwargs)
+        return (yield from _generate_in_span(items, work))
 
     if inspect.iscoroutinefunction(function):
         wrapper: Function = call_async
     elif inspect.isasyncgenfunction(function):
-        wrapper = _async_generator(lambda *args, **kwargs: begin(args, kwargs))
+        wrapper = _wrap_async_generator(lambda *args, **kwargs: begin(args, kwargs))
+    elif inspect.isgeneratorfunction(function):
+        wrapper = generate
     else:
-        wrapper = generate if inspect.isgeneratorfunction(function) else call
+        wrapper = call
     return functools.wraps(function)(wrapper)
 
 
-def _followed(result: Any, work: SpanInProgress) -> Any:
-    """Keep the span open if the call has only prepared its work, as another decorator's does."""
+def _follow_result(result: Any, work: SpanInProgress) -> Any:
+    """Finish the span with a call's result, unless the work is still to be done.
+
+    A plain function, such as another decorator's wrapper, may return a coroutine, a generator or a
+    `@contextmanager`. The span then stays open until that is done.
+    """
     if not work.is_recorded:
         return result
     if type(result) is CoroutineType:
-        return _await(result, work)
+        return _await_in_span(result, work)
     if type(result) is GeneratorType and not inspect.isawaitable(result):
-        return _generate(result, work)
+        return _generate_in_span(result, work)
     if type(result) is AsyncGeneratorType:
-        return _async_generator(lambda: (result, work))()
+        generate = _wrap_async_generator(lambda: (result, work))
+        return generate()
     is_manager = isinstance(result, (AbstractContextManager, AbstractAsyncContextManager))
     if is_manager and type(result).__module__ == "contextlib" and hasattr(result, "gen"):
-        result.gen = _followed(result.gen, work)
+        result.gen = _follow_result(result.gen, work)
     else:
         work.finish(result)
     return result
 
 
-async def _await(coroutine: Coroutine[Any, Any, Any], work: SpanInProgress) -> Any:
+async def _await_in_span(coroutine: Coroutine[Any, Any, Any], work: SpanInProgress) -> Any:
     with work:
         result = await coroutine
     work.finish(result)
     return result
 
 
-def _generate(items: Generator[Any, Any, Any], work: SpanInProgress) -> Generator[Any, Any, Any]:
+def _generate_in_span(
+    items: Generator[Any, Any, Any], work: SpanInProgress
+) -> Generator[Any, Any, Any]:
+    """Do what ``yield from items`` does, with the span active only while `items` runs."""
     resume: Function = items.send
     sent = None
     while True:
@@ -119,14 +135,18 @@ def _generate(items: Generator[Any, Any, Any], work: SpanInProgress) -> Generato
                 work.finish(stop.value)
                 return stop.value
         try:
-            resume, sent = items.send, (yield item)
+            sent = yield item
+            resume = items.send
         except BaseException as error:
-            resume, sent = items.throw, error
+            sent = error
+            resume = items.throw
 
 
-def _async_generator(
+def _wrap_async_generator(
     begin: Callable[..., tuple[AsyncGenerator[Any, Any], SpanInProgress]],
 ) -> Function:
+    """Return an async generator function that passes on the items of the one `begin` gives."""
+
     async def generate(*args: Any, **kwargs: Any) -> Any:
         items, work = begin(*args, **kwargs)
         step = _first_step(items)
@@ -138,7 +158,8 @@ def _async_generator(
                     work.finish(None)
                     return
             try:
-                step = items.asend((yield item))
+                sent = yield item
+                step = items.asend(sent)
             except BaseException as error:
                 step = items.athrow(error)
 
@@ -146,7 +167,10 @@ def _async_generator(
 
 
 def _first_step(items: AsyncGenerator[Any, Any]) -> Any:
-    """The event loop closes the wrapper. It must not close this one too, at the same time."""
+    """Start an async generator without the event loop learning of it.
+
+    At its end the loop closes the wrapper, which closes this one. Closing it twice at once fails.
+    """
     hooks = sys.get_asyncgen_hooks()
     sys.set_asyncgen_hooks(None, lambda items: None)
     try:
@@ -155,30 +179,48 @@ def _first_step(items: AsyncGenerator[Any, Any]) -> Any:
         sys.set_asyncgen_hooks(*hooks)
 
 
-def _stand_in(target: Any, start: Starter) -> Any:
+def _make_proxy(target: Any, start: Starter) -> Any:
     """Return an object that passes everything on to another, such as a cache or a tool."""
 
-    def passed_on(name: str) -> Function:
-        return lambda self, *args, **kwargs: getattr(type(target), name)(target, *args, **kwargs)
+    def forwarder(name: str) -> Function:
+        def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
+            method = getattr(type(target), name)
+            return method(target, *args, **kwargs)
 
-    def attribute(self: Any, name: str) -> Any:
-        return own[name] if name in own else getattr(target, name)
+        return forward
+
+    def get_attribute(self: Any, name: str) -> Any:
+        if name in own_attributes:
+            return own_attributes[name]
+        return getattr(target, name)
 
     def bind(self: Any, instance: Any, owner: Any = None) -> Any:
         bound = target.__get__(instance, owner)
-        return self if bound is target else decorate(bound, start)
+        if bound is target:
+            return self
+        return decorate(bound, start)
 
-    methods = {name for name, _ in inspect.getmembers(type(target), callable)} - _NOT_PASSED_ON
-    members = {name: passed_on(name) for name in methods if name.startswith("__")}
-    members["__getattribute__"] = attribute
-    own: dict[str, Any] = {"__wrapped__": getattr(target, "__wrapped__", target)}
+    # Python looks up special methods on the class, so `__getattribute__` does not cover them.
+    members: dict[str, Any] = {}
+    for name, _ in inspect.getmembers(type(target), callable):
+        if name.startswith("__") and name not in _NOT_FORWARDED:
+            members[name] = forwarder(name)
+    members["__getattribute__"] = get_attribute
     if "__get__" in members:
         members["__get__"] = bind
+    own_attributes: dict[str, Any] = {"__wrapped__": getattr(target, "__wrapped__", target)}
     if callable(target):
-        is_plain = inspect.isfunction(type(target).__call__) and not isinstance(target, type)
-        own["__call__"] = _wrapped(target.__call__ if is_plain else target, start)
-        members["__call__"] = staticmethod(own["__call__"])
-    return type(type(target).__name__, (), members)()
+        own_attributes["__call__"] = _wrap_function(_call_method(target), start)
+        members["__call__"] = staticmethod(own_attributes["__call__"])
+    proxy_class = type(type(target).__name__, (), members)
+    return proxy_class()
+
+
+def _call_method(target: Any) -> Any:
+    """Return an object's `__call__` if it is written in Python, which shows whether it is async."""
+    if inspect.isfunction(type(target).__call__) and not isinstance(target, type):
+        return target.__call__
+    return target
 
 
 def _named_arguments(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:

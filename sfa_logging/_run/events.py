@@ -17,10 +17,12 @@ from sfa_logging._process.lineage import Lineage
 
 _LONGEST_ERROR = 2000
 _LONGEST_TRACEBACK = 64 * 1024
+# These hold ids and times, by which events are found and linked. They are never masked.
 _OWN_FIELDS = ("v", "type", "time", "runId", "sessionId", "parentRunId", "span", "parent")
 
 
 def new_event(kind: str) -> Event:
+    """Return the fields that every event has, with the time now."""
     return {"v": VERSION, "type": kind, "time": now()}
 
 
@@ -37,6 +39,7 @@ class RunDescription:
     input: object
 
     def start_event(self) -> Event:
+        """Return the first event of the run's journal."""
         return {
             **new_event("run.start"),
             "time": round(self.start_time, 6),
@@ -57,12 +60,15 @@ def masked_again(event: Event) -> Event:
     """Return an event without the secrets that have become known since it was recorded."""
     if event["type"].startswith("layout."):
         return event
-    return {
-        key: value if key in _OWN_FIELDS else clean_sparingly(value) for key, value in event.items()
-    }
+    masked = dict(event)
+    for key, value in event.items():
+        if key not in _OWN_FIELDS:
+            masked[key] = clean_sparingly(value)
+    return masked
 
 
 def describe_failure(error: BaseException | str, *, with_traceback: bool = True) -> dict[str, str]:
+    """Return the masked `message` of a failure, and an exception's `type` and `traceback`."""
     if isinstance(error, str):
         return {"message": clean_text(error, _LONGEST_ERROR)}
     fields = {
@@ -77,5 +83,7 @@ def describe_failure(error: BaseException | str, *, with_traceback: bool = True)
 
 def error_field(ending: Ending, last_error: str | None = None) -> dict[str, object]:
     """Return the `error` of an event that tells of an ending; nothing for a success."""
+    if not ending.code:
+        return {}
     cause = ending.error or ending.cause or last_error or f"exit status {ending.code}"
-    return {"error": describe_failure(cause)} if ending.code else {}
+    return {"error": describe_failure(cause)}

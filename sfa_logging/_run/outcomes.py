@@ -1,4 +1,8 @@
-"""What a tool returned or raised, kept so that a replay can give back that very thing, or none."""
+"""What a tool returned or raised, kept so that a replay can give back exactly that.
+
+The end event of a tool's span has an `outcome`. If the result cannot be stored exactly, the
+outcome has a `flaw` that says why, and a replay refuses rather than give something similar.
+"""
 
 from __future__ import annotations
 
@@ -12,16 +16,22 @@ from sfa_logging._masking.repeats import clean_plain
 from sfa_logging._masking.text import MASK
 from sfa_logging._masking.values import DEEPEST_NESTING, snapshot
 
+_DEEPEST_PLAIN = DEEPEST_NESTING - 4  # The event puts a few levels around the value.
 _NOT_PLAIN = "is not plain data (None, bool, numbers, str, list, and dict with str keys)"
 
 
 class ToolOutcome(NamedTuple):
+    """A recorded result or exception, to be given in place of running a tool."""
+
     value: Any = None
     error: Exception | None = None
     is_awaited: bool = False
 
     def give(self) -> Any:
-        return self._give_later() if self.is_awaited else self._give_now()
+        """Return the value or raise the error; for an async tool, return a coroutine that does."""
+        if self.is_awaited:
+            return self._give_later()
+        return self._give_now()
 
     def _give_now(self) -> Any:
         if self.error:
@@ -32,19 +42,20 @@ class ToolOutcome(NamedTuple):
         return self._give_now()
 
 
-def note_on_result(value: object) -> dict[str, Any]:
-    """Return the `outcome` of a span's end, whose `output` is the value itself."""
-    flaw = _flaw(value)
-    return {"flaw": f"its result {flaw}"} if flaw else {}
+def describe_result(value: object) -> dict[str, Any]:
+    """Return the `outcome` of a tool that returned. The event's `output` is the value itself."""
+    flaw = _why_not_storable(value)
+    if flaw:
+        return {"flaw": f"its result {flaw}"}
+    return {}
 
 
-def note_on_error(error: BaseException) -> dict[str, Any]:
+def describe_exception(error: BaseException) -> dict[str, Any]:
+    """Return the `outcome` of a tool that raised."""
     kind = type(error)
-    _, arguments, *_ = _builtin_base(kind).__reduce__(error)
+    arguments = _builtin_base(kind).__reduce__(error)[1]
     state = {"args": list(arguments), "attributes": vars(error)}
-    flaw = _flaw(state) or (None if isinstance(error, Exception) else "is no Exception")
-    if not flaw and describe_error(_rebuilt(kind, state)) != describe_error(error):
-        flaw = "cannot be made again from its arguments"
+    flaw = _why_not_storable(state) or _why_not_rebuildable(error, state)
     if flaw:
         return {"flaw": f"the {kind.__name__} that it raised {flaw}"}
     return {"raised": {"module": kind.__module__, "class": kind.__qualname__, **state}}
@@ -57,38 +68,62 @@ def outcome_from(end: dict[str, Any]) -> ToolOutcome:
         case {"flaw": flaw}:
             raise LookupError(flaw)
         case {"raised": {"module": module, "class": name} as state}:
-            # A record may come from anywhere, so nothing is imported and no `__init__` is run.
-            for kind in _subclasses(Exception):
-                if (kind.__module__, kind.__qualname__) == (module, name):
-                    return ToolOutcome(None, _rebuilt(kind, state), is_awaited)
-            raise LookupError(f"it raised {module}.{name}, which the program has not imported")
-        case {} if missing := missing_from(end.get("output")):
-            raise LookupError(f"its result was {missing}")
+            error = _rebuild_exception(_find_exception_class(module, name), state)
+            return ToolOutcome(None, error, is_awaited)
         case {}:
+            missing = missing_from(end.get("output"))
+            if missing:
+                raise LookupError(f"its result was {missing}")
             return ToolOutcome(end.get("output"), None, is_awaited)
     raise LookupError("only the result of a plain or async function under @run.tool is kept for it")
 
 
-def _flaw(value: object) -> str | None:
+def _why_not_storable(value: object) -> str | None:
+    """Say why the journal would not give back an equal value; None if it would."""
     if not _is_plain(value, 0):
         return _NOT_PLAIN
-    if (stored := clean_plain(snapshot(value))) == value:
+    stored = clean_plain(snapshot(value))
+    if stored == value:
         return None
-    return "was masked" if MASK in as_text(stored) else "was cut, or has a number that JSON lacks"
+    if MASK in as_text(stored):
+        return "was masked"
+    return "was cut, or has a number that JSON lacks"
+
+
+def _why_not_rebuildable(error: BaseException, state: dict[str, Any]) -> str | None:
+    if not isinstance(error, Exception):
+        return "is no Exception"
+    rebuilt = _rebuild_exception(type(error), state)
+    if describe_error(rebuilt) != describe_error(error):
+        return "cannot be made again from its arguments"
+    return None
 
 
 def _is_plain(value: Any, depth: int) -> bool:
-    if type(value) is str:
+    """Tell whether a value has only JSON's own types, and no subclass of them."""
+    if type(value) is str:  # A lone surrogate does not survive UTF-8.
         return value.isascii() or value.encode("utf-8", "replace").decode() == value
-    if type(value) not in (dict, list):
+    if type(value) is list:
+        items = value
+    elif type(value) is dict:
+        if not all(type(key) is str for key in value):
+            return False
+        items = list(value.values())
+    else:
         return value is None or type(value) in (bool, int, float)
-    if type(value) is dict and not all(type(key) is str for key in value):
-        return False
-    items = value.values() if type(value) is dict else value
-    return depth < DEEPEST_NESTING - 4 and all(_is_plain(item, depth + 1) for item in items)
+    return depth < _DEEPEST_PLAIN and all(_is_plain(item, depth + 1) for item in items)
 
 
-def _rebuilt(kind: Any, state: dict[str, Any]) -> Any:
+def _find_exception_class(module: str, name: str) -> type:
+    """Look among the loaded classes. A record may come from anywhere, so nothing is imported."""
+    for kind in _subclasses(Exception):
+        if kind.__module__ == module and kind.__qualname__ == name:
+            return kind
+    raise LookupError(f"it raised {module}.{name}, which the program has not imported")
+
+
+def _rebuild_exception(kind: Any, state: dict[str, Any]) -> Any:
+    """Make an exception from its arguments and attributes, without running its own `__init__`."""
     base = _builtin_base(kind)
     error = base.__new__(kind, *state["args"])
     base.__init__(error, *state["args"])
@@ -97,10 +132,12 @@ def _rebuilt(kind: Any, state: dict[str, Any]) -> Any:
 
 
 def _builtin_base(kind: type) -> Any:
+    """Return the nearest built-in class that `kind` derives from."""
     return next(base for base in kind.__mro__ if base.__module__ == "builtins")
 
 
 def _subclasses(kind: type[Exception]) -> Iterator[type]:
+    """Yield a class and all of its subclasses, the most recently defined first."""
     yield kind
     for subclass in reversed(kind.__subclasses__()):
         yield from _subclasses(subclass)

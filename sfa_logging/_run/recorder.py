@@ -44,9 +44,10 @@ class NextStep(enum.Enum):
 
 
 class Recorder:
-    """The boundary of recording: `note` cleans users' values, and only `add` raises.
+    """Writes one run's events in order, from any thread.
 
-    If the description's run id is taken, `run.run_id` is another.
+    This is the error boundary of recording: `note` cleans users' values and never raises, and
+    only `add` may raise. If the description's run id is taken, `run.run_id` is another.
     """
 
     def __init__(self, description: RunDescription, log_path: str) -> None:
@@ -57,31 +58,40 @@ class Recorder:
         # run outside the lock, so they may be slow and may record events. Threads that call a
         # model at the same time also call the hooks at the same time.
         self.between_steps: list[Callable[[NextStep], None]] = []
+        # Called with each event once it is in the journal, while the lock is held.
         self.listeners: list[Listener] = []
         self._companions: dict[object, Any] = {}
         self._span_numbers = itertools.count(1)
         self._lock = threading.RLock()
-        self._waiting: deque[Event] = deque()
-        self._echoes: RepeatDelay[Event] = RepeatDelay()
-        self._is_busy = self._is_closed = False
-        self._begin(description.start_event(), log_path, totals_only=True)
+        self._queue: deque[Event] = deque()
+        self._repeat_delay: RepeatDelay[Event] = RepeatDelay()
+        self._is_busy = False
+        self._is_closed = False
+        self._create_journal(description.start_event(), log_path, totals_only=True)
 
-    def _begin(self, start: Event, log_path: str, *, totals_only: bool) -> None:
+    def _create_journal(self, start: Event, log_path: str, *, totals_only: bool) -> None:
+        """Begin a journal with the start event, under another run id if that one is taken."""
         run_id = start["runId"]
-        while not (journal := JournalWriter(log_path, run_id)).create():
+        journal = JournalWriter(log_path, run_id)
+        while not journal.create():
             run_id = _another_id(run_id)
+            journal = JournalWriter(log_path, run_id)
         start = {**start, "runId": run_id}
         self._journal = journal
-        self._fold = JournalFold(journal, journal.append(start), start, totals_only=totals_only)
+        position = journal.append(start)
+        self._fold = JournalFold(journal, position, start, totals_only=totals_only)
 
     @property
     def run(self) -> RecordedRun:
+        """The run so far. Until `retell` is called, it keeps totals and not every span."""
         return self._fold.run
 
     def companion(self, kind: Callable[[Recorder], _T]) -> _T:
-        """Return this run's one object of a class that follows it, built on first use."""
-        found: _T = self._companions.get(kind) or self._companions.setdefault(kind, kind(self))
-        return found
+        """Return this run's one instance of a class, which is built on first use."""
+        if kind not in self._companions:
+            self._companions.setdefault(kind, kind(self))  # Another thread may have been first.
+        instance: _T = self._companions[kind]
+        return instance
 
     def run_hooks_before(self, step: NextStep) -> None:
         """Call each hook in `between_steps`. One that fails gives a warning and costs no other."""
@@ -95,28 +105,35 @@ class Recorder:
     def note(self, kind: str, fields: dict[str, Any] | None = None, **values: object) -> None:
         """Add an event. `fields` must be plain and masked already; `values` are cleaned here."""
         with _RECORDING:
-            event = {**new_event(kind), **(fields or {})}
+            event = new_event(kind)
+            if fields:
+                event.update(fields)
             for key, value in values.items():
                 event[key] = clean_sparingly(value)
             self.add(event)
 
     def note_edge(self, source: object, target: object, outcome: object) -> None:
-        result = None if outcome is None else clean_name(outcome)
-        self.note("edge", {"from": clean_name(source), "to": clean_name(target), "outcome": result})
+        """Record that the agent went from one node to another."""
+        fields: Event = {"from": clean_name(source), "to": clean_name(target), "outcome": None}
+        if outcome is not None:
+            fields["outcome"] = clean_name(outcome)
+        self.note("edge", fields)
 
     def note_artifact(self, path: str | os.PathLike[str], description: object) -> None:
+        """Record that the run has produced a file or folder."""
         with ErrorBoundary("record an artifact"):
             self.note("artifact", path=settings.as_path(path), description=str(description))
 
     def add(self, event: Event) -> None:
         """Add an event that is whole, plain and masked. Unlike `note`, this may raise."""
-        self._waiting.append(event)
+        self._queue.append(event)
         self.exclusively()
 
     def exclusively(self, action: Callable[[], None] | None = None) -> None:
-        """Act, then deliver the waiting events. `deliver`, `retell` and `rewrite` need this.
+        """Take the lock, call `action`, and then deliver the queued events.
 
-        A filter, finaliser or signal handler that logs meanwhile only adds to the queue.
+        A logging filter, finaliser or signal handler may record an event in the middle of this, on
+        the same thread. That inner call returns at once, and the outer one delivers its event.
         """
         with Signals.get(), self._lock:
             if self._is_busy:
@@ -126,27 +143,35 @@ class Recorder:
                 RealFiles.get().ensure()
                 if action:
                     action()
-                while self._waiting:
-                    self.deliver(self._waiting.popleft())
+                while self._queue:
+                    self.deliver(self._queue.popleft())
             finally:
                 self._is_busy = False
 
     def deliver(self, event: Event) -> None:
-        for due in self._echoes.due(event, [event["message"]] if event["type"] == "log" else ()):
+        """Write an event ahead of the queued ones. Call it inside `exclusively`."""
+        messages = []
+        if event["type"] == "log":
+            messages.append(event["message"])
+        for due in self._repeat_delay.due(event, messages):
             self._write(due)
 
     def _write(self, event: Event) -> None:
         if self._is_closed:
             return
         is_last = event["type"] == "run.end"
-        position = self._journal.append(event, is_needed=is_last or not self._fold.totals_only)
+        is_read_back = not self._fold.totals_only  # Layouts read payloads from the journal.
+        position = self._journal.append(event, is_needed=is_last or is_read_back)
         self._fold.apply(position, event)
         self._is_closed = is_last
         for listener in self.listeners:
             listener(event)
 
     def retell(self, listener: Listener) -> None:
-        """Tell a latecomer every event so far. From here on, `run` has all of its spans."""
+        """Give a new listener every event so far. Call it inside `exclusively`.
+
+        `run` is built again along with it, and from here on has all of its spans.
+        """
         events = self._journal.events()
         position, start = next(events)
         self._fold = JournalFold(self._journal, position, start)
@@ -156,16 +181,20 @@ class Recorder:
             listener(self._journal.whole(event, shared=True))
 
     def is_at(self, log_path: str) -> bool:
+        """Tell whether the journal is in the folder that belongs to this execution log."""
         return journal_path(log_path, self.run.run_id) == self._journal.path
 
-    def rewrite(self, log_path: str, run_id: str, treat: Callable[[Event], Event]) -> None:
-        """Put the events so far, treated, into a new journal that replaces the old one."""
-        journal = self._journal  # There a stream is packed, so a secret in it is not in pieces.
-        start, *later = (treat(journal.whole(event, shared=True)) for _, event in journal.events())
-        self._journal.discard()
-        self._begin({**start, "runId": run_id}, log_path, totals_only=self._fold.totals_only)
+    def rewrite(self, log_path: str, run_id: str, change: Callable[[Event], Event]) -> None:
+        """Replace the journal by one with the changed events. Call it inside `exclusively`."""
+        old = self._journal
+        # Streams stay packed, since a secret may be split over two of their raw events.
+        start, *later = [change(old.whole(event, shared=True)) for _, event in old.events()]
+        old.discard()
+        start = {**start, "runId": run_id}
+        self._create_journal(start, log_path, totals_only=self._fold.totals_only)
         for event in later:
-            self._fold.apply(self._journal.append(event), event)
+            position = self._journal.append(event)
+            self._fold.apply(position, event)
 
     def stop(self) -> None:
         """Take no further event."""
@@ -177,15 +206,18 @@ class Recorder:
         self._journal.close()
 
     def discard(self) -> None:
+        """Delete the journal."""
         with ErrorBoundary(f"remove {self._journal.path}"):
             self._journal.discard()
 
     def abandon(self) -> None:
         """In a forked child: leave the journal, and its lock, to the parent."""
-        self._lock, self._is_closed = threading.RLock(), True
+        self._lock = threading.RLock()  # A thread that the child does not have may hold it.
+        self._is_closed = True
 
 
 def _another_id(taken: str) -> str:
+    """Return the run id to try after one that is taken."""
     stem, _, number = taken.rpartition("-")
     if number.isdigit() and len(number) >= 19:  # Another run began in the same nanosecond.
         return f"{stem}-{int(number) + 1}"

@@ -16,6 +16,8 @@ from sfa_logging._run.recorder import NextStep, Recorder
 
 
 class Recording:
+    """Ties together the journal, the printed output and the layouts of a run that is recorded."""
+
     def __init__(self, description: RunDescription, log_path: str) -> None:
         self._secrets_version = secrets_version()
         self.recorder = Recorder(description, log_path)
@@ -24,27 +26,34 @@ class Recording:
         self._has_run_last_hooks = False
 
     def catch_up(self, log_path: str, run_id: str) -> None:
-        """Recording can begin before the log, the run id and all secrets are known."""
-        recorder = self.recorder
+        """Apply a later set-up, which may bring another log, another run id or more secrets."""
         self.printing.share_secrets()
+        with ErrorBoundary("rewrite the journal"):
+            self.recorder.exclusively(lambda: self._rewrite_if_outdated(log_path, run_id))
 
-        def rewrite() -> None:
-            before, self._secrets_version = self._secrets_version, secrets_version()
-            events = recorder.run.events(shared=True) if before != self._secrets_version else ()
-            has_secrets = any(masked_again(event) != event for event in events)
-            if has_secrets or run_id != recorder.run.run_id:
-                self._layouts.detach_all()
-            elif recorder.is_at(log_path):
-                return
+    def _rewrite_if_outdated(self, log_path: str, run_id: str) -> None:
+        recorder = self.recorder
+        if self._holds_new_secrets() or run_id != recorder.run.run_id:
+            self._layouts.detach_all()  # `follow` writes them again, from the new journal.
+            recorder.rewrite(log_path, run_id, masked_again)
+        elif not recorder.is_at(log_path):
             recorder.rewrite(log_path, run_id, masked_again)
 
-        with ErrorBoundary("rewrite the journal"):
-            recorder.exclusively(rewrite)
+    def _holds_new_secrets(self) -> bool:
+        """Tell whether an event has a secret that was learnt since this was last asked."""
+        version = secrets_version()
+        if version == self._secrets_version:
+            return False
+        self._secrets_version = version
+        events = self.recorder.run.events(shared=True)
+        return any(masked_again(event) != event for event in events)
 
     def follow(self, outputs: Iterable[LayoutOutput]) -> None:
+        """Give the run a layout in each of these outputs, and remove those in any other."""
         self.recorder.exclusively(lambda: self._layouts.follow(outputs))
 
     def pin(self, output: LayoutOutput) -> None:
+        """Give this run alone a layout, which stays whatever is set up later."""
         self.recorder.exclusively(lambda: self._layouts.pin(output))
 
     def wind_up(self, identity: dict[str, Any]) -> dict[str, Any]:
@@ -52,7 +61,8 @@ class Recording:
         recorder = self.recorder
         while recorder.before_end:
             with ErrorBoundary("record unfinished work"):
-                recorder.before_end.pop()()
+                finish_work = recorder.before_end.pop()
+                finish_work()
         self.printing.wind_up()
         if identity["version"] != recorder.run.version:
             recorder.note("run.agent", identity)

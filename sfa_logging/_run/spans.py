@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from sfa_logging._base.clock import now
 from sfa_logging._base.diagnostics import ErrorBoundary
+from sfa_logging._journal.events import Event
 from sfa_logging._llm.prices import Tokens, cost_of
 from sfa_logging._masking.repeats import clean_plain, clean_sparingly
 from sfa_logging._masking.values import clean, clean_name, snapshot
@@ -26,7 +27,8 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Self = TypeVar("_Self", bound="Span")
 
 active_span: ContextVar[Span | None] = ContextVar("sfa_span", default=None)
-# A stream stays open while its reader does other work, which does not belong below its span.
+# Captured calls never become the active span: a stream stays open while its reader does other
+# work, which does not belong below it. They are listed here, to tag the messages logged meanwhile.
 _open_requests: ContextVar[tuple[LlmSpan, ...]] = ContextVar("sfa_requests", default=())
 _RECORDING = ErrorBoundary("record a span")
 _request_numbers = itertools.count()
@@ -56,92 +58,119 @@ class Span:
         self.id: str | None = None  # set while, and after, it is recorded
         self.parent: Span | None = None
         self._input = input
-        self._attributes = attributes
-        self._result: dict[str, Any] = {}
+        self._attributes = attributes or {}
+        self._result: dict[str, Any] = {}  # fields for the end event
         self._is_open = False
-        self._outer: Span | None = None
-        self._lapses = False
+        self._previously_active: Span | None = None
+        self._is_active_until_finished = False  # by `activate`, and not by a `with` block
         self._inner_error: int | None = None  # the id of the exception that ended a span inside
 
     def set_output(self, value: object) -> None:
-        """Say what the work produced. The value is copied at once."""
+        """Say what the work produced. The value is copied at once.
+
+        ::
+
+            with run.tool("search", {"query": query}) as span:
+                span.set_output(search(query))
+        """
         if self._is_open:
             self._result["output"] = snapshot(value)
 
     def start(self, parent: Span | EllipsisType | None = ...) -> None:
         """Record the start, below `parent` (None for the top) or else the span that is open."""
-        state = self.state = self.state or current_state()
-        if not state.recorder:
+        state = self.state or current_state()
+        self.state = state
+        recorder = state.recorder
+        if not recorder:
             return
         with _RECORDING:
-            self.parent = open_span(state) if parent is ... else parent
-            self._before_start(state.recorder)
-            self.id, self._is_open = state.recorder.new_span_id(), True
-            event = {
-                **new_event("span.start"),
-                "span": self.id,
-                "parent": self.parent.id if self.parent else None,
-                "kind": self.kind,
-                "name": clean_name(self.name),
-            }
-            if attributes := self._start_attributes():
-                event["attributes"] = clean(attributes)
-            if self._input is not None:
-                treat = clean_plain if self.has_plain_input else clean_sparingly
-                event["input"] = treat(self._input)
-            state.recorder.add(event)
+            if isinstance(parent, EllipsisType):
+                parent = open_span(state)
+            self.parent = parent
+            self._before_start(recorder)
+            self.id = recorder.new_span_id()
+            self._is_open = True
+            recorder.add(self._start_event())
         self._input = None
+
+    def _start_event(self) -> Event:
+        event = new_event("span.start")
+        event.update(span=self.id, parent=None, kind=self.kind, name=clean_name(self.name))
+        if self.parent:
+            event["parent"] = self.parent.id
+        attributes = self._start_attributes()
+        if attributes:
+            event["attributes"] = clean(attributes)
+        if self._input is None:
+            return event
+        if self.has_plain_input:
+            event["input"] = clean_plain(self._input)
+        else:
+            event["input"] = clean_sparingly(self._input)
+        return event
 
     def _before_start(self, recorder: Recorder) -> None:
         """Do what must be done before the start is recorded. The parent is known by now."""
 
-    def _start_attributes(self) -> dict[str, Any] | None:
-        if not self._attributes:
-            return None
+    def _start_attributes(self) -> dict[str, Any]:
+        """Return the attributes that are set, with a collection of tools as their names."""
         attributes = _without_nulls(self._attributes)
         if isinstance(attributes.get("tools"), (list, tuple, set, dict)):
             attributes["tools"] = [_tool_name(tool) for tool in attributes["tools"]]
-        return attributes or None
+        return attributes
 
     def finish(
         self, error: BaseException | str | None = None, *, status: str | None = None, **more: object
     ) -> None:
         """Record the end, with any further fields of the event. A second call does nothing."""
-        was_open, self._is_open = self._is_open, False
-        if not (was_open and self.state and (recorder := self.state.recorder)):
+        if not self._is_open:
+            return
+        self._is_open = False
+        recorder = self.state and self.state.recorder
+        if not recorder:
             return
         with _RECORDING:
-            status = status or ("ok" if error is None else _status_after(error))
-            event = {**new_event("span.end"), "span": self.id, "status": status}
-            if error is not None and status != "ok":
-                # One exception passes through many spans, and the innermost has its traceback.
-                is_new = id(error) != self._inner_error
-                event["error"] = describe_failure(error, with_traceback=is_new)
-                if self.parent:
-                    self.parent._inner_error = id(error)
-            for key, value in self._result.items():
-                event[key] = clean_plain(value)
-            for key, value in more.items():
-                event[key] = clean_sparingly(value) if key == "output" else clean(value)
-            recorder.add(event)
+            recorder.add(self._end_event(error, status or _status_after(error), more))
         self._result = {}
 
+    def _end_event(
+        self, error: BaseException | str | None, status: str, more: dict[str, object]
+    ) -> Event:
+        event = new_event("span.end")
+        event.update(span=self.id, status=status)
+        if error is not None and status != "ok":
+            # One exception passes through many spans, and only the innermost keeps its traceback.
+            is_innermost = id(error) != self._inner_error
+            event["error"] = describe_failure(error, with_traceback=is_innermost)
+            if self.parent:
+                self.parent._inner_error = id(error)
+        for key, value in self._result.items():
+            event[key] = clean_plain(value)
+        for key, value in more.items():
+            if key == "output":  # A later request repeats it, so its masking is cached.
+                event[key] = clean_sparingly(value)
+            else:
+                event[key] = clean(value)
+        return event
+
     def activate(self) -> None:
-        """Make a started span the open one here, until it is finished in whichever context."""
-        outer = active_span.get()
-        while outer and outer._has_lapsed:
-            outer = outer._outer
-        self._outer, self._lapses = outer, True
+        """Make a started span the active one here, until it is finished in whichever context."""
+        previous = active_span.get()
+        while previous and previous._is_stale:
+            previous = previous._previously_active
+        self._previously_active = previous
+        self._is_active_until_finished = True
         active_span.set(self)
 
     @property
-    def _has_lapsed(self) -> bool:
-        return self._lapses and not self._is_open
+    def _is_stale(self) -> bool:
+        """Whether it was activated and has since been finished, which resets no context."""
+        return self._is_active_until_finished and not self._is_open
 
     def __enter__(self: _Self) -> _Self:
         self.start()
         if self._is_open:
-            self._outer = active_span.get()
+            self._previously_active = active_span.get()
             active_span.set(self)
         return self
 
@@ -153,13 +182,16 @@ class Span:
     ) -> None:
         if self.id is None:
             return
-        # A generator can be closed much later, from code that has its own span open.
+        # A generator can be closed much later, from code whose own active span must stay.
+        if self._encloses_calling_code():
+            active_span.set(self._previously_active)
+        self.finish(error)
+
+    def _encloses_calling_code(self) -> bool:
         span = active_span.get()
         while span and span is not self:
-            span = span._outer
-        if span:
-            active_span.set(self._outer)
-        self.finish(error)
+            span = span._previously_active
+        return span is self
 
     async def __aenter__(self: _Self) -> _Self:
         return self.__enter__()
@@ -168,42 +200,60 @@ class Span:
         self.__exit__(*details)
 
     def __call__(self, function: _Function) -> _Function:
-        """Record each call of a function, with its arguments and what it returns."""
-        invocation = self.state
+        """Record each call of a function, with its arguments and what it returns.
 
-        def start(arguments: Callable[[], object]) -> DecoratedCall:
-            given = self._input
-            if given is None and (invocation or current_state()).recorder:
-                with _RECORDING:
-                    given = arguments()
-            span = type(self)(invocation, self.kind, self.name, given, self._attributes)
-            return span._work(arguments if given is None else lambda: given)
+        ::
 
-        return cast(_Function, decorate(function, start))
+            @run.tool("read")
+            def read(path):
+                return Path(path).read_text()
+        """
+        return cast(_Function, decorate(function, self._start_for_call))
 
-    def _work(self, arguments: Callable[[], object]) -> DecoratedCall:
+    def _start_for_call(self, get_arguments: Callable[[], object]) -> DecoratedCall:
+        """Start a copy of this span for one call of the function that it decorates."""
+        span_input = self._input
+        state = self.state or current_state()
+        if span_input is None and state.recorder:
+            with _RECORDING:
+                span_input = get_arguments()
+        span = type(self)(self.state, self.kind, self.name, span_input, self._attributes)
+        if span_input is None:
+            return span._as_call(get_arguments)
+        return span._as_call(lambda: span_input)
+
+    def _as_call(self, get_arguments: Callable[[], object]) -> DecoratedCall:
+        """Start this span as that of a decorated call."""
         return DecoratedCall(self)
 
 
 class DecoratedCall:
-    """A decorated call. A generator keeps its open span to itself between its turns."""
+    """The span of one call of a decorated function, which is active only inside ``with``.
+
+    A generator enters the block once for each item. Between two items, the span that is active in
+    the generator is put aside, so that its consumer does not find itself inside that span.
+    """
 
     def __init__(self, span: Span) -> None:
         span.start()
-        span._outer = active_span.get()
+        span._previously_active = active_span.get()
         self.is_recorded = span.id is not None
         self._span = span
-        self._other: Span | None = span
+        self._put_aside: Span | None = span
 
     def __enter__(self) -> None:
-        if self.is_recorded:
-            other, self._other = self._other, active_span.get()
-            active_span.set(other)
+        self._swap_active_span()
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        self.__enter__()  # which swaps them back
+        self._swap_active_span()
         if error is not None:
             self._span.finish(error)
+
+    def _swap_active_span(self) -> None:
+        if self.is_recorded:
+            active = active_span.get()
+            active_span.set(self._put_aside)
+            self._put_aside = active
 
     def call(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         return function(*args, **kwargs)
@@ -218,7 +268,8 @@ class LlmSpan(Span):
 
     request_id: str | None = None
     _cached = (0, 0)  # of the input tokens: read from a cache, and written to it
-    _wraps_calls = _wraps_replayed = False
+    _wraps_calls = False  # Another LLM call was recorded inside it.
+    _wraps_replayed = False  # One of those was answered by a replay.
 
     def set_output(
         self,
@@ -230,93 +281,126 @@ class LlmSpan(Span):
     ) -> None:
         """Give the reply and, where known, the tokens and the cost in US dollars.
 
-        With both counts of tokens and no cost, the call is priced by the model's name.
+        With both counts of tokens and no cost, the call is priced by the model's name::
+
+            with run.llm("gpt-4o", prompt) as call:
+                call.set_output(reply, input_tokens=120, output_tokens=30)
         """
         super().set_output(value)
         if self._is_open:
             with ErrorBoundary("read the tokens or cost given to set_output"):
-                self._result.update(_figures(input_tokens, output_tokens, cost))
+                self._result.update(_usage_fields(input_tokens, output_tokens, cost))
 
     def finish(
         self, error: BaseException | str | None = None, *, status: str | None = None, **more: object
     ) -> None:
-        given = self._result
-        if self._wraps_replayed:  # The program cannot know which of them cost nothing.
-            given.pop("costUsd", None)
+        """Record the end, and price the call if it has tokens and no cost."""
+        result = self._result
+        if self._wraps_replayed:  # The program's figure counts replayed calls, which were free.
+            result.pop("costUsd", None)
         # The calls inside know their cached tokens, so their price is the better one.
-        if "inputTokens" in given and "costUsd" not in given and not self._wraps_calls:
-            more.setdefault("time", now())  # Pricing is no part of the call.
-            tokens = Tokens(given["inputTokens"], given.get("outputTokens"), *self._cached)
-            given.update(_figures(None, None, cost_of([clean_name(self.name)], tokens)))
+        if "inputTokens" in result and "costUsd" not in result and not self._wraps_calls:
+            more.setdefault("time", now())  # The time that pricing takes is no part of the call.
+            tokens = Tokens(result["inputTokens"], result.get("outputTokens"), *self._cached)
+            cost = cost_of([clean_name(self.name)], tokens)
+            if cost is not None:
+                result["costUsd"] = float(cost)
         super().finish(error, status=status, **more)
 
     def tag_messages(self) -> None:
         """Put this request's id on what the calling code logs, until the span is finished."""
         requests = _open_requests.get()
-        if not requests or requests[-1] is not self:
-            others = (span for span in requests if span._is_open and span is not self)
-            _open_requests.set((*others, self))
+        if requests and requests[-1] is self:
+            return
+        others = [span for span in requests if span._is_open and span is not self]
+        _open_requests.set((*others, self))
 
     def _before_start(self, recorder: Recorder) -> None:
         # A manual span and the first call that is captured inside it are one call.
         is_first_in_wrapper = isinstance(self.parent, LlmSpan) and not self.parent._wraps_calls
         if not is_first_in_wrapper:
             recorder.run_hooks_before(NextStep.LLM_CALL)
+        self._mark_wrappers()
+        # The process id keeps apart the counters of a session's processes.
+        number = f"{os.getpid()}{next(_request_numbers) % 10_000:04d}"
+        self.request_id = f"req-{int(now() * 1000)}-{number}"
 
-    def _start_attributes(self) -> dict[str, Any]:
+    def _mark_wrappers(self) -> None:
+        """Tell each LLM span around this one that it has a call inside."""
         outer = self.parent
         while outer:
             if isinstance(outer, LlmSpan):
                 outer._wraps_calls = True
-                outer._wraps_replayed |= bool((self._attributes or {}).get("replayed"))
+                if self._attributes.get("replayed"):
+                    outer._wraps_replayed = True
             outer = outer.parent
-        # The process id keeps apart the counters of a session's processes.
-        number = f"{os.getpid()}{next(_request_numbers) % 10_000:04d}"
-        self.request_id = f"req-{int(now() * 1000)}-{number}"
-        return {**(super()._start_attributes() or {}), "requestId": self.request_id}
+
+    def _start_attributes(self) -> dict[str, Any]:
+        return {**super()._start_attributes(), "requestId": self.request_id}
 
 
 def open_span(state: RunState | Recording) -> Span | None:
     """Return the innermost span of this run that the calling code is in."""
     span = active_span.get()
-    while span and (span.state is not state or span._has_lapsed):
-        span = span._outer
+    while span and (span.state is not state or span._is_stale):
+        span = span._previously_active
     return span
 
 
 def request_context(state: RunState) -> dict[str, Any]:
     """Return what identifies the LLM request that the calling code is in, if any."""
-    span = open_span(state)
-    while span and not (isinstance(span, LlmSpan) and span._is_open):
-        span = span.parent
-    candidates = [
-        call
-        for call in (*_open_requests.get(), span)
-        if isinstance(call, LlmSpan) and call._is_open and call.state is state
-    ]
-    if not candidates:
+    call = _current_request(state)
+    if call is None:
         return {}
-    # A captured call inside a manual span is the request; so is a manual span inside a stream.
-    is_manual = candidates[-1] is span
-    call = max(candidates[-2:], key=lambda call: int(call.id or 0)) if is_manual else candidates[-1]
-    ids = {"requestId": call.request_id, "modelId": clean_name(call.name)}
-    return _without_nulls({**ids, "operation": (call._attributes or {}).get("api")})
+    context = {
+        "requestId": call.request_id,
+        "modelId": clean_name(call.name),
+        "operation": call._attributes.get("api"),
+    }
+    return _without_nulls(context)
 
 
-def _status_after(error: BaseException | str) -> str:
+def _current_request(state: RunState) -> LlmSpan | None:
+    """Of the manual span around the calling code and its latest captured call, return the newer."""
+    manual = _enclosing_llm_span(state)
+    captured = [call for call in _open_requests.get() if call._is_open and call.state is state]
+    if not captured:
+        return manual
+    if manual is None:
+        return captured[-1]
+    return max(captured[-1], manual, key=lambda call: int(call.id or 0))
+
+
+def _enclosing_llm_span(state: RunState) -> LlmSpan | None:
+    span = open_span(state)
+    while span:
+        if isinstance(span, LlmSpan) and span._is_open and span.state is state:
+            return span
+        span = span.parent
+    return None
+
+
+def _status_after(error: BaseException | str | None) -> str:
+    """Return the status of a span that ended with this error, or with none."""
+    if error is None:
+        return "ok"
     if isinstance(error, SystemExit) and error.code in (None, 0):
         return "ok"
-    return "error" if isinstance(error, (Exception, SystemExit, str)) else "cancelled"
+    if isinstance(error, (Exception, SystemExit, str)):
+        return "error"
+    return "cancelled"
 
 
-def _figures(input_tokens: Any, output_tokens: Any, cost: Any) -> dict[str, Any]:
-    return _without_nulls(
-        {
-            "inputTokens": None if input_tokens is None else int(input_tokens),
-            "outputTokens": None if output_tokens is None else int(output_tokens),
-            "costUsd": None if cost is None else float(cost),
-        }
-    )
+def _usage_fields(input_tokens: Any, output_tokens: Any, cost: Any) -> dict[str, float]:
+    """Return the figures that are known, as fields of an end event. Raises if one is no number."""
+    fields: dict[str, float] = {}
+    if input_tokens is not None:
+        fields["inputTokens"] = int(input_tokens)
+    if output_tokens is not None:
+        fields["outputTokens"] = int(output_tokens)
+    if cost is not None:
+        fields["costUsd"] = float(cost)
+    return fields
 
 
 def _without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
@@ -324,6 +408,7 @@ def _without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def _tool_name(tool: Any) -> Any:
+    """Return the name of a tool that is given as a schema, an object, a function or a name."""
     if isinstance(tool, dict):
         return tool.get("function", tool).get("name")
     return getattr(tool, "name", None) or getattr(tool, "__name__", tool)

@@ -1,4 +1,4 @@
-"""The span of a tool, which a replay can have give its recorded result instead of running."""
+"""The span of a tool, which in a replay can return its recorded result without running."""
 
 from __future__ import annotations
 
@@ -9,14 +9,16 @@ from typing import Any
 
 from sfa_logging._base.diagnostics import ErrorBoundary, warn
 from sfa_logging._masking.values import clean_name, snapshot
-from sfa_logging._run.outcomes import ToolOutcome, note_on_error, note_on_result
+from sfa_logging._run.outcomes import ToolOutcome, describe_exception, describe_result
 from sfa_logging._run.program import Program
 from sfa_logging._run.spans import DecoratedCall, Span
 
-_NOTING = ErrorBoundary("record the outcome of a tool")
+_RECORDING_OUTCOME = ErrorBoundary("record the outcome of a tool")
 
 
 class ToolSpan(Span):
+    """One call of a tool. As a decorator it also records what a replay needs to repeat it."""
+
     def __enter__(self) -> ToolSpan:
         if self.is_marked:
             warn(f"the tool {self.name} cannot be replayed, since only a function can be left out")
@@ -26,45 +28,60 @@ class ToolSpan(Span):
 
     @property
     def is_marked(self) -> bool:
-        return bool(self._attributes and self._attributes.get("replay"))
+        """Whether the tool was given ``replay=True``."""
+        return bool(self._attributes.get("replay"))
 
-    def _recorded_outcome(self, arguments: Callable[[], object]) -> ToolOutcome | None:
-        take = Program.get().recorded_tool
-        return take and take(clean_name(self.name), lambda: snapshot(arguments()), self.is_marked)
+    def _recorded_outcome(self, get_arguments: Callable[[], object]) -> ToolOutcome | None:
+        """In a replay, return what to give instead of running the tool; None if it is to run."""
+        find_outcome = Program.get().recorded_tool
+        if find_outcome is None:
+            return None
+        outcome: ToolOutcome | None = find_outcome(
+            clean_name(self.name), lambda: snapshot(get_arguments()), self.is_marked
+        )
+        return outcome
 
-    def _work(self, arguments: Callable[[], object]) -> DecoratedCall:
-        return _ToolWork(self, arguments)
+    def _as_call(self, get_arguments: Callable[[], object]) -> DecoratedCall:
+        return _DecoratedToolCall(self, get_arguments)
 
 
-class _ToolWork(DecoratedCall):
-    def __init__(self, span: ToolSpan, arguments: Callable[[], object]) -> None:
+class _DecoratedToolCall(DecoratedCall):
+    """Takes the tool's outcome from a replay if it has one, and records the outcome."""
+
+    def __init__(self, span: ToolSpan, get_arguments: Callable[[], object]) -> None:
         super().__init__(span)
-        self._recorded_outcome = partial(span._recorded_outcome, arguments)
-        self._note: dict[str, Any] = {}
+        self._recorded_outcome = partial(span._recorded_outcome, get_arguments)
+        self._call_facts: dict[str, Any] = {}  # what the kind of function adds to the outcome
 
     def call(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         outcome = self._recorded_outcome()
-        result = outcome.give() if outcome else super().call(function, args, kwargs)
+        if outcome:
+            result = outcome.give()
+        else:
+            result = function(*args, **kwargs)
         if inspect.iscoroutine(result):
-            self._note = {"awaited": True}
-        elif inspect.isgenerator(result) or inspect.isasyncgen(result) or _is_manager(result):
-            self._note = {"flaw": "it is a generator"}
+            self._call_facts = {"awaited": True}
+        elif _is_generator(result):
+            self._call_facts = {"flaw": "it is a generator"}
         return result
 
     def finish(self, result: object) -> None:
-        self._keep(lambda: note_on_result(result))
+        self._record_outcome(describe_result, result)
         super().finish(result)
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if error is not None:
-            self._keep(lambda: note_on_error(error))
+            self._record_outcome(describe_exception, error)
         super().__exit__(kind, error, trace)
 
-    def _keep(self, note: Callable[[], dict[str, Any]]) -> None:
+    def _record_outcome(self, describe: Callable[[Any], dict[str, Any]], value: object) -> None:
         if self.is_recorded:
-            with _NOTING:
-                self._span._result["outcome"] = snapshot(note() | self._note)
+            with _RECORDING_OUTCOME:
+                self._span._result["outcome"] = snapshot(describe(value) | self._call_facts)
 
 
-def _is_manager(result: object) -> bool:
+def _is_generator(result: object) -> bool:
+    """Tell whether a result is a generator of either kind, or a `@contextmanager` around one."""
+    if inspect.isgenerator(result) or inspect.isasyncgen(result):
+        return True
     return type(result).__module__ == "contextlib"
