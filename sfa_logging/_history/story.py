@@ -3,36 +3,52 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from operator import itemgetter
 
 from sfa_logging._base.clock import format_duration, format_timestamp
 from sfa_logging._base.text import brief
-from sfa_logging._journal.model import Edge, RecordedRun, RecordedSpan
+from sfa_logging._journal.model import RecordedEdge, RecordedRun, RecordedSpan
 from sfa_logging._masking.values import SUMMARY_LENGTH
 
 
 def outcome_of(span: RecordedSpan) -> str:
-    return "interrupted" if span.attributes.get("interrupted") else span.status
+    """Return a span's status, or `interrupted` for a node that paused for a person's answer."""
+    if span.attributes.get("interrupted"):
+        return "interrupted"
+    return span.status
 
 
 def story(run: RecordedRun) -> Iterator[str]:
     """Yield a line for each edge, node, thought and tool call, in order of time."""
-    spans = [span for span in run.spans.values() if span.kind in ("node", "step", "tool")]
-    moments: list[tuple[float, Edge | RecordedSpan]] = [(edge.time, edge) for edge in run.edges]
-    moments += [(span.start_time, span) for span in spans if span.kind != "step" or span.name]
-    for time, subject in sorted(moments, key=lambda moment: moment[0]):
-        yield f"{format_timestamp(time)} {_describe(subject)}"
+    lines = [(edge.time, _describe_edge(edge)) for edge in run.edges]
+    for span in run.spans.values():
+        if span.kind == "node":
+            lines.append((span.start_time, f"node {span.name}: {_course_of(span)}"))
+        elif span.kind == "tool":
+            lines.append((span.start_time, _describe_tool(span)))
+        elif span.kind == "step" and span.name:
+            lines.append((span.start_time, f"thought: {brief(span.input, SUMMARY_LENGTH)}"))
+    for time, text in sorted(lines, key=itemgetter(0)):
+        yield f"{format_timestamp(time)} {text}"
 
 
-def _describe(subject: Edge | RecordedSpan) -> str:
-    if isinstance(subject, Edge):
-        outcome = f" ({subject.outcome})" if subject.outcome else ""
-        return f"edge {subject.source} -> {subject.target}{outcome}"
-    if subject.kind == "step":
-        return f"thought: {brief(subject.input, SUMMARY_LENGTH)}"
-    course = f"{outcome_of(subject)} after {format_duration(subject.duration_ms or 0)}"
-    if subject.problem:
-        course += f": {subject.problem}"
-    if subject.kind == "node":
-        return f"node {subject.name}: {course}"
-    result = "" if subject.problem else f": {brief(subject.output, SUMMARY_LENGTH)}"
-    return f"tool {subject.name}({brief(subject.input, SUMMARY_LENGTH)}): {course}{result}"
+def _describe_edge(edge: RecordedEdge) -> str:
+    text = f"edge {edge.source} -> {edge.target}"
+    if edge.outcome:
+        text += f" ({edge.outcome})"
+    return text
+
+
+def _describe_tool(tool: RecordedSpan) -> str:
+    text = f"tool {tool.name}({brief(tool.input, SUMMARY_LENGTH)}): {_course_of(tool)}"
+    if not tool.problem:
+        text += f": {brief(tool.output, SUMMARY_LENGTH)}"
+    return text
+
+
+def _course_of(span: RecordedSpan) -> str:
+    """Say how a span ended, after how long, and what went wrong."""
+    text = f"{outcome_of(span)} after {format_duration(span.duration_ms or 0)}"
+    if span.problem:
+        text += f": {span.problem}"
+    return text

@@ -11,12 +11,18 @@ from typing import Any
 VERSION = 2
 Event = dict[str, Any]
 
-_TEXT, _WHOLE, _NUMBER, _OBJECT, _LIST = (str,), (int,), (int, float), (dict,), (list,)
+# The Python types that each field may have. They are tuples, so that `+` means "or".
+_FieldTypes = dict[str, tuple[type, ...]]
+_TEXT = (str,)
+_WHOLE = (int,)
+_NUMBER = (int, float)
+_OBJECT = (dict,)
+_LIST = (list,)
 _NULL = (type(None),)
-_IDENTITY: dict[str, tuple[type, ...]] = {"agent": _TEXT, "version": _TEXT, "callChain": _LIST}
+_IDENTITY: _FieldTypes = {"agent": _TEXT, "version": _TEXT, "callChain": _LIST}
 
 # A field whose types include null may be left out. Payloads may hold anything and are not listed.
-_FIELDS: dict[str, dict[str, tuple[type, ...]]] = {
+_FIELDS: dict[str, _FieldTypes] = {
     "run.start": {
         **_IDENTITY,
         "runId": _TEXT,
@@ -53,6 +59,7 @@ _FIELDS: dict[str, dict[str, tuple[type, ...]]] = {
         "error": _OBJECT + _NULL,
         "attributes": _OBJECT + _NULL,
         "inputTokens": _WHOLE + _NULL,
+        "cachedTokens": _WHOLE + _NULL,
         "outputTokens": _WHOLE + _NULL,
         "costUsd": _NUMBER + _NULL,
     },
@@ -68,8 +75,8 @@ _FIELDS: dict[str, dict[str, tuple[type, ...]]] = {
         "context": _OBJECT,
     },
 }
-# The members of those objects that readers do more with than show.
-_MEMBERS: dict[str, dict[str, tuple[type, ...]]] = {
+# The members of `attributes` and `process` that readers compute with. Each may be null.
+_MEMBERS: dict[str, _FieldTypes] = {
     "attributes": {"statusCode": _WHOLE, "attempt": _WHOLE},
     "process": {
         "argv": _LIST,
@@ -82,19 +89,29 @@ _MEMBERS: dict[str, dict[str, tuple[type, ...]]] = {
 _LATEST_TIME = 253_402_300_800  # the year 10000
 
 
-def fields_of(event: Event) -> dict[str, tuple[type, ...]]:
+def fields_of(event: Event) -> _FieldTypes:
+    """Return the fields of an event that are no payloads, each with the types that it may have."""
     return _FIELDS.get(str(event.get("type")), {})
 
 
 def is_well_formed(event: Event) -> bool:
-    kind, time = event.get("type"), event.get("time")
+    """Tell whether readers can rely on an event's time and on the types of its fields."""
+    kind = event.get("type")
+    time = event.get("time")
     if not (isinstance(kind, str) and isinstance(time, _NUMBER) and 0 <= time < _LATEST_TIME):
         return False
     for name, types in _FIELDS.get(kind, {}).items():
-        if type(value := event.get(name)) not in types:
+        value: Any = event.get(name)
+        if type(value) not in types:
             return False
-        if value and name in _MEMBERS:
-            for key, allowed in _MEMBERS[name].items():
-                if type(value.get(key)) not in allowed + _NULL:
-                    return False
+        if value and name in _MEMBERS and not _members_fit(value, _MEMBERS[name]):
+            return False
+    return True
+
+
+def _members_fit(members: dict[str, Any], expected: _FieldTypes) -> bool:
+    for name, types in expected.items():
+        member = members.get(name)
+        if member is not None and type(member) not in types:
+            return False
     return True

@@ -5,7 +5,6 @@ from __future__ import annotations
 from bisect import bisect_left, insort
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from itertools import takewhile
 from operator import attrgetter
 from typing import Any
 
@@ -14,11 +13,12 @@ from sfa_logging._journal.events import Event
 from sfa_logging._journal.file import Journal, JournalError
 from sfa_logging._journal.model import (
     Artifact,
-    Edge,
     Failure,
     LayoutNote,
+    RecordedEdge,
     RecordedRun,
     RecordedSpan,
+    ReportedFigures,
     SpanContainer,
 )
 from sfa_logging._journal.usage import NO_USAGE, Usage
@@ -26,7 +26,8 @@ from sfa_logging._log.entry import Entry
 
 _CANCELLED = (129, 130, 143, 0xC000013A)  # SIGHUP, SIGINT, SIGTERM; Ctrl-C on Windows
 _LARGEST_FIGURE = 10**13
-_REMEMBERED_SPANS = 1000  # with `totals_only`: a relative may still come for one that has ended
+# With `totals_only`, so many ended spans are kept, since a parent or child may still arrive.
+_REMEMBERED_SPANS = 1000
 _start_time = attrgetter("start_time")
 
 
@@ -38,43 +39,50 @@ class JournalCursor:
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self._fold = JournalFold(journal, *first_event(self._read_on(0), journal.path))
+        self._position = 0
+        position, start = first_event(self._unread_events(), journal.path)
+        self._fold = JournalFold(journal, position, start)
         self.run = self._fold.run
 
     def advance(self) -> bool:
         """Take in the lines that have become whole. Tell whether `run` has changed."""
-        journal, run = self._journal, self.run
-        before = self._position, run.status
+        old_position = self._position
+        old_status = self.run.status
         # Asked first: a run that ends while we read would otherwise look killed.
-        is_alive = journal.has_writer()
-        self._fold.extend(self._read_on(self._position))
-        if run.status == "running" and not is_alive and not journal.has_writer():
+        was_alive = self._journal.has_writer()
+        self._fold.extend(self._unread_events())
+        if self.run.status == "running" and not was_alive and not self._journal.has_writer():
             self._fold.close("killed", self._fold.latest_time)
-        if before[1] == "running" != run.status:  # A half-written line will stay so.
-            journal.skipped_lines += journal.size() > self._position
-        return before != (self._position, run.status)
+        has_just_ended = old_status == "running" and self.run.status != "running"
+        if has_just_ended and self._journal.size() > self._position:
+            self._journal.skipped_lines += 1  # Its half-written last line will stay so.
+        return self._position != old_position or self.run.status != old_status
 
-    def _read_on(self, start: int) -> Iterator[tuple[int, Event]]:
-        self._position = start
-        for position, line, event in self._journal.lines(start):
+    def _unread_events(self) -> Iterator[tuple[int, Event]]:
+        for position, line, event in self._journal.lines(self._position):
             self._position = position + len(line)
-            if not event:
-                self._journal.skipped_lines += bool(line.strip())
-            elif event["type"] != VALUE:
+            if event and event["type"] != VALUE:
                 yield position, event
+            elif not event and line.strip():
+                self._journal.skipped_lines += 1
 
 
 def agree_with_line(run: RecordedRun, entry: Entry) -> None:
     """Take from a run's line what its journal has lost, as it does to a limit on file size."""
-    run.has_gap, run.usage = True, Usage.of_line(entry)
-    if run.exit_code is None:
-        run.exit_code, run.meta = entry.exit_code, dict(entry.meta)
-        run.status, run.end_time = status_of(entry.exit_code), entry.end_time
-        if entry.exit_code:
-            run.error = Failure(entry.output_summary or f"exit status {entry.exit_code}")
+    run.has_gap = True
+    run.usage = Usage.of_line(entry)
+    if run.exit_code is not None:
+        return
+    run.exit_code = entry.exit_code
+    run.meta = dict(entry.meta)
+    run.status = status_of(entry.exit_code)
+    run.end_time = entry.end_time
+    if entry.exit_code:
+        run.error = Failure(entry.output_summary or f"exit status {entry.exit_code}")
 
 
 def first_event(events: Iterator[tuple[int, Event]], path: str) -> tuple[int, Event]:
+    """Return the `run.start` event and its position. Raises `JournalError` if it is not first."""
     first = next(events, None)
     if first is None or first[1]["type"] != "run.start":
         raise JournalError(f"{path} does not begin with the start of a run")
@@ -82,9 +90,12 @@ def first_event(events: Iterator[tuple[int, Event]], path: str) -> tuple[int, Ev
 
 
 def status_of(exit_code: int) -> str:
+    """Return `completed`, `failed` or `cancelled`."""
     if exit_code in _CANCELLED:
         return "cancelled"
-    return "failed" if exit_code else "completed"
+    if exit_code:
+        return "failed"
+    return "completed"
 
 
 class JournalFold:
@@ -99,14 +110,16 @@ class JournalFold:
     ) -> None:
         self.totals_only = totals_only
         self.latest_time: float = start["time"]
-        self._orphans: dict[
-            str, dict[str, RecordedSpan]
-        ] = {}  # by their parent's id, then their own
+        # The spans whose parent has not come, by the parent's id and then by their own.
+        self._orphans: dict[str, dict[str, RecordedSpan]] = {}
+        # The `span.end` events that came before their `span.start`.
         self._early_ends: dict[str, tuple[int, Event]] = {}
-        self._ended: deque[RecordedSpan] = deque()
-        self._outside_calls: set[str] = set()  # with `totals_only`: open spans that no total needs
+        # The spans whose usage has changed, and is yet to be passed on to their parents.
         self._unsummed: list[RecordedSpan] = []
         self._known_enclosing: dict[tuple[RecordedSpan, str], RecordedSpan | None] = {}
+        # Only with `totals_only`: the latest ended spans, and the open ones that no total needs.
+        self._ended: deque[RecordedSpan] = deque()
+        self._ignored_ids: set[str] = set()
         self.run = RecordedRun(
             journal=journal,
             start_time=start["time"],
@@ -132,31 +145,39 @@ class JournalFold:
             self._put_in_order()
         elif event["type"] == "span.start" and event["kind"] == "step":
             step = self.run.spans[event["span"]]
-            _number(step, step.enclosing("node") or self.run)
+            _number_step(step, step.enclosing("node") or self.run)
 
     def extend(self, events: Iterable[tuple[int, Event]]) -> None:
         """Take many events, in a time that does not depend on how deeply their spans nest."""
-        event = None
+        has_changed = False
         for position, event in events:
             self._take(position, event)
-        if event:
+            has_changed = True
+        if has_changed:
             self._sum_up()
             self._put_in_order()
+
+    def close(self, status: str, time: float) -> None:
+        """End the run, and with it every span that is still open."""
+        self.run.status = status
+        self.run.end_time = time
+        for span in self.run.spans.values():
+            if span.status == "running":
+                span.status = "unfinished"
+                span.end_time = time
 
     def _take(self, position: int, event: Event) -> None:
         if event["time"] > self.latest_time:
             self.latest_time = event["time"]
-        if step := _STEPS.get(event["type"]):
-            step(self, position, event)
+        handler = _EVENT_HANDLERS.get(event["type"])
+        if handler:
+            handler(self, position, event)
 
-    def close(self, status: str, time: float) -> None:
-        self.run.status, self.run.end_time = status, time
-        for span in self.run.spans.values():
-            if span.status == "running":
-                span.status, span.end_time = "unfinished", time
+    # Events of the run as a whole
 
     def _name_agent(self, position: int, event: Event) -> None:
-        self.run.agent, self.run.version = event["agent"], event["version"]
+        self.run.agent = event["agent"]
+        self.run.version = event["version"]
         self.run.call_chain = list(map(str, event["callChain"]))
 
     def _set_input(self, position: int, event: Event) -> None:
@@ -172,10 +193,11 @@ class JournalFold:
         self.run.spec = event["spec"]
 
     def _end_run(self, position: int, event: Event) -> None:
-        run = self.run
-        run.exit_code, run.meta, run.error = event["exitCode"], event["meta"], _failure(event)
-        milliseconds = _figure(event, "durationMs") or 0
-        self.close(status_of(event["exitCode"]), run.start_time + milliseconds / 1000)
+        self.run.exit_code = event["exitCode"]
+        self.run.meta = event["meta"]
+        self.run.error = _failure_in(event)
+        milliseconds = usable_figure(event, "durationMs") or 0
+        self.close(status_of(event["exitCode"]), self.run.start_time + milliseconds / 1000)
 
     def _note_gap(self, position: int, event: Event) -> None:
         self.run.has_gap = True
@@ -191,106 +213,134 @@ class JournalFold:
 
     def _add_edge(self, position: int, event: Event) -> None:
         if not self.totals_only:
-            edge = Edge(event["from"], event["to"], event.get("outcome"), event["time"])
+            edge = RecordedEdge(event["from"], event["to"], event.get("outcome"), event["time"])
             self.run.edges.append(edge)
 
     def _add_artifact(self, position: int, event: Event) -> None:
         if not self.totals_only:
             self.run.artifacts.append(Artifact(event["path"], event["description"], event["time"]))
 
+    # Events of spans
+
     def _start_span(self, position: int, event: Event) -> None:
-        run = self.run
-        if event["span"] in run.spans:
+        span_id = event["span"]
+        if span_id in self.run.spans:
             return
-        is_outside = (parent := event.get("parent")) is None or parent in self._outside_calls
-        if self.totals_only and is_outside and event["kind"] != "llm":
-            if not self._early_ends.pop(event["span"], None):
-                self._outside_calls.add(event["span"])
+        early_end = self._early_ends.pop(span_id, None)
+        if self.totals_only and self._is_outside_any_call(event):
+            if not early_end:
+                self._ignored_ids.add(span_id)
             return
-        span = run.spans[event["span"]] = RecordedSpan(
-            journal=run.journal,
+        span = RecordedSpan(
+            journal=self.run.journal,
             start_time=event["time"],
             input_position=position,
-            id=event["span"],
+            id=span_id,
             kind=event["kind"],
             name=event["name"],
             attributes=dict(event.get("attributes") or ()),
             known_enclosing=self._known_enclosing,
         )
-        for child in list(self._orphans.get(span.id, {}).values()):
-            self._take_out(child)
-            self._place(child, span.id)
-        self._place(span, parent)
+        self.run.spans[span_id] = span
+        for child in list(self._orphans.get(span_id, {}).values()):
+            self._move(child, span_id)
+        self._place(span, event.get("parent"))
         if span.kind == "llm":
             self._unsummed.append(span)
-        if span.id in self._early_ends:
-            self._end_span(*self._early_ends.pop(span.id))
+        if early_end:
+            self._end_span(*early_end)
+
+    def _is_outside_any_call(self, start: Event) -> bool:
+        parent_id = start.get("parent")
+        return start["kind"] != "llm" and (parent_id is None or parent_id in self._ignored_ids)
 
     def _end_span(self, position: int, event: Event) -> None:
-        if event["span"] in self._outside_calls:
-            self._outside_calls.remove(event["span"])
+        span_id = event["span"]
+        if span_id in self._ignored_ids:
+            self._ignored_ids.remove(span_id)
             return
-        span = self.run.spans.get(event["span"])
+        span = self.run.spans.get(span_id)
         if span is None:
-            self._early_ends[event["span"]] = position, event
-        if span is None or span.status != "running":
+            self._early_ends[span_id] = position, event
             return
-        span.status, span.end_time, span.error = event["status"], event["time"], _failure(event)
+        if span.status != "running":
+            return
+        span.status = event["status"]
+        span.end_time = event["time"]
+        span.error = _failure_in(event)
         span.output_position = position
+        span.attributes.update(event.get("attributes") or ())
         if "input" in event:  # Some frameworks tell a tool's arguments only after its start.
             span.input_position = position
         if span.error and not span.error.traceback:
             span.error = _inner_failure(span, span.error)
-        span.attributes.update(event.get("attributes") or ())
         if span.kind == "llm":
-            span.reported = (
-                _figure(event, "inputTokens"),
-                _figure(event, "outputTokens"),
-                _figure(event, "costUsd"),
-            )
-            self._unsummed.append(span)
-            for child in [child for child in span.children if _is_too_late(child, span)]:
-                self._take_out(child)
-                self._place(child, span.id)
+            self._end_call(span, event)
         if self.totals_only:
             self._ended.append(span)
             if len(self._ended) > _REMEMBERED_SPANS:
-                self._unlink(self.run.spans.pop(self._ended.popleft().id))
+                self._forget(self._ended.popleft())
+
+    def _end_call(self, call: RecordedSpan, end: Event) -> None:
+        call.reported = ReportedFigures(
+            usable_figure(end, "inputTokens"),
+            usable_figure(end, "outputTokens"),
+            usable_figure(end, "costUsd"),
+        )
+        call.reported_cached_tokens = usable_figure(end, "cachedTokens")
+        self._unsummed.append(call)
+        late_children = [child for child in call.children if _began_after_call(child, call)]
+        for child in late_children:
+            self._move(child, call.id)  # Now that the call has an end, this puts it beside it.
 
     def _drop_span(self, position: int, event: Event) -> None:
-        self._outside_calls.discard(event["span"])
+        self._ignored_ids.discard(event["span"])
         span = self.run.spans.get(event["span"])
         if span and span.status == "running" and span.kind == "tool" and not span.children:
-            self._unlink(self.run.spans.pop(span.id))
+            self._forget(span)
+
+    # The tree of spans
 
     def _place(self, span: RecordedSpan, parent_id: str | None) -> None:
+        """Add a span to the tree, and its usage to its parent's."""
         parent = self.run.spans.get(parent_id or "")
-        while parent and _is_too_late(span, parent):
-            parent_id, parent = parent.parent_id, parent.parent
+        while parent and _began_after_call(span, parent):
+            parent_id = parent.parent_id
+            parent = parent.parent
         if parent and (parent is span or (span.children and _is_below(parent, span))):
             parent = parent_id = None  # A damaged file has made a circle.
-        span.parent, span.parent_id = parent, parent_id
+        span.parent = parent
+        span.parent_id = parent_id
         insort((parent or self.run).children, span, key=_start_time)
         if parent_id and not parent:
             self._orphans.setdefault(parent_id, {})[span.id] = span
         if span.usage.calls:
-            self._count(parent, span.usage)
+            self._add_usage(parent, span.usage)
 
-    def _take_out(self, span: RecordedSpan) -> None:
+    def _move(self, span: RecordedSpan, parent_id: str) -> None:
+        """Take a span and its usage out of the tree, and place it anew."""
         self._unlink(span)
-        self._count(span.parent, NO_USAGE - span.usage)
+        self._add_usage(span.parent, NO_USAGE - span.usage)
         span.parent = None
         self._known_enclosing.clear()
+        self._place(span, parent_id)
+
+    def _forget(self, span: RecordedSpan) -> None:
+        """Remove a span. Its usage stays in the totals."""
+        del self.run.spans[span.id]
+        self._unlink(span)
 
     def _unlink(self, span: RecordedSpan) -> None:
         siblings = (span.parent or self.run).children
-        del siblings[siblings.index(span, bisect_left(siblings, span.start_time, key=_start_time))]
+        first_candidate = bisect_left(siblings, span.start_time, key=_start_time)
+        del siblings[siblings.index(span, first_candidate)]
         if span.parent_id and not span.parent:
             del self._orphans[span.parent_id][span.id]
             if not self._orphans[span.parent_id]:
                 del self._orphans[span.parent_id]
 
-    def _count(self, parent: RecordedSpan | None, change: Usage) -> None:
+    def _add_usage(self, parent: RecordedSpan | None, change: Usage) -> None:
+        """Add to what is inside a span, or with None to the run."""
         if parent:
             parent.inner_usage += change
             self._unsummed.append(parent)
@@ -301,79 +351,113 @@ class JournalFold:
         """Pass changed figures on to everything that encloses them, visiting each span once."""
         if not self._unsummed:
             return
-        outermost_first: dict[RecordedSpan, None] = {}
+        outermost_first: dict[RecordedSpan, None] = {}  # an ordered set
         for changed in self._unsummed:
-            unseen = takewhile(lambda span: span not in outermost_first, _upward(changed))
-            outermost_first.update(dict.fromkeys(reversed(list(unseen))))
+            not_yet_listed = []
+            for span in _upward_from(changed):
+                if span in outermost_first:
+                    break
+                not_yet_listed.append(span)
+            outermost_first.update(dict.fromkeys(reversed(not_yet_listed)))
         for span in reversed(outermost_first):
-            before, span.usage = span.usage, _usage_of(span)
-            self._count(span.parent, span.usage - before)
+            old_usage = span.usage
+            span.usage = _usage_of(span)
+            self._add_usage(span.parent, span.usage - old_usage)
         self._unsummed.clear()
 
     def _put_in_order(self) -> None:
-        """List the spans, and number the steps, by when they began."""
+        """List the spans, and number the steps and the calls, by when they began."""
         run = self.run
-        owners: dict[RecordedSpan | None, SpanContainer] = {
-            None: run
-        }  # of the steps inside each span
-        for span in run.walk():
-            owners[span] = span if span.kind == "node" else owners[span.parent]
-            span.steps, span.iteration = 0, None
         run.steps = 0
-        run.spans = {span.id: span for span in sorted(filter(None, owners), key=_start_time)}
+        # For each span, the node or run in which the steps at its place are counted.
+        counted_in: dict[RecordedSpan, SpanContainer] = {}
+        for span in run.walk():
+            span.steps = 0
+            span.iteration = None
+            if span.kind == "node":
+                counted_in[span] = span
+            elif span.parent:
+                counted_in[span] = counted_in[span.parent]
+            else:
+                counted_in[span] = run
+        run.spans = {span.id: span for span in sorted(counted_in, key=_start_time)}
         for span in run.spans.values():
             if span.kind == "step":
-                _number(span, owners[span])
+                _number_step(span, counted_in[span])
         run.number_calls()
 
 
-def _number(step: RecordedSpan, owner: SpanContainer) -> None:
+def _number_step(step: RecordedSpan, owner: SpanContainer) -> None:
     if step.iteration is None:
-        step.iteration = owner.steps = owner.steps + 1
+        owner.steps += 1
+        step.iteration = owner.steps
 
 
-def _upward(span: RecordedSpan | None) -> Iterator[RecordedSpan]:
+def _upward_from(span: RecordedSpan | None) -> Iterator[RecordedSpan]:
+    """Yield a span, its parent, and so on."""
     while span:
         yield span
         span = span.parent
 
 
 def _is_below(inner: RecordedSpan, outer: RecordedSpan) -> bool:
-    # The way up is no longer than `outer` has spans, so the shorter walk ends the search.
-    return any(span is outer for span, _ in zip(_upward(inner.parent), outer.walk(), strict=False))
+    # The way up cannot be longer than `outer` has spans below it, so stop after that many steps.
+    for ancestor, _ in zip(_upward_from(inner.parent), outer.walk(), strict=False):
+        if ancestor is outer:
+            return True
+    return False
 
 
-def _is_too_late(span: RecordedSpan, parent: RecordedSpan) -> bool:
-    """What a task begins after the call that made the task has ended is no part of that call."""
-    return parent.kind == "llm" and (parent.end_time or span.start_time) < span.start_time
+def _began_after_call(span: RecordedSpan, parent: RecordedSpan) -> bool:
+    """Tell whether a span began after the end of the LLM call that it names as its parent.
+
+    That happens in a task that was created during the call. The span is no part of the call.
+    """
+    if parent.kind != "llm" or not parent.end_time:
+        return False
+    return parent.end_time < span.start_time
 
 
 def _usage_of(span: RecordedSpan) -> Usage:
     if span.kind != "llm":
         return span.inner_usage
-    return Usage.of_call(*span.reported, failed=span.status == "error", inner=span.inner_usage)
+    return Usage.of_call(
+        *span.reported,
+        cached_tokens=span.reported_cached_tokens,
+        is_estimated=bool(span.attributes.get("estimated")),
+        failed=span.status == "error",
+        inner=span.inner_usage,
+    )
 
 
 def _inner_failure(span: RecordedSpan, failure: Failure) -> Failure:
-    """An exception's traceback is stored once, with the innermost span that it ended."""
-    inner = (child.error for child in reversed(span.children) if child.error)
-    return next((error for error in inner if error.message == failure.message), failure)
+    """Return a child's same failure: only the innermost span stores an exception's traceback."""
+    for child in reversed(span.children):
+        if child.error and child.error.message == failure.message:
+            return child.error
+    return failure
 
 
-def _figure(event: Event, key: str) -> Any:
-    """Return an amount, or None for one that no sum could use, such as NaN."""
+def usable_figure(event: Event, key: str) -> Any:
+    """Return an amount in an event, or None for one that no sum could use, such as NaN."""
     amount = event.get(key)
-    return amount if amount is not None and 0 <= amount < _LARGEST_FIGURE else None
+    if amount is not None and 0 <= amount < _LARGEST_FIGURE:
+        return amount
+    return None
 
 
-def _failure(event: Event) -> Failure | None:
-    if not (error := event.get("error")):
+def _failure_in(event: Event) -> Failure | None:
+    error = event.get("error")
+    if not error:
         return None
-    kind, traceback = (str(error[key]) if error.get(key) else None for key in ("type", "traceback"))
-    return Failure(str(error.get("message", "")), kind, traceback)
+    return Failure(
+        message=str(error.get("message", "")),
+        type=str(error.get("type") or "") or None,
+        traceback=str(error.get("traceback") or "") or None,
+    )
 
 
-_STEPS: dict[str, Callable[[JournalFold, int, Event], None]] = {
+_EVENT_HANDLERS: dict[str, Callable[[JournalFold, int, Event], None]] = {
     "run.agent": JournalFold._name_agent,
     "run.input": JournalFold._set_input,
     "run.output": JournalFold._set_output,

@@ -9,7 +9,7 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from sfa_logging._base.clock import milliseconds_between
 from sfa_logging._base.errors import NotFoundError
@@ -18,6 +18,7 @@ from sfa_logging._journal.events import Event
 from sfa_logging._journal.file import Journal
 from sfa_logging._journal.usage import NO_USAGE, Usage
 from sfa_logging._llm.streams import with_events
+from sfa_logging._log.entry import is_replay
 
 KILLED = "the process died without recording its end"
 _UNEXPLAINED = {
@@ -36,7 +37,9 @@ class Failure:
 
 
 @dataclass(frozen=True, slots=True)
-class Edge:
+class RecordedEdge:
+    """The run went from the node `source` to the node `target`, for the reason `outcome`."""
+
     source: str
     target: str
     outcome: str | None
@@ -45,6 +48,8 @@ class Edge:
 
 @dataclass(frozen=True, slots=True)
 class Artifact:
+    """A file that the run said it made."""
+
     path: str
     description: str
     time: float
@@ -59,9 +64,17 @@ class LayoutNote:
     options: dict[str, Any]
 
 
+class ReportedFigures(NamedTuple):
+    """What the end of one `llm` span stated, without the figures of any span inside it."""
+
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost: float | None = None
+
+
 @dataclass(kw_only=True, slots=True, eq=False, repr=False)
 class SpanContainer:
-    """What a run and a span have in common."""
+    """What a run and a span have in common. The positions are those of events in the journal."""
 
     journal: Journal
     start_time: float
@@ -105,10 +118,13 @@ class SpanContainer:
         """One line on what went wrong, also where no error was recorded; None if nothing did."""
         if self.status in ("running", "ok", "completed"):
             return None
-        return self.error.message if self.error else _UNEXPLAINED.get(self.status, self.status)
+        if self.error:
+            return self.error.message
+        return _UNEXPLAINED.get(self.status, self.status)
 
     @property
     def cost(self) -> float | None:
+        """US dollars for the LLM calls in it, without those of subagents; None if unknown."""
         return self.usage.cost
 
     @property
@@ -120,7 +136,10 @@ class SpanContainer:
         return self.usage.output_tokens
 
     def walk(self, kind: str | None = None) -> Iterator[RecordedSpan]:
-        """Yield the spans below, or those of one kind, each before its children."""
+        """Yield the spans below, or those of one kind, each before its children.
+
+        For example, ``[tool.name for tool in run.walk("tool")]``.
+        """
         stack = self.children[::-1]
         while stack:
             span = stack.pop()
@@ -129,9 +148,13 @@ class SpanContainer:
             stack.extend(reversed(span.children))
 
     def _read(self, position: int | None, *, shared: bool = False) -> Event:
-        event = {} if position is None else self.journal.event_at(position, shared=shared)
-        # Another event can have come to this place, if the file was cut meanwhile.
-        return event if event.get("span") == getattr(self, "id", None) else {}
+        """Return the whole event at a position; an empty one if it is not there."""
+        if position is None:
+            return {}
+        event = self.journal.event_at(position, shared=shared)
+        if event.get("span") != getattr(self, "id", None):
+            return {}  # The file was cut meanwhile, and another event has come to this place.
+        return event
 
 
 @dataclass(kw_only=True, slots=True, eq=False, repr=False)
@@ -148,13 +171,15 @@ class RecordedSpan(SpanContainer):
     attributes: dict[str, Any]
     parent: RecordedSpan | None = None
     parent_id: str | None = None  # also of a parent that the journal does not have
-    known_enclosing: dict[tuple[RecordedSpan, str], RecordedSpan | None] = field(
-        default_factory=dict
-    )  # the run's
-    iteration: int | None = None
+    iteration: int | None = None  # of a step, within its node or run
     call_number: int | None = None  # see `RecordedRun.number_calls`
     inner_usage: Usage = NO_USAGE
-    reported: tuple[int | None, int | None, float | None] = (None, None, None)
+    reported: ReportedFigures = field(default_factory=ReportedFigures)
+    reported_cached_tokens: int | None = None
+    # The answers of `enclosing`, shared by a run's spans, so that deep nesting is walked once.
+    known_enclosing: dict[tuple[RecordedSpan, str], RecordedSpan | None] = field(
+        default_factory=dict
+    )
 
     @property
     def end_event(self) -> Event:
@@ -167,13 +192,18 @@ class RecordedSpan(SpanContainer):
         return missing_from(self._read(self.output_position, shared=True))
 
     def enclosing(self, kind: str) -> RecordedSpan | None:
-        passed, span = [self], self.parent
-        while span and span.kind != kind and (span, kind) not in self.known_enclosing:
+        """Return the nearest span of a kind around this one, as in ``call.enclosing("node")``."""
+        passed = [self]
+        span = self.parent
+        while span and span.kind != kind:
+            if (span, kind) in self.known_enclosing:
+                span = self.known_enclosing[span, kind]
+                break
             passed.append(span)
             span = span.parent
-        found = self.known_enclosing[span, kind] if span and span.kind != kind else span
-        self.known_enclosing.update(dict.fromkeys([(each, kind) for each in passed], found))
-        return found
+        for inner in passed:
+            self.known_enclosing[inner, kind] = span
+        return span
 
     def __repr__(self) -> str:
         return f"<Span {self.kind} {self.name!r} {self.status}>"
@@ -181,7 +211,9 @@ class RecordedSpan(SpanContainer):
 
 @dataclass(kw_only=True, slots=True, eq=False, repr=False)
 class RecordedRun(SpanContainer):
-    """Its status is `running`, `completed`, `failed`, `cancelled` or `killed`.
+    """One run of an agent, as its journal tells it.
+
+    Its status is `running`, `completed`, `failed`, `cancelled` or `killed`.
 
     A killed run ends at its last event.
     """
@@ -200,7 +232,7 @@ class RecordedRun(SpanContainer):
     printed_position: int | None = None
     meta: dict[str, Any] = field(default_factory=dict)
     spec: dict[str, Any] = field(default_factory=dict)
-    edges: list[Edge] = field(default_factory=list)
+    edges: list[RecordedEdge] = field(default_factory=list)
     artifacts: list[Artifact] = field(default_factory=list)
     layouts: list[LayoutNote] = field(default_factory=list)
     spans: dict[str, RecordedSpan] = field(default_factory=dict)
@@ -267,13 +299,28 @@ class RecordedRun(SpanContainer):
         is_unanswered = span.status == "unfinished" and span.attributes.get("inferred")
         return bool(is_unanswered) and self.status == "completed"
 
+    @property
+    def is_replay(self) -> bool:
+        """Whether the run only replayed another. One that went on to call a model is real."""
+        return is_replay(self.meta_so_far())
+
+    def meta_so_far(self) -> dict[str, Any]:
+        """Return the `meta` of the run's line, or what it would be if the run ended now."""
+        if self.exit_code is None and self.process.get("replay"):
+            captured = [call for call in self.calls if "api" in call.attributes]
+            live = [call for call in captured if not call.attributes.get("replayed")]
+            return {"replay": {"live": len(live)}, **self.line_meta()}
+        return self.meta | self.line_meta()
+
     def line_meta(self) -> dict[str, Any]:
         """Return the keys that recording adds to the `meta` of the run's line."""
-        parent = {"parentRunId": self.parent_run_id} if self.parent_run_id else {}
-        return {"runId": self.run_id, **parent, **self.usage.as_meta()}
+        ids = {"runId": self.run_id}
+        if self.parent_run_id:
+            ids["parentRunId"] = self.parent_run_id
+        return {**ids, **self.usage.as_meta()}
 
     def events(self, *types: str, shared: bool = False) -> Iterator[Event]:
-        """Read the journal's events again, or those of some types, such as ``"log"``.
+        """Read the journal's events again, or those of some types: ``run.events("log")``.
 
         With `shared` they must not be changed, and a value that comes again is read once.
         """

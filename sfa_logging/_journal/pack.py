@@ -18,6 +18,7 @@ from sfa_logging._journal.file import LARGEST_EVENT, Journal, JournalError
 from sfa_logging._log.entry import Entry, SkippedLines, parse_line
 
 VERSION = 1
+# A mark's line, also with a byte-order mark, with spaces, or with its keys sorted by a tool.
 _MARK = re.compile(rb'(?m)^(?:\xef\xbb\xbf)? *{(?:\s*"(?:part|runId)"\s*:\s*"[^"]*",)*\s*"sfaPack"')
 
 
@@ -31,6 +32,7 @@ class Pack:
 
 
 def is_pack(path: str) -> bool:
+    """Tell by its first bytes whether a file is a pack."""
     with open(path, "rb") as file:
         return bool(_MARK.search(file.read(4096)))
 
@@ -38,22 +40,23 @@ def is_pack(path: str) -> bool:
 def read_pack(path: str) -> Pack:
     """Find the parts, leaving the journals where they are. Raises `JournalError`."""
     pack = Pack()
-    mark: dict[str, Any] = {}
-    start = position = 0
+    mark: dict[str, Any] = {}  # the one that opened the current part
+    part_start = 0
+    position = 0
     with open(path, "rb") as file:
         while line := file.readline(LARGEST_EVENT):
+            part = mark.get("part")
             if _MARK.match(line):
-                if mark.get("part") == "journal":
-                    _add(pack, str(mark.get("runId")), _PackedJournal(path, start, position))
-                elif mark.get("part") == "end":
+                if part == "journal":
+                    journal = _PackedJournal(path, part_start, position)
+                    _add_journal(pack, str(mark.get("runId")), journal)
+                elif part == "end":
                     raise JournalError(f"{path} is several packs joined; keep one to a file")
-                mark, start = _read_mark(path, line), position + len(line)
-            elif mark.get("part") == "log":
-                try:
-                    pack.entries += filter(None, [parse_line(line.rstrip(b"\n"))])
-                except ValueError as error:
-                    pack.skipped.add(path, str(error))
-            elif mark and mark.get("part") not in ("journal", "end"):
+                mark = _read_mark(path, line)
+                part_start = position + len(line)
+            elif part == "log":
+                _add_log_line(pack, path, line)
+            elif mark and part not in ("journal", "end"):
                 pack.skipped.add(path, "it is in a part of an unknown kind")
             position += len(line)
     if mark.get("part") != "end":
@@ -63,7 +66,17 @@ def read_pack(path: str) -> Pack:
     return pack
 
 
-def _add(pack: Pack, run_id: str, journal: Journal) -> None:
+def _add_log_line(pack: Pack, path: str, line: bytes) -> None:
+    try:
+        entry = parse_line(line.rstrip(b"\n"))
+    except ValueError as error:
+        pack.skipped.add(path, str(error))
+        return
+    if entry:
+        pack.entries.append(entry)
+
+
+def _add_journal(pack: Pack, run_id: str, journal: Journal) -> None:
     _, first = next(journal.events(), (0, Event()))
     if run_id in pack.journals or first.get("runId", run_id) != run_id:
         raise JournalError(f"{journal.path} is a damaged pack: the part for {run_id} is misplaced")
@@ -81,9 +94,12 @@ def _read_mark(path: str, line: bytes) -> dict[str, Any]:
 
 
 class _PackedJournal(Journal):
+    """A journal that lies between two offsets of a pack."""
+
     def __init__(self, path: str, start: int, end: int) -> None:
         super().__init__(path)
-        self._start, self._end = start, end
+        self._start = start
+        self._end = end
 
     def has_writer(self) -> bool:
         return False
@@ -92,28 +108,31 @@ class _PackedJournal(Journal):
         return self._end - self._start
 
     def _open(self) -> BinaryIO:
-        return io.BufferedReader(_Window(self.path, self._start, self._end))
+        return io.BufferedReader(_FileSlice(io.FileIO(self.path), self._start, self._end))
 
 
-class _Window(io.RawIOBase):
-    """A part of a file, as if it were the whole."""
+class _FileSlice(io.RawIOBase):
+    """A part of a file, as if it were the whole. Closing it closes the file."""
 
-    def __init__(self, path: str, start: int, end: int) -> None:
-        self._file, self._start, self._end = io.FileIO(path), start, end
-        self._file.seek(start)
+    def __init__(self, file: io.FileIO, start: int, end: int) -> None:
+        self._file = file
+        self._start = start
+        self._end = end
+        file.seek(start)
 
     def readable(self) -> bool:
         return True
 
-    seekable = readable
+    def seekable(self) -> bool:
+        return True
 
     def readinto(self, buffer: Any) -> int | None:
-        return self._file.readinto(memoryview(buffer)[: max(0, self._end - self._file.tell())])
+        bytes_left = max(0, self._end - self._file.tell())
+        return self._file.readinto(memoryview(buffer)[:bytes_left])
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        origin = (self._start, self._file.tell(), self._end)[whence]
-        return self._file.seek(origin + offset) - self._start
+        origins = {io.SEEK_SET: self._start, io.SEEK_CUR: self._file.tell(), io.SEEK_END: self._end}
+        return self._file.seek(origins[whence] + offset) - self._start
 
     def close(self) -> None:
-        if hasattr(self, "_file"):  # Opening may have failed.
-            self._file.close()
+        self._file.close()

@@ -3,31 +3,40 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from sfa_logging._log.entry import Entry
 
 
-class _Counts(NamedTuple):
+class _UsageCounts(NamedTuple):
+    """Plain sums. The `calls_with_*` fields tell a total of 0 from one that nobody reported."""
+
     calls: int = 0
-    unpriced_calls: int = 0
     input_tokens: int = 0
     calls_with_input: int = 0
     output_tokens: int = 0
     calls_with_output: int = 0
     cost: float = 0.0
-    priced_calls: int = 0
+    calls_with_cost: int = 0
+    cached_tokens: int = 0
+    unpriced_calls: int = 0
     uncounted_calls: int = 0
+    estimated_calls: int = 0
+
+
+_NO_COUNTS = _UsageCounts()
 
 
 class Usage:
-    """What some LLM calls used together. A figure that no call reported is None."""
+    """What some LLM calls used together. A figure that no call reported is None.
+
+    Usages add up: ``(first.usage + second.usage).cost``.
+    """
 
     __slots__ = ("_counts",)
 
-    def __init__(self, counts: Iterable[float] = ()) -> None:
-        self._counts = _Counts(*counts)  # type: ignore[arg-type]
+    def __init__(self, counts: _UsageCounts = _NO_COUNTS) -> None:
+        self._counts = counts
 
     @classmethod
     def of_call(
@@ -38,15 +47,17 @@ class Usage:
         *,
         failed: bool,
         inner: Usage,
+        cached_tokens: int | None = None,
+        is_estimated: bool = False,
     ) -> Usage:
         """Count one call once: its own figures win over those of the calls recorded inside it."""
-        counts = inner._counts
-        if not counts.calls:
-            # A request that was refused used nothing, so it leaves no gap in a total.
-            refused = failed and input_tokens is None and output_tokens is None
-            counts = _Counts(
-                calls=1, unpriced_calls=int(not refused), uncounted_calls=int(not refused)
-            )
+        if inner.calls:
+            counts = inner._counts
+        elif failed and input_tokens is None and output_tokens is None:
+            # A request that was turned away used nothing, so it leaves no gap in a total.
+            counts = _UsageCounts(calls=1)
+        else:
+            counts = _UsageCounts(calls=1, unpriced_calls=1, uncounted_calls=1)
         if input_tokens is not None:
             counts = counts._replace(input_tokens=input_tokens, calls_with_input=1)
         if output_tokens is not None:
@@ -54,19 +65,42 @@ class Usage:
         if input_tokens is not None and output_tokens is not None:
             counts = counts._replace(uncounted_calls=0)
         if cost is not None:
-            counts = counts._replace(cost=cost, priced_calls=1, unpriced_calls=0)
+            counts = counts._replace(
+                cost=cost, calls_with_cost=1, unpriced_calls=0, estimated_calls=0
+            )
+        if cached_tokens is not None:
+            counts = counts._replace(cached_tokens=cached_tokens)
+        if is_estimated:
+            counts = counts._replace(estimated_calls=1)
         return cls(counts)
 
     @classmethod
     def of_line(cls, entry: Entry) -> Usage:
-        """A line does not say how many calls it sums up, so they count as one."""
-        sent, got, cost = entry.input_tokens, entry.output_tokens, entry.cost
-        unpriced = entry.unpriced_calls
-        if sent is None and got is None and cost is None and not unpriced:
+        """Read the totals in a run's line. It has no number of calls, so they count as one."""
+        input_tokens = entry.input_tokens
+        output_tokens = entry.output_tokens
+        cost = entry.cost
+        unpriced_calls = entry.unpriced_calls
+        if input_tokens is None and output_tokens is None and cost is None and not unpriced_calls:
             return NO_USAGE
-        uncounted = unpriced if sent is None or got is None else entry._count("uncountedCalls") or 0
-        tokens = (sent or 0, sent is not None, got or 0, got is not None)
-        return cls((1, unpriced, *tokens, cost or 0, cost is not None, uncounted))
+        if input_tokens is None or output_tokens is None:
+            uncounted_calls = unpriced_calls
+        else:
+            uncounted_calls = entry._count("uncountedCalls") or 0
+        counts = _UsageCounts(
+            calls=1,
+            input_tokens=input_tokens or 0,
+            calls_with_input=int(input_tokens is not None),
+            output_tokens=output_tokens or 0,
+            calls_with_output=int(output_tokens is not None),
+            cost=cost or 0,
+            calls_with_cost=int(cost is not None),
+            cached_tokens=entry._count("cachedTokens") or 0,
+            unpriced_calls=unpriced_calls,
+            uncounted_calls=uncounted_calls,
+            estimated_calls=entry._count("estimatedCalls") or 0,
+        )
+        return cls(counts)
 
     @property
     def calls(self) -> int:
@@ -78,40 +112,57 @@ class Usage:
         return self._counts.unpriced_calls
 
     @property
+    def estimated_calls(self) -> int:
+        """How many calls have figures that were estimated from their text."""
+        return self._counts.estimated_calls
+
+    @property
     def uncounted_calls(self) -> int:
         """How many calls the totals of tokens leave out, if there are such totals."""
-        counts = self._counts
-        return counts.uncounted_calls if counts.calls_with_input and counts.calls_with_output else 0
+        if self._counts.calls_with_input and self._counts.calls_with_output:
+            return self._counts.uncounted_calls
+        return 0
 
     @property
     def input_tokens(self) -> int | None:
-        return self._counts.input_tokens if self._counts.calls_with_input else None
+        if not self._counts.calls_with_input:
+            return None
+        return self._counts.input_tokens
+
+    @property
+    def cached_tokens(self) -> int:
+        """How many of `input_tokens` a provider said that it read from its prompt cache."""
+        return self._counts.cached_tokens
 
     @property
     def output_tokens(self) -> int | None:
-        return self._counts.output_tokens if self._counts.calls_with_output else None
+        if not self._counts.calls_with_output:
+            return None
+        return self._counts.output_tokens
 
     @property
     def cost(self) -> float | None:
         """US dollars for the calls whose price is known; 0 if there was no call."""
-        if self._counts.calls and not self._counts.priced_calls:
+        if self._counts.calls and not self._counts.calls_with_cost:
             return None
         return round(self._counts.cost, 12)
 
     @property
     def known_cost(self) -> float | None:
         """Like `cost`, but None if there was no call."""
-        return self.cost if self.calls else None
+        if not self.calls:
+            return None
+        return self.cost
 
     @property
     def cost_text(self) -> str:
-        return format_cost(self.cost, self.unpriced_calls)
+        return format_cost(self.cost, self.unpriced_calls, is_estimated=self.estimated_calls > 0)
 
     def __add__(self, other: Usage) -> Usage:
-        return Usage(map(operator.add, self._counts, other._counts))
+        return Usage(_UsageCounts._make(map(operator.add, self._counts, other._counts)))
 
     def __sub__(self, other: Usage) -> Usage:
-        return Usage(map(operator.sub, self._counts, other._counts))
+        return Usage(_UsageCounts._make(map(operator.sub, self._counts, other._counts)))
 
     def __repr__(self) -> str:
         return f"Usage(calls={self.calls}, {self.as_meta()})"
@@ -123,28 +174,48 @@ class Usage:
             "outputTokens": self.output_tokens,
             "costUsd": self.known_cost,
             "unpricedCalls": self.unpriced_calls or None,
-            "uncountedCalls": self.uncounted_calls or None,
+            **self._occasional_totals(),
         }
         return {key: total for key, total in totals.items() if total is not None}
 
     def as_json(self) -> dict[str, float | None]:
         """Return every total, known or not, as the commands print them."""
         cost = self.known_cost
+        if cost is not None:
+            cost = round(cost, 9)
         return {
             "inputTokens": self.input_tokens,
             "outputTokens": self.output_tokens,
-            "costUsd": cost and round(cost, 9),
+            "costUsd": cost,
             "unpricedCalls": self.unpriced_calls,
-            **({"uncountedCalls": self.uncounted_calls} if self.uncounted_calls else {}),
+            **self._occasional_totals(),
         }
+
+    def _occasional_totals(self) -> dict[str, int]:
+        """Return the totals that are left out while they are 0."""
+        totals = {
+            "cachedTokens": self.cached_tokens,
+            "uncountedCalls": self.uncounted_calls,
+            "estimatedCalls": self.estimated_calls,
+        }
+        return {key: total for key, total in totals.items() if total}
 
 
 NO_USAGE = Usage()
 
 
-def format_cost(cost: float | None, unpriced_calls: int = 0) -> str:
-    """Return ``$0.0042``, ``$0.0042 + 2 unpriced`` or ``unknown``."""
+def format_cost(cost: float | None, unpriced_calls: int = 0, *, is_estimated: bool = False) -> str:
+    """Return ``$0.0042``, ``~$0.0042`` (an estimate), ``$0.0042 + 2 unpriced`` or ``unknown``."""
     if cost is None:
         return "unknown"
-    dollars = f"${cost:.6f}" if 0 < cost < 0.0001 else f"${cost:,.{4 if cost < 10 else 2}f}"
-    return f"{dollars} + {unpriced_calls} unpriced" if unpriced_calls else dollars
+    if 0 < cost < 0.0001:
+        text = f"${cost:.6f}"
+    elif cost < 10:
+        text = f"${cost:.4f}"
+    else:
+        text = f"${cost:,.2f}"
+    if is_estimated:
+        text = "~" + text
+    if unpriced_calls:
+        text += f" + {unpriced_calls} unpriced"
+    return text

@@ -93,10 +93,7 @@ class Entry:
     @property
     def is_replay(self) -> bool:
         """Whether the run only replayed another. One that went on to call a model is real."""
-        counts = self.meta.get("replay")
-        if type(counts) is dict and "live" in counts:
-            return not counts["live"]
-        return "replayOf" in self.meta
+        return is_replay(self.meta)
 
     @property
     def start_time(self) -> float:
@@ -158,6 +155,14 @@ class Entry:
 
     def __repr__(self) -> str:
         return f"<Entry {self.agent!r} exit {self.exit_code} at {self.timestamp.isoformat()}>"
+
+
+def is_replay(meta: dict[str, Any]) -> bool:
+    """Tell by its `meta` whether a run only replayed another, and called no model."""
+    counts = meta.get("replay")
+    if type(counts) is dict and "live" in counts:
+        return not counts["live"]
+    return "replayOf" in meta
 
 
 def _lenient_fields(fields: dict[str, Any]) -> tuple[str, str, str, int, int, int, list[str]]:
