@@ -1,5 +1,16 @@
 """One true JSONL line for every run of a command-line agent, from a stdlib logging handler.
 
+Example::
+
+    import logging.config
+    import sfa_logging
+
+    logging.config.dictConfig(sfa_logging.SFA_CONFIG)
+    sfa_logging.current_run().set_output("2 findings")
+
+To follow a line from set-up to disk, read these modules in order: `_handlers.execution`,
+`_run.program`, `_process.ending` and `_log.writing`.
+
 PYTEST_DONT_REWRITE: pytest would do so to the package of any plugin, and warn if it is loaded.
 """
 
@@ -45,6 +56,7 @@ __all__ = [
     "invocation",
 ]
 
+#: For ``logging.config.dictConfig``, alone or merged into the app's own dict.
 SFA_CONFIG: dict[str, Any] = {
     "version": 1,
     "disable_existing_loggers": False,
@@ -52,6 +64,7 @@ SFA_CONFIG: dict[str, Any] = {
     "loggers": {"sfa": {"handlers": ["sfa"]}},
 }
 
+# The module of each public name, which is imported when the name is first used.
 _HOMES = {
     "TRACE": "_base",
     "Entry": "_log.entry",
@@ -75,7 +88,8 @@ if not TYPE_CHECKING:  # so that type checkers still report a misspelt name
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         home = __import__(f"{__name__}.{_HOMES[name]}", fromlist=[name])
-        value = globals()[name] = getattr(home, name)
+        value = getattr(home, name)
+        globals()[name] = value
         return value
 
 

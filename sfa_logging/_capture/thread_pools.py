@@ -8,7 +8,7 @@ from typing import Any
 
 from sfa_logging._base.process_wide import Patches
 from sfa_logging._capture.interception import CaptureState
-from sfa_logging._run.invocations import active_invocation
+from sfa_logging._run.program import InvocationContext
 from sfa_logging._run.spans import active_span
 
 
@@ -26,6 +26,7 @@ def patch(module: ModuleType, patches: Patches) -> None:
 
 def _in_this_context(work: Callable[..., Any]) -> Callable[..., Any]:
     """Carry only our own variables: the program's stay as they would be."""
+    active_invocation = InvocationContext.get().variable
     invocation, span = active_invocation.get(), active_span.get()
     if not (invocation or span):
         return work

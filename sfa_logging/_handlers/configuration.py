@@ -66,6 +66,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add ``--no-log`` and the checkpoint flags. Call it after adding the app's own.
 
     A flag that the parser already has stays the app's.
+
+    Example::
+
+        parser = argparse.ArgumentParser()
+        parser.add_argument("task")
+        sfa_logging.add_arguments(parser)
+        sfa_logging.configure(parser.parse_args())
     """
     import argparse
     from contextlib import suppress
@@ -85,6 +92,10 @@ def configure(args: argparse.Namespace | None = None, **options: Any) -> SFAExec
     :param options: Any setting in snake case (``file``, ``max_size_mb``, ``result_dir``...), or
         the handler's ``agent``, ``version``, ``secrets``, ``exit_hooks``, ``signals`` or
         ``export_env``.
+
+    Example::
+
+        sfa_logging.configure(agent="translator", max_size_mb=10, record=True)
     """
     handler_options = {name: options.pop(name) for name in _HANDLER_OPTIONS & options.keys()}
     before = {key: settings.get(key) for key in _FILE_SETTINGS}
@@ -92,21 +103,17 @@ def configure(args: argparse.Namespace | None = None, **options: Any) -> SFAExec
     if args is not None:
         _take_flags(vars(args))
     changed = {key for key in _FILE_SETTINGS if settings.get(key) != before[key]}
+
     # Not the root logger, where a handler would turn a later `basicConfig()` into a no-op.
     logger = logging.getLogger(LOGGER_NAME)
-    if existing := Program.get().line_handlers:
+    existing = Program.get().line_handlers
+    if existing:
         earlier = existing[-1]
         assert isinstance(earlier, SFAExecutionHandler)
         if not changed:
             set_up(**handler_options)
             return earlier
-        kept = {
-            "file": ("filename", earlier.baseFilename),
-            "maxSizeMB": ("maxBytes", earlier.maxBytes),
-            "retainCount": ("backupCount", earlier.backupCount or None),
-            "lockWrites": ("lock_writes", earlier.file.lock_writes),
-        }
-        handler_options.update(kept[key] for key in kept.keys() - changed)
+        handler_options.update(_arguments_to_keep(earlier, changed))
         earlier.close()
         logger.removeHandler(earlier)
     handler = SFAExecutionHandler(**handler_options)
@@ -114,8 +121,24 @@ def configure(args: argparse.Namespace | None = None, **options: Any) -> SFAExec
     return handler
 
 
+def _arguments_to_keep(earlier: SFAExecutionHandler, changed: set[str]) -> dict[str, Any]:
+    """Return the arguments that give a new handler the earlier one's unchanged file settings."""
+    arguments: dict[str, Any] = {}
+    if "file" not in changed:
+        arguments["filename"] = earlier.baseFilename
+    if "maxSizeMB" not in changed:
+        arguments["maxBytes"] = earlier.maxBytes
+    if "retainCount" not in changed:
+        arguments["backupCount"] = earlier.backupCount or None  # 0 would mean "never rotate".
+    if "lockWrites" not in changed:
+        arguments["lock_writes"] = earlier.file.lock_writes
+    return arguments
+
+
 def _parse_keywords(options: dict[str, Any]) -> dict[str, Any]:
-    keys = {key.lower(): key for key in settings.KEYS} | {"filename": "file"}
+    """Turn keywords such as ``max_size_mb=10`` into parsed settings, by their keys."""
+    keys = {key.lower(): key for key in settings.KEYS}
+    keys["filename"] = "file"
     parsed = {}
     for name, value in options.items():
         key = keys.get(name.replace("_", "").lower())
@@ -127,8 +150,10 @@ def _parse_keywords(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _take_flags(parsed: dict[str, Any]) -> None:
+    """Apply the flags that `add_arguments` added to the app's parser."""
     for key in settings.KEYS:
-        if (value := parsed.get(_PREFIX + key)) not in (None, ""):
+        value = parsed.get(_PREFIX + key)
+        if value not in (None, ""):
             settings.SettingSources.get().flags[key] = settings.parse(key, value)
     if parsed.get("no_log"):
         main_state().suppress()

@@ -21,9 +21,22 @@ class SFAJsonFormatter(MaskingJsonFormatter):
     There, ``static_fields``, ``fmt`` and ``defaults`` add keys after ours; ``json_default`` and
     ``json_encoder`` convert your own types; ``json_serializer`` and ``json_ensure_ascii`` spell the
     JSON. ``json_indent``, ``prefix``, and renaming or replacing one of the line's keys are refused.
+
+    Example::
+
+        handler = logging.FileHandler("app.jsonl")
+        handler.setFormatter(sfa_logging.SFAJsonFormatter(static_fields={"service": "importer"}))
     """
 
     def context(self) -> dict[str, Any]:
+        """Return the ids that each message's ``context`` starts with. Override it to add more.
+
+        Example::
+
+            class TenantFormatter(sfa_logging.SFAJsonFormatter):
+                def context(self):
+                    return {**super().context(), "tenant": current_tenant()}
+        """
         state = current_state()
         ids = {"runId": state.run_id, "sessionId": state.lineage.session_id}
         return {**ids, **request_context(state)}

@@ -1,4 +1,4 @@
-"""The handlers of layouts: an `LayoutDirectory` behind logging's levels, filters and formatters."""
+"""The handlers of layouts: a `LayoutDirectory` behind logging's levels, filters and formatters."""
 
 from __future__ import annotations
 
@@ -27,8 +27,10 @@ class EventRecord(logging.LogRecord):
     """A journal event on its way through a layout's handler, whose filters can see `event`."""
 
     def __init__(self, event: Event, layout: Layout) -> None:
-        name, level = event.get("logger", LOGGER_NAME), event.get("levelNumber", logging.INFO)
-        super().__init__(name, level, "", 0, event.get("message", event["type"]), None, None)
+        name = event.get("logger", LOGGER_NAME)
+        level = event.get("levelNumber", logging.INFO)
+        message = event.get("message", event["type"])
+        super().__init__(name, level, "", 0, message, None, None)
         self.event = event
         self.layout = layout
 
@@ -39,30 +41,41 @@ class LayoutHandler(OutputHandler):
     def __init__(self, output: LayoutDirectory) -> None:
         super().__init__()
         self._output = output
-        self.kind, self.directory, self.real_path = output.kind, output.directory, output.real_path
+        self.kind = output.kind
+        self.directory = output.directory
+        self.real_path = output.real_path
         Program.get().add_layout_output(self)
         if not Program.get().is_set_up:
             prepare_process()
         start_recording()
 
     def _directory(self, key: str, given: Directory) -> str:
+        """Return the directory that the setting `key` or the argument names, or raise."""
         chosen: str | None = settings.get(key, given)
         if chosen is None:
             raise ValueError(f"{type(self).__name__} needs a directory, or the setting {key}")
         return chosen
 
     def open_layout(self, run: RecordedRun) -> Layout:
+        """Called by the recorder as a run begins, to make that run's files."""
         return self._output.open_layout(run)
 
     def deliver(self, layout: Layout, event: Event) -> None:
+        """Called by the recorder with each event, which then passes this handler's filters."""
         self.handle(EventRecord(event, layout))
 
     def setLevel(self, level: int | str) -> None:
-        """A level below the setting `level` lowers it, or no such message would be recorded."""
+        """Set the level. One below the setting `level` lowers that too, so that it has messages.
+
+        Example::
+
+            handler.setLevel("DEBUG")
+        """
         super().setLevel(level)
         if 0 < self.level < settings.get("level"):
             settings.SettingSources.get().keywords["level"] = self.level
-            if recorder := main_state().recorder:
+            recorder = main_state().recorder
+            if recorder:
                 recorder.level = settings.get("level")
 
     def handle(self, record: logging.LogRecord) -> bool:
@@ -82,7 +95,8 @@ class LayoutHandler(OutputHandler):
             self.handleError(record)
 
     def handleError(self, record: logging.LogRecord) -> None:
-        if error := sys.exc_info()[1]:
+        error = sys.exc_info()[1]
+        if error:
             report(f"write to {self.real_path}", error)
 
 
@@ -92,6 +106,10 @@ class SFAResultHandler(LayoutHandler):
     :param directory: Gets ``executions/<runId>/``. By default the setting ``resultDir``.
     :param log_directory: Gets ``<runId>.log``. By default ``resultLogDir``, else ``logs/`` in
         `directory`.
+
+    Example::
+
+        sfa_logging.SFAResultHandler("results")
     """
 
     def __init__(self, directory: Directory = None, log_directory: Directory = None) -> None:
@@ -107,6 +125,10 @@ class SFASessionHandler(LayoutHandler):
     :param capture_requests: Write each request's and answer's body; on by default.
     :param capture_events: At the level TRACE, also write the raw events of each stream.
     :param format: ``"text"`` or ``"json"``, for the logs, unless the handler has a formatter.
+
+    Example::
+
+        sfa_logging.SFASessionHandler("sessions", format="json")
     """
 
     def __init__(
@@ -123,6 +145,12 @@ class SFASessionHandler(LayoutHandler):
         super().__init__(output)
 
     def setLevel(self, level: int | str) -> None:
+        """Set the level of the session's logs.
+
+        Example::
+
+            handler.setLevel(sfa_logging.TRACE)
+        """
         super().setLevel(level)
         self._options["level"] = settings.get("level", self.level or None)
 
@@ -137,6 +165,10 @@ class SFACheckpointHandler(LayoutHandler):
     :param exclude: Patterns of files to leave out.
     :param env_allow: Variables whose values are stored in clear, not as a hash.
     :param tee: Copy what the process and its children print.
+
+    Example::
+
+        sfa_logging.SFACheckpointHandler("checkpoints", include=["prompts/*.md"])
     """
 
     def __init__(

@@ -8,9 +8,10 @@ from sfa_logging._capture.install import install as install_capture
 
 # Loaded now, since later the program may have no descriptor left, or have faked its files.
 from sfa_logging._masking import labels, names, objects, shapes  # noqa: F401
-from sfa_logging._run import recording, spans, tools  # noqa: F401
+from sfa_logging._run import spans, tools  # noqa: F401
 from sfa_logging._run.messages import observe_loggers
 from sfa_logging._run.program import Program
+from sfa_logging._run.recording_start import begin_recording
 
 
 def start_recording(*, even_if_suppressed: bool = False) -> None:
@@ -26,6 +27,6 @@ def start_recording(*, even_if_suppressed: bool = False) -> None:
         program.after_recording = AutoPrune(*limits).after_run
     observe_loggers()
     if program.owns_main_run:
-        program.main.begin_recording(program.layout_outputs)
+        begin_recording(program.main)
     with ErrorBoundary("capture LLM calls"):
         install_capture()

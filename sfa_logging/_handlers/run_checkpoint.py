@@ -26,6 +26,7 @@ from sfa_logging._process.ending import Ending
 from sfa_logging._run.events import error_field
 from sfa_logging._run.program import Program, RunState, current_state
 from sfa_logging._run.recorder import Recorder
+from sfa_logging._run.recording_start import begin_recording
 from sfa_logging._run.spans import Span
 
 
@@ -43,6 +44,12 @@ class RunCheckpoint:
     :param run_id: Names the folder, and the run too if it is not being recorded yet.
 
     The other options are those of `SFACheckpointHandler`.
+
+    Example::
+
+        with sfa_logging.RunCheckpoint("checkpoints", "momentum-1") as checkpoint:
+            checkpoint.log_params(window=20)
+            checkpoint.record_artifact("equity.png")
     """
 
     def __init__(
@@ -60,52 +67,86 @@ class RunCheckpoint:
         if chosen is None:
             raise ValueError("RunCheckpoint needs a directory, or the setting checkpointDir")
         given = checked_options(code_snapshot, inline_code, include, exclude, env_allow)
-        self._run_id = None if run_id is None else str(run_id)
+        self._run_id: str | None = None
+        if run_id is not None:
+            self._run_id = str(run_id)
         self._output = SingleCheckpoint(chosen, safe_name(self._run_id or ""), given)
         self._state: RunState | None = None
 
     @property
     def path(self) -> str | None:
-        """The checkpoint's folder; None before the start, and if nothing is being written."""
+        """The checkpoint's folder; None before the start, and if nothing is being written.
+
+        Example::
+
+            print(f"The checkpoint is in {checkpoint.path}")
+        """
         layout = self._output.layout
-        return layout.place if layout and self._state and not self._state.is_suppressed else None
+        if not layout or not self._state or self._state.is_suppressed:
+            return None
+        return layout.place
 
     def start(self) -> RunCheckpoint:
-        """Switch recording on, and write the parameters, the system's description and the code."""
+        """Switch recording on, and write the parameters, the system's description and the code.
+
+        Example::
+
+            checkpoint = sfa_logging.RunCheckpoint("checkpoints").start()
+        """
         if self._state:
             return self
-        state = self._state = current_state()
+        state = current_state()
+        self._state = state
         with ErrorBoundary("start a checkpoint"):
             self._name_run(state)
             if not Program.get().is_set_up:
                 prepare_process()
             start_recording()
             if state.is_invocation:
-                state.begin_recording(Program.get().layout_outputs)
+                begin_recording(state)
             if state.recording:
                 state.recording.pin(self._output)
         return self
 
     def _name_run(self, state: RunState) -> None:
-        if self._run_id and not (state.recorder or state.is_invocation):
+        """Give the run the checkpoint's id, if its own is not in use yet."""
+        if not self._run_id:
+            return
+        if not state.recorder and not state.is_invocation:
             choose_run_id(self._run_id)
-        elif self._run_id and safe_name(self._run_id) != self._run_id:
+        elif safe_name(self._run_id) != self._run_id:
             warn(f"the run id {self._run_id!r} is not a plain name; using another")
 
     def log_metadata(self, values: object = None, /, **more: Any) -> None:
-        """Add facts about the run, such as the name of an experiment."""
+        """Add facts about the run, such as the name of an experiment.
+
+        Example::
+
+            checkpoint.log_metadata(experiment="momentum", seed=7)
+        """
         self._note(METADATA_EVENT, values={**_named(values), **more})
 
     def log_params(self, values: object = None, /, **more: Any) -> None:
-        """Add the program's configuration: a mapping, parsed arguments, a record or keywords."""
+        """Add the program's configuration: a mapping, parsed arguments, a record or keywords.
+
+        Example::
+
+            checkpoint.log_params(parser.parse_args())
+        """
         self._note(PARAMETERS_EVENT, values={**_named(values), **more})
 
     def snapshot_code(
         self, *, include: Iterable[str] | None = None, exclude: Iterable[str] | None = None
     ) -> None:
-        """Take the snapshot now, if the start took none or these patterns are new."""
+        """Take the snapshot now, if the start took none or these patterns are new.
+
+        Example::
+
+            checkpoint.snapshot_code(include=["prompts/*.md"])
+        """
         self._output.given.update(checked_options(True, None, include, exclude, None))
-        if layout := self._gathering():
+        layout = self._gathering()
+        if layout:
             layout.describe_start()
 
     def log_llm_message(
@@ -117,15 +158,26 @@ class RunCheckpoint:
         tokens: int | None = None,
         meta: Mapping[str, Any] | None = None,
     ) -> None:
-        """Add a message to the conversation. One that is also captured appears once."""
+        """Add a message to the conversation. One that is also captured appears once.
+
+        Example::
+
+            checkpoint.log_llm_message("assistant", "Buy at the open.", model="local", tokens=6)
+        """
         details = {"role": role, "content": content, "model": model, "tokens": tokens, "meta": meta}
         self._note(MESSAGE_EVENT, **details)
 
     def log_graph_event(
         self, source: str, target: str | None = None, outcome: str | None = None
     ) -> None:
-        """Record an edge between two nodes or, without a target, a visit to the node `source`."""
-        if not (recorder := self._recorder()):
+        """Record an edge between two nodes or, without a target, a visit to the node `source`.
+
+        Example::
+
+            checkpoint.log_graph_event("backtest", "report", outcome="profitable")
+        """
+        recorder = self._recorder()
+        if not recorder:
             return
         if target is not None:
             recorder.note_edge(source, target, outcome)
@@ -135,7 +187,13 @@ class RunCheckpoint:
 
     @contextmanager
     def tee_process_output(self) -> Iterator[None]:
-        """Copy what this process and its children print in the block. It is still printed."""
+        """Copy what this process and its children print in the block. It is still printed.
+
+        Example::
+
+            with checkpoint.tee_process_output():
+                subprocess.run(["make", "backtest"])
+        """
         layout = self._gathering()
         if layout:
             flush_streams()
@@ -147,12 +205,26 @@ class RunCheckpoint:
                 layout.stop_tee()
 
     def record_artifact(self, path: str | os.PathLike[str], description: str = "") -> None:
-        """Keep a copy of a file or folder. One that is missing is noted."""
-        if recorder := self._recorder():
+        """Keep a copy of a file or folder. One that is missing is noted.
+
+        Example::
+
+            checkpoint.record_artifact("equity.png", "The equity curve")
+        """
+        recorder = self._recorder()
+        if recorder:
             recorder.note_artifact(path, description)
 
     def finalize(self) -> None:
-        """Complete the files. An exception that is being handled makes it a failed checkpoint."""
+        """Complete the files. An exception that is being handled makes it a failed checkpoint.
+
+        Example::
+
+            try:
+                backtest()
+            finally:
+                checkpoint.finalize()
+        """
         self._finish(sys.exc_info()[1])
 
     def __enter__(self) -> RunCheckpoint:
@@ -162,12 +234,15 @@ class RunCheckpoint:
         self._finish(error)
 
     def _finish(self, error: BaseException | None) -> None:
-        recorder, layout = self._recorder(), self._output.layout
+        recorder = self._recorder()
+        layout = self._output.layout
         if not (recorder and layout and self._state):
             return
         with ErrorBoundary(f"write to {self._output.real_path}"):
             layout.stop()
-            ending = Ending.by_exception(error) if error else Ending(0)
+            ending = Ending(0)
+            if error:
+                ending = Ending.by_exception(error)
             fields = {"directory": layout.note.directory, "name": layout.folder.name}
             outcome = {"exitCode": ending.code, **error_field(ending)}
             recorder.note(END_EVENT, fields | outcome, meta=self._state.meta.to_log())
@@ -175,21 +250,35 @@ class RunCheckpoint:
             layout.is_final = True
 
     def _gathering(self) -> LiveCheckpoint | None:
+        """Start if need be, and return the layout unless it is finalized or nothing is recorded."""
         self.start()
         layout = self._output.layout
         is_recorded = self._state and self._state.recorder
-        return layout if layout and layout.is_gathering and is_recorded else None
+        if layout and layout.is_gathering and is_recorded:
+            return layout
+        return None
 
     def _recorder(self) -> Recorder | None:
-        return self._state.recorder if self._gathering() and self._state else None
+        """Return the run's recorder for as long as the checkpoint takes events."""
+        if self._gathering() and self._state:
+            return self._state.recorder
+        return None
 
     def _note(self, kind: str, **values: Any) -> None:
-        if recorder := self._recorder():
+        recorder = self._recorder()
+        if recorder:
             recorder.note(kind, **values)
 
 
 def _named(values: Any) -> dict[str, Any]:
+    """Return any kind of parameters as a dict. What has no names goes under ``values``."""
     if isinstance(values, argparse.Namespace | SimpleNamespace):
         return vars(values)
-    copy = snapshot(values._asdict() if hasattr(values, "_asdict") else values)
-    return copy if isinstance(copy, dict) else {} if copy is None else {"values": copy}
+    if hasattr(values, "_asdict"):  # a named tuple
+        values = values._asdict()
+    copy = snapshot(values)
+    if copy is None:
+        return {}
+    if isinstance(copy, dict):
+        return copy
+    return {"values": copy}

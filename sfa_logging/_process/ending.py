@@ -312,10 +312,11 @@ class Signals(ProcessWide):
         self._held_alarm: DeferredSignals | None = None
         self._masks_before_fork: dict[int, Any] = {}
 
-    def __enter__(self) -> None:
+    def __enter__(self) -> Signals:
         if _ALARM and callable(signal.getsignal(_ALARM)) and self._is_outside_work():
             self._held_alarm = DeferredSignals(_ALARM).__enter__()
         self._busy_threads.append(get_ident())
+        return self
 
     def __exit__(self, *details: object) -> None:
         self._busy_threads.remove(get_ident())

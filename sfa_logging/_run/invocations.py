@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-from contextvars import ContextVar
-
 from sfa_logging._process.ending import Ending
 from sfa_logging._process.lineage import Lineage
-from sfa_logging._run.program import Program, RunState, main_state
+from sfa_logging._run.program import InvocationContext, Program, RunState, main_state
 from sfa_logging._run.run import Run
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
     from typing import Any
-
-active_invocation: ContextVar[RunState | None] = ContextVar("sfa_invocation", default=None)
 
 
 def invocation(
@@ -25,17 +21,27 @@ def invocation(
     meta: Mapping[str, Any] | None = None,
     session_id: str | None = None,
 ) -> Invocation:
-    """Log a ``with`` block as a run of its own, besides the process's.
+    """Log a ``with`` or ``async with`` block as a run of its own, besides the process's.
 
     That run is `current_run()` inside. An exception gives it the exit code 1, and is raised again.
 
     A `Run` that is kept in a global sends its spans and messages to the open invocation, but its
     `set_output` and `meta` remain the process's. So does printed output.
+
+    Example::
+
+        def divide(a, b):
+            with sfa_logging.invocation({"a": a, "b": b}) as call:
+                call.set_output(a / b)
     """
     main = main_state()
-    origin = main.lineage
-    session = str(session_id) if session_id else origin.session_id
-    lineage = Lineage(session, origin.depth, origin.callers, main.run_id, None)
+    lineage = Lineage(
+        session_id=str(session_id or main.lineage.session_id),
+        depth=main.lineage.depth,
+        callers=main.lineage.callers,
+        parent_run_id=main.run_id,
+        parent_span_id=None,
+    )
     state = RunState(lineage, main.name, main)
     state.input = input
     if agent is not None or version is not None:
@@ -48,36 +54,40 @@ def invocation(
 class Invocation:
     """The context manager that `invocation` returns."""
 
-    __slots__ = ("_outer", "_state")
-
     def __init__(self, state: RunState) -> None:
         self._state = state
+        self._active = InvocationContext.get().variable
+        self._outer: RunState | None = None  # the invocation that this one is nested in
 
     def __enter__(self) -> Run:
-        state, program = self._state, Program.get()
-        program.find_invocation = active_invocation.get
-        if program.is_recording:  # before the input is cut down to what the line needs
-            state.begin_recording(program.layout_outputs)
+        state = self._state
+        program = Program.get()
+        if program.is_recording:
+            from sfa_logging._run.recording_start import begin_recording
+
+            begin_recording(state)  # before the input is cut down to what the line needs
         state.keep_input(state.input)
         program.open_invocations.add(state)
-        self._outer = active_invocation.get()
-        active_invocation.set(state)
-        run = state.adapter = Run(state)
+        self._outer = self._active.get()
+        self._active.set(state)
+        run = Run(state)
+        state.adapter = run
         return run
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        state, program = self._state, Program.get()
-        failure = state.failure if error is None else error
-        ending = Ending(0) if failure is None else _ending_after(failure)
+        state = self._state
+        program = Program.get()
         try:
-            program.finish(state, ending)
+            program.finish(state, self._ending(error))
         finally:
             if state.finished:  # If not, the end of the process will log it.
                 program.open_invocations.discard(state)
-            state.adapter = state.failure = None  # Both lead back to the state.
+            # Both refer back to the state, and a cycle would keep it until the next collection.
+            state.adapter = None
+            state.failure = None
             # A framework may leave the block in another context than it entered it in.
-            if active_invocation.get() is state:
-                active_invocation.set(self._outer)
+            if self._active.get() is state:
+                self._active.set(self._outer)
 
     async def __aenter__(self) -> Run:
         return self.__enter__()
@@ -85,6 +95,13 @@ class Invocation:
     async def __aexit__(self, *details: Any) -> None:
         self.__exit__(*details)
 
-
-def _ending_after(failure: BaseException | str) -> Ending:
-    return Ending(1, failure) if isinstance(failure, str) else Ending.by_exception(failure)
+    def _ending(self, error: BaseException | None) -> Ending:
+        """An exception out of the block decides; without one, what `Run.fail` was given."""
+        if error is not None:
+            return Ending.by_exception(error)
+        failure = self._state.failure
+        if failure is None:
+            return Ending(0)
+        if isinstance(failure, str):
+            return Ending(1, failure)
+        return Ending.by_exception(failure)

@@ -1,4 +1,7 @@
-"""The program that we are in: its runs, where they go, and the one line that each of them ends in.
+"""The program that we are in: its runs, and the one line that each of them ends in.
+
+Read this file from the top. `Program` is set up by the first handler, waits for the end of the
+process, and then turns each `RunState` into a line.
 
 A run hands its line straight to the handlers. Sent through a logger, it would be lost to levels,
 `logging.disable` or a later `dictConfig`, and prompts would reach the app's own handlers.
@@ -9,10 +12,8 @@ from __future__ import annotations
 import atexit
 import logging
 import os
-import socket
 import sys
 import threading
-import time
 
 from sfa_logging._base import TRACE, settings
 from sfa_logging._base.clock import format_timestamp, monotonic, now, time_ns
@@ -32,11 +33,9 @@ from sfa_logging._process.lineage import (
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
-    from logging import LogRecord
+    from collections.abc import Callable
     from typing import Any, Protocol, TypeVar
 
-    from sfa_logging._log.writing import LineRecord
     from sfa_logging._run.attachments import LayoutOutput
     from sfa_logging._run.recorder import Recorder
     from sfa_logging._run.recording import Recording
@@ -49,16 +48,407 @@ if TYPE_CHECKING:
         is_replaceable: bool
 
     class LineHandler(Output, Protocol):
-        def handle(self, record: LogRecord) -> bool: ...
+        """An output that takes the line of each run."""
+
+        def handle(self, record: logging.LogRecord) -> bool: ...
 
     _Output = TypeVar("_Output", bound=Output)
 
 
 # Without a journal only a summary is stored, so copying more would be wasted.
 _ITEMS_FOR_A_LINE = 20_000
+_LOGGING = ErrorBoundary("log the run")
 
 if logging.getLevelName(TRACE) == f"Level {TRACE}":
     logging.addLevelName(TRACE, "TRACE")
+
+
+def main_state() -> RunState:
+    """Return the run that is the whole process."""
+    return Program.get().main
+
+
+def current_state() -> RunState:
+    """Return the invocation that this code runs in, if it is still open; else the main run."""
+    program = Program.get()
+    if program.open_invocations:
+        invocation = InvocationContext.get().variable.get()
+        if invocation and not invocation.finished:
+            return invocation
+    return program.main
+
+
+class Program(ProcessWide):
+    """The process's runs and outputs. It ends every open run when the process ends."""
+
+    def __init__(self) -> None:
+        self.main = RunState.of_this_process()
+        self.open_invocations: set[RunState] = set()
+        # Replaced as a whole, never changed, so that threads can read them without a lock.
+        self.line_handlers: tuple[LineHandler, ...] = ()
+        self.layout_outputs: tuple[LayoutOutput, ...] = ()
+        self.hooks = {"exit_hooks": True, "signals": True, "export_env": True}
+        self.is_set_up = False
+        self.is_isolated = False  # by `testing`, which ends the run itself
+        self.is_recording = False
+        self.recorded_tool: Callable[[str, Callable[[], object], bool], Any] | None = None
+        self.after_recording: Callable[[str, str, bool], None] | None = None
+        self._owner_pid: int | None = None  # of the process that writes the line
+        self._exit_watch = ExitWatch()
+        self._end_lock = threading.RLock()
+
+    @property
+    def owns_main_run(self) -> bool:
+        """Whether this process writes the main run's line. A forked child or a worker does not."""
+        return self._owner_pid == os.getpid()
+
+    def add_line_handler(self, handler: LineHandler) -> None:
+        self.line_handlers = _with_output(self.line_handlers, handler)
+
+    def add_layout_output(self, output: LayoutOutput) -> None:
+        self.layout_outputs = _with_output(self.layout_outputs, output)
+
+    def arrange_for_the_line(self, **hooks: bool | None) -> None:
+        """Watch for the end of the process. `hooks` changes which of `self.hooks` are on."""
+        RealFiles.get().ensure()
+        for name, is_on in hooks.items():
+            if is_on is not None:
+                self.hooks[name] = is_on
+        if not self.is_set_up:
+            self._set_up_once()
+        if settings.logging_is_off():
+            self.main.suppress()
+        with ErrorBoundary("pass the session on to subagents"):
+            self.main.export_environment(self.hooks["export_env"])
+        self._watch_for_the_end()
+
+    def _set_up_once(self) -> None:
+        self.is_set_up = True
+        if self.is_isolated or not is_worker():
+            self._owner_pid = os.getpid()
+        self.main.fix_run_id()
+        if not self.is_isolated:
+            atexit.register(self._at_exit)
+            SpareDescriptor.get().reserve()
+
+    def _watch_for_the_end(self) -> None:
+        """Install or remove the hooks that tell the exit status and catch fatal signals."""
+        needs_no_hooks = self.main.suppressed or self.is_isolated or is_subinterpreter()
+        is_watched = self.owns_main_run and not needs_no_hooks
+        with ErrorBoundary("watch the exit status"):
+            if is_watched and self.hooks["exit_hooks"]:
+                self._exit_watch.start(self.end)
+            else:
+                self._exit_watch.patches.undo()
+        with ErrorBoundary("watch for signals"):
+            if is_watched and self.hooks["signals"]:
+                Signals.get().watch(self._on_signal)
+            else:
+                Signals.get().patches.undo()
+
+    def _at_exit(self) -> None:
+        if not self.owns_main_run:
+            return
+        ending = Ending(0)
+        try:
+            with ErrorBoundary("learn the exit status"):
+                ending = self._exit_watch.ending_at_exit()
+        finally:
+            self.end(ending)
+            keep_ending(ending)
+
+    def _on_signal(self, number: int, is_last_chance: bool) -> bool:
+        """Take a fatal signal for the run's ending. Return False if the line is past changing."""
+        ending = Ending.by_signal(number)
+        line = self.main.line
+        is_in_time = line is None or not line.is_settled
+        if line and is_in_time:
+            # The line is built but still waits for the lock, so it can tell of the signal.
+            fields = line.__dict__
+            fields["exitCode"] = ending.code
+            fields["outputSummary"] = fields["outputSummary"] or ending.cause
+        if is_last_chance:
+            self.end(ending)
+        return is_in_time
+
+    def end(self, ending: Ending) -> None:
+        """Finish the main run, and the invocations that it cuts short."""
+        if not self.owns_main_run:
+            return
+        with Signals.get(), self._end_lock, DeferredSignals():
+            SpareDescriptor.get().release()
+            if settings.logging_is_off():
+                self.main.suppress()
+            cut_short = ending
+            if ending.code == 0:
+                cut_short = Ending(1, "the process ended during the call")
+            for invocation in list(self.open_invocations):
+                self.finish(invocation, cut_short)
+            self.finish(self.main, ending)
+
+    def finish(self, state: RunState, ending: Ending) -> None:
+        """Write a run's line to every execution handler, then complete its recording. Once."""
+        if state.finished:
+            return
+        try:
+            self._finish(state, ending)
+        except BaseException:
+            # Ctrl-C, or another signal's exception, interrupted our work. Do the rest of it first.
+            self._finish(state, ending)
+            raise
+
+    def _finish(self, state: RunState, ending: Ending) -> None:
+        """Do the steps of `finish` that are not done yet."""
+        with _LOGGING, Signals.get() as signals:
+            RealFiles.get().ensure()
+            recording = state.recording
+            recorded_meta = None
+            if recording:
+                recorded_meta = recording.wind_up(state.identity())
+            state.finished = True
+            if state.is_suppressed:
+                state.suppress()
+                return
+
+            if state.line is None:
+                state.line = LineRecord(state.line_fields(ending, recorded_meta))
+            if signals.pending and state is self.main:
+                # The signal came before the line was built.
+                self._on_signal(signals.pending, False)
+            for handler in self.line_handlers:
+                if handler not in state.line.written_by:
+                    with _LOGGING:
+                        handler.handle(state.line)
+
+            if recording:
+                recording.end(state.line, ending, state.last_error)
+                state.recording = None
+                if self.after_recording:
+                    self.after_recording(settings.own_log(), state.run_id, state.is_invocation)
+
+    def after_fork(self) -> None:
+        """Leave the journals and the open invocations to the parent."""
+        for state in (self.main, *self.open_invocations):
+            recording = state.recording
+            state.recording = None
+            if recording:
+                recording.recorder.abandon()
+            if state.is_invocation:
+                state.finished = True
+        self.open_invocations = set()
+
+
+def _with_output(outputs: tuple[_Output, ...], new: _Output) -> tuple[_Output, ...]:
+    """Add an output in place of those of its kind that are replaceable or have the same path."""
+    kept = []
+    for old in outputs:
+        gives_way = old.is_replaceable or old.real_path == new.real_path
+        if old.kind != new.kind or not gives_way:
+            kept.append(old)
+    return (*kept, new)
+
+
+class InvocationContext(ProcessWide):
+    """Holds the context variable that names the invocation of the current thread or task."""
+
+    def __init__(self) -> None:
+        from contextvars import ContextVar  # A program without invocations never loads it.
+
+        self.variable: ContextVar[RunState | None] = ContextVar("sfa_invocation", default=None)
+
+
+class RunState:
+    """The main run (the whole process), or one invocation in it. `Run` is its public face."""
+
+    def __init__(
+        self, lineage: Lineage, name: str | None, main: RunState | None = None, age: float = 0
+    ) -> None:
+        """An invocation is given its `main` run. `age` is how many seconds ago the run began."""
+        self.lineage = lineage
+        self._main = main
+        self.name = name
+        self.is_named_by_flag = False
+        self.proxy_flags: list[str] = []  # of `sfa-log run`, which a replay gives it again
+        self.given_version: str | None = None
+        if main:
+            self.given_version = main.given_version
+        self.start_time = now() - age
+        self._start_tick = monotonic() - age
+        self._run_id: str | None = None
+        self._arguments: list[str] | None = None  # stand for the input until one is set
+        self._input: Any = ""
+        self.output: Any = None
+        self.spec: dict[str, Any] | None = None
+        self.meta = Meta()
+        self.last_error: str | None = None  # the last message that was logged as an error
+        self.failure: BaseException | str | None = None  # from `Run.fail`
+        self._exports: Patches | None = None  # our variables in `os.environ`
+        self.is_known_to_children = main is None
+        self.suppressed = False
+        self.finished = False
+        self.line: LineRecord | None = None
+        self.recording: Recording | None = None
+        self.adapter: Any = None  # an invocation's `Run`
+
+    @classmethod
+    def of_this_process(cls) -> RunState:
+        """Return a new main run. In a worker of `multiprocessing`, it stands for the parent's."""
+        lineage = Lineage.from_environment()
+        name = program_name()
+        is_parents_run = is_worker() and bool(lineage.callers)
+        if is_parents_run:
+            # The variables were meant for subagents, but a worker is no agent of its own.
+            name = lineage.callers.pop()
+            lineage.depth = max(0, lineage.depth - 1)
+        state = cls(lineage, name, age=_seconds_since_logging_was_imported())
+        state._arguments = sys.argv[1:]
+        if is_parents_run and lineage.parent_run_id:
+            state.run_id = lineage.parent_run_id
+        return state
+
+    @property
+    def is_invocation(self) -> bool:
+        return self._main is not None
+
+    @property
+    def is_suppressed(self) -> bool:
+        """Whether nothing may be written for this run. The main run decides for its invocations."""
+        return self.suppressed or (self._main is not None and self._main.suppressed)
+
+    @property
+    def recorder(self) -> Recorder | None:
+        recording = self.recording  # Another thread may end it meanwhile.
+        if recording is None:
+            return None
+        return recording.recorder
+
+    @property
+    def agent(self) -> str:
+        return self.name or "python"
+
+    @property
+    def version(self) -> str:
+        return self.given_version or program_version()
+
+    @property
+    def call_chain(self) -> list[str]:
+        return self.lineage.chain_to(self.agent)
+
+    @property
+    def run_id(self) -> str:
+        return self.fix_run_id()
+
+    @run_id.setter
+    def run_id(self, run_id: str) -> None:
+        self._run_id = run_id
+        self._export()
+
+    def fix_run_id(self) -> str:
+        """Return the run's id. The first call makes it from the name that is known by then."""
+        if self._run_id is None:
+            prefix = safe_name(self.name or "") or "exec"
+            self._run_id = f"{prefix}-{time_ns()}"
+        return self._run_id
+
+    @property
+    def input(self) -> Any:
+        """The input that was set, or else the command's arguments without their secrets."""
+        if self._arguments is not None:
+            return join_arguments(self._arguments)
+        return self._input
+
+    @input.setter
+    def input(self, value: object) -> None:
+        self._input = value
+        self._arguments = None
+
+    def identity(self) -> dict[str, Any]:
+        """Return the keys that `set_agent` can change."""
+        return {"agent": self.agent, "version": self.version, "callChain": self.call_chain}
+
+    def set_agent(self, name: object = None, version: object = None) -> None:
+        if name is not None and not self.is_named_by_flag:
+            self.name = clean_name(str(name)) or self.name
+        if version is not None:
+            self.given_version = clean_name(str(version))
+        self._export()
+        if self.recorder:
+            self.recorder.note("run.agent", self.identity())
+
+    def keep_input(self, value: object) -> None:
+        """Copy as much of the input as the line needs, without recording it."""
+        self.input = snapshot(value, _ITEMS_FOR_A_LINE)
+
+    def set_input(self, value: object) -> None:
+        self.keep_input(value)
+        if self.recorder:
+            self.recorder.note("run.input", input=value)
+
+    def set_output(self, value: object) -> None:
+        self.output = snapshot(value, _ITEMS_FOR_A_LINE)
+        if self.recorder:
+            self.recorder.note("run.output", output=value)
+
+    def suppress(self) -> None:
+        """Write nothing more for this run, and remove what it has recorded."""
+        self.suppressed = True
+        recording = self.recording
+        self.recording = None
+        if recording:
+            recording.discard()
+
+    def child_variables(self, span_id: str | None = None) -> dict[str, str | None]:
+        """Return the variables that a subagent gets; None for those that it must not inherit."""
+        self.is_known_to_children = True
+        inherited = self.lineage.variables_for_child(self.agent, self.run_id, span_id)
+        return {**settings.path_variables(), **inherited}
+
+    def export_environment(self, is_on: bool) -> None:
+        """Keep the variables that link up subagents in `os.environ`, or take them out."""
+        if is_on and self._exports is None:
+            self._exports = Patches()
+        elif not is_on and self._exports is not None:
+            self._exports.undo()
+            self._exports = None
+        self._export()
+
+    def _export(self) -> None:
+        if self._exports is not None:
+            for name, value in self.child_variables().items():
+                self._exports.set_item(os.environ, name, value)
+
+    @with_spare_descriptor  # Masking loads its rules on need.
+    def line_fields(self, ending: Ending, recorded_meta: dict[str, Any] | None) -> dict[str, Any]:
+        """Return the keys of the run's line, masked and cut to size."""
+        output = self.output
+        if output is None and ending.code:
+            output = ending.cause or self.last_error
+        if output is None and self.recording:
+            output = self.recording.printing.summary
+        meta = {}
+        if self.meta or recorded_meta:
+            meta = fit_meta(self.meta.to_log(), recorded_meta)
+        return {
+            "timestamp": format_timestamp(now()),
+            "agent": self.agent,
+            "version": self.version,
+            "exitCode": ending.code,
+            "durationMs": max(0, round((monotonic() - self._start_tick) * 1000)),
+            "depth": self.lineage.depth,
+            "callChain": self.call_chain,
+            "inputSummary": summarize(self.input),
+            "outputSummary": summarize(output),
+            "sessionId": self.lineage.session_id,
+            "meta": meta,
+        }
+
+
+def _seconds_since_logging_was_imported() -> float:
+    """That import is the earliest moment of the process that we can learn."""
+    probe = logging.LogRecord("", 0, "", 0, "", None, None)
+    # The probe's own time may be faked, but the difference of its two times is not.
+    imported_at = probe.created - probe.relativeCreated / 1000
+    return max(0, now() - imported_at)
 
 
 def places() -> dict[str, str | None]:
@@ -67,7 +457,7 @@ def places() -> dict[str, str | None]:
         folder = os.getcwd()
     except OSError:
         folder = None
-    temp = next(filter(None, map(os.environ.get, ("TMPDIR", "TEMP", "TMP"))), None)
+    temp = os.environ.get("TMPDIR") or os.environ.get("TEMP") or os.environ.get("TMP") or None
     return {"cwd": folder, "home": os.path.expanduser("~"), "temp": temp}
 
 
@@ -90,7 +480,8 @@ class Meta(dict):  # type: ignore[type-arg]
         return super().__getitem__(key)
 
     def get(self, key: Any, default: Any = None) -> Any:
-        return self[key] if key in self else default  # noqa: SIM401
+        self._as_assigned.pop(key, None)
+        return super().get(key, default)
 
     def setdefault(self, key: Any, default: Any = None) -> Any:
         self._as_assigned.pop(key, None)
@@ -109,378 +500,5 @@ class Meta(dict):  # type: ignore[type-arg]
         return dict, (dict(self),)
 
     def to_log(self) -> dict[Any, Any]:
+        """Return the values as they are to be logged. They are not masked yet."""
         return {key: self._as_assigned.get(key, value) for key, value in list(self.items())}
-
-
-class RunState:
-    """The main run (the whole process), or one invocation in it. `Run` is its public face."""
-
-    def __init__(
-        self, lineage: Lineage, name: str | None, main: RunState | None = None, age: float = 0
-    ) -> None:
-        self.lineage = lineage
-        self._main = main
-        self.name = name
-        self.is_named_by_flag = False
-        self.proxy_flags: list[str] = []  # of `sfa-log run`, which a replay gives it again
-        self.given_version: str | None = main.given_version if main else None
-        self.start_time = now() - age
-        self._start_tick = monotonic() - age
-        self._run_id: str | None = None
-        self.input: Any = ""
-        self.output: Any = None
-        self.spec: dict[str, Any] | None = None
-        self.meta = Meta()
-        self.last_error: str | None = None
-        self.failure: BaseException | str | None = None
-        self._exports: Patches | None = None
-        self.is_known_to_children = main is None
-        self.suppressed = False
-        self.finished = False
-        self.line: LineRecord | None = None
-        self.recording: Recording | None = None
-        self.adapter: Any = None  # an invocation's `Run`
-
-    @classmethod
-    def of_this_process(cls) -> RunState:
-        lineage, name = Lineage.from_environment(), program_name()
-        is_parents_run = is_worker() and bool(lineage.callers)
-        if is_parents_run:  # The variables were meant for subagents, but a worker is no agent.
-            name, lineage.depth = lineage.callers.pop(), max(0, lineage.depth - 1)
-        probe = logging.LogRecord("", 0, "", 0, "", None, None)  # Its own time may be faked.
-        logging_began = probe.created - probe.relativeCreated / 1000
-        state = cls(lineage, name, age=max(0, now() - logging_began))
-        state.input = join_arguments(sys.argv[1:])
-        if is_parents_run and lineage.parent_run_id:
-            state.run_id = lineage.parent_run_id
-        return state
-
-    @property
-    def is_invocation(self) -> bool:
-        return self._main is not None
-
-    @property
-    def recorder(self) -> Recorder | None:
-        return recording.recorder if (recording := self.recording) else None
-
-    @property
-    def agent(self) -> str:
-        return self.name or "python"
-
-    @property
-    def version(self) -> str:
-        return self.given_version or program_version()
-
-    @property
-    def call_chain(self) -> list[str]:
-        return self.lineage.chain_to(self.agent)
-
-    @property
-    def run_id(self) -> str:
-        if self._run_id is None:
-            self._run_id = f"{safe_name(self.name or '') or 'exec'}-{time_ns()}"
-        return self._run_id
-
-    @run_id.setter
-    def run_id(self, run_id: str) -> None:
-        self._run_id = run_id
-        self._export()
-
-    @property
-    def is_suppressed(self) -> bool:
-        return self.suppressed or bool(self._main and self._main.suppressed)
-
-    def duration_ms(self) -> int:
-        return max(0, round((monotonic() - self._start_tick) * 1000))
-
-    def set_agent(self, name: object = None, version: object = None) -> None:
-        if name is not None and not self.is_named_by_flag:
-            self.name = clean_name(str(name)) or self.name
-        if version is not None:
-            self.given_version = clean_name(str(version))
-        self._export()
-        if self.recorder:
-            self.recorder.note("run.agent", self.identity())
-
-    def identity(self) -> dict[str, Any]:
-        return {"agent": self.agent, "version": self.version, "callChain": self.call_chain}
-
-    def keep_input(self, value: object) -> None:
-        self.input = snapshot(value, _ITEMS_FOR_A_LINE)
-
-    def set_input(self, value: object) -> None:
-        self.keep_input(value)
-        if self.recorder:
-            self.recorder.note("run.input", input=value)
-
-    def set_output(self, value: object) -> None:
-        self.output = snapshot(value, _ITEMS_FOR_A_LINE)
-        if self.recorder:
-            self.recorder.note("run.output", output=value)
-
-    def suppress(self) -> None:
-        self.suppressed = True
-        recording, self.recording = self.recording, None
-        if recording:
-            recording.discard()
-
-    def child_variables(self, span_id: str | None = None) -> dict[str, str | None]:
-        self.is_known_to_children = True
-        inherited = self.lineage.variables_for_child(self.agent, self.run_id, span_id)
-        return {**settings.path_variables(), **inherited}
-
-    def export_environment(self, is_on: bool) -> None:
-        """Keep the variables that link up subagents in `os.environ`, or take them out."""
-        if is_on and self._exports is None:
-            self._exports = Patches()
-        elif not is_on and self._exports is not None:
-            self._exports.undo()
-            self._exports = None
-        self._export()
-
-    def _export(self) -> None:
-        if self._exports is not None:
-            for name, value in self.child_variables().items():
-                self._exports.set_item(os.environ, name, value)
-
-    def begin_recording(self, layouts: Iterable[LayoutOutput]) -> None:
-        """Give the run its journal and these layouts, or bring those it has up to date."""
-        if self.is_suppressed or self.finished:
-            return
-        RealFiles.get().ensure()
-        log_path = settings.SettingSources.get().log_in_use = settings.own_log()
-        with ErrorBoundary("start recording"), Signals.get():
-            if recording := self.recording:
-                recording.catch_up(log_path, self.run_id)
-            else:
-                recording = self.recording = self._new_recording(log_path)
-            self.run_id = recording.recorder.run.run_id
-            recording.recorder.level = settings.get("level")
-            recording.follow(layouts)
-            if not self.is_invocation and settings.get("captureOutput"):
-                recording.printing.capture()
-
-    def _how_it_was_started(self) -> dict[str, Any]:
-        started: dict[str, Any] = {"replay": True} if os.environ.get("SFA_REPLAY") else {}
-        if abs(ahead := time.time() - now()) > 1:  # The program's clock is faked.
-            started["clockAhead"] = ahead
-        if self.lineage.is_wrapper:
-            return {**started, "wrapped": {"proxy": self.proxy_flags}}
-        return {**started, "executable": sys.executable, "command": sys.orig_argv}
-
-    def _new_recording(self, log_path: str) -> Recording:
-        from sfa_logging._run.events import RunDescription
-        from sfa_logging._run.recording import Recording
-
-        RealFiles.get().ensure()
-        process = {
-            "invocation": self.is_invocation,
-            "argv": sys.argv,
-            **places(),
-            "pid": os.getpid(),
-            "host": socket.gethostname(),
-            "python": sys.version.split()[0],
-            **({} if self.is_invocation else self._how_it_was_started()),
-        }
-        description = RunDescription(
-            run_id=self.run_id,
-            agent=self.agent,
-            version=self.version,
-            lineage=self.lineage,
-            start_time=self.start_time,
-            process=process,
-            input=self.input,
-        )
-        recording = Recording(description, log_path)
-        if self.spec is not None:
-            recording.recorder.note("run.spec", spec=self.spec)
-        if self.output is not None:
-            recording.recorder.note("run.output", output=self.output)
-        return recording
-
-
-_LOGGING = ErrorBoundary("log the run")
-
-
-class Program(ProcessWide):
-    def __init__(self) -> None:
-        self.main = RunState.of_this_process()
-        self.open_invocations: set[RunState] = set()
-        # Invocations replace this, which spares other programs loading `contextvars`.
-        self.find_invocation: Callable[[], RunState | None] = type(None)
-        # Replaced as a whole, never changed, so that threads can read them without a lock.
-        self.line_handlers: tuple[LineHandler, ...] = ()
-        self.layout_outputs: tuple[LayoutOutput, ...] = ()
-        self.hooks = {"exit_hooks": True, "signals": True, "export_env": True}
-        self.is_set_up = False
-        self.is_isolated = False  # by `testing`, which ends the run itself
-        self.is_recording = False
-        # In a replay: given a tool's name, arguments and mark, what to give instead of running it.
-        self.recorded_tool: Callable[[str, Callable[[], object], bool], Any] | None = None
-        self.after_recording: Callable[[str, str, bool], None] | None = None  # retention
-        self._owner: int | None = None  # the process that writes the line; never a forked child
-        self._exit_watch = ExitWatch()
-        self._ending = threading.RLock()
-
-    @property
-    def owns_main_run(self) -> bool:
-        return self._owner == os.getpid()
-
-    def add_line_handler(self, handler: LineHandler) -> None:
-        self.line_handlers = _joined(self.line_handlers, handler)
-
-    def add_layout_output(self, output: LayoutOutput) -> None:
-        self.layout_outputs = _joined(self.layout_outputs, output)
-
-    def arrange_for_the_line(self, **hooks: bool | None) -> None:
-        """Watch for the end of the process. `hooks` changes which of `self.hooks` are on."""
-        RealFiles.get().ensure()
-        main = self.main
-        self.hooks.update({name: is_on for name, is_on in hooks.items() if is_on is not None})
-        if not self.is_set_up:
-            self.is_set_up = True
-            self._owner = None if is_worker() and not self.is_isolated else os.getpid()
-            main.run_id = main.run_id  # fixed now, with the name that is known now
-            if not self.is_isolated:
-                atexit.register(self._at_exit)
-                SpareDescriptor.get().reserve()
-        if settings.logging_is_off():
-            main.suppress()
-        with ErrorBoundary("pass the session on to subagents"):
-            main.export_environment(self.hooks["export_env"])
-        is_watched = self.owns_main_run and not (
-            main.suppressed or self.is_isolated or is_subinterpreter()
-        )
-        with ErrorBoundary("watch the exit status"):
-            if is_watched and self.hooks["exit_hooks"]:
-                self._exit_watch.start(self.end)
-            else:
-                self._exit_watch.patches.undo()
-        with ErrorBoundary("watch for signals"):
-            if is_watched and self.hooks["signals"]:
-                Signals.get().watch(self._on_signal)
-            else:
-                Signals.get().patches.undo()
-
-    def finish(self, state: RunState, ending: Ending) -> None:
-        """Write a run's line to every execution handler, then complete its recording. Once."""
-        if state.finished:
-            return
-        try:
-            self._finish(state, ending)
-        except BaseException:  # Ctrl-C, or another signal's exception, in the middle of our work
-            self._finish(state, ending)
-            raise
-
-    def _finish(self, state: RunState, ending: Ending) -> None:
-        """Do what is left to do, which after an interruption is not all of it."""
-        with _LOGGING, Signals.get():
-            RealFiles.get().ensure()
-            recording = state.recording
-            recorded_meta = recording.wind_up(state.identity()) if recording else None
-            state.finished = True
-            if state.is_suppressed:
-                state.suppress()
-                return
-            line = state.line = state.line or LineRecord(_fields(state, ending, recorded_meta))
-            if state is self.main and (pending := Signals.get().pending):
-                self._on_signal(pending, False)  # It came before there was a line to tell.
-            for handler in self.line_handlers:
-                if handler not in line.written_by:
-                    with _LOGGING:
-                        handler.handle(line)
-            if recording:
-                recording.end(line, ending, state.last_error)
-                state.recording = None
-                if self.after_recording:
-                    self.after_recording(settings.own_log(), state.run_id, state.is_invocation)
-
-    def end(self, ending: Ending) -> None:
-        """Finish the main run, and the invocations that it cuts short."""
-        if not self.owns_main_run:
-            return
-        with Signals.get(), self._ending, DeferredSignals():
-            SpareDescriptor.get().release()
-            if settings.logging_is_off():
-                self.main.suppress()
-            cut_short = ending if ending.code else Ending(1, "the process ended during the call")
-            for invocation in list(self.open_invocations):
-                self.finish(invocation, cut_short)
-            self.finish(self.main, ending)
-
-    def _at_exit(self) -> None:
-        if not self.owns_main_run:
-            return
-        ending = Ending(0)
-        try:
-            with ErrorBoundary("learn the exit status"):
-                ending = self._exit_watch.ending_at_exit()
-        finally:
-            self.end(ending)
-            keep_ending(ending)
-
-    def _on_signal(self, number: int, is_last_chance: bool) -> bool:
-        ending, line = Ending.by_signal(number), self.main.line
-        is_in_time = not (line and line.is_settled)
-        if line and is_in_time:  # It is waiting for the lock, and this is how the process ends.
-            fields = line.__dict__
-            summary = fields["outputSummary"] or ending.cause
-            fields.update(exitCode=ending.code, outputSummary=summary)
-        if is_last_chance:
-            self.end(ending)
-        return is_in_time
-
-    def after_fork(self) -> None:
-        for state in (self.main, *self.open_invocations):
-            recording, state.recording = state.recording, None
-            if recording:
-                recording.recorder.abandon()
-            state.finished = state.finished or state.is_invocation
-        self.open_invocations = set()
-
-
-def main_state() -> RunState:
-    """Return the run that is the whole process."""
-    return Program.get().main
-
-
-def current_state() -> RunState:
-    """Return the invocation that this code runs in, if it is still open; else the main run."""
-    program = Program.get()
-    state = program.find_invocation()
-    return state if state and not state.finished else program.main
-
-
-def _joined(outputs: tuple[_Output, ...], new: _Output) -> tuple[_Output, ...]:
-    """Add an output in place of those of its kind that are replaceable or have the same path."""
-    kept = (
-        old
-        for old in outputs
-        if old.kind != new.kind or not (old.is_replaceable or old.real_path == new.real_path)
-    )
-    return (*kept, new)
-
-
-@with_spare_descriptor  # Masking loads its rules on need.
-def _fields(
-    state: RunState, ending: Ending, recorded_meta: dict[str, Any] | None
-) -> dict[str, Any]:
-    output = state.output
-    if output is None and ending.code:
-        output = ending.cause or state.last_error
-    if output is None and state.recording:
-        output = state.recording.printing.summary
-    has_meta = state.meta or recorded_meta
-    return {
-        "timestamp": format_timestamp(now()),
-        "agent": state.agent,
-        "version": state.version,
-        "exitCode": ending.code,
-        "durationMs": state.duration_ms(),
-        "depth": state.lineage.depth,
-        "callChain": state.call_chain,
-        "inputSummary": summarize(state.input),
-        "outputSummary": summarize(output),
-        "sessionId": state.lineage.session_id,
-        "meta": fit_meta(state.meta.to_log(), recorded_meta) if has_meta else {},
-    }

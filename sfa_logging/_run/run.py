@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 else:
     _Adapter = logging.LoggerAdapter
 
-_logger = logging.getLogger(LOGGER_NAME)
+_LOGGER = logging.getLogger(LOGGER_NAME)
 
 
 class Run(_Adapter):
@@ -31,10 +31,17 @@ class Run(_Adapter):
 
     It logs like any adapter, through the logger ``sfa``, and gives each record the attributes
     ``agent``, ``runId`` and ``sessionId``. Without a handler it all works and writes nothing.
+
+    Example::
+
+        run = sfa_logging.current_run()
+        run.set_input("main.py")
+        run.info("reading %d files", 3)
+        run.set_output("2 findings")
     """
 
     def __init__(self, invocation: RunState | None = None) -> None:
-        super().__init__(_logger, {})
+        super().__init__(_LOGGER, {})
         self._invocation = invocation
 
     @property
@@ -48,22 +55,44 @@ class Run(_Adapter):
 
     @property
     def run_id(self) -> str:
-        """``<agent>-<Unix time in nanoseconds>``, which is safe as a file name."""
+        """``<agent>-<Unix time in nanoseconds>``, which is safe as a file name.
+
+        Example::
+
+            report = Path(f"reports/{run.run_id}.md")
+        """
         return self._state.run_id
 
     @property
     def session_id(self) -> str:
-        """The id that all runs stemming from one user action share."""
+        """The id that all runs stemming from one user action share.
+
+        Example::
+
+            print(f"See it all with: sfa-log tree {run.session_id}")
+        """
         return self._state.lineage.session_id
 
     @property
     def depth(self) -> int:
-        """0 for an agent that a user started, 1 for its subagents, and so on."""
+        """0 for an agent that a user started, 1 for its subagents, and so on.
+
+        Example::
+
+            if run.depth > 5:
+                sys.exit("too many levels of subagents")
+        """
         return self._state.lineage.depth
 
     @property
     def call_chain(self) -> list[str]:
-        """The names of the agents that led to this run, and last its own."""
+        """The names of the agents that led to this run, and last its own.
+
+        Example::
+
+            if "reviewer" in run.call_chain[:-1]:
+                sys.exit("the reviewer has called itself")
+        """
         return self._state.call_chain
 
     @property
@@ -72,6 +101,10 @@ class Run(_Adapter):
 
         A value is logged as it was when assigned or, once it has been read back, as it is at the
         end.
+
+        Example::
+
+            run.meta["files"] = 3
         """
         return self._state.meta
 
@@ -82,42 +115,90 @@ class Run(_Adapter):
             self.meta.update(values)
 
     def set_agent(self, name: str, version: str | None = None) -> None:
-        """Name the agent. Do it before starting subagents, which inherit the name."""
+        """Name the agent. Do it before starting subagents, which inherit the name.
+
+        Example::
+
+            run.set_agent("code-reviewer", "1.2.0")
+        """
         self._state.set_agent(name, version)
 
     def set_input(self, value: object) -> None:
-        """Say what the run was asked. The value is copied at once."""
+        """Say what the run was asked. The value is copied at once.
+
+        Example::
+
+            run.set_input({"task": "review", "file": "main.py"})
+        """
         self._state.set_input(value)
 
     def set_output(self, value: object) -> None:
-        """Say what the run answered. The value is copied at once."""
+        """Say what the run answered. The value is copied at once.
+
+        Example::
+
+            run.set_output("2 findings")
+        """
         self._state.set_output(value)
 
     def set_spec(self, spec: Mapping[str, Any]) -> None:
-        """Describe the agent's plan: its ``goal``, ``nodes`` and ``routes``."""
-        state, copy = self._state, snapshot(spec)
-        state.spec = copy if isinstance(copy, dict) else {"goal": copy}
+        """Describe the agent's plan: its ``goal``, ``nodes`` and ``routes``.
+
+        Example::
+
+            run.set_spec({"goal": "Review a file", "nodes": [{"id": "read"}, {"id": "judge"}]})
+        """
+        state = self._state
+        copy = snapshot(spec)
+        if isinstance(copy, dict):
+            state.spec = copy
+        else:
+            state.spec = {"goal": copy}
         if state.recorder:
             state.recorder.note("run.spec", spec=state.spec)
 
     def fail(self, cause: object) -> None:
-        """Mark an invocation as failed without raising, as when a server answers with an error."""
+        """Mark an invocation as failed without raising, as when a server answers with an error.
+
+        Example::
+
+            with sfa_logging.invocation(path) as call:
+                if not os.path.exists(path):
+                    call.fail("no such file")
+        """
         if self._invocation is None:
             raise RuntimeError("only an invocation can fail(); a process fails by its exit status")
-        self._invocation.failure = cause if isinstance(cause, BaseException) else summarize(cause)
+        if isinstance(cause, BaseException):
+            self._invocation.failure = cause
+        else:
+            self._invocation.failure = summarize(cause)
 
     def suppress(self) -> None:
-        """Write nothing for this run, and remove what it has written so far."""
+        """Write nothing for this run, and remove what it has written so far.
+
+        Example::
+
+            if args.private:
+                run.suppress()
+        """
         self._state.suppress()
 
     @with_spare_descriptor
     def child_env(self) -> dict[str, str]:
-        """Return a whole environment that links a subagent to this run and its open span."""
+        """Return a whole environment that links a subagent to this run and its open span.
+
+        Example::
+
+            subprocess.run(["summarizer", "notes.txt"], env=run.child_env())
+        """
         from sfa_logging._run.spans import open_span
 
         state = self._current_state
         span = open_span(state)
-        variables = {**os.environ, **state.child_variables(span.id if span else None)}
+        span_id = None
+        if span:
+            span_id = span.id
+        variables = {**os.environ, **state.child_variables(span_id)}
         return {name: value for name, value in variables.items() if value is not None}
 
     @with_spare_descriptor
@@ -129,7 +210,13 @@ class Run(_Adapter):
         max_iterations: int | None = None,
         tools: Iterable[object] | None = None,
     ) -> Span:
-        """Return a span for one stage of the agent's graph."""
+        """Return a span for one stage of the agent's graph.
+
+        Example::
+
+            with run.node("plan") as node:
+                node.set_output(make_plan(task))
+        """
         from sfa_logging._run.spans import Span
 
         attributes = {"type": type, "maxIterations": max_iterations, "tools": tools}
@@ -137,14 +224,26 @@ class Run(_Adapter):
 
     @with_spare_descriptor
     def step(self, thought: str = "") -> Span:
-        """Return a span for one iteration of a ReAct loop."""
+        """Return a span for one iteration of a ReAct loop.
+
+        Example::
+
+            with run.step("I should read the tests first"):
+                read_file("tests/test_parser.py")
+        """
         from sfa_logging._run.spans import Span
 
         return Span(self._invocation, "step", thought, thought)
 
     @with_spare_descriptor
     def llm(self, model: str, request: object = None) -> LlmSpan:
-        """Return a span for one call to a model."""
+        """Return a span for one call to a model.
+
+        Example::
+
+            with run.llm("local-model", prompt) as call:
+                call.set_output(generate(prompt))
+        """
         from sfa_logging._run.spans import LlmSpan
 
         return LlmSpan(self._invocation, "llm", model, request)
@@ -155,34 +254,62 @@ class Run(_Adapter):
 
         :param replay: In a replay, the decorated function does not run, and returns or raises what
             it did in the recorded run.
+
+        Example::
+
+            @run.tool("send_email", replay=True)
+            def send_email(to, text): ...
         """
         from sfa_logging._run.tools import ToolSpan
 
-        return ToolSpan(
-            self._invocation, "tool", name, arguments, {"replay": True} if replay else None
-        )
+        attributes = None
+        if replay:
+            attributes = {"replay": True}
+        return ToolSpan(self._invocation, "tool", name, arguments, attributes)
 
     def edge(self, source: str, target: str, outcome: str | None = None) -> None:
-        """Record that the run went from one node to another."""
-        if recorder := self._current_state.recorder:
+        """Record that the run went from one node to another.
+
+        Example::
+
+            run.edge("test", "fix", outcome="2 failed")
+        """
+        recorder = self._current_state.recorder
+        if recorder:
             recorder.note_edge(source, target, outcome)
 
     def artifact(self, path: str | os.PathLike[str], description: str = "") -> None:
-        """Record that the run produced a file. A checkpoint keeps a copy of it."""
-        if recorder := self._current_state.recorder:
+        """Record that the run produced a file. A checkpoint keeps a copy of it.
+
+        Example::
+
+            run.artifact("report.html", "The findings")
+        """
+        recorder = self._current_state.recorder
+        if recorder:
             recorder.note_artifact(path, description)
 
     def trace(self, msg: object, *args: object, **kwargs: Any) -> None:
-        """Log a message at the level `TRACE`, below DEBUG."""
+        """Log a message at the level `TRACE`, below DEBUG.
+
+        Example::
+
+            run.trace("the parser is at offset %d", offset)
+        """
         kwargs["stacklevel"] = kwargs.get("stacklevel", 1) + 1
         self.log(TRACE, msg, *args, **kwargs)
 
     def log(self, level: int, msg: object, *args: object, **kwargs: Any) -> None:
-        """Log through the logger tree. A recorded run keeps the message whatever their levels."""
+        """Log through the logger tree. A recorded run keeps the message whatever their levels.
+
+        Example::
+
+            run.log(logging.INFO, "done", extra={"outputSummary": "2 findings"})
+        """
         state = self._current_state
         if state.recorder or concerns_the_line(level, kwargs.get("extra") or ()):
             with ErrorBoundary("read a log record"):
-                _note(state, level, msg, args, kwargs)
+                _note_message(state, level, msg, args, kwargs)
         if self.isEnabledFor(level):
             msg, options = self.process(msg, kwargs)
             options["stacklevel"] = options.get("stacklevel", 1) + 1
@@ -192,6 +319,13 @@ class Run(_Adapter):
     def process(
         self, msg: Any, kwargs: MutableMapping[str, Any]
     ) -> tuple[Any, MutableMapping[str, Any]]:
+        """Add the run's ids to a message's ``extra``. Override it as in any `LoggerAdapter`.
+
+        Example::
+
+            _, options = run.process("done", {})
+            assert options["extra"]["runId"] == run.run_id
+        """
         state = self._current_state
         context = {
             "agent": state.agent,
@@ -203,25 +337,35 @@ class Run(_Adapter):
 
 
 @with_spare_descriptor
-def _note(state: RunState, level: int, msg: object, args: Any, options: Any) -> None:
+def _note_message(state: RunState, level: int, msg: object, args: Any, options: Any) -> None:
+    """Load the module that reads messages only once there is one to read."""
     from sfa_logging._run.messages import note_own_message
 
     note_own_message(state, level, msg, args, options)
 
 
 def _unpack_extra(record: logging.LogRecord) -> bool:
-    """Add what `Run` sent along. As plain ``extra``, a name that the app also sets would raise."""
+    """Turn the values that `Run.log` passed into attributes of the record.
+
+    They travel under one key, because `logging` raises if an ``extra`` has the name of an attribute
+    that the app's record factory has set. Here the app's value wins.
+    """
     values = record.__dict__
     if OWN_EXTRA in values:
         record.__dict__ = {**values[OWN_EXTRA], **values, OWN_EXTRA: {}}
     return True
 
 
-_logger.filters.insert(0, _unpack_extra)
-_main_run = Run()
+_LOGGER.filters.insert(0, _unpack_extra)
+_MAIN_RUN = Run()  # It has no state of its own, and finds the main run each time.
 
 
 def current_run() -> Run:
-    """Return the open invocation if there is one, and otherwise the main run."""
-    run: Run = current_state().adapter or _main_run
+    """Return the open invocation if there is one, and otherwise the main run.
+
+    Example::
+
+        sfa_logging.current_run().set_output("2 findings")
+    """
+    run: Run = current_state().adapter or _MAIN_RUN
     return run

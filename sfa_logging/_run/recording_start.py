@@ -1,0 +1,84 @@
+"""Giving a run of this process its recording. A program that only writes lines never loads this."""
+
+from __future__ import annotations
+
+import os
+import socket
+import sys
+import time
+from typing import Any
+
+from sfa_logging._base import settings
+from sfa_logging._base.clock import now
+from sfa_logging._base.diagnostics import ErrorBoundary
+from sfa_logging._base.files import RealFiles
+from sfa_logging._process.ending import Signals
+from sfa_logging._run.events import RunDescription
+from sfa_logging._run.program import Program, RunState, places
+from sfa_logging._run.recording import Recording
+
+
+def begin_recording(state: RunState) -> None:
+    """Give a run its journal and the program's layouts, or bring those it has up to date."""
+    if state.is_suppressed or state.finished:
+        return
+    RealFiles.get().ensure()
+    log_path = settings.own_log()
+    settings.SettingSources.get().log_in_use = log_path
+    with ErrorBoundary("start recording"), Signals.get():
+        recording = state.recording
+        if recording:
+            recording.catch_up(log_path, state.run_id)
+        else:
+            recording = _new_recording(state, log_path)
+            state.recording = recording
+        state.run_id = recording.recorder.run.run_id  # It changes if it was taken.
+        recording.recorder.level = settings.get("level")
+        recording.follow(Program.get().layout_outputs)
+        if not state.is_invocation and settings.get("captureOutput"):
+            recording.printing.capture()
+
+
+def _new_recording(state: RunState, log_path: str) -> Recording:
+    """Start a journal with all that the run has been told so far."""
+    description = RunDescription(
+        run_id=state.run_id,
+        agent=state.agent,
+        version=state.version,
+        lineage=state.lineage,
+        start_time=state.start_time,
+        process=_describe_process(state),
+        input=state.input,
+    )
+    recording = Recording(description, log_path)
+    if state.spec is not None:
+        recording.recorder.note("run.spec", spec=state.spec)
+    if state.output is not None:
+        recording.recorder.note("run.output", output=state.output)
+    return recording
+
+
+def _describe_process(state: RunState) -> dict[str, Any]:
+    """Return where the run takes place and, for a main run, how a replay can start it again."""
+    process: dict[str, Any] = {
+        "invocation": state.is_invocation,
+        "argv": sys.argv,
+        **places(),
+        "pid": os.getpid(),
+        "host": socket.gethostname(),
+        "python": sys.version.split()[0],
+    }
+    if state.is_invocation:
+        return process
+
+    if os.environ.get("SFA_REPLAY"):
+        process["replay"] = True
+    clock_ahead = time.time() - now()
+    if abs(clock_ahead) > 1:  # The program's clock is faked.
+        process["clockAhead"] = clock_ahead
+    if state.lineage.is_wrapper:
+        process["wrapped"] = {"proxy": state.proxy_flags}
+    else:
+        process["executable"] = sys.executable
+        process["command"] = sys.orig_argv
+    return process
