@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -15,52 +15,82 @@ import pytest
 from sfa_logging._base.documents import replacing
 from sfa_logging._history.packing import write_pack
 from sfa_logging._journal.finder import RunFinder
-from sfa_logging._replay.source import VARIABLES
+from sfa_logging._replay.config import ReplayConfig
 from sfa_logging._run.run import current_run
-from sfa_logging.testing import _Block
+from sfa_logging._testing.block import IsolatedBlock
+from sfa_logging.testing import CapturedRuns
 
 _LONGEST_NAME = 100
-_FLAGS = {"match": "match", "volatile": "volatile", "recorded_tools": "recorded_tool"}
 _TEST = pytest.StashKey["_MarkedTest"]()
 
 
 class _MarkedTest:
+    """One run of a marked test, which either replays its pack or records a new one."""
+
     def __init__(self, item: pytest.Item, mark: pytest.Mark) -> None:
-        self._options = dict(mark.kwargs)
-        given = self._options.pop("path", mark.args[0] if mark.args else None)
-        self._pack = item.path.parent / (given or _pack_name(item))
+        self._read_mark(item, *mark.args, **mark.kwargs)
         mode = item.config.getoption("sfa_record")
         self._is_recording = mode == "all" or (mode == "missing" and not self._pack.exists())
-        self.block: _Block | None = None
+        self._captured = CapturedRuns()
+        self._run_id = ""
+        self.block: IsolatedBlock | None = None
         self.has_passed = False
 
+    def _read_mark(
+        self,
+        item: pytest.Item,
+        /,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        match: str | None = None,
+        volatile: str | Iterable[str] | None = None,
+        recorded_tools: str | Iterable[str] | None = None,
+        **options: Any,
+    ) -> None:
+        self._pack = item.path.parent / (path or _pack_name(item))
+        self._options = options
+        self._config = ReplayConfig(
+            reference=str(self._pack),
+            match=match or "tolerant",
+            volatile=_as_tuple(volatile),
+            recorded_tools=_as_tuple(recorded_tools),
+        )
+
     def begin(self, stack: ExitStack) -> None:
-        if not self._is_recording and not self._pack.exists():
-            advice = "record it with --sfa-record=missing, which calls the model"
-            pytest.fail(f"there is no pack {self._pack}; {advice}", pytrace=False)
-        options, variables = dict(self._options), {}
-        for name, flag in _FLAGS.items():
-            if value := options.pop(name, None):
-                variables[VARIABLES[flag]] = value if isinstance(value, str) else "\n".join(value)
+        """Start the test's run, which lasts until `stack` is closed."""
+        log_path = self._captured.history.path
         if self._is_recording:
             stack.callback(self._write_pack)
-            block = _Block(None, {"SFA_LOGGING_RECORD": "1"}, options)
+            block = IsolatedBlock(log_path, self._options, variables={"SFA_LOGGING_RECORD": "1"})
+        elif self._pack.exists():
+            block = IsolatedBlock(log_path, self._options, replay=self._config)
         else:
-            block = _Block(self._pack, variables, options)
-        self.block = stack.enter_context(block.running())
+            advice = "record it with --sfa-record=missing, which calls the model"
+            pytest.fail(f"there is no pack {self._pack}; {advice}", pytrace=False)
+        stack.enter_context(block.running())
+        self.block = block
         self._run_id = current_run().run_id
 
     def _write_pack(self) -> None:
-        """A failed test leaves the earlier pack as it is."""
-        if self.block and self.has_passed:
-            finder = RunFinder(self.block.captured.history.path)
-            top = finder.load(self._run_id)
-            self._pack.parent.mkdir(parents=True, exist_ok=True)
-            with replacing(str(self._pack), "wb") as file:
-                write_pack(file, [top, *finder.started_by(top)], self.block.captured.entries)
+        if not self.has_passed:  # A failed test leaves the earlier pack as it is.
+            return
+        finder = RunFinder(self._captured.history.path)
+        top = finder.load(self._run_id)
+        self._pack.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(str(self._pack), "wb") as file:
+            write_pack(file, [top, *finder.started_by(top)], self._captured.entries)
+
+
+def _as_tuple(given: str | Iterable[str] | None) -> tuple[str, ...]:
+    if not given:
+        return ()
+    if isinstance(given, str):
+        return (given,)
+    return tuple(given)
 
 
 def _pack_name(item: pytest.Item) -> Path:
+    """Return a file name that is the test's alone, on any file system."""
     name = item.nodeid.partition("::")[2].replace("::", ".")
     plain = re.sub(r"[^A-Za-z0-9_.-]+", "-", name).strip("-")
     # Parameters may differ only in what a file's name cannot hold, or in case.
@@ -70,26 +100,35 @@ def _pack_name(item: pytest.Item) -> Path:
     return Path(f"{item.path.stem}.{plain}.pack.jsonl")
 
 
-def _begin(item: Any) -> None:
-    if _TEST not in item.stash and (mark := item.get_closest_marker("sfa_replay")):
-        test, stack = _MarkedTest(item, mark), ExitStack()
-        item.stash[_TEST] = test
-        item.addfinalizer(lambda: item.stash.__delitem__(_TEST))  # It may be run again.
-        item.addfinalizer(stack.close)
-        test.begin(stack)
+def _begin_if_marked(item: Any) -> None:
+    mark = item.get_closest_marker("sfa_replay")
+    if mark is None or _TEST in item.stash:
+        return
+    test = _MarkedTest(item, mark)
+    item.stash[_TEST] = test
+
+    def forget() -> None:
+        del item.stash[_TEST]  # A plugin may run the test again.
+
+    stack = ExitStack()
+    item.addfinalizer(forget)
+    item.addfinalizer(stack.close)
+    test.begin(stack)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_fixture_setup(fixturedef: Any, request: pytest.FixtureRequest) -> None:
     """The test's own fixtures belong to its run. Those that other tests share do not."""
     if fixturedef.scope == "function":
-        _begin(request.node)
+        _begin_if_marked(request.node)
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
-    _begin(item)
-    if not (test := item.stash.get(_TEST, None)) or not test.block:
+    """Fail a marked test that departs from its pack, even if it swallowed the error."""
+    _begin_if_marked(item)
+    test = item.stash.get(_TEST, None)
+    if test is None or test.block is None:
         return (yield)
     os.environ.update(test.block.variables)  # A fixture may have cleared them.
     try:
@@ -97,7 +136,8 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     except Exception:
         item.add_report_section("call", "sfa_replay", test.block.complaint() or "")
         raise
-    if complaint := test.block.complaint():
+    complaint = test.block.complaint()
+    if complaint:
         pytest.fail(complaint, pytrace=False)
     test.has_passed = True
     return None

@@ -26,6 +26,7 @@ FOLDERS = [
     "_capture",
     "_layouts",
     "_handlers",
+    "_testing",
     "_cli",
 ]
 RECORDING = {"_process", "_run", "_budget", "_replay", "_capture", "_handlers"}

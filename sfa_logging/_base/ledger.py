@@ -1,6 +1,6 @@
 """A temporary file in which the processes of one tree of agents tell each other what they did.
 
-Its folder is named by `SFA_REPLAY_CLAIMS` or `SFA_BUDGET`.
+A replay has one, and so has a budget. An environment variable gives subagents its folder.
 """
 
 from __future__ import annotations
@@ -21,61 +21,73 @@ from sfa_logging._base.files import open_private
 from sfa_logging._base.process_wide import Patches
 
 Note = dict[str, Any]
-_PATIENCE_SECONDS = 60
+_LOCK_TIMEOUT_SECONDS = 60
 
 
 class Ledger:
-    """Gives each note, whoever wrote it, once to `listener`.
+    """Gives each note, whichever process wrote it, once to `listener`.
 
-    Without a `folder` it makes one, which lasts until this process ends or is reset. After
-    that, each process keeps its notes to itself.
+    Without a `folder` it makes one, which lasts until this process ends or is reset. Once the
+    folder is gone, each process keeps its notes to itself.
     """
 
     def __init__(self, folder: str, listener: Callable[[Note], None]) -> None:
-        self._owner = None if folder else os.getpid()
         self.folder = folder
-        with ErrorBoundary("share a replay or a budget with subagents"):
-            self.folder = folder or tempfile.mkdtemp(prefix="sfa-ledger-")
-        self._path = os.path.join(self.folder, "notes.jsonl")
         self._listener = listener
-        self._position = 0
-        self.after_fork()
-        if self.is_first:
-            atexit.register(self._remove)
-            Patches().on_undo(self._remove)
+        self._position = 0  # how much of the file has been read
+        self._lock = threading.RLock()
+        self._holds_file_lock = False
+        self._owner_pid: int | None = None
+        if not folder:
+            self._make_folder()
+        self._path = os.path.join(self.folder, "notes.jsonl")
+
+    def _make_folder(self) -> None:
+        self._owner_pid = os.getpid()
+        with ErrorBoundary("share a replay or a budget with subagents"):
+            self.folder = tempfile.mkdtemp(prefix="sfa-ledger-")
+        atexit.register(self._remove)
+        Patches().on_undo(self._remove)
 
     @property
     def is_first(self) -> bool:
-        return self._owner == os.getpid()
+        """Whether this process made the folder."""
+        return self._owner_pid == os.getpid()
 
     def after_fork(self) -> None:
         self._lock = threading.RLock()
-        self._is_held = False
+        self._holds_file_lock = False
 
     @contextmanager
     def alone(self) -> Iterator[None]:
         """Catch up, and keep every other thread and process from writing meanwhile."""
         with self._lock:
-            if self._is_held or not os.path.isdir(self.folder):
+            if self._holds_file_lock or not os.path.isdir(self.folder):
                 yield
                 return
-            self._is_held = True  # First, since a signal's handler may come here meanwhile.
+            # Set first, so that a signal handler that comes here meanwhile cannot deadlock.
+            self._holds_file_lock = True
             try:
-                with locks.holding(self._path + ".lock", _PATIENCE_SECONDS):
-                    self._catch_up()
+                with locks.holding(self._path + ".lock", _LOCK_TIMEOUT_SECONDS):
+                    self._read_new_notes()
                     yield
             finally:
-                self._is_held = False
+                self._holds_file_lock = False
+
+    def catch_up(self) -> None:
+        """Give the listener the notes that other processes have written since it last heard."""
+        with self.alone():
+            pass
 
     def write(self, **note: Any) -> None:
         with self.alone():
-            if self._is_held:
+            if self._holds_file_lock:
                 with open(self._path, "ab", opener=open_private) as file:
                     file.write(json.dumps(note).encode() + b"\n")
                     self._position = file.tell()
             self._listener(note)
 
-    def _catch_up(self) -> None:
+    def _read_new_notes(self) -> None:
         with suppress(FileNotFoundError), open(self._path, "rb") as file:
             file.seek(self._position)
             for line in file:
@@ -84,7 +96,8 @@ class Ledger:
 
     def _remove(self) -> None:
         atexit.unregister(self._remove)
-        if self.is_first:
-            with suppress(OSError), self.alone():
-                pass  # The run's line is still to be written, with the last of the counts.
-            shutil.rmtree(self.folder, ignore_errors=True)
+        if not self.is_first:
+            return
+        with suppress(OSError):
+            self.catch_up()  # The run's line is still to be written, with the final counts.
+        shutil.rmtree(self.folder, ignore_errors=True)

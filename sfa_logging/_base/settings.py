@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 MEGABYTE = 1 << 20
+REPLAY_VARIABLE = "SFA_REPLAY"  # names the run that answers this process's LLM calls
 DEFAULT_LOG = "~/.local/share/single-file-agents/logs/executions.jsonl"
 _DEFAULT_CONFIG = "~/.config/single-file-agents/config.json"
 _LARGEST_CONFIG = 4 * MEGABYTE
@@ -126,6 +127,11 @@ def path_variables() -> dict[str, str]:
         if value:
             variables[name] = as_path(value)
     return variables
+
+
+def is_replaying() -> bool:
+    """Tell whether this process is part of a replay. `ReplayConfig` has the details."""
+    return bool(os.environ.get(REPLAY_VARIABLE, "").strip())
 
 
 def logging_is_off() -> bool:

@@ -15,60 +15,90 @@ from sfa_logging._replay.playback import Playback
 from sfa_logging._replay.pools import NotRecordedError, Recorded
 
 _LONGEST_WAIT = 60  # Told to wait for more seconds than this, an SDK may give up.
-_MARKDOWN = re.compile(r"\*\*\*\w[^*\n]*\*\*\*|\n\*{3,}\n|\*{4,}")
+_MARKDOWN_STARS = re.compile(r"\*\*\*\w[^*\n]*\*\*\*|\n\*{3,}\n|\*{4,}")
 
 
 def playback_of(recorded: Recorded, wire: WireFormat, forward: Replacements) -> Playback:
+    """Return a recorded call's answer. Raises `NotRecordedError` if the record lacks a part."""
     call = recorded.call
-    end, status = call.end_event, call.attributes.get("statusCode")
-    output = end.get("output")
-    if missing := call.missing_output:
-        raise NotRecordedError(f"its answer was {missing}")
+    if call.missing_output:
+        raise NotRecordedError(f"its answer was {call.missing_output}")
+    failure = _failure(recorded)
+    status = call.attributes.get("statusCode")
     if status is None:
-        return Playback(None, failure=_failure(recorded) or Failure(str(call.problem)))
-    if events := end.get("events"):
+        return Playback(None, failure=failure or Failure(str(call.problem)))
+    end_event = call.end_event
+    chunks = _body_chunks(end_event, wire, forward)
+    headers = dict(end_event.get("responseHeaders", ()))
+    if status >= 400:
+        headers.update(_retry_headers(recorded, headers.get("retry-after", "")))
+    return Playback(status, headers, chunks, failure)
+
+
+def _body_chunks(end_event: dict[str, Any], wire: WireFormat, forward: Replacements) -> list[bytes]:
+    events = end_event.get("events")
+    if events:
         if events[-1]["type"] == DAMAGED:
             raise NotRecordedError("its answer's stream is damaged in the record")
         forward.in_events(events)
-        chunks = list(wire.framing.encode(events))
-    else:
-        chunks = [] if output is None else [as_text(with_new_values(output, forward)).encode()]
-    headers = dict(end.get("responseHeaders", ()))
-    if status >= 400:
-        wait = headers.get("retry-after", "")
-        if wait.isdecimal() and int(wait) > _LONGEST_WAIT and not _was_retried(recorded):
-            headers["x-should-retry"] = "false"
-        # There is no server to spare.
-        headers |= {"retry-after-ms": "1"} | ({"retry-after": "0"} if wait else {})
-    return Playback(status, headers, chunks, _failure(recorded))
+        return list(wire.framing.encode(events))
+    output = end_event.get("output")
+    if output is None:
+        return []
+    return [as_text(with_new_values(output, forward)).encode()]
+
+
+def _retry_headers(recorded: Recorded, retry_after: str) -> dict[str, str]:
+    """Have the client retry at once, since no real server needs the pause."""
+    headers = {"retry-after-ms": "1"}
+    if retry_after:
+        headers["retry-after"] = "0"
+    was_long = retry_after.isdecimal() and int(retry_after) > _LONGEST_WAIT
+    if was_long and not _was_retried(recorded):
+        # The recorded client gave up because of the long wait, so this one must give up too.
+        headers["x-should-retry"] = "false"
+    return headers
 
 
 def with_new_values(value: Any, forward: Replacements) -> Any:
-    forward.in_events(holder := [value])
+    """Put this run's paths and ids in place of the recorded ones. It may change `value`."""
+    holder = [value]
+    forward.in_events(holder)
     return holder[0]
 
 
 def masked_in(recorded: Recorded) -> str | None:
     """Return the text around a masked value in an answer, if there seems to be one."""
     output = recorded.call.shared_output
-    for (owner, key), *_ in texts_in([output]) if MASK in as_text(output) else ():
-        text = _MARKDOWN.sub(" ", owner[key])
-        if (start := text.find(MASK)) >= 0:
+    if MASK not in as_text(output):
+        return None
+    for slots in texts_in([output]):
+        owner, key = slots[0]
+        text = _MARKDOWN_STARS.sub(" ", owner[key])
+        start = text.find(MASK)
+        if start >= 0:
             return text[max(0, start - 30) : start + 20]
     return None
 
 
 def _was_retried(recorded: Recorded) -> bool:
-    call, attempt = recorded.call, recorded.call.attributes.get("attempt", 1) + 1
-    later = (one for one in recorded.run.calls if one.start_time >= call.start_time)
-    retries = (one for one in later if one.attributes.get("attempt") == attempt)
-    return any(one.shared_input == call.shared_input for one in retries)
+    call = recorded.call
+    next_attempt = call.attributes.get("attempt", 1) + 1
+    for other in recorded.run.calls:
+        is_later = other.start_time >= call.start_time
+        is_next_attempt = other.attributes.get("attempt") == next_attempt
+        if is_later and is_next_attempt and other.shared_input == call.shared_input:
+            return True
+    return False
 
 
 def _failure(recorded: Recorded) -> Failure | None:
+    """Return the exception that ended the recorded call, if one did."""
     call = recorded.call
-    if call.status == "error" and (error := call.error) and error.type:
-        return Failure(error.message.removeprefix(error.type).removeprefix(": "), error.type)
+    error = call.error
+    if call.status == "error" and error and error.type:
+        message = error.message.removeprefix(error.type).removeprefix(": ")
+        return Failure(message, error.type)
     if call.status in ("cancelled", "unfinished"):
         return Failure("SFA_REPLAY: the recorded run read this answer no further", "ReadError")
     return None

@@ -22,11 +22,15 @@ class Playback:
     chunks: list[bytes] = field(default_factory=list)
     failure: Failure | None = None
     refusal: str | None = None  # the message, if this is no recorded answer
-    is_replayed: bool = True  # A budget alone refuses calls too.
+    is_replayed: bool = True  # False for a refusal by a budget outside a replay
 
 
 def refusal(request: HttpRequest, message: str) -> Playback:
-    """The SDKs would retry an exception and call it a connection error. This they raise at once."""
-    kind, body = (wire_at(request.path) or sender_of(request) or WIRES["chat"]).refusal(message)
-    headers = {"content-type": kind, "x-should-retry": "false"}
+    """Return an HTTP 400 with this message, in the error format of the request's API.
+
+    An SDK raises that at once. An exception of ours it would retry, and call a connection error.
+    """
+    wire = wire_at(request.path) or sender_of(request) or WIRES["chat"]
+    content_type, body = wire.refusal(message)
+    headers = {"content-type": content_type, "x-should-retry": "false"}
     return Playback(400, headers, [body.encode("utf-8", "replace")], refusal=message)

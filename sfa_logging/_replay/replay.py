@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 import os
-import re
 import sys
 import threading
 from collections.abc import Callable
 from typing import Any
-from urllib.parse import urlsplit
 
 from sfa_logging._base import settings
 from sfa_logging._base.diagnostics import ErrorBoundary, describe_error
 from sfa_logging._base.ledger import Ledger, Note
 from sfa_logging._base.process_wide import Patches
 from sfa_logging._llm.formats import WIRES
-from sfa_logging._llm.request import HttpRequest, LlmRequest, is_for_a_model
+from sfa_logging._llm.request import HttpRequest, LlmRequest
 from sfa_logging._llm.volatile import Places, Scanner
-from sfa_logging._masking.text import is_secret_key
 from sfa_logging._masking.values import clean, clean_name
 from sfa_logging._replay.answers import masked_in, playback_of, with_new_values
-from sfa_logging._replay.matching import Matcher
+from sfa_logging._replay.config import LEDGER_VARIABLE, ReplayConfig
+from sfa_logging._replay.hosts import uses_a_model_api
+from sfa_logging._replay.matching import Match, Matcher
 from sfa_logging._replay.playback import Playback, refusal
 from sfa_logging._replay.pools import (
     TOOL,
@@ -32,16 +31,10 @@ from sfa_logging._replay.pools import (
     Target,
     name_of_call,
 )
-from sfa_logging._replay.source import LEDGER_VARIABLE, Call, ReplayOptions, ReplaySource, api_root
+from sfa_logging._replay.source import Call, ReplaySource
 from sfa_logging._replay.tally import ReplayTally
 from sfa_logging._run.outcomes import ToolOutcome, outcome_from
 from sfa_logging._run.program import RunState, current_state, main_state, places
-
-_PROVIDERS = re.compile(
-    r"api\.(openai|anthropic|groq|deepseek|cohere)\.com|api\.(x|mistral|perplexity|fireworks)\.ai"
-    r"|api\.together\.(ai|xyz)|openrouter\.ai|.*\.(openai\.azure|services\.ai\.azure)\.com"
-    r"|(generativelanguage|.*aiplatform)\.googleapis\.com|bedrock-(agent-)?runtime.*\.amazonaws\.com"
-)
 
 
 class ReplayError(RuntimeError):
@@ -49,58 +42,74 @@ class ReplayError(RuntimeError):
 
 
 class Replay:
-    """The record is read at the first request. Whatever goes wrong, nothing is sent for it."""
+    """Answers this process's requests from a recorded run.
+
+    The processes of one replay share a ledger, so that each recorded reply answers one request.
+    If anything goes wrong in here, the request is refused, and never sent.
+    """
 
     def __init__(self, reference: str, patches: Patches) -> None:
-        self.tally, self.options = ReplayTally(), ReplayOptions()
-        self._matchers: dict[bool, Matcher] = {}
-        # Such a call gets its reply at once, and may still ask for it by its id.
-        self._in_background: dict[str | None, Playback] = {}
+        self.tally = ReplayTally()
+        self.options = ReplayConfig()
+        self.run_id = reference
+        self._reference = reference
+        self._patches = patches
+        self._ledger = Ledger(os.environ.get(LEDGER_VARIABLE, ""), self.tally.add)
         self._loading = threading.RLock()
         self._source: ReplaySource | None = None
-        self._trouble = ""  # why nothing can be answered
-        self._ledger = Ledger(os.environ.get(LEDGER_VARIABLE, ""), self.tally.add)
-        self.run_id, self._reference, self._patches = reference, reference, patches
+        self._call_matcher: Matcher | None = None
+        self._tool_matcher: Matcher | None = None
+        # A call in the background gets its reply at once, but may still fetch it by its id.
+        self._background_replies: dict[str | None, Playback] = {}
+        self._setup_error = ""  # why nothing can be answered
+        self._first_pid: int | None = None  # ours, if this process began the replay
 
     def begin(self) -> None:
         """Find the record, unless that is done. A later set-up may name another log."""
         if self.tally.opening:
             return
         try:
-            self._join(self._reference)
-            self.options, self._trouble = ReplayOptions.from_environment(), ""
+            self._join_ledger()
+            self.options = ReplayConfig.from_environment()
+            self._setup_error = ""
         except Exception as error:
-            self._trouble = str(error)
-        if opening := self.tally.opening:
+            self._setup_error = str(error)
+        opening = self.tally.opening
+        if opening:
             self.run_id = opening["runId"]
             # For a subagent, `last` or a relative path would mean something else.
-            self._patches.set_item(os.environ, "SFA_REPLAY", opening["reference"])
+            self._patches.set_item(os.environ, settings.REPLAY_VARIABLE, opening["reference"])
         self._patches.set_item(os.environ, LEDGER_VARIABLE, self._ledger.folder)
 
-    def _join(self, reference: str) -> None:
-        with self._ledger.alone():
-            is_another = self.tally.opening.get("reference", reference) != reference
-        if is_another:  # The program that started us is itself being replayed.
+    def _join_ledger(self) -> None:
+        """Read the ledger's opening note, or write it if this is the replay's first process."""
+        ledgers_run = self.caught_up().opening.get("reference", self._reference)
+        if ledgers_run != self._reference:
+            # The program that started us is itself being replayed, from another run.
             self.tally = ReplayTally()
             self._ledger = Ledger("", self.tally.add)
         with self._ledger.alone():
             if not self.tally.opening:
-                self._ledger.write(opening=self._opening(reference))
+                self._ledger.write(opening=self._opening_note())
+                self._first_pid = os.getpid()
 
-    def _opening(self, reference: str) -> Note:
+    def _opening_note(self) -> Note:
         log = settings.own_log()
+        own_run_id = main_state().run_id
         try:
-            source = self._source = ReplaySource.find(
-                log, reference, except_run=main_state().run_id
-            )
+            source = ReplaySource.find(log, self._reference, except_run=own_run_id)
         except (LookupError, ValueError, OSError) as error:
-            raise NotRecordedError(f"there is no run {reference!r} to replay: {error}") from None
-        source.check_tools(options := ReplayOptions.from_environment())
+            message = f"there is no run {self._reference!r} to replay: {error}"
+            raise NotRecordedError(message) from None
+        self._source = source
+        config = ReplayConfig.from_environment()
+        source.check_tools(config)
         return {
             "reference": source.reference,
             "log": log,
             "runId": source.top.run_id,
-            "recorded": len(source.answers(is_resumed=options.may_send)),
+            "newRunId": own_run_id,
+            "recorded": len(source.answers(is_resumed=config.may_send)),
             "roots": sorted(source.api_roots()),
             "places": clean(places()),
         }
@@ -110,27 +119,23 @@ class Replay:
         self._ledger.after_fork()
 
     def caught_up(self) -> ReplayTally:
+        """Return the tally, with what the other processes have done."""
         with self._ledger.alone():
             return self.tally
 
     def mark(self, state: RunState) -> None:
-        """Put the counts into a run's line. The run that began the replay has the tree's."""
-        is_top = self._ledger.is_first and not state.is_invocation
-        counts = self.caught_up().counts(None if is_top else state.run_id)
+        """Put the counts into a run's line. The run that began the replay has the whole tree's."""
+        tally = self.caught_up()
+        is_first_process = self._ledger.is_first or self._first_pid == os.getpid()
+        if is_first_process and not state.is_invocation:
+            counts = tally.counts()
+        else:
+            counts = tally.counts(state.run_id)
         state.meta.update(replayOf=self.run_id, replay=counts)
 
     def is_for_a_model(self, request: HttpRequest) -> bool:
         """Judge a request that is in no format which we know."""
-        url, headers = urlsplit(request.url), request.headers
-        if is_for_a_model(request) or _PROVIDERS.fullmatch(url.hostname or ""):
-            return True
-        given = (os.environ.get(wire.base_url_variable, "") for wire in WIRES.values())
-        roots = {api_root(f"{base}/") for base in given if urlsplit(base).path.strip("/")}
-        roots.update(self.tally.opening.get("roots", ()))
-        place = url.netloc.rpartition("@")[2].lower() + url.path
-        # The same server may have other services, and public pages.
-        is_use = request.method != "GET" or "upgrade" in headers or any(map(is_secret_key, headers))
-        return is_use and place.startswith(tuple(roots))
+        return uses_a_model_api(request, self.tally.opening.get("roots", ()))
 
     def take(
         self, request: HttpRequest, call: LlmRequest | str | None, admit: Callable[[], str | None]
@@ -142,80 +147,97 @@ class Replay:
         """
         state = current_state()
         try:
-            if call is None and not self.is_for_a_model(request):
-                return None
-            return self._decide(request, call, state, admit)
+            if call is None:
+                return self._take_other_request(request, state)
+            return self._take_call(call, state, admit)
+        except NotRecordedError as error:
+            cause = str(error)
         except Exception as error:
-            cause = str(error) if isinstance(error, NotRecordedError) else describe_error(error)
-            self._note_refusal(state, cause)
-            return refusal(request, f"SFA_REPLAY: not sent, because {cause}")
+            cause = describe_error(error)
+        self._note_refusal(state, cause)
+        return refusal(request, f"SFA_REPLAY: not sent, because {cause}")
 
-    def _decide(
-        self,
-        request: HttpRequest,
-        call: LlmRequest | str | None,
-        state: RunState,
-        admit: Callable[[], str | None],
+    def _take_other_request(self, request: HttpRequest, state: RunState) -> Playback | None:
+        if not self.is_for_a_model(request):
+            return None
+        for wire in WIRES.values():
+            reply_id = wire.fetched_id(request.method, request.path)
+            if reply_id in self._background_replies:
+                return self._background_replies[reply_id]
+        if self._may_send(state):
+            return None
+        raise NotRecordedError(f"{request.method} {request.path} is never recorded")
+
+    def _take_call(
+        self, call: LlmRequest | str, state: RunState, admit: Callable[[], str | None]
     ) -> Playback | None:
-        may_send = self.options.live or self._is_past_live_from(state)
-        if call is None:
-            fetched = (wire.fetched_id(request.method, request.path) for wire in WIRES.values())
-            if playback := next(filter(None, map(self._in_background.get, fetched)), None):
-                return playback
-            if may_send:
-                return None
-            raise NotRecordedError(f"{request.method} {request.path} is never recorded")
-        if self._trouble:
-            raise NotRecordedError(self._trouble)
-        if self._is_past_live_from(state):
-            cause = f"of --live-from {self.options.live_from}"
-        elif isinstance(call, str):
-            cause = call
-        elif not isinstance(call.body, dict):
-            cause = f"its body cannot be compared: {call.body}"
-        else:
-            try:
-                return self._answer(call, state)
-            except NotRecordedError as error:
-                cause = str(error)
-        if not may_send:
-            raise NotRecordedError(cause)
-        if closed := admit():
-            raise NotRecordedError(closed)
+        if self._setup_error:
+            raise NotRecordedError(self._setup_error)
+        try:
+            return self._answer(call, state)
+        except NotRecordedError as error:
+            if not self._may_send(state):
+                raise
+            cause = str(error)
+        budget_refusal = admit()
+        if budget_refusal:
+            raise NotRecordedError(budget_refusal)
         self._note(state, "live", cause=cause)
         return None
 
+    def _may_send(self, state: RunState) -> bool:
+        return self.options.live or self._is_past_live_from(state)
+
     def _is_past_live_from(self, state: RunState) -> bool:
-        start = self.options.live_from
-        return start is not None and self._calls_of(state) + 1 >= start
+        live_from = self.options.live_from
+        return live_from is not None and self._next_call_number(state) >= live_from
 
-    def _calls_of(self, state: RunState) -> int:
-        done = self.tally.by_run[state.run_id]
-        return done["answered"] + done["live"]
+    def _next_call_number(self, state: RunState) -> int:
+        outcomes = self.tally.by_run[state.run_id]
+        return outcomes["answered"] + outcomes["live"] + 1
 
-    def _answer(self, call: LlmRequest, state: RunState) -> Playback:
+    def _answer(self, call: LlmRequest | str, state: RunState) -> Playback:
+        """Take a call's answer from the record, or raise `NotRecordedError`."""
+        if self._is_past_live_from(state):
+            raise NotRecordedError(f"of --live-from {self.options.live_from}")
+        if isinstance(call, str):
+            raise NotRecordedError(call)
+        if not isinstance(call.body, dict):
+            raise NotRecordedError(f"its body cannot be compared: {call.body}")
         target = Target(call.wire.api, clean_name(call.model), call.is_stream)
-        matcher, asked = self._matcher(for_tools=False), _asked(target, call.body, state)
+        asked = _asked(target, call.body, state)
+        matcher = self._matcher_for_calls()
         with self._ledger.alone():
-            if match := matcher.find(asked):
-                if match.learnt:
-                    self._ledger.write(learnt=match.learnt)
-                recorded = match.recorded
-                playback = playback_of(recorded, call.wire, self.tally.values.forward)
-                masked = (text := masked_in(recorded)) and f"{text!r}, in {recorded.label}"
-                self._note(state, "answered", taken=[recorded.name], masked=masked)
-                if call.body.get("background") and not call.is_stream:
-                    self._in_background[recorded.call.attributes.get("responseId", "")] = playback
-                return playback
-            # It reads much of the record, and is only told of the first call that is sent.
-            is_wanted = not (self.options.live and self.tally.total["live"])
-            raise NotRecordedError(self._explain(matcher, asked) if is_wanted else "")
+            match = matcher.find(asked)
+            if match is None:
+                raise NotRecordedError(self._explain(matcher, asked))
+            playback = self._give(match, call, state)
+        if call.body.get("background") and not call.is_stream:
+            reply_id = match.recorded.call.attributes.get("responseId", "")
+            self._background_replies[reply_id] = playback
+        return playback
+
+    def _give(self, match: Match, call: LlmRequest, state: RunState) -> Playback:
+        """Build a matched call's answer, and note in the ledger that it is taken."""
+        if match.learnt:
+            self._ledger.write(learnt=match.learnt)
+        recorded = match.recorded
+        playback = playback_of(recorded, call.wire, self.tally.values.forward)
+        details: Note = {"taken": [recorded.name]}
+        masked_text = masked_in(recorded)
+        if masked_text:
+            details["masked"] = f"{masked_text!r}, in {recorded.label}"
+        self._note(state, "answered", **details)
+        return playback
 
     def _explain(self, matcher: Matcher, asked: Asked) -> str:
+        """Say why a request has no answer."""
+        if self.options.live and self.tally.total["live"]:
+            return ""  # Explaining is slow, and only the first live call's cause is shown.
         source = self._load()
         answered = {call for call, _ in source.answers(is_resumed=self.options.may_send)}
-        others = [call for call in source.captured() if call[0] not in answered]
-        if self._new_matcher(others, "tolerant").has(asked):
+        unanswered = [(call, run) for call, run in source.captured() if call not in answered]
+        if self._new_matcher(unanswered, "tolerant").has(asked):
             return f"this request got no answer in {self.run_id} either"
         return matcher.explain(asked, self.run_id)
 
@@ -227,84 +249,88 @@ class Replay:
             return None
         state = current_state()
         try:
-            return self._tool_outcome(_asked(Target(TOOL, name), arguments(), state), state)
+            asked = _asked(Target(TOOL, name), arguments(), state)
+            return self._tool_outcome(asked, state)
+        except LookupError as error:
+            reason = str(error)
         except Exception as error:
-            why = str(error) if isinstance(error, LookupError) else describe_error(error)
-            self._note_refusal(state, cause := f"the tool {name} cannot be replayed: {why}")
-            raise ReplayError(f"SFA_REPLAY: not run, because {cause}") from None
+            reason = describe_error(error)
+        cause = f"the tool {name} cannot be replayed: {reason}"
+        self._note_refusal(state, cause)
+        raise ReplayError(f"SFA_REPLAY: not run, because {cause}") from None
 
     def _tool_outcome(self, asked: Asked, state: RunState) -> ToolOutcome | None:
-        matcher, is_past = self._matcher(for_tools=True), self._is_past_live_from(state)
+        matcher = self._matcher_for_tools()
         with self._ledger.alone():
-            try:
-                match = matcher.find(asked)
-            except AmbiguousError:
-                raise  # One of them may be this very call.
-            except NotRecordedError:
-                match = None
-            if not match:
-                if self.options.live or is_past:
+            match = _find_tool_call(matcher, asked)
+            if match is None:
+                if self._may_send(state):
                     return None
                 raise NotRecordedError(matcher.explain(asked, self.run_id))
-            tool = match.recorded.call
-            if tool.status not in ("ok", "error"):
-                if is_past:
-                    self._ledger.write(taken=[match.recorded.name])
+            recorded = match.recorded
+            if recorded.call.status not in ("ok", "error"):
+                if self._is_past_live_from(state):
+                    self._ledger.write(taken=[recorded.name])
                     return None
                 raise NotRecordedError(
                     "it began and never ended, so it may have done its work. To run it again all"
-                    f" the same, add --live-from {self._calls_of(state) + 1}"
+                    f" the same, add --live-from {self._next_call_number(state)}"
                 )
             self._ledger.write(learnt=match.learnt)
-            outcome = outcome_from(with_new_values(tool.end_event, self.tally.values.forward))
-            inner = self._calls_inside(match.recorded)
-            self._note(state, "tool", taken=[match.recorded.name, *inner], spared=len(inner))
+            end_event = with_new_values(recorded.call.end_event, self.tally.values.forward)
+            outcome = outcome_from(end_event)
+            spared = self._unused_answers_inside(recorded)
+            self._note(state, "tool", taken=[recorded.name, *spared], spared=len(spared))
             return outcome
 
-    def _calls_inside(self, tool: Recorded) -> list[str]:
-        """Name the answers that the tool itself asked for, or subagents that it started."""
-        source, span = self._load(), tool.call
-        spans = {span, *span.walk()}
-        ids, below = {one.id for one in spans}, set()
-        for run in source.runs:
-            is_during = span.start_time <= run.start_time <= (span.end_time or 0)
-            is_inside = run.parent_span_id in ids if run.parent_span_id else is_during
-            if run.parent_run_id in below or (run.parent_run_id == tool.run.run_id and is_inside):
-                below.add(run.run_id)
-        if not below and not any(span.walk("llm")):
+    def _unused_answers_inside(self, tool: Recorded) -> list[str]:
+        """Name the answers that a tool asked for, itself or through subagents that it started."""
+        source = self._load()
+        subagent_ids = _subagents_started_by(tool, source)
+        if not subagent_ids and not any(tool.call.walk("llm")):
             return []
-        answers = source.answers(is_resumed=self.options.may_send)
-        names = (name_of_call(*one) for one in answers if one[0] in spans or one[1].run_id in below)
+        inner_spans = set(tool.call.walk())
+        names = []
+        for call, run in source.answers(is_resumed=self.options.may_send):
+            if call in inner_spans or run.run_id in subagent_ids:
+                names.append(name_of_call(call, run))
         return [name for name in names if name not in self.tally.taken]
 
     def _load(self) -> ReplaySource:
-        if self._trouble:
-            raise NotRecordedError(self._trouble)
+        """Return the record, which a subagent reads only at its first request."""
+        if self._setup_error:
+            raise NotRecordedError(self._setup_error)
         with self._loading:
-            opening = self.tally.opening
-            self._source = self._source or ReplaySource.find(opening["log"], opening["reference"])
+            if self._source is None:
+                opening = self.tally.opening
+                self._source = ReplaySource.find(opening["log"], opening["reference"])
             return self._source
 
-    def _matcher(self, *, for_tools: bool) -> Matcher:
-        source = self._load()
+    def _matcher_for_calls(self) -> Matcher:
         with self._loading:
-            if for_tools not in self._matchers:
-                is_resumed, mode = self.options.may_send, self.options.match
-                calls = list(source.tools()) if for_tools else source.answers(is_resumed=is_resumed)
-                # An email to somebody else is not the one that was sent, whatever the order.
-                mode = "tolerant" if for_tools and mode == "order" else mode
-                self._matchers[for_tools] = self._new_matcher(calls, mode)
-            return self._matchers[for_tools]
+            if self._call_matcher is None:
+                answers = self._load().answers(is_resumed=self.options.may_send)
+                self._call_matcher = self._new_matcher(answers, self.options.match)
+            return self._call_matcher
+
+    def _matcher_for_tools(self) -> Matcher:
+        mode = self.options.match
+        if mode == "order":
+            mode = "tolerant"  # An email to somebody else must never pass for the recorded one.
+        with self._loading:
+            if self._tool_matcher is None:
+                self._tool_matcher = self._new_matcher(list(self._load().tools()), mode)
+            return self._tool_matcher
 
     def _new_matcher(self, calls: list[Call], mode: str) -> Matcher:
-        assert self._source
-        old, new = Places.of(self._source.top.process), Places.of(self.tally.opening["places"])
-        scanner = Scanner(old, new, self.options.volatile)
+        old_places = Places.of(self._load().top.process)
+        new_places = Places.of(self.tally.opening["places"])
+        scanner = Scanner(old_places, new_places, self.options.volatile)
         return Matcher(calls, mode, scanner, self.tally.taken, self.tally.values)
 
-    def _note(self, state: RunState, outcome: str, **more: Any) -> None:
+    def _note(self, state: RunState, outcome: str, **details: Any) -> None:
         with self._ledger.alone():
-            self._ledger.write(run=state.run_id, outcome=outcome, **more)
+            self._ledger.write(run=state.run_id, outcome=outcome, **details)
             self.mark(state)
 
     def _note_refusal(self, state: RunState, cause: str) -> None:
@@ -313,5 +339,31 @@ class Replay:
 
 
 def _asked(target: Target, body: Any, state: RunState) -> Asked:
-    agent = Agent(tuple(state.call_chain), tuple(map(str, clean(sys.argv)[1:])))
+    arguments = tuple(str(argument) for argument in clean(sys.argv)[1:])
+    agent = Agent(tuple(state.call_chain), arguments)
     return Asked(target, body, agent, state.start_time)
+
+
+def _find_tool_call(matcher: Matcher, asked: Asked) -> Match | None:
+    try:
+        return matcher.find(asked)
+    except AmbiguousError:
+        raise  # One of the candidates may be this very call, so the tool must not run.
+    except NotRecordedError:
+        return None
+
+
+def _subagents_started_by(tool: Recorded, source: ReplaySource) -> set[str]:
+    """Return the ids of the runs that a recorded tool call started, at any depth."""
+    span = tool.call
+    span_ids = {span.id} | {inner.id for inner in span.walk()}
+    run_ids: set[str] = set()
+    for run in source.runs:
+        if run.parent_span_id:
+            is_inside = run.parent_span_id in span_ids
+        else:
+            is_inside = span.start_time <= run.start_time <= (span.end_time or 0)
+        is_child = run.parent_run_id == tool.run.run_id and is_inside
+        if is_child or run.parent_run_id in run_ids:
+            run_ids.add(run.run_id)
+    return run_ids

@@ -1,4 +1,4 @@
-"""What a replay has done so far, in all of its processes, and telling the user."""
+"""What a replay has done so far, in all of its processes, and the summary that the user reads."""
 
 from __future__ import annotations
 
@@ -12,59 +12,82 @@ _MOST_SHOWN = 10
 
 
 class ReplayTally:
+    """The sum of the notes in a replay's ledger.
+
+    A note's `outcome` says what became of a request: it was `answered` from the record, sent
+    `live` or `refused`. The outcome `tool` is a marked tool that gave its recorded result.
+    """
+
     def __init__(self) -> None:
-        self.opening: Note = {}  # what the first process found
-        self.taken: set[str] = set()
+        self.opening: Note = {}  # what the first process found out about the record
+        self.taken: set[str] = set()  # the names of the recorded calls that have been used
         self.values = ValueMap()
         self.total: Counter[str] = Counter()
         self.by_run: dict[str, Counter[str]] = defaultdict(Counter)
-        self.causes: dict[str, str] = {}  # of the first call that was sent, and the first refusal
-        self.masked: list[str] = []
+        self.first_causes: dict[str, str] = {}  # by outcome
+        self.masked: list[str] = []  # where an answer had a masked value
 
     def add(self, note: Note) -> None:
-        self.opening = self.opening or note.get("opening", {})
+        if not self.opening:
+            self.opening = note.get("opening", {})
         self.taken.update(note.get("taken", ()))
         for old, (new, is_name) in note.get("learnt", {}).items():
             self.values.add(old, new, is_name=is_name)
         self.total["spared"] += note.get("spared", 0)
-        if outcome := note.get("outcome"):
-            self.total[outcome] += 1
-            self.by_run[note["run"]][outcome] += 1
-        if outcome and note.get("cause"):
-            self.causes.setdefault(outcome, note["cause"])
         if note.get("masked"):
             self.masked.append(note["masked"])
+        outcome = note.get("outcome")
+        if not outcome:
+            return
+        self.total[outcome] += 1
+        self.by_run[note["run"]][outcome] += 1
+        if note.get("cause"):
+            self.first_causes.setdefault(outcome, note["cause"])
 
     @property
     def unused(self) -> int:
-        """How many answers nothing has asked for. A recorded tool spares the calls inside it."""
+        """How many answers nothing has asked for, apart from those inside a recorded tool."""
         recorded: int = self.opening.get("recorded", 0)
         return recorded - self.total["answered"] - self.total["spared"]
 
-    def counts(self, run_id: str | None) -> dict[str, int]:
+    def counts(self, run_id: str | None = None) -> dict[str, int]:
         """Return `meta.replay` for one run, or for the whole tree."""
-        done = self.total if run_id is None else self.by_run[run_id]
+        outcomes = self.total
+        if run_id is not None:
+            outcomes = self.by_run[run_id]
         return {
-            "answered": done["answered"],
+            "answered": outcomes["answered"],
             "recorded": self.opening.get("recorded", 0),
-            "live": done["live"],
-            "refused": done["refused"],
+            "live": outcomes["live"],
+            "refused": outcomes["refused"],
         }
 
     def report(self) -> list[str]:
-        lines = [
-            "replay of {runId}: {answered} answered of {recorded} recorded, {live} live,"
-            " {refused} refused".format(runId=self.opening.get("runId"), **self.counts(None))
-        ]
-        if count := self.total["tool"]:
-            lines.append(f"  calls of tools that gave their recorded result: {count}")
+        """Return a line of counts, and then indented lines of detail."""
+        counts = self.counts()
+        summary = (
+            f"replay of {self.opening.get('runId')}: {counts['answered']} answered of"
+            f" {counts['recorded']} recorded, {counts['live']} live, {counts['refused']} refused"
+        )
+        details = []
+        if self.total["tool"]:
+            details.append(f"calls of tools that gave their recorded result: {self.total['tool']}")
+        details += _listed("mapped", self._mapped_values())
+        details += _listed("gave the program a masked value", self.masked)
+        for outcome, verb in (("live", "sent"), ("refused", "refused")):
+            if outcome in self.first_causes:
+                details += f"first {verb} because {self.first_causes[outcome]}".splitlines()
+        return [summary] + [f"  {detail}" for detail in details]
+
+    def _mapped_values(self) -> list[str]:
+        """List the values that changed. A folder's bare name is left out if its path is there."""
         changed = self.values.changed()
-        names = {name_of(old) for old in changed if name_of(old) != old}
-        mapped = [f"{old} -> {new}" for old, new in changed.items() if old not in names]
-        for title, items in (("mapped", mapped), ("gave the program a masked value", self.masked)):
-            lines += [f"  {title}: {item}" for item in items[:_MOST_SHOWN]]
-            lines += [f"  and {len(items) - _MOST_SHOWN} more"] if items[_MOST_SHOWN:] else []
-        for outcome, title in (("live", "sent"), ("refused", "refused")):
-            if cause := self.causes.get(outcome):
-                lines += f"  first {title} because {cause}".replace("\n", "\n  ").splitlines()
-        return lines
+        folder_names = {name_of(old) for old in changed if name_of(old) != old}
+        return [f"{old} -> {new}" for old, new in changed.items() if old not in folder_names]
+
+
+def _listed(title: str, items: list[str]) -> list[str]:
+    lines = [f"{title}: {item}" for item in items[:_MOST_SHOWN]]
+    if len(items) > _MOST_SHOWN:
+        lines.append(f"and {len(items) - _MOST_SHOWN} more")
+    return lines

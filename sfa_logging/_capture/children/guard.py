@@ -16,10 +16,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 from sfa_logging._base.process_wide import Patches
+from sfa_logging._base.settings import REPLAY_VARIABLE
 from sfa_logging._capture.interception import judge_unread
 from sfa_logging._capture.proxy import routes
 from sfa_logging._llm.formats import WIRES
 from sfa_logging._llm.request import HttpRequest
+from sfa_logging._replay.config import replay_variables
 from sfa_logging._replay.playback import refusal
 
 _STARTUP = os.path.join(os.path.dirname(__file__), "startup")
@@ -28,24 +30,25 @@ _ENV_POSITION = 10  # among the arguments of `Popen`
 
 
 def guard(patches: Patches, *, is_offline: bool) -> None:
+    """Change the environment of every program that this process starts from now on."""
     patches.set_item(os.environ, "PYTHONPATH", _python_path(os.environ))
-    dead_end = _DeadEnd(patches)
+    refusing_server = _RefusingServer(patches)
 
     def guarded(given: Mapping[Any, Any]) -> dict[str, str]:
         env = {os.fsdecode(name): os.fsdecode(value) for name, value in given.items()}
-        if "SFA_REPLAY" not in env:  # as when a tool gives its command few variables
-            env |= {key: value for key, value in os.environ.items() if key.startswith("SFA_REPLAY")}
+        if REPLAY_VARIABLE not in env:  # as when a tool gives its command few variables
+            env.update(replay_variables(os.environ))
         env["PYTHONPATH"] = _python_path(env)
         if is_offline and _TRUE_URLS not in env and not routes.announced():
-            names = {*routes.USUAL_VARIABLES, *(wire.base_url_variable for wire in WIRES.values())}
-            env[_TRUE_URLS] = json.dumps({name: env.get(name) for name in names})
-            env |= dict.fromkeys(names, dead_end.url)
+            _redirect_base_urls(env, refusing_server.url)
         return env
 
     def start(original: Callable[..., None], process: Any, *args: Any, **options: Any) -> None:
         if len(args) <= _ENV_POSITION:
             given = options.get("env")
-            options["env"] = guarded(os.environ if given is None else given)
+            if given is None:
+                given = os.environ
+            options["env"] = guarded(given)
         original(process, *args, **options)
 
     def system(original: Callable[[Any], int], command: Any) -> int:
@@ -61,28 +64,44 @@ def guard(patches: Patches, *, is_offline: bool) -> None:
     patches.wrap(os, "system", system)
 
 
+def _redirect_base_urls(env: dict[str, str], url: str) -> None:
+    names = set(routes.USUAL_VARIABLES)
+    names.update(wire.base_url_variable for wire in WIRES.values())
+    env[_TRUE_URLS] = json.dumps({name: env.get(name) for name in names})
+    for name in names:
+        env[name] = url
+
+
 def _python_path(env: Mapping[str, str]) -> str:
+    """Return PYTHONPATH with the folder of our `sitecustomize` first."""
     others = [path for path in env.get("PYTHONPATH", "").split(os.pathsep) if path != _STARTUP]
-    return os.pathsep.join([_STARTUP, *(others if any(others) else ())])
+    if not any(others):
+        return _STARTUP
+    return os.pathsep.join([_STARTUP, *others])
 
 
-class _DeadEnd:
+class _RefusingServer:
+    """A loopback server that refuses every request. It starts when its URL is first needed."""
+
     def __init__(self, patches: Patches) -> None:
         self._patches = patches
 
     @cached_property
     def url(self) -> str:
-        server = ThreadingHTTPServer(("127.0.0.1", 0), _Refuser)
+        server = ThreadingHTTPServer(("127.0.0.1", 0), _RefusingHandler)
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         self._patches.on_undo(server.server_close)
         self._patches.on_undo(server.shutdown)
         return f"http://127.0.0.1:{server.server_port}"
 
 
-class _Refuser(BaseHTTPRequestHandler):
+class _RefusingHandler(BaseHTTPRequestHandler):
+    """Counts a request as refused, and answers with the reason."""
+
     def do_POST(self) -> None:
         length = self.headers.get("content-length", "")
-        self.rfile.read(int(length) if length.isdecimal() else 0)
+        if length.isdecimal():
+            self.rfile.read(int(length))
         headers = {name.lower(): value for name, value in self.headers.items()}
         request = HttpRequest(self.command, f"http://127.0.0.1{self.path}", headers, None)
         cause = "its program has no handler. Record and replay it with sfa-log run --proxy"

@@ -1,4 +1,4 @@
-"""`sfa-log python`."""
+"""`sfa-log python`: an unchanged Python program, run in this process with the handler set up."""
 
 from __future__ import annotations
 
@@ -8,15 +8,11 @@ from functools import partial
 
 from sfa_logging._base.errors import CommandError
 from sfa_logging._cli import share_log
-from sfa_logging._cli.launch import replaying
+from sfa_logging._cli.launch import flags
 from sfa_logging._cli.launch.interpreter import run_as_main
 from sfa_logging._handlers import configuration
 from sfa_logging._process.lineage import program_name
 from sfa_logging._run.program import main_state
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from sfa_logging._replay.source import ReplaySource
 
 EXAMPLES = """\
 examples:
@@ -40,28 +36,35 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-m", dest="module", nargs=rest, help="run a module, as python -m does")
     parser.add_argument("-c", dest="code", nargs=rest, help="run a string, as python -c does")
     parser.add_argument("script", nargs=rest, metavar="SCRIPT", help="a file, folder or zip file")
-    replaying.add_arguments(parser)
+    flags.add_arguments(parser)
     configuration.add_arguments(parser)
 
 
-def run(args: argparse.Namespace) -> Callable[[], int]:
-    # argparse ends an option's remainder at `--`, and gives the rest to the positional.
-    if args.module is not None:
-        flag, words = "-m", args.module + args.script
-    elif args.code is not None:
-        flag, words = "-c", args.code + args.script
-    else:
-        flag, words = None, args.script[1:] if args.script[:1] == ["--"] else args.script
+def run(args: argparse.Namespace) -> int | Callable[[], int]:
+    flag, words = _program(args)
     if not words:
         raise CommandError("name a program to run, as in: sfa-log python agent.py")
-    source = replaying.prepare(args)
+    if flags.begins_a_replay(args):
+        from sfa_logging._cli.launch.replaying import replay_own_command
+
+        return replay_own_command(args)
     share_log(args)
-    return partial(run_as_main, flag, words[0], words[1:], partial(_set_up, args, source))
+    return partial(run_as_main, flag, words[0], words[1:], partial(_set_up, args))
 
 
-def _set_up(args: argparse.Namespace, source: ReplaySource | None) -> None:
-    # Closed, so that a handler which the program builds itself takes its place.
-    configuration.configure(args, agent=args.agent or program_name()).close()
+def _program(args: argparse.Namespace) -> tuple[str | None, list[str]]:
+    """Return ``-m``, ``-c`` or None, and the words that follow."""
+    # argparse ends an option's remainder at `--`, and gives the rest to the positional.
+    if args.module is not None:
+        return "-m", args.module + args.script
+    if args.code is not None:
+        return "-c", args.code + args.script
+    if args.script[:1] == ["--"]:
+        return None, args.script[1:]
+    return None, args.script
+
+
+def _set_up(args: argparse.Namespace) -> None:
+    handler = configuration.configure(args, agent=args.agent or program_name())
+    handler.close()  # so that a handler which the program builds itself takes its place
     main_state().is_named_by_flag = bool(args.agent)
-    if source:
-        replaying.Report(source)

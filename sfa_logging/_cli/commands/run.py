@@ -1,9 +1,8 @@
-"""`sfa-log run`."""
+"""`sfa-log run`: any program, run as a child process and logged as one run."""
 
 from __future__ import annotations
 
 import argparse
-import os
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -11,17 +10,17 @@ from typing import TYPE_CHECKING
 
 from sfa_logging._base.errors import CommandError
 from sfa_logging._cli import share_log
-from sfa_logging._cli.launch import child, proxying, replaying
+from sfa_logging._cli.launch import child, flags, proxying
 from sfa_logging._cli.terminal import note
 from sfa_logging._handlers.configuration import configure
 from sfa_logging._masking.values import join_arguments
+from sfa_logging._process.background import command_name
 from sfa_logging._process.ending import Ending
 from sfa_logging._run.program import Program
 from sfa_logging._run.run import current_run
 
 if TYPE_CHECKING:
     from sfa_logging._capture.proxy.server import Proxy
-    from sfa_logging._replay.source import ReplaySource
 
 EXAMPLES = """\
 examples:
@@ -46,7 +45,8 @@ A program that logs itself as well appears twice, as its own child. The wrapper
 is sfa-log:NAME in SFA_CALL_CHAIN and is not counted in SFA_DEPTH, so it trips
 no check for loops or depth."""
 # As a shell reports them.
-_CANNOT_EXECUTE, _NOT_FOUND = 126, 127
+_CANNOT_EXECUTE = 126
+_NOT_FOUND = 127
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -54,50 +54,66 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--agent", metavar="NAME", help="the name to log; by default the program's")
     parser.add_argument("--no-log", action="store_true", help="leave no record of this run")
     proxying.add_arguments(parser)
-    replaying.add_arguments(parser)
+    flags.add_arguments(parser)
     parser.add_argument("command", nargs=argparse.REMAINDER, help="the program and its arguments")
 
 
-def run(args: argparse.Namespace) -> Callable[[], int]:
-    command = args.command[1:] if args.command[:1] == ["--"] else args.command
+def run(args: argparse.Namespace) -> int | Callable[[], int]:
+    command = args.command
+    if command[:1] == ["--"]:
+        command = command[1:]
     if not command or not command[0]:
         raise CommandError("name a program to run, as in: sfa-log run -- ./backup.sh")
-    source, proxy = replaying.prepare(args), proxying.open_proxy(args)
-    if replaying.budget_flags(args) and not proxy:
+    if flags.begins_a_replay(args):
+        from sfa_logging._cli.launch.replaying import replay_own_command
+
+        return replay_own_command(args)
+    proxy = proxying.open_proxy(args)
+    if flags.budget_flags(args) and not proxy:
         note("sfa-log: without --proxy, the budget binds only Python programs that have a handler")
-    return partial(_launch, args, command, proxy, source)
+    return partial(_run_logged, args, command, proxy)
 
 
-def name_of(command: list[str]) -> str:
-    return os.path.splitext(os.path.basename(command[0]))[0]
-
-
-def _launch(
-    args: argparse.Namespace, command: list[str], proxy: Proxy | None, source: ReplaySource | None
-) -> int:
-    sys.argv = list(command)
-    share_log(args)
+def _run_logged(args: argparse.Namespace, command: list[str], proxy: Proxy | None) -> int:
     supervisor = child.Supervisor()  # first, so that no signal is lost during set-up
-    name = args.agent or name_of(command)
-    Program.get().main.lineage.is_wrapper = True
-    chosen = [f"--proxy-var={choice}" for choice in args.proxy_var]
-    Program.get().main.proxy_flags = chosen or ["--proxy"] * args.proxy
-    recorded = {"record": True, "capture": True} if proxy else {}
-    configure(args, agent=name, version="unknown", signals=False, exit_hooks=False, **recorded)
-    if source:
-        replaying.Report(source)
-    if args.agent:  # The program's own name would be recorded nowhere else.
-        current_run().set_input(join_arguments(command))
-    last_call = proxying.LastCall()
+    _set_up(args, command, proxy)
+    last_call = proxying.LastCallWatcher()
     try:
         with proxying.serving(proxy, command[0]):
             status = supervisor.run(command)
     except OSError as error:
-        cause = f"cannot run {command[0]}: {error.strerror}"
-        status = _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_EXECUTE
-        note(f"sfa-log: {cause}")
-        Program.get().end(Ending(status, cause))
-        return status
-    failure = last_call.failure if status else None
-    Program.get().end(Ending.by_signal(-status) if status < 0 else Ending(status, failure))
+        return _fail_to_start(command, error)
+    if status < 0:
+        ending = Ending.by_signal(-status)
+    elif status > 0:
+        ending = Ending(status, last_call.failure)
+    else:
+        ending = Ending(0)
+    Program.get().end(ending)
     return child.pass_on(status)
+
+
+def _set_up(args: argparse.Namespace, command: list[str], proxy: Proxy | None) -> None:
+    """Make this process's run stand for the command."""
+    sys.argv = list(command)
+    share_log(args)
+    main = Program.get().main
+    main.lineage.is_wrapper = True
+    main.proxy_flags = proxying.given_flags(args)
+    options = {}
+    if proxy:
+        options = {"record": True, "capture": True}
+    name = args.agent or command_name(command)
+    configure(args, agent=name, version="unknown", signals=False, exit_hooks=False, **options)
+    if args.agent:  # The program's own name would be recorded nowhere else.
+        current_run().set_input(join_arguments(command))
+
+
+def _fail_to_start(command: list[str], error: OSError) -> int:
+    cause = f"cannot run {command[0]}: {error.strerror}"
+    status = _CANNOT_EXECUTE
+    if isinstance(error, FileNotFoundError):
+        status = _NOT_FOUND
+    note(f"sfa-log: {cause}")
+    Program.get().end(Ending(status, cause))
+    return status

@@ -11,24 +11,32 @@ import shutil
 import signal
 import subprocess
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
 
 if sys.platform == "win32":
     import re
 
     class Supervisor:
+        """Runs a program, and lets the console's Ctrl-C and Ctrl-Break be the program's affair."""
+
         def __init__(self) -> None:
-            # The console sends these to the program as well.
             for number in (signal.SIGINT, signal.SIGBREAK):
                 signal.signal(number, lambda number, frame: None)
 
-        def run(self, command: list[str]) -> int:
+        def run(
+            self,
+            command: list[str],
+            folder: str | None = None,
+            environment: Mapping[str, str] | None = None,
+        ) -> int:
+            """Return the exit status. Raises `OSError` if the program cannot start."""
             # Windows itself looks only for an .exe, and npm installs a command as a .cmd.
             program = shutil.which(command[0]) or ""
+            line: str | list[str] = command
             if program.lower().endswith((".cmd", ".bat")):
-                line = " ".join(map(_quote_for_batch, [program, *command[1:]]))
-                return subprocess.call(line, close_fds=False)
-            return subprocess.call(command, close_fds=False)
+                line = " ".join(_quote_for_batch(word) for word in [program, *command[1:]])
+            return subprocess.call(line, cwd=folder, env=environment, close_fds=False)
 
     def _quote_for_batch(word: str) -> str:
         """cmd.exe reads a batch file's arguments, and would obey a bare ``&`` or ``>``."""
@@ -38,7 +46,9 @@ if sys.platform == "win32":
 
     def pass_on(status: int) -> int:
         """Return the status as the signed number that `sys.exit` needs here."""
-        return status - 2**32 if status >= 2**31 else status
+        if status >= 2**31:
+            return status - 2**32
+        return status
 
 else:
     import errno
@@ -62,28 +72,43 @@ else:
                 for number in (signal.SIGCHLD, signal.SIGWINCH, signal.SIGCONT)
             }
 
-        def run(self, command: list[str]) -> int:
-            """Return the exit status, or -N after signal N. `OSError` if it cannot start."""
-            too_early = signal.sigpending()  # The program was not there to get these itself.
-            process = self._start(command)
-            for number in too_early:
+        def run(
+            self,
+            command: list[str],
+            folder: str | None = None,
+            environment: Mapping[str, str] | None = None,
+        ) -> int:
+            """Return the exit status, or -N after signal N. Raises `OSError` if it cannot start."""
+            if environment is None:
+                environment = os.environ
+            early_signals = signal.sigpending()  # The program was not there to get these itself.
+            process = self._start(command, folder, _with_original_locale(environment))
+            for number in early_signals:
                 signal.sigwait([number])
                 _send(process.pid, number)
             process.returncode = self._wait(process.pid)
             return process.returncode
 
-        def _start(self, command: list[str]) -> subprocess.Popen[bytes]:
+        def _start(
+            self, command: list[str], folder: str | None, environment: dict[str, str]
+        ) -> subprocess.Popen[bytes]:
             try:
                 return subprocess.Popen(
-                    command, env=_environment(), close_fds=False, preexec_fn=self._preparation()
+                    command,
+                    cwd=folder,
+                    env=environment,
+                    close_fds=False,
+                    preexec_fn=self._preparation(),
                 )
             except OSError as error:
                 if error.errno != errno.ENOEXEC:
                     raise
             # A script without a `#!` line, which a shell and `env` would run too.
-            return self._start(["/bin/sh", shutil.which(command[0]) or command[0], *command[1:]])
+            script = shutil.which(command[0]) or command[0]
+            return self._start(["/bin/sh", script, *command[1:]], folder, environment)
 
         def _preparation(self) -> Callable[[], None]:
+            """Return what the child calls before `exec`, to get the signals as we found them."""
             die_with_parent = _death_with_parent()
 
             def prepare() -> None:
@@ -97,12 +122,14 @@ else:
             return prepare
 
         def _wait(self, pid: int) -> int:
+            """Pass signals on until the program ends, and stop whenever it is suspended."""
             is_asked_to_stop = False
             while True:
                 changed, status = os.waitpid(pid, os.WNOHANG | os.WUNTRACED)
                 if not changed:
                     number, has_reached_program = _next_signal(self._watched, pid)
-                    is_asked_to_stop |= number == signal.SIGTSTP
+                    if number == signal.SIGTSTP:
+                        is_asked_to_stop = True
                     if not has_reached_program:
                         _send(pid, number)
                 elif not os.WIFSTOPPED(status):
@@ -110,21 +137,24 @@ else:
                 # Whoever sends SIGSTOP to the program alone would not wake us again.
                 elif is_asked_to_stop or os.WSTOPSIG(status) == signal.SIGTSTP:
                     is_asked_to_stop = False
-                    _obey(signal.SIGTSTP)
+                    _take_default_action(signal.SIGTSTP)
                 else:
                     _stop_if_it_has_the_terminal(pid)
 
-    def _environment() -> dict[bytes, bytes]:
-        """Return ours without the LC_CTYPE that Python sets in the C locale, as under cron."""
-        variables = dict(os.environb)
+    def _with_original_locale(environment: Mapping[str, str]) -> dict[str, str]:
+        """Take back the LC_CTYPE that Python sets for itself in the C locale, as under cron."""
+        variables = dict(environment)
         with suppress(OSError), open("/proc/self/environ", "rb") as file:
-            given = dict(item.partition(b"=")[::2] for item in file.read().split(b"\0"))
-            variables.pop(b"LC_CTYPE", None)
-            if b"LC_CTYPE" in given:
-                variables[b"LC_CTYPE"] = given[b"LC_CTYPE"]
+            original_items = file.read().split(b"\0")
+            variables.pop("LC_CTYPE", None)
+            for item in original_items:
+                name, _, value = os.fsdecode(item).partition("=")
+                if name == "LC_CTYPE":
+                    variables[name] = value
         return variables
 
     def _next_signal(watched: set[signal.Signals], pid: int) -> tuple[int, bool]:
+        """Wait for a signal. Return it, and whether the program has had it or sent it."""
         if sys.platform == "darwin":  # It does not tell who sent a signal.
             number = signal.sigwait(watched)
             return number, number in _FROM_KEYBOARD and _is_in_foreground()
@@ -138,11 +168,14 @@ else:
         return False
 
     def _stop_if_it_has_the_terminal(pid: int) -> None:
-        """A shell that suspends itself has a group of its own, and nobody else could go on."""
+        """Suspend ourselves too, if the stopped program holds the terminal with a group of its own.
+
+        An interactive shell does so on `suspend`. Our caller would otherwise wait for ever.
+        """
         with suppress(OSError), open(os.ctermid(), "rb", buffering=0) as terminal:
             group = os.tcgetpgrp(terminal.fileno())
             if group == os.getpgid(pid) != os.getpgrp():
-                _obey(signal.SIGTSTP)
+                _take_default_action(signal.SIGTSTP)
                 if _is_in_foreground():
                     os.tcsetpgrp(terminal.fileno(), group)
 
@@ -160,8 +193,7 @@ else:
         prctl = ctypes.CDLL(None).prctl
         return lambda: prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
 
-    def _obey(number: int) -> None:
-        """Take a signal's default action."""
+    def _take_default_action(number: int) -> None:
         if number == signal.SIGKILL:
             os.kill(os.getpid(), number)
         handler = signal.signal(number, signal.SIG_DFL)
@@ -175,5 +207,5 @@ else:
         if status >= 0:
             return status
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Ours would overwrite the program's.
-        _obey(-status)
+        _take_default_action(-status)
         return 128 - status  # The first process of a container cannot signal itself.

@@ -36,10 +36,13 @@ def run_as_main(
     `set_up` is called once the process looks like the program's. Whatever the program raises goes
     on to the interpreter, which ends the process in its usual way.
     """
-    interpreter = _interpreter_options()
-    sys.orig_argv = [*interpreter, *([flag] if flag else []), target, *arguments]
+    program = [target, *arguments]
+    if flag:
+        program.insert(0, flag)
+    sys.orig_argv = interpreter_command() + program
     sys.argv = [flag or target, *arguments]
-    main = sys.modules["__main__"] = ModuleType("__main__")
+    main = ModuleType("__main__")
+    sys.modules["__main__"] = main
     vars(main).update(__builtins__=builtins, __loader__=BuiltinImporter, __annotations__={})
     set_up = partial(_apart_from_the_program, set_up)
     try:
@@ -61,8 +64,11 @@ def run_as_main(
 
 
 def _apart_from_the_program(set_up: Callable[[], None]) -> None:
-    """A `random.py` beside the script is the program's `random`, and not ours."""
-    if sys.flags.isolated or getattr(sys.flags, "safe_path", False):
+    """Set up with the program's folder off `sys.path`, so that we import the standard library.
+
+    If the folder has its own `random.py`, say, the program must then get that one, and not ours.
+    """
+    if not _has_program_folder_on_path():
         set_up()
         return
     folder = sys.path.pop(0)
@@ -70,28 +76,46 @@ def _apart_from_the_program(set_up: Callable[[], None]) -> None:
         set_up()
     finally:
         sys.path.insert(0, folder)
-    loaded = {name for name in sys.modules if name in sys.stdlib_module_names}
-    specs = (PathFinder.find_spec(name, [folder]) for name in loaded - _LOADED_BY_PYTHON)
-    shadowed = {spec.name for spec in specs if spec and spec.origin}
-    for name in [name for name in sys.modules if name.partition(".")[0] in shadowed]:
-        del sys.modules[name]
+    _forget_modules_shadowed_by(folder)
 
 
-def _interpreter_options() -> list[str]:
+def _forget_modules_shadowed_by(folder: str) -> None:
+    loaded = sys.stdlib_module_names.intersection(sys.modules) - _LOADED_BY_PYTHON
+    shadowed = set()
+    for name in loaded:
+        spec = PathFinder.find_spec(name, [folder])
+        if spec and spec.origin:
+            shadowed.add(name)
+    for name in list(sys.modules):
+        if name.partition(".")[0] in shadowed:
+            del sys.modules[name]
+
+
+def interpreter_command() -> list[str]:
     """Return the start of the real command line, such as ``python -u``."""
     words = sys.orig_argv[: len(sys.orig_argv) - len(sys.argv)]
-    return (words[:-1] if words[-1:] == ["-m"] else words) or [sys.executable]
+    if words[-1:] == ["-m"]:
+        words.pop()
+    return words or [sys.executable]
+
+
+def _has_program_folder_on_path() -> bool:
+    """Python puts it first on `sys.path`, except under ``-I`` or ``-P``."""
+    return not (sys.flags.isolated or getattr(sys.flags, "safe_path", False))
 
 
 def _set_first_path(folder: str, *, always: bool = False) -> None:
-    if not (sys.flags.isolated or getattr(sys.flags, "safe_path", False)):
+    if _has_program_folder_on_path():
         sys.path[0] = folder
     elif always:
         sys.path.insert(0, folder)
 
 
 def _run_path(main: ModuleType, target: str, set_up: Callable[[], None]) -> int:
-    path = target if os.path.isabs(target) else os.path.join(os.getcwd(), target)
+    """Run a script, or the `__main__.py` of a folder or zip file."""
+    path = target
+    if not os.path.isabs(target):
+        path = os.path.join(os.getcwd(), target)
     if sys.platform == "win32":  # Only there does Python tidy the path.
         path = os.path.abspath(target)
     if pkgutil.get_importer(path) is not None:  # a folder or zip file
@@ -117,23 +141,30 @@ def _set_up_for_module(main: ModuleType, name: str, set_up: Callable[[], None]) 
     """Set up before any of the program is imported, yet with its file known to a checkpoint."""
     spec = _find_without_importing(name)
     if spec and spec.origin:
-        sys.argv[0] = main.__file__ = spec.origin
+        sys.argv[0] = spec.origin
+        main.__file__ = spec.origin
         main.__spec__ = spec
     set_up()
-    sys.argv[0], main.__spec__ = "-m", None
+    sys.argv[0] = "-m"
+    main.__spec__ = None
     vars(main).pop("__file__", None)
 
 
 def _find_without_importing(name: str) -> ModuleSpec | None:
+    """Find the file that ``-m name`` would run. `find_spec` itself imports the packages above."""
     top, *inner = name.split(".")
+    if not top:
+        return None
     try:
-        spec = importlib.util.find_spec(top) if top else None
+        spec = importlib.util.find_spec(top)
         for part in (*inner, "__main__"):
             if spec and spec.submodule_search_locations is not None:
                 spec = PathFinder.find_spec(f"{spec.name}.{part}", spec.submodule_search_locations)
     except (KeyError, ValueError):  # a nested namespace package, or `__main__` itself
         return None
-    return spec if spec and spec.name in (name, f"{name}.__main__") else None
+    if spec and spec.name in (name, f"{name}.__main__"):
+        return spec
+    return None
 
 
 def _hide_our_frames() -> None:

@@ -15,9 +15,9 @@ _MOST_SEEN, _MOST_NAMED = 20_000, 3
 _CHANGED_BY_READING = (".git", "__pycache__")
 
 
-def advice_on_leftovers(run: RecordedRun, log_path: str) -> str | None:
+def advice_on_leftovers(run: RecordedRun, folder: str, log_path: str) -> str | None:
     """Say so if the working folder has files that were last written during a run in it."""
-    if run.process.get("cwd") != (folder := os.getcwd()):
+    if run.process.get("cwd") != folder:
         return None
     own = (os.path.dirname(log_path), log_path, *(layout.place for layout in layouts_of(run)))
     changed = []

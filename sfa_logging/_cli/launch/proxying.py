@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
+from sfa_logging._base import settings
 from sfa_logging._base.diagnostics import install_hint, warn
 from sfa_logging._base.errors import CommandError
 from sfa_logging._run.program import main_state
@@ -37,6 +38,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def given_flags(args: argparse.Namespace) -> list[str]:
+    """Return the proxy's flags as they were given, which a replay gives again."""
+    if args.proxy_var:
+        return [f"--proxy-var={choice}" for choice in args.proxy_var]
+    if args.proxy:
+        return ["--proxy"]
+    return []
+
+
 def open_proxy(args: argparse.Namespace) -> Proxy | None:
     if not args.proxy and not args.proxy_var:
         return None
@@ -49,35 +59,38 @@ def open_proxy(args: argparse.Namespace) -> Proxy | None:
 
 @contextmanager
 def serving(proxy: Proxy | None, program: str) -> Iterator[None]:
-    """Run the program within this."""
+    """Serve the proxy, if there is one, while the program runs; then warn of unseen calls."""
     if not proxy:
         yield
         if main_state().recorder and _may_have_called_unseen(program):
             warn(f"LLM calls of {os.path.basename(program)} are recorded only with --proxy")
         return
-    names = current_run().meta["proxy"] = list(proxy.upstreams)
+    names = list(proxy.upstreams)
+    current_run().meta["proxy"] = names
     os.environ.update(proxy.variables())
     with proxy.serving():
         yield
-    if not proxy.was_used and not os.environ.get("SFA_REPLAY"):  # A replay gives its own counts.
+    if not proxy.was_used and not settings.is_replaying():  # A replay gives its own counts.
         warn(
             f"no request came to the proxy, which {', '.join(names)} led to. "
             "If the program reads another variable, name it with --proxy-var"
         )
 
 
-class LastCall:
-    """What a program prints is not read, so a failed call is all that may explain its status."""
+class LastCallWatcher:
+    """Remembers whether the latest LLM call failed, which may explain the program's exit status."""
 
     def __init__(self) -> None:
         self.failure: str | None = None
         self._span = None
-        if recorder := main_state().recorder:
-            recorder.listeners.append(self._hear)
+        recorder = main_state().recorder
+        if recorder:
+            recorder.listeners.append(self._on_event)
 
-    def _hear(self, event: Event) -> None:
+    def _on_event(self, event: Event) -> None:
         if event["type"] == "span.start" and event["kind"] == "llm":
-            self._span, self.failure = event["span"], None
+            self._span = event["span"]
+            self.failure = None
         elif event["type"] == "span.end" and event["span"] == self._span and event.get("error"):
             first_line = event["error"]["message"].partition("\n")[0]
             self.failure = f"its last LLM call failed: {first_line}"
@@ -87,10 +100,17 @@ def _may_have_called_unseen(program: str) -> bool:
     """Tell whether a program has a provider's key, and is neither Python nor likely to start it."""
     from sfa_logging._llm.formats import WIRES  # Only a recorded run has loaded them.
 
-    names = os.fsencode(os.path.basename(program))
-    if (path := shutil.which(program)) and os.path.isfile(path):
+    if not any(os.environ.get(wire.key_variable) for wire in WIRES.values()):
+        return False
+    name = os.fsencode(os.path.basename(program))
+    return not _PYTHON_OR_LAUNCHER.search(name + b" " + _interpreter_of(program))
+
+
+def _interpreter_of(program: str) -> bytes:
+    """Return what the `#!` line of a script names, or nothing for another kind of program."""
+    path = shutil.which(program)
+    if path and os.path.isfile(path):
         with suppress(OSError), open(path, "rb") as file:
             if file.read(2) == b"#!":
-                names += b" " + file.readline(256).replace(b"bin/env", b"")
-    has_key = any(os.environ.get(wire.key_variable) for wire in WIRES.values())
-    return has_key and not _PYTHON_OR_LAUNCHER.search(names)
+                return file.readline(256).replace(b"bin/env", b"")
+    return b""

@@ -16,20 +16,36 @@ def _guard_at_the_first_socket() -> None:
     sys.addaudithook(hook)
 
 
+def _restore_base_urls() -> None:
+    """Undo the redirection that is meant for other languages, since our guard works here."""
+    true_urls = os.environ.pop("SFA_REPLAY_BASE_URLS", None)
+    if not true_urls:
+        return
+    import json
+
+    for name, url in json.loads(true_urls).items():
+        if url is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = url
+
+
+def _run_the_hidden_sitecustomize() -> None:
+    """The user or the distribution may have one too, further along `sys.path`."""
+    ours = sys.modules.pop(__name__)
+    if find_spec(__name__):
+        __import__(__name__)
+    sys.modules.setdefault(__name__, ours)
+
+
 def _begin() -> None:
     here = os.path.dirname(__file__)
     sys.path[:] = [path for path in sys.path if path != here]
+    # The variable is spelt out, since importing our package for it would slow every child down.
     if os.environ.get("SFA_REPLAY") and sys.version_info[:2] > (3, 9) and find_spec("sfa_logging"):
-        if true_urls := os.environ.pop("SFA_REPLAY_BASE_URLS", None):
-            import json
-
-            for name, url in json.loads(true_urls).items():
-                os.environ.pop(name) if url is None else os.environ.update({name: url})
+        _restore_base_urls()
         _guard_at_the_first_socket()
-    ours = sys.modules.pop(__name__)
-    if find_spec(__name__):  # the one that we hide
-        __import__(__name__)
-    sys.modules.setdefault(__name__, ours)
+    _run_the_hidden_sitecustomize()
 
 
 if __name__ == "sitecustomize":

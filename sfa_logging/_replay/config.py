@@ -1,0 +1,108 @@
+"""What a replay was asked to do, and the environment variables that carry it to every process."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from sfa_logging._base.setting_values import as_count, as_patterns, as_switch
+from sfa_logging._base.settings import REPLAY_VARIABLE
+
+LEDGER_VARIABLE = "SFA_REPLAY_CLAIMS"
+MATCH_MODES = ("exact", "tolerant", "order")
+
+
+def _parse_match_mode(text: str) -> str:
+    mode = text.strip()
+    if mode not in MATCH_MODES:
+        raise ValueError(f"one of {', '.join(MATCH_MODES)}")
+    return mode
+
+
+def _parse_patterns(text: str) -> tuple[str, ...]:
+    return tuple(as_patterns(text.splitlines()))
+
+
+def _parse_lines(text: str) -> tuple[str, ...]:
+    return tuple(text.splitlines())
+
+
+# For each field of `ReplayConfig`: its variable, and the function that parses the variable's text.
+_FIELDS: dict[str, tuple[str, Callable[[str], Any]]] = {
+    "reference": (REPLAY_VARIABLE, str.strip),
+    "ledger_folder": (LEDGER_VARIABLE, str),
+    "match": ("SFA_REPLAY_MATCH", _parse_match_mode),
+    "volatile": ("SFA_REPLAY_VOLATILE", _parse_patterns),
+    "live": ("SFA_REPLAY_LIVE", as_switch),
+    "live_from": ("SFA_REPLAY_LIVE_FROM", as_count),
+    "recorded_tools": ("SFA_REPLAY_RECORDED_TOOL", _parse_lines),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class ReplayConfig:
+    """The settings of one replay, which all of its processes share.
+
+    A launcher builds one from its flags and gives it to the program by `to_environment`. Each
+    process of the replay gets it back by `from_environment`.
+    """
+
+    reference: str = ""  # the recorded run, as the user or the launcher named it
+    ledger_folder: str = ""  # where the processes tell each other which answers are taken
+    match: str = "tolerant"
+    volatile: tuple[str, ...] = ()
+    live: bool = False
+    live_from: int | None = None
+    recorded_tools: tuple[str, ...] = ()
+
+    @property
+    def may_send(self) -> bool:
+        """Whether any request may go to the model."""
+        return self.live or self.live_from is not None
+
+    @classmethod
+    def from_environment(cls, environment: Mapping[str, str] = os.environ) -> ReplayConfig:
+        """Read the variables. A misspelt value raises `ValueError`.
+
+        Passing over it with a warning, as other settings do, could give a wrong answer.
+        """
+        values = {}
+        for field, (variable, parse) in _FIELDS.items():
+            text = environment.get(variable, "")
+            if not text.strip():
+                continue
+            try:
+                values[field] = parse(text)
+            except ValueError as expected:
+                raise ValueError(f"{variable} must be {expected}, not {text!r}") from None
+        return cls(**values)
+
+    def to_environment(self) -> dict[str, str]:
+        """Return a variable for each field that is not at its default."""
+        defaults = ReplayConfig()
+        variables = {}
+        for field, (variable, _) in _FIELDS.items():
+            value = getattr(self, field)
+            if value != getattr(defaults, field):
+                variables[variable] = _as_variable_text(value)
+        return variables
+
+
+def _as_variable_text(value: object) -> str:
+    if isinstance(value, tuple):
+        return "\n".join(value)
+    if value is True:
+        return "1"
+    return str(value)
+
+
+def replay_variables(environment: Mapping[str, str]) -> dict[str, str]:
+    """Return those of the variables that belong to a replay, as they are written."""
+    return {name: text for name, text in environment.items() if name.startswith(REPLAY_VARIABLE)}
+
+
+def without_replay_variables(environment: Mapping[str, str]) -> dict[str, str]:
+    ours = replay_variables(environment)
+    return {name: text for name, text in environment.items() if name not in ours}

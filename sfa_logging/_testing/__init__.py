@@ -1,0 +1,1 @@
+"""What `sfa_logging.testing` and the pytest plugin share."""
