@@ -21,21 +21,39 @@ def printed_by(run: RecordedRun) -> str:
 
 
 def from_files(run: RecordedRun) -> str:
-    """Prefer a file that covers the whole run to those of a `RunCheckpoint`."""
+    """Return the text of the first of a run's tee files that has any."""
+    for path in _tee_files(run):
+        if os.path.isfile(path) and not os.path.islink(path):
+            text = read_shown(path)
+            if text:
+                return text
+    return ""
+
+
+def _tee_files(run: RecordedRun) -> list[str]:
+    """List those that cover the whole run before those of a `RunCheckpoint`."""
     notes = [note for note in run.layouts if note.kind == KIND]
     notes.sort(key=lambda note: "fromStart" in note.options)
     paths = [CheckpointFolder(note, run).output_log for note in notes]
-    if os.path.basename(run.journal.printed_path) == f"{run.run_id}.out":  # not so beside a pack
+    # A journal that was read from a pack has another name, and no such file beside it.
+    if os.path.basename(run.journal.printed_path) == f"{run.run_id}.out":
         paths.insert(0, run.journal.printed_path)
-    plain = (path for path in paths if os.path.isfile(path) and not os.path.islink(path))
-    return next(filter(None, map(read_shown, plain)), "")
+    return paths
 
 
 def travelling_lines(run: RecordedRun, ending: Event | None = None) -> Iterator[bytes]:
-    """Yield a copy of the journal that has the output too, and perhaps an end that it lacks."""
+    """Yield the lines for a copy of the journal that is read without the run's other files.
+
+    Output that is still in a tee's file is added as an event, and then `ending` if it is given.
+    """
     yield from run.journal.stored_lines()
-    added = [ending] if ending else []
-    if run.printed_position is None and (text := mask(from_files(run))):
-        added.insert(0, {"type": "run.printed", "time": run.start_time, "text": text})
-    for event in added:
-        yield to_json({"v": VERSION, **event}).encode() + b"\n"
+    if run.printed_position is None:
+        text = mask(from_files(run))
+        if text:
+            yield _journal_line({"type": "run.printed", "time": run.start_time, "text": text})
+    if ending:
+        yield _journal_line(ending)
+
+
+def _journal_line(event: Event) -> bytes:
+    return to_json({"v": VERSION, **event}).encode() + b"\n"

@@ -8,7 +8,7 @@ from typing import Any
 
 from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._masking.text import secrets_version
-from sfa_logging._printed.keeping import PrintedOutput
+from sfa_logging._printed.run_output import PrintedOutput
 from sfa_logging._process.ending import Ending
 from sfa_logging._run.attachments import LayoutAttachments, LayoutOutput
 from sfa_logging._run.events import RunDescription, error_field, masked_again

@@ -3,9 +3,10 @@
 It is a process because a thread would deadlock with C code that prints while holding the GIL,
 would lose the last words of a crash, and could not serve a child that outlives the agent.
 
-The agent sends one JSON line of secrets and patterns on the `orders` pipe whenever it learns more,
+The agent sends one JSON line of secrets and patterns on the `control` pipe whenever it learns more,
 and closes that pipe, or dies, to end the log. On `replies` the relay answers with one line when
-the log is whole, and with another when the output so far has reached the real streams.
+the log is whole, and with another when the output so far has reached the real streams. Each line
+is `null`, or the arguments of an error.
 """
 
 from __future__ import annotations
@@ -22,7 +23,8 @@ from contextlib import suppress
 
 from sfa_logging._masking import text as masking
 from sfa_logging._masking.streams import CHUNK
-from sfa_logging._printed.tee.streams import STDERR, STDOUT, OutputLog
+from sfa_logging._printed.tee.output_log import OutputLog
+from sfa_logging._printed.tee.streams import STDERR, STDOUT
 
 assert sys.platform != "win32"
 
@@ -31,142 +33,178 @@ import termios  # noqa: E402
 
 _TERMINAL_POLL_SECONDS = 0.1
 _LARGEST_PIPE = 1 << 20
-_OUTPUT_FLAGS = 1
+_OUTPUT_FLAGS = 1  # their place in the list that `tcgetattr` returns
 
 
-def open_stand_in(real: int) -> tuple[int, int]:
+def open_pseudo_terminal(real: int) -> tuple[int, int]:
     """Return the reading and writing ends of a pseudo-terminal with the real one's settings."""
     reading, writing = os.openpty()
     modes = termios.tcgetattr(real)
     modes[_OUTPUT_FLAGS] &= ~termios.OPOST  # The real terminal will translate the line ends.
     termios.tcsetattr(writing, termios.TCSANOW, modes)
-    _copy_size(real, writing)
+    _copy_window_size(real, writing)
     return reading, writing
 
 
-def _copy_size(source: int, target: int) -> None:
-    fcntl.ioctl(target, termios.TIOCSWINSZ, fcntl.ioctl(source, termios.TIOCGWINSZ, bytes(8)))
+def _copy_window_size(source: int, target: int) -> None:
+    size = fcntl.ioctl(source, termios.TIOCGWINSZ, bytes(8))
+    fcntl.ioctl(target, termios.TIOCSWINSZ, size)
 
 
-class _Mirror:
-    """Passes the window size inward, and outward the modes that curses sets through stdout."""
+class _TerminalSync:
+    """Keeps a pseudo-terminal and the real terminal alike.
 
-    def __init__(self, stand_in: int, real: int) -> None:
-        self._stand_in, self._real = stand_in, real
-        self._modes = termios.tcgetattr(stand_in)
-        self._translation = termios.tcgetattr(real)[_OUTPUT_FLAGS] & termios.OPOST
+    The window size is copied from the real one. Modes that the program sets through its stdout,
+    as curses does, are copied to the real one.
+    """
+
+    def __init__(self, pseudo: int, real: int) -> None:
+        self._pseudo = pseudo
+        self._real = real
+        self._modes = termios.tcgetattr(pseudo)
+        self._line_end_translation = termios.tcgetattr(real)[_OUTPUT_FLAGS] & termios.OPOST
 
     def update(self) -> None:
         with suppress(OSError, termios.error):
-            _copy_size(self._real, self._stand_in)
-            if (modes := termios.tcgetattr(self._stand_in)) != self._modes:
+            _copy_window_size(self._real, self._pseudo)
+            modes = termios.tcgetattr(self._pseudo)
+            if modes != self._modes:
                 self._modes = list(modes)
-                modes[_OUTPUT_FLAGS] |= self._translation
+                modes[_OUTPUT_FLAGS] |= self._line_end_translation
                 termios.tcsetattr(self._real, termios.TCSANOW, modes)
 
 
-class _Orders:
+class _ControlPipe:
+    """The pipe on which the agent sends secrets, and whose end means that the log is to end."""
+
     def __init__(self, descriptor: int) -> None:
         os.set_blocking(descriptor, False)
         self.descriptor = descriptor
-        self.have_ended = False
-        self._unfinished = b""
+        self.has_ended = False
+        self._unfinished_line = b""
 
-    def obey(self) -> None:
+    def learn_secrets(self) -> None:
         """Learn all that has been sent. A secret is sent before the agent can print it."""
-        with suppress(BlockingIOError):
-            while data := os.read(self.descriptor, CHUNK):
-                *lines, self._unfinished = (self._unfinished + data).split(b"\n")
-                for secrets, patterns in map(json.loads, lines):
-                    masking.add_patterns(patterns)
-                    for secret, source in secrets.items():
-                        masking.add_secret(secret, source)
-            self.have_ended = True
+        while True:
+            try:
+                data = os.read(self.descriptor, CHUNK)
+            except BlockingIOError:
+                return
+            if not data:
+                self.has_ended = True
+                return
+            *lines, self._unfinished_line = (self._unfinished_line + data).split(b"\n")
+            for line in lines:
+                secrets, patterns = json.loads(line)
+                masking.add_patterns(patterns)
+                for secret, source in secrets.items():
+                    masking.add_secret(secret, source)
 
 
-class _Channel:
+class _RelayChannel:
     """Carries one stream from the agent's side to the real one, on a thread of its own."""
 
-    def __init__(self, stream: int, source: int, target: int, log: OutputLog, orders: _Orders):
+    def __init__(
+        self, stream: int, source: int, target: int, log: OutputLog, control: _ControlPipe
+    ) -> None:
         os.set_blocking(source, False)
-        self._stream, self._source, self._target = stream, source, target
-        self._log, self._orders = log, orders
-        self._mirror = _Mirror(source, target) if os.isatty(target) else None
-        self._backlog: deque[bytes] = deque()
-        self._delivering = threading.Lock()
-        self._is_reading = self._is_writing = True
+        self.stream = stream
         self.error: OSError | None = None
-        self.earlier: _Channel | None = None  # is logged first when both have something waiting
-        self._alarm, self._waker = os.pipe()
-        os.set_blocking(self._waker, False)
+        self.logged_first: _RelayChannel | None = None  # when both have something waiting
+        self._source = source
+        self._target = target
+        self._log = log
+        self._control = control
+        self._terminal: _TerminalSync | None = None
+        self._poll_seconds: float | None = None
+        if os.isatty(target):
+            self._terminal = _TerminalSync(source, target)
+            self._poll_seconds = _TERMINAL_POLL_SECONDS
+        self._backlog: deque[bytes] = deque()  # logged, and not yet delivered
+        self._delivering = threading.Lock()
+        self._is_reading = True
+        self._is_writing = True
+        # With this pipe another channel's thread wakes ours, once it has added to the backlog.
+        self._wake_read_end, self._wake_write_end = os.pipe()
+        os.set_blocking(self._wake_write_end, False)
 
     def serve(self) -> None:
+        """Copy until the stream's last writer or its reader has gone, then close both ends."""
         with selectors.DefaultSelector() as selector:
             selector.register(self._source, selectors.EVENT_READ)
-            selector.register(self._alarm, selectors.EVENT_READ)
+            selector.register(self._wake_read_end, selectors.EVENT_READ)
             if _is_write_end(self._target):  # It is "readable" once its reader has gone.
                 selector.register(self._target, selectors.EVENT_READ)
             while self._is_reading and self._is_writing:
-                ready = selector.select(_TERMINAL_POLL_SECONDS if self._mirror else None)
-                if any(key.fd == self._target for key, _ in ready):
+                ready = {key.fd for key, _ in selector.select(self._poll_seconds)}
+                if self._target in ready:
                     break
-                if any(key.fd == self._alarm for key, _ in ready):
-                    os.read(self._alarm, CHUNK)
+                if self._wake_read_end in ready:
+                    os.read(self._wake_read_end, CHUNK)
                 self.take(CHUNK)
                 self.deliver()
         self.take(_LARGEST_PIPE)
         self.deliver()
         with self._log.lock, self._delivering:
-            self._is_reading = self._is_writing = False
+            self._is_reading = False
+            self._is_writing = False
             os.close(self._source)  # From here on a writer gets the error that we got.
-            if self._orders.have_ended:
-                self._log.add(self._stream, b"")
+            if self._control.has_ended:
+                self._log.add(self.stream, b"")
             os.close(self._target)
 
     def take(self, most: int) -> None:
-        """Log and queue what is waiting, without ever blocking."""
+        """Log and queue up to `most` bytes that are waiting, without ever blocking."""
         with self._log.lock:
-            pieces = []
-            while most > 0 and self._is_reading:
-                try:
-                    data = os.read(self._source, most)
-                except BlockingIOError:
-                    break
-                except OSError:  # how a pseudo-terminal says that its last writer has gone
-                    data = b""
-                pieces.append(data)
-                most -= len(data)
-                self._is_reading = bool(data)
-            self._orders.obey()
-            if data := b"".join(pieces):
-                if self.earlier:
-                    self.earlier.catch_up()
-                self._backlog.append(data)
-                self._log.add(self._stream, data)
+            data = self._read_waiting(most)
+            self._control.learn_secrets()
+            if not data:
+                return
+            if self.logged_first:
+                self.logged_first.catch_up()
+            self._backlog.append(data)
+            self._log.add(self.stream, data)
+
+    def _read_waiting(self, most: int) -> bytes:
+        pieces = []
+        while most > 0 and self._is_reading:
+            try:
+                data = os.read(self._source, most)
+            except BlockingIOError:
+                break
+            except OSError:  # This is how a pseudo-terminal says that its last writer has gone.
+                data = b""
+            pieces.append(data)
+            most -= len(data)
+            self._is_reading = bool(data)
+        return b"".join(pieces)
 
     def catch_up(self) -> None:
-        """Take on another channel's thread, unless our reader is behind, and wake our own."""
-        if sum(map(len, self._backlog.copy())) < _LARGEST_PIPE:
-            self.take(CHUNK)
-            if self._backlog or not self._is_reading:
-                with suppress(BlockingIOError):
-                    os.write(self._waker, b".")
+        """On another channel's thread: log what is waiting here, and wake ours to deliver it."""
+        undelivered = sum(len(data) for data in self._backlog.copy())
+        if undelivered >= _LARGEST_PIPE:  # Our reader is slow, so the writer has to wait.
+            return
+        self.take(CHUNK)
+        if self._backlog or not self._is_reading:
+            with suppress(BlockingIOError):
+                os.write(self._wake_write_end, b".")
 
     def deliver(self) -> None:
+        """Write the backlog to the real stream, however long its reader takes."""
         with self._delivering:
             try:
                 while self._backlog and self._is_writing:
-                    self._follow_terminal()
-                    _write_patiently(self._target, self._backlog.popleft())
-                self._follow_terminal()
+                    self._sync_terminal()
+                    _write_blocking(self._target, self._backlog.popleft())
+                self._sync_terminal()
             except OSError as error:
                 self._is_writing = False
                 if not isinstance(error, BrokenPipeError):
                     self.error = error
 
-    def _follow_terminal(self) -> None:
-        if self._mirror and self._is_writing:
-            self._mirror.update()
+    def _sync_terminal(self) -> None:
+        if self._terminal and self._is_writing:
+            self._terminal.update()
 
 
 def _is_write_end(descriptor: int) -> bool:
@@ -174,11 +212,12 @@ def _is_write_end(descriptor: int) -> bool:
     return stat.S_ISFIFO(os.fstat(descriptor).st_mode) and access == os.O_WRONLY
 
 
-def _write_patiently(descriptor: int, data: bytes) -> None:
+def _write_blocking(descriptor: int, data: bytes) -> None:
     rest = memoryview(data)
     while rest:
         try:
-            rest = rest[os.write(descriptor, rest) :]
+            written = os.write(descriptor, rest)
+            rest = rest[written:]
         except BlockingIOError:  # Another program has made the shared stream non-blocking.
             with selectors.DefaultSelector() as selector:
                 selector.register(descriptor, selectors.EVENT_WRITE)
@@ -186,38 +225,60 @@ def _write_patiently(descriptor: int, data: bytes) -> None:
 
 
 def main(plan_text: str) -> None:
+    """Run the relay. The plan is JSON that names the log and the inherited descriptors."""
     plan = json.loads(plan_text)
     # Stopping a whole service must not cut off the agent's last output. The relay ends by itself.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
-    log, orders = OutputLog(*plan["log"]), _Orders(plan["orders"])
-    channels = [_Channel(*ends, log=log, orders=orders) for ends in plan["channels"]]  # type: ignore[misc]
-    if [stream for stream, *_ in plan["channels"][:2]] == [STDOUT, STDERR]:
-        channels[1].earlier = channels[0]  # A traceback comes after the output that led up to it.
-    if relay := os.fork():  # The agent must not find a child of ours when it waits for its own.
-        os.write(STDOUT, b"%d" % relay)
-        os._exit(0)
-    os.dup2(STDERR, STDOUT)  # The agent reads this pipe to its end.
+    log = OutputLog(plan["path"], plan["is_bounded"])
+    control = _ControlPipe(plan["control"])
+    channels = [
+        _RelayChannel(stream, source, target, log, control)
+        for stream, source, target in plan["channels"]
+    ]
+    if [channel.stream for channel in channels[:2]] == [STDOUT, STDERR]:
+        channels[1].logged_first = channels[0]  # A traceback comes after the output before it.
+    _become_orphan()
     for channel in channels:
         threading.Thread(target=channel.serve).start()
-    with selectors.DefaultSelector() as selector:
-        selector.register(orders.descriptor, selectors.EVENT_READ)
-        while not orders.have_ended:
-            selector.select()
-            with log.lock:
-                orders.obey()
+
+    _wait_for_end(control, log)
     with log.lock:
         for channel in channels:
             channel.take(_LARGEST_PIPE)
         log.close()
     _reply(plan["replies"], log.error)
+
     for channel in channels:
         channel.deliver()
-    _reply(plan["replies"], next((channel.error for channel in channels if channel.error), None))
+    errors = (channel.error for channel in channels if channel.error)
+    _reply(plan["replies"], next(errors, None))
     os.close(plan["replies"])
 
 
+def _become_orphan() -> None:
+    """Go on in a fork, whose id is printed, so that the agent has no child of ours to wait for."""
+    pid = os.fork()
+    if pid:
+        os.write(STDOUT, b"%d" % pid)
+        os._exit(0)
+    os.dup2(STDERR, STDOUT)  # This closes the pipe, which the agent reads to its end.
+
+
+def _wait_for_end(control: _ControlPipe, log: OutputLog) -> None:
+    with selectors.DefaultSelector() as selector:
+        selector.register(control.descriptor, selectors.EVENT_READ)
+        while not control.has_ended:
+            selector.select()
+            with log.lock:
+                control.learn_secrets()
+
+
 def _reply(descriptor: int, error: Exception | None) -> None:
-    problem = error and (error.args if isinstance(error, OSError) else [str(error)])
+    arguments = None
+    if isinstance(error, OSError):
+        arguments = list(error.args)
+    elif error:
+        arguments = [str(error)]
     with suppress(OSError):
-        os.write(descriptor, json.dumps(problem).encode() + b"\n")
+        os.write(descriptor, json.dumps(arguments).encode() + b"\n")

@@ -17,28 +17,33 @@ from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._base.documents import replacing
 from sfa_logging._base.process_wide import Patches, ProcessWide
 from sfa_logging._masking.streams import StreamMask, masking_rules
-from sfa_logging._printed.tee.in_process import ThreadCopier
 from sfa_logging._printed.tee.streams import flush_streams, tap_replaced_streams
+from sfa_logging._printed.tee.thread_copier import ThreadCopier
 from sfa_logging._process.ending import Signals
 
 if sys.platform == "win32":
     RelayCopier = ThreadCopier
 else:
-    from sfa_logging._printed.tee.relayed import RelayCopier
+    from sfa_logging._printed.tee.relay_copier import RelayCopier
 
 
-class _Tees(ProcessWide):
-    """While there is a tee, a variable that is set reaches it before the value can be printed."""
+class _OpenTees(ProcessWide):
+    """The tees that are open now.
+
+    While there is one, `os.environ` is patched, so that each tee learns a secret variable as it is
+    set, before its value can be printed.
+    """
 
     def __init__(self) -> None:
         self.open: list[Tee] = []
-        self.telling = threading.RLock()
+        self.lock = threading.RLock()  # so that secrets are sent by one thread at a time
         self._patches = Patches()
 
     def add(self, tee: Tee) -> None:
         self.open.append(tee)
-        if not self._patches and type(os.environ) is not dict:  # type: ignore[comparison-overlap]
-            self._patches.wrap(type(os.environ), "__setitem__", self._set_variable)
+        environment_class: type = type(os.environ)
+        if not self._patches and environment_class is not dict:  # A test may have replaced it.
+            self._patches.wrap(environment_class, "__setitem__", self._set_variable)
 
     def remove(self, tee: Tee) -> None:
         self.open.remove(tee)
@@ -51,7 +56,7 @@ class _Tees(ProcessWide):
             tee.share_secrets()
 
     def after_fork(self) -> None:
-        self.telling = threading.RLock()
+        self.lock = threading.RLock()
         for tee in list(self.open):
             self.remove(tee)
             tee.taps.undo()
@@ -66,12 +71,13 @@ class Tee:
 
     def __init__(self, path: str, *, is_bounded: bool = False) -> None:
         self.path = path
-        self._rules: tuple[dict[str, str], list[str]] = ({}, [])
-        self._tees = _Tees.get()
+        self._sent_secrets: dict[str, str] = {}
+        self._sent_patterns: list[str] = []
+        self._tees = _OpenTees.get()
         self.copier = _open_copier(path, is_bounded)
         self._tees.add(self)
         self.share_secrets()
-        self._has_older_text = False
+        self._has_late_secrets = False  # Those that were just sent came before any output.
         self.taps = Patches()
         tap_replaced_streams(self.taps, self.copier.log)
 
@@ -80,20 +86,27 @@ class Tee:
         return self in self._tees.open
 
     def share_secrets(self) -> None:
-        with ErrorBoundary("mask the copied output"), self._tees.telling:
-            secrets, patterns = rules = masking_rules()
-            if self.is_open and rules != self._rules:
-                told = self._rules[0].items()
-                self.copier.tell(dict(one for one in secrets.items() if one not in told), patterns)
-                self._rules = rules
-                self._has_older_text = True
+        """Send the copier the secrets and patterns that it does not know yet."""
+        with ErrorBoundary("mask the copied output"), self._tees.lock:
+            secrets, patterns = masking_rules()
+            is_known = secrets == self._sent_secrets and patterns == self._sent_patterns
+            if is_known or not self.is_open:
+                return
+            sent = self._sent_secrets
+            new_secrets = {
+                secret: source for secret, source in secrets.items() if sent.get(secret) != source
+            }
+            self.copier.send_secrets(new_secrets, patterns)
+            self._sent_secrets = secrets
+            self._sent_patterns = patterns
+            self._has_late_secrets = True
 
     def stop(self, *, flush: bool) -> None:
-        """`flush` is false at `os._exit`, which would not have flushed the streams."""
+        """Complete the file. `flush` is false at `os._exit`, which flushes no stream."""
         if not self.is_open:
             return
         self.share_secrets()
-        with self._tees.telling:
+        with self._tees.lock:
             self._tees.remove(self)
         try:
             if Signals.get().pending:
@@ -105,7 +118,7 @@ class Tee:
             try:
                 self.copier.stop()
             finally:
-                if self._has_older_text:
+                if self._has_late_secrets:
                     self._mask_again()
 
     def linger(self) -> None:
@@ -114,15 +127,18 @@ class Tee:
 
     def _mask_again(self) -> None:
         """A secret may have been printed before it was known to be one."""
-        size, trial = os.path.getsize(self.path), StreamMask()
+        size = os.path.getsize(self.path)
+        trial = StreamMask()
         with open(self.path, "rb") as log:
-            trial.copy(log, len, size)
+            trial.copy(log, lambda masked: None, size)
         if trial.has_masked:
             with replacing(self.path, "wb") as masked, open(self.path, "rb") as log:
                 StreamMask().copy(log, masked.write, size)
 
 
 def _open_copier(path: str, is_bounded: bool) -> RelayCopier | ThreadCopier:
+    """Use a relay process, unless `sys.executable` is no interpreter that could run it."""
     is_python = os.path.basename(sys.executable or "").lower().startswith(("python", "pypy"))
-    can_relay = is_python and not getattr(sys, "frozen", False)
-    return (RelayCopier if can_relay else ThreadCopier)(path, is_bounded)
+    if is_python and not getattr(sys, "frozen", False):
+        return RelayCopier(path, is_bounded)
+    return ThreadCopier(path, is_bounded)
