@@ -71,7 +71,7 @@ def _describe_process(state: RunState) -> dict[str, Any]:
     if state.is_invocation:
         return process
 
-    if os.environ.get("SFA_REPLAY"):
+    if settings.is_replaying():
         process["replay"] = True
     clock_ahead = time.time() - now()
     if abs(clock_ahead) > 1:  # The program's clock is faked.
