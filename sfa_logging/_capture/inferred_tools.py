@@ -8,10 +8,9 @@ from __future__ import annotations
 
 import re
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain
 from typing import Any
 
 from sfa_logging._base.clock import now
@@ -29,7 +28,7 @@ _MOST_EARLY = 100
 
 
 @dataclass(eq=False)
-class _Step:
+class _ReplyStep:
     """The calls of one reply. Its own span is written once it is known to have any."""
 
     id: str
@@ -38,14 +37,16 @@ class _Step:
     time: float
     is_inferred: bool  # or else the program's own
     is_written: bool = False
-    calls: list[_Call] = field(default_factory=list)  # that are still waiting
+    calls: list[_WaitingCall] = field(default_factory=list)  # that are still waiting
 
 
 @dataclass(eq=False)
-class _Call:
+class _WaitingCall:
+    """A tool call that a reply asked for, and whose result has not been sent yet."""
+
     asked: ToolCall
     arguments: Any
-    step: _Step
+    step: _ReplyStep
     span: str = ""
 
 
@@ -54,33 +55,40 @@ class InferredTools:
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
-        self._waiting: list[_Call] = []
+        self._waiting: list[_WaitingCall] = []
         # Real spans that replaced none, as when a tool runs while its reply is still streaming.
-        self._early: deque[Event] = deque(maxlen=_MOST_EARLY)
+        self._early_spans: deque[Event] = deque(maxlen=_MOST_EARLY)
 
     def take_request(self, body: Any) -> None:
-        self._recorder.exclusively(partial(self._answer, body, now()))
+        """End the span of each call whose result a request carries."""
+        self._recorder.exclusively(partial(self._take_results, body, now()))
 
     def awaited(self, name: str, call_id: object) -> tuple[str, Any, str] | None:
         """Return the id and arguments of a call that is about to run, and the words before it."""
         waiting = list(self._waiting)
-        calls = [one for one in waiting if call_id and one.asked.id == call_id]
-        calls = calls or [one for one in waiting if one.asked.name == name]
-        return (calls[0].asked.id, calls[0].arguments, calls[0].step.thought) if calls else None
+        calls = _with_id(waiting, call_id) or _with_name(waiting, name)
+        if not calls:
+            return None
+        return calls[0].asked.id, calls[0].arguments, calls[0].step.thought
 
     def take_reply(
         self, said: list[Message], call: Span, times: tuple[float, float], *, is_cut: bool
     ) -> None:
-        """`times` are those of the call's start and end."""
-        asked = [(one, parsed_arguments(one.arguments)) for each in said for one in each.tool_calls]
-        if is_cut:
-            asked = [(one, given) for one, given in asked if given and isinstance(given, dict)]
+        """Start a span for each tool that a reply asks for, given the call's start and end."""
+        asked = []
+        for message in said:
+            for tool_call in message.tool_calls:
+                arguments = parsed_arguments(tool_call.arguments)
+                are_whole = isinstance(arguments, dict) and bool(arguments)
+                if are_whole or not is_cut:
+                    asked.append((tool_call, arguments))
         if asked:
+            thought = _words_before_calls(said)
             self._recorder.exclusively(
-                partial(self._begin, asked, _thought(said), call.parent, *times)
+                partial(self._start_calls, asked, thought, call.parent, *times)
             )
 
-    def _begin(
+    def _start_calls(
         self,
         asked: list[tuple[ToolCall, Any]],
         thought: str,
@@ -94,89 +102,101 @@ class InferredTools:
             around = around.parent
         parent = around.id if around else None
         if around and parent and around.kind == "step":
-            step = _Step(parent, None, "", time, is_inferred=False)
+            step = _ReplyStep(parent, None, "", time, is_inferred=False)
         else:
-            step = _Step(recorder.new_span_id(), parent, thought, time, is_inferred=True)
-        step.calls = [_Call(one, arguments, step) for one, arguments in asked]
-        for real in [real for real in self._early if real["time"] >= start]:
-            if call := _replaced_by(real, step.calls):
+            step = _ReplyStep(recorder.new_span_id(), parent, thought, time, is_inferred=True)
+        step.calls = [_WaitingCall(one, arguments, step) for one, arguments in asked]
+        for real in [real for real in self._early_spans if real["time"] >= start]:
+            call = _replaced_by(real, step.calls)
+            if call:
                 step.calls.remove(call)
-                self._early.remove(real)
+                self._early_spans.remove(real)
         for call in step.calls:
-            self._start(call)
+            self._start_span(call)
         self._waiting += step.calls
         self._give_up(kept=_MOST_WAITING)
 
-    def _start(self, call: _Call) -> None:
+    def _start_span(self, call: _WaitingCall) -> None:
         call.span = self._recorder.new_span_id()
         fields = {"span": call.span, "parent": call.step.id, "kind": "tool", "time": call.step.time}
-        attributes = {"inferred": True} | ({"callId": call.asked.id} if call.asked.id else {})
         fields["name"] = clean_name(call.asked.name)
+        attributes: dict[str, Any] = {"inferred": True}
+        if call.asked.id:
+            attributes["callId"] = call.asked.id
         self._recorder.note("span.start", fields, attributes=attributes, input=call.arguments)
 
-    def _answer(self, body: Any, time: float) -> None:
-        if self._hear not in self._recorder.listeners:
-            self._recorder.listeners.append(self._hear)
-        for result, repeated in self._new_results(latest_messages(body) if self._waiting else ()):
-            if call := self._find(result.call_id, repeated):
-                ending: Event = {"status": "error" if result.is_error else "ok", "time": time}
+    def _take_results(self, body: Any, time: float) -> None:
+        if self._on_event not in self._recorder.listeners:
+            self._recorder.listeners.append(self._on_event)
+        if not self._waiting:
+            return
+        for result, repeated in _pair_up(*self._new_results(latest_messages(body))):
+            call = self._find_waiting(result.call_id, repeated)
+            if call:
+                ending: Event = {"status": "ok", "time": time, "output": clean(result.text)}
                 if result.is_error:
+                    ending["status"] = "error"
                     ending["error"] = describe_failure(result.text or "the tool failed")
-                self._end(call, {**ending, "output": clean(result.text)})
+                self._end_span(call, ending)
 
-    def _new_results(
-        self, backwards: Iterable[Message]
-    ) -> list[tuple[ToolResult, ToolCall | None]]:
-        """Return the results since the model last spoke, each with the copy of its call."""
+    def _new_results(self, backwards: Iterable[Message]) -> tuple[list[ToolResult], list[ToolCall]]:
+        """Return the results since the model last spoke, and the request's copies of its calls."""
         results: list[ToolResult] = []
         calls: list[ToolCall] = []
-        later: list[Part] = []
+        later_parts: list[Part] = []
         is_done = False
         for number, message in enumerate(backwards):
             if message.role != "assistant":
                 if is_done:
                     break
-                results += (part for part in message.parts if isinstance(part, ToolResult))
-                later[:0] = message.parts
-            elif number:  # The last may be the start of a reply.
+                results += [part for part in message.parts if isinstance(part, ToolResult)]
+                later_parts[:0] = message.parts
+            elif number > 0:  # The last message may be the start of a reply.
                 calls[:0] = message.tool_calls
-                if not (calls or results):  # Some frameworks retell calls and results as text.
-                    words = set(re.findall(r"[\w-]+", message.content))
-                    retold = (one.asked.id for one in self._waiting if one.asked.id in words)
-                    results += (ToolResult(call_id, tuple(later)) for call_id in retold)
+                if not calls and not results:
+                    results = self._retold_results(message, later_parts)
                 # Calls that have ids may alternate with their results.
-                is_done = not any(one.id and self._find(one.id, one) for one in message.tool_calls)
-        pairs: list[tuple[ToolResult, ToolCall | None]] = []
-        for result in reversed(results):
-            call = next((call for call in calls if _answers(result, call)), None)
-            if call:
-                calls.remove(call)
-            pairs.append((result, call))
-        return pairs
+                is_done = not any(
+                    call.id and self._find_waiting(call.id, call) for call in message.tool_calls
+                )
+        return results[::-1], calls
 
-    def _find(self, call_id: str | None, repeated: ToolCall | None) -> _Call | None:
-        """Some servers give no ids, and some the same ones in every conversation."""
-        same_id = [call for call in self._waiting if call_id and call.asked.id == call_id]
+    def _retold_results(self, message: Message, later_parts: list[Part]) -> list[ToolResult]:
+        """Some frameworks retell calls as text, with their ids. All that follows is the result."""
+        words = set(re.findall(r"[\w-]+", message.content))
+        retold = [call.asked.id for call in self._waiting if call.asked.id in words]
+        return [ToolResult(call_id, tuple(later_parts)) for call_id in retold]
+
+    def _find_waiting(self, call_id: str | None, repeated: ToolCall | None) -> _WaitingCall | None:
+        """Return the call that a result answers, given the request's copy of that call.
+
+        Some servers give no ids, and some the same ones in every conversation.
+        """
+        same_id = _with_id(self._waiting, call_id)
         if repeated is None or len(same_id) == 1:
-            return same_id[0] if same_id else None
-        wanted = parsed_arguments(repeated.arguments)
-        candidates = same_id or (one for one in self._waiting if not (call_id and one.asked.id))
-        named = [call for call in candidates if call.asked.name == repeated.name]
-        same = (call for call in named if call.arguments == wanted)
-        completed = (call for call in named if _is_part_of(call.arguments, wanted))
-        return next(chain(same, completed, same_id), None)
+            return next(iter(same_id), None)
+        candidates = same_id or [call for call in self._waiting if not (call_id and call.asked.id)]
+        named = _with_name(candidates, repeated.name)
+        arguments = parsed_arguments(repeated.arguments)
+        same = [call for call in named if call.arguments == arguments]
+        completed = [call for call in named if _is_part_of(call.arguments, arguments)]
+        return next(iter(same or completed or same_id), None)
 
-    def _end(self, call: _Call, ending: Event) -> None:
-        step, note = call.step, self._recorder.note
+    def _end_span(self, call: _WaitingCall, ending: Event) -> None:
+        step = call.step
+        note = self._recorder.note
         if step.is_inferred and not step.is_written:
             step.is_written = True
             fields = {"span": step.id, "parent": step.parent, "kind": "step", "time": step.time}
             fields["name"] = clean_name(step.thought)
             note("span.start", fields, attributes={"inferred": True}, input=step.thought)
         note("span.end", {"span": call.span, **ending})
-        self._forget(call, "unfinished" if ending["status"] == "unfinished" else "ok")
+        if ending["status"] == "unfinished":
+            self._forget(call, step_status="unfinished")
+        else:
+            self._forget(call, step_status="ok")
 
-    def _forget(self, call: _Call, step_status: str) -> None:
+    def _forget(self, call: _WaitingCall, step_status: str) -> None:
         self._waiting.remove(call)
         call.step.calls.remove(call)
         if call.step.is_written and not call.step.calls:
@@ -186,37 +206,55 @@ class InferredTools:
         self._recorder.exclusively(self._give_up)
 
     def _give_up(self, kept: int = 0) -> None:
+        """End the oldest calls as unfinished, until no more than `kept` are waiting."""
         while len(self._waiting) > kept:
             error = describe_failure("its result was never sent to the model")
-            self._end(self._waiting[0], {"status": "unfinished", "error": error})
+            self._end_span(self._waiting[0], {"status": "unfinished", "error": error})
 
-    def _hear(self, event: Event) -> None:
+    def _on_event(self, event: Event) -> None:
+        """Let the program's own steps and tool spans take the place of inferred ones."""
         if event["type"] != "span.start" or event.get("attributes", {}).get("inferred"):
             return
         if event["kind"] == "step" and self._waiting:
             self._move_into(event)
-        elif event["kind"] == "tool" and (call := _replaced_by(event, self._waiting)):
-            self._recorder.note("span.drop", {"span": call.span})
-            self._forget(call, "ok")
         elif event["kind"] == "tool":
-            self._early.append({**event, "input": None})  # which may be large
+            call = _replaced_by(event, self._waiting)
+            if call:
+                self._recorder.note("span.drop", {"span": call.span})
+                self._forget(call, step_status="ok")
+            else:
+                self._early_spans.append({**event, "input": None})  # which may be large
 
     def _move_into(self, real: Event) -> None:
         """A program may open a step of its own for the reply that it has just got."""
         step = self._waiting[-1].step
         if step.is_inferred and not step.is_written and step.parent == real.get("parent"):
-            step.id, step.time, step.is_inferred = real["span"], real["time"], False
+            step.id = real["span"]
+            step.time = real["time"]
+            step.is_inferred = False
             for call in step.calls:
                 self._recorder.note("span.drop", {"span": call.span})
-                self._start(call)
+                self._start_span(call)
 
 
-def _replaced_by(real: Event, calls: list[_Call]) -> _Call | None:
+def _replaced_by(real: Event, calls: list[_WaitingCall]) -> _WaitingCall | None:
+    """Return the call that a real tool span is for: by its id, or its name and arguments."""
     call_id = real.get("attributes", {}).get("callId")
-    named = [call for call in calls if call_id and call.asked.id == call_id]
-    named = named or [call for call in calls if call.asked.name == real["name"]]
-    same = (call for call in named if call.arguments == real.get("input"))
-    return next(same, named[-1] if named else None)
+    candidates = _with_id(calls, call_id) or _with_name(calls, real["name"])
+    if not candidates:
+        return None
+    for call in candidates:
+        if call.arguments == real.get("input"):
+            return call
+    return candidates[-1]
+
+
+def _with_id(calls: list[_WaitingCall], call_id: object) -> list[_WaitingCall]:
+    return [call for call in calls if call_id and call.asked.id == call_id]
+
+
+def _with_name(calls: list[_WaitingCall], name: str) -> list[_WaitingCall]:
+    return [call for call in calls if call.asked.name == name]
 
 
 def _is_part_of(asked: Any, repeated: Any) -> bool:
@@ -225,14 +263,28 @@ def _is_part_of(asked: Any, repeated: Any) -> bool:
     return are_objects and asked.items() <= repeated.items()
 
 
+def _pair_up(
+    results: list[ToolResult], calls: list[ToolCall]
+) -> Iterator[tuple[ToolResult, ToolCall | None]]:
+    """Yield each result with the first call that it answers and that no earlier result did."""
+    unanswered = list(calls)
+    for result in results:
+        call = next((call for call in unanswered if _answers(result, call)), None)
+        if call:
+            unanswered.remove(call)
+        yield result, call
+
+
 def _answers(result: ToolResult, call: ToolCall) -> bool:
-    return (
-        result.call_id == call.id
-        if result.call_id and call.id
-        else result.name in (None, call.name)
-    )
+    if result.call_id and call.id:
+        return result.call_id == call.id
+    return result.name in (None, call.name)
 
 
-def _thought(said: list[Message]) -> str:
-    thoughts = (part.text for one in said for part in one.parts if isinstance(part, ThinkingPart))
-    return "\n".join(filter(None, (one.content for one in said))) or "\n".join(thoughts)
+def _words_before_calls(said: list[Message]) -> str:
+    """Return a reply's text or, if it has none, its reasoning."""
+    texts = [message.content for message in said if message.content]
+    if not texts:
+        for message in said:
+            texts += [part.text for part in message.parts if isinstance(part, ThinkingPart)]
+    return "\n".join(texts)

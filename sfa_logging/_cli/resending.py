@@ -17,7 +17,7 @@ import sfa_logging
 from sfa_logging._base.errors import CommandError
 from sfa_logging._llm.answer import AnswerReader, ModelAnswer
 from sfa_logging._llm.formats import WIRES, wire_at
-from sfa_logging._llm.formats.wire import Fit, Json, WireFormat
+from sfa_logging._llm.formats.wire import FormatMatch, Json, WireFormat
 from sfa_logging._masking import text as masking
 
 _NO_MODEL = "unnamed-model"
@@ -35,12 +35,12 @@ class Destination:
 def guess_wire(body: Json, url: str | None) -> WireFormat:
     """Tell the format of a body that comes without its URL."""
 
-    def likelihood(wire: WireFormat) -> tuple[bool, bool, Fit]:
+    def likelihood(wire: WireFormat) -> tuple[bool, bool, FormatMatch]:
         """A certain fit wins, then a format whose base URL is the given one, then the best fit."""
-        fit = wire.fit(body)
+        fit = wire.match_body(body)
         base_url = _configured_url(wire) or wire.base_url
         has_this_url = base_url.rstrip("/") == (url or "").rstrip("/")
-        return fit == Fit.CERTAIN, fit > Fit.NO and has_this_url, fit
+        return fit == FormatMatch.CERTAIN, fit > FormatMatch.NO and has_this_url, fit
 
     return max(WIRES.values(), key=likelihood)
 

@@ -2,45 +2,36 @@
 
 from __future__ import annotations
 
-import importlib
-import zlib
-from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from sfa_logging._base.settings import MEGABYTE
+from sfa_logging._llm.compression import BodyDecoder
 from sfa_logging._llm.formats.wire import Json, WireFormat, mapping, word
 from sfa_logging._llm.framing import Framing, parse_body
 from sfa_logging._llm.prices import Tokens
-from sfa_logging._llm.streams import RecordedStream, drop_telling_logprobs, without_started_secret
+from sfa_logging._llm.stream_secrets import drop_telling_logprobs, without_started_secret
+from sfa_logging._llm.streams import RecordedStream
 
 LARGEST_BODY = 100 * MEGABYTE
 NOT_STORED = "[not stored: "
 TOO_LARGE = f"{NOT_STORED}over {LARGEST_BODY // MEGABYTE} MB]"
 _NOT_TEXT = f"{NOT_STORED}not text]"
-_LIBRARIES: dict[str, list[tuple[str, Callable[[Any], Any]]]] = {
-    "br": [(name, lambda it: it.Decompressor().process) for name in ("brotli", "brotlicffi")],
-    "zstd": [
-        ("compression.zstd", lambda it: it.ZstdDecompressor().decompress),
-        ("backports.zstd", lambda it: it.ZstdDecompressor().decompress),
-        ("zstandard", lambda it: it.ZstdDecompressor().decompressobj().decompress),
-    ],
-}
 
 
 @dataclass(frozen=True, slots=True)
 class ModelAnswer:
-    """`body` has the non-streamed shape; it is text if the server sent no JSON object."""
+    """What a server answered, or as much of it as arrived."""
 
     wire: WireFormat
-    body: Any = None
+    body: Any = None  # in the non-streamed shape; text if the server sent no JSON object
     stream: Json | None = None  # its events, packed
     error: str | None = None  # as the server reported it
     is_complete: bool = False
 
     @property
     def fields(self) -> Json:
+        """The body if it is a JSON object, and otherwise an empty one."""
         return mapping(self.body)
 
     @property
@@ -49,9 +40,12 @@ class ModelAnswer:
 
     @property
     def tokens(self) -> Tokens:
+        """The counts that the server stated."""
         tokens = self.wire.tokens(mapping(self.wire.usage(self.fields)))
+        if self.is_complete or self.finish_reason:
+            return tokens
         # What a stream says at its start is no count of its output.
-        return tokens if self.is_complete or self.finish_reason else tokens._replace(output=None)
+        return tokens._replace(output=None)
 
 
 class AnswerReader:
@@ -60,89 +54,79 @@ class AnswerReader:
     def __init__(
         self, wire: WireFormat, status: int, encoding: str = "", *, is_stream: bool
     ) -> None:
-        self._wire, self._status, self._was_asked_for = wire, status, is_stream
-        names = reversed(encoding.lower().replace(",", " ").split())
-        self._decoders = [
-            _Decoder(name) for name in names if name in ("gzip", "deflate", *_LIBRARIES)
-        ]
+        self._wire = wire
+        self._status = status
+        self._stream_was_asked_for = is_stream
+        self._decoder = BodyDecoder(encoding)
         self._size = 0
         self._unframed = bytearray()  # all that came, until an event shows it to be a stream
-        self._is_decided = status >= 300
+        self._has_chosen_framing = status >= 300  # An error's body is never a stream.
         self._framing: Framing | None = None
-        self._stream, self._assembly = RecordedStream(wire), wire.assembly()
+        self._stream = RecordedStream(wire)
+        self._assembly = wire.assembly()
         self._error: str | None = None
         self._is_complete = False
 
     def feed(self, time: float, chunk: bytes) -> None:
+        """Take the body's next bytes, which arrived at this time."""
         if self._size > LARGEST_BODY:
             return
-        for decoder in self._decoders:
-            chunk = decoder.decode(chunk)
+        chunk = self._decoder.decode(chunk)
         self._size += len(chunk)
         if not self._stream:
             self._unframed += chunk
-        if not self._is_decided and self._unframed.strip():
-            self._is_decided, chunk = True, bytes(self._unframed)
-            if self._wire.framing.begins(chunk, self._was_asked_for):
+        if not self._has_chosen_framing and self._unframed.strip():
+            self._has_chosen_framing = True
+            chunk = bytes(self._unframed)
+            if self._wire.framing.begins(chunk, self._stream_was_asked_for):
                 self._framing = self._wire.framing()
-        for kind, data in self._framing.feed(chunk) if self._framing and chunk else ():
-            self._unframed.clear()
-            self._stream.add(kind, time, data)
-            self._is_complete = self._is_complete or self._wire.is_last(data)
-            if isinstance(data, dict):
-                self._error = self._error or self._wire.error(data)
-                self._assembly.add(data)
+        if self._framing and chunk:
+            for kind, data in self._framing.feed(chunk):
+                self._take_event(kind, time, data)
+
+    def _take_event(self, kind: str, time: float, data: Any) -> None:
+        self._unframed.clear()
+        self._stream.add(kind, time, data)
+        if self._wire.is_last(data):
+            self._is_complete = True
+        if isinstance(data, dict):
+            self._error = self._error or self._wire.error(data)
+            self._assembly.add(data)
 
     def answer(self) -> ModelAnswer:
         """Return the whole answer, or as much of one as arrived."""
-        wire, status, stream = self._wire, self._status, None
-        body: Any
         if self._size > LARGEST_BODY:
-            return ModelAnswer(
-                wire, TOO_LARGE, None, f"HTTP {status}" if status >= 300 else None, True
-            )
+            return ModelAnswer(self._wire, TOO_LARGE, None, self._error_in(None), is_complete=True)
         if self._stream:
-            body, is_complete = self._assembly.body(), self._is_complete
-            stream = self._stream.packed(is_cut=not is_complete)
-            drop_telling_logprobs(body, stream["shapes"], is_cut=not is_complete)
-            body = body if is_complete else without_started_secret(body)
-        else:
-            body = parse_body(self._unframed.decode("utf-8-sig", "replace")) or None
-            is_complete = isinstance(body, dict)
-            drop_telling_logprobs(body, [], is_cut=False)
-        if isinstance(body, str) and status < 300 and not wire.answers_in_json:
-            body, is_complete = _NOT_TEXT if "\ufffd" in body or "\0" in body else body, True
-        error = self._error or wire.error(mapping(body))
-        if status >= 300:
-            cause = error or word(body if isinstance(body, str) else mapping(body).get("message"))
-            error = f"HTTP {status}: {cause.strip()}" if cause else f"HTTP {status}"
-        return ModelAnswer(wire, body, stream, error, is_complete)
+            return self._streamed_answer()
+        return self._unstreamed_answer()
 
+    def _streamed_answer(self) -> ModelAnswer:
+        is_cut = not self._is_complete
+        body = self._assembly.body()
+        stream = self._stream.packed(is_cut=is_cut)
+        drop_telling_logprobs(body, stream["shapes"], is_cut=is_cut)
+        if is_cut:
+            body = without_started_secret(body)
+        error = self._error or self._error_in(body)
+        return ModelAnswer(self._wire, body, stream, error, self._is_complete)
 
-class _Decoder:
-    """Undoes one compression, as far as the body is whole: clients close before its trailer."""
+    def _unstreamed_answer(self) -> ModelAnswer:
+        body = parse_body(self._unframed.decode("utf-8-sig", "replace")) or None
+        is_complete = isinstance(body, dict)
+        drop_telling_logprobs(body, [], is_cut=False)
+        if isinstance(body, str) and self._status < 300 and not self._wire.answers_in_json:
+            is_complete = True
+            if "\ufffd" in body or "\0" in body:
+                body = _NOT_TEXT
+        return ModelAnswer(self._wire, body, None, self._error_in(body), is_complete)
 
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self._unpack: Callable[[bytes], bytes] | None = None
-
-    def decode(self, chunk: bytes) -> bytes:
-        if not chunk:
-            return b""
-        self._unpack = self._unpack or _unpacker(self._name, chunk)
-        try:
-            return self._unpack(chunk)
-        except Exception:  # Each library has its own.
-            return b""
-
-
-def _unpacker(name: str, start: bytes) -> Callable[[bytes], bytes]:
-    """Clients ask for the newer encodings only if one of these libraries is installed."""
-    if name in ("gzip", "deflate"):
-        is_bare = name == "deflate" and start[0] & 0x0F != 8  # Some servers omit zlib's header.
-        return zlib.decompressobj(-zlib.MAX_WBITS if is_bare else zlib.MAX_WBITS | 32).decompress
-    for module, make in _LIBRARIES[name]:
-        with suppress(ImportError):
-            unpack: Callable[[bytes], bytes] = make(importlib.import_module(module))
-            return unpack
-    raise LookupError(f"no library for the content encoding {name} is installed")
+    def _error_in(self, body: Any) -> str | None:
+        """Return what the status and the body say went wrong."""
+        error = self._wire.error(mapping(body))
+        if self._status < 300:
+            return error
+        cause = error or word(body) or word(mapping(body).get("message"))
+        if cause:
+            return f"HTTP {self._status}: {cause.strip()}"
+        return f"HTTP {self._status}"

@@ -2,69 +2,89 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Iterator
-from itertools import compress, count
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from sfa_logging._base.text import to_json
 
 _ABSENT = object()
 _MOST_SHOWN = 5
-_BEFORE, _WIDTH = 30, 100
+_CHARACTERS_BEFORE = 30
+_EXCERPT_LENGTH = 100
 
 
 class Difference(NamedTuple):
+    """One value that differs, at a path such as ``messages[2].content``."""
+
     path: str
     recorded: Any
     sent: Any
 
     @property
     def is_appended(self) -> bool:
+        """Whether the new request has a list's item where the recorded list had ended."""
         return self.recorded is _ABSENT and self.path.endswith("]")
 
 
 def differences(recorded: Any, sent: Any, path: str = "") -> Iterator[Difference]:
+    """Yield each innermost value in which two JSON values differ."""
     if isinstance(recorded, dict) and isinstance(sent, dict):
+        prefix = f"{path}." if path else ""
         for key in {**recorded, **sent}:
-            place = f"{path}.{key}" if path else key
-            yield from differences(recorded.get(key, _ABSENT), sent.get(key, _ABSENT), place)
+            old = recorded.get(key, _ABSENT)
+            new = sent.get(key, _ABSENT)
+            yield from differences(old, new, f"{prefix}{key}")
     elif isinstance(recorded, list) and isinstance(sent, list):
-        for index in range(max(len(recorded), len(sent))):
-            old, new = (side[index] if index < len(side) else _ABSENT for side in (recorded, sent))
+        for index, (old, new) in enumerate(zip_longest(recorded, sent, fillvalue=_ABSENT)):
             yield from differences(old, new, f"{path}[{index}]")
     elif recorded != sent or type(recorded) is not type(sent):
         yield Difference(path, recorded, sent)
 
 
 def distance(found: list[Difference]) -> tuple[int, int]:
-    """Order requests by how many values differ, then by how much of those does."""
-    texts = [_texts(difference) for difference in found]
-    return len(found), sum(max(map(len, pair)) - _shared_start(*pair) for pair in texts)
+    """Return a key that orders requests by how many values differ, then by how many characters."""
+    characters = 0
+    for difference in found:
+        old = _as_json(difference.recorded)
+        new = _as_json(difference.sent)
+        characters += max(len(old), len(new)) - _common_prefix_length(old, new)
+    return len(found), characters
 
 
 def describe(found: list[Difference]) -> str:
+    """Show the first few differences, each from a little before its first changed character."""
     lines = []
     for difference in found[:_MOST_SHOWN]:
-        texts = _texts(difference)
-        start = max(0, _shared_start(*texts) - _BEFORE)
-        old, new = (_excerpt(text, start) for text in texts)
-        lines += [f"  {difference.path}", f"    recorded: {old}", f"    now:      {new}"]
+        old = _as_json(difference.recorded)
+        new = _as_json(difference.sent)
+        start = max(0, _common_prefix_length(old, new) - _CHARACTERS_BEFORE)
+        lines.append(f"  {difference.path}")
+        lines.append(f"    recorded: {_excerpt(old, start)}")
+        lines.append(f"    now:      {_excerpt(new, start)}")
     if len(found) > _MOST_SHOWN:
         lines.append(f"  and {len(found) - _MOST_SHOWN} more")
     return "\n".join(lines)
 
 
-def _texts(difference: Difference) -> list[str]:
-    sides = difference.recorded, difference.sent
-    return ["(nothing)" if side is _ABSENT else to_json(side) for side in sides]
+def _as_json(value: Any) -> str:
+    if value is _ABSENT:
+        return "(nothing)"
+    return to_json(value)
 
 
-def _shared_start(old: str, new: str) -> int:
-    unequal = compress(count(), map(operator.ne, old, new))
-    return next(unequal, min(len(old), len(new)))
+def _common_prefix_length(old: str, new: str) -> int:
+    for index, (old_character, new_character) in enumerate(zip(old, new, strict=False)):
+        if old_character != new_character:
+            return index
+    return min(len(old), len(new))
 
 
 def _excerpt(text: str, start: int) -> str:
-    end = start + _WIDTH
-    return ("..." if start else "") + text[start:end] + ("..." if len(text) > end else "")
+    end = start + _EXCERPT_LENGTH
+    excerpt = text[start:end]
+    if start:
+        excerpt = "..." + excerpt
+    if len(text) > end:
+        excerpt += "..."
+    return excerpt

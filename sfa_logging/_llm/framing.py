@@ -9,10 +9,12 @@ from typing import Any, TypedDict
 from sfa_logging._base.text import as_text
 from sfa_logging._masking.parsing import parse_json
 
-UNNAMED = "message"
+UNNAMED = "message"  # the type of an event that states none
 
 
 class ServerEvent(TypedDict):
+    """One event of a stream, with the time at which it arrived."""
+
     type: str
     time: float
     data: Any  # parsed, if it is a JSON object
@@ -24,7 +26,7 @@ class Framing(ABC):
     @staticmethod
     @abstractmethod
     def begins(start: bytes, was_asked_for: bool) -> bool:
-        """Tell a stream by its first bytes, since some servers give it the wrong type."""
+        """Tell a stream by its first bytes, since some servers give it the wrong content type."""
 
     @abstractmethod
     def feed(self, chunk: bytes) -> Iterator[tuple[str, Any]]:
@@ -32,35 +34,45 @@ class Framing(ABC):
 
     @staticmethod
     @abstractmethod
-    def encode(events: Iterable[ServerEvent]) -> Iterator[bytes]: ...
+    def encode(events: Iterable[ServerEvent]) -> Iterator[bytes]:
+        """Yield the bytes of each event, as a server would send them."""
 
 
-class _Lines(Framing):
+class _LineSplitter:
+    """Divides chunks into lines, which may end in LF, CR or CRLF."""
+
     def __init__(self) -> None:
-        self._start: list[bytes] = []
-        self._follows_return = False
+        self._unfinished_line: list[bytes] = []
+        self._last_byte_was_cr = False
 
-    def _lines(self, chunk: bytes) -> Iterator[str]:
-        rest = chunk.removeprefix(b"\n") if self._follows_return else chunk
-        self._follows_return = chunk.endswith(b"\r")
-        for piece in rest.splitlines(keepends=True):
-            self._start.append(piece)
+    def feed(self, chunk: bytes) -> Iterator[str]:
+        """Yield each line that this chunk completes, without its ending."""
+        ends_in_cr = chunk.endswith(b"\r")
+        if self._last_byte_was_cr:
+            chunk = chunk.removeprefix(b"\n")  # the second half of a CRLF
+        self._last_byte_was_cr = ends_in_cr
+        for piece in chunk.splitlines(keepends=True):
+            self._unfinished_line.append(piece)
             if piece.endswith((b"\n", b"\r")):
-                line, self._start = b"".join(self._start), []
-                yield line.rstrip(b"\r\n").decode("utf-8", "replace").lstrip("\ufeff")
+                line = b"".join(self._unfinished_line).rstrip(b"\r\n")
+                self._unfinished_line = []
+                yield line.decode("utf-8", "replace").lstrip("\ufeff")
 
 
-class ServerSentEvents(_Lines):
+class ServerSentEvents(Framing):
+    """``text/event-stream``: an event is some ``field: value`` lines and then a blank one."""
+
     def __init__(self) -> None:
-        super().__init__()
-        self._name, self._data = "", list[str]()
+        self._lines = _LineSplitter()
+        self._name = ""
+        self._data: list[str] = []
 
     @staticmethod
     def begins(start: bytes, was_asked_for: bool) -> bool:
         return not start.lstrip().startswith(b"{")
 
     def feed(self, chunk: bytes) -> Iterator[tuple[str, Any]]:
-        for line in self._lines(chunk):
+        for line in self._lines.feed(chunk):
             field, _, value = line.partition(":")
             if field == "data":
                 self._data.append(value.removeprefix(" "))
@@ -69,27 +81,38 @@ class ServerSentEvents(_Lines):
             elif not line:
                 if self._data:
                     yield self._name or UNNAMED, parse_body("\n".join(self._data))
-                self._name, self._data = "", []
+                self._name = ""
+                self._data = []
 
     @staticmethod
     def encode(events: Iterable[ServerEvent]) -> Iterator[bytes]:
         for event in events:
-            name = "" if event["type"] == UNNAMED else f"event: {event['type']}\n"
             data = as_text(event["data"]).replace("\n", "\ndata: ")
-            yield f"{name}data: {data}\n\n".encode("utf-8", "replace")
+            text = f"data: {data}\n\n"
+            if event["type"] != UNNAMED:
+                text = f"event: {event['type']}\n{text}"
+            yield text.encode("utf-8", "replace")
 
 
-class JsonLines(_Lines):
+class JsonLines(Framing):
+    """Each line is one event."""
+
+    def __init__(self) -> None:
+        self._lines = _LineSplitter()
+
     @staticmethod
     def begins(start: bytes, was_asked_for: bool) -> bool:
         return was_asked_for
 
     def feed(self, chunk: bytes) -> Iterator[tuple[str, Any]]:
-        return ((UNNAMED, parse_body(line)) for line in self._lines(chunk) if line.strip())
+        for line in self._lines.feed(chunk):
+            if line.strip():
+                yield UNNAMED, parse_body(line)
 
     @staticmethod
     def encode(events: Iterable[ServerEvent]) -> Iterator[bytes]:
-        return (f"{as_text(event['data'])}\n".encode("utf-8", "replace") for event in events)
+        for event in events:
+            yield f"{as_text(event['data'])}\n".encode("utf-8", "replace")
 
 
 def parse_body(text: str, parse: Callable[[str], Any] = parse_json) -> Any:
@@ -98,4 +121,6 @@ def parse_body(text: str, parse: Callable[[str], Any] = parse_json) -> Any:
         parsed = parse(text)
     except (ValueError, RecursionError):
         return text
-    return parsed if isinstance(parsed, dict) else text
+    if isinstance(parsed, dict):
+        return parsed
+    return text

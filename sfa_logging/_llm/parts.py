@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +22,8 @@ _SOURCES = ("data", "file_data", "url", "image_url", "file_url", "file_id", "fil
 
 @dataclass(frozen=True, slots=True)
 class TextPart:
+    """Text that a person or a model wrote."""
+
     text: str
 
 
@@ -42,8 +45,10 @@ class MediaPart:
 
     @property
     def text(self) -> str:
-        note = self.location[:500] if self.data is None else _size_of(self.data, self.media_type)
-        return f"[{self.kind}: {note}]"
+        """A note that stands for it in a transcript."""
+        if self.data is None:
+            return f"[{self.kind}: {self.location[:500]}]"
+        return f"[{self.kind}: {_size_of(self.data, self.media_type)}]"
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,13 +92,12 @@ class Message:
     parts: tuple[Part, ...]
 
     def __init__(self, role: str, *parts: Part | str) -> None:
-        typed = tuple(TextPart(part) if isinstance(part, str) else part for part in parts)
         object.__setattr__(self, "role", role)
-        object.__setattr__(self, "parts", typed)
+        object.__setattr__(self, "parts", tuple(map(_as_part, parts)))
 
     @property
     def content(self) -> str:
-        """All but tool calls, and reasoning, which callers often drop when they repeat a reply."""
+        """The text, without tool calls or reasoning: callers often repeat a reply without it."""
         return _text_of(self.parts)
 
     @property
@@ -102,37 +106,54 @@ class Message:
 
     @property
     def tool_call_id(self) -> str | None:
-        return next((part.call_id for part in self.parts if isinstance(part, ToolResult)), None)
+        """The id of the call that this message answers, if it is a tool's result."""
+        for part in self.parts:
+            if isinstance(part, ToolResult):
+                return part.call_id
+        return None
+
+
+def _as_part(part: Part | str) -> Part:
+    if isinstance(part, str):
+        return TextPart(part)
+    return part
 
 
 def _text_of(parts: tuple[Part, ...]) -> str:
-    texts = (part.text for part in parts if not isinstance(part, ThinkingPart | ToolCall))
-    return "\n".join(filter(None, texts))
+    texts = [part.text for part in parts if not isinstance(part, ThinkingPart | ToolCall)]
+    return "\n".join(text for text in texts if text)
 
 
 def type_of(item: Any) -> str:
-    return str(item.get("type") or "") if isinstance(item, dict) else ""
+    """Return the `type` of a JSON object, or an empty string if there is none."""
+    if not isinstance(item, dict):
+        return ""
+    return str(item.get("type") or "")
 
 
-def tool_call(call_id: object, name: object, given: Any) -> ToolCall:
-    """Arguments are spelt one way, whether they came as an object or as its text."""
-    try:
-        is_object = isinstance(given, str) and given.lstrip().startswith("{")
-        arguments = as_text(json.loads(given) if is_object else given)
-    except (ValueError, RecursionError):
-        arguments = as_text(given)
-    return ToolCall(str(call_id or ""), str(name or ""), without_blobs(arguments))
+def tool_call(call_id: object, name: object, arguments: Any) -> ToolCall:
+    """Make a call whose arguments are spelt one way, whether they came as an object or as text."""
+    text = as_text(arguments)
+    if isinstance(arguments, str) and arguments.lstrip().startswith("{"):
+        with suppress(ValueError, RecursionError):
+            text = as_text(json.loads(arguments))
+    return ToolCall(str(call_id or ""), str(name or ""), without_blobs(text))
 
 
 def tool_result(call_id: object, content: Any, *, is_error: bool = False) -> ToolResult:
-    return ToolResult(None if call_id is None else str(call_id), parts_of(content), is_error)
+    """Make a result from an id and a content of any type."""
+    if call_id is not None:
+        call_id = str(call_id)
+    return ToolResult(call_id, parts_of(content), is_error)
 
 
 def parts_of(content: Any) -> tuple[Part, ...]:
     """Read a text, a part or a list of parts. Any other value is shown as JSON."""
+    if content is None:
+        return ()
     if isinstance(content, list) and all(map(_is_part, content)):
         return tuple(map(plain_part, content))
-    return () if content is None else (plain_part(content),)
+    return (plain_part(content),)
 
 
 def _is_part(part: Any) -> bool:
@@ -141,26 +162,33 @@ def _is_part(part: Any) -> bool:
 
 
 def plain_part(part: Any) -> Part:
+    """Read a text, a thought or a medium as most formats spell it. Anything else becomes JSON."""
     kind = type_of(part)
     if kind in _THOUGHTS:
         thought = part.get(kind) or part.get("text")
         return ThinkingPart(_text_of(parts_of(thought)))
     if isinstance(part, dict) and _is_part(part):
-        if isinstance(text := part.get("text", part.get("refusal")), str):
+        text = part.get("text", part.get("refusal"))
+        if isinstance(text, str):
             return TextPart(without_blobs(text))
-        if medium := next((medium for medium in _MEDIA if medium in kind.split("_")), None):
-            return _media(medium, part)
+        for medium in _MEDIA:
+            if medium in kind.split("_"):
+                return _media_part(medium, part)
     return TextPart(without_blobs(as_text(part)))
 
 
-def _media(kind: str, part: dict[str, Any]) -> MediaPart:
+def _media_part(kind: str, part: dict[str, Any]) -> MediaPart:
     details = dict(part)
-    for inner in part.values():
-        details.update(inner if isinstance(inner, dict) else ())
+    for inner in part.values():  # Some formats have the details one level down.
+        if isinstance(inner, dict):
+            details.update(inner)
     source = next((details[key] for key in _SOURCES if isinstance(details.get(key), str)), "")
     blob = _BLOB.fullmatch(source)
-    named = (blob and blob[1]) or details.get("media_type")
-    media_type = str(named) if named else None
+    media_type = None
+    if blob and blob[1]:
+        media_type = blob[1]
+    elif details.get("media_type"):
+        media_type = str(details["media_type"])
     if blob or "data" in details:
         return MediaPart(kind, media_type, source.rpartition(",")[2])
     return MediaPart(kind, media_type, location=source)
@@ -174,5 +202,9 @@ def without_blobs(text: str) -> str:
 
 
 def _size_of(blob: str, media_type: object) -> str:
-    size = f"{len(blob.rpartition(',')[2].rstrip('=')) * 3 // 4:,} bytes"
-    return f"{media_type}, {size}" if media_type else size
+    """Describe base64 data, as in ``image/png, 1,024 bytes``."""
+    digits = blob.rpartition(",")[2].rstrip("=")
+    size = f"{len(digits) * 3 // 4:,} bytes"
+    if media_type:
+        return f"{media_type}, {size}"
+    return size

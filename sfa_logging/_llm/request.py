@@ -33,12 +33,12 @@ class HttpRequest:
 
 @dataclass(frozen=True, slots=True)
 class LlmRequest:
-    """`body` is a note if it cannot be stored. Neither `url` nor `headers` has credentials."""
+    """A request that a wire format knows. Neither `url` nor `headers` has credentials."""
 
     wire: WireFormat
     url: str
     headers: dict[str, str]
-    body: Any
+    body: Any  # a note, if it cannot be stored
     model: str
     is_stream: bool
     attempt: int
@@ -46,47 +46,79 @@ class LlmRequest:
 
 def recognise(request: HttpRequest) -> LlmRequest | None:
     """Describe a request if it is an LLM call, and learn its key."""
-    if request.method != "POST" or not (wires := wires_at(path := request.path)):
+    path = request.path
+    if request.method != "POST" or not wires_at(path):
         return None
-    # A client's own mapping may decode every header for each look-up.
-    body, headers, url = _parsed(request.body), dict(request.headers.items()), urlsplit(request.url)
-    if isinstance(body, dict):
-        wire = next((one for one in wires if one.is_request(body, one.is_sender(headers))), None)
-    else:
-        wire = wires[0] if is_for_a_model(request) else None
+    body = _parsed_body(request)
+    # A copy, since a client's own mapping may decode every header for each look-up.
+    headers = dict(request.headers.items())
+    wire = _format_of(request, headers, body)
     if wire is None:
         return None
-    parameters = dict(parse_qsl(url.query))
     learn_keys("header", headers)
-    learn_keys("parameter", parameters)
-    query = "&".join(
-        f"{name}={parameters[name]}" for name in _KEPT_PARAMETERS if name in parameters
-    )
-    retries = headers.get("x-stainless-retry-count", "")
+    learn_keys("parameter", dict(parse_qsl(urlsplit(request.url).query)))
     return LlmRequest(
-        wire,
-        url._replace(netloc=url.netloc.rpartition("@")[2], query=query, fragment="").geturl(),
-        {name: headers[name] for name in wire.kept_headers if name in headers},
-        body,
-        wire.model(path, mapping(body)) or "unknown",
-        wire.asks_for_stream(path, mapping(body)),
-        int(retries) + 1 if retries.isdecimal() else 1,
+        wire=wire,
+        url=_without_credentials(request.url),
+        headers={name: headers[name] for name in wire.kept_headers if name in headers},
+        body=body,
+        model=wire.model(path, mapping(body)) or "unknown",
+        is_stream=wire.asks_for_stream(path, mapping(body)),
+        attempt=_attempt_number(headers),
     )
 
 
 def sender_of(request: HttpRequest) -> WireFormat | None:
     """Return a format of the provider whose SDK sent a request."""
-    return next((wire for wire in WIRES.values() if wire.is_sender(request.headers)), None)
+    for wire in WIRES.values():
+        if wire.is_sender(request.headers):
+            return wire
+    return None
 
 
 def is_for_a_model(request: HttpRequest) -> bool:
     """Judge without the body: by the SDK that sends a request, or by where it goes."""
-    wires = wires_at(request.path) if request.method == "POST" else []
-    return bool(sender_of(request)) or any(not wire.has_common_path for wire in wires)
+    if sender_of(request):
+        return True
+    if request.method != "POST":
+        return False
+    return any(not wire.has_common_path for wire in wires_at(request.path))
 
 
-def _parsed(content: bytes | None) -> Any:
-    if content and len(content) > LARGEST_BODY:
+def _format_of(request: HttpRequest, headers: dict[str, str], body: Any) -> WireFormat | None:
+    for wire in wires_at(request.path):
+        if isinstance(body, dict):
+            if wire.is_request(body, wire.is_sender(headers)):
+                return wire
+        elif is_for_a_model(request):
+            return wire
+    return None
+
+
+def _parsed_body(request: HttpRequest) -> Any:
+    """Return the body's JSON object, or a note on why there is none."""
+    content = request.body
+    if not content:
+        return _UNREADABLE
+    if len(content) > LARGEST_BODY:
         return TOO_LARGE
-    body = content and Bodies.get().parse(content.decode("utf-8-sig", "replace"))
-    return body if isinstance(body, dict) else _UNREADABLE
+    body = Bodies.get().parse(content.decode("utf-8-sig", "replace"))
+    if not isinstance(body, dict):
+        return _UNREADABLE
+    return body
+
+
+def _without_credentials(url: str) -> str:
+    """Drop a URL's user and password, and each parameter that is not known to be harmless."""
+    parts = urlsplit(url)
+    parameters = dict(parse_qsl(parts.query))
+    kept = [f"{name}={parameters[name]}" for name in _KEPT_PARAMETERS if name in parameters]
+    host = parts.netloc.rpartition("@")[2]
+    return parts._replace(netloc=host, query="&".join(kept), fragment="").geturl()
+
+
+def _attempt_number(headers: dict[str, str]) -> int:
+    retries = headers.get("x-stainless-retry-count", "")
+    if retries.isdecimal():
+        return int(retries) + 1
+    return 1

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from difflib import SequenceMatcher
-from itertools import takewhile
 from typing import Any, NamedTuple
 
 from sfa_logging._llm.moments import Clocks
@@ -25,93 +24,135 @@ class DiffSegment(NamedTuple):
     new: str
 
 
+_Words = list[str | Value]  # A volatile value, such as a time, counts as one word.
+
+
+class _Stretch(NamedTuple):
+    """Words of both texts that stand at the same place."""
+
+    old: _Words
+    new: _Words
+    is_word_for_word: bool
+
+
 class WordDiff:
-    """Without both runs' circumstances, only a value that is the same counts as the same."""
+    """Compares texts. Given both runs' circumstances, it sets volatile values aside."""
 
     def __init__(self, *runs: Circumstances) -> None:
-        (old, old_period), (new, new_period) = runs if len(runs) == 2 else [({}, (0, 0))] * 2
-        self._scanner = Scanner(Places.of(old), Places.of(new))
-        self._is_backwards = new_period < old_period
-        self._clocks = Clocks(*min(old_period, new_period), *max(old_period, new_period))
-        if self._is_backwards:
-            self._scanner = Scanner(Places.of(new), Places.of(old))
+        unknown: Circumstances = ({}, (0, 0))
+        if len(runs) != 2:
+            runs = (unknown, unknown)
+        (earlier, earlier_period), (later, later_period) = sorted(runs, key=lambda run: run[1])
+        self._new_is_earlier = runs[1][1] < runs[0][1]
+        self._scanner = Scanner(Places.of(earlier), Places.of(later))
+        self._clocks = Clocks(*earlier_period, *later_period)
 
     def between(self, old: str, new: str) -> list[DiffSegment]:
         """Return the changes with the text around them; nothing if only volatile values differ."""
         if old == new:
             return []
-        ours, theirs = self._words(old), self._words(new)
-        pieces: list[DiffSegment] = []
-        for one, other, is_aligned in _aligned(ours, theirs):
-            pairs = zip(one, other, strict=True) if is_aligned else ()
-            pieces += [self._piece(*pair) for pair in pairs] or [
-                DiffSegment(_joined(one), _joined(other))
-            ]
-        return _merged(pieces) if any(piece.old != piece.new for piece in pieces) else []
+        segments: list[DiffSegment] = []
+        for stretch in _align(self._words(old), self._words(new)):
+            if stretch.is_word_for_word:
+                segments += map(self._compare_word, stretch.old, stretch.new)
+            else:
+                segments.append(DiffSegment(_text_of(stretch.old), _text_of(stretch.new)))
+        if all(segment.old == segment.new for segment in segments):
+            return []
+        return _shorten_context(_merge_neighbours(segments))
 
-    def _words(self, text: str) -> list[str | Value]:
-        return [
-            word
-            for part in self._scanner.split(text)
-            for word in (_WORD.findall(part) if isinstance(part, str) else [part])
-        ]
+    def _words(self, text: str) -> _Words:
+        words: _Words = []
+        for part in self._scanner.split(text):
+            if isinstance(part, str):
+                words += _WORD.findall(part)
+            else:
+                words.append(part)
+        return words
 
-    def _piece(self, old: str | Value, new: str | Value) -> DiffSegment:
+    def _compare_word(self, old: str | Value, new: str | Value) -> DiffSegment:
         if isinstance(old, str) or isinstance(new, str):
-            return DiffSegment(_joined([old]), _joined([new]))
-        earlier, later = (new, old) if self._is_backwards else (old, new)
-        is_volatile = old == new or self._scanner.may_become(earlier, later, self._clocks)
-        return DiffSegment(new.text if is_volatile else old.text, new.text)
+            return DiffSegment(_text_of([old]), _text_of([new]))
+        earlier, later = old, new
+        if self._new_is_earlier:
+            earlier, later = new, old
+        if old == new or self._scanner.may_become(earlier, later, self._clocks):
+            return DiffSegment(new.text, new.text)
+        return DiffSegment(old.text, new.text)
 
 
-_Words = list[str | Value]
+def _align(old: _Words, new: _Words) -> list[_Stretch]:
+    """Divide both texts into stretches. Two volatile values of one kind align with each other."""
+    old_keys = [_alignment_key(word) for word in old]
+    new_keys = [_alignment_key(word) for word in new]
+    start = _common_prefix_length(old_keys, new_keys)
+    suffix = _common_prefix_length(old_keys[start:][::-1], new_keys[start:][::-1])
+    old_end = len(old) - suffix
+    new_end = len(new) - suffix
+    old_middle = old[start:old_end]
+    new_middle = new[start:new_end]
+
+    stretches = [_Stretch(old[:start], new[:start], True)]
+    if max(len(old_middle), len(new_middle)) > _MOST_ALIGNED:
+        stretches.append(_Stretch(old_middle, new_middle, False))
+    else:
+        matcher = SequenceMatcher(None, old_keys[start:old_end], new_keys[start:new_end])
+        for step, old_from, old_to, new_from, new_to in matcher.get_opcodes():
+            stretches.append(
+                _Stretch(old_middle[old_from:old_to], new_middle[new_from:new_to], step == "equal")
+            )
+    stretches.append(_Stretch(old[old_end:], new[new_end:], True))
+    return stretches
 
 
-def _aligned(ours: _Words, theirs: _Words) -> list[tuple[_Words, _Words, bool]]:
-    """Return stretches of both, and whether they go word for word. Values go by their kind."""
-    a, b = ([w if isinstance(w, str) else (w.kind,) for w in side] for side in (ours, theirs))
-    start = _shared(a, b)
-    end = _shared(a[start:][::-1], b[start:][::-1])
-    middle = a[start : len(a) - end], b[start : len(b) - end]
-    steps = [("replace", 0, len(middle[0]), 0, len(middle[1]))]
-    if max(map(len, middle)) <= _MOST_ALIGNED:
-        steps = list(SequenceMatcher(None, *middle).get_opcodes())
-    return [
-        (ours[:start], theirs[:start], True),
-        *(
-            (ours[start + i : start + j], theirs[start + k : start + m], step == "equal")
-            for step, i, j, k, m in steps
-        ),
-        (ours[len(a) - end :], theirs[len(b) - end :], True),
-    ]
+def _alignment_key(word: str | Value) -> object:
+    if isinstance(word, str):
+        return word
+    return (word.kind,)
 
 
-def _shared(a: list[Any], b: list[Any]) -> int:
-    return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(a, b, strict=False)))
+def _common_prefix_length(old: list[object], new: list[object]) -> int:
+    for index, (old_key, new_key) in enumerate(zip(old, new, strict=False)):
+        if old_key != new_key:
+            return index
+    return min(len(old), len(new))
 
 
-def _joined(words: _Words) -> str:
+def _text_of(words: _Words) -> str:
     return "".join(word if isinstance(word, str) else word.text for word in words)
 
 
-def _merged(pieces: list[DiffSegment]) -> list[DiffSegment]:
-    """Join neighbours, also two changes with only a space between them, and cut what is far."""
+def _merge_neighbours(segments: list[DiffSegment]) -> list[tuple[bool, DiffSegment]]:
+    """Return stretches that are changed, or not, in turn. A lone space does not end a change."""
+    lone_space = (False, [DiffSegment(" ", " ")])
     groups: list[tuple[bool, list[DiffSegment]]] = []
-    for piece in pieces:
-        is_changed = piece.old != piece.new
-        if is_changed and len(groups) > 1 and groups[-1] == (False, [DiffSegment(" ", " ")]):
-            space = groups.pop()[1]
+    for segment in segments:
+        is_changed = segment.old != segment.new
+        if is_changed and len(groups) > 1 and groups[-1] == lone_space:
+            _, space = groups.pop()
             groups[-1][1].extend(space)
         if groups and groups[-1][0] == is_changed:
-            groups[-1][1].append(piece)
-        elif piece.old or piece.new:
-            groups.append((is_changed, [piece]))
+            groups[-1][1].append(segment)
+        elif segment.old or segment.new:
+            groups.append((is_changed, [segment]))
     merged = []
-    for number, (is_changed, members) in enumerate(groups):
-        old, new = ("".join(side) for side in zip(*members, strict=True))
-        head = old[:_CONTEXT] if number else ""
-        tail = old[-_CONTEXT:] if number < len(groups) - 1 else ""
-        if not is_changed and len(old) > len(head + tail) + len("..."):
-            old = new = f"{head}...{tail}"
-        merged.append(DiffSegment(old, new))
+    for is_changed, members in groups:
+        old = "".join(member.old for member in members)
+        new = "".join(member.new for member in members)
+        merged.append((is_changed, DiffSegment(old, new)))
     return merged
+
+
+def _shorten_context(stretches: list[tuple[bool, DiffSegment]]) -> list[DiffSegment]:
+    """Of unchanged text, keep only what is near a change."""
+    shortened = []
+    for number, (is_changed, segment) in enumerate(stretches):
+        excerpt = "..."
+        if number > 0:
+            excerpt = segment.old[:_CONTEXT] + excerpt
+        if number < len(stretches) - 1:
+            excerpt += segment.old[-_CONTEXT:]
+        if not is_changed and len(segment.old) > len(excerpt):
+            segment = DiffSegment(excerpt, excerpt)
+        shortened.append(segment)
+    return shortened

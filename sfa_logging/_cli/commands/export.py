@@ -51,15 +51,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     try:
-        from sfa_logging._views.otel.sender import Sender
-        from sfa_logging._views.otel.spans import SpanMaker
+        from sfa_logging._views.otel.sender import OtlpSender
+        from sfa_logging._views.otel.spans import OtelSpanMaker
     except ImportError:
         raise CommandError(install_hint("export", "otel")) from None
     from rich.console import Console
     from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
 
-    sender = Sender()
-    maker = SpanMaker(include_content=args.include_content)
+    sender = OtlpSender()
+    maker = OtelSpanMaker(include_content=args.include_content)
     finder, chosen = _chosen_runs(args)
     runs = 0
     progress = Progress(

@@ -18,21 +18,21 @@ WIRES: dict[str, WireFormat] = {
     wire.api: wire
     for wire in (
         chat_completions.ChatCompletions(),
-        responses.Responses(),
-        anthropic.Messages(),
-        responses.Compaction(),
-        chat_completions.Completions(),
-        google.Gemini(),
+        responses.OpenAiResponses(),
+        anthropic.AnthropicMessages(),
+        responses.ResponsesCompaction(),
+        chat_completions.TextCompletions(),
+        google.GeminiGenerateContent(),
         google.GeminiEmbeddings(),
         google.MessagesOnVertex(),
-        bedrock.Converse(),
+        bedrock.BedrockConverse(),
         bedrock.MessagesOnBedrock(),
-        bedrock.Invoke(),
-        ollama.Chat(),
-        ollama.Generate(),
-        ollama.Embeddings(),
-        chat_completions.Embeddings(),
-        unread.Unread(),
+        bedrock.BedrockInvoke(),
+        ollama.OllamaChat(),
+        ollama.OllamaGenerate(),
+        ollama.OllamaEmbeddings(),
+        chat_completions.OpenAiEmbeddings(),
+        unread.UnreadFormat(),
     )
 }
 
@@ -44,4 +44,5 @@ def wires_at(path: str) -> list[WireFormat]:
 
 
 def wire_at(path: str) -> WireFormat | None:
+    """Return the likeliest format at a URL's path."""
     return next(iter(wires_at(path)), None)

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from sfa_logging._llm.formats.wire import (
-    Assembly,
-    Fit,
+    FormatMatch,
     Json,
+    StreamAssembly,
     WireFormat,
     count,
     grow,
@@ -31,7 +31,9 @@ _REASONS = {
 }
 
 
-class _Events(Assembly):
+class _MessagesAssembly(StreamAssembly):
+    """Joins the events of a streamed message, block by block."""
+
     def __init__(self) -> None:
         super().__init__()
         self._blocks: dict[int, Json] = {}
@@ -41,30 +43,33 @@ class _Events(Assembly):
             case {"type": "message_start", "message": dict(message)}:
                 self.fields = message
             case {"type": "content_block_start", "index": int(index)}:
-                block = self._blocks[index] = mapping(event.get("content_block"))
+                block = mapping(event.get("content_block"))
+                self._blocks[index] = block
                 if block.get("type") == "fallback":
                     self.fields["model"] = mapping(block.get("to")).get("model")
             case {"type": "content_block_delta", "index": int(index), "delta": dict(delta)}:
-                _extend(self._blocks.setdefault(index, {}), delta)
+                _apply_delta(self._blocks.setdefault(index, {}), delta)
             case {"type": "content_block_stop", "index": int(index), "incomplete": True}:
-                self.fields["incomplete_content"] = [_incomplete(self._blocks.pop(index, {}))]
+                self.fields["incomplete_content"] = [_incomplete_block(self._blocks.pop(index, {}))]
             case {"type": "message_delta"}:
                 later = mapping(event.get("usage")).items()
                 totals = {key: value for key, value in later if value is not None}
                 self.fields.update(mapping(event.get("delta")))
                 self.fields["usage"] = {**mapping(self.fields.get("usage")), **totals}
-                if edits := event.get("context_management"):
-                    self.fields["context_management"] = edits
+                if event.get("context_management"):
+                    self.fields["context_management"] = event["context_management"]
 
     def body(self) -> Json:
-        content = [_whole(self._blocks[index]) for index in sorted(self._blocks)]
+        content = [_finished_block(self._blocks[index]) for index in sorted(self._blocks)]
         return {**self.fields, "content": content}
 
 
-class Messages(WireFormat):
+class AnthropicMessages(WireFormat):
+    """``POST /v1/messages``."""
+
     provider = "anthropic"
     seller: str | None = "anthropic"
-    assembly = _Events
+    assembly = _MessagesAssembly
     api = "messages"
     path = "/messages"
     has_common_path = True
@@ -90,17 +95,20 @@ class Messages(WireFormat):
         return _REASONS.get(reason or "", reason)
 
     def tokens(self, usage: Json) -> Tokens:
-        each = [_tokens(iteration) for iteration in _iterations(usage)]
-        return (
-            each[0]
-            if len(each) == 1
-            else Tokens(*(sum(filter(None, one)) for one in zip(*each, strict=True)))
+        each = [_iteration_tokens(iteration) for iteration in _iterations(usage)]
+        if len(each) == 1:
+            return each[0]
+        return Tokens(
+            input=sum(tokens.input or 0 for tokens in each),
+            output=sum(tokens.output or 0 for tokens in each),
+            cache_read=sum(tokens.cache_read for tokens in each),
+            cache_write=sum(tokens.cache_write for tokens in each),
         )
 
     def bill(self, body: Json) -> Bill:
         usage = mapping(body.get("usage"))
         charges = [
-            Charge(word(one.get("model")), _tokens(one), {**one, "server_tool_use": {}})
+            Charge(word(one.get("model")), _iteration_tokens(one), {**one, "server_tool_use": {}})
             for one in _iterations(usage)
         ]
         searches = count(mapping(usage.get("server_tool_use")).get("web_search_requests")) or 0
@@ -122,12 +130,14 @@ class Messages(WireFormat):
                 )
         return None
 
-    def fit(self, body: Json) -> Fit:
+    def match_body(self, body: Json) -> FormatMatch:
         if "messages" not in body:
-            return Fit.NO
+            return FormatMatch.NO
         has_schemas = any("input_schema" in tool for tool in mappings(body.get("tools")))
         is_claude = str(body.get("model")).startswith("claude") and "max_tokens" in body
-        return Fit.LIKELY if "system" in body or has_schemas or is_claude else Fit.POSSIBLE
+        if "system" in body or has_schemas or is_claude:
+            return FormatMatch.LIKELY
+        return FormatMatch.POSSIBLE
 
     def endpoint(self, base_path: str, model: str) -> str:
         return f"{base_path.removesuffix('/v1')}/v1{self.path}"
@@ -137,21 +147,29 @@ class Messages(WireFormat):
 
 
 def _iterations(usage: Json) -> list[Json]:
-    """The usual fields leave out compactions, advisors and models that declined."""
+    """Return the usage of each model run within a call.
+
+    The usual fields leave out compactions, advisors and models that declined.
+    """
     listed = mappings(usage.get("iterations"))
     has_answer = any(one.get("type") in ("message", "fallback_message") for one in listed)
-    return listed if has_answer else [*listed, usage]
+    if has_answer:
+        return listed
+    return [*listed, usage]
 
 
-def _tokens(usage: Json) -> Tokens:
+def _iteration_tokens(usage: Json) -> Tokens:
+    """Anthropic counts cached tokens on top of `input_tokens`."""
     fresh = count(usage.get("input_tokens"))
     read = count(usage.get("cache_read_input_tokens")) or 0
     written = count(usage.get("cache_creation_input_tokens")) or 0
-    total = None if fresh is None else fresh + read + written
+    total = None
+    if fresh is not None:
+        total = fresh + read + written
     return Tokens(total, count(usage.get("output_tokens")), read, written)
 
 
-def _extend(block: Json, delta: Json) -> None:
+def _apply_delta(block: Json, delta: Json) -> None:
     for key, value in delta.items():
         if key == "citation":
             block["citations"] = [*mappings(block.get("citations")), value]
@@ -159,14 +177,16 @@ def _extend(block: Json, delta: Json) -> None:
             grow(block, key, value)
 
 
-def _whole(block: Json) -> Any:
+def _finished_block(block: Json) -> Any:
     whole = joined(block)
-    if text := word(whole.pop("partial_json", None)):
-        whole["input"] = parsed_arguments(text)
+    arguments = word(whole.pop("partial_json", None))
+    if arguments:
+        whole["input"] = parsed_arguments(arguments)
     return whole
 
 
-def _incomplete(block: Json) -> Json:
+def _incomplete_block(block: Json) -> Json:
+    """Return a block that the server gave up on, as a reply that is not streamed has it."""
     item: Json = {**joined(block), "type": f"incomplete_{block.get('type')}"}
     if "id" in item:
         item.pop("input", None)

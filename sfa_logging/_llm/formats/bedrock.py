@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import base64
 import re
-import struct
-import zlib
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote
 
 from sfa_logging._base.text import as_text
-from sfa_logging._llm.formats.anthropic import Messages
+from sfa_logging._llm.formats.anthropic import AnthropicMessages
+from sfa_logging._llm.formats.aws_event_stream import AwsEventStream
 from sfa_logging._llm.formats.wire import (
-    Assembly,
-    Fit,
+    FormatMatch,
     Json,
+    StreamAssembly,
     WireFormat,
     count,
     grow,
@@ -26,7 +23,7 @@ from sfa_logging._llm.formats.wire import (
     parsed_arguments,
     word,
 )
-from sfa_logging._llm.framing import Framing, ServerEvent, parse_body
+from sfa_logging._llm.framing import Framing
 from sfa_logging._llm.parts import (
     MediaPart,
     Part,
@@ -38,100 +35,45 @@ from sfa_logging._llm.parts import (
 )
 from sfa_logging._llm.prices import Tokens
 
-_PATH = re.compile(r"/model/(.+)/(converse|invoke)(-stream|-with-response-stream)?$")
-_KIND = re.compile(rb":(?:event|exception)-type\x07\x00(.)", re.DOTALL)
-_CHUNK = "chunk"  # InvokeModel's events, each of which wraps one of the model's own in base64
+_PATH = re.compile(
+    r"/model/(?P<model>.+)/(?P<action>converse|invoke)(-stream|-with-response-stream)?$"
+)
 _METRICS = "amazon-bedrock-invocationMetrics"
 _REASONS = {
-    **dict.fromkeys(("end_turn", "stop_sequence"), "stop"),
-    **dict.fromkeys(("max_tokens", "model_context_window_exceeded"), "length"),
-    **dict.fromkeys(("guardrail_intervened", "content_filtered"), "content_filter"),
+    "end_turn": "stop",
+    "stop_sequence": "stop",
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "guardrail_intervened": "content_filter",
+    "content_filtered": "content_filter",
     "tool_use": "tool_calls",
 }
 
 
-class EventStream(Framing):
-    """AWS's binary frames: two lengths and a checksum, headers, a payload, and a checksum.
+class _BedrockFormat(WireFormat):
+    """What Bedrock's endpoints share. The URL names the model."""
 
-    An event's data is as boto3 gives it, ``{type: payload}``, or the model's own event.
-    """
-
-    def __init__(self) -> None:
-        self._rest = bytearray()
-
-    @staticmethod
-    def begins(start: bytes, was_asked_for: bool) -> bool:
-        return start.startswith(b"\0")
-
-    def feed(self, chunk: bytes) -> Iterator[tuple[str, Any]]:
-        self._rest += chunk
-        while len(self._rest) >= 12:
-            size, headers_size = struct.unpack_from(">II", self._rest)
-            if not 16 <= size <= len(self._rest):
-                return
-            if _checked(bytes(self._rest[: size - 4])) != self._rest[:size]:
-                return  # The client stops here too, so the answer is not whole.
-            frame = bytes(self._rest[12 : size - 4])
-            del self._rest[:size]
-            if found := _KIND.search(frame, 0, headers_size):
-                kind = frame[found.end() : found.end() + ord(found[1])].decode("utf-8", "replace")
-                yield kind, _data(kind, parse_body(frame[headers_size:].decode("utf-8", "replace")))
-
-    @staticmethod
-    def encode(events: Iterable[ServerEvent]) -> Iterator[bytes]:
-        for event in events:
-            kind, data = event["type"], event["data"]
-            if kind == _CHUNK:
-                inner = as_text(data).encode("utf-8", "replace")
-                data = {kind: {"bytes": base64.b64encode(inner).decode()}}
-            sort = "exception" if kind.endswith("Exception") else "event"
-            fields = {
-                f":{sort}-type": kind,
-                ":content-type": "application/json",
-                ":message-type": sort,
-            }
-            headers = b"".join(
-                _header(name.encode(), value.encode()) for name, value in fields.items()
-            )
-            content = headers + as_text(data[kind]).encode("utf-8", "replace")
-            yield _checked(_checked(struct.pack(">II", len(content) + 16, len(headers))) + content)
-
-
-def _data(kind: str, payload: Any) -> Any:
-    if kind != _CHUNK:
-        mapping(payload).pop("p", None)  # padding, which SDKs never show
-        return {kind: payload}
-    with suppress(ValueError):
-        return parse_body(base64.b64decode(str(mapping(payload).get("bytes"))).decode())
-    return payload
-
-
-def _header(name: bytes, text: bytes) -> bytes:
-    return bytes([len(name)]) + name + struct.pack(">BH", 7, len(text)) + text
-
-
-def _checked(data: bytes) -> bytes:
-    return data + struct.pack(">I", zlib.crc32(data))
-
-
-class _Bedrock(WireFormat):
     seller: str | None = "aws"
     action = "invoke"
     has_common_path = False
-    framing: type[Framing] = EventStream
+    framing: type[Framing] = AwsEventStream
     base_url = "https://bedrock-runtime.us-east-1.amazonaws.com"
     base_url_variable = "AWS_ENDPOINT_URL_BEDROCK_RUNTIME"
     is_signed = True
     key_variable = "AWS_BEARER_TOKEN_BEDROCK"
 
     def is_at(self, path: str) -> bool:
-        return bool((found := _PATH.search(path)) and found[2] == self.action)
+        found = _PATH.search(path)
+        return found is not None and found["action"] == self.action
 
     def is_sender(self, headers: Mapping[str, str]) -> bool:
         return "/bedrock/aws4_request" in headers.get("authorization", "")
 
     def model(self, path: str, body: Json) -> str | None:
-        return found[1] if (found := _PATH.search(path)) else None
+        found = _PATH.search(path)
+        if not found:
+            return None
+        return found["model"]
 
     def served_by(self, url: str) -> str:
         return "aws.bedrock"
@@ -143,18 +85,24 @@ class _Bedrock(WireFormat):
         return "application/json", as_text({"message": message})
 
     def error(self, data: Json) -> str | None:
-        kind = next((key for key in data if key.endswith("Exception")), None)
-        return f"{kind}: {mapping(data[kind]).get('message')}" if kind else super().error(data)
+        for key, details in data.items():
+            if key.endswith("Exception"):
+                return f"{key}: {mapping(details).get('message')}"
+        return super().error(data)
 
     def endpoint(self, base_path: str, model: str) -> str:
         return f"{base_path}/model/{quote(model, safe='')}/{self.action}"
 
     def with_model(self, url: str, body: Json, model: str) -> tuple[str, Json]:
-        named = f"/model/{quote(model, safe='')}/"
-        return _PATH.sub(lambda found: named + found[2] + (found[3] or ""), url), body
+        found = _PATH.search(url)
+        if found:
+            url = url[: found.start("model")] + quote(model, safe="") + url[found.end("model") :]
+        return url, body
 
 
-class _Events(Assembly):
+class _ConverseAssembly(StreamAssembly):
+    """Joins the events of a streamed Converse reply, block by block."""
+
     def __init__(self) -> None:
         super().__init__()
         self._blocks: dict[int, Json] = {}
@@ -164,16 +112,16 @@ class _Events(Assembly):
             case {"contentBlockStart": {"contentBlockIndex": int(index), "start": dict(start)}}:
                 self._blocks[index] = start
             case {"contentBlockDelta": {"contentBlockIndex": int(index), "delta": dict(delta)}}:
-                _extend(self._blocks.setdefault(index, {}), delta)
+                _apply_delta(self._blocks.setdefault(index, {}), delta)
             case {"messageStop": dict(fields)} | {"metadata": dict(fields)}:
                 self.fields.update(fields)
 
     def body(self) -> Json:
-        content = [_whole(joined(self._blocks[index])) for index in sorted(self._blocks)]
+        content = [_finished_block(joined(self._blocks[index])) for index in sorted(self._blocks)]
         return {"output": {"message": {"role": "assistant", "content": content}}, **self.fields}
 
 
-def _extend(block: Json, delta: Json) -> None:
+def _apply_delta(block: Json, delta: Json) -> None:
     for key, value in delta.items():
         if key == "citation":
             block["citations"] = [*mappings(block.get("citations")), value]
@@ -181,13 +129,14 @@ def _extend(block: Json, delta: Json) -> None:
             grow(block, key, value)
         elif isinstance(value, dict):
             block[key] = mapping(block.get(key))
-            _extend(block[key], value)
+            _apply_delta(block[key], value)
         elif isinstance(value, list):  # the result of a tool that Bedrock ran
             block[key] = mapping(block.get(key))
             block[key]["content"] = [*mappings(block[key].get("content")), *value]
 
 
-def _whole(block: Json) -> Json:
+def _finished_block(block: Json) -> Json:
+    """Return a streamed block as a reply that is not streamed has it."""
     match block:
         case {"toolUse": dict(call)}:
             return {"toolUse": {**call, "input": parsed_arguments(word(call.get("input")) or "{}")}}
@@ -199,11 +148,13 @@ def _whole(block: Json) -> Json:
     return block
 
 
-class Converse(_Bedrock):
+class BedrockConverse(_BedrockFormat):
+    """``POST /model/<id>/converse``, which is the same for every model."""
+
     api = "converse"
     provider = "aws"
     action = "converse"
-    assembly = _Events
+    assembly = _ConverseAssembly
 
     def is_request(self, body: Json, is_from_sdk: bool) -> bool:
         return "messages" in body or "promptVariables" in body
@@ -217,15 +168,18 @@ class Converse(_Bedrock):
 
     def tokens(self, usage: Json) -> Tokens:
         fresh = count(usage.get("inputTokens"))
-        read, written = (
-            count(usage.get(f"cache{way}InputTokens")) or 0 for way in ("Read", "Write")
-        )
-        total = None if fresh is None else fresh + read + written
+        read = count(usage.get("cacheReadInputTokens")) or 0
+        written = count(usage.get("cacheWriteInputTokens")) or 0
+        total = None
+        if fresh is not None:
+            total = fresh + read + written
         return Tokens(total, count(usage.get("outputTokens")), read, written)
 
     def choices(self, reply: Json) -> list[Any] | None:
         message = mapping(reply.get("output")).get("message")
-        return [message] if isinstance(message, dict) else None
+        if isinstance(message, dict):
+            return [message]
+        return None
 
     def read_block(self, block: Json) -> Part | None:
         if len(block) != 1:
@@ -233,41 +187,39 @@ class Converse(_Bedrock):
         ((kind, fields),) = block.items()
         match kind, fields:
             case "toolUse", dict():
-                return tool_call(
-                    fields.get("toolUseId"), fields.get("name"), fields.get("input", {})
-                )
+                arguments = fields.get("input", {})
+                return tool_call(fields.get("toolUseId"), fields.get("name"), arguments)
             case "toolResult", dict():
-                content = mappings(fields.get("content"))
-                parts = (
-                    self.read_block(one) or plain_part(one.get("json", one)) for one in content
-                )
-                is_error = fields.get("status") == "error"
-                return ToolResult(word(fields.get("toolUseId")), tuple(parts), is_error)
+                return self._read_result(fields)
             case "reasoningContent", dict():
                 return ThinkingPart(word(mapping(fields.get("reasoningText")).get("text")) or "")
             case "citationsContent", dict():
-                return plain_part(
-                    "".join(word(one.get("text")) or "" for one in mappings(fields.get("content")))
-                )
+                texts = [word(piece.get("text")) or "" for piece in mappings(fields.get("content"))]
+                return plain_part("".join(texts))
             case "image" | "video" | "audio" | "document", {"source": dict(source)}:
-                media_type = (
-                    f"{'application' if kind == 'document' else kind}/{fields.get('format')}"
-                )
+                media_type = f"{kind.replace('document', 'application')}/{fields.get('format')}"
                 location = word(mapping(source.get("s3Location")).get("uri")) or ""
                 return MediaPart(kind, media_type, word(source.get("bytes")), location)
             case "cachePoint", _:
                 return TextPart("")
         return None
 
-    def fit(self, body: Json) -> Fit:
-        return (
-            Fit.CERTAIN
-            if body.keys() & {"inferenceConfig", "toolConfig"} and "messages" in body
-            else Fit.NO
-        )
+    def _read_result(self, result: Json) -> ToolResult:
+        parts = []
+        for block in mappings(result.get("content")):
+            parts.append(self.read_block(block) or plain_part(block.get("json", block)))
+        is_error = result.get("status") == "error"
+        return ToolResult(word(result.get("toolUseId")), tuple(parts), is_error)
+
+    def match_body(self, body: Json) -> FormatMatch:
+        if "messages" in body and body.keys() & {"inferenceConfig", "toolConfig"}:
+            return FormatMatch.CERTAIN
+        return FormatMatch.NO
 
 
-class MessagesOnBedrock(_Bedrock, Messages):
+class MessagesOnBedrock(_BedrockFormat, AnthropicMessages):
+    """InvokeModel with one of Anthropic's models."""
+
     api = "bedrock-messages"
     price_flavor = "anthropic"
 
@@ -278,12 +230,14 @@ class MessagesOnBedrock(_Bedrock, Messages):
         """The reply names the model without its region, on which the price depends."""
         return word(body.get("id")), None
 
-    def fit(self, body: Json) -> Fit:
-        return Fit.CERTAIN if "bedrock" in str(body.get("anthropic_version")) else Fit.NO
+    def match_body(self, body: Json) -> FormatMatch:
+        if "bedrock" in str(body.get("anthropic_version")):
+            return FormatMatch.CERTAIN
+        return FormatMatch.NO
 
 
-class Invoke(Converse):
-    """Any other model. Amazon's own answer as Converse does."""
+class BedrockInvoke(BedrockConverse):
+    """InvokeModel with any other model. Amazon's own answer as Converse does."""
 
     api = "bedrock-invoke"
     action = "invoke"
@@ -301,5 +255,5 @@ class Invoke(Converse):
             return {"inputTokens": body.get("inputTextTokenCount"), "outputTokens": 0}
         return super().usage(body)
 
-    def fit(self, body: Json) -> Fit:
-        return Fit.NO
+    def match_body(self, body: Json) -> FormatMatch:
+        return FormatMatch.NO

@@ -6,9 +6,9 @@ from typing import Any
 
 from sfa_logging._base.text import as_text
 from sfa_logging._llm.formats.wire import (
-    Assembly,
-    Fit,
+    FormatMatch,
     Json,
+    StreamAssembly,
     WireFormat,
     count,
     grow,
@@ -23,28 +23,32 @@ from sfa_logging._llm.prices import Tokens
 _COUNTS = ("prompt_eval_count", "eval_count")
 
 
-class _Lines(Assembly):
+class _OllamaAssembly(StreamAssembly):
+    """Joins the lines of a streamed reply."""
+
     def add(self, event: Json) -> None:
-        _merge(self.fields, event)
+        _merge_delta(self.fields, event)
 
 
-def _merge(whole: Json, delta: Json) -> None:
+def _merge_delta(whole: Json, delta: Json) -> None:
     for key, value in delta.items():
         if key in ("content", "thinking", "response") and isinstance(value, str):
             grow(whole, key, value)
         elif key == "message":
-            _merge(whole.setdefault(key, {}), mapping(value))
+            _merge_delta(whole.setdefault(key, {}), mapping(value))
         elif isinstance(value, list) and type(whole.get(key)) is list:
             whole[key].extend(value)
         else:
             whole[key] = value
 
 
-class _Ollama(WireFormat):
+class _OllamaFormat(WireFormat):
+    """What Ollama's endpoints share."""
+
     provider = "ollama"
     seller = None  # A model's name says nothing of what it costs here.
     framing = JsonLines
-    assembly = _Lines
+    assembly = _OllamaAssembly
     growing_keys = ("message", "response", "thinking")
     changing_keys = ("created_at",)
     base_url = "http://127.0.0.1:11434"
@@ -67,9 +71,12 @@ class _Ollama(WireFormat):
         return mapping(data).get("done") is True
 
     def finish_reason(self, body: Json) -> str | None:
-        reason = word(body.get("done_reason")) or ("stop" if self.is_last(body) else None)
-        is_call = reason == "stop" and mapping(body.get("message")).get("tool_calls")
-        return "tool_calls" if is_call else reason
+        reason = word(body.get("done_reason"))
+        if reason is None and self.is_last(body):
+            reason = "stop"
+        if reason == "stop" and mapping(body.get("message")).get("tool_calls"):
+            return "tool_calls"
+        return reason
 
     def usage(self, body: Json) -> Any:
         return {key: body[key] for key in _COUNTS if key in body} or None
@@ -77,37 +84,46 @@ class _Ollama(WireFormat):
     def tokens(self, usage: Json) -> Tokens:
         return Tokens(count(usage.get("prompt_eval_count")), count(usage.get("eval_count")))
 
-    def fit(self, body: Json) -> Fit:
+    def match_body(self, body: Json) -> FormatMatch:
         if not self.is_request(body, False):
-            return Fit.NO
-        return Fit.CERTAIN if body.keys() & {"options", "keep_alive", "think"} else Fit.POSSIBLE
+            return FormatMatch.NO
+        if body.keys() & {"options", "keep_alive", "think"}:
+            return FormatMatch.CERTAIN
+        return FormatMatch.POSSIBLE
 
     def complete_base_url(self, address: str) -> str:
         if "://" in address:
             return address
-        return (
-            f"http://{address}" if ":" in address.rpartition("]")[2] else f"http://{address}:11434"
-        )
+        has_port = ":" in address.rpartition("]")[2]
+        if has_port:
+            return f"http://{address}"
+        return f"http://{address}:11434"
 
     def endpoint(self, base_path: str, model: str) -> str:
         return base_path.removesuffix("/api") + self.path
 
 
-class Chat(_Ollama):
+class OllamaChat(_OllamaFormat):
+    """``POST /api/chat``."""
+
     api = "ollama-chat"
     path = "/api/chat"
 
     def read_turn(self, turn: Json, parts: list[Part]) -> list[Part]:
         images = turn.get("images")
         if isinstance(images, list):
-            parts = [*parts, *(MediaPart("image", data=image) for image in images if word(image))]
+            parts = parts + [MediaPart("image", data=image) for image in images if word(image)]
         if turn.get("role") == "tool" and not any(isinstance(part, ToolResult) for part in parts):
             name = word(turn.get("tool_name") or turn.get("name"))
             return [ToolResult(None, tuple(parts), name=name)]
-        return [ThinkingPart(thought), *parts] if (thought := word(turn.get("thinking"))) else parts
+        if word(turn.get("thinking")):
+            return [ThinkingPart(turn["thinking"]), *parts]
+        return parts
 
 
-class Generate(_Ollama):
+class OllamaGenerate(_OllamaFormat):
+    """``POST /api/generate``."""
+
     api = "ollama-generate"
     operation = "text_completion"
     path = "/api/generate"
@@ -120,7 +136,9 @@ class Generate(_Ollama):
         return None
 
 
-class Embeddings(_Ollama):
+class OllamaEmbeddings(_OllamaFormat):
+    """``POST /api/embed``, and the older ``/api/embeddings``."""
+
     api = "ollama-embeddings"
     operation = "embeddings"
     path = "/api/embed"
@@ -133,7 +151,9 @@ class Embeddings(_Ollama):
         return False
 
     def tokens(self, usage: Json) -> Tokens:
-        return super().tokens(usage)._replace(output=0 if usage else None)
+        if not usage:
+            return Tokens()
+        return super().tokens(usage)._replace(output=0)
 
     def choices(self, reply: Json) -> list[Any] | None:
         match reply:

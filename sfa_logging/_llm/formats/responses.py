@@ -6,13 +6,14 @@ import re
 from typing import Any
 
 from sfa_logging._base.text import as_text
-from sfa_logging._llm.formats.chat_completions import OpenAi, openai_tokens
+from sfa_logging._llm.formats.chat_completions import OpenAiFormat, openai_tokens
 from sfa_logging._llm.formats.wire import (
-    Assembly,
-    Fit,
+    FormatMatch,
+    GrowingText,
     Json,
-    Pieces,
+    StreamAssembly,
     count,
+    first_present,
     grow,
     joined,
     mapping,
@@ -46,9 +47,9 @@ _GROWING = {
 _PART_LISTS = {"content_part": "content", "reasoning_summary_part": "summary"}
 _REASONS = {"max_output_tokens": "length", "failed": "error"}
 _UNDER_WAY = ("queued", "in_progress")
-_FETCH = re.compile(r"/responses/([^/]+)(/cancel)?$")
+_FETCH_PATH = re.compile(r"/responses/([^/]+)(/cancel)?$")
 # The calls that the program answers, and the keys under which they have their arguments.
-_CALLS = (
+_PROGRAM_CALLS = (
     "function_call",
     "custom_tool_call",
     "computer_call",
@@ -56,16 +57,26 @@ _CALLS = (
     "shell_call",
     "apply_patch_call",
 )
-_ARGUMENTS = ("arguments", "input", "action", "actions", "operation")
-_NOTES = (
-    *("mcp_list_tools", "mcp_approval_request", "mcp_approval_response", "compaction", "program"),
-    *("compaction_trigger", "configuration_update", "current_time_reminder", "item_reference"),
+_ARGUMENT_KEYS = ("arguments", "input", "action", "actions", "operation")
+# Items that are shown as a note.
+_NOTE_ITEMS = (
+    "mcp_list_tools",
+    "mcp_approval_request",
+    "mcp_approval_response",
+    "compaction",
+    "program",
+    "compaction_trigger",
+    "configuration_update",
+    "current_time_reminder",
+    "item_reference",
     "reasoning_deadline",
 )
 _BOOKKEEPING = ("type", "id", "call_id", "status", "encrypted_content", "created_by", "execution")
 
 
-class _Events(Assembly):
+class _ResponsesAssembly(StreamAssembly):
+    """Joins the events of a streamed response, item by item."""
+
     def __init__(self) -> None:
         super().__init__()
         self._items: dict[int, Json] = {}
@@ -76,19 +87,21 @@ class _Events(Assembly):
         if isinstance(event.get("item"), dict):
             self._items[index] = event["item"]
         elif index in self._items:
-            _extend(self._items[index], event)
+            _apply_event(self._items[index], event)
 
     def body(self) -> Json:
         items = (joined(self._items[index]) for index in sorted(self._items))
         return {**self.fields, "output": self.fields.get("output") or list(items)}
 
 
-class Responses(OpenAi):
+class OpenAiResponses(OpenAiFormat):
+    """``POST /v1/responses``."""
+
     api = price_flavor = "responses"
     path = "/responses"
     has_common_path = True
     body_keys = ("input",)
-    assembly = _Events
+    assembly = _ResponsesAssembly
 
     def is_request(self, body: Json, is_from_sdk: bool) -> bool:
         """The model may be set by a stored prompt, an earlier response or the endpoint."""
@@ -100,18 +113,25 @@ class Responses(OpenAi):
         return mapping(data).get("type") in _LAST_EVENTS
 
     def awaited_id(self, body: Json) -> str | None:
-        is_promise = body.get("background") and body.get("status") in _UNDER_WAY
-        return word(body.get("id")) if is_promise else None
+        if body.get("background") and body.get("status") in _UNDER_WAY:
+            return word(body.get("id"))
+        return None
 
     def fetched_id(self, method: str, path: str) -> str | None:
-        found = _FETCH.search(path)
-        return found[1] if found and method == ("POST" if found[2] else "GET") else None
+        found = _FETCH_PATH.search(path)
+        if not found:
+            return None
+        response_id, cancel = found.groups()
+        if (cancel and method == "POST") or (not cancel and method == "GET"):
+            return response_id
+        return None
 
     def finish_reason(self, body: Json) -> str | None:
         status = word(body.get("status"))
         if status == "completed":
-            is_call = any(map(_is_for_the_program, mappings(body.get("output"))))
-            return "tool_calls" if is_call else "stop"
+            if any(map(_is_for_the_program, mappings(body.get("output")))):
+                return "tool_calls"
+            return "stop"
         if status in (None, *_UNDER_WAY):
             return None
         reason = word(mapping(body.get("incomplete_details")).get("reason")) or status or ""
@@ -121,15 +141,15 @@ class Responses(OpenAi):
         return openai_tokens(usage, "input_tokens", "output_tokens")
 
     def bill(self, body: Json) -> Bill:
-        bill, items = super().bill(body), mappings(body.get("output"))
-        searches = [
-            mapping(one.get("action")) for one in items if type_of(one) == "web_search_call"
+        bill = super().bill(body)
+        items = mappings(body.get("output"))
+        actions = [
+            mapping(item.get("action")) for item in items if type_of(item) == "web_search_call"
         ]
-        units = {
-            # Opening a page that a search found costs nothing.
-            "web_searches": sum(action.get("type", "search") == "search" for action in searches),
-            "storage_searches": sum(type_of(item) == "file_search_call" for item in items),
-        }
+        # Opening a page that a search found costs nothing.
+        web_searches = [action for action in actions if action.get("type", "search") == "search"]
+        file_searches = [item for item in items if type_of(item) == "file_search_call"]
+        units = {"web_searches": len(web_searches), "storage_searches": len(file_searches)}
         return bill._replace(charges=[bill.charges[0]._replace(units=units)])
 
     def instructions(self, request: Json) -> Any:
@@ -139,75 +159,97 @@ class Responses(OpenAi):
         items = reply.get("output")
         if not isinstance(items, list):
             return None
-        known = (
-            "role" in one or type_of(one) == "message" or self.read_item(one)
-            for one in mappings(items)
-        )
-        return [items] if not items or reply.get("object") == "response" or any(known) else None
+        if not items or reply.get("object") == "response":
+            return [items]
+        for item in mappings(items):
+            if "role" in item or type_of(item) == "message" or self.read_item(item):
+                return [items]
+        return None
 
     def read_item(self, item: Json) -> Part | None:
         kind = type_of(item)
         if _is_for_the_program(item):
-            return _call(item)
+            return _read_call(item)
         if kind.endswith("_output"):
-            output = next((item[key] for key in ("output", "result", "tools") if key in item), None)
+            output = first_present(item, ("output", "result", "tools"))
             if type_of(output) == "computer_screenshot":
                 output = {**mapping(output), "type": "image"}
             call_id = item.get("call_id") or item.get("id")
             return tool_result(call_id, output, is_error=item.get("status") == "failed")
         if kind == "reasoning":
             parts = mappings(item.get("content")) or mappings(item.get("summary"))
-            return ThinkingPart("\n".join(filter(None, (word(part.get("text")) for part in parts))))
-        if kind == "image_generation_call" and (image := word(item.get("result"))):
-            return MediaPart("image", f"image/{item.get('output_format') or 'png'}", image)
-        if kind.endswith("_call") or kind in _NOTES:  # what the provider did itself
+            return ThinkingPart("\n".join(part["text"] for part in parts if word(part.get("text"))))
+        if kind == "image_generation_call" and word(item.get("result")):
+            return MediaPart("image", f"image/{item.get('output_format') or 'png'}", item["result"])
+        if kind.endswith("_call") or kind in _NOTE_ITEMS:  # what the provider did itself
             return plain_part(f"[{kind}] {as_text(_details(item) or '')}".rstrip())
         return None
 
-    def fit(self, body: Json) -> Fit:
-        is_asked = "input" in body or isinstance(body.get("prompt"), dict)
-        return Fit.LIKELY if is_asked and "messages" not in body else Fit.NO
+    def match_body(self, body: Json) -> FormatMatch:
+        has_input = "input" in body or isinstance(body.get("prompt"), dict)
+        if has_input and "messages" not in body:
+            return FormatMatch.LIKELY
+        return FormatMatch.NO
 
 
-class Compaction(Responses):
+class ResponsesCompaction(OpenAiResponses):
+    """``POST /v1/responses/compact``, which shortens a conversation."""
+
     api = "responses-compact"
     path = "/responses/compact"
 
-    def fit(self, body: Json) -> Fit:
-        return Fit.NO
+    def match_body(self, body: Json) -> FormatMatch:
+        return FormatMatch.NO
 
 
 def _is_for_the_program(item: Json) -> bool:
-    if type_of(item) in _CALLS:
+    """Tell a call that the program must answer from one that the provider runs itself."""
+    if type_of(item) in _PROGRAM_CALLS:
         return not type_of(item.get("environment")).startswith("container")
-    return type_of(item).endswith("_call") and item.get("execution") == "client"
+    return type_of(item).endswith("_read_call") and item.get("execution") == "client"
 
 
-def _call(item: Json) -> ToolCall:
-    given = next((item[key] for key in _ARGUMENTS if item.get(key) is not None), None)
+def _read_call(item: Json) -> ToolCall:
     name = item.get("name") or type_of(item).removesuffix("_call")
-    if given is None:
-        given = {} if "name" in item else _details(item)
-    return tool_call(item.get("call_id") or item.get("id"), name, given)
+    return tool_call(item.get("call_id") or item.get("id"), name, _arguments_of(item))
+
+
+def _arguments_of(call: Json) -> Any:
+    for key in _ARGUMENT_KEYS:
+        if call.get(key) is not None:
+            return call[key]
+    if "name" in call:
+        return {}
+    return _details(call)
 
 
 def _details(item: Json) -> Json:
+    """Return what an item says, without ids and other bookkeeping."""
     return {key: value for key, value in item.items() if value and key not in _BOOKKEEPING}
 
 
-def _extend(item: Json, event: Json) -> None:
+def _apply_event(item: Json, event: Json) -> None:
+    """Add to an item what an event of the type ``response.<name>.<stage>`` brings."""
     name, _, stage = str(event.get("type")).removeprefix("response.").partition(".")
     if name in _PART_LISTS and stage == "added":
-        parts = mappings(item.get(_PART_LISTS[name]))
-        item[_PART_LISTS[name]] = [*parts, dict(mapping(event.get("part")))]
-    elif name == "shell_call_command" and isinstance(action := item.get("action"), dict):
-        if not isinstance(action.get("commands"), list):
-            action["commands"] = []
-        if stage == "added":
-            action["commands"].append(Pieces([word(event.get("command")) or ""]))
-        elif stage == "delta" and any(isinstance(one, Pieces) for one in action["commands"][-1:]):
-            action["commands"][-1].append(word(event.get("delta")) or "")
-    elif name in _GROWING and stage == "delta" and (piece := word(event.get("delta"))):
-        listed, field = _GROWING[name]
-        for owner in mappings(item.get(listed))[-1:] if listed else [item]:
-            grow(owner, field, piece)
+        key = _PART_LISTS[name]
+        item[key] = [*mappings(item.get(key)), dict(mapping(event.get("part")))]
+    elif name == "shell_call_command" and isinstance(item.get("action"), dict):
+        _extend_commands(item["action"], stage, event)
+    elif name in _GROWING and stage == "delta" and word(event.get("delta")):
+        list_key, field = _GROWING[name]
+        owners = [item]
+        if list_key:
+            owners = mappings(item.get(list_key))
+        if owners:
+            grow(owners[-1], field, event["delta"])
+
+
+def _extend_commands(action: Json, stage: str, event: Json) -> None:
+    if not isinstance(action.get("commands"), list):
+        action["commands"] = []
+    commands = action["commands"]
+    if stage == "added":
+        commands.append(GrowingText([word(event.get("command")) or ""]))
+    elif stage == "delta" and commands and isinstance(commands[-1], GrowingText):
+        commands[-1].append(word(event.get("delta")) or "")

@@ -2,20 +2,37 @@
 
 from __future__ import annotations
 
-from sfa_logging._llm.formats.chat_completions import OpenAi
+from sfa_logging._llm.formats.chat_completions import OpenAiFormat
 from sfa_logging._llm.formats.wire import Json, count
 from sfa_logging._llm.prices import Tokens
 
 _PATHS = (
-    *("/images/generations", "/images/edits", "/images/variations", "/rerank", "/v1/ocr"),
-    *("/audio/speech", "/audio/transcriptions", "/audio/translations", "/v1/videos"),
-    *("/v1/chat", "/v2/chat", "/v1/embed", "/v2/embed", "/v1/complete", "/v1beta/interactions"),
-    *("/v1beta1/interactions", ":predict", ":predictLongRunning"),
-    *(":rawPredict", ":streamRawPredict"),
+    "/images/generations",
+    "/images/edits",
+    "/images/variations",
+    "/rerank",
+    "/v1/ocr",
+    "/audio/speech",
+    "/audio/transcriptions",
+    "/audio/translations",
+    "/v1/videos",
+    "/v1/chat",
+    "/v2/chat",
+    "/v1/embed",
+    "/v2/embed",
+    "/v1/complete",
+    "/v1beta/interactions",
+    "/v1beta1/interactions",
+    ":predict",
+    ":predictLongRunning",
+    ":rawPredict",
+    ":streamRawPredict",
 )
 
 
-class Unread(OpenAi):
+class UnreadFormat(OpenAiFormat):
+    """Images, audio, reranking and the like: known only by their paths."""
+
     api = provider = operation = "other"
     seller = None
     path = ""
@@ -33,7 +50,8 @@ class Unread(OpenAi):
         return bool(body.keys() & {"model", "instances"})
 
     def model(self, path: str, body: Json) -> str | None:
-        return super().model(path, body) or path.partition("/models/")[2].partition(":")[0]
+        in_path = path.partition("/models/")[2].partition(":")[0]
+        return super().model(path, body) or in_path
 
     def is_last(self, data: object) -> bool:
         return True  # We cannot tell.

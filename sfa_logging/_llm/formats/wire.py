@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from enum import IntEnum
 from typing import Any
 
@@ -16,7 +16,7 @@ from sfa_logging._masking.parsing import parse_json
 Json = dict[str, Any]
 
 
-class Fit(IntEnum):
+class FormatMatch(IntEnum):
     """How surely a body that comes without its URL is in a format."""
 
     NO = 0
@@ -25,7 +25,7 @@ class Fit(IntEnum):
     CERTAIN = 3
 
 
-class Assembly:
+class StreamAssembly:
     """Joins a stream's events into the body that they would be without streaming.
 
     This one knows no format, and keeps the latest value of each field.
@@ -35,9 +35,11 @@ class Assembly:
         self.fields: Json = {}
 
     def add(self, event: Json) -> None:
+        """Take the stream's next event. It may be changed, and kept."""
         self.fields.update(event)
 
     def body(self) -> Json:
+        """Return the reply as far as its events have come."""
         return dict(joined(self.fields))
 
 
@@ -54,7 +56,7 @@ class WireFormat(ABC):
     body_keys: tuple[str, ...] = ("messages",)  # one of which holds what the model is asked
     answers_in_json = True
     framing: type[Framing] = ServerSentEvents
-    assembly: type[Assembly] = Assembly
+    assembly: type[StreamAssembly] = StreamAssembly
     growing_keys: tuple[str, ...] = ("delta",)  # under which an event has its pieces of text
     changing_keys: tuple[str, ...] = ()  # an event's counters and padding
     base_url: str
@@ -66,6 +68,7 @@ class WireFormat(ABC):
     # Requests
 
     def is_at(self, path: str) -> bool:
+        """Tell whether a URL's path is this format's endpoint."""
         return path.endswith(self.path)
 
     def is_request(self, body: Json, is_from_sdk: bool) -> bool:
@@ -77,6 +80,7 @@ class WireFormat(ABC):
         return self.provider in headers.get("user-agent", "").lower()
 
     def model(self, path: str, body: Json) -> str | None:
+        """Return the name of the model that a request asks for."""
         return word(body.get("model"))
 
     def served_by(self, url: str) -> str:
@@ -113,16 +117,19 @@ class WireFormat(ABC):
         return None
 
     def usage(self, body: Json) -> Any:
+        """Return a reply's usage as the provider stated it, or None."""
         return body.get("usage")
 
     @abstractmethod
-    def tokens(self, usage: Json) -> Tokens: ...
+    def tokens(self, usage: Json) -> Tokens:
+        """Read what `usage` returned."""
 
     def identity(self, body: Json) -> tuple[str | None, str | None]:
         """Return the reply's id, and the model that gave it."""
         return word(body.get("id")), word(body.get("model"))
 
     def bill(self, body: Json) -> Bill:
+        """Return what a reply says about its price."""
         usage = mapping(self.usage(body))
         return Bill([Charge(None, self.tokens(usage), usage)], self.seller, self.price_flavor)
 
@@ -130,7 +137,7 @@ class WireFormat(ABC):
 
     def turns(self, request: Json) -> Any:
         """Return the conversation, or whatever else the model is asked."""
-        return next((request[key] for key in self.body_keys if key in request), None)
+        return first_present(request, self.body_keys)
 
     def instructions(self, request: Json) -> Any:
         """Return the system prompt, if it is kept apart from the conversation."""
@@ -154,8 +161,9 @@ class WireFormat(ABC):
 
     # Sending a request again
 
-    def fit(self, body: Json) -> Fit:
-        return Fit.NO
+    def match_body(self, body: Json) -> FormatMatch:
+        """Tell how surely a body that comes without its URL is in this format."""
+        return FormatMatch.NO
 
     def complete_base_url(self, address: str) -> str:
         """Read the value of `base_url_variable` as the SDK does."""
@@ -166,61 +174,96 @@ class WireFormat(ABC):
         return (base_path or "/v1") + self.path
 
     def with_model(self, url: str, body: Json, model: str) -> tuple[str, Json]:
+        """Return the URL and body that ask another model the same."""
         return url, {**body, "model": model}
 
     def required_headers(self) -> dict[str, str]:
+        """Return the headers without which the server refuses a request."""
         return {}
 
     def key_headers(self, key: str) -> dict[str, str]:
+        """Return the headers that carry an API key."""
         return {"authorization": f"Bearer {key}"}
 
 
-class Pieces(list[str]):
+class GrowingText(list[str]):
     """A text that is still growing. Adding to a string would copy it for every event."""
 
 
 def grow(owner: Json, key: str, piece: str) -> None:
-    if not isinstance(start := owner.get(key), Pieces):
-        owner[key] = Pieces([start] if isinstance(start, str) else [])
-    owner[key].append(piece)
+    """Append a piece to the text at `owner[key]`."""
+    text = owner.get(key)
+    if isinstance(text, GrowingText):
+        text.append(piece)
+    elif isinstance(text, str):
+        owner[key] = GrowingText([text, piece])
+    else:
+        owner[key] = GrowingText([piece])
 
 
 def joined(value: Any) -> Any:
     """Return a copy in which every growing text is a string."""
-    if isinstance(value, Pieces):
+    if isinstance(value, GrowingText):
         return "".join(value)
     if isinstance(value, dict):
         return {key: joined(item) for key, item in value.items()}
-    return [joined(item) for item in value] if isinstance(value, list) else value
+    if isinstance(value, list):
+        return [joined(item) for item in value]
+    return value
 
 
 def mapping(value: Any) -> Json:
-    return value if isinstance(value, dict) else {}
+    """Return a JSON object as it is, and an empty one for any other value."""
+    if isinstance(value, dict):
+        return value
+    return {}
 
 
 def mappings(value: Any) -> list[Json]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+    """Return the objects in a JSON array, and none for any other value."""
+    if not isinstance(value, list):
+        return []
+    return [item for item in value if isinstance(item, dict)]
 
 
 def count(value: Any) -> int | None:
-    return value if type(value) is int and 0 <= value < 1 << 53 else None
+    """Return a whole number that can be a count, and None for any other value."""
+    if type(value) is int and 0 <= value < 2**53:
+        return value
+    return None
 
 
 def word(value: Any) -> str | None:
-    return value if isinstance(value, str) and value else None
+    """Return a string that is not empty, and None for any other value."""
+    if isinstance(value, str) and value:
+        return value
+    return None
+
+
+def first_present(owner: Json, keys: Iterable[str], default: Any = None) -> Any:
+    """Return the value of the first of these keys that an object has."""
+    for key in keys:
+        if key in owner:
+            return owner[key]
+    return default
 
 
 def parsed_arguments(text: str) -> Any:
+    """Parse a tool call's arguments. Those of a stream that stopped midway stay text."""
     try:
         return parse_json(text)
-    except ValueError:  # The stream stopped in the middle of them.
+    except ValueError:
         return text
 
 
 def vectors_note(vectors: list[Any]) -> list[Any]:
-    """Return the `choices` of a reply that holds embeddings."""
-    size = f" of {len(vectors[0]):,} numbers" if vectors and isinstance(vectors[0], list) else ""
-    return [f"[{len(vectors):,} embedding{'' if len(vectors) == 1 else 's'}{size}]"]
+    """Return the `choices` of a reply that holds embeddings: a note on their number and size."""
+    note = f"{len(vectors):,} embedding"
+    if len(vectors) != 1:
+        note += "s"
+    if vectors and isinstance(vectors[0], list):
+        note += f" of {len(vectors[0]):,} numbers"
+    return [f"[{note}]"]
 
 
 def error_in(data: Any) -> str | None:

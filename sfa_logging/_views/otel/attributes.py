@@ -32,21 +32,25 @@ _MAKERS = {
 
 def describe_run(run: PlacedRun) -> tuple[str, Attributes]:
     """Return a run's span name and attributes. Backends add up `gen_ai.usage`, so it has none."""
-    entry, recorded = run.entry, run.recorded
+    entry = run.entry
     attributes: Attributes = {
         "gen_ai.operation.name": "invoke_agent",
         "gen_ai.agent.name": entry.agent,
         "gen_ai.agent.version": entry.version,
         "gen_ai.conversation.id": entry.session_id or None,
         "process.executable.name": entry.agent,
-        "process.exit.code": None if run.is_killed else entry.exit_code,
-        "process.pid": recorded and recorded.process.get("pid"),
+        "process.exit.code": entry.exit_code,
         "sfa.kind": "run",
-        "sfa.status": "killed" if run.is_killed else status_of(entry.exit_code),
+        "sfa.status": status_of(entry.exit_code),
         "sfa.depth": entry.depth,
         "sfa.call_chain": entry.call_chain,
         "sfa.parent_is_ambiguous": run.is_ambiguous or None,
     }
+    if run.is_killed:
+        attributes["process.exit.code"] = None
+        attributes["sfa.status"] = "killed"
+    if run.recorded:
+        attributes["process.pid"] = run.recorded.process.get("pid")
     if run.run_id:
         attributes["sfa.run.id"] = run.run_id
         attributes["sfa.run.input_tokens"] = entry.input_tokens
@@ -59,19 +63,22 @@ def describe_span(
     span: RecordedSpan, usage: dict[RecordedSpan, Attributes]
 ) -> tuple[str, Attributes]:
     """Return a span's name and attributes, given the run's `usage_by_call`."""
-    own: Attributes = {"sfa.kind": span.kind, "sfa.status": span.status}
+    attributes: Attributes = {"sfa.kind": span.kind, "sfa.status": span.status}
     if span in usage:
-        call = _of_call(span)
-        return f"{call['gen_ai.operation.name']} {span.name}", {**own, **call, **usage[span]}
+        attributes |= _of_call(span)
+        attributes |= usage[span]
+        return f"{attributes['gen_ai.operation.name']} {span.name}", attributes
     if span.kind == "tool":
-        tool = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": span.name}
-        own["gen_ai.tool.call.id"] = span.attributes.get("callId")
-        own["sfa.inferred"] = span.attributes.get("inferred")
-        return f"execute_tool {span.name}", {**own, **tool}
+        attributes["gen_ai.operation.name"] = "execute_tool"
+        attributes["gen_ai.tool.name"] = span.name
+        attributes["gen_ai.tool.call.id"] = span.attributes.get("callId")
+        attributes["sfa.inferred"] = span.attributes.get("inferred")
+        return f"execute_tool {span.name}", attributes
     if span.kind == "step":
-        return f"step {span.iteration}", own
-    node_type = span.attributes.get("type") if span.kind == "node" else None
-    return f"{span.kind} {span.name}", {**own, "sfa.node.type": node_type}
+        return f"step {span.iteration}", attributes
+    if span.kind == "node":
+        attributes["sfa.node.type"] = span.attributes.get("type")
+    return f"{span.kind} {span.name}", attributes
 
 
 def usage_by_call(run: RecordedRun) -> dict[RecordedSpan, Attributes]:

@@ -23,41 +23,58 @@ _REASONS = {"tool_calls": "tool_call"}
 
 
 def of_run(run: PlacedRun) -> Attributes:
-    entry, recorded = run.entry, run.recorded
-    # Agents in other languages do not mask their lines.
-    given = recorded.input if recorded else mask(entry.input_summary)
-    answer = recorded.output if recorded else mask(entry.output_summary)
-    return {
-        **_conversation("input", [Message("user", as_text(given))] if given else []),
-        **_conversation(
-            "output",
-            [] if answer in (None, "") else [Message("assistant", as_text(answer))],
-            finish_reason="error" if entry.failed else "stop",
-        ),
-        "sfa.meta": _text(clean(entry.meta) or None),
-    }
+    """Return a run's input, output and meta."""
+    entry = run.entry
+    if run.recorded:
+        task = run.recorded.input
+        answer = run.recorded.output
+    else:  # Agents in other languages do not mask their lines.
+        task = mask(entry.input_summary)
+        answer = mask(entry.output_summary)
+    attributes: Attributes = {"sfa.meta": _text(clean(entry.meta) or None)}
+    if task:
+        attributes |= _conversation("input", [Message("user", as_text(task))])
+    if answer not in (None, ""):
+        reason = "error" if entry.failed else "stop"
+        said = [Message("assistant", as_text(answer))]
+        attributes |= _conversation("output", said, finish_reason=reason)
+    return attributes
 
 
 def of_span(span: RecordedSpan, is_call: bool) -> Attributes:
+    """Return a span's input and output, under the names that its kind has in the conventions."""
     if is_call:
-        reason = str(span.attributes.get("finishReason") or ("error" if span.problem else "stop"))
-        given = span.input
-        asked = request_messages(given)
-        system = asked.pop(0) if has_instructions(given) else None
-        said = said_in(span)
-        return {
-            "gen_ai.system_instructions": system and as_text(_parts(system)),
-            **_conversation("input", asked),
-            **_conversation("output", said, finish_reason=_REASONS.get(reason, reason)),
-        }
+        return _of_call(span)
     if span.kind == "tool":
-        names = "gen_ai.tool.call.arguments", "gen_ai.tool.call.result"
-    else:
-        names = "sfa.input", "sfa.output"
-    return dict(zip(names, (_text(span.input), _text(span.output)), strict=True))
+        return {
+            "gen_ai.tool.call.arguments": _text(span.input),
+            "gen_ai.tool.call.result": _text(span.output),
+        }
+    return {"sfa.input": _text(span.input), "sfa.output": _text(span.output)}
+
+
+def _of_call(call: RecordedSpan) -> Attributes:
+    request = call.input
+    asked = request_messages(request)
+    attributes: Attributes = {}
+    if has_instructions(request):
+        attributes["gen_ai.system_instructions"] = as_text(_parts(asked.pop(0)))
+    attributes |= _conversation("input", asked)
+    attributes |= _conversation("output", said_in(call), finish_reason=_finish_reason(call))
+    return attributes
+
+
+def _finish_reason(call: RecordedSpan) -> str:
+    reason = call.attributes.get("finishReason")
+    if reason:
+        return _REASONS.get(str(reason), str(reason))
+    if call.problem:
+        return "error"
+    return "stop"
 
 
 def of_failure(failure: Failure) -> Attributes:
+    """Return the attributes of an `exception` event."""
     return {
         "exception.type": failure.type,
         "exception.message": failure.message,
@@ -68,7 +85,9 @@ def of_failure(failure: Failure) -> Attributes:
 def _text(value: Any) -> str | None:
     if value is None:
         return None
-    return truncate(value if isinstance(value, str) else to_json(value), LONGEST_TEXT)
+    if not isinstance(value, str):
+        value = to_json(value)
+    return truncate(value, LONGEST_TEXT)
 
 
 def _conversation(direction: str, messages: list[Message], **more: str) -> Attributes:
@@ -77,11 +96,14 @@ def _conversation(direction: str, messages: list[Message], **more: str) -> Attri
     room = LONGEST_CONVERSATION
     for message in reversed(messages):
         text = as_text({"role": message.role, "parts": _parts(message), **more})
-        if (room := room - len(text)) < 0 and kept:
+        room -= len(text)
+        if room < 0 and kept:
             break
         kept.append(text)
+    if not kept:
+        return {}
     return {
-        f"gen_ai.{direction}.messages": f"[{','.join(reversed(kept))}]" if kept else None,
+        f"gen_ai.{direction}.messages": f"[{','.join(reversed(kept))}]",
         f"sfa.{direction}.messages_left_out": len(messages) - len(kept) or None,
     }
 
@@ -90,13 +112,15 @@ def _parts(message: Message) -> list[dict[str, Any]]:
     text = _text(message.content)
     if message.role == "tool":
         return [{"type": "tool_call_response", "id": message.tool_call_id, "response": text}]
-    calls = [
-        {"type": "tool_call", "id": call.id, "name": call.name, "arguments": _text(call.arguments)}
-        for call in message.tool_calls
-    ]
-    thoughts = [
-        {"type": "reasoning", "content": _text(part.text)}
-        for part in message.parts
-        if isinstance(part, ThinkingPart) and part.text
-    ]
-    return [*thoughts, *([{"type": "text", "content": text}] if text else []), *calls]
+    parts: list[dict[str, Any]] = []
+    for part in message.parts:
+        if isinstance(part, ThinkingPart) and part.text:
+            parts.append({"type": "reasoning", "content": _text(part.text)})
+    if text:
+        parts.append({"type": "text", "content": text})
+    for call in message.tool_calls:
+        arguments = _text(call.arguments)
+        parts.append(
+            {"type": "tool_call", "id": call.id, "name": call.name, "arguments": arguments}
+        )
+    return parts

@@ -44,17 +44,18 @@ def placed_runs(
 ) -> Iterator[PlacedRun]:
     """Yield the wanted runs, and last the killed ones. Unwanted entries can still be parents."""
     unended = {run.run_id: replace(run, children=[], spans={}) for run in finder.unended()}
-    lines = _identified(finder, newest_first, unended)
-    for run in _linked(_then_killed(lines, unended), unended):
+    lines = _with_ids(finder, newest_first, unended)
+    for run in _with_parents(_then_killed(lines, unended), unended):
         if wanted.matches(run.entry):
             # The window still holds the run, and must not hold its journal.
             yield _with_journal(finder, replace(run))
 
 
-def _identified(
+def _with_ids(
     finder: RunFinder, entries: Iterable[Entry], unended: dict[str, RecordedRun]
 ) -> Iterator[PlacedRun]:
-    # Quick calls can have lines that nothing tells apart.
+    """Yield a run for each line, and take those that have ended out of `unended`."""
+    # Quick calls can have lines that nothing tells apart, so repeats of an id are numbered.
     twins: OrderedDict[int, int] = OrderedDict()
     for entry in entries:
         run_id = entry.run_id
@@ -62,11 +63,17 @@ def _identified(
         if run_id and not (_GENERATED_RUN_ID.fullmatch(run_id) or finder.behind(entry)):
             run_id = None
         unended.pop(run_id or "", None)
-        first = span_id_of(entry.session_id, run_id) if run_id else _line_id(entry)
-        number = twins[first] = twins.pop(first, -1) + 1
+        if run_id:
+            span_id = span_id_of(entry.session_id, run_id)
+        else:
+            span_id = _line_id(entry)
+        repeats = twins.pop(span_id, -1) + 1
+        twins[span_id] = repeats
         if len(twins) > 10 * LINES_AT_ONCE:
             twins.popitem(last=False)
-        yield PlacedRun(entry, run_id, _digest(8, first, number) if number else first)
+        if repeats:
+            span_id = _digest(8, span_id, repeats)
+        yield PlacedRun(entry, run_id, span_id)
 
 
 def _then_killed(
@@ -79,50 +86,73 @@ def _then_killed(
             yield PlacedRun(entry_for(run), run.run_id, span_id, is_killed=True)
 
 
-def _linked(runs: Iterator[PlacedRun], unended: dict[str, RecordedRun]) -> Iterator[PlacedRun]:
-    """Find parents within a window: a batch of lines, the next, and later runs that span them."""
+def _with_parents(
+    runs: Iterator[PlacedRun], unended: dict[str, RecordedRun]
+) -> Iterator[PlacedRun]:
+    """Yield the runs with their parents set, keeping only a window of the log in memory.
+
+    The window has a batch of lines, the next older batch, and the later runs that span them.
+    """
     spanning: list[PlacedRun] = []
     batch = list(islice(runs, LINES_AT_ONCE))
     while batch:
         older = list(islice(runs, LINES_AT_ONCE))
-        children = (run for run in batch if run.entry.call_chain[1:] or run.entry.parent_run_id)
-        sessions: dict[str, list[PlacedRun]] = {run.entry.session_id: [] for run in children}
-        sessions.pop("", None)
+        sessions: dict[str, list[PlacedRun]] = {}
+        for run in batch:
+            has_parent = len(run.entry.call_chain) > 1 or run.entry.parent_run_id
+            if has_parent and run.entry.session_id:
+                sessions[run.entry.session_id] = []
         for run in reversed(spanning + batch + older):
             if run.entry.session_id in sessions:
                 sessions[run.entry.session_id].append(run)
         for session_id, members in sessions.items():
-            _link(members, [run for run in unended.values() if run.session_id == session_id])
+            its_unended = [run for run in unended.values() if run.session_id == session_id]
+            _link_session(members, its_unended)
         yield from batch
-        reached = max((run.entry.end_time for run in older), default=0) + CLOCK_SLACK_SECONDS
-        spanning = [run for run in spanning + batch if run.entry.start_time <= reached]
-        if len(spanning) > 5 * LINES_AT_ONCE:
-            spanning.sort(key=lambda run: run.entry.start_time)
-            spanning = sorted(spanning[: 5 * LINES_AT_ONCE], key=lambda run: -run.entry.end_time)
+        spanning = _possible_parents(spanning + batch, older)
         batch = older
 
 
-def _link(members: list[PlacedRun], unended: list[RecordedRun]) -> None:
+def _possible_parents(later: list[PlacedRun], older: list[PlacedRun]) -> list[PlacedRun]:
+    """Return the later runs that began before an older one ended; of many, the first to begin."""
+    last_end = max((run.entry.end_time for run in older), default=0)
+    spanning = [run for run in later if run.entry.start_time <= last_end + CLOCK_SLACK_SECONDS]
+    if len(spanning) > 5 * LINES_AT_ONCE:
+        spanning.sort(key=lambda run: run.entry.start_time)
+        del spanning[5 * LINES_AT_ONCE :]
+        spanning.sort(key=lambda run: run.entry.end_time, reverse=True)
+    return spanning
+
+
+def _link_session(members: list[PlacedRun], unended: list[RecordedRun]) -> None:
+    """Set the parent of each run of one session, as `sfa-log tree` would find it."""
     by_entry = {id(run.entry): run for run in members if not run.is_killed}
     killed = {run.run_id: run for run in members if run.is_killed}
     lines = [run.entry for run in by_entry.values()]
+    # Each node, with the span id and the run id of its parent.
     pending: list[tuple[TreeNode, int | None, str | None]]
     pending = [(root, None, None) for root in build_tree(lines, unended)]
     while pending:
         node, span_id, run_id = pending.pop()
-        run = killed.get(node.recorded.run_id) if node.recorded else by_entry.get(id(node.entry))
+        if node.recorded:
+            run = killed.get(node.recorded.run_id)
+        else:
+            run = by_entry.get(id(node.entry))
         if run:
-            run.parent_id, run.parent_run_id, run.is_ambiguous = span_id, run_id, node.ambiguous
-            span_id, run_id = run.span_id, run.run_id
-        elif running := node.recorded:
-            span_id, run_id = span_id_of(running.session_id, running.run_id), running.run_id
-        pending += [
-            # Below a parent that left no line here, the child's own word on its parent counts.
-            (child, None, None)
-            if node.status == "missing" and _names_another_parent(child, run_id)
-            else (child, span_id, run_id)
-            for child in node.children
-        ]
+            run.parent_id = span_id
+            run.parent_run_id = run_id
+            run.is_ambiguous = node.ambiguous
+            span_id = run.span_id
+            run_id = run.run_id
+        elif node.recorded:  # It is still running, and will have this id once it is exported.
+            run_id = node.recorded.run_id
+            span_id = span_id_of(node.recorded.session_id, run_id)
+        for child in node.children:
+            # Below a parent that left no line here, believe the child about who its parent is.
+            if node.status == "missing" and _names_another_parent(child, run_id):
+                pending.append((child, None, None))
+            else:
+                pending.append((child, span_id, run_id))
 
 
 def _names_another_parent(node: TreeNode, run_id: str | None) -> bool:
@@ -133,20 +163,27 @@ def _names_another_parent(node: TreeNode, run_id: str | None) -> bool:
 def _with_journal(finder: RunFinder, run: PlacedRun) -> PlacedRun:
     """Load the journal, and take from it what a parent on any host passed on."""
     entry = run.entry
-    recorded = run.recorded = finder.behind(entry)
-    named = entry.parent_run_id if run.run_id else None
+    recorded = finder.behind(entry)
+    run.recorded = recorded
+    if not run.run_id or not entry.parent_run_id:
+        return run
     # An invocation's process is always in this log, but may belong to another session.
-    is_subagent = entry.call_chain[1:] and not (recorded and recorded.process.get("invocation"))
-    if named and (named == run.parent_run_id or (run.parent_id is None and is_subagent)):
-        open_span = recorded.parent_span_id if recorded else None
-        run.parent_id = span_id_of(entry.session_id, named, open_span)
+    is_invocation = recorded is not None and recorded.process.get("invocation")
+    is_subagent = len(entry.call_chain) > 1 and not is_invocation
+    if entry.parent_run_id == run.parent_run_id or (run.parent_id is None and is_subagent):
+        open_span = None
+        if recorded:
+            open_span = recorded.parent_span_id
+        run.parent_id = span_id_of(entry.session_id, entry.parent_run_id, open_span)
     return run
 
 
 def trace_id_of(session_id: str) -> int:
     """A session's UUID is its trace id, so that one can be pasted where the other is asked for."""
-    as_is = _UUID.fullmatch(session_id) and int(session_id.replace("-", ""), 16)
-    return as_is or _digest(16, session_id)
+    trace_id = 0
+    if _UUID.fullmatch(session_id):
+        trace_id = int(session_id.replace("-", ""), 16)
+    return trace_id or _digest(16, session_id)
 
 
 def span_id_of(session_id: str, run_id: str, span: str | None = None) -> int:
@@ -156,8 +193,16 @@ def span_id_of(session_id: str, run_id: str, span: str | None = None) -> int:
 
 def _line_id(entry: Entry) -> int:
     """The id of a run that has only its line. No summary goes into it, lest it be guessed."""
-    when = round(entry.end_time * 1000), entry.duration_ms
-    return _digest(8, entry.session_id, entry.agent, entry.call_chain, *when, entry.exit_code)
+    end_ms = round(entry.end_time * 1000)
+    return _digest(
+        8,
+        entry.session_id,
+        entry.agent,
+        entry.call_chain,
+        end_ms,
+        entry.duration_ms,
+        entry.exit_code,
+    )
 
 
 def _digest(size: int, *parts: object) -> int:

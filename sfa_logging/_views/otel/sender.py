@@ -29,13 +29,13 @@ _ADVICE = {
 }
 
 
-class Sender:
+class OtlpSender:
     """Waits for each batch, where the SDK's batch processor would drop what it cannot queue."""
 
     def __init__(self) -> None:
         _check_variables()
         self.accepted = 0
-        self._session = _WatchedSession()
+        self._session = _DiagnosingSession()
         self._exporter = OTLPSpanExporter(session=self._session)
 
     def send(self, spans: Iterable[ReadableSpan]) -> Iterator[int]:
@@ -50,7 +50,8 @@ class Sender:
                 size += _characters(span)
                 if len(batch) == SPANS_IN_A_BATCH or size >= CHARACTERS_IN_A_BATCH:
                     yield self._send_batch(batch)
-                    batch, size = [], 0
+                    batch = []
+                    size = 0
             if batch:
                 yield self._send_batch(batch)
         finally:
@@ -63,15 +64,19 @@ class Sender:
         except requests.RequestException:  # Older exporters let it through.
             is_sent = False
         if self._session.problem or not is_sent:
-            problem = self._session.problem or "the exporter could not make a request"
-            earlier = f" ({self.accepted:,} spans were accepted earlier)" if self.accepted else ""
-            raise CommandError(mask(problem) + earlier)
+            message = mask(self._session.problem or "the exporter could not make a request")
+            if self.accepted:
+                message += f" ({self.accepted:,} spans were accepted earlier)"
+            raise CommandError(message)
         self.accepted += len(batch)
         return self.accepted
 
 
-class _WatchedSession(requests.Session):
-    """The exporter tells only whether a batch went, and takes a partial refusal for a success."""
+class _DiagnosingSession(requests.Session):
+    """Notes why a request failed.
+
+    The exporter tells only whether a batch went, and takes a partial refusal for a success.
+    """
 
     problem: str | None = None
 
@@ -83,18 +88,21 @@ class _WatchedSession(requests.Session):
             self.problem = f"cannot reach {place}: {_first_cause(error)}"
             raise
         refusal = _refusal(response)
-        self.problem = refusal and f"{place} {refusal}"
+        self.problem = None
+        if refusal:
+            self.problem = f"{place} {refusal}"
         return response
 
 
 def _refusal(response: requests.Response) -> str | None:
+    """Return why the endpoint did not take all the spans, if it did not."""
     status = response.status_code
     if status >= 300:
         return f"refused the spans: {status} {response.reason}{_ADVICE.get(status, '')}"
     if "html" in response.headers.get("Content-Type", ""):
         return "answered with a web page, so it is no OTLP/HTTP endpoint"
     answer = ExportTraceServiceResponse()
-    with suppress(DecodeError, ParseError, ValueError):  # It is no answer of OTLP's, yet a yes.
+    with suppress(DecodeError, ParseError, ValueError):  # Any other 2xx body counts as success.
         if "json" in response.headers.get("Content-Type", ""):
             Parse(response.content, answer, ignore_unknown_fields=True)
         else:
@@ -106,22 +114,28 @@ def _refusal(response: requests.Response) -> str | None:
 
 
 def _first_cause(error: BaseException) -> str:
-    while cause := error.__cause__ or error.__context__:
-        error = cause
+    """Return the message of the innermost exception, such as ``Connection refused``."""
+    cause = error.__cause__ or error.__context__
+    if cause:
+        return _first_cause(cause)
     return getattr(error, "strerror", None) or str(error)
 
 
 def _characters(span: ReadableSpan) -> int:
-    holders = (span.attributes, *(event.attributes for event in span.events))
-    values = (value for attributes in holders if attributes for value in attributes.values())
+    """Return roughly how large a span is."""
+    values = list((span.attributes or {}).values())
+    for event in span.events:
+        values += (event.attributes or {}).values()
     return sum(len(value) for value in values if isinstance(value, str))
 
 
 def _check_variables() -> None:
+    """Raise `CommandError` if the `OTEL_*` variables ask for what we cannot do."""
     if os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":
         raise CommandError("OTEL_SDK_DISABLED is true, so nothing is sent")
     for name in ("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL"):
-        if protocol := os.environ.get(name, "").strip().lower():
-            if protocol != "http/protobuf":
-                raise CommandError(f"{name} is {protocol}, but export speaks only http/protobuf")
+        protocol = os.environ.get(name, "").strip().lower()
+        if protocol == "http/protobuf":
             return
+        if protocol:
+            raise CommandError(f"{name} is {protocol}, but export speaks only http/protobuf")

@@ -29,26 +29,30 @@ _SAMPLED = TraceFlags(TraceFlags.SAMPLED)
 _LARGEST_INTEGER = 2**63 - 1
 
 
-class _Problem(NamedTuple):
-    """`failure` may quote content; the other two never do."""
+class _SpanProblem(NamedTuple):
+    """Why a span failed. `failure` may quote content; the other two never do."""
 
     type: str
     summary: str
     failure: Failure | None
 
 
-class _Draft(NamedTuple):
+class _SpanDraft(NamedTuple):
+    """A span in our own terms, before the SDK's types and limits apply."""
+
     name: str
     attributes: Attributes
     span_id: int
     parent_id: int | None
     start: float
     end: float
-    problem: _Problem | None
+    problem: _SpanProblem | None
     kind: SpanKind = SpanKind.INTERNAL
 
 
-class SpanMaker:
+class OtelSpanMaker:
+    """Turns runs into the SDK's spans."""
+
     def __init__(self, *, include_content: bool) -> None:
         self._include_content = include_content
         self._longest_value = SpanLimits().max_span_attribute_length
@@ -58,100 +62,132 @@ class SpanMaker:
 
     def spans(self, run: PlacedRun) -> Iterator[ReadableSpan]:
         """Yield the run's own span, and then those that it recorded."""
-        entry, recorded = run.entry, run.recorded
+        entry = run.entry
         trace_id = trace_id_of(entry.session_id or str(run.span_id))
-        host = recorded and recorded.process.get("host")
-        resource = self._resource(entry.agent, entry.version, str(host or ""))
-        yield self._finish(self._of_run(run), trace_id, resource)
-        for draft in self._inside(recorded, run) if recorded else ():
-            yield self._finish(draft, trace_id, resource)
+        host = ""
+        if run.recorded:
+            host = str(run.recorded.process.get("host") or "")
+        resource = self._resource(entry.agent, entry.version, host)
+        yield self._finish(self._draft_of_run(run), trace_id, resource)
+        if run.recorded:
+            for draft in self._drafts_inside(run.recorded, run):
+                yield self._finish(draft, trace_id, resource)
 
-    def _of_run(self, run: PlacedRun) -> _Draft:
+    def _draft_of_run(self, run: PlacedRun) -> _SpanDraft:
         name, attributes = describe_run(run)
         if self._include_content:
             attributes.update(content.of_run(run))
-        start, end = run.entry.start_time, run.entry.end_time
+        start = run.entry.start_time
+        end = run.entry.end_time
         if run.recorded and run.recorded.end_time:
             start = run.recorded.start_time
             # The line's duration is rounded, which must not leave a span outside its run.
-            ends = (span.end_time or start for span in run.recorded.spans.values())
-            end = max(run.recorded.end_time, *ends, start)
-        return _Draft(name, attributes, run.span_id, run.parent_id, start, end, _run_problem(run))
+            ends = [span.end_time or start for span in run.recorded.spans.values()]
+            end = max(run.recorded.end_time, start, *ends)
+        problem = _run_problem(run)
+        return _SpanDraft(name, attributes, run.span_id, run.parent_id, start, end, problem)
 
-    def _inside(self, recorded: RecordedRun, run: PlacedRun) -> Iterator[_Draft]:
-        usage, names = usage_by_call(recorded), (recorded.session_id, recorded.run_id)
+    def _drafts_inside(self, recorded: RecordedRun, run: PlacedRun) -> Iterator[_SpanDraft]:
+        usage = usage_by_call(recorded)
         for span in recorded.spans.values():
             name, attributes = describe_span(span, usage)
             if self._include_content:
                 attributes.update(content.of_span(span, is_call=span in usage))
-            yield _Draft(
-                name,
-                attributes,
-                span_id_of(*names, span.id),
-                span_id_of(*names, span.parent.id) if span.parent else run.span_id,
-                span.start_time,
-                span.end_time or run.entry.end_time,
-                _span_problem(span),
-                SpanKind.CLIENT if span in usage else SpanKind.INTERNAL,
+            parent_id = run.span_id
+            if span.parent:
+                parent_id = span_id_of(recorded.session_id, recorded.run_id, span.parent.id)
+            kind = SpanKind.INTERNAL
+            if span in usage:
+                kind = SpanKind.CLIENT
+            yield _SpanDraft(
+                name=name,
+                attributes=attributes,
+                span_id=span_id_of(recorded.session_id, recorded.run_id, span.id),
+                parent_id=parent_id,
+                start=span.start_time,
+                end=span.end_time or run.entry.end_time,
+                problem=_span_problem(span),
+                kind=kind,
             )
 
-    def _finish(self, draft: _Draft, trace_id: int, resource: Resource) -> ReadableSpan:
-        start, end = _nanoseconds(draft.start), _nanoseconds(max(draft.start, draft.end))
-        status, events = Status(), []
-        if problem := draft.problem:
+    def _finish(self, draft: _SpanDraft, trace_id: int, resource: Resource) -> ReadableSpan:
+        end = _nanoseconds(max(draft.start, draft.end))
+        status = Status()
+        events = []
+        problem = draft.problem
+        if problem:
             draft.attributes["error.type"] = problem.type
             status = Status(StatusCode.ERROR, encodable(problem.summary))
             if self._include_content and problem.failure:
                 status = Status(StatusCode.ERROR, encodable(problem.failure.message))
                 details = self._sendable(content.of_failure(problem.failure))
                 events.append(Event("exception", details, end))
-        parent = draft.parent_id
+        parent = None
+        if draft.parent_id:
+            parent = SpanContext(trace_id, draft.parent_id, False, _SAMPLED)
         return ReadableSpan(
-            encodable(draft.name),
-            SpanContext(trace_id, draft.span_id, False, _SAMPLED),
-            SpanContext(trace_id, parent, False, _SAMPLED) if parent else None,
-            resource,
-            self._sendable(draft.attributes),
-            events,
+            name=encodable(draft.name),
+            context=SpanContext(trace_id, draft.span_id, False, _SAMPLED),
+            parent=parent,
+            resource=resource,
+            attributes=self._sendable(draft.attributes),
+            events=events,
             kind=draft.kind,
             status=status,
-            start_time=start,
+            start_time=_nanoseconds(draft.start),
             end_time=end,
             instrumentation_scope=_SCOPE,
         )
 
     def _sendable(self, attributes: Attributes) -> dict[str, Any]:
-        return {
-            name: encodable(value[: self._longest_value]) if type(value) is str else value
-            for name, value in attributes.items()
-            if value is not None and not (type(value) is int and abs(value) > _LARGEST_INTEGER)
-        }
+        """Drop the values that OTLP cannot carry, and cut texts to the configured limit."""
+        sendable = {}
+        for name, value in attributes.items():
+            if value is None or (type(value) is int and abs(value) > _LARGEST_INTEGER):
+                continue
+            if type(value) is str:
+                value = encodable(value[: self._longest_value])
+            sendable[name] = value
+        return sendable
 
     def _make_resource(self, agent: str, version: str, host: str) -> Resource:
         """The `OTEL_*` variables win over what the run says of itself."""
-        own = {"host.name": host} if host else {}
+        own = {}
+        if host:
+            own["host.name"] = host
         if "service.name" not in self._configured:
             own |= {"service.name": agent, "service.version": version}
         return Resource({**own, **self._configured})
 
 
-def _run_problem(run: PlacedRun) -> _Problem | None:
+def _run_problem(run: PlacedRun) -> _SpanProblem | None:
     if run.is_killed:
-        return _Problem("killed", KILLED, None)
-    if not (code := run.entry.exit_code):
+        return _SpanProblem("killed", KILLED, None)
+    code = run.entry.exit_code
+    if not code:
         return None
-    cause = run.entry.output_summary
-    failure = (run.recorded and run.recorded.error) or (Failure(mask(cause)) if cause else None)
-    return _Problem((failure and failure.type) or str(code), f"exit status {code}", failure)
+    failure = None
+    if run.recorded and run.recorded.error:
+        failure = run.recorded.error
+    elif run.entry.output_summary:
+        failure = Failure(mask(run.entry.output_summary))
+    error_type = str(code)
+    if failure and failure.type:
+        error_type = failure.type
+    return _SpanProblem(error_type, f"exit status {code}", failure)
 
 
-def _span_problem(span: RecordedSpan) -> _Problem | None:
+def _span_problem(span: RecordedSpan) -> _SpanProblem | None:
     if span.problem is None:
         return None
-    code = span.attributes.get("statusCode")
-    refusal = str(code) if isinstance(code, int) and code >= 400 else None
-    kind = (span.error and span.error.type) or refusal or span.status
-    return _Problem(kind, kind, span.error)
+    http_status = span.attributes.get("statusCode")
+    if span.error and span.error.type:
+        error_type = span.error.type
+    elif isinstance(http_status, int) and http_status >= 400:
+        error_type = str(http_status)
+    else:
+        error_type = span.status
+    return _SpanProblem(error_type, error_type, span.error)
 
 
 def _nanoseconds(unix_time: float) -> int:
