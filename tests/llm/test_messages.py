@@ -170,3 +170,9 @@ def test_an_unknown_item_costs_only_itself_and_calls_keep_their_commands():
 def test_a_servers_error_is_no_reply(body, status):
     assert reply_messages(body, status) == [Message("error", ErrorPart("Slow down"))]
     assert answered_messages(body, status) == []
+
+
+def test_a_call_that_the_provider_leaves_to_the_program_is_a_tool_call():
+    item = {"type": "tool_search_call", "execution": "client", "call_id": "a", "arguments": {}}
+    (message,) = reply_messages({"object": "response", "output": [item]})
+    assert [call.name for call in message.tool_calls] == ["tool_search"]

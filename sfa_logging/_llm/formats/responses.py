@@ -206,7 +206,7 @@ def _is_for_the_program(item: Json) -> bool:
     """Tell a call that the program must answer from one that the provider runs itself."""
     if type_of(item) in _PROGRAM_CALLS:
         return not type_of(item.get("environment")).startswith("container")
-    return type_of(item).endswith("_read_call") and item.get("execution") == "client"
+    return type_of(item).endswith("_call") and item.get("execution") == "client"
 
 
 def _read_call(item: Json) -> ToolCall:
