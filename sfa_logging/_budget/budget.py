@@ -1,4 +1,8 @@
-"""A limit on what the LLM calls of a whole tree of processes may cost, or on their number."""
+"""A limit on what the LLM calls of a whole tree of processes may cost, or on their number.
+
+Each budget is a ledger that the processes of the tree share. A call is counted before it is sent,
+and its cost is added when it ends.
+"""
 
 from __future__ import annotations
 
@@ -12,32 +16,45 @@ from sfa_logging._base.process_wide import Patches
 from sfa_logging._journal.usage import format_cost
 from sfa_logging._run.program import main_state
 
-VARIABLE = "SFA_BUDGET"  # the folders of the ledgers, the outermost first
+VARIABLE = "SFA_BUDGET"  # the folders of the ledgers, one on each line, the outermost first
 
 
-class _Account:
+class _BudgetAccount:
+    """One budget's limits, and what has been spent against them by the ledger's notes."""
+
     def __init__(self, folder: str) -> None:
-        self.limits: Note = {}
-        self.calls, self.cost, self.has_warned = 0, 0.0, False
+        """Join the ledger in a folder, or start one if the name is empty."""
+        self.max_calls: int | None = None
+        self.max_cost: float | None = None
+        self.run_id: str | None = None  # of the run that set the limits
+        self.calls = 0
+        self.cost = 0.0
+        self.has_warned = False
         self.ledger = Ledger(folder, self._add)
 
     def _add(self, note: Note) -> None:
-        self.limits = note.get("limits", self.limits)
+        if "limits" in note:
+            self.max_calls = note["limits"]["maxCalls"]
+            self.max_cost = note["limits"]["maxCostUsd"]
+            self.run_id = note["limits"]["runId"]
+        if "unpriced" in note:
+            self.has_warned = True
         self.calls += note.get("calls", 0)
         self.cost += note.get("cost", 0)
-        self.has_warned |= "unpriced" in note
 
     def why_closed(self) -> str | None:
-        calls, cost, run_id = map(self.limits.get, ("maxCalls", "maxCostUsd", "runId"))
-        if calls is not None and self.calls >= calls:
-            spent, flag = f"{calls} call{'' if calls == 1 else 's'} (maxCalls)", "--max-calls N"
-        elif cost is not None and round(self.cost, 12) >= cost:
-            spent, flag = f"{format_cost(cost)} (maxCostUsd)", "--max-cost USD"
-        else:
-            return None
+        """Return why no further call may be sent, if a limit is reached."""
+        if self.max_calls is not None and self.calls >= self.max_calls:
+            noun = "call" if self.max_calls == 1 else "calls"
+            return self._used_up(f"{self.max_calls} {noun} (maxCalls)", "--max-calls N")
+        if self.max_cost is not None and round(self.cost, 12) >= self.max_cost:
+            return self._used_up(f"{format_cost(self.max_cost)} (maxCostUsd)", "--max-cost USD")
+        return None
+
+    def _used_up(self, limit: str, flag: str) -> str:
         return (
-            f"the budget of {spent} is used up. To go on from here, paying only for new calls:"
-            f" sfa-log replay {run_id} --live {flag}"
+            f"the budget of {limit} is used up. To go on from here, paying only for new calls:"
+            f" sfa-log replay {self.run_id} --live {flag}"
         )
 
 
@@ -46,46 +63,51 @@ class Budget:
 
     def __init__(self, patches: Patches) -> None:
         self._patches = patches
-        self._accounts = [_Account(one) for one in os.environ.get(VARIABLE, "").split("\n") if one]
+        folders = os.environ.get(VARIABLE, "").split("\n")
+        self._accounts = [_BudgetAccount(folder) for folder in folders if folder]
 
-    def __bool__(self) -> bool:
+    @property
+    def has_limits(self) -> bool:
+        """Whether any budget applies to this process."""
         return bool(self._accounts)
 
     def follow_settings(self) -> None:
-        limits = {key: settings.get(key) for key in ("maxCalls", "maxCostUsd")}
-        own = next((one for one in self._accounts if one.ledger.is_first), None)
-        for account in self._accounts:
-            with account.ledger.alone():
-                # A subagent has the same settings as its caller, and shares that budget.
-                if not own and limits.items() <= account.limits.items():
-                    return
-        if not own and set(limits.values()) != {None}:
-            self._accounts.append(own := _Account(""))
-            folders = "\n".join(one.ledger.folder for one in self._accounts)
-            self._patches.set_item(os.environ, VARIABLE, folders)
-        if own:
-            own.ledger.write(limits={**limits, "runId": main_state().run_id})
+        """Open or change this process's own budget, as `maxCalls` and `maxCostUsd` now say."""
+        max_calls = settings.get("maxCalls")
+        max_cost = settings.get("maxCostUsd")
+        account = self._own_account()
+        if account is None:
+            if max_calls is None and max_cost is None:
+                return
+            # A subagent has the same settings as its caller, and shares that budget.
+            if self._inherits(max_calls, max_cost):
+                return
+            account = self._open_account()
+        limits = {"maxCalls": max_calls, "maxCostUsd": max_cost, "runId": main_state().run_id}
+        account.ledger.write(limits=limits)
 
     def admit(self) -> str | None:
         """Count a call that is about to be sent, or return why it must not be."""
-        with ExitStack() as stack:
+        with ExitStack() as held_ledgers:
             for account in self._accounts:
-                stack.enter_context(account.ledger.alone())
-            if cause := next(filter(None, (one.why_closed() for one in self._accounts)), None):
-                return cause
+                held_ledgers.enter_context(account.ledger.alone())
+                cause = account.why_closed()
+                if cause:
+                    return cause
             for account in self._accounts:
                 account.ledger.write(calls=1)
         return None
 
-    def charge(self, what: str, cost: float | None) -> None:
+    def charge(self, model: str, cost: float | None) -> None:
+        """Add the cost of a call that has ended. None stands for an unknown cost."""
         for account in self._accounts:
             with account.ledger.alone():
                 if cost is not None:
                     account.ledger.write(cost=cost)
-                elif account.limits.get("maxCostUsd") is not None and not account.has_warned:
+                elif account.max_cost is not None and not account.has_warned:
                     account.ledger.write(unpriced=True)
                     warn(
-                        f"maxCostUsd cannot see a call to {what}, which has no known price;"
+                        f"maxCostUsd cannot see a call to {model}, which has no known price;"
                         " set `prices`, or maxCalls",
                         topic="unpriced",
                     )
@@ -93,3 +115,25 @@ class Budget:
     def after_fork(self) -> None:
         for account in self._accounts:
             account.ledger.after_fork()
+
+    def _own_account(self) -> _BudgetAccount | None:
+        for account in self._accounts:
+            if account.ledger.is_first:
+                return account
+        return None
+
+    def _inherits(self, max_calls: int | None, max_cost: float | None) -> bool:
+        """Tell whether a caller's budget has exactly these limits."""
+        for account in self._accounts:
+            with account.ledger.alone():
+                if account.max_calls == max_calls and account.max_cost == max_cost:
+                    return True
+        return False
+
+    def _open_account(self) -> _BudgetAccount:
+        """Start a budget, which the processes that this one starts will inherit."""
+        opened = _BudgetAccount("")
+        self._accounts.append(opened)
+        folders = "\n".join(account.ledger.folder for account in self._accounts)
+        self._patches.set_item(os.environ, VARIABLE, folders)
+        return opened

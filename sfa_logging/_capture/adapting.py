@@ -9,7 +9,7 @@ from dataclasses import replace
 from http import HTTPStatus
 
 from sfa_logging._capture.exchange import Exchange
-from sfa_logging._capture.interception import intercept
+from sfa_logging._capture.interception import Interception, intercept
 from sfa_logging._capture.proxy.routes import TAKEN_HEADER, behind_proxy
 from sfa_logging._capture.unseen import SeenCalls
 from sfa_logging._llm.request import HttpRequest
@@ -19,19 +19,21 @@ from sfa_logging._replay.playback import Playback
 FORWARDING: ContextVar[Mapping[str, str] | None] = ContextVar("forwarding", default=None)
 
 
-def take(
-    request: HttpRequest, set_header: Callable[[str, str], object]
-) -> tuple[Exchange | None, Playback | None]:
+def take(request: HttpRequest, set_header: Callable[[str, str], object]) -> Interception:
     """Intercept a request under its true URL, and keep a proxy of ours from counting it again."""
-    direct, exchange, playback = behind_proxy(request.url), None, None
-    is_taken = TAKEN_HEADER in (FORWARDING.get() or ())
-    if not is_taken:
-        exchange, playback = intercept(replace(request, url=direct) if direct else request)
-    if exchange:
+    true_url = behind_proxy(request.url)
+    forwarded_headers = FORWARDING.get() or {}
+    if TAKEN_HEADER in forwarded_headers:  # The program that sent it has intercepted it.
+        if true_url:
+            set_header(TAKEN_HEADER, "1")
+        return Interception()
+
+    interception = intercept(replace(request, url=true_url or request.url))
+    if interception.exchange:
         SeenCalls.get().has_seen_a_call = True
-    if direct and (exchange or is_taken):
-        set_header(TAKEN_HEADER, "1")
-    return exchange, playback
+        if true_url:
+            set_header(TAKEN_HEADER, "1")
+    return interception
 
 
 @contextmanager
@@ -45,6 +47,15 @@ def failing(exchange: Exchange | None) -> Iterator[None]:
         raise
 
 
+def parse_headers(head: bytes | bytearray) -> dict[str, str]:
+    """Return the headers that follow a request line, with their names in lower case."""
+    headers = {}
+    for line in head.decode("latin-1").split("\r\n")[1:]:
+        name, _, value = line.partition(":")
+        headers[name.lower()] = value.strip()
+    return headers
+
+
 def as_sent(playback: Playback) -> bytes:
     """Return what a server would send, for a client to parse. A failed answer lacks its end."""
     if playback.status is None:
@@ -52,11 +63,21 @@ def as_sent(playback: Playback) -> bytes:
     headers = {**playback.headers, "connection": "close"}
     if len(playback.chunks) > 1 or playback.failure:
         headers["transfer-encoding"] = "chunked"
-        body = [b"%x\r\n%b\r\n" % (len(chunk), chunk) for chunk in playback.chunks if chunk]
-        body.append(b"" if playback.failure else b"0\r\n\r\n")
+        body = b"".join(b"%x\r\n%b\r\n" % (len(chunk), chunk) for chunk in playback.chunks if chunk)
+        if not playback.failure:
+            body += b"0\r\n\r\n"
     else:
-        body = playback.chunks
-        headers["content-length"] = str(sum(map(len, body)))
-    reason = next((known.phrase for known in HTTPStatus if known == playback.status), "")
-    lines = [f"HTTP/1.1 {playback.status} {reason}", *map(": ".join, headers.items()), "", ""]
-    return b"".join(["\r\n".join(lines).encode("latin-1", "replace"), *body])
+        body = b"".join(playback.chunks)
+        headers["content-length"] = str(len(body))
+
+    head = f"HTTP/1.1 {playback.status} {_reason_phrase(playback.status)}\r\n"
+    for name, value in headers.items():
+        head += f"{name}: {value}\r\n"
+    return head.encode("latin-1", "replace") + b"\r\n" + body
+
+
+def _reason_phrase(status: int) -> str:
+    try:
+        return HTTPStatus(status).phrase
+    except ValueError:  # such as Anthropic's 529
+        return ""

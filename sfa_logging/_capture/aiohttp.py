@@ -1,4 +1,7 @@
-"""The adapter for aiohttp's client. It stays below `_request`, which mocks and tracers replace."""
+"""The adapter for aiohttp's client. It stays below `_request`, which mocks and tracers replace.
+
+Only the program imports the library, so each function is given it as `aiohttp`.
+"""
 
 from __future__ import annotations
 
@@ -11,120 +14,142 @@ from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._base.process_wide import Patches
 from sfa_logging._capture.adapting import FORWARDING, as_sent, failing, take
 from sfa_logging._capture.exchange import CLOSED, EXHAUSTED, Exchange, Stop
+from sfa_logging._capture.interception import Interception
 from sfa_logging._journal.model import Failure
 from sfa_logging._llm.request import HttpRequest
 
-_ATTEMPT = "_sfa_attempt"  # handed from a request to its response
+_INTERCEPTION = "_sfa_interception"  # an attribute of a request, and then of its response
 
 
-def patch(http: Any, patches: Patches) -> None:
+def patch(aiohttp: Any, patches: Patches) -> None:
     """Each attempt asks for a connection, sends on it, and starts to read the response."""
+    patches.wrap(aiohttp.BaseConnector, "connect", partial(_connect, aiohttp))
+    patches.wrap(aiohttp.ClientRequest, "send", _send)
+    patches.wrap(aiohttp.ClientResponse, "start", partial(_start_response, aiohttp))
 
-    async def connect(
-        original: Callable[..., Any], connector: Any, req: Any, *args: Any, **options: Any
-    ) -> Any:
-        exchange, playback = take(_neutral(http, req), req.headers.__setitem__)
-        if not exchange and not playback:
-            return await original(connector, req, *args, **options)
-        error = _error(http, req, playback.failure) if playback and playback.failure else None
-        vars(req)[_ATTEMPT] = exchange, playback, error
-        with failing(exchange):
-            if playback:
-                return _played_connection(http, connector, req)
-            return await original(connector, req, *args, **options)
 
-    async def send(original: Callable[..., Any], request: Any, conn: Any) -> Any:
-        if not (attempt := vars(request).pop(_ATTEMPT, None)):
-            return await original(request, conn)
-        with failing(attempt[0]):
-            response = await original(request, conn)
-        vars(response)[_ATTEMPT] = attempt
-        return response
+async def _connect(
+    aiohttp: Any, original: Callable[..., Any], connector: Any, req: Any, *args: Any, **options: Any
+) -> Any:
+    """Intercept the request. One that has a playback gets a connection that leads nowhere."""
+    interception = take(_describe(aiohttp, req), req.headers.__setitem__)
+    if interception.exchange or interception.playback:
+        vars(req)[_INTERCEPTION] = interception
+    with failing(interception.exchange):
+        if interception.playback:
+            return _played_connection(aiohttp, connector, req)
+        return await original(connector, req, *args, **options)
 
-    async def start(original: Callable[..., Any], response: Any, connection: Any) -> Any:
-        if not (attempt := vars(response).pop(_ATTEMPT, None)):
-            return await original(response, connection)
-        exchange, playback, error = attempt
-        session = response._session  # It is gone once the body has come.
-        with failing(exchange):
-            if error and playback.status is None:
+
+async def _send(original: Callable[..., Any], request: Any, conn: Any) -> Any:
+    """Pass the interception on from the request to its response."""
+    interception: Interception | None = vars(request).pop(_INTERCEPTION, None)
+    if interception is None:
+        return await original(request, conn)
+    with failing(interception.exchange):
+        response = await original(request, conn)
+    vars(response)[_INTERCEPTION] = interception
+    return response
+
+
+async def _start_response(
+    aiohttp: Any, original: Callable[..., Any], response: Any, connection: Any
+) -> Any:
+    """Read the response's head, from the playback if there is one, and tap its body."""
+    interception: Interception | None = vars(response).pop(_INTERCEPTION, None)
+    if interception is None:
+        return await original(response, connection)
+
+    session = response._session  # The response forgets it once the body has come.
+    playback = interception.playback
+    error = None
+    with failing(interception.exchange):
+        if playback and playback.failure:
+            error = _recreate_error(aiohttp, connection, playback.failure)
+            if playback.status is None:
                 raise error
-            if playback:
-                connection.protocol.data_received(as_sent(playback))
-            result = await original(response, connection)
-        if error:
-            _fail_once_read(response.content, error)
-        if exchange:
-            with ErrorBoundary("capture an LLM call"):
-                _tap(http, response, exchange, session.auto_decompress)
-        return result
+        if playback:
+            connection.protocol.data_received(as_sent(playback))
+        result = await original(response, connection)
 
-    patches.wrap(http.BaseConnector, "connect", connect)
-    patches.wrap(http.ClientRequest, "send", send)
-    patches.wrap(http.ClientResponse, "start", start)
+    if error:
+        _fail_once_read(response.content, error)
+    if interception.exchange:
+        with ErrorBoundary("capture an LLM call"):
+            _tap(aiohttp, response, interception.exchange, session.auto_decompress)
+    return result
 
 
-def _neutral(http: Any, request: Any) -> HttpRequest:
-    body = request.body._value if isinstance(request.body, http.BytesPayload) else None
+def _describe(aiohttp: Any, request: Any) -> HttpRequest:
     headers = {name.lower(): value for name, value in request.headers.items()}
-    content = body if isinstance(body, bytes | bytearray) else None
-    return HttpRequest(request.method, str(request.url), headers, content)  # type: ignore[arg-type]
+    body = None
+    if isinstance(request.body, aiohttp.BytesPayload):
+        body = bytes(request.body._value)
+    return HttpRequest(request.method, str(request.url), headers, body)
 
 
-def _override(reader: Any, **methods: Callable[..., Any]) -> None:
-    """The parser and the program both hold this very reader, and its slots take no attribute."""
-    kind = type(reader)
-    reader.__class__ = type(kind.__name__, (kind,), {"__slots__": (), **methods})
-
-
-def _tap(http: Any, response: Any, exchange: Exchange, may_decode: bool) -> None:
-    reader, kind = response.content, type(response.content)
+def _tap(aiohttp: Any, response: Any, exchange: Exchange, session_decompresses: bool) -> None:
+    """Have the exchange follow the response as the parser feeds it to the program's reader."""
+    reader = response.content
+    reader_class = type(reader)
     end: Callable[[Stop], object] = exchange.end
     if FORWARDING.get() is not None:
-        # Two turns of the loop: the proxy writes the last chunk, and has not read the next request.
-        soon = response._loop.call_soon
-        end = partial(soon, soon, exchange.end)
+        # Wait two turns of the loop. By then the proxy has written the last chunk, so recording
+        # does not delay it, and has not yet read the program's next request.
+        call_soon = response._loop.call_soon
+        end = partial(call_soon, call_soon, exchange.end)
 
     def feed_data(reader: Any, data: bytes, *args: Any) -> Any:
         exchange.take_chunk(data)
-        return kind.feed_data(reader, data, *args)
+        return reader_class.feed_data(reader, data, *args)
 
     def set_exception(reader: Any, error: BaseException, *args: Any) -> None:
-        if type(error) is http.ClientConnectionError:  # what closing the response leaves behind
+        if type(error) is aiohttp.ClientConnectionError:  # Closing the response sets this one.
             end(CLOSED)
         else:
             exchange.fail(error)
-        kind.set_exception(reader, error, *args)
+        reader_class.set_exception(reader, error, *args)
 
     def feed_eof(reader: Any) -> None:
         end(EXHAUSTED)
-        kind.feed_eof(reader)
+        reader_class.feed_eof(reader)
 
     async def wait(reader: Any, name: str) -> None:
         try:
-            await kind._wait(reader, name)
+            await reader_class._wait(reader, name)
         except Exception as error:  # A cancelled read is not the end: `wait_for` may try again.
             exchange.fail(error)
             raise
 
-    # Before aiohttp 3.13 the reader does not tell.
-    is_decoded = getattr(reader, "total_compressed_bytes", may_decode or None) is not None
+    is_decoded = session_decompresses
+    if hasattr(reader, "total_compressed_bytes"):  # From aiohttp 3.13, the reader itself tells.
+        is_decoded = reader.total_compressed_bytes is not None
     exchange.take_head(response.status, response.headers, is_decoded=is_decoded)
     for chunk in getattr(reader, "_buffer", ()):  # These came with the head.
         exchange.take_chunk(chunk)
+
     if reader.is_eof():
         end(EXHAUSTED)
-    elif error := reader.exception():
-        exchange.fail(error)
+    elif reader.exception():
+        exchange.fail(reader.exception())
     else:
-        _override(
+        _override_methods(
             reader, feed_data=feed_data, set_exception=set_exception, feed_eof=feed_eof, _wait=wait
         )
         response.connection.add_callback(partial(end, CLOSED))
 
 
-class _Nowhere:
-    """A transport that takes any request."""
+def _override_methods(reader: Any, **methods: Callable[..., Any]) -> None:
+    """Give one reader a subclass with these methods.
+
+    It cannot be replaced, since the parser holds it too, and its slots take no new attribute.
+    """
+    reader_class = type(reader)
+    reader.__class__ = type(reader_class.__name__, (reader_class,), {"__slots__": (), **methods})
+
+
+class _NullTransport:
+    """An asyncio transport that discards whatever it is given."""
 
     def is_closing(self) -> bool:
         return False
@@ -132,37 +157,42 @@ class _Nowhere:
     def get_extra_info(self, name: str, default: object = None) -> object:
         return default
 
-    def write(self, *args: object) -> None:
+    def _ignore(self, *args: object) -> None:
         pass
 
-    writelines = close = abort = pause_reading = resume_reading = write
+    write = writelines = close = abort = pause_reading = resume_reading = _ignore
 
 
-def _played_connection(http: Any, connector: Any, request: Any) -> Any:
-    protocol = http.client_proto.ResponseHandler(request.loop)
-    protocol.connection_made(_Nowhere())
-    return http.connector.Connection(connector, request.connection_key, protocol, request.loop)
+def _played_connection(aiohttp: Any, connector: Any, request: Any) -> Any:
+    protocol = aiohttp.client_proto.ResponseHandler(request.loop)
+    protocol.connection_made(_NullTransport())
+    return aiohttp.connector.Connection(connector, request.connection_key, protocol, request.loop)
 
 
 def _fail_once_read(reader: Any, error: Exception) -> None:
-    """A reader that has an exception withholds the chunks that came before it."""
+    """Raise the error after the last chunk. Setting it now would withhold the chunks."""
 
     async def wait(reader: Any, name: str) -> None:
         reader.set_exception(error)
         raise error
 
-    _override(reader, _wait=wait)
+    _override_methods(reader, _wait=wait)
 
 
-def _error(http: Any, request: Any, failure: Failure) -> Any:
-    name, message = failure.type or "", failure.message
-    kind = getattr(http, name, None)
-    if not isinstance(kind, type) or not issubclass(kind, http.ClientError):
-        if name == "TimeoutError":
-            return sys.modules["asyncio"].TimeoutError()
-        kind = http.ServerTimeoutError if "Timeout" in name else http.ClientOSError
-    if issubclass(kind, http.ClientConnectorError):
-        return kind(request.connection_key, OSError(None, message))
-    return (
-        http.ClientOSError(message) if issubclass(kind, http.ClientResponseError) else kind(message)
-    )
+def _recreate_error(aiohttp: Any, connection: Any, failure: Failure) -> Any:
+    """Return the exception that aiohttp raises for a recorded failure."""
+    name = failure.type or ""
+    if name == "TimeoutError":
+        return sys.modules["asyncio"].TimeoutError()
+
+    error_class: Any = getattr(aiohttp, name, None)
+    if not isinstance(error_class, type) or not issubclass(error_class, aiohttp.ClientError):
+        # Another client made the recorded call.
+        if "Timeout" in name:
+            return aiohttp.ServerTimeoutError(failure.message)
+        return aiohttp.ClientOSError(failure.message)
+    if issubclass(error_class, aiohttp.ClientConnectorError):
+        return error_class(connection._key, OSError(None, failure.message))
+    if issubclass(error_class, aiohttp.ClientResponseError):  # It cannot be built from a message.
+        return aiohttp.ClientOSError(failure.message)
+    return error_class(failure.message)

@@ -1,4 +1,7 @@
-"""The adapter for httpx and httpx2, through which most SDKs send."""
+"""The adapter for httpx and httpx2, through which most SDKs send.
+
+Only the program imports the library, so each function is given it as `httpx`.
+"""
 
 from __future__ import annotations
 
@@ -12,97 +15,116 @@ from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._base.process_wide import Patches
 from sfa_logging._capture.adapting import failing, take
 from sfa_logging._capture.exchange import CLOSED, EXHAUSTED, Exchange
+from sfa_logging._capture.interception import Interception
 from sfa_logging._capture.proxy.routes import TAKEN_HEADER
+from sfa_logging._journal.model import Failure
 from sfa_logging._llm.request import HttpRequest
 from sfa_logging._replay.playback import Playback
 
 
-def patch(http: Any, patches: Patches) -> None:
+def patch(httpx: Any, patches: Patches) -> None:
     """Wrap the method that sends one attempt; it sees retries, redirects and timeouts."""
-    # The library checks the class of a stream, and is imported only by the program.
-    sync_tap = type("SyncTap", (_SyncTap, http.SyncByteStream), {})
-    async_tap = type("AsyncTap", (_AsyncTap, http.AsyncByteStream), {})
-    played = type("Played", (_Played, http.SyncByteStream, http.AsyncByteStream), {})
+    # The library checks that a stream is an instance of its own classes.
+    sync_tap = type("SyncTap", (_SyncTap, httpx.SyncByteStream), {})
+    async_tap = type("AsyncTap", (_AsyncTap, httpx.AsyncByteStream), {})
+    played_stream = type("Played", (_PlayedStream, httpx.SyncByteStream, httpx.AsyncByteStream), {})
 
     def send(original: Callable[..., Any], client: Any, request: Any) -> Any:
-        with _attempt(http, request) as (exchange, playback):
-            if playback:
-                return _tapped(_response(http, played, request, playback), exchange, sync_tap)
-            return _tapped(original(client, request), exchange, sync_tap)
+        with _intercepted(httpx, request) as interception:
+            if interception.playback:
+                response = _played_response(httpx, played_stream, request, interception.playback)
+            else:
+                response = original(client, request)
+            _tap(response, interception.exchange, sync_tap)
+            return response
 
     async def send_async(original: Callable[..., Any], client: Any, request: Any) -> Any:
-        with _attempt(http, request) as (exchange, playback):
-            if playback:
-                return _tapped(_response(http, played, request, playback), exchange, async_tap)
-            return _tapped(await original(client, request), exchange, async_tap)
+        with _intercepted(httpx, request) as interception:
+            if interception.playback:
+                response = _played_response(httpx, played_stream, request, interception.playback)
+            else:
+                response = await original(client, request)
+            _tap(response, interception.exchange, async_tap)
+            return response
 
-    patches.wrap(http.Client, "_send_single_request", send)
-    patches.wrap(http.AsyncClient, "_send_single_request", send_async)
+    patches.wrap(httpx.Client, "_send_single_request", send)
+    patches.wrap(httpx.AsyncClient, "_send_single_request", send_async)
 
 
 @contextmanager
-def _attempt(http: Any, request: Any) -> Iterator[tuple[Exchange | None, Playback | None]]:
-    exchange, playback = take(_neutral(http, request), request.headers.__setitem__)
+def _intercepted(httpx: Any, request: Any) -> Iterator[Interception]:
+    """Intercept a request that the block then sends, and record the block's failure."""
+    interception = take(_describe(httpx, request), request.headers.__setitem__)
     try:
-        with failing(exchange):
-            yield exchange, playback
+        with failing(interception.exchange):
+            yield interception
     finally:
-        if exchange:  # A redirect would take the header to another host.
+        if interception.exchange:  # A redirect would take the header to another host.
             request.headers.pop(TAKEN_HEADER, None)
 
 
-def _neutral(http: Any, request: Any) -> HttpRequest:
+def _describe(httpx: Any, request: Any) -> HttpRequest:
+    body = None
     # `request.content` raises after a redirect, although the bytes are at hand.
-    body = b"".join(request.stream) if isinstance(request.stream, http.ByteStream) else None
+    if isinstance(request.stream, httpx.ByteStream):
+        body = b"".join(request.stream)
     return HttpRequest(request.method, str(request.url), request.headers, body)
 
 
-def _tapped(response: Any, exchange: Exchange | None, tap: type) -> Any:
-    if exchange:
-        with ErrorBoundary("capture an LLM call"):
-            exchange.take_head(
-                response.status_code, response.headers, is_decoded=response.is_closed
-            )
-            if response.is_closed:  # A mock transport's, which is read already.
-                exchange.take_chunk(response.content)
-                exchange.end(EXHAUSTED)
-            else:
-                response.stream = tap(response.stream, exchange)
-    return response
+def _tap(response: Any, exchange: Exchange | None, tap_class: type) -> None:
+    """Have the exchange follow the response as the program reads it."""
+    if exchange is None:
+        return
+    with ErrorBoundary("capture an LLM call"):
+        is_read_already = response.is_closed  # as a mock transport's is
+        exchange.take_head(response.status_code, response.headers, is_decoded=is_read_already)
+        if is_read_already:
+            exchange.take_chunk(response.content)
+            exchange.end(EXHAUSTED)
+        else:
+            response.stream = tap_class(response.stream, exchange)
 
 
-def _response(http: Any, played: type, request: Any, playback: Playback) -> Any:
+def _played_response(httpx: Any, stream_class: type, request: Any, playback: Playback) -> Any:
+    """Return the playback as a response, or raise its error if the recorded call got none."""
     error = None
-    if failure := playback.failure:
-        known = getattr(http, failure.type or "", None)
-        is_known = isinstance(known, type) and issubclass(known, http.RequestError)
-        kind: Any = known if is_known else http.TransportError
-        error = kind(failure.message, request=request)
+    if playback.failure:
+        error = _recreate_error(httpx, request, playback.failure)
         if playback.status is None:
             raise error
-    body = played(playback.chunks, error)
-    response = http.Response(
-        playback.status, headers=playback.headers, stream=body, request=request
+    stream = stream_class(playback.chunks, error)
+    response = httpx.Response(
+        playback.status, headers=playback.headers, stream=stream, request=request
     )
     response.elapsed = datetime.timedelta()
     return response
 
 
-class _Played:
-    def __init__(self, chunks: list[bytes], failure: Exception | None) -> None:
-        self.chunks, self.failure = chunks, failure
+def _recreate_error(httpx: Any, request: Any, failure: Failure) -> Any:
+    error_class: Any = getattr(httpx, failure.type or "", None)
+    if not isinstance(error_class, type) or not issubclass(error_class, httpx.RequestError):
+        error_class = httpx.TransportError
+    return error_class(failure.message, request=request)
+
+
+class _PlayedStream:
+    """A response's body that gives recorded chunks, and then raises the error if there is one."""
+
+    def __init__(self, chunks: list[bytes], error: Exception | None) -> None:
+        self._chunks = chunks
+        self._error = error
 
     def __iter__(self) -> Iterator[bytes]:
-        yield from self.chunks
-        if self.failure:
-            raise self.failure
+        yield from self._chunks
+        if self._error:
+            raise self._error
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         for chunk in self:
             yield chunk
 
 
-class _Tap:
+class _StreamTap:
     """Hands each chunk of a response on at once, and gives the exchange a copy."""
 
     def __init__(self, stream: Any, exchange: Exchange) -> None:
@@ -110,39 +132,38 @@ class _Tap:
         self._exchange = exchange
 
     def __getattr__(self, name: str) -> Any:
-        if name == "_tapped":  # asked of a copy that is not yet filled in
+        if name == "_tapped":  # `copy` and `pickle` ask an object whose attributes are not yet set.
             raise AttributeError(name)
         return getattr(self._tapped, name)  # such as `elapsed`
 
-    def _untie(self) -> None:
-        """Break httpx's cycle between a response and its closed stream, which holds the request.
-
-        Our objects make the collector come more rarely, so the requests would pile up.
-        """
+    def _after_close(self) -> None:
+        # The response and its stream refer to each other, so only the garbage collector would
+        # free the request. It runs too rarely for large requests, which would pile up.
         if hasattr(self._tapped, "_response"):
             self._tapped._response = SimpleNamespace()  # Closing again sets `elapsed` on it.
+        self._exchange.end(CLOSED)
 
 
-class _SyncTap(_Tap):
+class _SyncTap(_StreamTap):
+    """The tap for a response of `Client`."""
+
     def __iter__(self) -> Iterator[bytes]:
-        try:
+        with failing(self._exchange):
             for chunk in self._tapped:
                 self._exchange.take_chunk(chunk)
                 yield chunk
-        except BaseException as error:
-            self._exchange.fail(error)
-            raise
         self._exchange.end(EXHAUSTED)
 
     def close(self) -> None:
         try:
             self._tapped.close()
         finally:
-            self._untie()
-            self._exchange.end(CLOSED)
+            self._after_close()
 
 
-class _AsyncTap(_Tap):
+class _AsyncTap(_StreamTap):
+    """The tap for a response of `AsyncClient`."""
+
     async def __aiter__(self) -> AsyncIterator[bytes]:
         chunks = aiter(self._tapped)
         try:
@@ -160,5 +181,4 @@ class _AsyncTap(_Tap):
         try:
             await self._tapped.aclose()
         finally:
-            self._untie()
-            self._exchange.end(CLOSED)
+            self._after_close()

@@ -1,10 +1,10 @@
-"""Recording what libraries do, with no change to the program. Loaded only while recording."""
+"""Switching on capture, the budget and a replay, and patching the libraries that they need."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING
 
 from sfa_logging._base import settings
 from sfa_logging._base.diagnostics import ErrorBoundary
@@ -21,20 +21,18 @@ from sfa_logging._capture import (
     unseen,
 )
 from sfa_logging._capture.interception import CaptureState
-from sfa_logging._process.on_import import when_imported
+from sfa_logging._process.on_import import ImportAction, when_imported
 from sfa_logging._run.program import Program, main_state
 
-if TYPE_CHECKING:
-    from sfa_logging._replay.replay import Replay
-
-_HTTP_CLIENTS = {
+# Each maps the name of a module to the function that patches it.
+_HTTP_CLIENTS: Mapping[str, ImportAction] = {
     "httpx": httpx.patch,
     "httpx2": httpx.patch,
     "http.client": http_client.patch,
     "urllib3.connectionpool": http_client.patch_pools,
     "aiohttp": aiohttp.patch,
 }
-_FRAMEWORKS = {
+_FRAMEWORKS: Mapping[str, ImportAction] = {
     "langchain_core.tracers.context": langchain.patch,
     "opentelemetry.trace": opentelemetry.patch_api,
     "opentelemetry.sdk.trace": opentelemetry.patch_sdk,
@@ -45,58 +43,78 @@ _FRAMEWORKS = {
 
 
 def install() -> None:
-    """Patch each supported library once the program has imported it, as the settings ask."""
-    switches = CaptureState.get()
-    switches.capture = settings.get("capture")
-    switches.budget = _budget(switches) or None
-    replay = _replay(switches)
-    if switches.capture:
+    """Patch each supported library once the program has imported it, as the settings ask.
+
+    It may be called again after the settings have changed.
+    """
+    state = CaptureState.get()
+    state.capture = settings.get("capture")
+    _set_up_budget(state)
+    _set_up_replay(state)
+
+    if state.may_refuse:
+        _guard_sockets(state)
+    if state.may_refuse or state.capture:
+        _patch_on_import(state, _HTTP_CLIENTS)
+    if state.capture:
+        _patch_on_import(state, _FRAMEWORKS)
         unseen.explain_at_the_end()
-    wanted = _HTTP_CLIENTS if switches.replay or switches.budget else {}
-    if wanted:
-        _guard_sockets(switches)
-    for name, patch in (_HTTP_CLIENTS | _FRAMEWORKS if switches.capture else wanted).items():
-        if name not in switches.watched:
-            switches.watched.add(name)
-            when_imported(name, patch, switches.patches)
-    if replay:
-        replay.mark(main_state())
-        if recorder := main_state().recorder:
-            recorder.before_end.add(partial(replay.mark, main_state()))
+
+    if state.replay:
+        main = main_state()
+        state.replay.mark(main)
+        if main.recorder:  # Subagents may add to the counts until the end.
+            main.recorder.before_end.add(partial(state.replay.mark, main))
 
 
 def guard_unrecorded() -> None:
     """Keep a process that a replay has started, and that may have no handler, from spending."""
-    switches = CaptureState.get()
-    switches.budget = switches.budget or Budget(switches.patches) or None
-    if _replay(switches):
-        _guard_sockets(switches)
+    state = CaptureState.get()
+    if state.budget is None:
+        inherited = Budget(state.patches)
+        if inherited.has_limits:
+            state.budget = inherited
+    _set_up_replay(state)
+    if state.replay:
+        _guard_sockets(state)
 
 
-def _budget(switches: CaptureState) -> Budget:
-    budget = switches.budget or Budget(switches.patches)
+def _set_up_budget(state: CaptureState) -> None:
+    budget = state.budget or Budget(state.patches)
     with ErrorBoundary("set up the budget"):
         budget.follow_settings()
-    return budget
+    if budget.has_limits:
+        state.budget = budget
 
 
-def _replay(switches: CaptureState) -> Replay | None:
-    if switches.replay:
-        switches.replay.begin()
-    elif reference := os.environ.get("SFA_REPLAY", "").strip():
-        from sfa_logging._replay.replay import Replay
+def _set_up_replay(state: CaptureState) -> None:
+    if state.replay:
+        state.replay.begin()
+        return
+    reference = os.environ.get("SFA_REPLAY", "").strip()
+    if not reference:
+        return
 
-        replay = switches.replay = Replay(reference, switches.patches)
-        replay.begin()
-        Program.get().recorded_tool = replay.take_tool
-        with ErrorBoundary("keep child processes from calling a model"):
-            from sfa_logging._capture.children.guard import guard  # It loads an HTTP server.
+    from sfa_logging._replay.replay import Replay
 
-            guard(switches.patches, is_offline=not replay.options.may_send)
-    return switches.replay
+    replay = Replay(reference, state.patches)
+    state.replay = replay
+    replay.begin()
+    Program.get().recorded_tool = replay.take_tool
+    with ErrorBoundary("keep child processes from calling a model"):
+        from sfa_logging._capture.children.guard import guard  # It loads an HTTP server.
+
+        guard(state.patches, is_offline=not replay.options.may_send)
 
 
-def _guard_sockets(switches: CaptureState) -> None:
-    if "socket" not in switches.watched:
-        switches.watched.add("socket")
-        sockets.guard(switches.patches)
+def _patch_on_import(state: CaptureState, libraries: Mapping[str, ImportAction]) -> None:
+    for name, patch in libraries.items():
+        if name not in state.watched:
+            state.watched.add(name)
+            when_imported(name, patch, state.patches)
+
+
+def _guard_sockets(state: CaptureState) -> None:
+    if "socket" not in state.watched:
+        state.watched.add("socket")
+        sockets.guard(state.patches)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from contextvars import ContextVar
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from sfa_logging._base.diagnostics import ErrorBoundary, warn
 from sfa_logging._base.process_wide import Patches, ProcessWide
 from sfa_logging._budget.budget import Budget
-from sfa_logging._capture.exchange import BackgroundCalls, Exchange
+from sfa_logging._capture.exchange import Exchange
+from sfa_logging._capture.llm_calls import BackgroundCalls, CapturedCall, LlmExchange
 from sfa_logging._capture.proxy.routes import behind_proxy
 from sfa_logging._llm.formats import wire_at
 from sfa_logging._llm.request import HttpRequest, LlmRequest, is_for_a_model, recognise
@@ -20,19 +21,23 @@ if TYPE_CHECKING:
     from sfa_logging._replay.replay import Replay
 
 _CAPTURING = ErrorBoundary("capture an LLM call")
-# The request that was last let through, and then the id of the socket that has taken it.
-_PASSED: ContextVar[dict[tuple[str, str], int | None]] = ContextVar("passed")
+_UNKNOWN_CLIENT = "its HTTP client is not captured. Record and replay it with sfa-log run --proxy"
 
 
 class CaptureState(ProcessWide):
     """What is to become of this process's LLM calls."""
 
     def __init__(self) -> None:
-        self.capture = False
+        self.capture = False  # whether calls are recorded
         self.replay: Replay | None = None
         self.budget: Budget | None = None
         self.patches = Patches()
-        self.watched: set[str] = set()
+        self.watched: set[str] = set()  # the modules that are patched, or will be on import
+
+    @property
+    def may_refuse(self) -> bool:
+        """Whether a request has to be judged before it is sent."""
+        return self.replay is not None or self.budget is not None
 
     def after_fork(self) -> None:
         if self.replay:
@@ -42,65 +47,120 @@ class CaptureState(ProcessWide):
 
     def judge(self, request: HttpRequest, call: LlmRequest | str | None) -> Playback | None:
         """Return what to give in place of sending a request. `call` is as for `Replay.take`."""
-        admit = self.budget.admit if self.budget else lambda: None
         if self.replay:
-            return self.replay.take(request, call, admit)
-        if call and (cause := admit()):
-            refused = refusal(request, f"SFA_BUDGET: not sent, because {cause}")
-            return replace(refused, is_replayed=False)
+            return self.replay.take(request, call, self._admit)
+        if not call:
+            return None
+        cause = self._admit()
+        if cause:
+            return own_refusal(request, f"SFA_BUDGET: not sent, because {cause}")
         return None
 
+    def _admit(self) -> str | None:
+        """Count a call against the budget, or return why it must not be sent."""
+        if self.budget is None:
+            return None
+        return self.budget.admit()
 
-def intercept(request: HttpRequest) -> tuple[Exchange | None, Playback | None]:
-    """Take any request that this process is about to send.
 
-    Return the exchange to tell of the answer, and the answer if the request must not be sent.
-    """
-    switches, run, exchange = CaptureState.get(), current_state(), None
-    recorder = run.recorder if switches.capture else None
-    if not (recorder or switches.replay or switches.budget):
-        return None, None
-    call: LlmRequest | str | None = "it could not be read" if wire_at(request.path) else None
+@dataclass(frozen=True, slots=True)
+class Interception:
+    """What a client's adapter has to do with a request. With no field set, it just sends it."""
+
+    exchange: Exchange | None = None  # is to be told of the response
+    playback: Playback | None = None  # is to be given to the program, and nothing sent
+
+
+@dataclass(slots=True)
+class _Clearance:
+    """Lets the request that `intercept` has just allowed past the check on sockets."""
+
+    method: str
+    path: str
+    socket_id: int | None = None  # of the first socket that was given the request
+
+
+_clearance: ContextVar[_Clearance | None] = ContextVar("sfa_clearance", default=None)
+
+
+def intercept(request: HttpRequest) -> Interception:
+    """Decide about any request that this process is about to send."""
+    state = CaptureState.get()
+    run = current_state()
+    recorder = run.recorder if state.capture else None
+    if not recorder and not state.may_refuse:
+        return Interception()
+
+    call = _read_call(request)
+    # This has no error boundary: if judging fails, the request must not be sent.
+    playback = state.judge(request, call)
+    if playback:
+        _clearance.set(None)
+    elif state.may_refuse:
+        _clearance.set(_Clearance(request.method, request.path or "/"))
+
+    exchange: Exchange | None = None
+    is_charged = state.budget and not playback
     with _CAPTURING:
-        call = recognise(request)
-    # No boundary: if this fails, the request must not be sent instead.
-    playback = switches.judge(request, call)
-    if switches.replay or switches.budget:
-        _PASSED.set({} if playback else {_outline(request): None})
-    with _CAPTURING:
-        if isinstance(call, LlmRequest) and (recorder or (switches.budget and not playback)):
-            exchange = Exchange(call, run, recorder, playback, switches.budget)
+        if isinstance(call, LlmRequest) and (recorder or is_charged):
+            exchange = LlmExchange(CapturedCall(call, run, recorder, playback, state.budget))
         elif recorder:
             exchange = recorder.companion(BackgroundCalls).exchange_for(request)
-    return exchange, playback
+    return Interception(exchange, playback)
 
 
-def has_passed(request: HttpRequest, channel: object) -> bool:
-    """Tell whether what a socket is given is the request that `intercept` has just let through."""
-    passed, outline = _PASSED.get({}), _outline(request)
-    if outline in passed and passed[outline] is None:
-        passed[outline] = id(channel)
-    return passed.get(outline) == id(channel)
+def own_refusal(request: HttpRequest, message: str) -> Playback:
+    """Return a refusal that is not a replay's."""
+    return replace(refusal(request, message), is_replayed=False)
 
 
-def judge_unread(request: HttpRequest, cause: str = "") -> str | None:
-    """Take a request that `intercept` has missed, and return a refusal if it must not go."""
-    switches = CaptureState.get()
-    if behind_proxy(request.url):
-        return None
-    replay, wire = switches.replay, wire_at(request.path)
-    if not (cause or (replay.is_for_a_model(request) if replay else is_for_a_model(request))):
-        return None
-    is_call = request.method != "GET" and bool(wire or replay)
-    unknown = "its HTTP client is not captured. Record and replay it with sfa-log run --proxy"
-    if playback := switches.judge(request, cause or (unknown if is_call else None)):
-        return playback.refusal
-    if is_call:
-        warn(f"a call to {request.path} is sent, but not recorded: {unknown}", topic="unknown")
-    if is_call and switches.budget:
-        switches.budget.charge(request.path, None)
+def _read_call(request: HttpRequest) -> LlmRequest | str | None:
+    """Return the LLM call that a request is, or why it cannot be read. None for other traffic."""
+    with _CAPTURING:
+        return recognise(request)
+    if wire_at(request.path):
+        return "it could not be read"
     return None
 
 
-def _outline(request: HttpRequest) -> tuple[str, str]:
-    return request.method, request.path or "/"
+def has_clearance(request: HttpRequest, channel: object) -> bool:
+    """Tell whether what a socket is given is the request that `intercept` has just allowed."""
+    clearance = _clearance.get()
+    if clearance is None:
+        return False
+    if (clearance.method, clearance.path) != (request.method, request.path or "/"):
+        return False
+    if clearance.socket_id is None:
+        clearance.socket_id = id(channel)
+    return clearance.socket_id == id(channel)
+
+
+def judge_unread(request: HttpRequest, cause: str = "") -> str | None:
+    """Judge a request that no adapter saw. Return the refusal's message if it must not be sent.
+
+    A `cause` says why the request cannot be read, and that it is known to be for a model.
+    """
+    state = CaptureState.get()
+    if behind_proxy(request.url):  # The proxy will judge it.
+        return None
+    if not cause and not _is_for_a_model(request, state):
+        return None
+
+    is_call = request.method != "GET" and bool(state.replay or wire_at(request.path))
+    if is_call and not cause:
+        cause = _UNKNOWN_CLIENT
+    playback = state.judge(request, cause or None)
+    if playback:
+        return playback.refusal
+    if is_call:
+        message = f"a call to {request.path} is sent, but not recorded: {_UNKNOWN_CLIENT}"
+        warn(message, topic="unknown")
+        if state.budget:
+            state.budget.charge(request.path, None)
+    return None
+
+
+def _is_for_a_model(request: HttpRequest, state: CaptureState) -> bool:
+    if state.replay:  # It also knows where the recorded run's calls went.
+        return state.replay.is_for_a_model(request)
+    return is_for_a_model(request)

@@ -23,13 +23,16 @@ _LISTENING = ErrorBoundary("record a span of the OpenAI Agents SDK")
 
 
 def patch(spans: ModuleType, patches: Patches) -> None:
-    follower = _Follower()
-    for kind in (spans.SpanImpl, spans.NoOpSpan):
-        for name in ("start", "set_error", "finish"):
-            patches.wrap(kind, name, _before(getattr(follower, name)))
+    follower = _SdkSpanFollower()
+    for span_class in (spans.SpanImpl, spans.NoOpSpan):
+        patches.wrap(span_class, "start", _before(follower.start))
+        patches.wrap(span_class, "set_error", _before(follower.set_error))
+        patches.wrap(span_class, "finish", _before(follower.finish))
 
 
 def _before(action: Callable[..., None]) -> Callable[..., Any]:
+    """Return a wrapper that gives a method's arguments to the action first."""
+
     def wrapper(original: Callable[..., Any], *args: Any, **options: Any) -> Any:
         with _LISTENING:
             action(*args, **options)
@@ -38,31 +41,45 @@ def _before(action: Callable[..., None]) -> Callable[..., Any]:
     return wrapper
 
 
-class _Follower:
+class _SdkSpanFollower:
+    """Keeps a span of ours open for each of the SDK's spans of an agent or a function."""
+
     def __init__(self) -> None:
-        self._open: dict[int, Span] = {}
+        # Both are by the `id` of the SDK's span.
+        self._open_spans: dict[int, Span] = {}
         self._errors: dict[int, str] = {}
 
-    def start(self, theirs: Any, *args: Any, **options: Any) -> None:
-        data = theirs.span_data
-        start = {"agent": start_agent, "function": start_tool}.get(data.type)
-        if start and (ours := start(data.name)):
-            self._open[id(theirs)] = ours
+    def start(self, sdk_span: Any, *args: Any, **options: Any) -> None:
+        data = sdk_span.span_data
+        span = None
+        if data.type == "agent":
+            span = start_agent(data.name)
+        elif data.type == "function":
+            span = start_tool(data.name)
+        if span:
+            self._open_spans[id(sdk_span)] = span
 
-    def set_error(self, theirs: Any, error: Any) -> None:
-        if id(theirs) in self._open:
-            details = error.get("data") or {}
-            cause = as_text(snapshot(details.get("error") or details)) if details else None
-            self._errors[id(theirs)] = ": ".join(filter(None, (error["message"], cause)))
-
-    def finish(self, theirs: Any, *args: Any, **options: Any) -> None:
-        data, ours = theirs.span_data, self._open.pop(id(theirs), None)
-        if data.type == "handoff" and data.to_agent and (recorder := current_state().recorder):
-            recorder.note_edge(data.from_agent, data.to_agent, "handoff")
-        if ours is None:
+    def set_error(self, sdk_span: Any, error: Any) -> None:
+        if id(sdk_span) not in self._open_spans:
             return
-        late = {}
+        parts = [error["message"]]
+        details = error.get("data")
+        if details:
+            parts.append(as_text(snapshot(details.get("error") or details)))
+        self._errors[id(sdk_span)] = ": ".join(part for part in parts if part)
+
+    def finish(self, sdk_span: Any, *args: Any, **options: Any) -> None:
+        data = sdk_span.span_data
+        recorder = current_state().recorder
+        if recorder and data.type == "handoff" and data.to_agent:
+            recorder.note_edge(data.from_agent, data.to_agent, "handoff")
+
+        span = self._open_spans.pop(id(sdk_span), None)
+        if span is None:
+            return
+        error = self._errors.pop(id(sdk_span), None)
         if data.type == "function" and data.input is not None:  # It is filled in after the start.
-            late["input"] = parse_body(data.input)
-            ours.set_output(data.output)
-        ours.finish(self._errors.pop(id(theirs), None), **late)
+            span.set_output(data.output)
+            span.finish(error, input=parse_body(data.input))
+        else:
+            span.finish(error)

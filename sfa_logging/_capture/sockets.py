@@ -9,38 +9,40 @@ import re
 import socket
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 from sfa_logging._base.diagnostics import warn
 from sfa_logging._base.process_wide import Patches
-from sfa_logging._capture.adapting import FORWARDING
-from sfa_logging._capture.interception import has_passed, judge_unread
+from sfa_logging._capture.adapting import FORWARDING, parse_headers
+from sfa_logging._capture.interception import has_clearance, judge_unread
 from sfa_logging._llm.request import HttpRequest
 from sfa_logging._process.on_import import when_imported
 
+# HTTP/2 begins with `PRI *`, and hides its requests from us.
 _REQUEST_LINE = re.compile(rb"(GET|POST|PUT|PATCH|DELETE|PRI) (\S+) HTTP/[12]")
 _LONGEST_HEAD = 16_384
-# They have sockets of their own.
+# These send from compiled code, and not through Python's sockets.
 _NATIVE_CLIENTS = ("grpc", "pycurl", "curl_cffi", "pyreqwest", "awscrt.http")
 
 
 def guard(patches: Patches) -> None:
-    for name in ("send", "sendall"):
-        patches.wrap(socket.socket, name, _send)
+    """Make sockets raise `PermissionError` for a request that a replay or the budget refuses."""
+    patches.wrap(socket.socket, "send", _send)
+    patches.wrap(socket.socket, "sendall", _send)
     if sys.platform != "win32":
         patches.wrap(socket.socket, "sendmsg", _send_buffers)
     when_imported("ssl", _guard_tls, patches)
     for name in _NATIVE_CLIENTS:
-        when_imported(name, _tell_of, patches)
+        when_imported(name, _warn_of_native_client, patches)
 
 
 def _guard_tls(ssl: Any, patches: Patches) -> None:
-    for kind, name in ((ssl.SSLSocket, "send"), (ssl.SSLSocket, "write"), (ssl.SSLObject, "write")):
-        patches.wrap(kind, name, _send)
+    patches.wrap(ssl.SSLSocket, "send", _send)
+    patches.wrap(ssl.SSLSocket, "write", _send)
+    patches.wrap(ssl.SSLObject, "write", _send)
 
 
-def _tell_of(module: Any, patches: Patches) -> None:
+def _warn_of_native_client(module: Any, patches: Patches) -> None:
     warn(f"neither a replay nor a budget can stop what is sent through {module.__name__}")
 
 
@@ -50,33 +52,57 @@ def _send(original: Callable[..., Any], channel: Any, data: Any, *args: Any, **m
 
 
 def _send_buffers(original: Callable[..., Any], channel: Any, buffers: Any, *args: Any) -> Any:
-    for first in (buffers := list(buffers))[:1]:
-        _check(channel, first)
+    buffers = list(buffers)
+    if buffers:
+        _check(channel, buffers[0])
     return original(channel, buffers, *args)
 
 
 def _check(channel: Any, data: Any) -> None:
-    try:
-        line = _REQUEST_LINE.match(data)
-    except TypeError:  # The socket will say what is wrong with it.
+    """Raise if the data begins a request that must not be sent."""
+    request = _request_in(data, channel)
+    if request is None:
         return
-    if line and FORWARDING.get() is None:  # The proxy's client is one that we know.
-        head = bytes(data[:_LONGEST_HEAD]).partition(b"\r\n\r\n")[0].decode("latin-1")
-        fields = (field.partition(":") for field in head.splitlines()[1:])
-        headers = {name.lower(): value.strip() for name, _, value in fields}
-        method, target = line[1].decode(), line[2].decode("latin-1")
-        if "://" not in target.partition("?")[0]:  # HTTP/2 begins with `PRI *`, and hides the rest.
-            target = f"http://{headers.get('host') or _peer_of(channel)}{target.replace('*', '/')}"
-        request = HttpRequest(method, target, headers, None)
-        if not has_passed(request, channel) and (refusal := judge_unread(request)):
-            warn(refusal, topic="refused")  # Many clients would call it a lost connection.
-            raise PermissionError(refusal)
+    is_from_our_proxy = FORWARDING.get() is not None
+    if is_from_our_proxy or has_clearance(request, channel):
+        return
+    refusal = judge_unread(request)
+    if refusal:
+        warn(refusal, topic="refused")  # Many clients report the error as a lost connection.
+        raise PermissionError(refusal)
+
+
+def _request_in(data: Any, channel: Any) -> HttpRequest | None:
+    """Return the request that the data begins, without its body."""
+    try:
+        request_line = _REQUEST_LINE.match(data)
+    except TypeError:  # It is not bytes, which the socket will complain of.
+        return None
+    if request_line is None:
+        return None
+
+    head, _, _ = bytes(data[:_LONGEST_HEAD]).partition(b"\r\n\r\n")
+    headers = parse_headers(head)
+    method = request_line[1].decode()
+    target = request_line[2].decode("latin-1")
+    is_whole_url = "://" in target.partition("?")[0]  # as a forward proxy is told it
+    if is_whole_url:
+        return HttpRequest(method, target, headers, None)
+    if target == "*":
+        target = "/"
+    host = headers.get("host") or _peer_of(channel)
+    return HttpRequest(method, f"http://{host}{target}", headers, None)
 
 
 def _peer_of(channel: Any) -> str:
-    if name := getattr(channel, "server_hostname", None):
-        return str(name)
-    with suppress(AttributeError, OSError, IndexError):
+    """Return the host, and perhaps the port, that a socket is connected to."""
+    tls_name = getattr(channel, "server_hostname", None)
+    if tls_name:
+        return str(tls_name)
+    try:
         host, port = channel.getpeername()[:2]
-        return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-    return "unknown"
+    except (AttributeError, OSError, IndexError):
+        return "unknown"
+    if ":" in host:
+        return f"[{host}]:{port}"
+    return f"{host}:{port}"

@@ -13,67 +13,87 @@ from sfa_logging._run.spans import Span, open_span
 
 
 def start_agent(name: str) -> Span | None:
+    """Open the span of an agent, unless it is not to be recorded."""
     if not _recorder_for("node", name):
         return None
-    return _opened(_Agent(None, "node", name, attributes={"type": "agent"}), _here())
+    span = _AgentSpan(None, "node", name, attributes={"type": "agent"})
+    span.start(_current_span())
+    span.activate()
+    return span
 
 
 def start_tool(name: str, arguments: object = None, call_id: object = None) -> Span | None:
-    """What the framework keeps to itself is taken from the reply that asked for the tool."""
-    if not (recorder := _recorder_for("tool", name)):
+    """Open the span of a tool, unless it is not to be recorded.
+
+    What the framework does not tell is taken from the reply that asked for the tool.
+    """
+    recorder = _recorder_for("tool", name)
+    if recorder is None:
         return None
-    asked = recorder.companion(InferredTools).awaited(name, call_id)
-    asked_id, asked_arguments, thought = asked or (None, None, "")
-    given = asked_arguments if arguments is None else arguments
-    span, parent = _Tool(None, "tool", name, given, {"callId": call_id or asked_id}), _here()
-    if isinstance(parent, _Agent):
-        span.agent, parent = parent, parent.step(recorder, thought)
-    return _opened(span, parent)
+    thought = ""
+    awaited = recorder.companion(InferredTools).awaited(name, call_id)
+    if awaited:
+        awaited_id, awaited_arguments, thought = awaited
+        call_id = call_id or awaited_id
+        if arguments is None:
+            arguments = awaited_arguments
 
-
-def _here() -> Span | None:
-    return open_span(current_state())
-
-
-def _recorder_for(kind: str, name: str) -> Recorder | None:
-    """Return None if nothing is captured, or another source has just announced the same."""
-    is_repeated = (here := _here()) and (here.kind, here.name) == (kind, name)
-    return current_state().recorder if CaptureState.get().capture and not is_repeated else None
-
-
-def _opened(span: Span, parent: Span | None) -> Span:
+    span = _AgentToolSpan(None, "tool", name, arguments, {"callId": call_id or None})
+    parent = _current_span()
+    if isinstance(parent, _AgentSpan):
+        span.agent = parent
+        parent = parent.current_step(recorder, thought)
     span.start(parent)
     span.activate()
     return span
 
 
-class _Agent(Span):
-    """The tools that it runs between two calls to a model form one step."""
+def _current_span() -> Span | None:
+    return open_span(current_state())
+
+
+def _recorder_for(kind: str, name: str) -> Recorder | None:
+    """Return None if nothing is captured, or another source has just announced the same span."""
+    if not CaptureState.get().capture:
+        return None
+    current = _current_span()
+    if current and current.kind == kind and current.name == name:
+        return None
+    return current_state().recorder
+
+
+class _AgentSpan(Span):
+    """An agent of a framework. The tools that it runs between two LLM calls form one step."""
 
     _step: Span | None = None
     _calls_before_step = 0
-    last_tool_ended = 0.0
+    last_tool_ended: float | None = None  # the time, if a tool of the current step has ended
 
-    def step(self, recorder: Recorder, thought: str) -> Span:
+    def current_step(self, recorder: Recorder, thought: str) -> Span:
+        """Return the step for a tool that starts now: a new one if the model has spoken since."""
         calls = recorder.run.usage.calls
-        if self._step is None or (self.last_tool_ended and calls != self._calls_before_step):
+        has_moved_on = self.last_tool_ended is not None and calls != self._calls_before_step
+        if self._step is None or has_moved_on:
             self._end_step()
-            self._step, self._calls_before_step = Span(self.state, "step", thought, thought), calls
+            self._calls_before_step = calls
+            self._step = Span(self.state, "step", thought, thought)
             self._step.start(self)
         return self._step
 
     def _end_step(self) -> None:
         if self._step:
             self._step.finish(time=self.last_tool_ended or now())
-        self.last_tool_ended = 0.0
+        self.last_tool_ended = None
 
     def finish(self, error: BaseException | str | None = None, **more: Any) -> None:
         self._end_step()
         super().finish(error, **more)
 
 
-class _Tool(Span):
-    agent: _Agent | None = None
+class _AgentToolSpan(Span):
+    """A tool of a framework, which tells its agent when it ends."""
+
+    agent: _AgentSpan | None = None
 
     def finish(self, error: BaseException | str | None = None, **more: Any) -> None:
         super().finish(error, **more)

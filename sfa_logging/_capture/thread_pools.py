@@ -25,18 +25,20 @@ def patch(module: ModuleType, patches: Patches) -> None:
 
 
 def _in_this_context(work: Callable[..., Any]) -> Callable[..., Any]:
-    """Carry only our own variables: the program's stay as they would be."""
+    """Wrap work so that it sees our context variables as they are now, but not the program's."""
     active_invocation = InvocationContext.get().variable
-    invocation, span = active_invocation.get(), active_span.get()
-    if not (invocation or span):
+    invocation = active_invocation.get()
+    span = active_span.get()
+    if invocation is None and span is None:
         return work
 
     def carried(*args: Any, **kwargs: Any) -> Any:
-        outer = active_invocation.set(invocation), active_span.set(span)
+        invocation_token = active_invocation.set(invocation)
+        span_token = active_span.set(span)
         try:
             return work(*args, **kwargs)
         finally:
-            active_invocation.reset(outer[0])
-            active_span.reset(outer[1])
+            active_invocation.reset(invocation_token)
+            active_span.reset(span_token)
 
     return carried

@@ -9,16 +9,20 @@ from sfa_logging._base.process_wide import ProcessWide
 from sfa_logging._capture.proxy import routes
 from sfa_logging._run.program import main_state
 
-_OVER_GRPC = ("google.generativeai", "vertexai.generative_models", "xai_sdk")
+_GRPC_CLIENTS = ("google.generativeai", "vertexai.generative_models", "xai_sdk")
 
 
 class SeenCalls(ProcessWide):
+    """Whether any run of this process, an invocation included, has had a call captured."""
+
     def __init__(self) -> None:
-        self.has_seen_a_call = False  # in any run of this process
+        self.has_seen_a_call = False
 
 
 def explain_at_the_end() -> None:
-    if recorder := main_state().recorder:
+    """Warn at the end of the main run if it has no call, and such a client was imported."""
+    recorder = main_state().recorder
+    if recorder:
         recorder.before_end.add(_explain)
 
 
@@ -28,7 +32,7 @@ def _explain() -> None:
         return
     if "dspy" in sys.modules and not routes.announced():
         warn("no LLM call was recorded: dspy has its own client; use `sfa-log run --proxy`")
-    for name in _OVER_GRPC:
+    for name in _GRPC_CLIENTS:
         if name in sys.modules:
             warn(
                 f"no LLM call was recorded: {name} sends over gRPC; give its calls `run.llm` spans"

@@ -1,4 +1,7 @@
-"""Acting on a library when the program imports it, without importing it ourselves."""
+"""Acting on a library when the program imports it, without importing it ourselves.
+
+wrapt has such hooks, but importing it takes as long as starting Python, and they cannot be undone.
+"""
 
 from __future__ import annotations
 
@@ -11,24 +14,26 @@ from typing import Any
 from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._base.process_wide import Patches
 
-Action = Callable[[ModuleType, Patches], None]
+ImportAction = Callable[[ModuleType, Patches], None]
 
 
-def when_imported(name: str, action: Action, patches: Patches) -> None:
+def when_imported(name: str, action: ImportAction, patches: Patches) -> None:
     """Call ``action(module, patches)`` as soon as a module is loaded, which may be now."""
-    finder = _Finder(name, action, patches)
+    watcher = _ImportWatcher(name, action, patches)
     if name in sys.modules:
-        finder.act(sys.modules[name])
+        watcher.act(sys.modules[name])
     else:
-        sys.meta_path.insert(0, finder)
-        patches.on_undo(finder.withdraw)
+        sys.meta_path.insert(0, watcher)
+        patches.on_undo(watcher.withdraw)
 
 
-class _Finder:
-    """Finds nothing itself, and lends the real finder's spec a loader that tells us."""
+class _ImportWatcher:
+    """A finder on `sys.meta_path` that lets the others find a module, and wraps its loader."""
 
-    def __init__(self, name: str, action: Action, patches: Patches) -> None:
-        self._name, self._action, self._patches = name, action, patches
+    def __init__(self, name: str, action: ImportAction, patches: Patches) -> None:
+        self._name = name
+        self._action = action
+        self._patches = patches
         self._is_waiting = True
         self._is_searching = False
 
@@ -37,35 +42,46 @@ class _Finder:
     ) -> ModuleSpec | None:
         if name != self._name or self._is_searching or not self._is_waiting:
             return None
-        self._is_searching = True  # Another tool's finder may ask us again.
+        self._is_searching = True  # The search comes to this finder again.
         try:
-            specs = (
-                finder.find_spec(name, path, target)
-                for finder in sys.meta_path
-                if hasattr(finder, "find_spec")
-            )
-            spec = next(filter(None, specs), None)
+            spec = _search_meta_path(name, path, target)
         finally:
             self._is_searching = False
         if spec and hasattr(spec.loader, "exec_module"):
-            spec.loader = _Loader(spec.loader, self)  # type: ignore[assignment]
+            spec.loader = _NotifyingLoader(spec.loader, self.act)  # type: ignore[assignment]
         return spec
 
     def act(self, module: ModuleType) -> None:
+        """Run the action, unless it has run or was withdrawn."""
         if self._is_waiting:
             self._is_waiting = False
             with ErrorBoundary(f"watch {self._name}"):
                 self._action(module, self._patches)
 
     def withdraw(self) -> None:
+        """Stop waiting for the module."""
         self._is_waiting = False
         if self in sys.meta_path:
             sys.meta_path.remove(self)
 
 
-class _Loader:
-    def __init__(self, real: Any, finder: _Finder) -> None:
-        self._real, self._finder = real, finder
+def _search_meta_path(
+    name: str, path: Sequence[str] | None, target: ModuleType | None
+) -> ModuleSpec | None:
+    for finder in sys.meta_path:
+        if hasattr(finder, "find_spec"):
+            spec = finder.find_spec(name, path, target)
+            if spec:
+                return spec
+    return None
+
+
+class _NotifyingLoader:
+    """Stands in for a module's loader until the module runs, and then calls `on_loaded`."""
+
+    def __init__(self, real: Any, on_loaded: Callable[[ModuleType], None]) -> None:
+        self._real = real
+        self._on_loaded = on_loaded
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._real, name)
@@ -75,4 +91,4 @@ class _Loader:
         if module.__spec__:
             module.__spec__.loader = self._real
         self._real.exec_module(module)
-        self._finder.act(module)
+        self._on_loaded(module)

@@ -313,7 +313,7 @@ def test_an_answer_that_makes_no_sense_is_an_error_without_a_warning(
         "interception.recognise",
         "exchange.Exchange.take_head",
         "exchange.AnswerReader.answer",
-        "exchange.cost_of",
+        "llm_calls.cost_of",
     ],
 )
 @pytest.mark.warns("cannot (capture|record)")

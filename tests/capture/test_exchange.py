@@ -7,7 +7,8 @@ import pytest
 import zstandard
 
 from sfa_logging import History
-from sfa_logging._capture.exchange import EXHAUSTED, Exchange
+from sfa_logging._capture.exchange import EXHAUSTED
+from sfa_logging._capture.llm_calls import CapturedCall, LlmExchange
 from sfa_logging._llm.request import HttpRequest, recognise
 from sfa_logging._process.lineage import Lineage
 from sfa_logging._run.events import RunDescription
@@ -39,7 +40,9 @@ def test_another_programs_call_is_recorded_from_bytes_alone(sandbox, encoding):
     url = "http://me:pw@localhost/v1/chat/completions?api-version=1&user=me"
     request = HttpRequest("POST", url, {}, b'{"model": "local", "messages": []}')
 
-    exchange = Exchange(recognise(request), recording, recording.recorder, None, None)
+    exchange = LlmExchange(
+        CapturedCall(recognise(request), recording, recording.recorder, None, None)
+    )
     exchange.take_head(200, {"content-encoding": encoding})
     for byte in PACKERS[encoding](json.dumps(REPLY).encode()):
         exchange.take_chunk(bytes([byte]))

@@ -36,7 +36,8 @@ def begin(turns, model="local", **options):
     ]
     body = json.dumps({"model": model, "messages": messages, **options}).encode()
     url = "http://127.0.0.1:1/v1/chat/completions"  # Nothing here has a socket.
-    exchange, playback = intercept(HttpRequest("POST", url, {}, body))
+    interception = intercept(HttpRequest("POST", url, {}, body))
+    exchange, playback = interception.exchange, interception.playback
 
     def end(reply, **more):
         message = {"role": "assistant", "content": reply, **more}

@@ -1,4 +1,7 @@
-"""Which variables lead a program to the proxy, and where the proxy forwards each of them."""
+"""Which variables lead a program to the proxy, and where the proxy forwards each of them.
+
+An entrance is the proxy's URL for one origin, such as ``http://127.0.0.1:4711/<secret>-00``.
+"""
 
 from __future__ import annotations
 
@@ -11,8 +14,11 @@ from urllib.parse import SplitResult, urlsplit
 from sfa_logging._llm.formats import WIRES
 
 USUAL_VARIABLES = (
-    *("OPENAI_BASE_URL", "OPENAI_API_BASE", "ANTHROPIC_BASE_URL"),
-    *("GOOGLE_GEMINI_BASE_URL", "OLLAMA_HOST"),
+    "OPENAI_BASE_URL",
+    "OPENAI_API_BASE",
+    "ANTHROPIC_BASE_URL",
+    "GOOGLE_GEMINI_BASE_URL",
+    "OLLAMA_HOST",
 )
 HOST = "127.0.0.1"
 # A process that has taken a call itself says so, and the proxy only forwards it.
@@ -33,41 +39,56 @@ def upstreams(chosen: Sequence[str], env: Mapping[str, str]) -> dict[str, SplitR
         name, _, given = choice.partition("=")
         if not name:
             raise ValueError("--proxy-var needs the name of a variable")
-        if url := given or env.get(name, "").strip() or defaults.get(name):
-            found[name] = _parsed(name, url)
+        url = given or env.get(name, "").strip() or defaults.get(name)
+        if url:
+            found[name] = _parse_base_url(name, url)
         elif chosen:
             raise ValueError(f"{name} is not set; say where it leads: --proxy-var {name}=URL")
     return found
 
 
-def _parsed(name: str, url: str) -> SplitResult:
+def _parse_base_url(name: str, url: str) -> SplitResult:
     with suppress(ValueError):
-        if name == "OLLAMA_HOST" and "://" not in url:  # such as `gpu-box` or `:8000`
-            bare = urlsplit(f"//{HOST}{url}" if url.startswith(":") else f"//{url}")
-            url = f"http://{bare.netloc}{'' if bare.port else f':{_OLLAMA_PORT}'}{bare.path}"
+        if name == "OLLAMA_HOST" and "://" not in url:
+            url = _complete_ollama_host(url)
         parts = urlsplit(url)
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
             return parts
     raise ValueError(f"{name} is not an http or https URL; --proxy-var chooses other variables")
 
 
+def _complete_ollama_host(address: str) -> str:
+    """Return the URL that Ollama's clients make of an address such as `gpu-box` or `:8000`."""
+    if address.startswith(":"):
+        address = HOST + address
+    parts = urlsplit(f"//{address}")
+    if parts.port:
+        return f"http://{parts.netloc}{parts.path}"
+    return f"http://{parts.netloc}:{_OLLAMA_PORT}{parts.path}"
+
+
 def origin_of(url: SplitResult) -> str:
-    return f"{url.scheme}://{url.netloc.rpartition('@')[2]}"
+    """Return a URL's scheme, host and port, without any user name or password."""
+    _, _, host_and_port = url.netloc.rpartition("@")
+    return f"{url.scheme}://{host_and_port}"
 
 
 def path_at(origin: str, path: str) -> str:
-    """Clients disagree on whether Anthropic's base URL has the version, which the default lacks."""
-    wire = WIRES["messages"]
-    return f"/v1{path}" if origin == wire.base_url and path.startswith("/messages") else path
+    """Return the path to ask an origin for.
+
+    Some clients expect Anthropic's base URL to end in ``/v1``, which the default does not.
+    """
+    if origin == WIRES["messages"].base_url and path.startswith("/messages"):
+        return f"/v1{path}"
+    return path
 
 
 def redirected(url: SplitResult, entrance: str) -> str:
     """Return a base URL that leads through the proxy. A client finds its other parts as before."""
     user, at, _ = url.netloc.rpartition("@")
-    way = urlsplit(entrance)
-    return url._replace(
-        scheme=way.scheme, netloc=user + at + way.netloc, path=way.path + url.path
-    ).geturl()
+    proxy = urlsplit(entrance)
+    netloc = user + at + proxy.netloc
+    return url._replace(scheme=proxy.scheme, netloc=netloc, path=proxy.path + url.path).geturl()
 
 
 def announcement(origins: Mapping[str, str]) -> dict[str, str]:
@@ -76,6 +97,7 @@ def announcement(origins: Mapping[str, str]) -> dict[str, str]:
 
 
 def announced() -> dict[str, str]:
+    """Return the origin behind each entrance of the proxies above this process."""
     with suppress(KeyError, ValueError, AttributeError):
         return {key: str(value) for key, value in json.loads(os.environ[_ROUTES]).items()}
     return {}
@@ -90,4 +112,6 @@ def behind_proxy(url: str) -> str | None:
         _, is_found, rest = direct.partition(entrance.removeprefix("http://"))
         if is_found:
             direct = origin + rest
-    return None if direct == url else direct
+    if direct == url:
+        return None
+    return direct

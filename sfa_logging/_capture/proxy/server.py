@@ -10,16 +10,13 @@ from __future__ import annotations
 
 import asyncio
 import logging
-import os
 import secrets
 import socket
-import ssl
 import threading
 from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import AsyncExitStack, contextmanager, suppress
+from contextlib import AsyncExitStack, contextmanager
 from typing import Any
 from urllib.parse import SplitResult, urljoin, urlsplit
-from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 from aiohttp import web
@@ -27,29 +24,41 @@ from yarl import URL
 
 from sfa_logging._base.diagnostics import report, warn
 from sfa_logging._capture.adapting import FORWARDING
-from sfa_logging._capture.proxy import routes
+from sfa_logging._capture.proxy import network, routes
+from sfa_logging._capture.proxy.websocket import relay_websocket
 from sfa_logging._llm.answer import LARGEST_BODY
 from sfa_logging._llm.formats import wire_at
 from sfa_logging._masking import text as masking
 
 # These concern one connection, and each side of the proxy sets its own.
 _NOT_FORWARDED = {
-    *("connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"),
-    *("proxy-authorization", "proxy-connection", "host", "expect", routes.TAKEN_HEADER),
+    "connection",
+    "expect",
+    "host",
+    "keep-alive",
+    "proxy-authorization",
+    "proxy-connection",
+    "te",
+    "trailer",
+    "transfer-encoding",
+    "upgrade",
+    routes.TAKEN_HEADER,
 }
+# aiohttp would add these to a request or a response that lacks them.
 _CLIENTS_DEFAULTS = ("Accept", "Accept-Encoding", "Content-Type", "User-Agent")
 _SERVERS_DEFAULTS = ("Content-Type", "Date", "Server")
 _LONGEST_HEADER = 1 << 17
-_HEADER_LIMITS: dict[str, Any] = dict.fromkeys(("max_line_size", "max_field_size"), _LONGEST_HEADER)
-# A program that trusts a further authority says so in one of these. OpenSSL reads SSL_CERT_FILE.
-_AUTHORITY_VARIABLES = ("NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE")
+_HEADER_LIMITS: dict[str, Any] = {
+    "max_line_size": _LONGEST_HEADER,
+    "max_field_size": _LONGEST_HEADER,
+}
 _NETWORK_ERRORS = (aiohttp.ClientError, OSError, asyncio.TimeoutError)
 
 
-class _Answer(web.StreamResponse):
+class _ForwardedResponse(web.StreamResponse):
     """An upstream's answer on its way to the program."""
 
-    lacking: tuple[str, ...] = ()
+    absent_headers: tuple[str, ...] = ()  # those of `_SERVERS_DEFAULTS` that it did not have
 
 
 class Proxy:
@@ -58,8 +67,9 @@ class Proxy:
     def __init__(self, upstreams: Mapping[str, SplitResult]) -> None:
         self.was_used = False
         self.upstreams = upstreams
-        self._origins = list(dict.fromkeys(map(routes.origin_of, upstreams.values())))
-        self._users_proxies = {origin: _users_proxy(origin) for origin in self._origins}
+        origins = [routes.origin_of(url) for url in upstreams.values()]
+        self._origins = list(dict.fromkeys(origins))
+        self._users_proxies = {origin: network.users_proxy(origin) for origin in self._origins}
         self._secret = secrets.token_hex(16)
         masking.add_secret(self._secret, "the proxy's path")
         self._listener = socket.create_server((routes.HOST, 0))
@@ -70,10 +80,7 @@ class Proxy:
         found = routes.announcement({self._entrance(origin): origin for origin in self._origins})
         for name, url in self.upstreams.items():
             found[name] = routes.redirected(url, self._entrance(routes.origin_of(url)))
-        if getproxies().keys() & {"http", "https", "all"}:  # That proxy could not reach ours.
-            for name, other in (("no_proxy", "NO_PROXY"), ("NO_PROXY", "no_proxy")):
-                hosts = os.environ.get(name) or os.environ.get(other)
-                found[name] = "*" if hosts == "*" else ",".join(filter(None, (hosts, routes.HOST)))
+        found.update(network.variables_to_reach(routes.HOST))
         return found
 
     def _entrance(self, origin: str) -> str:
@@ -98,8 +105,8 @@ class Proxy:
     async def _start(self, resources: AsyncExitStack) -> None:
         self._session = await resources.enter_async_context(
             aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=0, ssl=_trust()),
-                timeout=aiohttp.ClientTimeout(total=None),  # The program has its own patience.
+                connector=aiohttp.TCPConnector(limit=0, ssl=network.tls_context()),
+                timeout=aiohttp.ClientTimeout(total=None),  # The program has its own timeout.
                 cookie_jar=aiohttp.DummyCookieJar(),
                 skip_auto_headers=_CLIENTS_DEFAULTS,
                 auto_decompress=False,
@@ -109,15 +116,15 @@ class Proxy:
         application = web.Application()
         application.router.add_route("*", "/{path:(?s:.*)}", self._handle)
         application.on_response_prepare.append(_drop_defaults)
-        unheard = logging.Logger("proxy")  # It would print on the program's terminal.
-        unheard.disabled = True
+        silent_logger = logging.Logger("proxy")  # aiohttp would print on the program's terminal.
+        silent_logger.disabled = True
         runner = web.AppRunner(
             application,
             handler_cancellation=True,  # When the program hangs up, so do we.
             shutdown_timeout=0.01,
             auto_decompress=False,
             access_log=None,
-            logger=unheard,
+            logger=silent_logger,
             **_HEADER_LIMITS,
         )
         await runner.setup()
@@ -128,20 +135,27 @@ class Proxy:
         """Return the origin that a request is for, and its path and query there."""
         for origin in self._origins:
             prefix = urlsplit(self._entrance(origin)).path
-            start, rest = raw_path[: len(prefix)], raw_path[len(prefix) :]
-            if start.isascii() and secrets.compare_digest(start, prefix) and rest[:1] in "/?":
+            start = raw_path[: len(prefix)]
+            rest = raw_path[len(prefix) :]
+            has_prefix = start.isascii() and secrets.compare_digest(start, prefix)
+            if has_prefix and rest[:1] in ("", "/", "?"):
                 return origin, routes.path_at(origin, rest)
         return None
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
-        if not (target := self._target(request.raw_path)):
+        target = self._target(request.raw_path)
+        if target is None:
             return web.Response(status=403, text="sfa-log: this is not the proxy's secret path\n")
         self.was_used = True
-        origin, url = target[0], URL("".join(target), encoded=True)
+        origin, path = target
+        url = URL(origin + path, encoded=True)
         FORWARDING.set(request.headers)
-        is_socket = request.headers.get("upgrade", "").lower() == "websocket"
         try:
-            return await (self._join if is_socket else self._forward)(request, origin, url)
+            if request.headers.get("upgrade", "").lower() == "websocket":
+                headers = _forwarded(request.headers)
+                proxy = self._users_proxies[origin]
+                return await relay_websocket(request, self._session, url, headers, proxy)
+            return await self._forward(request, origin, url)
         except aiohttp.ClientSSLError as error:  # The program cannot learn this from a hang-up.
             warn(f"the proxy cannot make a secure connection to {origin}: {error}")
         except _NETWORK_ERRORS:
@@ -154,9 +168,7 @@ class Proxy:
         return web.Response()
 
     async def _forward(self, request: web.Request, origin: str, url: URL) -> web.StreamResponse:
-        body: Any = request.content if request.body_exists else None
-        if body and wire_at(url.path) and (request.content_length or 0) <= LARGEST_BODY:
-            body = await body.read()
+        body = await _request_body(request, url)
         async with self._session.request(
             request.method,
             url,
@@ -166,58 +178,39 @@ class Proxy:
             proxy=self._users_proxies[origin],
         ) as upstream:
             headers = _forwarded(upstream.headers)
-            answer = _Answer(status=upstream.status, reason=upstream.reason, headers=headers)
-            answer.lacking = tuple(one for one in _SERVERS_DEFAULTS if one not in upstream.headers)
-            if location := upstream.headers.get("location"):
-                answer.headers["Location"] = self._followed(urljoin(str(url), location), origin)
+            answer = _ForwardedResponse(
+                status=upstream.status, reason=upstream.reason, headers=headers
+            )
+            answer.absent_headers = tuple(
+                name for name in _SERVERS_DEFAULTS if name not in upstream.headers
+            )
+            location = upstream.headers.get("location")
+            if location:
+                answer.headers["Location"] = self._redirect_url(urljoin(str(url), location), origin)
             await answer.prepare(request)
             async for chunk in _chunks(upstream.content):
                 await answer.write(chunk)
             await answer.write_eof()
             return answer
 
-    def _followed(self, location: str, origin: str) -> str:
-        """A client drops its key when it is sent to another origin, so keep it on ours."""
-        rest = location.removeprefix(origin)
-        return self._entrance(origin) + rest if rest.startswith("/") else location
-
-    async def _join(self, request: web.Request, origin: str, url: URL) -> web.StreamResponse:
-        """Pass a WebSocket's messages both ways. They are not recorded."""
-        headers = _forwarded(request.headers)
-        own = ("sec-websocket-key", "sec-websocket-version", "sec-websocket-extensions")
-        offered = request.headers.get("sec-websocket-protocol", "").replace(",", " ").split()
-        try:
-            far = await self._session.ws_connect(
-                url,
-                headers=[(name, value) for name, value in headers if name.lower() not in own],
-                protocols=offered,
-                proxy=self._users_proxies[origin],
-                max_msg_size=0,
-            )
-        except aiohttp.WSServerHandshakeError as error:
-            return web.Response(status=error.status)
-        try:
-            near = web.WebSocketResponse(protocols=[far.protocol or ""], max_msg_size=0)
-            await near.prepare(request)
-            await asyncio.gather(_pass_messages(near, far), _pass_messages(far, near))
-            return near
-        finally:
-            await far.close()
+    def _redirect_url(self, location: str, origin: str) -> str:
+        """Keep a redirect within the origin on the proxy: a client drops its key for a new host."""
+        if location.startswith(f"{origin}/"):
+            return self._entrance(origin) + location.removeprefix(origin)
+        return location
 
 
-async def _pass_messages(source: Any, sink: Any) -> None:
-    while (message := await source.receive()).type in (
-        aiohttp.WSMsgType.TEXT,
-        aiohttp.WSMsgType.BINARY,
-    ):
-        await (sink.send_str if isinstance(message.data, str) else sink.send_bytes)(message.data)
-    if message.type == aiohttp.WSMsgType.CLOSE:
-        await sink.close(code=message.data or 1000, message=message.extra.encode())
-    elif message.type != aiohttp.WSMsgType.CLOSING and not sink.closed:
-        raise ConnectionResetError
+async def _request_body(request: web.Request, url: URL) -> Any:
+    """Return the body to forward: whole if it may be an LLM call's, and else as a stream."""
+    if not request.body_exists:
+        return None
+    if wire_at(url.path) and (request.content_length or 0) <= LARGEST_BODY:
+        return await request.content.read()
+    return request.content
 
 
 async def _chunks(reader: aiohttp.StreamReader) -> AsyncIterator[bytes]:
+    """Yield all of a body that arrives, even if the connection is then cut."""
     try:
         async for chunk in reader.iter_any():
             yield chunk
@@ -227,31 +220,12 @@ async def _chunks(reader: aiohttp.StreamReader) -> AsyncIterator[bytes]:
 
 
 def _forwarded(headers: Mapping[str, str]) -> list[tuple[str, str]]:
+    """Return the headers that go on to the other side."""
     return [(name, value) for name, value in headers.items() if name.lower() not in _NOT_FORWARDED]
 
 
 async def _drop_defaults(request: web.Request, answer: web.StreamResponse) -> None:
-    for name in answer.lacking if isinstance(answer, _Answer) else ():
-        answer.headers.popall(name, None)
-
-
-def _users_proxy(origin: str) -> str | None:
-    """aiohttp can read these variables itself, but would then add credentials from `.netrc`."""
-    place, proxies = urlsplit(origin), getproxies()
-    url = proxies.get(place.scheme) or proxies.get("all")
-    if not url or proxy_bypass(place.netloc):
-        return None
-    url = url if "://" in url else f"http://{url}"
-    if not url.startswith(("http://", "https://")):
-        raise ValueError(f"--proxy cannot forward through a {url.partition(':')[0]} proxy")
-    return url
-
-
-def _trust() -> ssl.SSLContext | bool:
-    if not (files := list(filter(None, map(os.environ.get, _AUTHORITY_VARIABLES)))):
-        return True
-    context = ssl.create_default_context()
-    for file in files:
-        with suppress(OSError):  # Node only warns of a file that it cannot read.
-            context.load_verify_locations(file)
-    return context
+    """Remove the headers that aiohttp has added to the upstream's."""
+    if isinstance(answer, _ForwardedResponse):
+        for name in answer.absent_headers:
+            answer.headers.popall(name, None)

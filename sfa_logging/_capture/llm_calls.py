@@ -1,0 +1,225 @@
+"""Recording a captured LLM call: its span, its cost, and the tools that its reply asks for."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from sfa_logging._base.clock import now
+from sfa_logging._base.diagnostics import ErrorBoundary
+from sfa_logging._budget.budget import Budget
+from sfa_logging._capture.exchange import RUN_ENDED, Exchange, ReceivedResponse, Stop
+from sfa_logging._capture.inferred_tools import InferredTools
+from sfa_logging._llm.answer import ModelAnswer
+from sfa_logging._llm.messages import answered_messages
+from sfa_logging._llm.parts import Message
+from sfa_logging._llm.prices import cost_of
+from sfa_logging._llm.request import HttpRequest, LlmRequest
+from sfa_logging._replay.playback import Playback
+from sfa_logging._run.program import RunState
+from sfa_logging._run.recorder import Recorder
+from sfa_logging._run.recording import Recording
+from sfa_logging._run.spans import LlmSpan
+
+_SUCCEEDED = Stop("ok", None)
+_NOT_RECORDED = Stop("error", "the answer could not be recorded")
+_RECORDING = ErrorBoundary("record the answer to an LLM call")
+_INFERRING = ErrorBoundary("infer tool calls")
+
+
+class CapturedCall:
+    """An LLM call, from its request until its reply is recorded and charged."""
+
+    def __init__(
+        self,
+        request: LlmRequest,
+        run: RunState | Recording,
+        recorder: Recorder | None,
+        playback: Playback | None,
+        budget: Budget | None,
+    ) -> None:
+        """Start the call's span. Without a `recorder`, the reply is read only for the `budget`."""
+        self.request = request
+        self.recorder = recorder
+        self._is_sent = playback is None
+        self._budget = budget
+        self._start_time = now()
+        attributes = _start_attributes(request, playback)
+        self.span = LlmSpan(run, "llm", request.model, request.body, attributes)
+        self.span.has_plain_input = True
+        if recorder:
+            with _INFERRING:
+                recorder.companion(InferredTools).take_request(request.body)
+            self.span.start()
+            self.span.tag_messages()
+
+    def finish(self, response: ReceivedResponse) -> None:
+        """Charge the budget and end the span, which ends even if the reply cannot be read."""
+        fields: dict[str, Any] = {"time": response.end_time}
+        outcome = _NOT_RECORDED
+        reply: list[Message] = []
+        answer = response.answer
+        try:
+            with _RECORDING:
+                if answer:
+                    reply = answered_messages(answer.fields or None, response.status_code)
+                    fields.update(_end_fields(response, answer, reply))
+                    outcome = _outcome(answer, response.stop)
+                    fields["costUsd"] = self._cost(answer)
+                    self._charge(fields["costUsd"], response.status_code)
+        finally:
+            known = {key: value for key, value in fields.items() if value is not None}
+            self.span.finish(outcome.cause, status=outcome.status, **known)
+
+        # A program may act on a reply that it has not read to its end.
+        if self.recorder and outcome.status != "error":
+            with _INFERRING:
+                tools = self.recorder.companion(InferredTools)
+                times = (self._start_time, response.end_time)
+                tools.take_reply(reply, self.span, times, is_cut=outcome.status != "ok")
+
+    def _cost(self, answer: ModelAnswer) -> float | None:
+        if not self._is_sent:
+            return 0.0
+        request = self.request
+        bill = request.wire.bill(answer.fields)._replace(url=request.url)
+        # The reply's name for the model comes first, since the request may use an alias.
+        models = [request.model]
+        _, answering_model = request.wire.identity(answer.fields)
+        if answering_model and answering_model != request.model:
+            models.insert(0, answering_model)
+        return cost_of(models, answer.tokens, bill)
+
+    def _charge(self, cost: float | None, status_code: int | None) -> None:
+        if not self._budget or not self._is_sent:
+            return
+        was_rejected = status_code is None or status_code >= 300
+        if cost is None and was_rejected:
+            return
+        self._budget.charge(self.request.model, cost)
+
+
+class LlmExchange(Exchange):
+    """The exchange that begins an LLM call, and usually brings its reply."""
+
+    def __init__(self, call: CapturedCall) -> None:
+        self._call = call
+        request = call.request
+        super().__init__(request.wire, is_stream=request.is_stream, recorder=call.recorder)
+
+    def take_chunk(self, chunk: bytes) -> None:
+        self._call.span.tag_messages()  # Another thread or task may be reading the stream.
+        super().take_chunk(chunk)
+
+    def _finish(self, response: ReceivedResponse) -> None:
+        promised_id = None
+        if response.answer and response.stop is not RUN_ENDED:
+            promised_id = self._wire.awaited_id(response.answer.fields)
+        if promised_id and self._recorder:
+            self._recorder.companion(BackgroundCalls).add(promised_id, self._call, response)
+        else:
+            self._call.finish(response)
+
+
+class BackgroundCalls:
+    """One run's calls whose server answered with an id, by which the reply is fetched later.
+
+    Such a call lasts until the program has fetched its reply, or the run ends.
+    """
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._waiting: dict[str, tuple[CapturedCall, ReceivedResponse]] = {}
+
+    def add(self, reply_id: str, call: CapturedCall, promise: ReceivedResponse) -> None:
+        """Keep a call open. `promise` is the response that gave the id."""
+        self._waiting[reply_id] = (call, promise)
+        self._recorder.before_end.add(self._end_with_run)
+
+    def exchange_for(self, request: HttpRequest) -> Exchange | None:
+        """Return an exchange if the request asks for the reply of a waiting call."""
+        if not self._waiting:
+            return None
+        for segment in request.path.split("/"):
+            waiting = self._waiting.get(segment)
+            if waiting is None:
+                continue
+            call, _ = waiting
+            if call.request.wire.fetched_id(request.method, request.path) == segment:
+                return _PollingExchange(self, segment, call.request)
+        return None
+
+    def finish(self, reply_id: str, response: ReceivedResponse) -> None:
+        """End a call with its reply, unless another request has fetched that first."""
+        waiting = self._waiting.pop(reply_id, None)
+        if waiting:
+            call, _ = waiting
+            call.finish(response)
+
+    def _end_with_run(self) -> None:
+        for reply_id, (_, promise) in list(self._waiting.items()):
+            self.finish(reply_id, replace(promise, stop=RUN_ENDED, end_time=now()))
+
+
+class _PollingExchange(Exchange):
+    """Asks for the reply of a background call, which may not be ready yet."""
+
+    def __init__(self, calls: BackgroundCalls, reply_id: str, request: LlmRequest) -> None:
+        super().__init__(request.wire, is_stream=request.is_stream, recorder=None)
+        self._calls = calls
+        self._reply_id = reply_id
+
+    def _finish(self, response: ReceivedResponse) -> None:
+        if response.status_code == 200 and response.answer and response.answer.finish_reason:
+            self._calls.finish(self._reply_id, response)
+
+
+def _start_attributes(request: LlmRequest, playback: Playback | None) -> dict[str, Any]:
+    attributes = {
+        "provider": request.wire.provider,
+        "api": request.wire.api,
+        "url": request.url,
+        "requestHeaders": request.headers or None,
+        "stream": request.is_stream,
+        "attempt": request.attempt,
+    }
+    if playback and playback.is_replayed:
+        attributes["replayed"] = True
+    if playback and playback.refusal:
+        attributes["refused"] = True
+    return attributes
+
+
+def _end_fields(
+    response: ReceivedResponse, answer: ModelAnswer, reply: list[Message]
+) -> dict[str, Any]:
+    """Return the fields of the call's `span.end` event, except its status and cost."""
+    reply_id, model = answer.wire.identity(answer.fields)
+    tokens = answer.tokens
+    return {
+        "attributes": {
+            "statusCode": response.status_code,
+            "responseId": reply_id,
+            "responseModel": model,
+            "finishReason": answer.finish_reason,
+            "toolCallsEmitted": sum(len(message.tool_calls) for message in reply),
+            "usage": answer.wire.usage(answer.fields),
+        },
+        "inputTokens": tokens.input,
+        "outputTokens": tokens.output,
+        "output": answer.body,
+        "responseHeaders": response.headers or None,
+        "stream": answer.stream,
+    }
+
+
+def _outcome(answer: ModelAnswer, stop: Stop) -> Stop:
+    """Return the call's status, and the cause if it did not succeed."""
+    if answer.error:
+        return Stop("error", answer.error)
+    if answer.is_complete:
+        return _SUCCEEDED
+    # Some servers send no last event, and some callers leave once they know why the model stopped.
+    if answer.finish_reason and not isinstance(stop.cause, BaseException):
+        return _SUCCEEDED
+    return stop
