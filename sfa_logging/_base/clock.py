@@ -17,8 +17,12 @@ if TYPE_CHECKING:
 
 def _real(name: str) -> Callable[[], Any]:
     """Return a function of `time` that a test's freezegun or `mock.patch` does not reach."""
-    function = getattr(sys.modules.get("freezegun.api"), f"real_{name}", getattr(time, name))
-    return partial(function)  # freezegun looks through every module for the function itself
+    function = getattr(time, name)
+    freezegun = sys.modules.get("freezegun.api")
+    if freezegun:  # It may have replaced the function already.
+        function = getattr(freezegun, f"real_{name}", function)
+    # freezegun replaces the function in every module that holds it, but not inside a partial.
+    return partial(function)
 
 
 time_ns: Callable[[], int] = _real("time_ns")
@@ -53,4 +57,7 @@ def format_duration(milliseconds: float) -> str:
     if milliseconds < 59_950:
         return f"{milliseconds / 1000:.1f}s"
     minutes, seconds = divmod(round(milliseconds / 1000), 60)
-    return f"{minutes}m{seconds:02d}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02d}m"
+    if minutes < 60:
+        return f"{minutes}m{seconds:02d}s"
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}h{minutes:02d}m"

@@ -13,6 +13,8 @@ _NO_ROOM = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
 
 
 class WarningState(ProcessWide):
+    """Which warnings have been printed already."""
+
     def __init__(self) -> None:
         self.topics: set[str] = set()
         self.show_tracebacks = False  # the setting `debug`
@@ -20,11 +22,15 @@ class WarningState(ProcessWide):
 
 def warn(message: str, *, topic: str | None = None) -> None:
     """Print one warning line, unless its topic (by default, its text) has had one."""
-    topics, topic = WarningState.get().topics, topic or message
-    if topic not in topics:
-        topics.add(topic)
-        printable = "".join(char if char.isprintable() else " " for char in message)
-        _write_to_stderr(f"[sfa] warning: {printable}\n")
+    topic = topic or message
+    topics = WarningState.get().topics
+    if topic in topics:
+        return
+    topics.add(topic)
+    for char in set(message):
+        if not char.isprintable():
+            message = message.replace(char, " ")
+    _write_to_stderr(f"[sfa] warning: {message}\n")
 
 
 def show_traceback(error: BaseException) -> None:
@@ -38,7 +44,7 @@ def _write_to_stderr(text: str) -> None:
     try:
         if not original or original is not sys.stderr:
             sys.stderr.write(text)
-        elif os.get_inheritable(original.fileno()):  # If not, a file has taken its number.
+        elif os.get_inheritable(original.fileno()):  # If not, stderr was closed and reused.
             # Text stuck in the buffer of a broken stderr would turn the exit status into 120.
             os.write(original.fileno(), text.encode(original.encoding, "backslashreplace"))
     except Exception:
@@ -46,11 +52,14 @@ def _write_to_stderr(text: str) -> None:
 
 
 def report(task: str, error: BaseException, *, topic: str | None = None) -> None:
-    """Warn that a task failed. A full disk is one piece of news, whatever it breaks."""
+    """Warn that a task failed. A full disk gives one warning, however many tasks it breaks."""
     raise_if_the_apps(error)
-    if isinstance(error, OSError) and error.errno in _NO_ROOM:
-        topic = "no room"
-    cause = str(error) if isinstance(error, OSError) else f"{type(error).__name__}: {error}"
+    if isinstance(error, OSError):
+        cause = str(error)
+        if error.errno in _NO_ROOM:
+            topic = "no room"
+    else:
+        cause = f"{type(error).__name__}: {error}"
     warn(f"cannot {task}: {cause}", topic=topic or task)
     show_traceback(error)
 
@@ -58,14 +67,20 @@ def report(task: str, error: BaseException, *, topic: str | None = None) -> None
 def raise_if_the_apps(error: BaseException) -> None:
     """Let through an exception of the app's signal handler, such as its timeout by SIGALRM."""
     signal = sys.modules.get("signal")
-    handlers = map(signal.getsignal, signal.valid_signals()) if signal else ()
-    codes = {getattr(getattr(each, "func", each), "__code__", None) for each in handlers}
-    if any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__)):
-        raise error
+    if signal is None:
+        return
+    handler_codes = set()
+    for number in signal.valid_signals():
+        handler = signal.getsignal(number)
+        function = getattr(handler, "func", handler)  # It may be a `functools.partial`.
+        handler_codes.add(getattr(function, "__code__", None))
+    for frame, _line in traceback.walk_tb(error.__traceback__):
+        if frame.f_code in handler_codes:
+            raise error
 
 
 class ErrorBoundary:
-    """``with Boundary("write x"):`` turns an error in the block into one warning."""
+    """``with ErrorBoundary("write x"):`` turns an error in the block into one warning."""
 
     def __init__(self, task: str) -> None:
         self._task = task
@@ -87,8 +102,15 @@ def install_hint(feature: str, extra: str) -> str:
 
 def describe_error(error: BaseException) -> str:
     """Return an exception's type and message, as in the last line of a traceback. Not masked."""
+    message = error_message(error)
+    if message:
+        return f"{type(error).__name__}: {message}"
+    return type(error).__name__
+
+
+def error_message(error: BaseException) -> str:
+    """Return ``str(error)``, or a note if that fails."""
     try:
-        message = str(error)
+        return str(error)
     except Exception:
-        message = "[unprintable]"
-    return f"{type(error).__name__}: {message}" if message else type(error).__name__
+        return "[unprintable]"

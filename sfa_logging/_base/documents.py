@@ -17,9 +17,11 @@ def replacing(path: str, mode: str = "w") -> Iterator[IO[Any]]:
     """Yield a file (``w`` or ``wb``) that takes the place of `path` if the block succeeds."""
     folder, name = os.path.split(path)
     draft = os.path.join(folder, f".{name}.{os.urandom(4).hex()}.tmp")
-    text: dict[str, Any] = {"encoding": "utf-8", "errors": "replace", "newline": ""}
+    options: dict[str, Any] = {}
+    if "b" not in mode:
+        options = {"encoding": "utf-8", "errors": "replace", "newline": ""}
     try:
-        with open(draft, mode, opener=open_private, **({} if "b" in mode else text)) as file:
+        with open(draft, mode, opener=open_private, **options) as file:
             yield file
         os.replace(draft, path)
     except BaseException:
@@ -34,8 +36,11 @@ def is_draft(name: str) -> bool:
 
 
 def write_json(path: str, document: object) -> None:
-    """Write indented JSON. A function in the document is called for its value when its turn
-    comes, so that large values are in memory one at a time."""
+    """Write indented JSON.
+
+    A function in the document is called for its value when its turn comes, so that large values
+    are in memory one at a time.
+    """
     with replacing(path) as file:
         json.dump(document, file, ensure_ascii=False, indent=2, default=lambda load: load())
         file.write("\n")

@@ -16,20 +16,37 @@ from typing import Any
 
 def step_out(*, at_once: bool) -> None:
     """Give our modules the real `os` back when the fake ends, or also at once."""
-    patcher = getattr(getattr(sys.modules["os"], "filesystem", None), "patcher", None)
+    filesystem = getattr(sys.modules["os"], "filesystem", None)
+    patcher = getattr(filesystem, "patcher", None)
     if patcher is None:
         return
-    real = {module.__name__: module for module in patcher.SKIPMODULES if module}
-    swaps = {id(fake): real[name] for name, fake in patcher.fake_modules.items() if name in real}
+    real_modules = _real_modules_by_fake_id(patcher)
     for name, module in list(sys.modules.items()):
-        if name.startswith(("sfa_logging", "portalocker")):
-            patcher.register_cleanup_handler(name, partial(_make_real, module, swaps))
-            if at_once:
-                _make_real(module, swaps)
-                vars(module)["open"] = patcher.original_open
+        if not name.startswith(("sfa_logging", "portalocker")):
+            continue
+        patcher.register_cleanup_handler(name, partial(_clean_up, module, real_modules))
+        if at_once:
+            _replace_fakes(module, real_modules)
+            vars(module)["open"] = patcher.original_open
 
 
-def _make_real(module: ModuleType, swaps: dict[int, Any], name: str = "") -> bool:
+def _real_modules_by_fake_id(patcher: Any) -> dict[int, ModuleType]:
+    real_by_name = {module.__name__: module for module in patcher.SKIPMODULES if module}
+    real_modules = {}
+    for name, fake in patcher.fake_modules.items():
+        if name in real_by_name:
+            real_modules[id(fake)] = real_by_name[name]
+    return real_modules
+
+
+def _replace_fakes(module: ModuleType, real_modules: dict[int, ModuleType]) -> None:
     members = vars(module)
-    members.update({key: swaps[id(each)] for key, each in members.items() if id(each) in swaps})
-    return True  # to pyfakefs: leave it loaded
+    for name, member in list(members.items()):
+        if id(member) in real_modules:
+            members[name] = real_modules[id(member)]
+
+
+def _clean_up(module: ModuleType, real_modules: dict[int, ModuleType], name: str) -> bool:
+    """pyfakefs calls this as it ends. True tells it to leave the module loaded."""
+    _replace_fakes(module, real_modules)
+    return True

@@ -6,6 +6,7 @@ import errno
 import os
 import sys
 from functools import lru_cache, wraps
+from types import ModuleType
 
 from sfa_logging._base.process_wide import ProcessWide
 
@@ -21,10 +22,13 @@ PRIVATE_FILE = 0o600
 PRIVATE_FOLDER = 0o700
 PATIENCE_SECONDS = 1.0  # for a lock or a full pipe
 _LONGEST_NAME = 100
+_MOST_REMEMBERED_FOLDERS = 1000  # A server never stops making folders; the first are the roots.
 _BINARY: int = getattr(os, "O_BINARY", 0)
 
 
 class _MadeFolders(ProcessWide):
+    """The folders that this process created, which it may remove again if they stay empty."""
+
     def __init__(self) -> None:
         self.paths: set[str] = set()
 
@@ -43,7 +47,7 @@ def make_folders(path: str) -> None:
             raise
     else:
         made = _MadeFolders.get().paths
-        if len(made) < 1000:  # A server makes folders for ever; the first are the roots.
+        if len(made) < _MOST_REMEMBERED_FOLDERS:
             made.add(path)
 
 
@@ -78,6 +82,7 @@ class OwnedDescriptor:
 
     @property
     def is_ours(self) -> bool:
+        """Whether the number still stands for the file that we opened."""
         identity = self._identity  # Another thread may close it meanwhile.
         try:
             if identity and not os.path.samestat(os.fstat(self._number), identity):
@@ -92,8 +97,9 @@ class OwnedDescriptor:
             status = os.fstat(self._number)
         except OSError:
             return None
-        is_unchanged = status.st_size == size and status.st_nlink and self.is_same_file(status)
-        return self._number if is_unchanged else None
+        if status.st_size == size and status.st_nlink > 0 and self.is_same_file(status):
+            return self._number
+        return None
 
     def is_same_file(self, status: os.stat_result) -> bool:
         return self._identity is not None and os.path.samestat(status, self._identity)
@@ -114,7 +120,7 @@ def open_to_keep(path: str, flags: int) -> OwnedDescriptor:
     """Open a private file, but not in the place of a standard stream that the program closed."""
     numbers = [open_private(path, flags)]
     try:
-        while numbers[-1] <= 2:
+        while numbers[-1] <= 2:  # `dup` gives the lowest number that is free.
             numbers.append(os.dup(numbers[-1]))
         return OwnedDescriptor(numbers.pop())
     finally:
@@ -126,18 +132,18 @@ class RealFiles(ProcessWide):
     """Keeps our work out of pyfakefs, unless logging was set up inside it and means its paths."""
 
     def __init__(self) -> None:
-        self._are_meant = not _files_are_faked()
+        self._wants_real_files = not _files_are_faked()
 
     def ensure(self) -> None:
         """Call this before work on files, and after an import that leads to such work."""
         if _files_are_faked():
             from sfa_logging._base.faked_files import step_out
 
-            step_out(at_once=self._are_meant)
+            step_out(at_once=self._wants_real_files)
 
 
 def _files_are_faked() -> bool:
-    return type(sys.modules["os"]) is not type(sys)
+    return type(sys.modules["os"]) is not ModuleType
 
 
 class SpareDescriptor(ProcessWide):
@@ -147,6 +153,7 @@ class SpareDescriptor(ProcessWide):
         self._kept: OwnedDescriptor | None = None
 
     def reserve(self) -> None:
+        """Open a file, only so that `release` has a descriptor to give back."""
         if self._kept or sys.platform == "win32":
             return
         try:
@@ -158,10 +165,13 @@ class SpareDescriptor(ProcessWide):
             self._kept.close()
 
     def release(self) -> bool:
-        kept, self._kept = self._kept, None
-        if kept:
-            kept.close()
-        return kept is not None
+        """Free the spare descriptor. Return False if there was none."""
+        kept = self._kept
+        if kept is None:
+            return False
+        self._kept = None
+        kept.close()
+        return True
 
 
 def with_spare_descriptor(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
@@ -190,8 +200,11 @@ class LockBackoff(ProcessWide):
 
     def wait_for(self, place: object, attempt: Callable[[float], _Result]) -> _Result:
         """Return ``attempt(seconds)``, with no time if the last one here raised `TimeoutError`."""
+        seconds = PATIENCE_SECONDS
+        if place in self._stuck:
+            seconds = 0
         try:
-            result = attempt(0 if place in self._stuck else PATIENCE_SECONDS)
+            result = attempt(seconds)
         except TimeoutError:
             self._stuck.add(place)
             raise
@@ -208,7 +221,8 @@ def write_all(descriptor: int, data: bytes) -> None:
 
 def claim_folder(parent: str, name: str) -> str:
     """Create a folder that nobody else has, adding ``-2``, ``-3``... if the name is taken."""
-    path, attempt = os.path.join(parent, name), 1
+    path = os.path.join(parent, name)
+    attempt = 1
     while True:
         make_folders(parent)
         try:
@@ -222,8 +236,10 @@ def claim_folder(parent: str, name: str) -> str:
 @lru_cache(maxsize=64)
 def safe_name(text: str) -> str:
     """Return a single, visible path component that resembles the text. May be empty."""
-    kept = "".join(
-        char if char.isascii() and (char.isalnum() or char in "-_.") else "_"
-        for char in text[:_LONGEST_NAME]
-    )
-    return kept.replace("..", "_").lstrip(".-").rstrip(".")
+    name = ""
+    for char in text[:_LONGEST_NAME]:
+        if char.isascii() and (char.isalnum() or char in "-_."):
+            name += char
+        else:
+            name += "_"
+    return name.replace("..", "_").lstrip(".-").rstrip(".")

@@ -29,7 +29,7 @@ _POLL_SECONDS = 0.0005
 _EXCLUSIVE = portalocker.LOCK_EX | portalocker.LOCK_NB
 
 
-class _File(io.RawIOBase):
+class _DescriptorFile(io.RawIOBase):
     """A descriptor as the file object that portalocker 2 needs. It never closes the descriptor."""
 
     def __init__(self, descriptor: int) -> None:
@@ -45,13 +45,16 @@ class _File(io.RawIOBase):
 def _try_lock(descriptor: int, flags: portalocker.LockFlags) -> bool:
     """Return False if another holds the lock. Raise ``OSError`` where locks do not work."""
     try:
-        portalocker.lock(_File(descriptor), flags)
+        portalocker.lock(_DescriptorFile(descriptor), flags)
     except portalocker.AlreadyLocked:
         return False
     except Exception as error:  # Before portalocker 4, pywin32's own errors come through.
         if any(isinstance(cause, BlockingIOError) for cause in error.args):  # 2.7 on POSIX
             return False
-        raise OSError(f"locking failed: {error.args[-1] if error.args else error}") from error
+        reason: object = error
+        if error.args:
+            reason = error.args[-1]
+        raise OSError(f"locking failed: {reason}") from error
     return True
 
 
@@ -67,7 +70,7 @@ def acquire(descriptor: int, timeout: float) -> None:
 def release(descriptor: int) -> None:
     """Unlock and close. Closing alone would leave the lock with a child forked meanwhile."""
     with suppress(Exception):  # Its type differs by platform and by release of portalocker.
-        portalocker.unlock(_File(descriptor))
+        portalocker.unlock(_DescriptorFile(descriptor))
     os.close(descriptor)
 
 
@@ -84,6 +87,7 @@ def take(path: str, timeout: float) -> int:
 
 @contextmanager
 def holding(path: str, timeout: float) -> Iterator[None]:
+    """Hold the lock on a side file for the length of a block."""
     descriptor = take(path, timeout)
     try:
         yield

@@ -9,7 +9,7 @@ _TERMINAL_CODE = re.compile(
 )
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 _HARMLESS_ASCII = bytes([*b"\t\n", *range(0x20, 0x7F)])
-# These shape and order many scripts, and join emoji. In an ASCII word they can only hide.
+# Many scripts and emoji need these invisible characters, so they are spelt out only in ASCII words.
 _JOINERS_AND_MARKS = r"\u061c\u200b-\u200f\u2060"
 _DECEPTIVE = re.compile(
     r"(?P<flag>\U0001f3f4[\U000e0030-\U000e007a]{3,6}\U000e007f)"
@@ -30,10 +30,18 @@ def printable_lines(text: str) -> str:
     """Like `printable`, but leave line feeds and tabs."""
     if _is_harmless(text):
         return text
-    return _DECEPTIVE.sub(lambda found: found["flag"] or ascii(found[0])[1:-1], text)
+    return _DECEPTIVE.sub(_spell_out, text)
+
+
+def _spell_out(found: re.Match[str]) -> str:
+    """Return the escape sequences of the matched characters, unless they make up a flag emoji."""
+    if found["flag"]:
+        return found["flag"]
+    return ascii(found[0])[1:-1]
 
 
 def _is_harmless(text: str) -> bool:
+    """Tell quickly whether the text is all printable ASCII, tabs and line feeds."""
     return text.isascii() and not text.encode().translate(None, _HARMLESS_ASCII)
 
 
@@ -52,4 +60,5 @@ def plain_text(text: str) -> str:
 
 
 def without_colour(text: str) -> str:
+    """Remove the terminal's escape codes: colours, cursor movements, titles and links."""
     return _TERMINAL_CODE.sub("", text)

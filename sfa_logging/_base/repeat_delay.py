@@ -16,31 +16,33 @@ _MOST_KEPT = 1000
 
 
 class RepeatDelay(Generic[_Item]):
-    """Delays what only repeats recent lines soon after a write, until there is news to write.
+    """Holds back items that only repeat recent lines soon after a write, until there is a new one.
 
-    If our writes caused the repeats, they stop. If not, one comes too late to be an echo, and
-    all are written. Nothing is reordered, and only `kill -9` can lose a repeat.
+    If our writes caused the repeats, they stop. If not, one arrives too long after our last write
+    to be caused by it, and then all are written. Nothing is reordered, and only `kill -9` can lose
+    a repeat.
     """
 
     def __init__(self) -> None:
         self._held: list[_Item] = []
-        self._seen: Counter[int] = Counter()
-        self._written = 0.0
+        self._seen: Counter[int] = Counter()  # how often each line was written, by its hash
+        self._last_write = 0.0
 
     def due(self, item: _Item, lines: Sequence[str] = ()) -> list[_Item]:
-        """Return what is to be written now. An item without lines is always news."""
+        """Return what is to be written now. An item without lines is never held back."""
         now = time.monotonic()
-        if not (lines or self._held or self._seen):
-            self._written = now
-            return [item]
-        is_full = max(len(self._seen), len(self._held)) > _MOST_KEPT
-        if is_full or not lines or now - self._written > _ECHO_SECONDS:
+        is_full = len(self._seen) > _MOST_KEPT or len(self._held) > _MOST_KEPT
+        if not lines or is_full or now - self._last_write > _ECHO_SECONDS:
             self._seen.clear()
-        keys = {hash(_TIME_OF_DAY.sub("", line)) for line in lines}
         self._held.append(item)
-        if keys and all(self._seen[key] >= _FREE_REPEATS for key in keys):
-            return []
-        for key in keys:
-            self._seen[key] += 1
-        due, self._held, self._written = self._held, [], now
+
+        if lines:
+            hashes = {hash(_TIME_OF_DAY.sub("", line)) for line in lines}
+            if all(self._seen[line_hash] >= _FREE_REPEATS for line_hash in hashes):
+                return []
+            self._seen.update(hashes)
+
+        due = self._held
+        self._held = []
+        self._last_write = now
         return due

@@ -8,7 +8,6 @@ from datetime import date, datetime, time, timedelta, timezone
 
 Moment = datetime | date | timedelta | float | str
 UTC = timezone.utc
-_KNOWS_Z = sys.version_info >= (3, 11)
 
 _TIMESTAMP = (
     r"(\d{4})[-/](\d\d?)[-/](\d\d?)"
@@ -16,47 +15,56 @@ _TIMESTAMP = (
     r" ?(?:Z|UTC|([+-])(\d\d)(?::?(\d\d))?)?"
 )
 _AMOUNT = r"(\d+(?:\.\d+)?) *([a-z]+) *"
-_UNITS = {
-    spelling: seconds
-    for seconds, spellings in {
-        1: "s sec secs second seconds",
-        60: "m min mins minute minutes",
-        3600: "h hr hrs hour hours",
-        86_400: "d day days",
-        604_800: "w week weeks",
-    }.items()
-    for spelling in spellings.split()
+_SECONDS_IN_UNIT = {
+    **dict.fromkeys(["s", "sec", "secs", "second", "seconds"], 1),
+    **dict.fromkeys(["m", "min", "mins", "minute", "minutes"], 60),
+    **dict.fromkeys(["h", "hr", "hrs", "hour", "hours"], 3600),
+    **dict.fromkeys(["d", "day", "days"], 86_400),
+    **dict.fromkeys(["w", "week", "weeks"], 604_800),
 }
 
 
 def parse_timestamp(text: str) -> datetime:
     """Read an ISO 8601 date or timestamp, which is in UTC unless it says otherwise."""
     try:
-        if text[19::4] == ".Z" and len(text) == 24:  # as we write it
-            return datetime.fromisoformat(text if _KNOWS_Z else text[:-1] + "+00:00")
-        if text[10::3] == "T::Z" and len(text) == 20:  # as the Go SDK does
-            return datetime.fromisoformat(text[:-1] + "+00:00")
-        if match := re.fullmatch(_TIMESTAMP, text.strip(), re.ASCII | re.IGNORECASE):
-            *parts, fraction, sign, hours, minutes = match.groups("0")
-            year, month, day, hour, minute, second = map(int, parts)
-            microsecond = int(fraction[:6].ljust(6, "0"))
-            offset = timedelta(hours=int(hours), minutes=int(minutes))
-            zone = timezone(-offset if sign == "-" else offset)
-            moment = datetime(year, month, day, hour, minute, second, microsecond, zone)
-            return moment.astimezone(UTC)
+        # Nearly every line of a log has one of these two forms, which Python reads much faster.
+        is_as_we_write = len(text) == 24 and text[19] == "." and text[23] == "Z"
+        if is_as_we_write and sys.version_info >= (3, 11):
+            return datetime.fromisoformat(text)
+        is_as_go_writes = len(text) == 20 and text[10::3] == "T::Z"
+        if is_as_we_write or is_as_go_writes:
+            return datetime.fromisoformat(text.removesuffix("Z") + "+00:00")
+        return _parse_any_timestamp(text)
     except (ValueError, OverflowError):
-        pass
-    raise ValueError(f"{text[:40]!r} is not a time such as 2026-02-21T14:30:22Z")
+        raise ValueError(f"{text[:40]!r} is not a time such as 2026-02-21T14:30:22Z") from None
+
+
+def _parse_any_timestamp(text: str) -> datetime:
+    match = re.fullmatch(_TIMESTAMP, text.strip(), re.ASCII | re.IGNORECASE)
+    if not match:
+        raise ValueError(text)
+    *parts, fraction, sign, offset_hours, offset_minutes = match.groups("0")
+    year, month, day, hour, minute, second = map(int, parts)
+    microsecond = int(fraction[:6].ljust(6, "0"))
+    offset = timedelta(hours=int(offset_hours), minutes=int(offset_minutes))
+    if sign == "-":
+        offset = -offset
+    moment = datetime(year, month, day, hour, minute, second, microsecond, timezone(offset))
+    return moment.astimezone(UTC)
 
 
 def parse_duration(text: str) -> timedelta:
     """Read ``90s``, ``15m``, ``2h``, ``7d``, ``2w``, ``1h30m`` or ``3 days``."""
+    complaint = f"{text!r} is not a duration such as 90s, 15m, 2h, 7d or 2w"
     words = text.strip().lower()
-    amounts = re.findall(_AMOUNT, words) if re.fullmatch(f"(?:{_AMOUNT})+", words) else []
     could_be_months = re.search(r"\d *M\b", text)
-    if could_be_months or not amounts or any(unit not in _UNITS for _, unit in amounts):
-        raise ValueError(f"{text!r} is not a duration such as 90s, 15m, 2h, 7d or 2w")
-    seconds = sum(float(number) * _UNITS[unit] for number, unit in amounts)
+    if could_be_months or not re.fullmatch(f"(?:{_AMOUNT})+", words):
+        raise ValueError(complaint)
+    seconds = 0.0
+    for number, unit in re.findall(_AMOUNT, words):
+        if unit not in _SECONDS_IN_UNIT:
+            raise ValueError(complaint)
+        seconds += float(number) * _SECONDS_IN_UNIT[unit]
     if seconds > 1000 * 365 * 86_400:
         raise ValueError(f"{text!r} is more than a thousand years")
     return timedelta(seconds=seconds)
@@ -76,13 +84,19 @@ def parse_moment(moment: Moment, *, end_of_day: bool = False) -> datetime:
         return datetime.now(UTC) - moment
     if isinstance(moment, datetime):
         return moment.astimezone(UTC)
-    return datetime.combine(moment, time.max if end_of_day else time.min, UTC)
+    if end_of_day:
+        return datetime.combine(moment, time.max, UTC)
+    return datetime.combine(moment, time.min, UTC)
 
 
 def _read_moment(text: str, is_end: bool) -> datetime | date | timedelta:
+    """Read what a person typed for the start or the end of a period."""
     word = text.strip().lower()
-    if word in ("today", "yesterday"):
-        return datetime.now(UTC).date() - timedelta(days=word == "yesterday")
+    today = datetime.now(UTC).date()
+    if word == "today":
+        return today
+    if word == "yesterday":
+        return today - timedelta(days=1)
     try:
         if not re.match(r"\d{4}[-/]", word):
             return parse_duration(re.sub("(?i)ago$", "", text.strip()))
@@ -92,10 +106,12 @@ def _read_moment(text: str, is_end: bool) -> datetime | date | timedelta:
             f"{text!r} is not a duration (2h, 7d), a date (2026-02-21) "
             "or a timestamp (2026-02-21T14:30:22Z)"
         ) from None
-    clock = re.search(r"[t ]\d\d?:\d\d(:\d\d)?([.,]\d)?", word)
+    clock = re.search(r"[t ]\d\d?:\d\d(?P<seconds>:\d\d)?(?P<fraction>[.,]\d)?", word)
     if not clock:
         return moment.date()
-    if not is_end or clock[2]:
+    if not is_end or clock["fraction"]:
         return moment
     # Tables show whole seconds or minutes, and a time copied from one must include that run.
-    return moment.replace(second=moment.second if clock[1] else 59, microsecond=999_999)
+    if clock["seconds"]:
+        return moment.replace(microsecond=999_999)
+    return moment.replace(second=59, microsecond=999_999)

@@ -43,53 +43,77 @@ class MaskingJsonFormatter(JsonFormatter):
             yield "json_indent"
         if self.prefix:
             yield "prefix"
-        if {*self.rename_fields, *self.rename_fields.values()} & {*KEYS}:
+        renamed = {*self.rename_fields, *self.rename_fields.values()}
+        if renamed.intersection(KEYS):
             yield "rename_fields"
-        if self.static_fields.keys() & {*KEYS}:
+        if self.static_fields.keys() & KEYS:
             yield "static_fields"
 
     def format(self, record: logging.LogRecord) -> str:
-        return self._line(record) if isinstance(record, LineRecord) else super().format(record)
+        """Return a run's line, or any other record as a message with its context."""
+        if isinstance(record, LineRecord):
+            return self._format_line(record)
+        return super().format(record)
 
-    def _line(self, record: LineRecord) -> str:
-        record.message, record.asctime = record.getMessage(), self.formatTime(record, self.datefmt)
-        given: dict[str, Any] = {}
-        super().add_fields(given, record, {})
-        wanted = [*self._asked_for(), *(self.rename_fields.get(key, key) for key in self.defaults)]
-        added = {key: given.get(key) for key in wanted if key not in (*KEYS, "message")}
+    def _format_line(self, record: LineRecord) -> str:
+        line = {key: record.__dict__[key] for key in KEYS}
+        if not line["meta"]:
+            del line["meta"]
         # The line's own values are masked already, and its ids must stay as they are.
-        line = {key: record.__dict__[key] for key in KEYS if key != "meta" or record.__dict__[key]}
-        text = self.jsonify_log_record({**line, **clean_with(self.conversion, added)})
-        if not (key := re.search(r'"meta": *', text)):
-            return text
-        start, end = key.end(), json.JSONDecoder().raw_decode(text, key.end())[1]
-        return text[:start] + hide_searched_keys(text[start:end]) + text[end:]
+        line.update(clean_with(self.conversion, self._keys_added_to_line(record)))
+        return _hide_searched_keys_in_meta(self.jsonify_log_record(line))
+
+    def _keys_added_to_line(self, record: LineRecord) -> dict[str, Any]:
+        """Return what the formatter's options put after the line's own keys."""
+        record.message = record.getMessage()
+        record.asctime = self.formatTime(record, self.datefmt)
+        fields: dict[str, Any] = {}
+        super().add_fields(fields, record, {})
+        wanted = self._requested_keys()
+        wanted += [self._renamed(key) for key in self.defaults]
+        return {key: fields.get(key) for key in wanted if key not in KEYS and key != "message"}
 
     def add_fields(
         self, log_data: dict[str, Any], record: logging.LogRecord, message_dict: dict[str, Any], /
     ) -> None:
-        given: dict[str, Any] = {}
-        super().add_fields(given, record, message_dict)
-        renamed = self.rename_fields
-        standard = {
-            "timestamp": format_timestamp(record.created),
-            "level": record.levelname,
-            "message": given.pop(renamed.get("message", "message"), record.message),
-        }
-        log_data.update({renamed.get(key, key): value for key, value in standard.items()})
-        for key in self._asked_for():
-            log_data.setdefault(key, given.pop(key, None))
-        log_data["context"] = {**self.context(), **given}
+        """Lay out a message: three standard keys, the requested ones, and the rest as context."""
+        fields: dict[str, Any] = {}
+        super().add_fields(fields, record, message_dict)
+        message_key = self._renamed("message")
+        log_data[self._renamed("timestamp")] = format_timestamp(record.created)
+        log_data[self._renamed("level")] = record.levelname
+        log_data[message_key] = fields.pop(message_key, record.message)
+        for key in self._requested_keys():
+            log_data.setdefault(key, fields.pop(key, None))
+        log_data["context"] = {**self.context(), **fields}
 
-    def _asked_for(self) -> list[str]:
+    def _requested_keys(self) -> list[str]:
+        """Return the keys that the options `fmt`, `static_fields` and `timestamp` ask for."""
         keys = [*self._required_fields, *self.static_fields]
-        if self.timestamp:
-            keys.append(self.timestamp if isinstance(self.timestamp, str) else "timestamp")
-        return [self.rename_fields.get(key, key) for key in keys]
+        if self.timestamp and isinstance(self.timestamp, str):
+            keys.append(self.timestamp)
+        elif self.timestamp:
+            keys.append("timestamp")
+        return [self._renamed(key) for key in keys]
+
+    def _renamed(self, key: str) -> str:
+        return self.rename_fields.get(key, key)
 
     def serialize_log_record(self, log_data: dict[str, Any], /) -> str:
         return super().serialize_log_record(clean_with(self.conversion, log_data))
 
     def jsonify_log_record(self, log_data: dict[str, Any], /) -> str:
         text: str | bytes = super().jsonify_log_record(log_data)
-        return fit_for_a_line(text.decode() if isinstance(text, bytes) else text)
+        if isinstance(text, bytes):  # as orjson gives it
+            text = text.decode()
+        return fit_for_a_line(text)
+
+
+def _hide_searched_keys_in_meta(line: str) -> str:
+    """Apply `hide_searched_keys` to the value of ``meta``, and to nothing else in the line."""
+    key = re.search(r'"meta": *', line)
+    if not key:
+        return line
+    start = key.end()
+    _meta, end = json.JSONDecoder().raw_decode(line, start)
+    return line[:start] + hide_searched_keys(line[start:end]) + line[end:]

@@ -13,6 +13,7 @@ from types import FrameType
 
 
 def replace_on_stack(frame: FrameType, real: object, wrapper: object) -> None:
+    """Put `wrapper` wherever `real` lies on the frame's value stack."""
     code = frame.f_code
     if sys.maxsize != 2**63 - 1 or hasattr(sys, "getobjects"):  # 32-bit or a debug build
         return
@@ -32,4 +33,5 @@ def replace_on_stack(frame: FrameType, real: object, wrapper: object) -> None:
 
 
 def _word(address: int, index: int) -> ctypes.c_uint64:
+    """Return the 64-bit word at an index of a C structure, to read or write through `value`."""
     return ctypes.c_uint64.from_address(address + 8 * index)

@@ -19,8 +19,11 @@ PARENT_SPAN = "SFA_PARENT_SPAN_ID"
 
 def program_name() -> str | None:
     """Return the script's name without its extension or the `-m` module; None under `-c`."""
-    script = sys.argv[0] if sys.argv else ""
-    module = getattr(getattr(sys.modules.get("__main__"), "__spec__", None), "name", "__main__")
+    script = ""
+    if sys.argv:
+        script = sys.argv[0]
+    spec = getattr(sys.modules.get("__main__"), "__spec__", None)
+    module = getattr(spec, "name", "__main__")
     if script == "-m" and len(sys.orig_argv) >= len(sys.argv):
         # Its package is still being imported, so only the command line names it.
         module = sys.orig_argv[-len(sys.argv)].removeprefix("-m")
@@ -30,16 +33,22 @@ def program_name() -> str | None:
         return None
     folder, name = os.path.split(os.path.normpath(script))
     name = os.path.splitext(name)[0]
-    return (os.path.basename(folder) or None) if name == "__main__" else name
+    if name == "__main__":
+        return os.path.basename(folder) or None
+    return name
 
 
 def program_version() -> str:
+    """Return ``__version__`` of the main module, or "unknown"."""
     version = getattr(sys.modules.get("__main__"), "__dict__", {}).get("__version__")
-    return str(version) if isinstance(version, (str, int, float)) else "unknown"
+    if isinstance(version, (str, int, float)):
+        return str(version)
+    return "unknown"
 
 
 def is_subinterpreter() -> bool:
-    if is_main := getattr(_thread, "_is_main_interpreter", None):
+    is_main = getattr(_thread, "_is_main_interpreter", None)  # new in Python 3.12
+    if is_main:
         return not is_main()
     return threading.current_thread() is threading.main_thread() and not can_handle_signals()
 
@@ -85,41 +94,55 @@ class Lineage:
 
     @classmethod
     def from_environment(cls) -> Lineage:
-        depth = os.environ.get(DEPTH, "").strip()
-        callers = [name.strip() for name in os.environ.get(CHAIN, "").split(",")]
+        """Read what the parent has passed on. Without a parent, a new session begins."""
+        names = [name.strip() for name in os.environ.get(CHAIN, "").split(",")]
+        callers = [name for name in names if name]
+        depth = 0
+        given_depth = os.environ.get(DEPTH, "").strip()
+        if given_depth.isdecimal() and len(given_depth) < 10:
+            depth = int(given_depth)
         return cls(
-            os.environ.get(SESSION) or _new_uuid4(),
-            (int(depth) if depth.isdecimal() and len(depth) < 10 else 0) + _wrappers_in(callers),
-            [name for name in callers if name],
-            os.environ.get(PARENT_RUN) or None,
-            os.environ.get(PARENT_SPAN) or None,
+            session_id=os.environ.get(SESSION) or _new_uuid4(),
+            depth=depth + _count_wrappers(callers),
+            callers=callers,
+            parent_run_id=os.environ.get(PARENT_RUN) or None,
+            parent_span_id=os.environ.get(PARENT_SPAN) or None,
         )
 
     def chain_to(self, agent: str) -> list[str]:
-        # The chain travels as one comma-separated variable.
-        callers = [name.removeprefix(WRAPPER_PREFIX) for name in self.callers]
-        return [*callers, agent.replace(",", "_").replace("\0", "_")]
+        """Return the ``callChain`` of the line: the callers' names, and then the agent's."""
+        chain = [name.removeprefix(WRAPPER_PREFIX) for name in self.callers]
+        chain.append(_name_in_chain(agent))
+        return chain
 
     def variables_for_child(
         self, agent: str, run_id: str | None, span_id: str | None
     ) -> dict[str, str | None]:
         """Return the variables that a subagent gets; None for those that it must not inherit."""
-        chain = [*self.callers, WRAPPER_PREFIX * self.is_wrapper + self.chain_to(agent)[-1]]
+        own_name = _name_in_chain(agent)
+        if self.is_wrapper:
+            own_name = WRAPPER_PREFIX + own_name
+        chain = [*self.callers, own_name]
         return {
             SESSION: self.session_id,
-            DEPTH: str(self.depth + 1 - _wrappers_in(chain)),
+            DEPTH: str(self.depth + 1 - _count_wrappers(chain)),
             CHAIN: ",".join(chain).encode("utf-8", "replace").decode(),
             PARENT_RUN: run_id,
             PARENT_SPAN: span_id,
         }
 
 
-def _wrappers_in(chain: list[str]) -> int:
-    return sum(name.startswith(WRAPPER_PREFIX) for name in chain)
+def _name_in_chain(agent: str) -> str:
+    """The chain travels as one comma-separated environment variable."""
+    return agent.replace(",", "_").replace("\0", "_")
+
+
+def _count_wrappers(chain: list[str]) -> int:
+    return len([name for name in chain if name.startswith(WRAPPER_PREFIX)])
 
 
 def _new_uuid4() -> str:
-    """Importing `uuid` would take most of the time that logging a run may cost."""
+    """Return a random UUID without importing `uuid`, which is slower than logging a whole run."""
     digits = os.urandom(16).hex()
     variant = "89ab"[int(digits[16], 16) % 4]
     return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-{variant}{digits[17:20]}-{digits[20:]}"
