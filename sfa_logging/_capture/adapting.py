@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
 from http import HTTPStatus
+from urllib.parse import urlsplit
 
 from sfa_logging._capture.exchange import Exchange
 from sfa_logging._capture.interception import Interception, intercept
@@ -33,7 +34,16 @@ def take(request: HttpRequest, set_header: Callable[[str, str], object]) -> Inte
         SeenCalls.get().has_seen_a_call = True
         if true_url:
             set_header(TAKEN_HEADER, "1")
+    if interception.rewritten and true_url:
+        entrance = request.url.removesuffix(request_target(true_url))
+        url = entrance + request_target(interception.rewritten.url)
+        return replace(interception, rewritten=replace(interception.rewritten, url=url))
     return interception
+
+
+def request_target(url: str) -> str:
+    """Return what follows the host in a URL: its path and query."""
+    return urlsplit(url)._replace(scheme="", netloc="").geturl()
 
 
 @contextmanager

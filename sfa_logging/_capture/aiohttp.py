@@ -15,6 +15,7 @@ from sfa_logging._base.process_wide import Patches
 from sfa_logging._capture.adapting import FORWARDING, as_sent, failing, take
 from sfa_logging._capture.exchange import CLOSED, EXHAUSTED, Exchange, Stop
 from sfa_logging._capture.interception import Interception
+from sfa_logging._capture.rewriting import BODY_HEADERS
 from sfa_logging._journal.model import Failure
 from sfa_logging._llm.request import HttpRequest
 
@@ -38,6 +39,8 @@ async def _connect(
     with failing(interception.exchange):
         if interception.playback:
             return _played_connection(aiohttp, connector, req)
+        if interception.rewritten:
+            _rewrite(req, interception.rewritten)
         return await original(connector, req, *args, **options)
 
 
@@ -86,6 +89,17 @@ def _describe(aiohttp: Any, request: Any) -> HttpRequest:
     if isinstance(request.body, aiohttp.BytesPayload):
         body = bytes(request.body._value)
     return HttpRequest(request.method, str(request.url), headers, body)
+
+
+def _rewrite(request: Any, rewritten: HttpRequest) -> None:
+    url_class = type(request.url)
+    request.url = url_class(rewritten.url, encoded=True)
+    for name in BODY_HEADERS:
+        request.headers.popall(name, None)
+    request.chunked = None
+    request.compress = None
+    request._continue = None  # It would wait for the answer to an `Expect`.
+    request.update_body_from_data(rewritten.body)
 
 
 def _tap(aiohttp: Any, response: Any, exchange: Exchange, session_decompresses: bool) -> None:

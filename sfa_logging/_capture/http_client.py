@@ -15,10 +15,11 @@ from typing import Any
 
 from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._base.process_wide import Patches
-from sfa_logging._capture.adapting import failing, parse_headers, take
+from sfa_logging._capture.adapting import failing, parse_headers, request_target, take
 from sfa_logging._capture.exchange import CLOSED, Exchange
 from sfa_logging._capture.http_client_playback import PlayedSocket
 from sfa_logging._capture.http_client_tap import tap_response
+from sfa_logging._capture.rewriting import BODY_HEADERS
 from sfa_logging._llm.answer import LARGEST_BODY
 from sfa_logging._llm.formats import wire_at
 from sfa_logging._llm.request import HttpRequest
@@ -62,6 +63,9 @@ class _OutgoingRequest:
     def __init__(self) -> None:
         self.exchange: Exchange | None = None
         self.is_holding = True
+        self._is_intercepted = False
+        self._rewritten: HttpRequest | None = None
+        self._is_replaced = False  # The rewritten request has gone in its place.
         self._held = bytearray()
         self._head: HttpRequest | None = None
         self._body_start = 0
@@ -69,6 +73,8 @@ class _OutgoingRequest:
 
     def hold(self, connection: Any, data: bytes | bytearray | memoryview) -> bytes:
         """Take the next bytes. Return all of them once the request is intercepted, else none."""
+        if self._is_replaced:
+            return b""
         self._held += data
         if self._head is None:
             head_size = self._held.find(_END_OF_HEAD)
@@ -84,19 +90,24 @@ class _OutgoingRequest:
     def release(self, connection: Any) -> bytes:
         """Intercept the request as far as it has come, and return the bytes that were held."""
         request = self._head
-        if request:
+        if request and not self._is_intercepted:
             body = bytes(self._held[self._body_start :])
             if body and len(body) == self._awaited_size:
                 request = replace(request, body=body)
             self.intercept(connection, request)
         held = bytes(self._held)
         self._held.clear()
+        if held and self._rewritten:
+            self._is_replaced = True
+            return _rewritten_message(held[: self._body_start], self._rewritten)
         return held
 
     def intercept(self, connection: Any, request: HttpRequest) -> None:
         """Decide about the request. For a playback, the connection gets a stand-in socket."""
-        self.is_holding = False
+        self._is_intercepted = True
         interception = take(request, self._add_header)
+        self._rewritten = interception.rewritten
+        self.is_holding = interception.rewritten is not None
         self.exchange = interception.exchange
         if interception.playback:
             if connection.sock:
@@ -104,7 +115,29 @@ class _OutgoingRequest:
             connection.sock = PlayedSocket(interception.playback, connection)
 
     def _add_header(self, name: str, value: str) -> None:
-        self._held = self._held.replace(b"\r\n", f"\r\n{name}: {value}\r\n".encode(), 1)
+        header = f"{name}: {value}\r\n".encode()
+        self._held = self._held.replace(b"\r\n", b"\r\n" + header, 1)
+        self._body_start += len(header)
+
+
+def _rewritten_message(old_head: bytes, rewritten: HttpRequest) -> bytes:
+    """Return the bytes of a rewritten request, with the other headers as the client wrote them."""
+    request_line, *header_lines = (
+        old_head.removesuffix(_END_OF_HEAD).decode("latin-1").split("\r\n")
+    )
+    method, old_target, version = request_line.split(" ")
+    target = rewritten.url  # as a forward proxy is told it
+    if old_target.startswith("/"):
+        target = request_target(rewritten.url)
+
+    body = rewritten.body or b""
+    lines = [f"{method} {target} {version}"]
+    for line in header_lines:
+        name, _, _ = line.partition(":")
+        if name.lower() not in BODY_HEADERS:
+            lines.append(line)
+    lines.append(f"Content-Length: {len(body)}")
+    return "\r\n".join(lines).encode("latin-1") + _END_OF_HEAD + body
 
 
 def _parse_head(connection: Any, head: bytearray) -> HttpRequest:

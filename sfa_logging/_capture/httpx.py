@@ -17,6 +17,7 @@ from sfa_logging._capture.adapting import failing, take
 from sfa_logging._capture.exchange import CLOSED, EXHAUSTED, Exchange
 from sfa_logging._capture.interception import Interception
 from sfa_logging._capture.proxy.routes import TAKEN_HEADER
+from sfa_logging._capture.rewriting import BODY_HEADERS
 from sfa_logging._journal.model import Failure
 from sfa_logging._llm.request import HttpRequest
 from sfa_logging._replay.playback import Playback
@@ -34,7 +35,7 @@ def patch(httpx: Any, patches: Patches) -> None:
             if interception.playback:
                 response = _played_response(httpx, played_stream, request, interception.playback)
             else:
-                response = original(client, request)
+                response = original(client, _to_send(httpx, request, interception))
             _tap(response, interception.exchange, sync_tap)
             return response
 
@@ -43,7 +44,7 @@ def patch(httpx: Any, patches: Patches) -> None:
             if interception.playback:
                 response = _played_response(httpx, played_stream, request, interception.playback)
             else:
-                response = await original(client, request)
+                response = await original(client, _to_send(httpx, request, interception))
             _tap(response, interception.exchange, async_tap)
             return response
 
@@ -69,6 +70,23 @@ def _describe(httpx: Any, request: Any) -> HttpRequest:
     if isinstance(request.stream, httpx.ByteStream):
         body = b"".join(request.stream)
     return HttpRequest(request.method, str(request.url), request.headers, body)
+
+
+def _to_send(httpx: Any, request: Any, interception: Interception) -> Any:
+    """Return the program's request, or a rewritten copy of it."""
+    rewritten = interception.rewritten
+    if rewritten is None:
+        return request
+    headers = request.headers.copy()
+    for name in BODY_HEADERS:
+        headers.pop(name, None)
+    return httpx.Request(
+        request.method,
+        rewritten.url,
+        headers=headers,
+        content=rewritten.body,
+        extensions=request.extensions,
+    )
 
 
 def _tap(response: Any, exchange: Exchange | None, tap_class: type) -> None:

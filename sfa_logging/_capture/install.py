@@ -91,7 +91,7 @@ def _set_up_replay(state: CaptureState) -> None:
     if state.replay:
         state.replay.begin()
         return
-    reference = os.environ.get("SFA_REPLAY", "").strip()
+    reference = os.environ.get(settings.REPLAY_VARIABLE, "").strip()
     if not reference:
         return
 

@@ -12,6 +12,7 @@ from sfa_logging._budget.budget import Budget
 from sfa_logging._capture.exchange import Exchange
 from sfa_logging._capture.llm_calls import BackgroundCalls, CapturedCall, LlmExchange
 from sfa_logging._capture.proxy.routes import behind_proxy
+from sfa_logging._capture.rewriting import RewriteError, with_model
 from sfa_logging._llm.formats import wire_at
 from sfa_logging._llm.request import HttpRequest, LlmRequest, is_for_a_model, recognise
 from sfa_logging._replay.playback import Playback, refusal
@@ -31,13 +32,14 @@ class CaptureState(ProcessWide):
         self.capture = False  # whether calls are recorded
         self.replay: Replay | None = None
         self.budget: Budget | None = None
+        self.model: str | None = None  # replaces the model in every LLM request
         self.patches = Patches()
         self.watched: set[str] = set()  # the modules that are patched, or will be on import
 
     @property
     def may_refuse(self) -> bool:
         """Whether a request has to be judged before it is sent."""
-        return self.replay is not None or self.budget is not None
+        return bool(self.replay or self.budget or self.model)
 
     def after_fork(self) -> None:
         if self.replay:
@@ -69,6 +71,7 @@ class Interception:
 
     exchange: Exchange | None = None  # is to be told of the response
     playback: Playback | None = None  # is to be given to the program, and nothing sent
+    rewritten: HttpRequest | None = None  # is to be sent in its place, to the same origin
 
 
 @dataclass(slots=True)
@@ -92,6 +95,16 @@ def intercept(request: HttpRequest) -> Interception:
         return Interception()
 
     call = _read_call(request)
+    rewritten = None
+    if call and state.model:
+        try:
+            rewritten = with_model(request, call, state.model)
+        except RewriteError as error:
+            message = f"sfa-log: not sent, because its model cannot be replaced: {error}"
+            return Interception(playback=own_refusal(request, message))
+        request = rewritten
+        call = _read_call(request)
+
     # This has no error boundary: if judging fails, the request must not be sent.
     playback = state.judge(request, call)
     if playback:
@@ -106,7 +119,7 @@ def intercept(request: HttpRequest) -> Interception:
             exchange = LlmExchange(CapturedCall(call, run, recorder, playback, state.budget))
         elif recorder:
             exchange = recorder.companion(BackgroundCalls).exchange_for(request)
-    return Interception(exchange, playback)
+    return Interception(exchange, playback, rewritten)
 
 
 def own_refusal(request: HttpRequest, message: str) -> Playback:
