@@ -5,27 +5,28 @@ from __future__ import annotations
 import hashlib
 import heapq
 import json
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
+from enum import IntEnum
 from itertools import pairwise
+from operator import itemgetter
 from typing import Any, Generic, TypeVar
 
-from sfa_logging._base.cache import BoundedCache
+from sfa_logging._base.cache import BoundedCache, PrefixCache
 from sfa_logging._base.clock import format_timestamp
 from sfa_logging._base.settings import MEGABYTE
 from sfa_logging._base.text import as_text
 from sfa_logging._journal.calls import said_in
 from sfa_logging._journal.events import Event
 from sfa_logging._journal.model import RecordedRun, RecordedSpan
-from sfa_logging._llm.messages import (
-    conversation_key,
-    request_messages,
-)
+from sfa_logging._llm.messages import conversation_key, request_messages
 from sfa_logging._llm.parts import Message
 
 MESSAGE_EVENT = "checkpoint.message"
-_Item = TypeVar("_Item")
+_BYTES_OF_A_DIGEST = 8  # in a list; the digest itself is shared
+_Treated = TypeVar("_Treated")
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,152 +40,207 @@ class ConversationTurn:
     meta: dict[str, Any]
 
     def as_json(self) -> dict[str, Any]:
-        message = self.message
-        links = {
-            "tool_calls": [asdict(call) for call in message.tool_calls],
-            "tool_call_id": message.tool_call_id,
-        }
+        """Return the turn as a line of a checkpoint's `messages.jsonl`."""
+        meta = dict(self.meta)
+        if self.message.tool_calls:
+            meta["tool_calls"] = [asdict(call) for call in self.message.tool_calls]
+        if self.message.tool_call_id:
+            meta["tool_call_id"] = self.message.tool_call_id
         return {
             "timestamp": format_timestamp(self.time),
-            "role": message.role,
+            "role": self.message.role,
             "model": self.model,
-            "content": message.content,
+            "content": self.message.content,
             "tokens": self.tokens,
-            "meta": self.meta | {key: value for key, value in links.items() if value},
+            "meta": meta,
         }
 
     @property
     def heading(self) -> str:
         """Who spoke, the model and the tokens, as far as they are known."""
-        answered, sent = self.message.tool_call_id, self.meta.get("input_tokens")
-        details = (
-            self.message.role + (f" (for {answered})" if answered else ""),
-            self.model and f"model {self.model}",
-            None if self.tokens is None else f"{as_text(self.tokens)} tokens",
-            None if sent is None else f"{sent} input tokens",
-        )
+        speaker = self.message.role
+        if self.message.tool_call_id:
+            speaker += f" (for {self.message.tool_call_id})"
+        details = [speaker]
+        if self.model:
+            details.append(f"model {self.model}")
+        if self.tokens is not None:
+            details.append(f"{as_text(self.tokens)} tokens")
+        if self.meta.get("input_tokens") is not None:
+            details.append(f"{self.meta['input_tokens']} input tokens")
         return ", ".join(filter(None, details))
 
     @property
     def body(self) -> str:
-        calls = (f"calls {c.name}({c.arguments}) as {c.id}" for c in self.message.tool_calls)
-        return "\n".join(filter(None, (self.message.content, *calls)))
+        """What was said, and then a line for each tool that was asked for."""
+        lines = [self.message.content]
+        for call in self.message.tool_calls:
+            lines.append(f"calls {call.name}({call.arguments}) as {call.id}")
+        return "\n".join(filter(None, lines))
 
 
-class RequestReader(Generic[_Item]):
+@dataclass(slots=True)
+class _ReadTurns(Generic[_Treated]):
+    """A request's list of turns, as far as it has been read, group by group.
+
+    A group is one turn of the user or of a tool, and all that the model said after it. It is
+    read as a whole, since what a model said may be several items that make one message.
+    """
+
+    treated: list[_Treated]
+    # At the start, and after each group: how many turns, messages and bytes came before.
+    turn_counts: list[int]
+    message_counts: list[int]
+    sizes: list[int]
+
+    def copy_within(self, turn_count: int) -> _ReadTurns[_Treated]:
+        """Return the groups that lie, with the turn that follows them, in the first turns."""
+        kept = bisect_left(self.turn_counts, turn_count)
+        return _ReadTurns(
+            treated=self.treated[: self.message_counts[kept - 1]],
+            turn_counts=self.turn_counts[:kept],
+            message_counts=self.message_counts[:kept],
+            sizes=self.sizes[:kept],
+        )
+
+
+class RequestReader(Generic[_Treated]):
     """Gives the messages of many calls' requests, and reads and treats a repeated one only once."""
 
-    def __init__(self, treat: Callable[[Message], _Item]) -> None:
+    def __init__(self, treat: Callable[[Message], _Treated]) -> None:
         self._treat = treat
-        self._known: BoundedCache[tuple[list[_Item], object]] = BoundedCache(16 * MEGABYTE)
-        # The items of the last request before its final message, and what was made of them.
-        self._start: tuple[str, list[Any], list[_Item]] = "", [], []
+        self._recent: PrefixCache[_ReadTurns[_Treated]] = PrefixCache(32 * MEGABYTE)
+        # For a window that slides. Each entry holds its turns, so that their ids stay theirs.
+        self._groups_by_ids: BoundedCache[tuple[list[_Treated], int, list[Any]]]
+        self._groups_by_ids = BoundedCache(16 * MEGABYTE)
 
-    def of(self, call: RecordedSpan) -> list[_Item]:
+    def of(self, call: RecordedSpan) -> list[_Treated]:
         """Return what `treat` makes of each message in ``request_messages(call.input)``."""
         request = call.shared_input
         if isinstance(request, list):
             request = {"messages": request}
-        if not ((key := conversation_key(request)) and (turns := request[key])):
+        key = conversation_key(request)
+        if not (key and request[key]):
             return self._read(request)
-        last_key, earlier, made = self._start
-        done = len(earlier)
-        goes_on = key == last_key and len(turns) > done and _is_to_model(turns[done])
-        if not (goes_on and turns[:done] == earlier):
-            done, made = 0, []
-        # What a model said may be several items that make one message.
-        starts = [done, *(at for at in range(done + 1, len(turns)) if _is_to_model(turns[at]))]
-        for start, end in pairwise(starts):
-            made += self._read_once(key, turns[start:end])
-        self._start = key, turns[: starts[-1]], made
-        return self._read({**request, key: []}) + made + self._read_once(key, turns[starts[-1] :])
+        instructions = self._read({**request, key: []})
+        return instructions + self._read_turns(key, request[key])
 
-    def _read_once(self, key: str, items: list[Any]) -> list[_Item]:
-        identity = tuple(map(id, items))  # The entry holds the items, so these stay theirs.
-        known = self._known.get(identity) or self._known.put(
-            identity, (self._read({key: items}), items), len(json.dumps(items))
-        )
-        return known[0]
+    def _read_turns(self, key: str, turns: list[Any]) -> list[_Treated]:
+        shared, earlier = self._recent.find(turns)
+        if earlier:
+            read = earlier.copy_within(shared)
+        else:
+            read = _ReadTurns([], turn_counts=[0], message_counts=[0], sizes=[0])
+        first = read.turn_counts[-1]
+        starts = [index for index in range(first + 1, len(turns)) if _is_to_model(turns[index])]
+        last_size = 0
+        for start, end in pairwise([first, *starts, len(turns)]):
+            treated, last_size = self._read_group(key, turns[start:end])
+            read.treated += treated
+            if end < len(turns):  # The last group may yet grow.
+                read.turn_counts.append(end)
+                read.message_counts.append(len(read.treated))
+                read.sizes.append(read.sizes[-1] + last_size)
+        self._recent.keep(turns, read, read.sizes[-1] + last_size)
+        return read.treated
 
-    def _read(self, request: Any) -> list[_Item]:
-        return list(map(self._treat, request_messages(request)))
+    def _read_group(self, key: str, turns: list[Any]) -> tuple[list[_Treated], int]:
+        """Return what `treat` makes of a group's messages, and the group's size."""
+        ids = tuple(map(id, turns))
+        known = self._groups_by_ids.get(ids)
+        if known is None:
+            size = len(json.dumps(turns))
+            known = self._groups_by_ids.put(ids, (self._read({key: turns}), size, turns), size)
+        treated, size, _ = known
+        return treated, size
+
+    def _read(self, request: Any) -> list[_Treated]:
+        return [self._treat(message) for message in request_messages(request)]
 
 
-def _is_to_model(item: Any) -> bool:
-    return isinstance(item, dict) and (item.get("role") in ("user", "tool") or "output" in item)
+def _is_to_model(turn: Any) -> bool:
+    return isinstance(turn, dict) and (turn.get("role") in ("user", "tool") or "output" in turn)
+
+
+class _Source(IntEnum):
+    """Where turns come from, in the order that they are given when their times are equal."""
+
+    REQUEST = 0
+    REPLY = 1
+    LOGGED = 2
 
 
 def conversation(run: RecordedRun) -> Iterator[ConversationTurn]:
-    """Yield the turns in order of time, holding one request in memory at once."""
-    memory, calls = _Memory(), run.calls
-    requests = sorted((call.start_time, 0, index) for index, call in enumerate(calls))
-    replies = sorted(
-        (max(call.end_time, call.start_time), 1, index)
-        for index, call in enumerate(calls)
-        if call.end_time is not None
-    )
-    logged = ((event["time"], 2, event) for event in run.events(MESSAGE_EVENT))
-    moments: Iterator[tuple[float, int, Any]] = heapq.merge(
-        requests, replies, logged, key=lambda moment: moment[:2]
-    )
-    for time, kind, subject in moments:
-        if kind == 0:
-            yield from memory.request(time, calls[subject])
-        elif kind == 1:
-            yield from memory.reply(time, calls[subject])
+    """Yield the turns in order of time, holding few requests in memory at once."""
+    moments: list[tuple[float, _Source, Any]] = []
+    for call in run.calls:
+        moments.append((call.start_time, _Source.REQUEST, call))
+        if call.end_time is not None:
+            moments.append((max(call.end_time, call.start_time), _Source.REPLY, call))
+    time_and_source = itemgetter(0, 1)
+    moments.sort(key=time_and_source)
+    logged = ((event["time"], _Source.LOGGED, event) for event in run.events(MESSAGE_EVENT))
+    new_turns = _NewTurns()
+    subject: Any
+    for time, source, subject in heapq.merge(moments, logged, key=time_and_source):
+        if source is _Source.REQUEST:
+            yield from new_turns.in_request(time, subject)
+        elif source is _Source.REPLY:
+            yield from new_turns.in_reply(time, subject)
         else:
-            yield from memory.logged(subject)
+            yield from new_turns.in_logged_message(subject)
 
 
-class _Memory:
-    """A message that a request holds more often than any before it has been said again."""
+class _NewTurns:
+    """Picks out the messages that have not been given yet. They are known by their digests.
+
+    A message that a request holds more often than any before it has been said again.
+    """
 
     def __init__(self) -> None:
-        self._messages = RequestReader(lambda message: (message, _digest(message)))
-        self._told: Counter[bytes] = Counter()
-        self._requests: set[bytes] = set()
-        self._last: list[tuple[Message, bytes]] = []
-        self._counts: Counter[bytes] = Counter()  # of the last request, as is the hash
-        self._hash = hashlib.sha256()
-        self._in_flight: dict[str, Counter[bytes]] = {}
+        self._reader = RequestReader(lambda message: (message, message_digest(message)))
+        self._times_given: Counter[bytes] = Counter()
+        self._recent_requests: PrefixCache[None] = PrefixCache(MEGABYTE)
+        self._request_digests: set[bytes] = set()
+        # The messages of each request that awaits its reply, by the call's id.
+        self._in_flight: dict[str, list[bytes]] = {}
         # A program may log by hand what is captured anyway, before the call or after it.
         self._only_captured: Counter[bytes] = Counter()
         self._only_logged: Counter[bytes] = Counter()
 
-    def request(self, time: float, call: RecordedSpan) -> Iterator[ConversationTurn]:
-        messages = self._messages.of(call)
-        known = len(self._last)
-        if messages[:known] != self._last:  # Mostly a request only adds to the one before.
-            known, self._counts, self._hash = 0, Counter(), hashlib.sha256()
-        self._last, added = messages, [digest for _, digest in messages[known:]]
-        self._hash.update(b"".join(added))
-        is_retry = (whole := self._hash.digest()) in self._requests
-        self._requests.add(whole)
-        counts = self._counts = self._in_flight[call.id] = self._counts.copy()
-        counts.update(added)
-        told, new = self._told, []
-        untold = {digest: counts[digest] for digest in added if counts[digest] > told[digest]}
-        for index in reversed(range(len(messages))):  # What is new is mostly at the end.
+    def in_request(self, time: float, call: RecordedSpan) -> Iterator[ConversationTurn]:
+        messages = self._reader.of(call)
+        digests = list(map(itemgetter(1), messages))
+        self._in_flight[call.id] = digests
+        new_indexes = self._indexes_of_new(digests)
+        request_digest = hashlib.sha256(b"".join(digests)).digest()
+        is_retry = request_digest in self._request_digests
+        self._request_digests.add(request_digest)
+        # What is being asked is new even if a window has slid past an equal message.
+        if messages and messages[-1][0].role == "user" and not is_retry:
+            new_indexes.add(len(messages) - 1)
+        for index in sorted(new_indexes):
             message, digest = messages[index]
-            # What is being asked is new even if a window has slid past an equal message.
-            is_question = index == len(messages) - 1 and message.role == "user" and not is_retry
-            if digest in untold or is_question:
-                new.append((message, digest))
-            if digest in untold:
-                untold[digest] -= 1
-                if untold[digest] == told[digest]:
-                    told[digest] = counts[digest]
-                    del untold[digest]
-            if not untold:
-                break
-        for message, digest in reversed(new):
-            if self._is_untold(digest):
-                yield ConversationTurn(time, message, call.name, None, _identity(call))
+            if self._was_not_logged(digest):
+                yield ConversationTurn(time, message, call.name, None, _place_of(call))
 
-    def reply(self, time: float, call: RecordedSpan) -> Iterator[ConversationTurn]:
-        counts = self._in_flight.pop(call.id, Counter())
+    def _indexes_of_new(self, digests: list[bytes]) -> set[int]:
+        """Where a request has a message more often than it was given, the last copies are new."""
+        shared, _ = self._recent_requests.find(digests)
+        self._recent_requests.keep(digests, None, _BYTES_OF_A_DIGEST * len(digests))
+        counts = Counter(digests)
+        new_indexes = set()
+        for index in reversed(range(shared, len(digests))):
+            digest = digests[index]
+            if counts[digest] > self._times_given[digest]:
+                self._times_given[digest] += 1
+                new_indexes.add(index)
+        return new_indexes
+
+    def in_reply(self, time: float, call: RecordedSpan) -> Iterator[ConversationTurn]:
+        request = self._in_flight.pop(call.id, [])
         meta = {
-            **_identity(call),
+            **_place_of(call),
             "latency_ms": call.duration_ms,
             "finish_reason": call.attributes.get("finishReason"),
             "input_tokens": call.input_tokens,
@@ -194,26 +250,36 @@ class _Memory:
         for message in said_in(call):
             if call.problem and not (message.content or message.tool_calls):
                 continue
-            digest = _digest(message)
-            self._told[digest] = max(self._told[digest], counts[digest] + 1)
-            if self._is_untold(digest):
+            # The next request repeats this message, once more often than this one had it.
+            digest = message_digest(message)
+            self._times_given[digest] = max(self._times_given[digest], request.count(digest) + 1)
+            if self._was_not_logged(digest):
                 yield ConversationTurn(time, message, call.name, tokens, meta)
-            tokens, meta = None, {**meta, "input_tokens": None, "cost_usd": None}
+            # Of several choices only the first has the call's figures, so that they add up.
+            tokens = None
+            meta = {**meta, "input_tokens": None, "cost_usd": None}
         if call.problem:
             yield ConversationTurn(time, Message("error", call.problem), call.name, tokens, meta)
 
-    def logged(self, event: Event) -> Iterator[ConversationTurn]:
+    def in_logged_message(self, event: Event) -> Iterator[ConversationTurn]:
         message = Message(str(event.get("role")), as_text(event.get("content")))
-        digest, meta = _digest(message), event.get("meta")
+        digest = message_digest(message)
         if self._only_captured[digest]:
             self._only_captured[digest] -= 1
             return
         self._only_logged[digest] += 1
-        model = None if event.get("model") is None else as_text(event["model"])
-        details = meta if isinstance(meta, dict) else {} if meta is None else {"value": meta}
-        yield ConversationTurn(event["time"], message, model, event.get("tokens"), details)
+        model = event.get("model")
+        if model is not None:
+            model = as_text(model)
+        meta = event.get("meta")
+        if meta is None:
+            meta = {}
+        elif not isinstance(meta, dict):
+            meta = {"value": meta}
+        yield ConversationTurn(event["time"], message, model, event.get("tokens"), meta)
 
-    def _is_untold(self, digest: bytes) -> bool:
+    def _was_not_logged(self, digest: bytes) -> bool:
+        """Count a captured message, and tell whether the program has not logged it already."""
         if self._only_logged[digest]:
             self._only_logged[digest] -= 1
             return False
@@ -221,12 +287,17 @@ class _Memory:
         return True
 
 
-def _identity(call: RecordedSpan) -> dict[str, Any]:
+def _place_of(call: RecordedSpan) -> dict[str, Any]:
+    """Return the keys of a turn's `meta` that say which call and node it belongs to."""
+    place = {"request_id": call.attributes.get("requestId")}
     node = call.enclosing("node")
-    return {"request_id": call.attributes.get("requestId"), **({"node": node.name} if node else {})}
+    if node:
+        place["node"] = node.name
+    return place
 
 
-def _digest(message: Message) -> bytes:
+def message_digest(message: Message) -> bytes:
+    """Return a hash that is the same for a reply and for its copy in a later request."""
     calls = [(call.id, call.name, call.arguments) for call in message.tool_calls]
     parts = [message.role, message.content.strip(), calls, message.tool_call_id]
     return hashlib.sha256(json.dumps(parts).encode()).digest()

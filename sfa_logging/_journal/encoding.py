@@ -1,18 +1,19 @@
 """How events become lines and come back, with each message and large value stored once.
 
-`docs/journal.rst` describes the lines. `Packer.lines` and `Unpacker.field` are where a field
-gets a form of its own.
+`docs/journal.rst` describes the lines. `Packer` writes them and `Unpacker` reads them.
 """
 
 from __future__ import annotations
 
 import math
 import re
+from bisect import bisect_right
 from collections.abc import Callable, Hashable
+from operator import attrgetter
 from typing import Any, NamedTuple
 from zlib import crc32
 
-from sfa_logging._base.cache import BoundedCache
+from sfa_logging._base.cache import BoundedCache, PrefixCache
 from sfa_logging._base.process_wide import ProcessWide
 from sfa_logging._base.settings import MEGABYTE
 from sfa_logging._base.text import to_json
@@ -23,8 +24,13 @@ from sfa_logging._masking.repeats import DigestedMessage, digest_of
 MARK = "$sfa"
 VALUE = "value"  # the type of a line that is no event
 LOST = "[lost: its line in the journal is broken or missing]"
-_LARGE = 256  # characters, about
+# A value of about this many characters gets a line of its own.
+_LARGE = 256
 _LARGE_IN_A_LONG_LIST = 48
+# About how many characters these take in a line.
+_LENGTH_OF_A_NUMBER = 6
+_LENGTH_OF_A_REFERENCE = 12
+_LENGTH_OF_A_PREFIXED_REFERENCE = 50
 _LONG_LIST = 8
 _LONGEST_STRETCH = 32
 _BYTES_OF_AN_ITEM = 24  # Two characters of a line can take more memory than this.
@@ -39,17 +45,28 @@ def packed_fields(event: Event) -> list[str]:
     """Name the fields of a stored event that may refer to values."""
     if event["v"] < 2 or event.get("type") == "run.start":
         return []
-    listed = fields_of(event)
-    return [
-        name
-        for name, value in event.items()
-        if type(value) in (dict, list) and (name not in listed or str in listed[name])
-    ]
+    typed_fields = fields_of(event)
+    names = []
+    for name, value in event.items():
+        is_payload_or_text = name not in typed_fields or str in typed_fields[name]
+        if is_payload_or_text and type(value) in (dict, list):
+            names.append(name)
+    return names
 
 
 def missing_from(value: Any) -> str | None:
     """Say why a value that was read back lacks a part, however deep, if it does."""
-    return found[1].strip("[]") if (found := _MISSING.search(to_json(value))) else None
+    note = _MISSING.search(to_json(value))
+    if note is None:
+        return None
+    return note[1].strip("[]")
+
+
+class _Stretch(NamedTuple):
+    """Some items of a list that are stored together: their line's id, and where they end."""
+
+    id: int
+    end: int
 
 
 class Packer:
@@ -64,122 +81,175 @@ class Packer:
     def forget(self) -> None:
         """Refer to no earlier line again, since it may not be in the file."""
         self._ids: BoundedCache[int] = BoundedCache(8 * MEGABYTE)
-        # The digests and places of long lists, by their first object. Most grow at their end.
-        self._lists: BoundedCache[tuple[list[bytes], list[_Place]]] = BoundedCache(MEGABYTE)
+        # The stretches of recent conversations, by the messages' digests.
+        self._conversations: PrefixCache[list[_Stretch]] = PrefixCache(2 * MEGABYTE)
 
     def lines(self, event: Event) -> list[bytes]:
         """Return the lines of the values that are new, and then the event's."""
+        if event["type"] == "run.start":
+            return [self._line(event)]  # Those who look for a run read only its first line.
         lines = self._lines = []
         packed = dict(event)
-        # The start is whole on the first line, where those who look for a run read it.
-        for name, value in () if event["type"] == "run.start" else event.items():
+        for name, value in event.items():
             if type(value) is str:
                 if len(value) >= _LARGE:
-                    packed[name] = self._pack(value)[0]
+                    packed[name], _ = self._pack(value)
             elif isinstance(value, (dict, list)) and name not in fields_of(event):
-                packed[name] = self._pack(value)[0]
+                packed[name], _ = self._pack(value)
         lines.append(self._line(packed))
         return lines
 
     def _pack(self, value: Any, large: int = _LARGE) -> tuple[Any, int]:
         """Return what stands for a value, and about how long that is."""
         if isinstance(value, str):
-            if len(value) < large:
-                return value, len(value) + 3
-            if url := _DATA_URL.match(value):  # The same image also comes as bare base64.
-                return {MARK: self._store(value[url.end() :]), "prefix": url[0]}, 50
-            return {MARK: self._store(value)}, 12
+            return self._pack_text(value, large)
         if isinstance(value, dict):
-            packed, size = self._pack_object(value)
+            packed, length = self._pack_object(value)
         elif isinstance(value, list):
-            packed, size = self._pack_list(value)
+            packed, length = self._pack_list(value)
         else:
-            return value, 6
-        return (packed, size) if size < large else ({MARK: self._store(packed)}, 12)
+            return value, _LENGTH_OF_A_NUMBER
+        if length < large:
+            return packed, length
+        return {MARK: self._store(packed)}, _LENGTH_OF_A_REFERENCE
+
+    def _pack_text(self, text: str, large: int) -> tuple[Any, int]:
+        if len(text) < large:
+            return text, len(text) + len('"",')
+        url = _DATA_URL.match(text)
+        if url:  # The same image also comes as bare base64.
+            reference = {MARK: self._store(text[url.end() :]), "prefix": url[0]}
+            return reference, _LENGTH_OF_A_PREFIXED_REFERENCE
+        return {MARK: self._store(text)}, _LENGTH_OF_A_REFERENCE
 
     def _pack_object(self, value: dict[str, Any]) -> tuple[Any, int]:
-        packed, size = {}, 2
+        packed = {}
+        length = len("{}")
         for key, member in value.items():
-            packed[key], length = self._pack(member)
-            size += len(key) + length + 3
-        return {MARK: packed} if MARK in value else packed, size
+            packed[key], member_length = self._pack(member)
+            length += len(key) + len('"":') + member_length
+        if MARK in value:  # It must not be taken for a reference.
+            return {MARK: packed}, length
+        return packed, length
 
     def _pack_list(self, items: list[Any]) -> tuple[Any, int]:
-        if (kinds := set(map(type, items))) <= {int, float}:
-            return items, 2 + 6 * len(items)
+        kinds = set(map(type, items))
+        if kinds <= {int, float}:
+            return items, len("[]") + _LENGTH_OF_A_NUMBER * len(items)
+        if len(items) > _LONG_LIST and kinds == {DigestedMessage}:
+            return self._pack_conversation(items)
         large = _LARGE if len(items) <= _LONG_LIST else _LARGE_IN_A_LONG_LIST
-        is_long = kinds == {DigestedMessage} and len(items) > _LONG_LIST
-        digests = [item.digest for item in items] if is_long else []
-        earlier, places = (is_long and self._lists.get(digests[0])) or ([], [])
-        places = list(places) if digests[: len(earlier)] == earlier else []
-        size, known = 2, self._ids.get
-        for item in items[len(places) :]:
-            if type(item) is DigestedMessage and (number := known(item.digest)):
-                places.append(number)
-                continue
+        return self._pack_places(*self._places_of(items, large))
+
+    def _pack_conversation(self, messages: list[DigestedMessage]) -> tuple[Any, int]:
+        """Pack a long list of objects, and reuse the stretches that it shares with a recent one."""
+        digests = [message.digest for message in messages]
+        shared, earlier = self._conversations.find(digests)
+        stretches = earlier or []
+        stretches = stretches[: bisect_right(stretches, shared, key=attrgetter("end"))]
+        done = stretches[-1].end if stretches else 0
+        places, inline_length = self._places_of(messages[done:], _LARGE_IN_A_LONG_LIST)
+        if not done and inline_length:  # It may be short enough to be written out.
+            return self._pack_places(places, inline_length)
+        new_stretches, rest = self._store_stretches(places)
+        stretches += [_Stretch(stretch.id, done + stretch.end) for stretch in new_stretches]
+        self._conversations.keep(digests, stretches, _BYTES_OF_AN_ITEM * len(digests))
+        return self._pack_places([*map(attrgetter("id"), stretches), *rest], inline_length)
+
+    def _pack_places(self, places: list[_Place], inline_length: int) -> tuple[Any, int]:
+        """Return a plain list if that is short, and else a reference to a few stretches."""
+        length = len("[]") + inline_length
+        if length < _LARGE and int not in map(type, places):
+            return [place[0] for place in places if isinstance(place, list)], length
+        while len(places) > _LONG_LIST:
+            stretches, rest = self._store_stretches(places)
+            if not stretches:
+                break
+            places = [*map(attrgetter("id"), stretches), *rest]
+        return {MARK: places}, sum(map(_length_of_place, places))
+
+    def _places_of(self, items: list[Any], large: int) -> tuple[list[_Place], int]:
+        """Return a place for each item, and the length of those that are written out."""
+        places: list[_Place] = []
+        inline_length = 0
+        for item in items:
+            if type(item) is DigestedMessage:
+                known_id = self._ids.get(item.digest)
+                if known_id:
+                    places.append(known_id)
+                    continue
             is_message = isinstance(item, dict) and "role" in item
             packed, length = self._pack(item, 0 if is_message else large)
-            if type(packed) is dict and len(packed) == 1 and type(packed.get(MARK)) is int:
+            is_reference = type(packed) is dict and type(packed.get(MARK)) is int
+            if is_reference and "prefix" not in packed:
                 places.append(packed[MARK])
                 if type(item) is DigestedMessage:
                     self._ids.put(item.digest, packed[MARK])
             else:
                 places.append([packed])
-                size += length
-        if is_long and size == 2:  # No item is written out.
-            self._lists.put(digests[0], (digests, places), 16 * len(places))
-        if size < _LARGE and (plain := _written_out(places)) is not None:
-            return plain, size
-        while len(places) > _LONG_LIST and len(joined := self._joined(places)) < len(places):
-            places = joined
-        return {MARK: places}, sum(6 if type(each) is int else len(str(each)) for each in places)
+                inline_length += length
+        return places, inline_length
 
-    def _joined(self, places: list[_Place]) -> list[_Place]:
-        """Store stretches of a list as values, and return it with these in their place.
+    def _store_stretches(self, places: list[_Place]) -> tuple[list[_Stretch], list[_Place]]:
+        """Store stretches of a list as values, and return them with the places left over.
 
         An item itself decides whether a stretch ends with it. So the same stretches come about
         again when the list grows, loses its start, or changes somewhere.
         """
-        joined: list[_Place] = []
-        keys = [place if type(place) is int else to_json(place).encode() for place in places]
+        stretches = []
         start = 0
-        for end, key in enumerate(keys, 1):
-            # The top bits of a product with the golden ratio are spread evenly.
-            is_last = (crc32(key) if isinstance(key, bytes) else key) * 0x9E3779B9 & 0xE0000000 == 0
-            if (is_last and end - start > 1) or end - start == _LONGEST_STRETCH:
-                stretch = tuple(keys[start:end])
-                name = stretch if bytes not in map(type, stretch) else digest_of(stretch)
-                joined.append(self._ids.get(name) or self._add(name, "items", places[start:end]))
+        for end, place in enumerate(places, 1):
+            number = place
+            if not isinstance(number, int):
+                number = crc32(to_json(place).encode())
+            # True for one number in eight: the top three bits of a multiplicative hash are 0.
+            ends_a_stretch = number * 0x9E3779B9 & 0xE0000000 == 0
+            if (ends_a_stretch and end - start > 1) or end - start == _LONGEST_STRETCH:
+                stretches.append(_Stretch(self._store_stretch(places[start:end]), end))
                 start = end
-        return joined + places[start:]
+        return stretches, places[start:]
+
+    def _store_stretch(self, places: list[_Place]) -> int:
+        """Return the id of a line with these `items`, which is added if it is new."""
+        key: Any = tuple(places)
+        if list in map(type, places):
+            key = digest_of(to_json(places))
+        return self._ids.get(key) or self._add_line(key, "items", places)
 
     def _store(self, packed: Any) -> int:
-        name = VALUE, digest_of(packed)  # apart from the digests of whole values
-        return self._ids.get(name) or self._add(name, VALUE, packed)
+        """Return the id of a line with this `value`, which is added if it is new."""
+        key = VALUE, digest_of(packed)  # `_ids` also has the bare digests of unpacked messages.
+        return self._ids.get(key) or self._add_line(key, VALUE, packed)
 
-    def _add(self, name: Hashable, field: str, packed: Any) -> int:
-        number = self._last_id = self._last_id + 1
-        self._lines.append(self._line({"v": VERSION, "type": VALUE, "id": number, field: packed}))
-        return self._ids.put(name, number)
+    def _add_line(self, key: Hashable, field: str, packed: Any) -> int:
+        self._last_id += 1
+        fields = {"v": VERSION, "type": VALUE, "id": self._last_id, field: packed}
+        self._lines.append(self._line(fields))
+        return self._ids.put(key, self._last_id)
 
     def _line(self, fields: dict[str, Any]) -> bytes:
+        """Return the fields as a line, with notes for the largest ones if it is too long."""
         line = (to_json(fields) + "\n").encode()
         if len(line) <= self._longest:
             return line
         largest = max(fields, key=lambda key: len(to_json(fields[key])))
-        note = f"[not stored: over {self._longest // MEGABYTE} MB]"
-        is_object = isinstance(fields[largest], dict)
-        return self._line({**fields, largest: {"note": note} if is_object else note})
+        note: Any = f"[not stored: over {self._longest // MEGABYTE} MB]"
+        if isinstance(fields[largest], dict):
+            note = {"note": note}
+        return self._line({**fields, largest: note})
 
 
-def _written_out(places: list[_Place]) -> list[Any] | None:
-    items = [place[0] for place in places if type(place) is list]
-    return items if len(items) == len(places) else None
+def _length_of_place(place: _Place) -> int:
+    if type(place) is int:
+        return _LENGTH_OF_A_NUMBER
+    return len(str(place))
 
 
-class _Whole(NamedTuple):
+class _UnpackedValue(NamedTuple):
+    """What a `value` line stands for, with all that it refers to."""
+
     value: Any
-    is_stretch: bool
+    is_stretch: bool  # Its items go into the list that refers to it.
     size: int  # of all lines and items in it
     height: int  # the levels of nesting and of references
 
@@ -188,10 +258,10 @@ class SharedValues(ProcessWide):
     """The values that were read last, of all journals together."""
 
     def __init__(self) -> None:
-        self.recent: BoundedCache[_Whole] = BoundedCache(24 * MEGABYTE)
+        self.recent: BoundedCache[_UnpackedValue] = BoundedCache(24 * MEGABYTE)
 
 
-class _LimitError(Exception):
+class _UnpackLimitError(Exception):
     """A few lines that refer to each other can stand for more than any memory or stack holds."""
 
 
@@ -204,81 +274,108 @@ class Unpacker:
     def __init__(
         self, read: Callable[[int], tuple[Event, int]], largest: int, journal: object = None
     ) -> None:
-        self._read, self._largest, self._journal = read, largest, journal
-        self._cache = SharedValues.get().recent if journal else BoundedCache[_Whole](2 * largest)
-        self._size = self._deepest = 0
+        self._read = read
+        self._largest = largest
+        self._journal = journal
+        if journal:
+            self._cache = SharedValues.get().recent
+        else:
+            self._cache = BoundedCache(2 * largest)
+        # Of the field that is being unpacked.
+        self._size = 0
+        self._deepest = 0
         self._has_repeats = False
 
     def field(self, event: Event, name: str) -> Any:
         """Return the whole value of one of an event's fields."""
-        self._size = self._deepest = 0
+        self._size = 0
+        self._deepest = 0
         try:
-            value = self._whole(event[name], math.inf, 0)
-        except _LimitError as limit:
+            value = self._unpack(event[name], math.inf, 0)
+        except _UnpackLimitError as limit:
             return f"[not read: {limit}]"
-        return _unshared(value) if self._has_repeats and not self._journal else value
+        if self._has_repeats and not self._journal:
+            return _deep_copy(value)  # The caller may change one place without changing another.
+        return value
 
-    def _whole(self, packed: Any, owner: float, depth: int) -> Any:
-        """`owner` is the id of the line that `packed` is in."""
+    def _unpack(self, packed: Any, line_id: float, depth: int) -> Any:
+        """`line_id` is that of the line that `packed` is in."""
         if type(packed) is list:
-            self._take(len(packed) * _BYTES_OF_AN_ITEM, depth)
-            return [self._whole(item, owner, depth + 1) for item in packed]
+            self._check_limits(len(packed) * _BYTES_OF_AN_ITEM, depth)
+            return [self._unpack(item, line_id, depth + 1) for item in packed]
         if type(packed) is not dict:
             return packed
         match packed.get(MARK, packed):
             case dict(members):
-                self._take(len(members) * _BYTES_OF_AN_ITEM, depth)
-                return {key: self._whole(each, owner, depth + 1) for key, each in members.items()}
+                self._check_limits(len(members) * _BYTES_OF_AN_ITEM, depth)
+                return {
+                    key: self._unpack(member, line_id, depth + 1) for key, member in members.items()
+                }
             case list(places):
-                return self._items(places, owner, depth)
-            case int(number):
-                value = self._value(number, owner, depth).value
+                return self._items_at(places, line_id, depth)
+            case int(value_id):
+                value = self._follow(value_id, line_id, depth).value
                 if "prefix" not in packed or value is LOST:
                     return value
-                if type(value) is type(packed["prefix"]) is str:
+                if type(value) is str and type(packed["prefix"]) is str:
                     return packed["prefix"] + value
         return LOST
 
-    def _items(self, places: list[Any], owner: float, depth: int) -> list[Any]:
+    def _items_at(self, places: list[Any], line_id: float, depth: int) -> list[Any]:
         items: list[Any] = []
         for place in places:
             if type(place) is int:
-                whole = self._value(place, owner, depth)
-                items += whole.value if whole.is_stretch else [whole.value]
+                unpacked = self._follow(place, line_id, depth)
+                if unpacked.is_stretch:
+                    items += unpacked.value
+                else:
+                    items.append(unpacked.value)
+            elif type(place) is list:
+                items += self._unpack(place, line_id, depth)
             else:
-                items += self._whole(place, owner, depth) if type(place) is list else [LOST]
+                items.append(LOST)
         return items
 
-    def _value(self, number: int, owner: float, depth: int) -> _Whole:
-        if number >= owner:  # A value is stored before any that holds it, so there is no circle.
-            return _Whole(LOST, False, 0, 0)
-        key = self._journal, number
-        if whole := self._cache.get(key):
+    def _follow(self, value_id: int, line_id: float, depth: int) -> _UnpackedValue:
+        """Return what a reference in the line `line_id` stands for."""
+        if value_id >= line_id:  # A value is stored before any that holds it, so none is a circle.
+            return _UnpackedValue(LOST, is_stretch=False, size=0, height=0)
+        key = self._journal, value_id
+        known = self._cache.get(key)
+        if known:
             self._has_repeats = True
-            self._take(whole.size, depth + whole.height)
-            return whole
-        before, deepest, self._deepest = self._size, self._deepest, depth
-        line, length = self._read(number)
-        self._take(length + _BYTES_OF_AN_ITEM, depth + 1)
-        if is_stretch := type(line.get("items")) is list:
-            value = self._items(line["items"], number, depth + 1)
+            self._check_limits(known.size, depth + known.height)
+            return known
+        size_before = self._size
+        deepest_before = self._deepest
+        self._deepest = depth
+        line, length = self._read(value_id)
+        self._check_limits(length + _BYTES_OF_AN_ITEM, depth + 1)
+        is_stretch = type(line.get("items")) is list
+        if is_stretch:
+            value = self._items_at(line["items"], value_id, depth + 1)
         else:
-            value = self._whole(line.get(VALUE, LOST), number, depth + 1)
-        whole = _Whole(value, is_stretch, self._size - before, self._deepest - depth)
-        self._deepest = max(deepest, self._deepest)
-        return self._cache.put(key, whole, length + whole.size // 64)  # and its lists' pointers
+            value = self._unpack(line.get(VALUE, LOST), value_id, depth + 1)
+        size = self._size - size_before
+        unpacked = _UnpackedValue(value, is_stretch, size, height=self._deepest - depth)
+        self._deepest = max(deepest_before, self._deepest)
+        # What it refers to has entries of its own, so count only its line and its lists' pointers.
+        return self._cache.put(key, unpacked, length + size // 64)
 
-    def _take(self, size: int, depth: int) -> None:
-        self._size += size
+    def _check_limits(self, added_size: int, depth: int) -> None:
+        self._size += added_size
         if self._size > self._largest:
-            raise _LimitError(f"over {self._largest // MEGABYTE} MB")
+            raise _UnpackLimitError(f"over {self._largest // MEGABYTE} MB")
         if depth > self._deepest:
             self._deepest = depth
             if depth > DEEPEST_PARSED:
-                raise _LimitError("nested too deeply")
+                raise _UnpackLimitError("nested too deeply")
 
 
-def _unshared(value: Any) -> Any:
+def _deep_copy(value: Any) -> Any:
+    """Unlike `copy.deepcopy`, give each place that holds one same object a copy of its own."""
     if type(value) is dict:
-        return {key: _unshared(member) for key, member in value.items()}
-    return [_unshared(item) for item in value] if type(value) is list else value
+        return {key: _deep_copy(member) for key, member in value.items()}
+    if type(value) is list:
+        return [_deep_copy(item) for item in value]
+    return value

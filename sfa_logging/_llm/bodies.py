@@ -6,54 +6,63 @@ import re
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from sfa_logging._base.cache import PrefixCache
 from sfa_logging._base.process_wide import ProcessWide
 from sfa_logging._base.settings import MEGABYTE
-from sfa_logging._llm.formats import WIRES
 from sfa_logging._llm.framing import parse_body
 from sfa_logging._masking.parsing import DECODER
 
-_KEYS = "|".join(sorted({key for wire in WIRES.values() for key in wire.body_keys}))
-_TURNS = re.compile(rf'"(?<!\\")({_KEYS})": ?\[(?={{)')
-_WORTH_KEEPING = range(20_000, 8 * MEGABYTE)  # characters
+_SHORTEST_KEPT = 20_000  # characters; a shorter body is parsed sooner than it is looked up
+_LONGEST_KEPT = 8 * MEGABYTE
+# The JSON around a list of turns. A body with its turns under another key is parsed whole.
+_LIST_START = re.compile(r'"(?<!\\")(messages|input|contents)": ?\[(?={)')
+_AFTER_LIST = re.compile(r'[ \t\r\n]*(?:,(?=[ \t\r\n]*")|(?=}))')
 
 
-class _Start(NamedTuple):
-    """A body as far as the last of its turns, which are `members[key]`."""
+class _ParsedStart(NamedTuple):
+    """A body as far as the last of its turns, without the bracket that closes their list."""
 
-    text: str
-    members: dict[str, Any]
-    key: str
+    length: int  # of its text
+    members: dict[str, Any]  # those that come before the list of turns
+    key: str  # of that list
+    turns: list[Any]
 
 
 class Bodies(ProcessWide):
+    """Parses the bodies of this process's requests."""
+
     def __init__(self) -> None:
-        self._last: _Start | None = None
+        self._recent: PrefixCache[_ParsedStart] = PrefixCache(_LONGEST_KEPT)
 
     def parse(self, text: str) -> Any:
         """Return what `parse_body` does. It shares turns with other bodies, and must not change."""
-        with suppress(ValueError, RecursionError):
-            if len(text) in _WORTH_KEEPING and (start := self._start_of(text)):
-                return self._go_on(start, text)
+        if _SHORTEST_KEPT <= len(text) <= _LONGEST_KEPT:
+            with suppress(ValueError, RecursionError):
+                return self._parse_new_turns(text)
         # Its depth is bounded as it is masked, where only its new messages are looked at.
         return parse_body(text, DECODER.decode)
 
-    def _start_of(self, text: str) -> _Start | None:
-        if (last := self._last) and text.startswith(last.text):
-            return last
-        if found := _TURNS.search(text):
-            opening = text[: found.end()]
-            members = DECODER.decode(opening + "]}")  # which fails if the list is an inner one
-            return _Start(opening, members, found[1])
-        return None
+    def _parse_new_turns(self, text: str) -> dict[str, Any]:
+        """Raises `ValueError` if the text is no JSON object with a list of turns."""
+        shared, known = self._recent.find(text)
+        if known is None or shared < known.length:
+            known = _parse_to_first_turn(text)
+        # One empty object stands in for the known turns, so that the rest is a list of its own.
+        stand_in = "[{}" if known.turns else "[{},"
+        (_, *new_turns), end_in_rest = DECODER.raw_decode(stand_in + text[known.length :])
+        list_end = known.length + end_in_rest - len(stand_in)
+        separator = _AFTER_LIST.match(text, list_end)
+        if not separator:
+            raise ValueError("the list of turns is followed by neither a member nor the end")
+        later_members = DECODER.decode("{" + text[separator.end() :])
+        parsed = known._replace(length=list_end - len("]"), turns=known.turns + new_turns)
+        self._recent.keep(text[: parsed.length], parsed, parsed.length)
+        return {**parsed.members, parsed.key: parsed.turns, **later_members}
 
-    def _go_on(self, start: _Start, text: str) -> dict[str, Any]:
-        # Stand-ins for what is known make each of the two rests a JSON value of its own.
-        known = start.members[start.key]
-        rest = ("[{}" if known else "[{},") + text[len(start.text) :]
-        (_, *added), end = DECODER.raw_decode(rest)
-        later: dict[str, Any] = DECODER.decode(f'{{"{start.key}":"known"{rest[end:]}')
-        if later.pop(start.key) != "known":
-            raise ValueError("the key comes twice")
-        members = {**start.members, start.key: known + added}
-        self._last = _Start(text[: end - len(rest) - 1], members, start.key)
-        return members | later
+
+def _parse_to_first_turn(text: str) -> _ParsedStart:
+    found = _LIST_START.search(text)
+    if not found:
+        raise ValueError("it has no list of turns")
+    members = DECODER.decode(text[: found.end()] + "]}")  # This fails for an inner list.
+    return _ParsedStart(found.end(), members, key=found[1], turns=[])

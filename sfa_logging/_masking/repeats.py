@@ -5,19 +5,20 @@ from __future__ import annotations
 import json
 import marshal
 from collections.abc import Callable
+from dataclasses import dataclass
 from hashlib import sha256
-from typing import Any
+from typing import Any, NamedTuple
 
-from sfa_logging._base.cache import BoundedCache
+from sfa_logging._base.cache import BoundedCache, PrefixCache
 from sfa_logging._base.process_wide import ProcessWide
 from sfa_logging._base.settings import MEGABYTE
 from sfa_logging._masking.text import masker, secrets_version
 from sfa_logging._masking.values import MOST_ITEMS, _Copy, clean, snapshot
 
 _LONG_TEXT = 1000
-_SCALARS = (int, float, bool, type(None))
+_LONG_LIST = 8
 _LARGEST_KEPT = 100_000  # Of a larger object, such as an image, only the digest is kept.
-_Masked = tuple[bytes, Any]  # a digest, and the masked value unless masking changed nothing
+_SCALARS = (int, float, bool, type(None))
 
 
 class DigestedMessage(dict[str, Any]):
@@ -27,25 +28,25 @@ class DigestedMessage(dict[str, Any]):
     digest: bytes
 
 
-class _Item:
-    """An object of a list, and the one that came after it last time."""
+class _MaskedValue(NamedTuple):
+    """What masking made of a value, and a digest of that."""
 
-    __slots__ = ("follower", "given", "masked")
+    digest: bytes
+    value: Any
 
-    def __init__(self, given: object, masked: object) -> None:
-        self.given = given  # None if it has a number, since `==` takes 1 for true
-        self.masked = masked
-        self.follower: _Item | None = None
+
+@dataclass(slots=True)
+class _MaskedMessage:
+    """A masked object of a list, with what is known of the one that was given."""
+
+    masked: Any
+    size: int
+    has_number: bool
 
 
 def digest_of(plain: Any) -> bytes:
+    """Return a hash of a plain value, by which to know it again within this process."""
     return sha256(_bytes_of(plain)).digest()
-
-
-def _has_number(plain: Any) -> bool:
-    if isinstance(plain, (dict, list)):
-        return any(map(_has_number, plain.values() if isinstance(plain, dict) else plain))
-    return isinstance(plain, (int, float))
 
 
 def _bytes_of(plain: Any) -> bytes:
@@ -54,87 +55,126 @@ def _bytes_of(plain: Any) -> bytes:
     return marshal.dumps(plain, 2)
 
 
-class _Seen(ProcessWide):
+def _has_number(plain: Any) -> bool:
+    if isinstance(plain, dict):
+        return any(map(_has_number, plain.values()))
+    if isinstance(plain, list):
+        return any(map(_has_number, plain))
+    return isinstance(plain, (int, float))
+
+
+class _MaskingCaches:
+    """What has been masked while one set of secrets was known."""
+
+    def __init__(self, version: int) -> None:
+        self.version = version
+        # By the digest of what was given. The value is None where masking changed nothing.
+        self.by_digest: BoundedCache[_MaskedValue] = BoundedCache(4 * MEGABYTE)
+        self.messages: BoundedCache[_MaskedMessage] = BoundedCache(4 * MEGABYTE)
+        self.lists: PrefixCache[list[_MaskedMessage]] = PrefixCache(8 * MEGABYTE)
+
+
+class _CurrentMaskingCaches(ProcessWide):
+    """Starts the caches afresh whenever a secret has been learnt."""
+
     def __init__(self) -> None:
-        self._current: tuple[int, BoundedCache[_Masked], BoundedCache[_Item]] | None = None
+        self._caches = _MaskingCaches(secrets_version())
 
-    def since_the_last_secret(self) -> tuple[BoundedCache[_Masked], BoundedCache[_Item]]:
-        version, current = secrets_version(), self._current
-        if current is None or current[0] != version:
-            current = self._current = (
-                version,
-                BoundedCache(4 * MEGABYTE),
-                BoundedCache(4 * MEGABYTE),
-            )
-        return current[1:]
+    def up_to_date(self) -> _MaskingCaches:
+        version = secrets_version()
+        caches = self._caches
+        if caches.version != version:
+            caches = self._caches = _MaskingCaches(version)
+        return caches
 
 
-class _SparingCopy(_Copy):
+class _CachingCopy(_Copy):
+    """A masking walk that looks up long texts and the objects of lists before it masks them."""
+
     def __init__(self) -> None:
-        self._seen, self._items = _Seen.get().since_the_last_secret()
+        self._caches = _CurrentMaskingCaches.get().up_to_date()
         self._mask = masker()
-        super().__init__(self._text, MOST_ITEMS)
+        super().__init__(self._masked_text, MOST_ITEMS)
 
-    def _text(self, text: str) -> str:
+    def _masked_text(self, text: str) -> str:
         if len(text) < _LONG_TEXT:
             return self._mask(text)
-        masked: str = self._once(text, self._mask, digest_of(text))[1]
+        masked: str = self._mask_once(text, digest_of(text), self._mask).value
         return masked
 
     def _sequence(self, items: Any, secret: Any) -> list[Any]:
         # Only among objects does an item's masking not depend on its neighbours.
         if secret or set(map(type, items)) != {dict}:
             return super()._sequence(items, secret)
-        copy = []
-        last = _Item(None, None)
-        for item in items:
-            # Comparing is many times as fast as a digest.
-            if not ((known := last.follower) and (known.given is item or known.given == item)):
-                known = self._item(item)
-                last.follower = known if known.given else None
-            copy.append(known.masked)
-            last = known
-        last.follower = None
-        return copy
+        if len(items) <= _LONG_LIST:
+            return [self._masked_message(item).masked for item in items]
+        # The first is left out of the comparison, since a system prompt may change on every turn.
+        messages = [self._masked_message(items[0]), *self._masked_turns(items[1:])]
+        return [message.masked for message in messages]
 
-    def _item(self, item: dict[str, Any]) -> _Item:
+    def _masked_turns(self, turns: list[dict[str, Any]]) -> list[_MaskedMessage]:
+        shared, earlier = self._caches.lists.find(turns)
+        messages = (earlier or [])[:shared]
+        for index, message in enumerate(messages):
+            # The cache compares with `==`, which takes 1 for true and for 1.0.
+            if message.has_number:
+                messages[index] = self._masked_message(turns[index])
+        messages += map(self._masked_message, turns[shared:])
+        size = sum([message.size for message in messages])
+        self._caches.lists.keep(turns, messages, size)
+        return messages
+
+    def _masked_message(self, item: dict[str, Any]) -> _MaskedMessage:
         data = _bytes_of(item)
-        digest = sha256(data).digest()
-        if known := self._items.get(digest):
+        given_digest = sha256(data).digest()
+        known = self._caches.messages.get(given_digest)
+        if known:
             return known
-        masked_digest, masked = self._once(item, self.of, digest)
+        digest, masked = self._mask_once(item, given_digest, self.of)
         if type(masked) is dict:
             masked = DigestedMessage(masked)
-            masked.digest = masked_digest
-        if len(data) > _LARGEST_KEPT:
-            return _Item(None, masked)
-        return self._items.put(
-            digest, _Item(None if _has_number(item) else item, masked), len(data)
-        )
+            masked.digest = digest
+        message = _MaskedMessage(masked, len(data), _has_number(item))
+        if message.size <= _LARGEST_KEPT:
+            self._caches.messages.put(given_digest, message, message.size)
+        return message
 
-    def _once(self, value: Any, mask: Callable[[Any], Any], digest: bytes) -> _Masked:
-        if known := self._seen.get(digest):
-            return known[0], value if known[1] is None else known[1]
-        if (masked := mask(value)) == value:
-            self._seen.put(digest, (digest, None))
-            return digest, masked
+    def _mask_once(self, given: Any, digest: bytes, mask: Callable[[Any], Any]) -> _MaskedValue:
+        cache = self._caches.by_digest
+        known = cache.get(digest)
+        if known and known.value is None:
+            return _MaskedValue(digest, given)
+        if known:
+            return known
+        masked = mask(given)
+        if masked == given:
+            cache.put(digest, _MaskedValue(digest, None))  # so that no image is kept in memory
+            return _MaskedValue(digest, masked)
         text = json.dumps(masked)
-        return self._seen.put(digest, (sha256(text.encode()).digest(), masked), len(text))
+        return cache.put(digest, _MaskedValue(sha256(text.encode()).digest(), masked), len(text))
 
 
 def clean_plain(value: Any) -> Any:
     """Do what `clean` does, to parsed JSON or a snapshot. The result shares parts with it."""
-    return clean(value) if _is_slight(value) else _SparingCopy().of(value)
+    if _is_small(value):
+        return clean(value)
+    return _CachingCopy().of(value)
 
 
 def clean_sparingly(value: object) -> Any:
     """Do what `clean` does, to any value."""
-    return clean(value) if _is_slight(value) else _SparingCopy().of(snapshot(value))
+    if _is_small(value):
+        return clean(value)
+    return _CachingCopy().of(snapshot(value))
 
 
-def _is_slight(value: object) -> bool:
-    """Most arguments and results are masked sooner than they are looked up."""
-    for member in list(value.values()) if type(value) is dict else (value,):
-        if len(member) >= _LONG_TEXT if type(member) is str else type(member) not in _SCALARS:
+def _is_small(value: object) -> bool:
+    """Tell whether a value is masked sooner than it is looked up, as most tools' arguments are."""
+    members = [value]
+    if type(value) is dict:
+        members = list(value.values())
+    for member in members:
+        is_short_text = type(member) is str and len(member) < _LONG_TEXT
+        if not is_short_text and type(member) not in _SCALARS:
             return False
     return True

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any, TypeVar
 
+from sfa_logging._base.cache import PrefixCache
+from sfa_logging._base.settings import MEGABYTE
 from sfa_logging._base.text import as_text
 from sfa_logging._history.conversation import RequestReader
 from sfa_logging._history.timeline import TimelineRow
@@ -126,7 +128,7 @@ class _RunPair:
         self._requests: list[RequestReader[Message]] = [
             RequestReader(lambda one: one) for _ in "ab"
         ]
-        self._equal_messages: list[tuple[Message | None, Message | None]] = []
+        self._equal_requests: PrefixCache[None] = PrefixCache(MEGABYTE)
         self._calls: list[tuple[RecordedSpan | None, RecordedSpan | None]] = []
 
     def input(self) -> DiffPosition | None:
@@ -208,15 +210,13 @@ class _RunPair:
     def _in_requests(self, a: RecordedSpan, b: RecordedSpan) -> list[DiffChange]:
         changes = self._changes("parameters", "parameters", _parameters(a), _parameters(b))
         pairs = list(zip_longest(self._requests[0].of(a), self._requests[1].of(b)))
-        known = self._equal_messages
-        for number, (one, other) in enumerate(pairs):
-            if number < len(known) and known[number][0] is one and known[number][1] is other:
-                continue
+        known_equal, _ = self._equal_requests.find(pairs)
+        for number, (one, other) in enumerate(pairs[known_equal:], known_equal):
             role = (one or other).role
             kind, label = "result" if role == "tool" else "prompt", f"message {number + 1}, {role}"
             changes += self._changes(kind, label, _whole_text(one), _whole_text(other))
         if not changes:
-            self._equal_messages = pairs
+            self._equal_requests.keep(pairs, None)
         return changes
 
     def _in_replies(self, a: RecordedSpan, b: RecordedSpan) -> list[DiffChange]:

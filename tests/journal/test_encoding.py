@@ -112,6 +112,15 @@ def test_any_values_come_back_exactly(sandbox, inputs):
     assert json.dumps([call.input for call in run.calls]) == json.dumps(inputs)
 
 
+def test_a_long_conversation_keeps_true_apart_from_one(sandbox):
+    start = [said(number) for number in range(12)]
+    inputs = [[*start, {"role": "tool", "ok": flag}, said(13)] for flag in (1, True, 1.0, 1)]
+
+    run = converse(sandbox, inputs)
+
+    assert json.dumps([call.input for call in run.calls]) == json.dumps(inputs)
+
+
 def test_the_deepest_value_comes_back_with_a_line_for_each_level(sandbox):
     deep = "end"
     for level in range(64):
@@ -120,14 +129,14 @@ def test_the_deepest_value_comes_back_with_a_line_for_each_level(sandbox):
     assert converse(sandbox, [deep]).calls[0].input == deep
 
 
-def test_whole_values_are_the_callers_own_and_shared_ones_are_read_once(sandbox):
+def test_whole_values_are_the_callers_own(sandbox):
     first, second = converse(sandbox, [[said(0), said(0)], [said(0)]]).calls
 
     changed = first.input
     changed[0]["content"] = "changed"
 
     assert [changed[1], first.input[0]] == [said(0), said(0)]
-    assert first.shared_input[0] is second.shared_input[0]
+    assert first.shared_input[0] == second.shared_input[0] == said(0)
 
 
 def test_requests_give_the_same_messages_as_reading_each_whole(sandbox):

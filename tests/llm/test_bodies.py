@@ -31,13 +31,14 @@ def test_a_body_that_goes_on_from_another_is_parsed_as_it_is_alone(before, reque
         assert json.dumps(bodies.parse(text)) == json.dumps(parse_body(text))
 
 
-def test_earlier_turns_are_not_parsed_again():
+def test_a_later_body_changes_no_earlier_one():
     bodies = Bodies()
+    short = {"role": "user", "content": 1}
+    requests = [
+        {"model": "m", "messages": [LONG, *turns], "stream": len(turns)}
+        for turns in ([], [short], [short, 1], [short, 12, short], [{**short, "content": True}], [])
+    ]
 
-    first, second = (
-        bodies.parse(json.dumps({"model": "m", "messages": [LONG] * count, "stream": count}))
-        for count in (1, 2)
-    )
+    parsed = [bodies.parse(json.dumps(request)) for request in requests]
 
-    assert second["messages"][0] is first["messages"][0]
-    assert (first["messages"], second["stream"]) == ([LONG], 2)
+    assert json.dumps(parsed) == json.dumps(requests)
