@@ -18,7 +18,7 @@ from sfa_logging._handlers.execution import prepare_process
 from sfa_logging._handlers.recording import start_recording
 from sfa_logging._history.conversation import MESSAGE_EVENT
 from sfa_logging._journal.checkpoint import METADATA_EVENT, PARAMETERS_EVENT
-from sfa_logging._layouts.checkpoints.layout import END_EVENT
+from sfa_logging._layouts.checkpoints.excerpt import END_EVENT
 from sfa_logging._layouts.checkpoints.live import LiveCheckpoint, SingleCheckpoint, checked_options
 from sfa_logging._masking.values import snapshot
 from sfa_logging._printed.tee.streams import flush_streams

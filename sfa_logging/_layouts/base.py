@@ -1,4 +1,4 @@
-"""What all layouts share: an `LayoutDirectory` for each directory, and a `Layout` for each run."""
+"""What all layouts share: a `LayoutDirectory` for each directory, and a `Layout` for each run."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from sfa_logging._base.process_wide import ProcessWide
 from sfa_logging._journal.events import Event
 from sfa_logging._journal.model import LayoutNote, RecordedRun
 
-Spread = Callable[[Callable[[Any], None], Iterable[Any]], Iterable[None]]  # `map`, or a pool's
+MapFunction = Callable[[Callable[[Any], None], Iterable[Any]], Iterable[None]]  # or a pool's `map`
 
 
 class Layout:
@@ -58,66 +58,88 @@ class Layout:
 
     def files(self) -> dict[str, int]:
         """Return the size of each own file that exists and is not behind a symbolic link."""
-        return self._sizes(self.own_files(), _Folders())
+        return _sizes_of(self.own_files(), _DirectFolders())
 
     def remove(self) -> None:
         """Delete the run's own files, and the folders that this leaves empty."""
-        own, folders = list(self.own_files()), _Folders()
-        for path in self._sizes(own, folders):
+        folders = _DirectFolders()
+        for path in _sizes_of(list(self.own_files()), folders):
             with suppress(FileNotFoundError):
                 os.unlink(path)
-        inner_first = sorted(filter(folders.get, folders), key=lambda folder: -len(folder[1]))
-        place = self.place + os.sep
-        for folder in (os.path.join(root, inner) if inner else root for root, inner in inner_first):
-            if (folder + os.sep).startswith(place):
+        own_prefix = self.place + os.sep
+        for folder in folders.innermost_first():
+            if (folder + os.sep).startswith(own_prefix):
                 with suppress(OSError):
                     os.rmdir(folder)
-            else:  # Other runs may be about to use it, unless this process created it.
+            else:  # Other runs may be about to use it, so it goes only if this process made it.
                 unmake_folders(folder)
 
-    @staticmethod
-    def _sizes(own: Iterable[tuple[str, str]], folders: _Folders) -> dict[str, int]:
-        sizes = {}
-        for root, relative in own:
-            if folders[root, relative.rpartition(os.sep)[0]]:
-                try:
-                    status = os.lstat(path := os.path.join(root, "") + relative)
-                except (OSError, ValueError):
-                    continue
-                if stat.S_ISREG(status.st_mode):
-                    sizes[path] = status.st_size
-        return sizes
-
     @classmethod
-    def remove_together(cls, layouts: Sequence[Layout], spread: Spread = map) -> None:
+    def remove_together(cls, layouts: Sequence[Layout], map_function: MapFunction = map) -> None:
         """Remove many runs, which a layout with shared files can do in one pass."""
-        list(spread(cls.remove, layouts))
+        list(map_function(cls.remove, layouts))
 
     def drafts(self, relative_folder: str) -> Iterator[tuple[str, str]]:
         """Name the temporary files that a kill left in the middle of replacing a document."""
         root = self.note.directory
         with suppress(OSError, ValueError):
             for name in os.listdir(os.path.join(root, relative_folder)):
-                if name[0] == "." and is_draft(name):
+                if name.startswith(".") and is_draft(name):
                     yield root, os.path.join(relative_folder, name)
 
 
-class _Folders(dict[tuple[str, str], bool]):
-    """Whether the way from a root to a folder below it is direct: no link, and no ``..``."""
+class _DirectFolders:
+    """Checks that the way from a root to a folder below it has no link and no ``..``.
 
-    def __missing__(self, folder: tuple[str, str]) -> bool:
-        root, relative = folder
+    The answers are cached, since a run may have thousands of files in a few folders.
+    """
+
+    def __init__(self) -> None:
+        self._answers: dict[tuple[str, str], bool] = {}
+
+    def is_direct(self, root: str, relative: str) -> bool:
+        if (root, relative) not in self._answers:
+            self._answers[root, relative] = self._check(root, relative)
+        return self._answers[root, relative]
+
+    def _check(self, root: str, relative: str) -> bool:
+        if not relative:
+            return True
         above, _, name = relative.rpartition(os.sep)
-        is_direct = self[folder] = not relative or (
-            name not in ("", ".", "..")
-            and not relative.startswith(os.sep)
-            and self[root, above]
-            and not os.path.islink(root + os.sep + relative)
-        )
-        return is_direct
+        if name in ("", ".", "..") or relative.startswith(os.sep):
+            return False
+        return self.is_direct(root, above) and not os.path.islink(root + os.sep + relative)
+
+    def innermost_first(self) -> Iterator[str]:
+        """Yield the path of each folder that was found to be direct, before those above it."""
+        direct = [folder for folder, is_direct in self._answers.items() if is_direct]
+        for root, relative in sorted(direct, key=lambda folder: -len(folder[1])):
+            if relative:
+                yield os.path.join(root, relative)
+            else:
+                yield root
 
 
-class _Turns(ProcessWide):
+def _sizes_of(files: Iterable[tuple[str, str]], folders: _DirectFolders) -> dict[str, int]:
+    """Return the size of each regular file that is reached directly, by its path."""
+    sizes = {}
+    for root, relative in files:
+        folder = relative.rpartition(os.sep)[0]
+        if not folders.is_direct(root, folder):
+            continue
+        path = os.path.join(root, "") + relative
+        try:
+            status = os.lstat(path)
+        except (OSError, ValueError):
+            continue
+        if stat.S_ISREG(status.st_mode):
+            sizes[path] = status.st_size
+    return sizes
+
+
+class _LayoutLocks(ProcessWide):
+    """A lock for each kind of layout."""
+
     def __init__(self) -> None:
         self.locks: dict[str, threading.RLock] = {}
 
@@ -141,19 +163,22 @@ class LayoutDirectory:
     @property
     def lock(self) -> threading.RLock:
         """A server's runs share files, and take turns here instead of polling the files' locks."""
-        return _Turns.get().locks.setdefault(self.kind, threading.RLock())
+        return _LayoutLocks.get().locks.setdefault(self.kind, threading.RLock())
 
     def claim(self, run: RecordedRun) -> dict[str, Any]:
         """Reserve the run's place, and return the plain options that the journal notes for it."""
         raise NotImplementedError
 
     def open_layout(self, run: RecordedRun) -> Layout:
+        """Reserve a place for a run, and return its layout there."""
         with self.lock:
-            layout = self.layout_class(LayoutNote(self.kind, self.directory, self.claim(run)), run)
+            note = LayoutNote(self.kind, self.directory, self.claim(run))
+            layout = self.layout_class(note, run)
         layout.output = self
         return layout
 
     def deliver(self, layout: Layout, event: Event) -> None:
+        """Have a layout write an event."""
         with self.lock:
             layout.output = self  # It may have taken over from the one that opened the layout.
             layout.write(event)

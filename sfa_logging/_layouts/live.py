@@ -11,10 +11,16 @@ from sfa_logging._run.program import Program
 
 
 def add_layouts_from_settings() -> None:
-    """A layout that is set up already stays, unless a flag names its directory."""
+    """Set up each layout whose directory is set.
+
+    One that is set up already stays, unless a flag names its directory.
+    """
     program = Program.get()
-    for output_class in () if program.main.suppressed else _wanted():
-        key, kind = output_class.setting, output_class.layout_class.kind
+    if program.main.suppressed:
+        return
+    for output_class in _wanted():
+        key = output_class.setting
+        kind = output_class.layout_class.kind
         existing = [output for output in program.layout_outputs if output.kind == kind]
         if not existing or key in settings.SettingSources.get().flags:
             with ErrorBoundary(f"switch on {key}"):

@@ -8,7 +8,6 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import chain
 from typing import NamedTuple
 
 from sfa_logging._journal.events import VERSION, Event, is_well_formed
@@ -16,18 +15,23 @@ from sfa_logging._journal.file import LARGEST_EVENT, Journal, JournalError, list
 from sfa_logging._journal.finder import RunFinder
 from sfa_logging._journal.fold import JournalFold
 from sfa_logging._journal.model import RecordedRun
-from sfa_logging._layouts.base import Spread
+from sfa_logging._layouts.base import MapFunction
 from sfa_logging._layouts.stored import layouts_of
 from sfa_logging._masking.parsing import parse_json
 
 _UNITS = ("B", "KB", "MB", "GB", "TB")
 _TYPE = re.compile(rb'"type":"([^"]*)"')
+# The events that say what a run is and where its files are.
 _OUTLINE = {b"run.start", b"run.agent", b"run.end", b"layout.add", b"layout.drop"}
 _BATCH = 2000  # Files that runs share are rewritten once for each.
 
 
 class StoredRun(NamedTuple):
-    """`sizes` has the bytes of the journal and of each layout. `cost` is None unless complete."""
+    """What decides whether a run is kept.
+
+    `time` is when it ended. `cost` is None unless every call has a price. `sizes` has the bytes of
+    the journal and of each layout.
+    """
 
     run_id: str
     agent: str
@@ -42,24 +46,46 @@ class StoredRun(NamedTuple):
 
 
 def stored_runs(finder: RunFinder) -> Iterator[StoredRun]:
-    # In the order in which they were made, the file system finds them sooner.
-    paths = sorted(list_journals(finder.log_path).items())
-    return filter(None, (measure(finder, run_id, path) for run_id, path in paths))
+    """Measure every run beside a log."""
+    # The file system finds files sooner in the order in which they were made.
+    for run_id, path in sorted(list_journals(finder.log_path).items()):
+        stored = measure(finder, run_id, path)
+        if stored:
+            yield stored
 
 
 def measure(finder: RunFinder, run_id: str, path: str) -> StoredRun | None:
     """Return None for a file that is gone, or that is not this run's journal."""
-    if not (run := _outline(finder, run_id, path)):
+    run = _outline(finder, run_id, path)
+    if not run:
         return None
-    printed = [run.journal.printed_path] if run.exit_code is None else []
-    sizes = {"journal": size_of([path, *printed])}
+    journal_files = [path]
+    if run.exit_code is None:  # Its printed output is not yet in the journal.
+        journal_files.append(run.journal.printed_path)
+    sizes = {"journal": size_of(journal_files)}
     for layout in layouts_of(run):
         sizes[layout.kind] = sizes.get(layout.kind, 0) + sum(layout.files().values())
-    stated = run.meta if run.exit_code is not None else run.usage.as_meta()
-    cost = None if stated.get("unpricedCalls") else stated.get("costUsd", 0.0)
-    cost = cost if isinstance(cost, (int, float)) and 0 <= cost < 10**13 else None
-    when = run.end_time or run.start_time
-    return StoredRun(run_id, run.agent, when, cost, run.end_time is None, sizes)
+    return StoredRun(
+        run_id=run_id,
+        agent=run.agent,
+        time=run.end_time or run.start_time,
+        cost=_complete_cost(run),
+        is_running=run.end_time is None,
+        sizes=sizes,
+    )
+
+
+def _complete_cost(run: RecordedRun) -> float | None:
+    """Return what a run cost; None if a call has no price, or the figure is no amount."""
+    totals = run.meta
+    if run.exit_code is None:
+        totals = run.usage.as_meta()
+    cost = totals.get("costUsd", 0.0)
+    if totals.get("unpricedCalls") or not isinstance(cost, (int, float)):
+        return None
+    if not 0 <= cost < 10**13:
+        return None
+    return cost
 
 
 def _outline(finder: RunFinder, run_id: str, path: str) -> RecordedRun | None:
@@ -69,41 +95,55 @@ def _outline(finder: RunFinder, run_id: str, path: str) -> RecordedRun | None:
     except FileNotFoundError:  # Another process has pruned it.
         return None
     except (OSError, JournalError) as error:
-        _raise_if_our_own(error)
+        _raise_if_out_of_descriptors(error)
         finder.damage[path] = f"{error}; it is left alone"
         return None
-    return run if run.run_id == run_id else None  # A copy under another name is the user's own.
+    if run.run_id != run_id:  # A copy under another name is the user's own.
+        return None
+    return run
 
 
-def _raise_if_our_own(error: Exception) -> None:
-    """That this process has no descriptor left must not be held against a run."""
+def _raise_if_out_of_descriptors(error: Exception) -> None:
+    """Such an error says nothing about the run, which must not be marked as damaged for it."""
     if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
         raise error
 
 
 def _skim(path: str) -> RecordedRun | None:
-    """Return None unless the journal is as we write it, and has ended."""
+    """Load a run from the events in `_OUTLINE` alone.
+
+    Return None unless the journal is as we write it, and has ended.
+    """
     events: list[Event] = []
-    has_requests = False
+    wanted = set(_OUTLINE)
     with open(path, "rb", buffering=2**16) as file:
-        while line := file.readline(LARGEST_EVENT):
-            kind = found[1] if (found := _TYPE.search(line, 0, 100)) else None
-            if kind in _OUTLINE or (has_requests and kind == b"span.start"):
-                try:
-                    events.append(event := parse_json(line.decode()))
-                    if not (is_well_formed(event) and event["v"] <= VERSION):
-                        return None
-                except (ValueError, AttributeError, LookupError, TypeError):
-                    return None
-                has_requests |= event.get("layout") == "sessions"
-    if not events or (events[0]["type"], events[-1]["type"]) != ("run.start", "run.end"):
+        for line in iter(lambda: file.readline(LARGEST_EVENT), b""):
+            found = _TYPE.search(line, 0, 100)
+            if not found or found[1] not in wanted:
+                continue
+            event = _parse_event(line)
+            if event is None:
+                return None
+            events.append(event)
+            if event.get("layout") == "sessions":  # It has a folder for each LLM call.
+                wanted.add(b"span.start")
+    if not events or events[0]["type"] != "run.start" or events[-1]["type"] != "run.end":
         return None
     fold = JournalFold(Journal(path), 0, events[0])
     fold.extend((0, event) for event in events[1:])
     return fold.run
 
 
+def _parse_event(line: bytes) -> Event | None:
+    with suppress(ValueError, AttributeError, LookupError, TypeError):
+        event: Event = parse_json(line.decode())
+        if is_well_formed(event) and event["v"] <= VERSION:
+            return event
+    return None
+
+
 def size_of(paths: Iterable[str]) -> int:
+    """Return the bytes of those of the files that exist."""
     total = 0
     for path in paths:
         with suppress(FileNotFoundError):
@@ -141,40 +181,48 @@ def choose_expired(
 
 
 def delete_runs(
-    finder: RunFinder, runs: Sequence[StoredRun], spread: Spread = map
+    finder: RunFinder, runs: Sequence[StoredRun], map_function: MapFunction = map
 ) -> Iterator[tuple[StoredRun, OSError | None]]:
     """Yield each run that has gone, and each that could not, which does not hold up the others."""
     for start in range(0, len(runs), _BATCH):
         batch = runs[start : start + _BATCH]
         try:
-            yield from ((run, None) for run in _delete(finder, batch, spread))
+            for run in _delete(finder, batch, map_function):
+                yield run, None
         except OSError as error:
-            _raise_if_our_own(error)
+            _raise_if_out_of_descriptors(error)
             if len(batch) == 1:
                 yield batch[0], error
-            else:
-                yield from delete_runs(finder, batch[: len(batch) // 2])
-                yield from delete_runs(finder, batch[len(batch) // 2 :])
+            else:  # Halve the batch until the run that fails is found.
+                middle = len(batch) // 2
+                yield from delete_runs(finder, batch[:middle])
+                yield from delete_runs(finder, batch[middle:])
 
 
-def _delete(finder: RunFinder, chosen: Sequence[StoredRun], spread: Spread) -> list[StoredRun]:
-    """The journals go last, so that a failed attempt can be repeated."""
+def _delete(
+    finder: RunFinder, chosen: Sequence[StoredRun], map_function: MapFunction
+) -> list[StoredRun]:
+    """Return the runs that are gone. The journals go last, so that a failure can be retried."""
     runs: list[RecordedRun] = []
-    gone, by_class = [], defaultdict(list)
+    gone = []
     for stored in chosen:
         journal = finder.journal(stored.run_id)
         # A run that has ended keeps its lock until its files are complete.
         if journal.has_writer():
             continue
         run = _outline(finder, stored.run_id, journal.path)
-        if run is None or run.end_time == stored.time:  # If not, the id has been used again.
-            runs += filter(None, [run])
+        if run is None:
             gone.append(stored)
-    for layout in chain.from_iterable(map(layouts_of, runs)):
-        by_class[type(layout)].append(layout)
+        elif run.end_time == stored.time:  # If not, a new run has taken the id.
+            runs.append(run)
+            gone.append(stored)
+    by_class = defaultdict(list)
+    for run in runs:
+        for layout in layouts_of(run):
+            by_class[type(layout)].append(layout)
     for layout_class, layouts in by_class.items():
-        layout_class.remove_together(layouts, spread)
-    list(spread(Journal.remove, [run.journal for run in runs]))
+        layout_class.remove_together(layouts, map_function)
+    list(map_function(Journal.remove, [run.journal for run in runs]))
     return gone
 
 
@@ -183,9 +231,13 @@ def parse_size(text: str) -> int:
     found = re.fullmatch(r"(\d{1,18}(?:\.\d+)?) *(?:([KMGT])I?)?B?", text.strip().upper())
     if not found:
         raise ValueError(f"{text!r} is not a size such as 500MB or 1.5GB")
-    return int(float(found[1]) * 1024 ** _UNITS.index(f"{found[2] or ''}B"))
+    number, prefix = found.groups("")
+    return int(float(number) * 1024 ** _UNITS.index(f"{prefix}B"))
 
 
 def format_size(size: int) -> str:
-    power = min(max(0, size.bit_length() - 1) // 10, len(_UNITS) - 1)
-    return f"{size / 1024**power:.{1 if power else 0}f} {_UNITS[power]}"
+    """Write a number of bytes as ``512 B`` or ``1.5 MB``."""
+    if size < 1024:
+        return f"{size} B"
+    power = min((size.bit_length() - 1) // 10, len(_UNITS) - 1)
+    return f"{size / 1024**power:.1f} {_UNITS[power]}"

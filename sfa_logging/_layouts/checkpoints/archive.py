@@ -22,7 +22,7 @@ from sfa_logging._base.documents import replacing
 from sfa_logging._base.settings import MEGABYTE
 from sfa_logging._journal.checkpoint import LARGEST_SNAPSHOT, StoredFile, is_binary, read_archive
 from sfa_logging._layouts.checkpoints.project import Project
-from sfa_logging._layouts.checkpoints.selection import Rules, Selection
+from sfa_logging._layouts.checkpoints.selection import SnapshotRules, SnapshotSelection
 from sfa_logging._masking.streams import masking_rules
 from sfa_logging._masking.text import mask, mask_certain, mask_code
 
@@ -41,6 +41,7 @@ class SnapshotReport:
     more_skipped: int = 0
 
     def skip(self, path: str, reason: str) -> None:
+        """Note a file that is left out. Past a limit they are only counted."""
         if len(self.skipped) < _MOST_SKIPS_LISTED or path == "the rest":
             self.skipped.append({"path": mask_certain(path), "reason": mask(reason)})
         else:
@@ -50,19 +51,21 @@ class SnapshotReport:
 def _take_snapshot(
     path: str, project: Project, checkpoints: str, include: Sequence[str], exclude: Sequence[str]
 ) -> SnapshotReport:
+    """Write the archive at `path`, from the project's files as they are now."""
     report = SnapshotReport()
     chosen: Iterable[str] = ()
     notes: list[str] = []
     try:
-        rules = Rules(project.root, include, exclude)
+        rules = SnapshotRules(project.root, include, exclude)
     except (OSError, ValueError) as error:
         report.skip("every file", str(error))
     else:
         notes = rules.notes  # The walk adds to them.
-        chosen = Selection(project, rules, checkpoints, report.skip).files()
+        chosen = SnapshotSelection(project, rules, checkpoints, report.skip).files()
     if not project.script:
         report.skip("the script", "it was not read from a file")
-    _write(path, _masked(_within_limits(project, chosen, report), project.script, report))
+    files = _read_within_limits(project, chosen, report)
+    _write(path, _masked(files, project.script, report))
     for note in notes:
         report.skip("a rule", note)
     return report
@@ -74,17 +77,19 @@ def _mask_again(path: str, script: str | None, report: SnapshotReport) -> None:
         _write(path, _masked(read_archive(path), script, report))
 
 
-def _within_limits(
+def _read_within_limits(
     project: Project, paths: Iterable[str], report: SnapshotReport
 ) -> Iterator[StoredFile]:
-    count = size = 0
+    count = 0
+    size = 0
     for path in paths:
         try:
             file = _read(project, path)
         except OSError as error:
             report.skip(path, error.strerror or str(error))
             continue
-        count, size = count + 1, size + len(file.content)
+        count += 1
+        size += len(file.content)
         if count > MOST_FILES or size > LARGEST_SNAPSHOT:
             limits = f"{MOST_FILES:,} files and {LARGEST_SNAPSHOT // MEGABYTE} MB"
             report.skip("the rest", f"from {path} on; a snapshot holds at most {limits}")
@@ -115,6 +120,7 @@ def regular_file(path: str, largest: int) -> os.stat_result:
 def _masked(
     files: Iterable[StoredFile], script: str | None, report: SnapshotReport
 ) -> Iterator[StoredFile]:
+    """Yield each file masked, and list in the report those that this changed."""
     for file in files:
         masked = _mask_file(file, script)
         if masked is not file and masked.path not in report.masked:
@@ -124,10 +130,13 @@ def _masked(
 
 def _mask_file(file: StoredFile, script: str | None) -> StoredFile:
     """Return the same object if there was nothing to mask."""
-    # In code, `password = read()` is no secret. In a configuration file it is one.
-    is_code = file.path.endswith((".py", ".pyi", "pyproject.toml")) or file.path == script
     text = file.content.decode("utf-8", "surrogateescape")
-    masked = (mask_certain if is_binary(file.content) else mask_code if is_code else mask)(text)
+    if is_binary(file.content):
+        masked = mask_certain(text)
+    elif file.path.endswith((".py", ".pyi", "pyproject.toml")) or file.path == script:
+        masked = mask_code(text)  # `password = read()` is no secret here.
+    else:
+        masked = mask(text)
     path = mask_certain(file.path)
     if masked == text and path == file.path:
         return file
@@ -142,20 +151,24 @@ def _write(path: str, files: Iterable[StoredFile]) -> None:
     ):
         for file in files:
             member = tarfile.TarInfo(file.path)
-            member.size, member.mtime = len(file.content), file.modified
-            member.mode = 0o700 if file.is_executable else 0o600
+            member.size = len(file.content)
+            member.mtime = file.modified
+            member.mode = 0o600
+            if file.is_executable:
+                member.mode |= stat.S_IXUSR
             archive.addfile(member, io.BytesIO(file.content))
 
 
-class Snapshot:
-    """Is taken once. The checkpoints of a server's calls get a hard link to it."""
+class CodeSnapshot:
+    """A process's code, archived once. The checkpoints of a server's calls get hard links to it."""
 
     def __init__(self, project: Project, checkpoints: str, options: Mapping[str, Any]) -> None:
         self.options = options
         self.report: SnapshotReport | None = None
-        self._project, self._checkpoints = project, checkpoints
+        self._project = project
+        self._checkpoints = checkpoints
         self._archive: str | None = None
-        self._rules = masking_rules()
+        self._masked_with = masking_rules()
 
     def put(self, path: str) -> None:
         """Make `path` the snapshot, masked with all that is known by now."""
@@ -165,16 +178,21 @@ class Snapshot:
             return
         rules = masking_rules()
         if not (self.report and self._archive and os.path.isfile(self._archive)):
-            patterns = self.options["include"], self.options["exclude"]
-            self.report = _take_snapshot(path, self._project, self._checkpoints, *patterns)
+            self.report = _take_snapshot(
+                path,
+                self._project,
+                self._checkpoints,
+                self.options["include"],
+                self.options["exclude"],
+            )
             self._archive = path
-        elif rules != self._rules:
+        elif rules != self._masked_with:
             _mask_again(self._archive, self._project.script, self.report)
-        self._rules = rules
-        _share(self._archive, path)
+        self._masked_with = rules
+        _link_or_copy(self._archive, path)
 
 
-def _share(source: str, path: str) -> None:
+def _link_or_copy(source: str, path: str) -> None:
     with suppress(FileNotFoundError):
         if os.path.samefile(source, path):
             return

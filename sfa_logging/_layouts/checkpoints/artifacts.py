@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator
-from itertools import count, islice
+from itertools import islice
 from typing import Any
 
 from sfa_logging._base.documents import replacing
@@ -14,7 +14,7 @@ from sfa_logging._journal.checkpoint import is_binary
 from sfa_logging._layouts.checkpoints.archive import regular_file
 from sfa_logging._layouts.checkpoints.project import Project
 from sfa_logging._layouts.checkpoints.selection import (
-    Rules,
+    SnapshotRules,
     is_private_file,
     is_unwanted_folder,
 )
@@ -28,41 +28,51 @@ MOST_FILES_IN_FOLDER = 1000
 class ArtifactKeeper:
     """Copies a file when it is named, since it may be deleted, and at the end if it has changed.
 
+    :param reserved: A name in the folder that no copy may take.
     :param announce: Gets the fields of an event for each file, copied or not.
     """
 
     def __init__(
         self, folder: str, project: Project, reserved: str, announce: Callable[..., None]
     ) -> None:
-        self._folder, self._project, self._announce = folder, project, announce
-        self._descriptions: dict[str, str] = {}
-        self._names: dict[str, str] = {}
+        self._folder = folder
+        self._project = project
+        self._announce = announce
+        self._descriptions: dict[str, str] = {}  # by the original's path
+        self._names: dict[str, str] = {}  # of the copies, by the original's path
         self._taken = {reserved.lower()}
-        self._copied: dict[str, object] = {}
+        self._copied: dict[str, object] = {}  # the state that was copied last, by the copy's name
 
     def keep(self, path: str, description: str) -> None:
+        """Copy a file or folder, and remember it for `refresh`."""
         self._descriptions[path] = description or self._descriptions.get(path, "")
         # One that is being written in the checkpoint itself must not be replaced meanwhile.
         if os.path.dirname(path) != self._folder:
             self._keep(path)
 
     def refresh(self) -> None:
+        """Copy again each file that has changed."""
         for path in list(self._descriptions):
             self._keep(path)
 
     def _keep(self, path: str) -> None:
         if path not in self._names:
             self._names[path] = self._free_name(path)
-        name, description = self._names[path], self._descriptions[path]
+        name = self._names[path]
+        description = self._descriptions[path]
         try:
-            rules = Rules(self._project.root)
+            rules = SnapshotRules(self._project.root)
         except (OSError, ValueError) as error:
             self._announce(name=name, description=description, problem=str(error))
             return
-        if not os.path.isdir(path):
+        if os.path.isdir(path):
+            self._keep_folder(path, name, description, rules)
+        else:
             self._keep_file(path, name, description, rules)
-            return
-        files = _files_below(path, os.path.dirname(os.path.dirname(self._folder)))
+
+    def _keep_folder(self, path: str, name: str, description: str, rules: SnapshotRules) -> None:
+        checkpoints = os.path.dirname(os.path.dirname(self._folder))
+        files = _files_below(path, checkpoints)
         for inner in islice(files, MOST_FILES_IN_FOLDER):
             source = os.path.join(path, inner)
             if not self._is_forbidden(source, rules):
@@ -71,7 +81,7 @@ class ArtifactKeeper:
             problem = f"all but its first {MOST_FILES_IN_FOLDER:,} files"
             self._announce(name=name, description=description, problem=problem)
 
-    def _keep_file(self, source: str, name: str, description: str, rules: Rules) -> None:
+    def _keep_file(self, source: str, name: str, description: str, rules: SnapshotRules) -> None:
         try:
             if self._is_forbidden(source, rules):
                 raise OSError("it matches .checkpointignore")
@@ -87,26 +97,31 @@ class ArtifactKeeper:
             outcome = {"problem": error.strerror or str(error)}
         self._announce(name=name, source=source, description=description, **outcome)
 
-    def _is_forbidden(self, path: str, rules: Rules) -> bool:
+    def _is_forbidden(self, path: str, rules: SnapshotRules) -> bool:
+        """Tell whether `.checkpointignore` matches a file, or the target of a link."""
         folder, name = os.path.split(path)
-        places = os.path.realpath(path), os.path.join(os.path.realpath(folder), name)
+        places = (os.path.realpath(path), os.path.join(os.path.realpath(folder), name))
         return any(rules.forbids(self._project.relative(place) or name) for place in places)
 
     def _free_name(self, path: str) -> str:
+        """Reserve a name for a copy: the original's, with a number if that is taken."""
         stem, suffix = os.path.splitext(os.path.basename(path))
-        stem, suffix = _plain(stem) or "artifact", suffix and f".{safe_name(suffix)}"
-        names = (stem + (f"-{number}" if number > 1 else "") + suffix for number in count(1))
-        # Compared without case, as macOS and Windows do.
-        name = next(name for name in names if name.lower() not in self._taken)
+        if stem.startswith(".") or not stem.isprintable():
+            stem = safe_name(stem)
+        stem = stem or "artifact"
+        if suffix:
+            suffix = f".{safe_name(suffix)}"
+        name = stem + suffix
+        number = 1
+        while name.lower() in self._taken:  # Compared without case, as macOS and Windows do.
+            number += 1
+            name = f"{stem}-{number}{suffix}"
         self._taken.add(name.lower())
         return name
 
 
-def _plain(stem: str) -> str:
-    return stem if stem.isprintable() and not stem.startswith(".") else safe_name(stem)
-
-
 def _files_below(folder: str, checkpoints: str) -> Iterator[str]:
+    """Yield the relative paths of the files that are taken from a folder."""
     for place, folders, names in os.walk(folder):
         folders[:] = sorted(
             name

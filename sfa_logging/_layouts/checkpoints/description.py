@@ -19,7 +19,7 @@ from sfa_logging._journal.model import RecordedRun
 from sfa_logging._layouts.checkpoints.archive import LARGEST_FILE, regular_file
 from sfa_logging._layouts.checkpoints.layout import params_from_journal, unknown_system
 from sfa_logging._layouts.checkpoints.project import Project
-from sfa_logging._layouts.checkpoints.selection import Rules
+from sfa_logging._layouts.checkpoints.selection import SnapshotRules
 from sfa_logging._masking.text import known_secrets, mask, mask_certain
 from sfa_logging._masking.values import clean
 
@@ -32,8 +32,10 @@ _GIT_SECONDS = 3
 def describe_params(
     run: RecordedRun, project: Project, options: Mapping[str, Any], variables: Mapping[str, str]
 ) -> dict[str, Any]:
+    """Return the content of `params.json`. `options` are the checkpoint's own settings."""
     given = params_from_journal(run)
     configuration = {key: settings.get(key) for key in settings.KEYS if key != "secretPatterns"}
+    allowed = {_as_in_environ(name) for name in options["envAllow"]}
     start = {
         **given,
         "script": project.script,
@@ -46,18 +48,24 @@ def describe_params(
     return {
         **clean(start),
         "masked": _masked_sources(given["arguments"]),
-        "environment": _redacted(variables, {_as_stored(name) for name in options["envAllow"]}),
+        "environment": _redacted(variables, allowed),
     }
 
 
-def _as_stored(name: str) -> str:
-    return name.upper() if os.name == "nt" else name
+def _as_in_environ(name: str) -> str:
+    if os.name == "nt":
+        return name.upper()
+    return name
 
 
 def _masked_sources(stored_arguments: list[Any]) -> list[str]:
-    pairs = enumerate(zip(sys.argv[1:], clean(stored_arguments), strict=False), 1)
-    changed = [f"argument {number}" for number, (given, kept) in pairs if given != kept]
-    return sorted({*known_secrets().values(), *changed})
+    """Name each variable, setting and argument that was masked, so that it can be given again."""
+    sources = set(known_secrets().values())
+    pairs = zip(sys.argv[1:], clean(stored_arguments), strict=False)
+    for number, (given, stored) in enumerate(pairs, 1):
+        if given != stored:
+            sources.add(f"argument {number}")
+    return sorted(sources)
 
 
 def _redacted(variables: Mapping[str, str], allowed: Collection[str]) -> dict[str, str]:
@@ -65,10 +73,13 @@ def _redacted(variables: Mapping[str, str], allowed: Collection[str]) -> dict[st
     key = os.urandom(_KEY_BYTES)
     with ErrorBoundary("keep the key that makes environments comparable"):
         key = _installation_key()
-    return {
-        mask_certain(name): mask(value) if name in allowed else _digest(key, name, value)
-        for name, value in sorted(variables.items())
-    }
+    redacted = {}
+    for name, value in sorted(variables.items()):
+        if name in allowed:
+            redacted[mask_certain(name)] = mask(value)
+        else:
+            redacted[mask_certain(name)] = _digest(key, name, value)
+    return redacted
 
 
 def _digest(key: bytes, name: str, value: str) -> str:
@@ -77,6 +88,7 @@ def _digest(key: bytes, name: str, value: str) -> str:
 
 
 def _installation_key() -> bytes:
+    """Return this user's key for hashing variables, which is made on first use."""
     path = Path(settings.as_path(_KEY_FILE))
     if not _is_whole(path):
         from sfa_logging._base import locks  # portalocker is slow to import
@@ -93,7 +105,7 @@ def _is_whole(path: Path) -> bool:
 
 
 def describe_system(project: Project, checkpoints: str) -> dict[str, Any]:
-    """What cannot be learnt is null, with a note that says why."""
+    """Return the content of `system_info.json`. What is unknown is null, and a note says why."""
     info: dict[str, Any] = unknown_system() | {
         "python": platform.python_version(),
         "os": f"{platform.system()} {platform.release()} {platform.machine()}",
@@ -111,14 +123,16 @@ def describe_system(project: Project, checkpoints: str) -> dict[str, Any]:
 
 
 def _work_tree(project: Project, checkpoints: str) -> tuple[str | None, bool]:
-    if not os.path.exists(os.path.join(project.root, ".git")) and not any(
-        os.path.exists(folder / ".git") for folder in Path(project.root).parents
-    ):
+    """Return the current commit, and whether anything but the checkpoints has changed since."""
+    root = Path(project.root)
+    if not any(os.path.exists(folder / ".git") for folder in (root, *root.parents)):
         raise OSError("the project is not in a repository")
-    inside = project.relative(os.path.realpath(checkpoints))
-    own = [f":(exclude,literal){inside}"] if inside and inside != "." else []
+    pathspecs = ["."]
+    checkpoints_inside = project.relative(os.path.realpath(checkpoints))
+    if checkpoints_inside and checkpoints_inside != ".":
+        pathspecs.append(f":(exclude,literal){checkpoints_inside}")
     status = subprocess.run(
-        ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "--", ".", *own],
+        ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "--", *pathspecs],
         cwd=project.root,
         stdin=subprocess.DEVNULL,
         capture_output=True,
@@ -130,18 +144,23 @@ def _work_tree(project: Project, checkpoints: str) -> tuple[str | None, bool]:
         raise OSError(status.stderr.strip().partition("\n")[0] or "git failed")
     commit = status.stdout.partition("# branch.oid ")[2].split()[0]
     has_changes = any(not line.startswith("#") for line in status.stdout.splitlines())
-    return None if commit == "(initial)" else commit, has_changes
+    if commit == "(initial)":
+        return None, has_changes
+    return commit, has_changes
 
 
 def _git_trouble(error: Exception) -> str:
     if isinstance(error, subprocess.TimeoutExpired):
         return f"git took more than {_GIT_SECONDS} s"
-    return "git is not installed" if isinstance(error, FileNotFoundError) else str(error)
+    if isinstance(error, FileNotFoundError):
+        return "git is not installed"
+    return str(error)
 
 
 def _dependencies(project: Project) -> list[str] | None:
+    """Return the requirements that `pyproject.toml` declares, in the standard or Poetry's way."""
     path = Path(project.root, "pyproject.toml")
-    if not (project.is_whole and path.exists()) or Rules(project.root).forbids(path.name):
+    if not (project.is_whole and path.exists()) or SnapshotRules(project.root).forbids(path.name):
         return None
     if sys.version_info >= (3, 11):
         import tomllib
@@ -152,4 +171,6 @@ def _dependencies(project: Project) -> list[str] | None:
     document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     poetry = document.get("tool", {}).get("poetry", {}).get("dependencies", {})
     declared = document.get("project", {}).get("dependencies", [])
-    return [*map(str, declared), *(f"{name} {wanted}" for name, wanted in poetry.items())]
+    requirements = [str(requirement) for requirement in declared]
+    requirements += [f"{name} {version}" for name, version in poetry.items()]
+    return requirements

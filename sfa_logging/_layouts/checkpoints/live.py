@@ -15,7 +15,7 @@ from sfa_logging._journal import checkpoint as names
 from sfa_logging._journal.events import Event
 from sfa_logging._journal.model import RecordedRun
 from sfa_logging._layouts.base import LayoutDirectory
-from sfa_logging._layouts.checkpoints.archive import Snapshot
+from sfa_logging._layouts.checkpoints.archive import CodeSnapshot
 from sfa_logging._layouts.checkpoints.artifacts import ArtifactKeeper
 from sfa_logging._layouts.checkpoints.description import describe_params, describe_system
 from sfa_logging._layouts.checkpoints.layout import CheckpointLayout
@@ -31,20 +31,25 @@ _OPTIONS = ("codeSnapshot", "inlineCode", "include", "exclude", "envAllow")
 
 def checked_options(*values: bool | Iterable[str] | None) -> dict[str, Any]:
     """Parse the arguments that were given for the settings, in their order, or raise."""
-    plain = (list(v) if isinstance(v, Iterable) and not isinstance(v, str) else v for v in values)
-    given = zip(_OPTIONS, plain, strict=True)
-    return {key: settings.parse(key, value) for key, value in given if value is not None}
+    options = {}
+    for key, value in zip(_OPTIONS, values, strict=True):
+        if isinstance(value, Iterable) and not isinstance(value, str):
+            value = list(value)
+        if value is not None:
+            options[key] = settings.parse(key, value)
+    return options
 
 
-class Baseline:
+class ProcessBaseline:
     """The code and system that a process started with, which all of its runs have in common."""
 
     def __init__(self, project: Project, checkpoints: str, options: Mapping[str, Any]) -> None:
         self.project = project
-        self.snapshot = Snapshot(project, checkpoints, options)
+        self.snapshot = CodeSnapshot(project, checkpoints, options)
         self._system = describe_system(project, checkpoints)
 
     def put(self, folder: names.CheckpointFolder) -> None:
+        """Write the archive and `system_info.json` into a checkpoint."""
         try:
             self.snapshot.put(folder.file(names.ARCHIVE))
         finally:
@@ -54,16 +59,22 @@ class Baseline:
 
 
 class LiveCheckpoint(CheckpointLayout):
+    """The checkpoint of a run in this process."""
+
     output: CheckpointOutput
     is_gathering = False  # from `start` to `stop`
-    is_final = False
+    is_final = False  # A `RunCheckpoint` has been finalized, so the run's end leaves it alone.
 
     def start(self) -> None:
         baseline = self.output.baseline
         self._boundary = ErrorBoundary(f"write to {self.output.real_path}")
-        self._project = baseline.project if baseline else find_project()
+        if baseline:
+            self._project = baseline.project
+        else:
+            self._project = find_project()
         self._variables = dict(os.environ)
-        self._described_for: object = None
+        self._described_for: object = None  # the options and secrets of the last description
+        # Whether the events have come to the part of the run that this checkpoint covers.
         self._is_covered = self.note.options.get("fromStart", True)
         self._artifacts = ArtifactKeeper(
             self.folder.file(names.ARTIFACTS), self._project, names.OUTPUT_LOG, self._announce
@@ -77,7 +88,8 @@ class LiveCheckpoint(CheckpointLayout):
 
     def describe_start(self) -> None:
         """Write the start's files; again only if flags or secrets have become known since."""
-        output, folder = self.output, self.folder
+        output = self.output
+        folder = self.folder
         with self._boundary, output.lock:
             chosen = {key: settings.get(key, output.given.get(key)) for key in _OPTIONS}
             if self._described_for == (chosen, masking_rules()):
@@ -86,19 +98,22 @@ class LiveCheckpoint(CheckpointLayout):
             params = describe_params(self.run, self._project, chosen, self._variables)
             write_json(folder.file(names.PARAMS), params)
             if not output.baseline or output.baseline.snapshot.options != chosen:
-                output.baseline = Baseline(self._project, folder.directory, chosen)
+                output.baseline = ProcessBaseline(self._project, folder.directory, chosen)
             output.baseline.put(folder)
 
     def start_tee(self) -> bool:
-        """Return whether this call started it."""
-        if self._tee or not (recording := self._recording()):
+        """Start copying the printed output. Return whether it was this call that did so."""
+        recording = self._recording()
+        if self._tee or not recording:
             return False
         with self._boundary:
             self._tee = recording.printing.open_tee(self.folder.output_log)
         return self._tee is not None
 
     def stop_tee(self) -> None:
-        tee, self._tee = self._tee, None
+        """Stop copying the printed output."""
+        tee = self._tee
+        self._tee = None
         if tee:
             with self._boundary:
                 tee.stop(flush=True)
@@ -112,7 +127,9 @@ class LiveCheckpoint(CheckpointLayout):
             self.stop_tee()
 
     def write(self, event: Event) -> None:
-        kind = event["type"] if self.is_gathering else None
+        if not self.is_gathering:
+            return
+        kind = event["type"]
         if kind == "run.agent":  # Each `configure` ends in one, and may bring flags or secrets.
             self.describe_start()
         elif kind == "layout.add" and event["options"].get("name") == self.folder.name:
@@ -131,27 +148,38 @@ class LiveCheckpoint(CheckpointLayout):
             self.describe_start()
 
     def render(self) -> None:
-        if not self.is_final:
-            # Searching for them after each call would slow a server down as its runs pile up.
-            self.may_have_subagents = bool((state := self._state()) and state.is_known_to_children)
-            super().render()
+        if self.is_final:
+            return
+        # Searching for subagents after each call would slow a server down as its runs pile up.
+        state = self._state()
+        self.may_have_subagents = state is not None and state.is_known_to_children
+        super().render()
 
-    def _announce(self, *, name: str, **news: Any) -> None:
-        if recording := self._recording():
+    def _announce(self, *, name: str, **fields: Any) -> None:
+        """Record what became of an artifact."""
+        recording = self._recording()
+        if recording:
             place = {"directory": self.note.directory, "checkpoint": self.folder.name}
-            recording.recorder.note(names.ARTIFACT_EVENT, {**place, "name": name}, **news)
+            recording.recorder.note(names.ARTIFACT_EVENT, {**place, "name": name}, **fields)
 
     def _recording(self) -> Recording | None:
-        return state.recording if (state := self._state()) else None
+        state = self._state()
+        if state is None:
+            return None
+        return state.recording
 
     def _state(self) -> RunState | None:
         """Return the run, unless it has been suppressed."""
-        states = (main_state(), *tuple(Program.get().open_invocations))
-        own = (s for s in states if s.recorder and s.recorder.run.run_id == self.run.run_id)
-        return next(own, None)
+        for state in (main_state(), *tuple(Program.get().open_invocations)):
+            recorder = state.recorder
+            if recorder and recorder.run.run_id == self.run.run_id:
+                return state
+        return None
 
 
 class CheckpointOutput(LayoutDirectory):
+    """Gives each run a checkpoint. `given` has the options that beat the settings."""
+
     layout_class = LiveCheckpoint
     setting = "checkpointDir"
 
@@ -161,7 +189,7 @@ class CheckpointOutput(LayoutDirectory):
         super().__init__(directory)
         self.given = dict(given or {})
         self.tee = tee
-        self.baseline: Baseline | None = None
+        self.baseline: ProcessBaseline | None = None
 
     def claim(self, run: RecordedRun) -> dict[str, Any]:
         return {"name": os.path.basename(claim_folder(self.directory, run.run_id))}
@@ -183,7 +211,8 @@ class SingleCheckpoint(CheckpointOutput):
 
     def claim(self, run: RecordedRun) -> dict[str, Any]:
         folder = claim_folder(self.directory, self._wanted_name or run.run_id)
-        is_first = not any("fromStart" in n.options for n in run.layouts if n.kind == self.kind)
+        earlier = [note for note in run.layouts if note.kind == self.kind]
+        is_first = not any("fromStart" in note.options for note in earlier)
         return {"name": os.path.basename(folder), "fromStart": is_first}
 
     def open_layout(self, run: RecordedRun) -> LiveCheckpoint:

@@ -23,16 +23,30 @@ _PRIVATE_NAMES = re.compile(
     re.IGNORECASE,
 )
 _UNWANTED_FOLDERS = {
-    *(".git", ".hg", ".svn", ".ssh", ".aws", ".gnupg"),
-    *(".venv", ".tox", ".nox", ".eggs", "site-packages", "node_modules"),
-    *("__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".hypothesis"),
+    ".git",
+    ".hg",
+    ".svn",
+    ".ssh",
+    ".aws",
+    ".gnupg",
+    ".venv",
+    ".tox",
+    ".nox",
+    ".eggs",
+    "site-packages",
+    "node_modules",
+    "__pycache__",
+    ".mypy_cache",
+    ".pytest_cache",
+    ".ruff_cache",
+    ".hypothesis",
 }
 
 
-class Rules:
-    """Raises `OSError` or `ValueError` if the ignore file cannot be read: it may forbid anything.
+class SnapshotRules:
+    """The user's patterns: `.checkpointignore` beats `exclude`, which beats `include`.
 
-    `.checkpointignore` beats `exclude`, which beats `include`, which beats the defaults.
+    Raises `OSError` or `ValueError` if the ignore file cannot be read, as it may forbid anything.
     """
 
     def __init__(self, root: str, include: Sequence[str] = (), exclude: Sequence[str] = ()) -> None:
@@ -46,9 +60,8 @@ class Rules:
 
     def _compile(self, lines: Iterable[str]) -> Patterns:
         patterns = Patterns(lines)
-        self.notes += [
-            f"{line!r} is not a pattern, and matches nothing" for line in patterns.invalid
-        ]
+        for line in patterns.invalid:
+            self.notes.append(f"{line!r} is not a pattern, and matches nothing")
         return patterns
 
     def _ignore_file(self, folder: str) -> Patterns:
@@ -63,9 +76,12 @@ class Rules:
 
     def _is_ignored(self, path: str) -> bool:
         """The nearest ignore file that says anything of the path decides."""
-        folders = reversed(["", *_steps_to(path)[:-1]])
-        verdicts = (self._ignore_file(one).verdict(path[len(one) :]) for one in folders)
-        return next((verdict for verdict in verdicts if verdict is not None), False)
+        folders = ["", *_steps_to(path)[:-1]]
+        for folder in reversed(folders):
+            verdict = self._ignore_file(folder).verdict(path.removeprefix(folder))
+            if verdict is not None:
+                return verdict
+        return False
 
     def forbids(self, path: str) -> bool:
         """Tell whether `.checkpointignore` matches a file, or any folder above it."""
@@ -80,13 +96,21 @@ class Rules:
         return self._is_ignored(path) or bool(self._excluded.verdict(path))
 
     def wants(self, path: str) -> bool:
+        """Tell whether a file is of a kind that is taken by default, or `include` matches it."""
         if path.endswith((".py", ".pyi")) or _WANTED_NAMES.fullmatch(path):
             return True
-        verdicts = map(self._included.verdict, reversed(_steps_to(path)))
-        return next((verdict for verdict in verdicts if verdict is not None), False)
+        return self.includes(path)
+
+    def includes(self, path: str) -> bool:
+        """Tell whether `include` matches a file or, failing that, the nearest folder above it."""
+        for step in reversed(_steps_to(path)):
+            verdict = self._included.verdict(step)
+            if verdict is not None:
+                return verdict
+        return False
 
     def is_named(self, path: str) -> bool:
-        """Only its very path brings in what stays out by default; no wildcard does."""
+        """Tell whether `include` has this very path. No wildcard brings in keys or caches."""
         return path in self._named
 
 
@@ -100,7 +124,8 @@ def is_unwanted_folder(name: str) -> bool:
 
 def _steps_to(path: str) -> list[str]:
     """Return each folder above a path, with its slash, and then the path."""
-    return [*(path[: slash.end()] for slash in re.finditer("/(?!$)", path)), path]
+    folders = [path[: slash.end()] for slash in re.finditer("/(?!$)", path)]
+    return [*folders, path]
 
 
 def _ignore_lines(folder: str) -> list[str]:
@@ -115,16 +140,22 @@ def _ignore_lines(folder: str) -> list[str]:
         raise ValueError(f"{IGNORE_FILE} is not UTF-8 text") from None
 
 
-class Selection:
+class SnapshotSelection:
     """Walks a project, and never enters a folder that is left out.
 
     Calls ``skip(path, reason)`` for what it passes over, except at the user's own wish.
     """
 
     def __init__(
-        self, project: Project, rules: Rules, checkpoints: str, skip: Callable[[str, str], None]
+        self,
+        project: Project,
+        rules: SnapshotRules,
+        checkpoints: str,
+        skip: Callable[[str, str], None],
     ) -> None:
-        self._project, self._rules, self._skip = project, rules, skip
+        self._project = project
+        self._rules = rules
+        self._skip = skip
         self._checkpoints = os.path.realpath(checkpoints)
         self._entries_left = MOST_ENTRIES
 
@@ -135,7 +166,9 @@ class Selection:
             self._skip("the script", "left out on request")
         elif script:
             yield script
-        folders = deque([""] if self._project.is_whole else ())
+        if not self._project.is_whole:
+            return
+        folders = deque([""])
         while folders and self._entries_left > 0:
             prefix = folders.popleft()
             for entry in self._list(prefix):
@@ -173,7 +206,7 @@ class Selection:
             return "left out by default"
         if _holds(folder, "pyvenv.cfg") or _holds(folder, "conda-meta"):
             return "a virtual environment"
-        # This run's own is still being written.
+        # This run's own checkpoint has no `system_info.json` yet.
         is_beside_ours = os.path.dirname(folder.path) == self._checkpoints
         if _holds(folder, "params.json") and (is_beside_ours or _holds(folder, "system_info.json")):
             return "a checkpoint"
@@ -198,7 +231,9 @@ class Selection:
     def _objection_to_link(self, path: str, real_path: str) -> str | None:
         target = self._project.relative(real_path)
         if target is None:
-            return None if self._rules.is_named(path) else "a link that leaves the project"
+            if self._rules.is_named(path):
+                return None
+            return "a link that leaves the project"
         *folders, name = target.split("/")
         is_private = is_private_file(name) or any(map(is_unwanted_folder, folders))
         if is_private or self._rules.removes(target):

@@ -18,12 +18,15 @@ from sfa_logging._journal.model import RecordedRun, RecordedSpan, SpanContainer
 from sfa_logging._layouts.base import Layout, LayoutDirectory
 from sfa_logging._layouts.results import narration
 
-# A payload in one is a function, called as the file is written.
+# A large value in a document is a function, which `write_json` calls when it gets there.
 Document = dict[str, Any]
 _DOCUMENTS = ("output.txt", "result.json", "trace.json")
+_NODE_STATUS = {"ok": "success", "completed": "success"}
 
 
 class ResultLayout(Layout):
+    """One run's result folder, and its log."""
+
     kind = "results"
 
     @property
@@ -36,8 +39,10 @@ class ResultLayout(Layout):
 
     @property
     def _log(self) -> tuple[str, str]:
-        if elsewhere := self.note.options.get("logDirectory"):
-            return str(elsewhere), f"{self._name}.log"
+        """The log, as a configured root and a path below it."""
+        log_directory = self.note.options.get("logDirectory")
+        if log_directory:
+            return str(log_directory), f"{self._name}.log"
         return self.note.directory, os.path.join("logs", f"{self._name}.log")
 
     @property
@@ -55,7 +60,8 @@ class ResultLayout(Layout):
         write_json(os.path.join(self.place, "result.json"), _result(self.run))
 
     def write(self, event: Event) -> None:
-        if lines := narration.lines_for(event, self.run):
+        lines = narration.lines_for(event, self.run)
+        if lines:
             descriptor = open_private(os.path.join(*self._log), os.O_WRONLY | os.O_APPEND)
             try:
                 write_all(descriptor, lines.encode("utf-8", "replace"))
@@ -66,17 +72,25 @@ class ResultLayout(Layout):
         run = self.run
         with replacing(os.path.join(self.place, "output.txt")) as file:
             output = run.output
-            file.write("" if output is None else as_text(output))
+            if output is not None:
+                file.write(as_text(output))
         write_json(os.path.join(self.place, "trace.json"), _trace(run))
         # Last, so that whoever sees a final status finds the other documents whole.
         write_json(os.path.join(self.place, "result.json"), _result(run))
-        if self.output is None and not self._log_has_ended():
-            with replacing(os.path.join(*self._log)) as file:
-                file.writelines(narration.lines_for(event, run) for event in run.events())
-                file.write(narration.last_line_of_killed(run) if run.status == "killed" else "")
+        is_stored_run = self.output is None
+        if is_stored_run and not self._log_has_ended():
+            self._rewrite_log()
+
+    def _rewrite_log(self) -> None:
+        run = self.run
+        with replacing(os.path.join(*self._log)) as file:
+            for event in run.events():
+                file.write(narration.lines_for(event, run))
+            if run.status == "killed":
+                file.write(narration.last_line_of_killed(run))
 
     def _log_has_ended(self) -> bool:
-        """A kill can come between any event, the last included, and its line in the log."""
+        """Look for the last line, since a kill can come between the end event and that line."""
         ending = f"] Run {self.run.status} in ".encode()
         with suppress(FileNotFoundError), open(os.path.join(*self._log), "rb") as log:
             return any(ending in line for line in log)
@@ -84,6 +98,8 @@ class ResultLayout(Layout):
 
 
 class ResultOutput(LayoutDirectory):
+    """Gives each run a result folder."""
+
     layout_class = ResultLayout
     setting = "resultDir"
 
@@ -97,6 +113,10 @@ class ResultOutput(LayoutDirectory):
 
 
 def _result(run: RecordedRun) -> Document:
+    """Return the content of `result.json`."""
+    ended_at = None
+    if run.end_time is not None:
+        ended_at = format_timestamp(run.end_time)
     outcome = {
         "output": lambda: run.output,
         "duration_ms": run.duration_ms,
@@ -110,12 +130,13 @@ def _result(run: RecordedRun) -> Document:
         "status": run.status,
         "created_at": format_timestamp(run.start_time),
         "started_at": format_timestamp(run.start_time),
-        "ended_at": None if run.end_time is None else format_timestamp(run.end_time),
+        "ended_at": ended_at,
         "result": outcome,
     }
 
 
 def _trace(run: RecordedRun) -> Document:
+    """Return the content of `trace.json`."""
     metadata = {
         "executed_at": format_timestamp(run.start_time),
         "execution_time_ms": run.duration_ms,
@@ -149,14 +170,14 @@ def _node_results(run: RecordedRun) -> list[object]:
 def _node_result(name: str, node: SpanContainer) -> Document:
     document = {
         "node_id": name,
-        "status": "success" if node.status in ("ok", "completed") else "failed",
+        "status": _NODE_STATUS.get(node.status, "failed"),
         "execution_time_ms": node.duration_ms,
         **_cost(node, "cost"),
         "output": lambda: node.output,
         **_error(node),
     }
     if node.steps:
-        steps = [partial(_step, step) for step in _own(node, "step", stop_at="node")]
+        steps = [partial(_step, step) for step in _own_spans(node, "step", stop_at="node")]
         document["react_trace"] = {"iterations": node.steps, "thinking_steps": steps}
     return document
 
@@ -167,7 +188,9 @@ def _step(step: RecordedSpan) -> Document:
         "thought": lambda: step.input,
         "duration_ms": step.duration_ms,
         **_cost(step, "cost"),
-        "tool_calls": [partial(_tool_call, call) for call in _own(step, "tool", stop_at="step")],
+        "tool_calls": [
+            partial(_tool_call, call) for call in _own_spans(step, "tool", stop_at="step")
+        ],
     }
 
 
@@ -181,7 +204,7 @@ def _tool_call(call: RecordedSpan) -> Document:
     }
 
 
-def _own(scope: SpanContainer, kind: str, *, stop_at: str) -> Iterator[RecordedSpan]:
+def _own_spans(scope: SpanContainer, kind: str, *, stop_at: str) -> Iterator[RecordedSpan]:
     """Yield the spans of a kind below `scope` that no inner span of the kind `stop_at` owns."""
     stack = scope.children[::-1]
     while stack:
@@ -193,9 +216,14 @@ def _own(scope: SpanContainer, kind: str, *, stop_at: str) -> Iterator[RecordedS
 
 
 def _cost(scope: SpanContainer, key: str) -> Document:
-    left_out = scope.usage.unpriced_calls
-    return {key: scope.cost, **({"unpriced_calls": left_out} if left_out else {})}
+    """Return the cost under `key`, with the number of calls that it leaves out, if any."""
+    fields: Document = {key: scope.cost}
+    if scope.usage.unpriced_calls:
+        fields["unpriced_calls"] = scope.usage.unpriced_calls
+    return fields
 
 
 def _error(scope: SpanContainer) -> Document:
-    return {"error": problem} if (problem := scope.problem) else {}
+    if not scope.problem:
+        return {}
+    return {"error": scope.problem}

@@ -6,56 +6,73 @@ from collections.abc import Iterator
 
 from sfa_logging._base.clock import format_duration, format_timestamp
 from sfa_logging._base.printable import log_lines
-from sfa_logging._base.text import as_text, truncate
+from sfa_logging._base.text import brief
 from sfa_logging._journal.events import Event
 from sfa_logging._journal.model import RecordedRun, RecordedSpan, SpanContainer
 from sfa_logging._masking.values import SUMMARY_LENGTH
 
-_INFO, _ERROR = "INFO", "ERROR"
+_INFO = "INFO"
+_ERROR = "ERROR"
+_SPAN_TITLES = {"node": "Node", "tool": "Tool", "llm": "LLM call"}
+_OUTCOMES = {"ok": "completed", "error": "failed"}
 
 
 def lines_for(event: Event, run: RecordedRun) -> str:
     """Return the log's text for an event; empty for one that it does not tell of."""
-    return "".join(_line(event["time"], level, text) for level, text in _tell(event, run))
+    return "".join(_line(event["time"], level, text) for level, text in _entries_for(event, run))
 
 
 def last_line_of_killed(run: RecordedRun) -> str:
+    """Return the line that ends the log of a run which has no end event."""
     return _line(run.end_time or run.start_time, _ERROR, _run_ended(run))
 
 
 def _line(time: float, level: str, text: str) -> str:
-    return log_lines(f"[{format_timestamp(time)[:-5]}Z] [{level}] {text}")
+    whole_seconds = format_timestamp(time).rpartition(".")[0]
+    return log_lines(f"[{whole_seconds}Z] [{level}] {text}")
 
 
-def _tell(event: Event, run: RecordedRun) -> Iterator[tuple[str, str]]:
+def _entries_for(event: Event, run: RecordedRun) -> Iterator[tuple[str, str]]:
+    """Yield the level and text of each line that an event gives."""
     kind = event["type"]
     span = run.spans.get(str(event.get("span")))
     if kind == "log":
-        yield event["level"], "\n".join(filter(None, (event["message"], event.get("traceback"))))
+        parts = [part for part in (event["message"], event.get("traceback")) if part]
+        yield event["level"], "\n".join(parts)
     elif kind == "span.start" and span:
-        yield from ((_INFO, text) for text in _span_started(span))
+        for text in _span_started(span):
+            yield _INFO, text
     elif kind == "span.end" and span and span.kind != "step":
-        yield _ERROR if span.status == "error" else _INFO, _span_ended(span)
+        yield _level(has_failed=span.status == "error"), _span_ended(span)
     elif kind == "run.end":
-        yield _ERROR if run.exit_code else _INFO, _run_ended(run)
-    elif text := _news(event):
-        yield _INFO, text
+        yield _level(has_failed=bool(run.exit_code)), _run_ended(run)
+    else:
+        description = _describe_event(event)
+        if description:
+            yield _INFO, description
 
 
-def _news(event: Event) -> str | None:
+def _level(*, has_failed: bool) -> str:
+    if has_failed:
+        return _ERROR
+    return _INFO
+
+
+def _describe_event(event: Event) -> str | None:
     match event:
         case {"type": "run.start"}:
-            given = f", input: {_brief(event['input'])}" if event.get("input") else ""
-            return f"Starting agent {event['agent']}, version {event['version']}{given}"
+            text = f"Starting agent {event['agent']}, version {event['version']}"
+            if event.get("input"):
+                text += f", input: {brief(event['input'], SUMMARY_LENGTH)}"
+            return text
         case {"type": "run.agent"}:
             return f"Agent: {event['agent']}, version {event['version']}"
         case {"type": "run.input", "input": given}:
-            return f"Input: {_brief(given)}"
+            return f"Input: {brief(given, SUMMARY_LENGTH)}"
         case {"type": "run.spec", "spec": {"goal": goal}}:
-            return f"Goal: {_brief(goal)}"
+            return f"Goal: {brief(goal, SUMMARY_LENGTH)}"
         case {"type": "edge"}:
-            outcome = f" ({event['outcome']})" if event.get("outcome") else ""
-            return f"Route: {event['from']} -> {event['to']}{outcome}"
+            return _with_remark(f"Route: {event['from']} -> {event['to']}", event.get("outcome"))
         case {"type": "artifact"}:
             return f"Artifact: {event['path']}"
     return None
@@ -63,35 +80,45 @@ def _news(event: Event) -> str | None:
 
 def _span_started(span: RecordedSpan) -> Iterator[str]:
     if span.kind == "node":
-        kind = span.attributes.get("type")
-        yield f"Node {span.name} started" + (f" ({kind})" if kind else "")
-        if isinstance(tools := span.attributes.get("tools"), (list, int)):
-            yield f"Tools available: {len(tools) if isinstance(tools, list) else tools}"
+        yield _with_remark(f"Node {span.name} started", span.attributes.get("type"))
+        tools = span.attributes.get("tools")  # their names, or their number
+        if isinstance(tools, list):
+            tools = len(tools)
+        if isinstance(tools, int):
+            yield f"Tools available: {tools}"
     elif span.kind == "step":
+        text = f"ReAct iteration {span.iteration}"
         node = span.enclosing("node")
-        limit = node.attributes.get("maxIterations") if node else None
-        count = f"{span.iteration}/{limit}" if limit else span.iteration
-        yield f"ReAct iteration {count}" + (f": {span.name}" if span.name else "")
+        if node and node.attributes.get("maxIterations"):
+            text += f"/{node.attributes['maxIterations']}"
+        yield _with_detail(text, span.name)
 
 
 def _span_ended(span: RecordedSpan) -> str:
-    title = {"node": "Node", "tool": "Tool", "llm": "LLM call"}.get(span.kind, span.kind)
-    outcome = {"ok": "completed", "error": "failed"}.get(span.status, span.status)
-    cost = "" if span.kind == "tool" else f", cost {span.usage.cost_text}"
-    return f"{title} {span.name} {outcome} in {_duration(span)}{cost}{_cause(span)}"
+    title = _SPAN_TITLES.get(span.kind, span.kind)
+    outcome = _OUTCOMES.get(span.status, span.status)
+    text = f"{title} {span.name} {outcome} in {_duration(span)}"
+    if span.kind != "tool":
+        text += f", cost {span.usage.cost_text}"
+    return _with_detail(text, span.problem)
 
 
 def _run_ended(run: RecordedRun) -> str:
-    return f"Run {run.status} in {_duration(run)}, total cost {run.usage.cost_text}{_cause(run)}"
+    text = f"Run {run.status} in {_duration(run)}, total cost {run.usage.cost_text}"
+    return _with_detail(text, run.problem)
 
 
 def _duration(scope: SpanContainer) -> str:
     return format_duration(scope.duration_ms or 0)
 
 
-def _cause(scope: SpanContainer) -> str:
-    return f": {scope.problem}" if scope.problem else ""
+def _with_remark(text: str, remark: object) -> str:
+    if not remark:
+        return text
+    return f"{text} ({remark})"
 
 
-def _brief(value: object) -> str:
-    return truncate(as_text(value), SUMMARY_LENGTH)
+def _with_detail(text: str, detail: str | None) -> str:
+    if not detail:
+        return text
+    return f"{text}: {detail}"

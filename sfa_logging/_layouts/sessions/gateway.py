@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 from sfa_logging._base.clock import format_duration, format_timestamp
@@ -13,7 +13,7 @@ from sfa_logging._base.printable import log_lines
 from sfa_logging._journal.events import Event
 from sfa_logging._journal.model import RecordedRun, RecordedSpan
 from sfa_logging._journal.usage import format_cost
-from sfa_logging._layouts.sessions.folder import has_member, replace_lines
+from sfa_logging._layouts.sessions.index import edit_records, has_member
 from sfa_logging._log.archives import list_archives
 from sfa_logging._log.writing import LOGGER_NAME, SharedFile, SharedRotatingHandler
 
@@ -25,47 +25,59 @@ class TextFormatter(logging.Formatter):
     """``<time> <level> [<runId>] [<requestId>] <logger>: <message>``, further lines indented."""
 
     def format(self, record: logging.LogRecord) -> str:
-        ids = (record.__dict__.get(key) for key in ("runId", "requestId"))
-        tags = " ".join(f"[{one}]" for one in ids if one)
-        message = "\n".join(filter(None, (record.getMessage(), record.exc_text)))
+        ids = [record.__dict__.get("runId"), record.__dict__.get("requestId")]
+        tags = " ".join(f"[{tag}]" for tag in ids if tag)
+        message = "\n".join(part for part in (record.getMessage(), record.exc_text) if part)
         head = f"{format_timestamp(record.created)} {record.levelname} {tags} {record.name}"
-        return log_lines(f"{head}: {message}")[:-1]
+        return log_lines(f"{head}: {message}").removesuffix("\n")
 
 
-class Gateway:
+class GatewayLogs:
+    """The two logs in a session's folder."""
+
     def __init__(self, folder: str) -> None:
         self._folder = folder
-        self._logs: dict[str, SharedRotatingHandler] = {}
+        self._handlers: dict[str, SharedRotatingHandler] = {}
 
     def write(self, record: logging.LogRecord, formatter: logging.Formatter) -> None:
+        """Append a record to each log whose level it reaches."""
         for name, level in _LOGS.items():
-            if record.levelno >= level:
-                if name not in self._logs:
-                    path = os.path.join(self._folder, name)
-                    self._logs[name] = SharedRotatingHandler(path, lock_writes=True)
-                self._logs[name].setFormatter(formatter)
-                self._logs[name].emit(record)
+            if record.levelno < level:
+                continue
+            if name not in self._handlers:
+                path = os.path.join(self._folder, name)
+                self._handlers[name] = SharedRotatingHandler(path, lock_writes=True)
+            handler = self._handlers[name]
+            handler.setFormatter(formatter)
+            handler.emit(record)
 
     def forget(self, run_ids: Collection[str]) -> None:
         """Take some runs' messages out of the logs and their archives."""
-        is_their_json, wanted = has_member("runId", run_ids), {one.encode() for one in run_ids}
+        is_their_json = has_member("runId", run_ids)
+        wanted = {run_id.encode() for run_id in run_ids}
 
-        def is_theirs(line: bytes) -> bool:
-            if line.startswith(b"{"):
-                return is_their_json(line)
-            return bool((head := _TEXT_HEAD.match(line)) and head[1] in wanted)
+        def is_theirs(record: bytes) -> bool:
+            if record.startswith(b"{"):
+                return is_their_json(record)
+            head = _TEXT_HEAD.match(record)
+            return head is not None and head[1] in wanted
 
+        self._edit(is_theirs, lambda record: b"")
+
+    def _edit(self, is_chosen: Callable[[bytes], bool], change: Callable[[bytes], bytes]) -> None:
         for name in _LOGS:
             log = os.path.join(self._folder, name)
             if os.path.exists(log) and not os.path.islink(log):
                 with SharedFile(log).lock:
                     for path in (*list_archives(log), log):
-                        replace_lines(path, is_theirs, b"")
+                        edit_records(path, is_chosen, change)
 
 
 def message(event: Event, run: RecordedRun) -> logging.LogRecord:
+    """Return the record for a message that the program logged."""
     record = _record(run, event["time"], event["levelNumber"], event["message"], event["context"])
-    record.name, record.levelname = event["logger"], event["level"]
+    record.name = event["logger"]
+    record.levelname = event["level"]
     record.exc_text = event.get("traceback")
     return record
 
@@ -75,35 +87,49 @@ def run_started(run: RecordedRun) -> logging.LogRecord:
 
 
 def run_ended(run: RecordedRun) -> logging.LogRecord:
-    level = logging.ERROR if run.problem else logging.INFO
+    level = logging.INFO
     text = f"Run of {run.agent} {run.status} in {format_duration(run.duration_ms or 0)}"
-    text += f": {run.problem}" if run.problem else ""
+    if run.problem:
+        level = logging.ERROR
+        text += f": {run.problem}"
     record = _record(run, run.end_time or 0, level, text, {"durationMs": run.duration_ms})
-    record.exc_text = run.error.traceback if run.error else None
+    if run.error:
+        record.exc_text = run.error.traceback
     return record
 
 
 def request_started(call: RecordedSpan, run: RecordedRun) -> logging.LogRecord:
-    url = call.attributes.get("url")
-    text = f"Request to {call.name}" + (f" at {url}" if url else "")
+    text = f"Request to {call.name}"
+    if call.attributes.get("url"):
+        text += f" at {call.attributes['url']}"
     return _record(run, call.start_time, logging.INFO, text, _context(call))
 
 
 def request_ended(call: RecordedSpan, run: RecordedRun) -> logging.LogRecord:
     level = {"ok": logging.INFO, "cancelled": logging.WARNING}.get(call.status, logging.ERROR)
     outcome = {"ok": "completed", "error": "failed"}.get(call.status, call.status)
-    facts = [call.attributes.get("finishReason"), f"cost {format_cost(call.cost)}"]
-    if call.input_tokens is not None and call.output_tokens is not None:
-        facts.insert(1, f"{call.input_tokens} tokens in, {call.output_tokens} out")
-    detail = call.problem or ", ".join(filter(None, facts))
+    detail = call.problem or _reply_facts(call)
     text = f"Request {outcome} in {format_duration(call.duration_ms or 0)}: {detail}"
     context = {**_context(call), "durationMs": call.duration_ms}
     return _record(run, call.end_time or 0, level, text, context)
 
 
+def _reply_facts(call: RecordedSpan) -> str:
+    """Return a text such as ``stop, 12 tokens in, 5 out, cost $0.0001``."""
+    facts = []
+    if call.attributes.get("finishReason"):
+        facts.append(call.attributes["finishReason"])
+    if call.input_tokens is not None and call.output_tokens is not None:
+        facts.append(f"{call.input_tokens} tokens in, {call.output_tokens} out")
+    facts.append(f"cost {format_cost(call.cost)}")
+    return ", ".join(facts)
+
+
 def _context(call: RecordedSpan) -> dict[str, Any]:
     context = {"requestId": call.attributes.get("requestId"), "modelId": call.name}
-    return {**context, "operation": call.attributes["api"]} if "api" in call.attributes else context
+    if "api" in call.attributes:
+        context["operation"] = call.attributes["api"]
+    return context
 
 
 def _record(
@@ -111,5 +137,6 @@ def _record(
 ) -> logging.LogRecord:
     record = logging.LogRecord(LOGGER_NAME, level, "", 0, text, None, None)
     record.__dict__.update(context, runId=run.run_id, sessionId=run.session_id)
-    record.created, record.msecs = time, time % 1 * 1000
+    record.created = time
+    record.msecs = time % 1 * 1000
     return record

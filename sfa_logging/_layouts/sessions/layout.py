@@ -15,28 +15,26 @@ from sfa_logging._base.files import safe_name
 from sfa_logging._journal.calls import request_id, summarize_call
 from sfa_logging._journal.events import Event
 from sfa_logging._journal.model import LayoutNote, RecordedRun, RecordedSpan
-from sfa_logging._layouts.base import Layout, LayoutDirectory, Spread
+from sfa_logging._layouts.base import Layout, LayoutDirectory, MapFunction
 from sfa_logging._layouts.sessions import gateway, requests
-from sfa_logging._layouts.sessions.folder import (
-    Index,
-    SessionFolder,
-    SessionNames,
-    errors_index,
-    is_session,
-    sessions_index,
-)
+from sfa_logging._layouts.sessions.folder import SessionFolder, SessionNames, is_session
+from sfa_logging._layouts.sessions.index import JsonlIndex, errors_index, sessions_index
 
 
 class SessionLayout(Layout):
+    """One run's part of its session's folder, and of the indexes over all sessions."""
+
     kind = "sessions"
 
     def __init__(self, note: LayoutNote, run: RecordedRun) -> None:
         super().__init__(note, run)
-        self._name, self._place = self._folder.name, self._folder.path
-        self._gateway = gateway.Gateway(self._place)
+        folder = self._folder
+        self._name = folder.name
+        self._place = folder.path
+        self._gateway = gateway.GatewayLogs(self._place)
         self._sessions = sessions_index(note.directory)
         self._errors = errors_index(note.directory)
-        self._requests = Index(os.path.join(self._place, "requests.jsonl"))
+        self._requests = JsonlIndex(os.path.join(self._place, "requests.jsonl"))
 
     @property
     def _folder(self) -> SessionFolder:
@@ -47,15 +45,16 @@ class SessionLayout(Layout):
         return self._place
 
     def write(self, event: Event) -> None:
-        kind, call = event["type"], self.run.spans.get(str(event.get("span")))
+        kind = event["type"]
+        call = self.run.spans.get(str(event.get("span")))
         if kind == "log":
             self._write_message(event)
         elif kind == "run.start":
-            self._say(gateway.run_started(self.run))
+            self._log(gateway.run_started(self.run))
         elif kind == "run.agent" and self.note.options.get("isFirst"):
             # Most agents give their name after the handlers are set up.
             with self._sessions.file.lock:
-                self._sessions.replace("path", [self._name], self._folder.describe())
+                self._sessions.replace("path", self._name, self._folder.describe())
         elif kind == "run.end":
             for unfinished in self.run.calls:
                 if unfinished.output_position is None:
@@ -88,27 +87,36 @@ class SessionLayout(Layout):
 
     def _write_message(self, event: Event) -> None:
         record = gateway.message(event, self.run)
-        self._say(record)
+        self._log(record)
         if record.levelno >= logging.ERROR:
             self._add_error("message", event["time"], event["message"], self._name)
 
     def _start_call(self, call: RecordedSpan, start: Event) -> None:
         if self._keeps_bodies:
             requests.write_request(self._folder_of(call), start.get("input"))
-        if wrapper := call.enclosing("llm"):  # It turns out to be no request of its own.
+        wrapper = call.enclosing("llm")
+        if wrapper:  # It turns out to be no request of its own.
             requests.remove_request(self._folder_of(wrapper))
-        self._say(gateway.request_started(call, self.run))
+        self._log(gateway.request_started(call, self.run))
 
     def _end_call(self, call: RecordedSpan, end: Event) -> None:
         summary = self._write_answer(call, end)
-        path = self._path_of(call) if self._keeps_bodies else None
+        path = None
+        if self._keeps_bodies:
+            path = self._path_of(call)
         self._requests.add({**summary, "path": path})
         if call.status not in ("ok", "cancelled"):
-            when, chat = call.end_time or 0, summary["chatId"]
-            self._add_error("request", when, summary["error"], path or self._name, chatId=chat)
-        self._say(gateway.request_ended(call, self.run))
+            self._add_error(
+                "request",
+                call.end_time or 0,
+                summary["error"],
+                path or self._name,
+                chatId=summary["chatId"],
+            )
+        self._log(gateway.request_ended(call, self.run))
 
     def _write_answer(self, call: RecordedSpan, end: Event) -> dict[str, Any]:
+        """Write the files of a call's answer, and return its entry for `requests.jsonl`."""
         summary = summarize_call(call, self.run)
         if self._keeps_bodies:
             requests.write_response(self._folder_of(call), call, end, summary)
@@ -119,32 +127,43 @@ class SessionLayout(Layout):
     def _end_run(self) -> None:
         if self.run.problem:
             self._add_error("run", self.run.end_time or 0, self.run.problem, self._name)
-        self._say(gateway.run_ended(self.run))
+        self._log(gateway.run_ended(self.run))
 
     def _add_error(self, kind: str, time: float, error: str, path: str, **more: str) -> None:
         ids = {"sessionId": self.run.session_id, "runId": self.run.run_id, **more}
         when = format_timestamp(time)
         self._errors.add({"timestamp": when, **ids, "kind": kind, "error": error, "path": path})
 
-    def _say(self, record: logging.LogRecord) -> None:
-        if record.levelno >= self._level:
-            own = self.output.formatter if self.output else None
-            self._gateway.write(record, own or _formatter(self._options.get("format") == "json"))
+    def _log(self, record: logging.LogRecord) -> None:
+        """Write a record to the session's logs, if the level lets it through."""
+        if record.levelno < self._level:
+            return
+        if self.output and self.output.formatter:
+            formatter = self.output.formatter
+        else:
+            formatter = _default_formatter(self._options.get("format") == "json")
+        self._gateway.write(record, formatter)
 
     @property
     def _options(self) -> dict[str, Any]:
-        return self.output.options if isinstance(self.output, SessionOutput) else self.note.options
+        """Those that are set up now or, for a stored run, those that its journal notes."""
+        if isinstance(self.output, SessionOutput):
+            return self.output.options
+        return self.note.options
 
     @property
     def _level(self) -> int:
         level = self._options.get("level")
-        return level if isinstance(level, int) else logging.INFO
+        if not isinstance(level, int):
+            return logging.INFO
+        return level
 
     @property
     def _keeps_bodies(self) -> bool:
         return bool(self._options.get("captureRequests"))
 
     def _path_of(self, call: RecordedSpan) -> str:
+        """Return a call's folder as the indexes name it."""
         return f"{self._name}/requests/{safe_name(request_id(call))}"
 
     def _folder_of(self, call: RecordedSpan) -> str:
@@ -152,44 +171,56 @@ class SessionLayout(Layout):
 
     def own_files(self) -> Iterator[tuple[str, str]]:
         """The files that runs share count as this run's once it is the only one left."""
-        root, folder = self.note.directory, self._folder
+        root = self.note.directory
+        folder = self._folder
         for call in self.run.walk("llm"):
             if os.path.isdir(self._folder_of(call)):
                 relative = os.path.normpath(self._path_of(call))
                 yield from self.drafts(relative)
-                yield from ((root, os.path.join(relative, name)) for name in requests.FILES)
+                for name in requests.FILES:
+                    yield root, os.path.join(relative, name)
         if folder.has_no_other_run():
             yield from self.drafts(self._name)
-            yield from ((root, os.path.join(self._name, name)) for name in folder.shared_files())
+            for name in folder.shared_files():
+                yield root, os.path.join(self._name, name)
         yield root, os.path.join(self._name, folder.marker)
 
     def remove(self) -> None:
         self.remove_together([self])
 
     @classmethod
-    def remove_together(cls, layouts: Sequence[Layout], spread: Spread = map) -> None:
+    def remove_together(cls, layouts: Sequence[Layout], map_function: MapFunction = map) -> None:
         """Take the runs' requests and lines out, and with a session's last run its whole folder.
 
         Each shared file is rewritten once, however many runs leave it.
 
         Lines that the user's own formatter wrote stay, since they may not name their run.
         """
-        directories: dict[str, dict[str, list[SessionLayout]]] = {}
+        by_directory: dict[str, list[SessionLayout]] = {}
         for layout in layouts:
             assert isinstance(layout, SessionLayout)
             if os.path.isdir(layout.note.directory) and not os.path.islink(layout.place):
-                sessions = directories.setdefault(layout.note.directory, {})
-                sessions.setdefault(layout._name, []).append(layout)
-        for directory, sessions in directories.items():
-            leaving = [one for members in sessions.values() for one in members]
-            list(spread(cls._remove_requests, leaving))
-            run_ids = [one.run.run_id for one in leaving]
-            errors_index(directory).replace("runId", run_ids, None)
-            ended = [name for name, members in sessions.items() if cls._leave(members)]
-            index = sessions_index(directory)
-            with index.file.lock:  # A session that began again meanwhile has its folder back.
-                gone = [name for name in ended if not is_session(os.path.join(directory, name))]
-                index.replace("path", gone, None)
+                by_directory.setdefault(layout.note.directory, []).append(layout)
+        for directory, leaving in by_directory.items():
+            list(map_function(cls._remove_requests, leaving))
+            errors_index(directory).remove("runId", [layout.run.run_id for layout in leaving])
+            cls._leave_sessions(directory, leaving)
+
+    @classmethod
+    def _leave_sessions(cls, directory: str, leaving: list[SessionLayout]) -> None:
+        """Take runs out of their sessions, and each session that this ends out of the index."""
+        by_session: dict[str, list[SessionLayout]] = {}
+        for layout in leaving:
+            by_session.setdefault(layout._name, []).append(layout)
+        ended = []
+        for name, members in by_session.items():
+            has_ended = cls._leave(members)
+            if has_ended:
+                ended.append(name)
+        index = sessions_index(directory)
+        with index.file.lock:  # A session that began again meanwhile has its folder back.
+            gone = [name for name in ended if not is_session(os.path.join(directory, name))]
+            index.remove("path", gone)
 
     def _remove_requests(self) -> None:
         for call in self.run.walk("llm"):
@@ -205,18 +236,21 @@ class SessionLayout(Layout):
             with last._sessions.file.lock:
                 Layout.remove(member)
         with last._sessions.file.lock:
-            if has_ended := last._folder.has_no_other_run():
+            has_ended = last._folder.has_no_other_run()
+            if has_ended:
                 with suppress(OSError):
                     os.rmdir(os.path.join(last.place, "requests"))
             Layout.remove(last)
         if not has_ended:
             run_ids = [member.run.run_id for member in members]
-            last._requests.replace("runId", run_ids, None)
+            last._requests.remove("runId", run_ids)
             last._gateway.forget(run_ids)
         return has_ended
 
 
 class SessionOutput(LayoutDirectory):
+    """Gives each run a place in its session's folder."""
+
     layout_class = SessionLayout
     setting = "sessionDir"
 
@@ -242,7 +276,7 @@ class SessionOutput(LayoutDirectory):
 
 
 @functools.cache
-def _formatter(is_json: bool) -> logging.Formatter:
+def _default_formatter(is_json: bool) -> logging.Formatter:
     if not is_json:
         return gateway.TextFormatter()
     from sfa_logging._log.json_format import MaskingJsonFormatter  # a slow third-party import

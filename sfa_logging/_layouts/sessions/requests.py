@@ -14,7 +14,10 @@ from sfa_logging._journal.model import RecordedSpan
 from sfa_logging._llm.messages import answered_messages
 from sfa_logging._llm.streams import count_events, unpack
 
-FILES = REQUEST, RESPONSE, EVENTS = "request.json", "response.json", "events.jsonl"
+REQUEST = "request.json"
+RESPONSE = "response.json"
+EVENTS = "events.jsonl"
+FILES = (REQUEST, RESPONSE, EVENTS)
 
 
 def write_request(folder: str, body: Any) -> None:
@@ -23,14 +26,18 @@ def write_request(folder: str, body: Any) -> None:
 
 
 def write_response(folder: str, call: RecordedSpan, end: Event, summary: dict[str, Any]) -> None:
-    body, attributes = end.get("output"), call.attributes
-    said = answered_messages(body, attributes.get("statusCode"))
+    """Write `response.json`, from a call's end event and its line of `requests.jsonl`."""
+    body = end.get("output")
+    attributes = call.attributes
+    replies = answered_messages(body, attributes.get("statusCode"))
     document = {
         "responseId": attributes.get("responseId"),
         "model": attributes.get("responseModel") or call.name,
         "finishReason": summary["finishReason"],
         "usage": {
-            **{key: summary[key] for key in ("inputTokens", "outputTokens", "costUsd")},
+            "inputTokens": summary["inputTokens"],
+            "outputTokens": summary["outputTokens"],
+            "costUsd": summary["costUsd"],
             "raw": attributes.get("usage"),
         },
         "timing": {
@@ -39,7 +46,7 @@ def write_response(folder: str, call: RecordedSpan, end: Event, summary: dict[st
             "durationMs": call.duration_ms,
         },
         "summary": {
-            "textParts": sum(bool(message.content) for message in said),
+            "textParts": len([reply for reply in replies if reply.content]),
             "toolCallsEmitted": summary["toolCallsEmitted"],
             "eventCount": count_events(end),
         },
@@ -52,6 +59,7 @@ def write_response(folder: str, call: RecordedSpan, end: Event, summary: dict[st
 
 
 def write_events(folder: str, end: Event) -> None:
+    """Write `events.jsonl`, if the reply was a stream."""
     if not count_events(end):
         return
     with replacing(os.path.join(folder, EVENTS)) as file:
@@ -61,6 +69,7 @@ def write_events(folder: str, end: Event) -> None:
 
 
 def remove_request(folder: str) -> None:
+    """Delete our files in a request's folder, and the folder unless the user has added to it."""
     for name in FILES:
         with suppress(FileNotFoundError):
             os.unlink(os.path.join(folder, name))

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from sfa_logging._layouts.checkpoints.project import Project
-from sfa_logging._layouts.checkpoints.selection import Rules, Selection
+from sfa_logging._layouts.checkpoints.selection import SnapshotRules, SnapshotSelection
 from tests.support.programs import require
 
 FOLDERS = ["", "src/", "src/private/", "src/a/", "a/", "a/src/", "a/b/", "private/", "b/a/b/"]
@@ -57,8 +57,10 @@ def test_the_choice_is_exactly_gits(tmp_path):
         for folder, text in texts.items():
             (root / folder / ".checkpointignore").write_bytes(text)
         listed = subprocess.run(listing, cwd=root, capture_output=True, check=True).stdout
-        expected, rules = set(os.fsdecode(listed).split("\0")[:-1]), Rules(str(root))
-        assert set(Selection(project, rules, "none", lambda *_: None).files()) == expected, texts
+        expected, rules = set(os.fsdecode(listed).split("\0")[:-1]), SnapshotRules(str(root))
+        assert (
+            set(SnapshotSelection(project, rules, "none", lambda *_: None).files()) == expected
+        ), texts
         assert {path for path in PATHS if not rules.forbids(path)} == expected, texts
         sizes.add(len(expected))
     assert len(sizes) > 30
