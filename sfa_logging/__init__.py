@@ -59,7 +59,8 @@ __all__ = [
 #: For ``logging.config.dictConfig``, alone or merged into the app's own dict.
 SFA_CONFIG: dict[str, Any] = {
     "version": 1,
-    "disable_existing_loggers": False,
+    # This means False. Looking it up also keeps `dictConfig` from closing the app's handlers.
+    "disable_existing_loggers": "ext://sfa_logging.keep_app_logging",
     "handlers": {"sfa": {"class": "sfa_logging.SFAExecutionHandler"}},
     "loggers": {"sfa": {"handlers": ["sfa"]}},
 }
@@ -85,12 +86,27 @@ _HOMES = {
 if not TYPE_CHECKING:  # so that type checkers still report a misspelt name
 
     def __getattr__(name: str) -> object:
+        if name == "keep_app_logging":
+            return _keep_app_logging()
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         home = __import__(f"{__name__}.{_HOMES[name]}", fromlist=[name])
         value = getattr(home, name)
         globals()[name] = value
         return value
+
+
+def _keep_app_logging() -> object:
+    """Return ``disable_existing_loggers`` for `SFA_CONFIG`. `_handlers.dict_config` explains it."""
+    import logging
+
+    handlers = [reference() for reference in vars(logging)["_handlerList"]]
+    app_loggers = logging.root.manager.loggerDict.keys() - {"sfa"}
+    if handlers == [logging.lastResort] and not app_loggers:
+        return False  # The app has no logging yet.
+    from sfa_logging._handlers.dict_config import protect_app_logging
+
+    return protect_app_logging()
 
 
 def __dir__() -> list[str]:

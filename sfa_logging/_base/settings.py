@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 MEGABYTE = 1 << 20
 REPLAY_VARIABLE = "SFA_REPLAY"  # names the run that answers this process's LLM calls
 DEFAULT_LOG = "~/.local/share/single-file-agents/logs/executions.jsonl"
+NO_LOG_VARIABLE = "SFA_NO_LOG"
 _DEFAULT_CONFIG = "~/.config/single-file-agents/config.json"
 _LARGEST_CONFIG = 4 * MEGABYTE
 
@@ -136,7 +137,7 @@ def is_replaying() -> bool:
 
 def logging_is_off() -> bool:
     """Tell whether the command line or the environment asks for no log at all."""
-    if os.environ.get("SFA_NO_LOG", "").strip().lower() in YES:
+    if os.environ.get(NO_LOG_VARIABLE, "").strip().lower() in YES:
         return True
     options = sys.argv[1:]
     if "--" in options:

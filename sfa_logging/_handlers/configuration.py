@@ -138,12 +138,15 @@ def _arguments_to_keep(earlier: SFAExecutionHandler, changed: set[str]) -> dict[
 def _parse_keywords(options: dict[str, Any]) -> dict[str, Any]:
     """Turn keywords such as ``max_size_mb=10`` into parsed settings, by their keys."""
     keys = {key.lower(): key for key in settings.KEYS}
+    for key, other_name in settings.OTHER_NAMES.items():
+        keys[other_name.lower()] = key
     keys["filename"] = "file"
     parsed = {}
     for name, value in options.items():
-        key = keys.get(name.replace("_", "").lower())
-        if key is None:
+        spelling = name.replace("_", "").lower()
+        if spelling not in keys:
             raise TypeError(f"configure() got an unexpected keyword argument {name!r}")
+        key = keys[spelling]
         if value is not None:
             parsed[key] = settings.parse(key, value)
     return parsed

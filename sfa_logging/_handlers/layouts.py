@@ -83,7 +83,7 @@ class LayoutHandler(OutputHandler):
             is_held_back = record.event["type"] == "log" and record.levelno < self.level
             return not is_held_back and super().handle(record)
         # Messages arrive as events too, so a record from a logger is not needed.
-        self.keep_last_resort(record)
+        self._keep_last_resort(record)
         return False
 
     def emit(self, record: logging.LogRecord) -> None:

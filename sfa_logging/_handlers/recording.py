@@ -8,8 +8,7 @@ from sfa_logging._capture.install import install as install_capture
 
 # Loaded now, since later the program may have no descriptor left, or have faked its files.
 from sfa_logging._masking import labels, names, objects, shapes  # noqa: F401
-from sfa_logging._run import spans, tools  # noqa: F401
-from sfa_logging._run.messages import observe_loggers
+from sfa_logging._run import message_events, spans, tools  # noqa: F401
 from sfa_logging._run.program import Program
 from sfa_logging._run.recording_start import begin_recording
 
@@ -25,7 +24,6 @@ def start_recording(*, even_if_suppressed: bool = False) -> None:
         from sfa_logging._layouts.auto_prune import AutoPrune
 
         program.after_recording = AutoPrune(*limits).after_run
-    observe_loggers()
     if program.owns_main_run:
         begin_recording(program.main)
     with ErrorBoundary("capture LLM calls"):

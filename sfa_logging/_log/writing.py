@@ -25,12 +25,11 @@ from sfa_logging._masking.values import clean
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Container
+    from collections.abc import Callable
     from typing import Any
 
 
 LOGGER_NAME = "sfa"
-OWN_EXTRA = "_sfa_extra"  # an attribute of the log records that come through `Run`
 MESSAGE = "SFA run ended"
 LARGEST_META = 16 * 1024
 KEYS = (
@@ -50,12 +49,6 @@ class LineRecord(logging.LogRecord):
         self.__dict__.update(fields)
         self.written_by: list[object] = []
         self.is_settled = False  # once it has been turned into text
-
-
-def concerns_the_line(level: int, extra: Container[str]) -> bool:
-    """Tell whether an ordinary message is an error, or has an `extra` that fills the line."""
-    has_summary = "inputSummary" in extra or "outputSummary" in extra
-    return level >= logging.ERROR or has_summary or "meta" in extra
 
 
 def format_line(record: logging.LogRecord) -> str:

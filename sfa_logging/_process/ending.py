@@ -21,10 +21,11 @@ import os
 import sys
 import threading
 from threading import get_ident
+from traceback import walk_tb
 from types import ModuleType
 
 from sfa_logging._base.clock import monotonic
-from sfa_logging._base.diagnostics import describe_error, error_message
+from sfa_logging._base.diagnostics import ErrorBoundary, describe_error, error_message
 from sfa_logging._base.process_wide import Patches, ProcessWide
 
 TYPE_CHECKING = False
@@ -52,6 +53,7 @@ if sys.platform == "win32" and sys.version_info < (3, 13, 1):
     _LARGEST_STATUS = 2**31 - 1
 
 _FLUSH_FAILED = 120
+_LONGEST_EXIT_CHAIN = 10
 _ALARM = getattr(signal, "SIGALRM", None)
 _GRACE_SECONDS = 5  # for our work, after a fatal signal
 _set_handler = signal.signal  # the real function, even after we have wrapped it
@@ -64,6 +66,7 @@ class Ending:
         self.code = code
         self.cause = cause
         self.error = error
+        self.handled_error: str | None = None  # the exception whose handler called `sys.exit`
 
     @classmethod
     def by_exit(cls, code: object) -> Ending:
@@ -77,10 +80,20 @@ class Ending:
         return cls(int(code) & _STATUS_BITS)
 
     @classmethod
+    def by_system_exit(cls, error: SystemExit, code: object) -> Ending:
+        """Read the status from `code`, and look for the reason behind a bare number."""
+        ending = cls.by_exit(code)
+        if ending.code and not ending.cause:
+            with ErrorBoundary("learn why the program exits"):
+                ending.cause = _printed_by_parser(error)
+                ending.handled_error = describe_handled_error(error)
+        return ending
+
+    @classmethod
     def by_exception(cls, error: BaseException) -> Ending:
         """Return how the interpreter would end if nothing caught this exception."""
         if isinstance(error, SystemExit):
-            return cls.by_exit(error.code)
+            return cls.by_system_exit(error, error.code)
         if sys.version_info >= (3, 14):
             ends_by_sigint = isinstance(error, KeyboardInterrupt)
         else:
@@ -101,6 +114,43 @@ class Ending:
         return cls(128 + number, cause)
 
 
+def describe_handled_error(error: BaseException | None) -> str | None:
+    """Describe an exception or, if it only asks to exit, the one that was being handled then.
+
+    Django, typer and many apps print an exception and exit inside its ``except`` block.
+    """
+    for _ in range(_LONGEST_EXIT_CHAIN):
+        if error is None:
+            return None
+        is_from_click = hasattr(error, "exit_code")
+        if isinstance(error, SystemExit) or (is_from_click and type(error).__name__ == "Exit"):
+            error = error.__cause__ or error.__context__
+        elif is_from_click and hasattr(error, "format_message"):
+            return f"{type(error).__name__}: {error.format_message()}"  # It names the parameter.
+        else:
+            return describe_error(error)
+    return None
+
+
+def _printed_by_parser(error: SystemExit) -> str | None:
+    """Return the error that a parser of command lines has printed, if this exit is a parser's."""
+    frames = [frame for frame, _line in walk_tb(error.__traceback__)]
+    if frames and frames[-1].f_back:
+        frames.append(frames[-1].f_back)  # Before 3.12, the traceback may hold only our wrapper.
+    # They keep it in a local variable of the function that calls `sys.exit`.
+    for frame in frames:
+        function = f"{frame.f_globals.get('__name__')}.{frame.f_code.co_name}"
+        if function == "argparse.exit":
+            return str(frame.f_locals.get("message") or "").strip()
+        if function == "optparse.exit":
+            return str(frame.f_locals.get("msg") or "").strip()
+        if function == "click.core.main" and frame.f_locals.get("report"):
+            # Since click 8.5 it exits after its `except` block. This is the error's method `show`.
+            shown = getattr(frame.f_locals["report"], "__self__", None)
+            return describe_handled_error(shown) or "Abort"
+    return None
+
+
 class ExitWatch:
     """Learns the exit status, through the hooks that this module's docstring explains."""
 
@@ -117,8 +167,9 @@ class ExitWatch:
         if sys.version_info < (3, 12):
             _wrap_sys_exit(self.patches)
 
-    def _on_system_exit(self, code: object) -> None:
-        self._system_exit = Ending.by_exit(code)
+    def _on_system_exit(self, error: SystemExit, code: object) -> None:
+        # Keep no reference to the exception: its frames would keep the app's objects alive.
+        self._system_exit = Ending.by_system_exit(error, code)
 
     def ending_at_exit(self) -> Ending:
         """Return how the process is ending. Only for use in an `atexit` callback."""
@@ -128,7 +179,6 @@ class ExitWatch:
             if error and ending.code:  # An excepthook has called `sys.exit`.
                 ending.error = error
                 ending.cause = ending.cause or describe_error(error)
-            ending.cause = ending.cause or None
         elif error:
             ending = Ending.by_exception(error)
         else:
@@ -139,7 +189,8 @@ class ExitWatch:
             return ending
         failure = _flush_standard_streams()
         if failure:
-            return Ending(failure.code, ending.cause or failure.cause, ending.error)
+            ending.code = failure.code
+            ending.cause = ending.cause or failure.cause
         return ending
 
 
@@ -184,15 +235,15 @@ def _wrap_os_exit(before_exit: Callable[[Ending], None], patches: Patches) -> No
     _replace_everywhere(real_exit, _exit, os, patches)
 
 
-def _watch_system_exit(on_exit: Callable[[object], None], patches: Patches) -> None:
-    """Call ``on_exit(code)`` when the interpreter reads the code of the exit that it obeys."""
+def _watch_system_exit(on_exit: Callable[[SystemExit, object], None], patches: Patches) -> None:
+    """Call ``on_exit(error, code)`` when the interpreter reads the code of an exit to obey it."""
     attributes = gc.get_referents(SystemExit.__dict__)[0]  # the dict behind the read-only view
     slot = attributes["code"]
 
     def read_code(error: SystemExit) -> object:
         code = slot.__get__(error)
         if sys._getframe().f_back is None:
-            on_exit(code)
+            on_exit(error, code)
         return code
 
     def watch_subclass(kind: Any) -> None:
@@ -202,7 +253,7 @@ def _watch_system_exit(on_exit: Callable[[object], None], patches: Patches) -> N
         def read(error: SystemExit, name: str) -> object:
             value = real_getattribute(error, name)
             if name == "code" and sys._getframe().f_back is None:
-                on_exit(value)
+                on_exit(error, value)
             return value
 
         if getattr(kind, "code", None) is not attributes["code"]:

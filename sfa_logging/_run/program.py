@@ -221,7 +221,7 @@ class Program(ProcessWide):
                         handler.handle(state.line)
 
             if recording:
-                recording.end(state.line, ending, state.last_error)
+                recording.end(state.line, ending, state.cause_of(ending))
                 state.recording = None
                 if self.after_recording:
                     self.after_recording(settings.own_log(), state.run_id, state.is_invocation)
@@ -281,6 +281,7 @@ class RunState:
         self.spec: dict[str, Any] | None = None
         self.meta = Meta()
         self.last_error: str | None = None  # the last message that was logged as an error
+        self.handled_at_last_error: str | None = None  # the exception being handled at that time
         self.failure: BaseException | str | None = None  # from `Run.fail`
         self._exports: Patches | None = None  # our variables in `os.environ`
         self.is_known_to_children = main is None
@@ -390,8 +391,9 @@ class RunState:
             self.recorder.note("run.output", output=value)
 
     def suppress(self) -> None:
-        """Write nothing more for this run, and remove what it has recorded."""
+        """Write nothing more for this run or its subagents, and remove what it has recorded."""
         self.suppressed = True
+        self._export()
         recording = self.recording
         self.recording = None
         if recording:
@@ -400,8 +402,11 @@ class RunState:
     def child_variables(self, span_id: str | None = None) -> dict[str, str | None]:
         """Return the variables that a subagent gets; None for those that it must not inherit."""
         self.is_known_to_children = True
-        inherited = self.lineage.variables_for_child(self.agent, self.run_id, span_id)
-        return {**settings.path_variables(), **inherited}
+        variables = self.lineage.variables_for_child(self.agent, self.run_id, span_id)
+        variables.update(settings.path_variables())
+        if self.is_suppressed or settings.logging_is_off():
+            variables[settings.NO_LOG_VARIABLE] = "1"
+        return variables
 
     def export_environment(self, is_on: bool) -> None:
         """Keep the variables that link up subagents in `os.environ`, or take them out."""
@@ -417,12 +422,21 @@ class RunState:
             for name, value in self.child_variables().items():
                 self._exports.set_item(os.environ, name, value)
 
+    def cause_of(self, ending: Ending) -> str | None:
+        """Return the best account that we have of why the run failed."""
+        if ending.cause:
+            return ending.cause
+        # If the app logged an error about the exception that made it exit, its own words are best.
+        if ending.handled_error and ending.handled_error != self.handled_at_last_error:
+            return ending.handled_error
+        return self.last_error
+
     @with_spare_descriptor  # Masking loads its rules on need.
     def line_fields(self, ending: Ending, recorded_meta: dict[str, Any] | None) -> dict[str, Any]:
         """Return the keys of the run's line, masked and cut to size."""
         output = self.output
         if output is None and ending.code:
-            output = ending.cause or self.last_error
+            output = self.cause_of(ending)
         if output is None and self.recording:
             output = self.recording.printing.summary
         meta = {}

@@ -6,10 +6,10 @@ import logging
 import os
 
 from sfa_logging._base import TRACE
-from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._base.files import with_spare_descriptor
-from sfa_logging._log.writing import LOGGER_NAME, OWN_EXTRA, concerns_the_line
+from sfa_logging._log.writing import LOGGER_NAME
 from sfa_logging._masking.values import snapshot, summarize
+from sfa_logging._run.messages import OWN_EXTRA, note_own_message
 from sfa_logging._run.program import RunState, current_state, main_state
 
 TYPE_CHECKING = False
@@ -174,7 +174,10 @@ class Run(_Adapter):
             self._invocation.failure = summarize(cause)
 
     def suppress(self) -> None:
-        """Write nothing for this run, and remove what it has written so far.
+        """Write nothing for this run, and remove what it has recorded so far.
+
+        Subagents that it starts from now on write nothing either. An invocation shares the
+        process's environment with others, so start its subagents with `child_env`.
 
         Example::
 
@@ -306,10 +309,7 @@ class Run(_Adapter):
 
             run.log(logging.INFO, "done", extra={"outputSummary": "2 findings"})
         """
-        state = self._current_state
-        if state.recorder or concerns_the_line(level, kwargs.get("extra") or ()):
-            with ErrorBoundary("read a log record"):
-                _note_message(state, level, msg, args, kwargs)
+        note_own_message(self._current_state, level, msg, args, kwargs)
         if self.isEnabledFor(level):
             msg, options = self.process(msg, kwargs)
             options["stacklevel"] = options.get("stacklevel", 1) + 1
@@ -334,14 +334,6 @@ class Run(_Adapter):
         }
         kwargs["extra"] = {**context, **(self.extra or {}), **(kwargs.get("extra") or {})}
         return msg, kwargs
-
-
-@with_spare_descriptor
-def _note_message(state: RunState, level: int, msg: object, args: Any, options: Any) -> None:
-    """Load the module that reads messages only once there is one to read."""
-    from sfa_logging._run.messages import note_own_message
-
-    note_own_message(state, level, msg, args, options)
 
 
 def _unpack_extra(record: logging.LogRecord) -> bool:

@@ -310,7 +310,7 @@ def test_a_run_that_does_not_record_imports_little(every_python):
         *("_base.settings", "_base.text", "_masking", "_masking.text", "_masking.values"),
         *("_process", "_process.ending", "_process.lineage"),
         *("_log", "_log.writing"),
-        *("_run", "_run.program", "_run.run", "_handlers", "_handlers.execution"),
+        *("_run", "_run.messages", "_run.program", "_run.run", "_handlers", "_handlers.execution"),
     }
 
 

@@ -64,7 +64,7 @@ def test_earlier_wrappers_rest_during_a_reset():
 
 def test_capture_runs_leaves_nothing_behind():
     def places():
-        wrapped = logging.Logger.callHandlers, ThreadPoolExecutor.submit, os._exit, sys.exit
+        wrapped = logging.Logger.filter, ThreadPoolExecutor.submit, os._exit, sys.exit
         return *wrapped, httpx.Client._send_single_request, list(sys.meta_path), dict(os.environ)
 
     before = places()
