@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from http import HTTPStatus
 from urllib.parse import urlsplit
 
@@ -20,8 +20,49 @@ from sfa_logging._replay.playback import Playback
 FORWARDING: ContextVar[Mapping[str, str] | None] = ContextVar("forwarding", default=None)
 
 
+@dataclass(slots=True)
+class _OuterRequest:
+    """A request that one client has intercepted, and may send through another."""
+
+    request: HttpRequest
+    is_in_flight: bool = True  # A task that was started meanwhile keeps seeing this object.
+
+    def is_carried_by(self, inner: HttpRequest) -> bool:
+        """Tell it from other requests that a transport makes, such as one for a token."""
+        outer = self.request
+        if not self.is_in_flight or inner.method != outer.method:
+            return False
+        if inner.body and outer.body and inner.body == outer.body:
+            return True
+        is_same_host = urlsplit(inner.url).hostname == urlsplit(outer.url).hostname
+        return is_same_host and inner.path == outer.path
+
+
+_outer_request: ContextVar[_OuterRequest | None] = ContextVar("sfa_outer_request", default=None)
+
+
+@contextmanager
+def sending(request: HttpRequest) -> Iterator[None]:
+    """Within the block, leave an intercepted request alone if it comes to an adapter again.
+
+    httpx's transport can be any other client: LiteLLM's is aiohttp.
+    """
+    outer = _OuterRequest(request)
+    token = _outer_request.set(outer)
+    try:
+        yield
+    finally:
+        outer.is_in_flight = False
+        with suppress(ValueError):  # A coroutine that is collected is closed in another context.
+            _outer_request.reset(token)
+
+
 def take(request: HttpRequest, set_header: Callable[[str, str], object]) -> Interception:
-    """Intercept a request under its true URL, and keep a proxy of ours from counting it again."""
+    """Intercept a request once, under its true URL, however many clients and proxies carry it."""
+    outer = _outer_request.get()
+    if outer and outer.is_carried_by(request):
+        return Interception()
+
     true_url = behind_proxy(request.url)
     forwarded_headers = FORWARDING.get() or {}
     if TAKEN_HEADER in forwarded_headers:  # The program that sent it has intercepted it.

@@ -72,6 +72,9 @@ async def _start_response(
             if playback.status is None:
                 raise error
         if playback:
+            # Let the task that writes the request start. An answer cancels it, and aiohttp 3.10.0
+            # passes the `CancelledError` of a task that never ran on to the program.
+            await sys.modules["asyncio"].sleep(0)
             connection.protocol.data_received(as_sent(playback))
         result = await original(response, connection)
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._base.process_wide import Patches
-from sfa_logging._capture.adapting import failing, take
+from sfa_logging._capture.adapting import failing, sending, take
 from sfa_logging._capture.exchange import CLOSED, EXHAUSTED, Exchange
 from sfa_logging._capture.interception import Interception
 from sfa_logging._capture.proxy.routes import TAKEN_HEADER
@@ -55,9 +55,10 @@ def patch(httpx: Any, patches: Patches) -> None:
 @contextmanager
 def _intercepted(httpx: Any, request: Any) -> Iterator[Interception]:
     """Intercept a request that the block then sends, and record the block's failure."""
-    interception = take(_describe(httpx, request), request.headers.__setitem__)
+    described = _describe(httpx, request)
+    interception = take(described, request.headers.__setitem__)
     try:
-        with failing(interception.exchange):
+        with failing(interception.exchange), sending(interception.rewritten or described):
             yield interception
     finally:
         if interception.exchange:  # A redirect would take the header to another host.

@@ -17,6 +17,7 @@ PROGRAMS = Path(__file__).with_name("programs")
 ASKS_TO_ADD = Reply("", [("add", {"a": 1, "b": 2})])
 FRAMEWORKS = {
     "litellm": ("litellm", [ASKS_TO_ADD, "It is 3"]),
+    "litellm-async": ("litellm", [ASKS_TO_ADD, "It is 3"]),
     "smolagents": (
         "smolagents[openai]",
         [ASKS_TO_ADD, Reply("", [("final_answer", {"answer": "It is 3"})])],
@@ -67,3 +68,22 @@ def test_what_the_manual_says_of_it(sandbox, server, framework):
     ]
     manual = (ROOT / "docs/frameworks.rst").read_text(encoding="utf-8")
     assert seen in [re.split(r"\s{2,}", line.replace("``", "")) for line in manual.splitlines()]
+
+
+def test_each_call_is_counted_once_by_a_budget_and_answered_once_by_a_replay(
+    sandbox, server, framework
+):
+    name, python = framework
+    if not name.startswith("litellm"):
+        pytest.skip("only LiteLLM sends through one client on top of another")
+    server.script(*FRAMEWORKS[name][1])
+    program = PROGRAMS / f"with_{name.replace('-', '_')}.py"
+    launcher = [python, "-m", "sfa_logging", "python"]
+    env = {**QUIET, "PYTHONPATH": PROGRAMS}
+
+    first = sandbox.execute(*launcher, "--max-calls", 2, program, env=env, timeout=600)
+    again = sandbox.execute(*launcher, "--replay", "last", program, env=env, timeout=600)
+
+    assert (first.stdout, again.stdout) == ("It is 3\n", "It is 3\n"), first.stderr + again.stderr
+    assert (len(server.requests), sandbox.lines()[0]["meta"]["inputTokens"]) == (2, 200)
+    assert "2 answered of 2 recorded" in again.stderr

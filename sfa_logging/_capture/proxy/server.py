@@ -221,7 +221,11 @@ async def _chunks(reader: aiohttp.StreamReader) -> AsyncIterator[bytes]:
 
 def _forwarded(headers: Mapping[str, str]) -> list[tuple[str, str]]:
     """Return the headers that go on to the other side."""
-    return [(name, value) for name, value in headers.items() if name.lower() not in _NOT_FORWARDED]
+    dropped = set(_NOT_FORWARDED)
+    for name, value in headers.items():
+        if name.lower() == "connection":  # It names further headers of this connection alone.
+            dropped.update(value.lower().replace(",", " ").split())
+    return [(name, value) for name, value in headers.items() if name.lower() not in dropped]
 
 
 async def _drop_defaults(request: web.Request, answer: web.StreamResponse) -> None:
