@@ -22,7 +22,8 @@ from sfa_logging._capture import (
 )
 from sfa_logging._capture.interception import CaptureState
 from sfa_logging._process.on_import import ImportAction, when_imported
-from sfa_logging._run.program import Program, main_state
+from sfa_logging._run.program import main_state
+from sfa_logging._run.tools import ToolReplay
 
 # Each maps the name of a module to the function that patches it.
 _HTTP_CLIENTS: Mapping[str, ImportAction] = {
@@ -100,7 +101,7 @@ def _set_up_replay(state: CaptureState) -> None:
     replay = Replay(reference, state.patches)
     state.replay = replay
     replay.begin()
-    Program.get().recorded_tool = replay.take_tool
+    ToolReplay.get().source = replay
     with ErrorBoundary("keep child processes from calling a model"):
         from sfa_logging._capture.children.guard import guard  # It loads an HTTP server.
 

@@ -34,7 +34,8 @@ from sfa_logging._replay.pools import (
 from sfa_logging._replay.source import Call, ReplaySource
 from sfa_logging._replay.tally import ReplayTally
 from sfa_logging._run.outcomes import ToolOutcome, outcome_from
-from sfa_logging._run.program import RunState, current_state, main_state, places
+from sfa_logging._run.program import RunState, current_state, main_state
+from sfa_logging._run.recording_start import places
 
 
 class ReplayError(RuntimeError):

@@ -91,7 +91,6 @@ class Program(ProcessWide):
         self.is_set_up = False
         self.is_isolated = False  # by `testing`, which ends the run itself
         self.is_recording = False
-        self.recorded_tool: Callable[[str, Callable[[], object], bool], Any] | None = None
         self.after_recording: Callable[[str, str, bool], None] | None = None
         self._owner_pid: int | None = None  # of the process that writes the line
         self._exit_watch = ExitWatch()
@@ -463,16 +462,6 @@ def _seconds_since_logging_was_imported() -> float:
     # The probe's own time may be faked, but the difference of its two times is not.
     imported_at = probe.created - probe.relativeCreated / 1000
     return max(0, now() - imported_at)
-
-
-def places() -> dict[str, str | None]:
-    """Return the working, home and temporary folders, which a replay may have elsewhere."""
-    try:
-        folder = os.getcwd()
-    except OSError:
-        folder = None
-    temp = os.environ.get("TMPDIR") or os.environ.get("TEMP") or os.environ.get("TMP") or None
-    return {"cwd": folder, "home": os.path.expanduser("~"), "temp": temp}
 
 
 class Meta(dict):  # type: ignore[type-arg]

@@ -14,7 +14,7 @@ from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._base.files import RealFiles
 from sfa_logging._process.ending import Signals
 from sfa_logging._run.events import RunDescription
-from sfa_logging._run.program import Program, RunState, places
+from sfa_logging._run.program import Program, RunState
 from sfa_logging._run.recording import Recording
 
 
@@ -37,6 +37,16 @@ def begin_recording(state: RunState) -> None:
         recording.follow(Program.get().layout_outputs)
         if not state.is_invocation and settings.get("captureOutput"):
             recording.printing.capture()
+
+
+def places() -> dict[str, str | None]:
+    """Return the working, home and temporary folders, which a replay may have elsewhere."""
+    try:
+        folder = os.getcwd()
+    except OSError:
+        folder = None
+    temp = os.environ.get("TMPDIR") or os.environ.get("TEMP") or os.environ.get("TMP") or None
+    return {"cwd": folder, "home": os.path.expanduser("~"), "temp": temp}
 
 
 def _new_recording(state: RunState, log_path: str) -> Recording:

@@ -5,15 +5,31 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 from sfa_logging._base.diagnostics import ErrorBoundary, warn
+from sfa_logging._base.process_wide import ProcessWide
 from sfa_logging._masking.values import clean_name, snapshot
 from sfa_logging._run.outcomes import ToolOutcome, describe_exception, describe_result
-from sfa_logging._run.program import Program
 from sfa_logging._run.spans import DecoratedCall, Span
 
 _RECORDING_OUTCOME = ErrorBoundary("record the outcome of a tool")
+
+
+class RecordedToolSource(Protocol):
+    """What a tool needs from a replay. `_replay.replay.Replay` is the one implementation."""
+
+    def take_tool(
+        self, name: str, arguments: Callable[[], Any], is_marked: bool
+    ) -> ToolOutcome | None:
+        """Return what this call of a tool did in the recorded run, or None if it is to run."""
+
+
+class ToolReplay(ProcessWide):
+    """The replay that this process's tools ask before they run, if there is one."""
+
+    def __init__(self) -> None:
+        self.source: RecordedToolSource | None = None
 
 
 class ToolSpan(Span):
@@ -33,13 +49,11 @@ class ToolSpan(Span):
 
     def _recorded_outcome(self, get_arguments: Callable[[], object]) -> ToolOutcome | None:
         """In a replay, return what to give instead of running the tool; None if it is to run."""
-        find_outcome = Program.get().recorded_tool
-        if find_outcome is None:
+        source = ToolReplay.get().source
+        if source is None:
             return None
-        outcome: ToolOutcome | None = find_outcome(
-            clean_name(self.name), lambda: snapshot(get_arguments()), self.is_marked
-        )
-        return outcome
+        name = clean_name(self.name)
+        return source.take_tool(name, lambda: snapshot(get_arguments()), self.is_marked)
 
     def _as_call(self, get_arguments: Callable[[], object]) -> DecoratedCall:
         return _DecoratedToolCall(self, get_arguments)
