@@ -1,14 +1,14 @@
 """Pruning without being asked, in small steps, as runs end.
 
-A ledger beside the journals keeps each run's time and size, so that no run is measured twice.
-It may be deleted at any time.
+A ledger beside the journals keeps each run's time, size and parent, so that no run is measured
+twice. It may be deleted at any time.
 """
 
 from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import TypeVar
 
@@ -17,102 +17,182 @@ from sfa_logging._base.clock import monotonic, now
 from sfa_logging._base.diagnostics import report
 from sfa_logging._base.documents import replacing
 from sfa_logging._base.settings import MEGABYTE
-from sfa_logging._journal.file import Journal, journal_folder, list_journals
+from sfa_logging._journal.file import Journal, JournalError, journal_folder, list_journals
 from sfa_logging._journal.finder import RunFinder
+from sfa_logging._journal.fold import first_event
 from sfa_logging._layouts.retention import StoredRun, choose_expired, delete_runs, measure, size_of
 
-_Each = TypeVar("_Each")
+_Item = TypeVar("_Item")
 _STEP_SECONDS = 0.04  # for measuring, and again for deleting
-_AT_ONCE = 25
-_SERVERS_SHARE = 0.02  # of the time between one invocation's step and the next
+_BATCH = 25  # runs between two looks at the clock
+_SERVERS_SHARE = 0.02  # the most of a server's time that pruning may take
 _SMALL_LEDGER = 20_000  # bytes, or some 400 runs
 _REST_PER_BYTE = 0.0001  # seconds, which makes it a step in 100 seconds at 20,000 runs
+_SECONDS_PER_DAY = 86_400
 
 
 class AutoPrune:
     """Keeps the recorded runs within a size and an age. A limit of 0 or None is none."""
 
     def __init__(self, megabytes: float | None, days: float | None) -> None:
-        self._max_size = megabytes * MEGABYTE if megabytes else None
-        self._max_age = days * 86_400 if days else None
-        self._next_step = 0.0
+        self._megabytes = megabytes
+        self._days = days
+        self._next_step = 0.0  # the earliest time for a step after an invocation
 
     def after_run(self, log_path: str, run_id: str, is_invocation: bool) -> None:
+        """Take one short step, unless it is too soon or another process is taking one."""
         if os.environ.get("SFA_REPLAY"):  # The run that it is reading may well be the oldest.
             return
-        began, ledger = monotonic(), journal_folder(log_path) + ".sizes"
+        began = monotonic()
+        ledger = journal_folder(log_path) + ".sizes"
         if (is_invocation and began < self._next_step) or _is_resting(ledger):
             return
         try:
             with locks.holding(ledger + ".lock", 0):
                 self._step(RunFinder(log_path), ledger, run_id)
         except TimeoutError:
-            pass  # Another process is at it.
+            pass  # Another process has the lock.
         except OSError as error:
             report("prune recorded runs", error)
         self._next_step = began + (monotonic() - began) / _SERVERS_SHARE
 
     def _step(self, finder: RunFinder, ledger: str, own_id: str) -> None:
+        """Measure some runs that the ledger lacks, delete some that have expired, and save it."""
         paths = list_journals(finder.log_path)
-        known = {run.run_id: run for run in _read(ledger) if run.run_id in paths}
+        known = {run.run_id: run for run in _read_ledger(ledger) if run.run_id in paths}
         # Oldest first, so that while some are unknown, no known run goes before an older one.
-        waiting = sorted(paths.keys() - known.keys(), key=lambda name: _rough_time(name, paths))
-        running = []
-        for run_id in (each for batch in _in_time(waiting) for each in batch):
-            path = paths.pop(run_id)
+        unknown = sorted(paths.keys() - known.keys(), key=lambda name: _rough_time(name, paths))
+        running, unmeasured = _measure_some(finder, unknown, paths, known)
+        expired = self._choose(known, running, unmeasured, own_id, paths)
+        is_complete = _delete_some(finder, expired, known)
+        _write_ledger(ledger, known)
+        if unmeasured or not is_complete:
+            os.utime(ledger, (0, 0))  # The next step is then due at once.
+
+    def _choose(
+        self,
+        known: dict[str, StoredRun],
+        running: list[StoredRun],
+        unmeasured: list[str],
+        own_id: str,
+        paths: dict[str, str],
+    ) -> list[StoredRun]:
+        """Return the runs that have expired. One that must stay is passed on as running."""
+        ended = [run for run in known.values() if run.time]
+        spared = {own_id}
+        if ended:
+            spared.add(max(ended, key=lambda run: run.time).run_id)
+        if unmeasured:  # A run that ended after one of these began may be its parent.
+            first_start = _rough_time(unmeasured[0], paths)
+            spared.update(run.run_id for run in ended if run.time >= first_start)
+        runs = [run._replace(is_running=run.run_id in spared) for run in ended] + running
+        for run_id in paths.keys() - {run.run_id for run in runs}:
+            runs.append(_unknown_run(run_id)._replace(is_running=True))
+        before = None
+        if self._days:
+            before = now() - self._days * _SECONDS_PER_DAY
+        max_size = None
+        if self._megabytes:
+            max_size = self._megabytes * MEGABYTE
+        return choose_expired(runs, before=before, max_size=max_size)
+
+
+def _measure_some(
+    finder: RunFinder, run_ids: list[str], paths: dict[str, str], known: dict[str, StoredRun]
+) -> tuple[list[StoredRun], list[str]]:
+    """Add ended runs to `known`. Return the running ones, and the ids that got no time."""
+    running = []
+    count = 0
+    for batch in _batches_in_time(run_ids):
+        count += len(batch)
+        for run_id in batch:
+            path = paths[run_id]
+            size = size_of([path])
             # A writer makes its file, then shows itself, and only then writes.
-            if not (size := size_of([path])) or Journal(path).has_writer():
-                running.append(_stored(run_id, 0, size)._replace(is_running=True))
-            else:  # A file that is no journal takes no room, and is never old.
-                known[run_id] = measure(finder, run_id, path) or _stored(run_id, 0, 0)
-        is_behind = any(run_id in paths for run_id in waiting)
-        runs = [run for run in known.values() if run.time]
-        spared = {own_id, *(run.run_id for run in sorted(runs, key=lambda run: run.time)[-1:])}
-        before = now() - self._max_age if self._max_age else None
-        expired = choose_expired(runs + running, before=before, max_size=self._max_size)
-        expired = [run for run in expired if run.run_id not in spared]
-        for batch in _in_time(expired):
-            for run in batch:  # One that stays is measured again.
-                del known[run.run_id]
-            for run, error in delete_runs(finder, batch):
-                if error:
-                    report(f"prune {run.run_id}", error, topic=ledger)
-                    known[run.run_id] = _stored(run.run_id, 0, 0)  # not to be tried by every run
-        with replacing(ledger) as file:
-            file.write(json.dumps([(run.run_id, run.time, run.size) for run in known.values()]))
-        if is_behind or any(run.run_id in known and known[run.run_id].time for run in expired):
-            os.utime(ledger, (0, 0))  # No rest is due.
+            if size == 0 or Journal(path).has_writer():
+                running.append(StoredRun(run_id, "", 0, None, True, {"all": size}, _parent(path)))
+            else:
+                known[run_id] = measure(finder, run_id, path) or _unknown_run(run_id)
+    return running, run_ids[count:]
+
+
+def _delete_some(finder: RunFinder, expired: list[StoredRun], known: dict[str, StoredRun]) -> bool:
+    """Delete runs, and take them out of `known`. Tell whether there was time for all."""
+    count = 0
+    for batch in _batches_in_time(expired):
+        count += len(batch)
+        for run in batch:  # One that stays is measured again.
+            del known[run.run_id]
+        for run, error in delete_runs(finder, batch):
+            if error:
+                report(f"prune {run.run_id}", error, topic="prune a run")
+                known[run.run_id] = _unknown_run(run.run_id)  # so that not every run tries again
+    return count == len(expired)
+
+
+def _parent(path: str) -> str | None:
+    """Return the run that a running one stays with, from its first line alone."""
+    with suppress(OSError, JournalError):
+        _, start = first_event(Journal(path).events(), path)
+        if not start["process"].get("invocation"):
+            parent_id: str | None = start.get("parentRunId")
+            return parent_id
+    return None
+
+
+def _unknown_run(run_id: str) -> StoredRun:
+    """Return the entry for a file that is left alone. It takes no room, and has no time."""
+    return StoredRun(run_id, "", 0, None, False, {})
 
 
 def _is_resting(ledger: str) -> bool:
     """A step takes longer the more runs there are, so steps are then further apart."""
-    with suppress(OSError):
+    try:
         status = os.stat(ledger)
-        return 0 <= now() - status.st_mtime < (status.st_size - _SMALL_LEDGER) * _REST_PER_BYTE
-    return False
+    except OSError:
+        return False
+    rest_seconds = (status.st_size - _SMALL_LEDGER) * _REST_PER_BYTE
+    return 0 <= now() - status.st_mtime < rest_seconds
 
 
-def _in_time(work: list[_Each]) -> Iterator[list[_Each]]:
+def _batches_in_time(work: list[_Item]) -> Iterator[list[_Item]]:
+    """Yield the work in batches until the time for a step is up, and at least one."""
     deadline = monotonic() + _STEP_SECONDS
-    for start in range(0, len(work), _AT_ONCE):
-        yield work[start : start + _AT_ONCE]
+    for start in range(0, len(work), _BATCH):
+        yield work[start : start + _BATCH]
         if monotonic() > deadline:
             return
 
 
-def _read(ledger: str) -> Iterable[StoredRun]:
+def _read_ledger(ledger: str) -> list[StoredRun]:
+    """Return no run if the file is missing or broken."""
     with suppress(OSError, ValueError, TypeError, OverflowError), open(ledger, "rb") as file:
-        return [_stored(str(name), float(when), int(size)) for name, when, size in json.load(file)]
-    return ()
+        return [_from_row(*row) for row in json.load(file)]
+    return []
 
 
-def _stored(run_id: str, when: float, size: int) -> StoredRun:
-    return StoredRun(run_id, "", when, None, False, {"all": size})
+def _from_row(run_id: object, time: float, size: int, parent_id: object = None) -> StoredRun:
+    run = StoredRun(str(run_id), "", float(time), None, False, {"all": int(size)})
+    if parent_id is None:
+        return run
+    return run._replace(parent_id=str(parent_id))
+
+
+def _write_ledger(ledger: str, known: dict[str, StoredRun]) -> None:
+    rows = []
+    for run in known.values():
+        row = [run.run_id, run.time, run.size]
+        if run.parent_id:
+            row.append(run.parent_id)
+        rows.append(row)
+    with replacing(ledger) as file:
+        file.write(json.dumps(rows))
 
 
 def _rough_time(run_id: str, paths: dict[str, str]) -> float:
     """A generated id ends in its time, which is quicker to read than that of the file."""
-    if (nanoseconds := run_id[-19:]).isdecimal() and len(run_id) > 19:
+    nanoseconds = run_id[-19:]
+    if nanoseconds.isdecimal() and len(run_id) > 19:
         return int(nanoseconds) / 1e9
     with suppress(OSError):
         return os.path.getmtime(paths[run_id])

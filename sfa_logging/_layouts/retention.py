@@ -1,4 +1,8 @@
-"""What recorded runs take on disk, and choosing and deleting those that are no longer wanted."""
+"""What recorded runs take on disk, and choosing and deleting those that are no longer wanted.
+
+A run and its subagents are kept or deleted together. Resuming a run without the record of a
+finished subagent would do that subagent's work again, and pay for it again.
+"""
 
 from __future__ import annotations
 
@@ -30,7 +34,7 @@ class StoredRun(NamedTuple):
     """What decides whether a run is kept.
 
     `time` is when it ended. `cost` is None unless every call has a price. `sizes` has the bytes of
-    the journal and of each layout.
+    the journal and of each layout. `parent_id` names the run that it stays with.
     """
 
     run_id: str
@@ -39,10 +43,26 @@ class StoredRun(NamedTuple):
     cost: float | None
     is_running: bool
     sizes: dict[str, int]
+    parent_id: str | None = None
 
     @property
     def size(self) -> int:
         return sum(self.sizes.values())
+
+
+class StoredTree:
+    """A run and all runs below it, each after its parent."""
+
+    def __init__(self, runs: list[StoredRun]) -> None:
+        self.runs = runs
+        self.time = max(run.time for run in runs)
+        self.size = sum(run.size for run in runs)
+        self.is_running = any(run.is_running for run in runs)
+
+    def is_cheaper_than(self, limit: float) -> bool:
+        """A tree with a run of unknown cost is never cheaper."""
+        costs = [run.cost for run in self.runs if run.cost is not None]
+        return len(costs) == len(self.runs) and sum(costs) < limit
 
 
 def stored_runs(finder: RunFinder) -> Iterator[StoredRun]:
@@ -72,7 +92,15 @@ def measure(finder: RunFinder, run_id: str, path: str) -> StoredRun | None:
         cost=_complete_cost(run),
         is_running=run.end_time is None,
         sizes=sizes,
+        parent_id=parent_to_stay_with(run),
     )
+
+
+def parent_to_stay_with(run: RecordedRun) -> str | None:
+    """An invocation begins a tree of its own, or a server's runs could never be pruned."""
+    if run.process.get("invocation"):
+        return None
+    return run.parent_run_id
 
 
 def _complete_cost(run: RecordedRun) -> float | None:
@@ -151,6 +179,28 @@ def size_of(paths: Iterable[str]) -> int:
     return total
 
 
+def group_into_trees(runs: Iterable[StoredRun]) -> list[StoredTree]:
+    """Put each run into one tree. A run whose parent is not among them is the top of one."""
+    unplaced = {run.run_id: run for run in runs}
+    children = defaultdict(list)
+    for run in unplaced.values():
+        children[run.parent_id].append(run.run_id)
+    # The runs that have a parent come last. By then only those in a circle are still unplaced.
+    tops_first = sorted(unplaced.values(), key=lambda run: run.parent_id in unplaced)
+    trees = []
+    for top in tops_first:
+        members = []
+        pending = [top.run_id]
+        while pending:
+            run_id = pending.pop()
+            if run_id in unplaced:
+                members.append(unplaced.pop(run_id))
+                pending += children[run_id]
+        if members:
+            trees.append(StoredTree(members))
+    return trees
+
+
 def choose_expired(
     runs: Iterable[StoredRun],
     *,
@@ -158,32 +208,41 @@ def choose_expired(
     cheaper_than: float | None = None,
     max_size: float | None,
 ) -> list[StoredRun]:
-    """Return the runs that meet both conditions, then the oldest until the rest fit `max_size`.
+    """Return the runs of the trees that are to go, each after its parent.
 
-    The newest run stays however large it is.
+    These are the trees that meet both conditions, and then the oldest until the rest fit
+    `max_size`. For its size alone, the newest tree never goes.
     """
 
-    def meets_conditions(run: StoredRun) -> bool:
-        is_old = before is None or run.time < before
-        is_cheap = cheaper_than is None or (run.cost is not None and run.cost < cheaper_than)
-        return is_old and is_cheap and (before, cheaper_than) != (None, None)
+    def meets_conditions(tree: StoredTree) -> bool:
+        if before is None and cheaper_than is None:
+            return False
+        is_old = before is None or tree.time < before
+        is_cheap = cheaper_than is None or tree.is_cheaper_than(cheaper_than)
+        return is_old and is_cheap
 
-    oldest_first = sorted(runs, key=lambda run: run.time)
-    expired = [run for run in oldest_first if not run.is_running and meets_conditions(run)]
-    remaining = sum(run.size for run in oldest_first) - sum(run.size for run in expired)
-    for run in oldest_first[:-1]:
+    oldest_first = sorted(group_into_trees(runs), key=lambda tree: tree.time)
+    expired = [tree for tree in oldest_first if not tree.is_running and meets_conditions(tree)]
+    remaining = sum(tree.size for tree in oldest_first) - sum(tree.size for tree in expired)
+    for tree in oldest_first[:-1]:
         if max_size is None or remaining <= max_size:
             break
-        if not (run.is_running or meets_conditions(run)):
-            expired.append(run)
-            remaining -= run.size
-    return expired
+        if not (tree.is_running or meets_conditions(tree)):
+            expired.append(tree)
+            remaining -= tree.size
+    expired_runs = []
+    for tree in expired:
+        expired_runs += tree.runs
+    return expired_runs
 
 
 def delete_runs(
     finder: RunFinder, runs: Sequence[StoredRun], map_function: MapFunction = map
 ) -> Iterator[tuple[StoredRun, OSError | None]]:
-    """Yield each run that has gone, and each that could not, which does not hold up the others."""
+    """Yield each run that has gone, and each that could not, with its error.
+
+    Each run must come after its parent. If the parent stays, for whatever reason, so does the run.
+    """
     for start in range(0, len(runs), _BATCH):
         batch = runs[start : start + _BATCH]
         try:
@@ -203,7 +262,7 @@ def _delete(
     finder: RunFinder, chosen: Sequence[StoredRun], map_function: MapFunction
 ) -> list[StoredRun]:
     """Return the runs that are gone. The journals go last, so that a failure can be retried."""
-    runs: list[RecordedRun] = []
+    runs: dict[str, RecordedRun] = {}
     gone = []
     for stored in chosen:
         journal = finder.journal(stored.run_id)
@@ -213,17 +272,25 @@ def _delete(
         run = _outline(finder, stored.run_id, journal.path)
         if run is None:
             gone.append(stored)
-        elif run.end_time == stored.time:  # If not, a new run has taken the id.
-            runs.append(run)
+            continue
+        is_same_run = run.end_time == stored.time  # If not, a new run has taken the id.
+        parent_id = parent_to_stay_with(run)
+        parent_stays = parent_id and parent_id not in runs and _exists(finder, parent_id)
+        if is_same_run and not parent_stays:
+            runs[run.run_id] = run
             gone.append(stored)
     by_class = defaultdict(list)
-    for run in runs:
+    for run in runs.values():
         for layout in layouts_of(run):
             by_class[type(layout)].append(layout)
     for layout_class, layouts in by_class.items():
         layout_class.remove_together(layouts, map_function)
-    list(map_function(Journal.remove, [run.journal for run in runs]))
+    list(map_function(Journal.remove, [run.journal for run in runs.values()]))
     return gone
+
+
+def _exists(finder: RunFinder, run_id: str) -> bool:
+    return os.path.isfile(finder.journal(run_id).path)
 
 
 def parse_size(text: str) -> int:

@@ -133,3 +133,80 @@ def test_what_a_run_without_descriptors_cannot_prune_is_left_to_the_next(sandbox
     sandbox.run("pass", name="new.py")
 
     assert left(sandbox) == ["new"]
+
+
+START_SUBAGENTS = """
+import subprocess, sys
+for _ in range(2):
+    subprocess.run([sys.executable, "mailer.py"], check=True)
+"""
+NO_ROOM = {"SFA_LOGGING_KEEPRECORDEDMB": 1e-6}
+
+
+def start_waiting(sandbox, code, name, **options):
+    """Start an agent that runs `code`, and then waits for a line of input."""
+    script = sandbox.agent(code + "print(flush=True); input()", name)
+    process = sandbox.start(sandbox.python, script, **options)
+    process.stdout.readline()
+    return process
+
+
+def test_finished_subagents_stay_while_their_parent_runs_or_is_kept(sandbox):
+    sandbox.agent("pass", "mailer.py")
+    parent = start_waiting(sandbox, START_SUBAGENTS, "parent.py", env=NO_ROOM)
+    sandbox.run("pass", name="other.py", env=NO_ROOM)
+    assert left(sandbox) == ["mailer", "mailer", "other", "parent"]
+
+    sandbox.cli("prune", "--older-than", "0s")
+    assert left(sandbox) == ["mailer", "mailer", "parent"]
+
+    parent.communicate("\n")
+    sandbox.cli("prune", "--max-size", "1")
+    assert left(sandbox) == ["mailer", "mailer", "parent"]
+
+    sandbox.run("pass", name="new.py", env=NO_ROOM)
+    assert left(sandbox) == ["new"]
+
+
+def test_a_tree_is_as_young_and_as_dear_as_all_of_its_runs_make_it(sandbox):
+    spend = "with run.llm('m') as call: call.set_output('Hi', cost=0.004)\n"
+    sandbox.agent(spend, "mailer.py", set_up=A_WEEK_AGO + SET_UP)
+    sandbox.run(START_SUBAGENTS + spend, name="parent.py")
+
+    sandbox.cli("prune", "--older-than", "1d")
+    sandbox.cli("prune", "--cheaper-than", "0.01")
+    sandbox.run("pass", name="other.py", env={"SFA_LOGGING_KEEPRECORDEDDAYS": 1})
+    assert left(sandbox) == ["mailer", "mailer", "other", "parent"]
+
+    sandbox.cli("prune", "--cheaper-than", "0.02")
+    assert left(sandbox) == []
+
+
+def test_an_ended_parent_stays_while_its_subagent_runs(sandbox):
+    sandbox.run("pass", name="parent.py")
+    (journal,) = sandbox.journals()
+    below = {"SFA_PARENT_RUN_ID": journal.stem, "SFA_SESSION_ID": sandbox.line()["sessionId"]}
+    start_waiting(sandbox, "", "child.py", env={**below, "SFA_DEPTH": 1})
+
+    sandbox.run("pass", name="other.py", env=NO_ROOM)
+    sandbox.cli("prune", "--older-than", "0s")
+
+    assert left(sandbox) == ["child", "parent"]
+
+
+def test_subagents_stay_if_their_parent_cannot_be_deleted(sandbox):
+    sandbox.agent("pass", "mailer.py")
+    sandbox.run(START_SUBAGENTS, name="parent.py")
+    sandbox.journals()[-1].write_text('{"v":99}\n')
+
+    sandbox.cli("prune", "--older-than", "0s")
+
+    assert left(sandbox) == ["mailer", "mailer", "parent"]
+
+
+def test_the_invocations_of_a_running_server_are_pruned(sandbox):
+    start_waiting(sandbox, "with sfa_logging.invocation(agent='call'): pass\n", "server.py")
+
+    sandbox.cli("prune", "--older-than", "0s")
+
+    assert left(sandbox) == ["server"]

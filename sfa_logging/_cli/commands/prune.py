@@ -19,8 +19,9 @@ from sfa_logging._layouts.retention import StoredRun, format_size
 
 EXAMPLES = """\
 A run must meet both --older-than and --cheaper-than, if both are given.
---max-size then takes the oldest of the rest, but never the newest. Running
-runs and the execution log are never touched.
+--max-size then takes the oldest of the rest, but never the newest. A run and
+its subagents count as one, and go together. Running runs and the execution
+log are never touched.
 
 examples:
   sfa-log prune --older-than 7d --dry-run
