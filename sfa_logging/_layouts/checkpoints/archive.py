@@ -1,7 +1,7 @@
-"""Writing `code.tar.gz`, the code as it was when the run started. Every file in it is masked.
+"""Writing `code.tar.gz`, the code as it was when the run started.
 
-A binary file is masked only for known secrets, users' patterns, tokens and URLs. A secret that
-becomes known later is masked at the run's end, so not after ``kill -9``.
+Each text file in it is masked, and a binary file that holds a secret is left out. A secret that
+becomes known later is taken out at the run's end, so not after ``kill -9``.
 """
 
 from __future__ import annotations
@@ -20,7 +20,12 @@ from typing import Any
 
 from sfa_logging._base.documents import replacing
 from sfa_logging._base.settings import MEGABYTE
-from sfa_logging._journal.checkpoint import LARGEST_SNAPSHOT, StoredFile, is_binary, read_archive
+from sfa_logging._journal.checkpoint import LARGEST_SNAPSHOT, StoredFile, read_archive
+from sfa_logging._layouts.checkpoints.copies import (
+    BinarySecretError,
+    holds_secret,
+    is_binary_format,
+)
 from sfa_logging._layouts.checkpoints.project import Project
 from sfa_logging._layouts.checkpoints.selection import SnapshotRules, SnapshotSelection
 from sfa_logging._masking.streams import masking_rules
@@ -71,10 +76,12 @@ def _take_snapshot(
     return report
 
 
-def _mask_again(path: str, script: str | None, report: SnapshotReport) -> None:
-    """Apply secrets that became known after the snapshot was taken."""
-    if any(_mask_file(file, script) is not file for file in read_archive(path)):
-        _write(path, _masked(read_archive(path), script, report))
+def mask_archive_again(path: str, script: str | None, report: SnapshotReport) -> bool:
+    """Apply secrets that became known after the snapshot was taken. Tell whether it had any."""
+    if all(_mask_file(file, script) is file for file in read_archive(path)):
+        return False
+    _write(path, _masked(read_archive(path), script, report))
+    return True
 
 
 def _read_within_limits(
@@ -123,16 +130,21 @@ def _masked(
     """Yield each file masked, and list in the report those that this changed."""
     for file in files:
         masked = _mask_file(file, script)
+        if masked is None:
+            report.skip(file.path, str(BinarySecretError()))
+            continue
         if masked is not file and masked.path not in report.masked:
             report.masked.append(masked.path)
         yield masked
 
 
-def _mask_file(file: StoredFile, script: str | None) -> StoredFile:
-    """Return the same object if there was nothing to mask."""
+def _mask_file(file: StoredFile, script: str | None) -> StoredFile | None:
+    """Return the same object if there was nothing to mask, and None if it cannot be masked."""
     text = file.content.decode("utf-8", "surrogateescape")
-    if is_binary(file.content):
-        masked = mask_certain(text)
+    if is_binary_format(file.content) or b"\0" in file.content:
+        if holds_secret(io.BytesIO(file.content), len(file.content)):
+            return None
+        masked = text
     elif file.path.endswith((".py", ".pyi", "pyproject.toml")) or file.path == script:
         masked = mask_code(text)  # `password = read()` is no secret here.
     else:
@@ -187,7 +199,7 @@ class CodeSnapshot:
             )
             self._archive = path
         elif rules != self._masked_with:
-            _mask_again(self._archive, self._project.script, self.report)
+            mask_archive_again(self._archive, self._project.script, self.report)
         self._masked_with = rules
         _link_or_copy(self._archive, path)
 

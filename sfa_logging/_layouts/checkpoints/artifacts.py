@@ -4,22 +4,21 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import islice
-from typing import Any
 
-from sfa_logging._base.documents import replacing
 from sfa_logging._base.files import safe_name
 from sfa_logging._base.settings import MEGABYTE
-from sfa_logging._journal.checkpoint import is_binary
 from sfa_logging._layouts.checkpoints.archive import regular_file
+from sfa_logging._layouts.checkpoints.copies import BinarySecretError, copy_without_secrets
 from sfa_logging._layouts.checkpoints.project import Project
 from sfa_logging._layouts.checkpoints.selection import (
     SnapshotRules,
     is_private_file,
     is_unwanted_folder,
 )
-from sfa_logging._masking.streams import StreamMask, masking_rules
-from sfa_logging._masking.text import mask, mask_certain
+from sfa_logging._masking.streams import masking_rules
+from sfa_logging._masking.text import mask_certain
 
 LARGEST_ARTIFACT = 1024 * MEGABYTE
 MOST_FILES_IN_FOLDER = 1000
@@ -82,6 +81,8 @@ class ArtifactKeeper:
             self._announce(name=name, description=description, problem=problem)
 
     def _keep_file(self, source: str, name: str, description: str, rules: SnapshotRules) -> None:
+        target = os.path.join(self._folder, name)
+        outcome: dict[str, object]
         try:
             if self._is_forbidden(source, rules):
                 raise OSError("it matches .checkpointignore")
@@ -89,8 +90,15 @@ class ArtifactKeeper:
             version = status.st_mtime_ns, status.st_size, description, masking_rules()
             if self._copied.get(name) == version:
                 return
-            outcome = _copy(source, os.path.join(self._folder, name), status.st_size)
+            outcome = {"masked": copy_without_secrets(source, target, status.st_size)}
             self._copied[name] = version
+        except BinarySecretError as error:
+            # An earlier copy is outdated or holds the secret too. The original must stay.
+            self._copied.pop(name, None)
+            with suppress(FileNotFoundError):
+                if not os.path.samefile(source, target):
+                    os.unlink(target)
+            outcome = {"problem": str(error)}
         except OSError as error:
             if name in self._copied:  # The earlier copy stands.
                 return
@@ -132,10 +140,3 @@ def _files_below(folder: str, checkpoints: str) -> Iterator[str]:
             path = os.path.join(place, name)
             if not (is_private_file(name) or os.path.islink(path)):
                 yield os.path.relpath(path, folder).replace(os.sep, "/")
-
-
-def _copy(source: str, target: str, size: int) -> dict[str, Any]:
-    with replacing(target, "wb") as copy, open(source, "rb") as original:
-        masking = StreamMask(mask_certain if is_binary(original.peek(1)) else mask)
-        masking.copy(original, copy.write, size)
-    return {"masked": masking.has_masked}

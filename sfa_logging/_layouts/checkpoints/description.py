@@ -5,7 +5,6 @@ from __future__ import annotations
 import hmac
 import os
 import platform
-import subprocess
 import sys
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -17,6 +16,7 @@ from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._base.documents import replacing
 from sfa_logging._journal.model import RecordedRun
 from sfa_logging._layouts.checkpoints.archive import LARGEST_FILE, regular_file
+from sfa_logging._layouts.checkpoints.git import ask_git, is_in_repository
 from sfa_logging._layouts.checkpoints.layout import params_from_journal, unknown_system
 from sfa_logging._layouts.checkpoints.project import Project
 from sfa_logging._layouts.checkpoints.selection import SnapshotRules
@@ -26,7 +26,6 @@ from sfa_logging._masking.values import clean
 _KEY_FILE = "~/.local/share/single-file-agents/environment.key"
 _KEY_BYTES = 32
 _LOCK_SECONDS = 2
-_GIT_SECONDS = 3
 
 
 def describe_params(
@@ -113,8 +112,8 @@ def describe_system(project: Project, checkpoints: str) -> dict[str, Any]:
     }
     try:
         info["git_sha"], info["git_dirty"] = _work_tree(project, checkpoints)
-    except (OSError, subprocess.TimeoutExpired) as error:
-        info["notes"].append(f"no git commit: {_git_trouble(error)}")
+    except OSError as error:
+        info["notes"].append(f"no git commit: {error}")
     try:
         info["pyproject_deps"] = _dependencies(project)
     except (OSError, ValueError, ImportError, AttributeError, TypeError, RecursionError) as error:
@@ -124,37 +123,21 @@ def describe_system(project: Project, checkpoints: str) -> dict[str, Any]:
 
 def _work_tree(project: Project, checkpoints: str) -> tuple[str | None, bool]:
     """Return the current commit, and whether anything but the checkpoints has changed since."""
-    root = Path(project.root)
-    if not any(os.path.exists(folder / ".git") for folder in (root, *root.parents)):
+    if not is_in_repository(project.root):
         raise OSError("the project is not in a repository")
     pathspecs = ["."]
     checkpoints_inside = project.relative(os.path.realpath(checkpoints))
     if checkpoints_inside and checkpoints_inside != ".":
         pathspecs.append(f":(exclude,literal){checkpoints_inside}")
-    status = subprocess.run(
-        ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "--", *pathspecs],
-        cwd=project.root,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        encoding="utf-8",
-        errors="replace",
-        timeout=_GIT_SECONDS,
-    )
-    if status.returncode or "# branch.oid " not in status.stdout:
-        raise OSError(status.stderr.strip().partition("\n")[0] or "git failed")
-    commit = status.stdout.partition("# branch.oid ")[2].split()[0]
-    has_changes = any(not line.startswith("#") for line in status.stdout.splitlines())
+    output = ask_git(project.root, "status", "--porcelain=v2", "--branch", "--", *pathspecs)
+    status = output.decode("utf-8", "replace")
+    if "# branch.oid " not in status:
+        raise OSError("git failed")
+    commit = status.partition("# branch.oid ")[2].split()[0]
+    has_changes = any(not line.startswith("#") for line in status.splitlines())
     if commit == "(initial)":
         return None, has_changes
     return commit, has_changes
-
-
-def _git_trouble(error: Exception) -> str:
-    if isinstance(error, subprocess.TimeoutExpired):
-        return f"git took more than {_GIT_SECONDS} s"
-    if isinstance(error, FileNotFoundError):
-        return "git is not installed"
-    return str(error)
 
 
 def _dependencies(project: Project) -> list[str] | None:

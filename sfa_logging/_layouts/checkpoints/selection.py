@@ -5,16 +5,23 @@ from __future__ import annotations
 import os
 import re
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
-from pathlib import Path
 
+from sfa_logging._layouts.checkpoints.ignoring import (
+    GitIgnored,
+    IgnoreFiles,
+    compile_patterns,
+    steps_to,
+)
 from sfa_logging._layouts.checkpoints.patterns import Patterns
 from sfa_logging._layouts.checkpoints.project import Project
 
 MOST_ENTRIES = 100_000
 IGNORE_FILE = ".checkpointignore"
-_LARGEST_IGNORE_FILE = 1 << 20
+_IGNORED_BY_GIT = "ignored by git"
+_WILDCARD = re.compile(r"[*?[]")
 _WANTED_NAMES = re.compile(r"pyproject\.toml|(?i:readme)(\.\w+)?|\.?env\.example")
 _PRIVATE_NAMES = re.compile(
     r"\.env(rc|\.(?!example$).*)?|.*\.(env|pem|key|p12|pfx|jks|keystore|ppk|kdbx)"
@@ -51,63 +58,50 @@ class SnapshotRules:
 
     def __init__(self, root: str, include: Sequence[str] = (), exclude: Sequence[str] = ()) -> None:
         self.notes: list[str] = []
-        self._root = root
-        self._ignore_files = {"": self._compile(_ignore_lines(root))}
-        include = [pattern.removeprefix("./") for pattern in include]
-        self._included = self._compile(include)
-        self._excluded = self._compile(pattern.removeprefix("./") for pattern in exclude)
-        self._named = {pattern.strip("/") for pattern in include}
-
-    def _compile(self, lines: Iterable[str]) -> Patterns:
-        patterns = Patterns(lines)
-        for line in patterns.invalid:
-            self.notes.append(f"{line!r} is not a pattern, and matches nothing")
-        return patterns
-
-    def _ignore_file(self, folder: str) -> Patterns:
-        if folder not in self._ignore_files:
-            try:
-                lines = _ignore_lines(os.path.join(self._root, folder))
-            except (OSError, ValueError) as error:
-                lines = ["*"]
-                self.notes.append(f"all of {folder} is left out: {error}")
-            self._ignore_files[folder] = self._compile(lines)
-        return self._ignore_files[folder]
-
-    def _is_ignored(self, path: str) -> bool:
-        """The nearest ignore file that says anything of the path decides."""
-        folders = ["", *_steps_to(path)[:-1]]
-        for folder in reversed(folders):
-            verdict = self._ignore_file(folder).verdict(path.removeprefix(folder))
-            if verdict is not None:
-                return verdict
-        return False
+        self._ignore_files = IgnoreFiles(root, IGNORE_FILE, self.notes)
+        self._ignore_files.read("")
+        self._git_ignored = GitIgnored(root, self.notes)
+        self._include = [pattern.removeprefix("./") for pattern in include]
+        self._included = compile_patterns(self._include, self.notes)
+        exclude = [pattern.removeprefix("./") for pattern in exclude]
+        self._excluded = compile_patterns(exclude, self.notes)
+        self._named = {pattern.strip("/") for pattern in self._include}
+        literals = [pattern for pattern in self._include if not _WILDCARD.search(pattern)]
+        self._included_by_name = Patterns(literals)
 
     def forbids(self, path: str) -> bool:
         """Tell whether `.checkpointignore` matches a file, or any folder above it."""
-        return any(map(self._is_ignored, _steps_to(path)))
+        return any(map(self._ignore_files.ignores, steps_to(path)))
 
     def removes(self, path: str) -> bool:
         """Tell whether the user left out a file, or any folder above it."""
-        return any(map(self.stops_at, _steps_to(path)))
+        return any(map(self.stops_at, steps_to(path)))
 
     def stops_at(self, path: str) -> bool:
         """Like `removes`, for a walk that has passed those above. A folder ends in a slash."""
-        return self._is_ignored(path) or bool(self._excluded.verdict(path))
+        return self._ignore_files.ignores(path) or bool(self._excluded.verdict(path))
 
     def wants(self, path: str) -> bool:
         """Tell whether a file is of a kind that is taken by default, or `include` matches it."""
         if path.endswith((".py", ".pyi")) or _WANTED_NAMES.fullmatch(path):
             return True
-        return self.includes(path)
+        return _matches(self._included, path)
 
-    def includes(self, path: str) -> bool:
-        """Tell whether `include` matches a file or, failing that, the nearest folder above it."""
-        for step in reversed(_steps_to(path)):
-            verdict = self._included.verdict(step)
-            if verdict is not None:
-                return verdict
-        return False
+    def is_kept_out_by_git(self, path: str) -> bool:
+        """Tell whether git ignores a file or folder, and `include` does not name what it ignores.
+
+        So ``*.yaml`` brings in no ignored ``secrets.yaml``, but ``data/*.csv`` does bring in those
+        files of an ignored ``data/``.
+        """
+        ignored = self._git_ignored.topmost_ignored(path)
+        if ignored is None:
+            return False
+        if not ignored.endswith("/"):
+            return not self._included_by_name.verdict(path)
+        naming = [each for each in self._include if f"{each.strip('/')}/".startswith(ignored)]
+        if path.endswith("/"):
+            return not naming
+        return not _matches(Patterns(naming), path)
 
     def is_named(self, path: str) -> bool:
         """Tell whether `include` has this very path. No wildcard brings in keys or caches."""
@@ -122,22 +116,13 @@ def is_unwanted_folder(name: str) -> bool:
     return name in _UNWANTED_FOLDERS
 
 
-def _steps_to(path: str) -> list[str]:
-    """Return each folder above a path, with its slash, and then the path."""
-    folders = [path[: slash.end()] for slash in re.finditer("/(?!$)", path)]
-    return [*folders, path]
-
-
-def _ignore_lines(folder: str) -> list[str]:
-    path = os.path.join(folder, IGNORE_FILE)
-    if not os.path.lexists(path):
-        return []
-    if not os.path.isfile(path) or os.path.getsize(path) > _LARGEST_IGNORE_FILE:
-        raise ValueError(f"{IGNORE_FILE} is not a regular file of at most 1 MB")
-    try:
-        return Path(path).read_text(encoding="utf-8-sig").split("\n")
-    except UnicodeError:
-        raise ValueError(f"{IGNORE_FILE} is not UTF-8 text") from None
+def _matches(patterns: Patterns, path: str) -> bool:
+    """Tell whether patterns match a file or, failing that, the nearest folder above it."""
+    for step in reversed(steps_to(path)):
+        verdict = patterns.verdict(step)
+        if verdict is not None:
+            return verdict
+    return False
 
 
 class SnapshotSelection:
@@ -197,6 +182,10 @@ class SnapshotSelection:
         if self._rules.is_named(path):
             return True
         reason = self._objection_to_folder(entry)
+        if not reason and self._rules.is_kept_out_by_git(f"{path}/"):
+            if _is_empty(entry):  # Git lists no empty folder, and nothing in it is missed.
+                return False
+            reason = _IGNORED_BY_GIT
         if reason and entry.name != "__pycache__":
             self._skip(f"{path}/", reason)
         return not reason
@@ -222,6 +211,8 @@ class SnapshotSelection:
             reason = "a link to a folder"
         elif is_private_file(entry.name) and not rules.is_named(path):
             reason = "may hold keys"
+        elif rules.is_kept_out_by_git(path):
+            reason = _IGNORED_BY_GIT
         elif entry.is_symlink():
             reason = self._objection_to_link(path, os.path.realpath(entry.path))
         if reason:
@@ -236,9 +227,15 @@ class SnapshotSelection:
             return "a link that leaves the project"
         *folders, name = target.split("/")
         is_private = is_private_file(name) or any(map(is_unwanted_folder, folders))
-        if is_private or self._rules.removes(target):
+        if is_private or self._rules.removes(target) or self._rules.is_kept_out_by_git(target):
             return "a link to a file that is left out"
         return None
+
+
+def _is_empty(folder: os.DirEntry[str]) -> bool:
+    with suppress(OSError), os.scandir(folder.path) as entries:
+        return next(entries, None) is None
+    return False
 
 
 def _holds(folder: os.DirEntry[str], name: str) -> bool:
