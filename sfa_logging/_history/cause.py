@@ -11,7 +11,7 @@ _SLACK_SECONDS = 0.002
 
 
 class FailureCause(NamedTuple):
-    """`span` is None if the run failed outside any. `turn` counts `run.calls` from 1."""
+    """Where a failure began. `span` is None if that was outside any. `turn` is a call's number."""
 
     run: RecordedRun
     span: RecordedSpan | None
@@ -19,53 +19,62 @@ class FailureCause(NamedTuple):
 
     @property
     def call(self) -> RecordedSpan | None:
-        return self.run.call(self.turn) if self.turn else None
+        """The last LLM call that led there."""
+        if self.turn is None:
+            return None
+        return self.run.call(self.turn)
 
     @property
     def problem(self) -> str:
-        return (self.span and self.span.problem) or self.run.problem or ""
+        if self.span and self.span.problem:
+            return self.span.problem
+        return self.run.problem or ""
 
     @property
     def tools(self) -> list[RecordedSpan]:
         """The tool calls that followed the turn's reply."""
-        calls, start = self.run.calls, self.call.start_time if self.call else None
-        if start is None or self.turn is None:
-            return []
-        end = calls[self.turn].start_time if self.turn < len(calls) else float("inf")
-        return [tool for tool in self.run.tool_calls if start <= tool.start_time <= end]
+        return [tool for tool in self.run.tool_calls if self.run.call_number_of(tool) == self.turn]
 
 
 def cause_of(run: RecordedRun, below: list[RecordedRun]) -> FailureCause | None:
-    """Follow a failure down through spans and subagents, passing over all that was got over."""
+    """Follow a failure down through spans and subagents, passing over all that was survived."""
     if not run.problem:
         return None
-    while failed := [child for child in below if _brought_down(child, run)]:
-        run = max(failed, key=lambda child: child.end_time or 0)
+    while True:
+        fatal_children = _fatal_children(run, below)
+        if not fatal_children:
+            break
+        run = max(fatal_children, key=lambda child: child.end_time or 0)
         below = [other for other in below if other is not run]
     span = _innermost_trouble(run)
-    calls = [call for call in run.calls if not span or call.start_time <= span.start_time]
-    if span and span.kind in ("node", "step"):
-        calls += (call for call in span.walk("llm") if not call.inner_usage.calls)
-    return FailureCause(run, span, calls[-1].call_number if calls else None)
+    calls = run.calls
+    if span:
+        calls = [call for call in calls if call.start_time <= span.start_time]
+        if span.kind in ("node", "step"):
+            calls += [call for call in span.walk("llm") if call.call_number]
+    turn = calls[-1].call_number if calls else None
+    return FailureCause(run, span, turn)
 
 
-def _went_on_until(run: RecordedRun) -> float:
-    """Work that succeeds shows that whatever failed before its start was survived."""
+def _start_of_last_success(run: RecordedRun) -> float:
+    """Return the time until which a run went on: it survived whatever failed before."""
     done = (span for span in run.spans.values() if span.status == "ok" and span.kind != "step")
     return max((span.start_time for span in done), default=0)
 
 
-def _brought_down(child: RecordedRun, parent: RecordedRun) -> bool:
-    is_failed_child = child.parent_run_id == parent.run_id and child.problem
-    return bool(is_failed_child) and (child.end_time or 0) + _SLACK_SECONDS >= _went_on_until(
-        parent
-    )
+def _fatal_children(parent: RecordedRun, runs: list[RecordedRun]) -> list[RecordedRun]:
+    """Return the failed subagents after which their parent did nothing more that succeeded."""
+    survived_until = _start_of_last_success(parent) - _SLACK_SECONDS
+    failed = [run for run in runs if run.parent_run_id == parent.run_id and run.problem]
+    return [run for run in failed if (run.end_time or 0) >= survived_until]
 
 
 def _innermost_trouble(run: RecordedRun) -> RecordedSpan | None:
-    survived = _went_on_until(run)
-    troubled = [s for s in run.spans.values() if s.problem and (s.end_time or 0) >= survived]
-    around = {span.parent for span in troubled}
-    innermost = [span for span in troubled if span not in around]
-    same = [span for span in innermost if span.problem == run.problem]
-    return max(same or innermost, key=lambda span: span.start_time, default=None)
+    """Return the span in which a run's failure began, preferring one with the same error."""
+    survived_until = _start_of_last_success(run)
+    failed = [span for span in run.spans.values() if span.problem]
+    fatal = [span for span in failed if (span.end_time or 0) >= survived_until]
+    parents = {span.parent for span in fatal}
+    innermost = [span for span in fatal if span not in parents]
+    with_same_error = [span for span in innermost if span.problem == run.problem]
+    return max(with_same_error or innermost, key=lambda span: span.start_time, default=None)

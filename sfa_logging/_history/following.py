@@ -12,7 +12,7 @@ from sfa_logging._journal.usage import NO_USAGE, Usage
 
 
 class LiveTree:
-    """`runs` has the top run first, then the others as they turned up."""
+    """A run and its subagents. `runs` has the top run first, then the others as they turned up."""
 
     def __init__(self, finder: RunFinder, run_id: str) -> None:
         self._finder = finder
@@ -28,6 +28,7 @@ class LiveTree:
         return sum((run.usage for run in self.runs), NO_USAGE)
 
     def advance(self) -> None:
+        """Read what the journals have gained, and look for new subagents."""
         # The top first, so that its end is never known before a subagent's start.
         self._advance(self.top.run_id)
         for head in heads_below(self.top.run_id, self._finder.heads(self.top.start_time)):

@@ -17,21 +17,30 @@ from sfa_logging._printed.reading import travelling_lines
 
 
 def pack_contents(finder: RunFinder, top: RecordedRun) -> tuple[list[RecordedRun], list[Entry]]:
-    """The tree has the runs that only a line tells of; invocations may be in other sessions."""
+    """Return the recorded runs that belong into a run's pack, and the lines, oldest first."""
     runs = {run.run_id: run for run in (top, *finder.started_by(top))}
     entries = [node.entry for _, node in run_tree(finder, top).walk() if node.entry]
+    # Only the lines link a recorded run to the top if an unrecorded one stands between them.
     for entry in entries:
-        if entry.run_id not in runs and (run := finder.behind(entry)):
-            runs[run.run_id] = run
-    if others := {
-        (r.run_id, r.session_id) for r in runs.values() if r.session_id != top.session_id
-    }:
-        entries += (e for e in finder.search(Query()) if (e.run_id, e.session_id) in others)
+        if entry.run_id not in runs:
+            run = finder.behind(entry)
+            if run:
+                runs[run.run_id] = run
+    # An invocation may have a session of its own, and so be missing from the tree.
+    elsewhere = {
+        (run.run_id, run.session_id) for run in runs.values() if run.session_id != top.session_id
+    }
+    if elsewhere:
+        for entry in finder.search(Query()):
+            if (entry.run_id, entry.session_id) in elsewhere:
+                entries.append(entry)
     entries.reverse()  # Of two that ended at once, the subagent comes first.
     return list(runs.values()), sorted(entries, key=lambda entry: entry.timestamp)
 
 
 def write_pack(file: IO[bytes], runs: Iterable[RecordedRun], entries: Iterable[Entry]) -> None:
+    """Write the lines, and then each run's journal."""
+
     def write(value: object) -> None:
         file.write(to_json(value).encode() + b"\n")
 

@@ -40,32 +40,49 @@ class TimelineRow:
 def timeline(finder: RunFinder, roots: list[TreeNode]) -> list[TimelineRow]:
     """Return every row, each before its children."""
     top: list[TimelineRow] = []
+    # Each run, with its caller's row and the rows of its caller's spans, by their ids.
     pending: list[tuple[TreeNode, TimelineRow | None, dict[str, TimelineRow]]]
     pending = [(root, None, {}) for root in reversed(roots)]
     while pending:
         node, caller, callers_spans = pending.pop()
-        row = _of_run(finder, node)
+        row = _row_of_run(finder, node)
         spans = _add_spans(row)
-        if caller and caller.run and row.run and row.run.parent_run_id == caller.run.run_id:
-            caller = callers_spans.get(row.run.parent_span_id or "", caller)
-        row.parent = caller
-        (caller.children if caller else top).append(row)
+        if caller:
+            row.parent = _starting_row(row, caller, callers_spans)
+            row.parent.children.append(row)
+        else:
+            top.append(row)
         pending += [(child, row, spans) for child in reversed(node.children)]
-    return _in_order(top)
+    rows = _in_order(top)
+    _add_usage_of_subagents(rows)
+    return rows
 
 
-def _of_run(finder: RunFinder, node: TreeNode) -> TimelineRow:
+def _starting_row(
+    subagent: TimelineRow, caller: TimelineRow, callers_spans: dict[str, TimelineRow]
+) -> TimelineRow:
+    """Return the row of the span that started a subagent, or else of the run that did."""
+    if caller.run and subagent.run and subagent.run.parent_run_id == caller.run.run_id:
+        return callers_spans.get(subagent.run.parent_span_id or "", caller)
+    return caller
+
+
+def _row_of_run(finder: RunFinder, node: TreeNode) -> TimelineRow:
     entry = node.entry
     run = finder.behind(entry) if entry else node.recorded
     if run and (run.end_time or not entry):
-        start, end, usage = run.start_time, run.end_time or time.time(), run.usage
+        start = run.start_time
+        end = run.end_time or time.time()
+        usage = run.usage
     elif entry:
-        start, end, usage = entry.start_time, entry.end_time, Usage.of_line(entry)
-    else:  # It lasted at least as long as the runs that it started.
-        below = [other for _, other in node.walk()]
-        known = [source for other in below if (source := other.source)]
-        start = min(source.start_time for source in known)
-        end, usage = max(source.end_time or time.time() for source in known), Usage()
+        start = entry.start_time
+        end = entry.end_time
+        usage = Usage.of_line(entry)
+    else:  # It left no trace, but lasted at least as long as the runs that it started.
+        sources = [other.source for _, other in node.walk() if other.source]
+        start = min(source.start_time for source in sources)
+        end = max(source.end_time or time.time() for source in sources)
+        usage = Usage()
     return TimelineRow(
         kind="run",
         name=node.agent,
@@ -79,15 +96,21 @@ def _of_run(finder: RunFinder, node: TreeNode) -> TimelineRow:
 
 
 def _add_spans(owner: TimelineRow) -> dict[str, TimelineRow]:
+    """Put rows for a run's spans below its row, and return them by the spans' ids."""
+    if owner.run is None:
+        return {}
     rows: dict[str, TimelineRow] = {}
-    for span in owner.run.walk() if owner.run else ():
+    for span in owner.run.walk():
         parent = rows[span.parent.id] if span.parent else owner
         if "framework" in span.attributes and [each.kind for each in span.children] == ["llm"]:
             rows[span.id] = parent  # It only repeats the request that was captured inside it.
             continue
-        row = rows[span.id] = TimelineRow(
+        name = span.name
+        if span.kind == "step" and not name:
+            name = str(span.iteration)
+        rows[span.id] = TimelineRow(
             kind=span.kind,
-            name=span.name or (str(span.iteration) if span.kind == "step" else ""),
+            name=name,
             status=span.status,
             start=span.start_time,
             end=max(span.start_time, span.end_time or owner.end),
@@ -96,33 +119,43 @@ def _add_spans(owner: TimelineRow) -> dict[str, TimelineRow]:
             span=span,
             parent=parent,
         )
-        parent.children.append(row)
+        parent.children.append(rows[span.id])
     return rows
 
 
-def _sort(rows: list[TimelineRow]) -> None:
-    """An inferred tool starts as its call ends, and stays beside it among concurrent calls."""
-    asked_at = {row.end: row.start for row in rows if row.kind == "llm"}
+def _sort_siblings(rows: list[TimelineRow]) -> None:
+    """Sort by start, but keep an inferred tool right after its call among concurrent calls."""
+    # An inferred tool starts exactly when its call ends.
+    call_starts_by_end = {row.end: row.start for row in rows if row.kind == "llm"}
 
     def place(row: TimelineRow) -> tuple[float, float]:
-        is_inferred = row.span and row.span.attributes.get("inferred")
-        return asked_at.get(row.start, row.start) if is_inferred else row.start, row.start
+        if row.span and row.span.attributes.get("inferred"):
+            return call_starts_by_end.get(row.start, row.start), row.start
+        return row.start, row.start
 
     rows.sort(key=place)
 
 
 def _in_order(top: list[TimelineRow]) -> list[TimelineRow]:
-    ordered, stack = [], top[::-1]
+    """List the rows, each before its children, and set their levels."""
+    ordered = []
+    stack = top[::-1]
     while stack:
         row = stack.pop()
         ordered.append(row)
-        row.level = row.parent.level + 1 if row.parent else 0
-        _sort(row.children)
+        if row.parent:
+            row.level = row.parent.level + 1
+        _sort_siblings(row.children)
         stack += reversed(row.children)
+    return ordered
+
+
+def _add_usage_of_subagents(rows: list[TimelineRow]) -> None:
     of_subagents: defaultdict[TimelineRow, Usage] = defaultdict(Usage)
-    for row in reversed(ordered):
+    for row in reversed(rows):
         below = of_subagents.pop(row, Usage())
         row.usage += below
-        if row.parent:  # A span's own calls are in its parent's figures already.
-            of_subagents[row.parent] += row.usage if row.node else below
-    return ordered
+        if row.parent and row.node:
+            of_subagents[row.parent] += row.usage
+        elif row.parent:  # A span's own calls are in its parent's figures already.
+            of_subagents[row.parent] += below

@@ -10,6 +10,7 @@ invocation below its process.
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -46,7 +47,9 @@ class TreeNode:
         """`completed`, `failed`, `cancelled`, `running`, `killed` or `missing`."""
         if self.entry:
             return status_of(self.entry.exit_code)
-        return self.recorded.status if self.recorded else "missing"
+        if self.recorded:
+            return self.recorded.status
+        return "missing"
 
     @property
     def source(self) -> Entry | RecordedRun | None:
@@ -54,7 +57,10 @@ class TreeNode:
         return self.entry or self.recorded
 
     def walk(self) -> Iterator[tuple[int, TreeNode]]:
-        """Yield this node and all below, each before its children, with its level from 0."""
+        """Yield this node and all below, each before its children, with its level from 0.
+
+        For example, ``for level, node in root.walk(): print("  " * level + node.agent)``.
+        """
         stack = [(0, self)]
         while stack:
             level, node = stack.pop()
@@ -66,8 +72,12 @@ class TreeNode:
 
 
 @dataclass(eq=False, slots=True)
-class _Run:
-    """A node while it is being placed. Its true times are up to `vagueness` later."""
+class _Placement:
+    """A run's node while its parent is being sought.
+
+    Its true times are up to `vagueness` seconds later, since some writers log whole seconds.
+    `position` is that of its line in the log.
+    """
 
     node: TreeNode
     chain: tuple[str, ...]
@@ -77,8 +87,8 @@ class _Run:
     position: int
     run_id: str | None
     parent_run_id: str | None
-    parent: _Run | None = None
-    children: list[_Run] = field(default_factory=list)
+    parent: _Placement | None = None
+    children: list[_Placement] = field(default_factory=list)
 
 
 def session_tree(
@@ -103,49 +113,61 @@ def build_tree(entries: Iterable[Entry], unended: Iterable[RecordedRun] = ()) ->
     logged = {run.run_id for run in runs}
     runs += [_from_journal(run, len(runs)) for run in unended if run.run_id not in logged]
     _link_by_id(runs)
-    by_chain: dict[tuple[str, ...], list[_Run]] = {}
+    by_chain: dict[tuple[str, ...], list[_Placement]] = {}
     for run in runs:
         by_chain.setdefault(run.chain, []).append(run)
-    longest = max(map(len, by_chain), default=0)
-    waiting: list[list[_Run]] = [[] for _ in range(longest + 2)]
+    # The runs that still lack a parent, by the length of their chains. The deepest go first, since
+    # a stand-in that is made for one of them needs a parent in turn.
+    orphans: defaultdict[int, list[_Placement]] = defaultdict(list)
     for run in runs:
         if run.parent is None:
-            waiting[len(run.chain)].append(run)
-    for length in range(longest, 1, -1):
-        by_callers: dict[tuple[str, ...], list[_Run]] = {}
-        for run in waiting[length]:
+            orphans[len(run.chain)].append(run)
+    for length in range(max(orphans, default=0), 1, -1):
+        by_callers: dict[tuple[str, ...], list[_Placement]] = {}
+        for run in orphans[length]:
             by_callers.setdefault(run.chain[:-1], []).append(run)
         for callers, children in by_callers.items():
             _link_by_time(children, by_chain.get(callers, []))
-            waiting[length - 1] += [_stand_in_for(child) for child in children if not child.parent]
-    return _assemble(waiting[1])
+            orphans[length - 1] += [_stand_in_for(child) for child in children if not child.parent]
+    return _assemble(orphans[1])
 
 
-def _from_entry(entry: Entry, position: int) -> _Run:
+def _from_entry(entry: Entry, position: int) -> _Placement:
     has_fraction = entry.timestamp.microsecond or "." in entry.record["timestamp"]
-    node, chain = TreeNode(entry.agent, entry), _names(entry.call_chain)
-    times = (entry.start_time, entry.end_time, 0 if has_fraction else 1)
-    return _Run(node, chain, *times, position, entry.run_id, entry.parent_run_id)
+    return _Placement(
+        node=TreeNode(entry.agent, entry),
+        # Other SDKs log the name of `sfa-log run` as they got it, with its prefix.
+        chain=tuple(name.removeprefix(WRAPPER_PREFIX) for name in entry.call_chain),
+        start=entry.start_time,
+        end=entry.end_time,
+        vagueness=0 if has_fraction else 1,
+        position=position,
+        run_id=entry.run_id,
+        parent_run_id=entry.parent_run_id,
+    )
 
 
-def _names(chain: list[str]) -> tuple[str, ...]:
-    """Other SDKs log the name of `sfa-log run` as they got it."""
-    return tuple(name.removeprefix(WRAPPER_PREFIX) for name in chain)
+def _from_journal(run: RecordedRun, position: int) -> _Placement:
+    return _Placement(
+        node=TreeNode(run.agent, recorded=run),
+        chain=tuple(run.call_chain or [run.agent]),
+        start=run.start_time,
+        end=math.inf,  # A killed run lived on after its last event, for nobody knows how long.
+        vagueness=0,
+        position=position,
+        run_id=run.run_id,
+        parent_run_id=run.parent_run_id,
+    )
 
 
-def _from_journal(run: RecordedRun, position: int) -> _Run:
-    node, chain = TreeNode(run.agent, recorded=run), tuple(run.call_chain or [run.agent])
-    # A killed run lived on after its last event, for nobody knows how long.
-    return _Run(node, chain, run.start_time, math.inf, 0, position, run.run_id, run.parent_run_id)
-
-
-def _adopt(parent: _Run, child: _Run) -> None:
+def _adopt(parent: _Placement, child: _Placement) -> None:
     child.parent = parent
     parent.children.append(child)
 
 
-def _link_by_id(runs: list[_Run]) -> None:
-    named: dict[str, list[_Run]] = {}
+def _link_by_id(runs: list[_Placement]) -> None:
+    """Put each run below the one that its `parentRunId` names."""
+    named: dict[str, list[_Placement]] = {}
     for run in runs:
         if run.run_id:
             named.setdefault(run.run_id, []).append(run)
@@ -162,20 +184,21 @@ def _link_by_id(runs: list[_Run]) -> None:
             _adopt(parent, run)
 
 
-def _distance(parent: _Run, child: _Run) -> float:
+def _distance(parent: _Placement, child: _Placement) -> float:
+    """Return by how many seconds the child's start lies outside the parent's life."""
     return max(0, parent.start - child.start, child.start - parent.end)
 
 
-def _descends_from(run: _Run | None, ancestor: _Run) -> bool:
+def _descends_from(run: _Placement | None, ancestor: _Placement) -> bool:
     while run and run is not ancestor:
         run = run.parent
     return run is not None
 
 
-def _link_by_time(children: list[_Run], parents: list[_Run]) -> None:
+def _link_by_time(children: list[_Placement], parents: list[_Placement]) -> None:
     """Sweep through time, so that each child is compared only with the runs around it."""
     upcoming = sorted(parents, key=lambda run: run.start, reverse=True)
-    around: list[_Run] = []
+    around: list[_Placement] = []
     for child in sorted(children, key=lambda run: run.start):
         while upcoming and upcoming[-1].start <= child.start + child.vagueness + _ROUNDING:
             around.append(upcoming.pop())
@@ -188,32 +211,45 @@ def _link_by_time(children: list[_Run], parents: list[_Run]) -> None:
             _adopt(parent, child)
 
 
-def _likeliest_parent(child: _Run, around: list[_Run]) -> tuple[_Run | None, bool]:
+def _likeliest_parent(
+    child: _Placement, around: list[_Placement]
+) -> tuple[_Placement | None, bool]:
+    """Return the run that most likely started a child, and whether no other can have."""
     begun = [run for run in around if run.start <= child.start + child.vagueness + _ROUNDING]
     alive = [run for run in begun if run.end + run.vagueness + _ROUNDING >= child.start]
     waited = [run for run in alive if _can_have_waited(run, child)]
-    if likely := waited or alive:
+    likely = waited or alive
+    if likely:
         return min(likely, key=lambda run: (run.end, run.position)), len(likely) == 1
     return max(begun, key=lambda run: run.end, default=None), False
 
 
-def _can_have_waited(parent: _Run, child: _Run) -> bool:
+def _can_have_waited(parent: _Placement, child: _Placement) -> bool:
+    """Tell whether the parent may have been alive until the child's end."""
     if (parent.vagueness or child.vagueness) and parent.position < child.position:
         return False  # Within one second, only the order of the lines tells who ended first.
     is_longer = parent.end - parent.start + _ROUNDING >= child.end - child.start
     return is_longer and parent.end + parent.vagueness + _ROUNDING >= child.end
 
 
-def _stand_in_for(child: _Run) -> _Run:
+def _stand_in_for(child: _Placement) -> _Placement:
     """Return a parent that left no line. Those that turn out to be one are joined later."""
-    node, chain = TreeNode(child.chain[-2]), child.chain[:-1]
-    times = (child.start, child.end, child.vagueness)
-    parent = _Run(node, chain, *times, child.position, child.parent_run_id, None)
+    parent = _Placement(
+        node=TreeNode(child.chain[-2]),
+        chain=child.chain[:-1],
+        start=child.start,
+        end=child.end,
+        vagueness=child.vagueness,
+        position=child.position,
+        run_id=child.parent_run_id,
+        parent_run_id=None,
+    )
     _adopt(parent, child)
     return parent
 
 
-def _assemble(roots: list[_Run]) -> list[TreeNode]:
+def _assemble(roots: list[_Placement]) -> list[TreeNode]:
+    """Fill in each node's `children`, in order of their start, and return the top nodes."""
     top: list[TreeNode] = []
     pending = [(top, roots)]
     while pending:
@@ -224,15 +260,17 @@ def _assemble(roots: list[_Run]) -> list[TreeNode]:
     return top
 
 
-def _join_stand_ins(siblings: list[_Run]) -> list[_Run]:
+def _join_stand_ins(siblings: list[_Placement]) -> list[_Placement]:
     """Take missing parents of one name for one run, unless their children name different ids."""
     joined = []
-    first: dict[tuple[str, str | None], _Run] = {}
+    first: dict[tuple[str, str | None], _Placement] = {}
     stand_ins = [run for run in siblings if run.node.status == "missing"]
     some_id = {run.node.agent: run.run_id for run in stand_ins if run.run_id}
     for run in siblings:
         key = (run.node.agent, run.run_id or some_id.get(run.node.agent))
-        kept = first.setdefault(key, run) if run.node.status == "missing" else run
+        kept = run
+        if run.node.status == "missing":
+            kept = first.setdefault(key, run)
         if kept is run:
             joined.append(run)
         else:

@@ -22,6 +22,8 @@ _TIMED_ID = re.compile(r"req-(\d{13})-")
 
 @dataclass(frozen=True, slots=True)
 class RecordedCall:
+    """An LLM call, with the run that made it."""
+
     span: RecordedSpan
     run: RecordedRun
 
@@ -31,12 +33,16 @@ def find_call(
 ) -> RecordedCall:
     """Return a call by its id, a unique prefix of it, or `last`. Raises `NotFoundError`."""
     if reference == "last":
-        if newest := newest_calls(finder, is_wanted_run, lambda call: True, limit=1):
+        newest = newest_calls(finder, is_wanted_run, lambda call: True, limit=1)
+        if newest:
             return newest[0]
         raise NotFoundError("no LLM call has been recorded")
+    since = 0.0
     timed = _TIMED_ID.match(reference)
+    if timed:  # No journal that was last written before that time can have it.
+        since = int(timed[1]) / 1000
     matches: dict[str, RecordedCall] = {}
-    for run in finder.runs(since=int(timed[1]) / 1000 if timed else 0):
+    for run in finder.runs(since):
         for span in run.calls:
             if request_id(span) == reference:
                 return RecordedCall(span, run)
@@ -56,8 +62,9 @@ def newest_calls(
     """Return the latest calls first, and read no more journals than that takes. 0 is no limit."""
     found: list[RecordedCall] = []
     for head in filter(is_wanted_run, finder.heads(since)):
-        if limit and len(found) == limit and head.written + CLOCK_SLACK_SECONDS < _start(found[-1]):
-            break
+        is_full = limit and len(found) == limit
+        if is_full and head.written + CLOCK_SLACK_SECONDS < _start(found[-1]):
+            break  # This journal, and all that follow, can have only older calls.
         with suppress(OSError, JournalError):  # It may have been pruned meanwhile.
             run = finder.load(head.run_id)
             calls = (RecordedCall(span, run) for span in reversed(run.calls))
@@ -72,6 +79,7 @@ def _start(call: RecordedCall) -> float:
 
 
 def request_id(call: RecordedSpan) -> str:
+    """Return the id by which commands name a call."""
     return str(call.attributes.get("requestId") or f"span-{call.id}")
 
 
@@ -81,6 +89,7 @@ def said_in(call: RecordedSpan) -> list[Message]:
 
 
 def summarize_call(call: RecordedSpan, run: RecordedRun) -> dict[str, Any]:
+    """Return a call as a line of a session's index, or of `sfa-log requests --json`."""
     tool_calls = call.attributes.get("toolCallsEmitted")
     if tool_calls is None:  # a manual span, or a call that never ended
         tool_calls = sum(len(message.tool_calls) for message in reply_messages(call.output))

@@ -31,7 +31,7 @@ ARTIFACT_EVENT = "checkpoint.artifact"
 PARAMETERS_EVENT = "checkpoint.params"
 METADATA_EVENT = "checkpoint.metadata"
 LARGEST_SNAPSHOT = 100 * MEGABYTE
-# The members that are more than shown. A list stands for a list of such values.
+# The types of the members that readers compute with. A list stands for a list of such values.
 _SHAPES: dict[str, dict[str, Any]] = {
     PARAMS: {"configuration": dict},
     SYSTEM_INFO: {
@@ -43,10 +43,14 @@ _SHAPES: dict[str, dict[str, Any]] = {
 
 
 class CheckpointFolder:
+    """Where one checkpoint of a run is, and what its files hold."""
+
     def __init__(self, note: LayoutNote, run: RecordedRun) -> None:
         name = os.path.basename(str(note.options.get("name", run.run_id)))
+        if not name.strip("."):  # It would lead to the folder itself, or out of it.
+            name = "_"
         self.directory = note.directory
-        self.name = name if name.strip(".") else "_"
+        self.name = name
         self.path = os.path.join(note.directory, self.name)
         self.output_log = self.file(ARTIFACTS, OUTPUT_LOG)
         self.damage: list[str] = []  # what `document` has passed over
@@ -68,44 +72,55 @@ class CheckpointFolder:
             self.damage.append(f"cannot read {path}: {error}")
             return None
         for key, shape in _SHAPES[name].items():
-            if not _fits(content.get(key), shape) and content.pop(key, None) is not None:
+            if _has_shape(content.get(key), shape):
+                continue
+            if content.pop(key, None) is not None:
                 self.damage.append(f"passed over {key!r} in {path}: it has the wrong type")
         return content
 
     def subagent_journals(self) -> list[str]:
         """Return their paths below the folder."""
         inner = self.file(SUBAGENTS)
-        names = os.listdir(inner) if os.path.isdir(inner) and not os.path.islink(inner) else []
+        if not os.path.isdir(inner) or os.path.islink(inner):
+            return []
+        names = os.listdir(inner)
         return [os.path.join(SUBAGENTS, name) for name in names if name.endswith(".jsonl")]
 
     def code(self) -> Iterator[StoredFile]:
+        """Yield the files of the code's snapshot. Raises `OSError`."""
         return read_archive(self.file(ARCHIVE))
 
     def artifacts(self, run: RecordedRun) -> dict[str, dict[str, Any]]:
-        """Return the last news of each artifact, by its path below `artifacts/`."""
-        own = (
-            event
-            for event in run.events(ARTIFACT_EVENT)
-            if (event.get("directory"), event.get("checkpoint")) == (self.directory, self.name)
-        )
-        return {name: event for event in own if _stays_inside(name := str(event.get("name")))}
+        """Return the last event about each artifact, by its path below `artifacts/`."""
+        latest = {}
+        for event in run.events(ARTIFACT_EVENT):
+            name = str(event.get("name"))
+            place = event.get("directory"), event.get("checkpoint")
+            if place == (self.directory, self.name) and _stays_inside(name):
+                latest[name] = event
+        return latest
 
 
-def _fits(value: Any, shape: Any) -> bool:
+def _has_shape(value: Any, shape: Any) -> bool:
     if isinstance(shape, dict):
-        return isinstance(value, dict) and all(_fits(value.get(key), shape[key]) for key in shape)
+        return isinstance(value, dict) and all(
+            _has_shape(value.get(key), shape[key]) for key in shape
+        )
     if isinstance(shape, list):
-        return isinstance(value, list) and all(_fits(item, shape[0]) for item in value)
+        return isinstance(value, list) and all(_has_shape(item, shape[0]) for item in value)
     return isinstance(value, shape)
 
 
 def _stays_inside(name: str) -> bool:
+    """Tell whether a relative path cannot lead out of the folder that it is joined to."""
     steps = name.replace(os.sep, "/").split("/")
     return not os.path.isabs(name) and ".." not in steps and "\0" not in name
 
 
 @dataclass(frozen=True, slots=True)
 class StoredFile:
+    """One file of a snapshot. `modified` is in Unix seconds."""
+
     path: str
     content: bytes
     modified: int
@@ -114,7 +129,9 @@ class StoredFile:
     @property
     def text(self) -> str | None:
         """The content for reading; None for a binary file."""
-        return None if is_binary(self.content) else self.content.decode("utf-8-sig", "replace")
+        if is_binary(self.content):
+            return None
+        return self.content.decode("utf-8-sig", "replace")
 
 
 def is_binary(start: bytes) -> bool:
@@ -126,8 +143,10 @@ def read_archive(path: str) -> Iterator[StoredFile]:
     try:
         with gzip.open(path) as plain, tarfile.open(fileobj=plain, mode="r:") as archive:
             for member in archive:
-                file = archive.extractfile(member) if member.isfile() else None
-                if file and member.size <= LARGEST_SNAPSHOT:
+                if not member.isfile() or member.size > LARGEST_SNAPSHOT:
+                    continue
+                file = archive.extractfile(member)
+                if file:
                     is_executable = bool(member.mode & stat.S_IXUSR)
                     yield StoredFile(member.name, file.read(), int(member.mtime), is_executable)
     except (tarfile.TarError, EOFError, zlib.error) as error:
@@ -138,7 +157,8 @@ def logged_params(run: RecordedRun) -> dict[str, Any]:
     """Return what the run itself said of its input, parameters and metadata."""
     found: dict[str, dict[str, Any]] = {PARAMETERS_EVENT: {}, METADATA_EVENT: {}}
     for event in run.events(*found):
-        if isinstance(values := event.get("values"), dict):
+        values = event.get("values")
+        if isinstance(values, dict):
             found[event["type"]].update(values)
     return {
         "input": run.input,

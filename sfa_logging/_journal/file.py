@@ -26,6 +26,7 @@ class JournalError(ValueError):
 
 
 def journal_folder(log_path: str) -> str:
+    """Return the folder of the journals that belong to a log."""
     log = SharedFile(log_path)
     if log.size() is None:  # A pipe or device has no folder to speak of.
         log = SharedFile(settings.as_path(settings.DEFAULT_LOG))
@@ -54,14 +55,15 @@ class Journal:
 
     def __init__(self, path: str) -> None:
         self.path = path
-        self.skipped_lines = self._version = 0
+        self.skipped_lines = 0
+        self._version = 0  # of the line that was read last
         self._run_id: str | None = None
         self._forget_values()
 
     def _forget_values(self) -> None:
         self._value_positions: dict[int, int] = {}
-        self._searched_to = 0
-        self._identity = object()  # in the cache that all journals share
+        self._searched_to = 0  # Every value before this position is in `_value_positions`.
+        self._identity = object()  # stands for this journal in `SharedValues`
 
     @property
     def printed_path(self) -> str:
@@ -72,7 +74,7 @@ class Journal:
         return has_writer(self.path)
 
     def was_let_go(self) -> bool:
-        """Tell a journal without an end that was cut from one whose writer was killed."""
+        """Tell whether its writer closed it. If it then has no end, it was cut, not killed."""
         return self._version > 1 and not has_marker(self.path)
 
     def size(self) -> int:
@@ -84,7 +86,8 @@ class Journal:
             file.seek(position)
             while line := file.readline(LARGEST_EVENT):
                 content = self._parse(line)
-                if not (content or line.endswith(b"\n") or len(line) == LARGEST_EVENT):
+                is_whole = line.endswith(b"\n") or len(line) == LARGEST_EVENT
+                if not content and not is_whole:
                     return
                 if content and content["type"] == VALUE:
                     self._value_positions[content["id"]] = position
@@ -106,20 +109,26 @@ class Journal:
     def stored_lines(self) -> Iterator[bytes]:
         """Yield every line as it is, and ended, for a copy."""
         with self._open() as file:
-            yield from (line if line.endswith(b"\n") else line + b"\n" for line in file)
+            for line in file:
+                yield line.removesuffix(b"\n") + b"\n"
 
     def has_ended(self) -> bool:
         """Look for the end event near the file's end. A no is not final; a yes is."""
         with suppress(OSError), self._open() as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - 4096))
+            size = file.seek(0, os.SEEK_END)
+            file.seek(max(0, size - 4096))
             last_line = file.read().rstrip().rpartition(b"\n")[2]
-            return (self._parse(last_line) or {}).get("type") == "run.end"
+            event = self._parse(last_line)
+            return event is not None and event["type"] == "run.end"
         return False
 
     def event_at(self, position: int, *, shared: bool = False) -> Event:
+        """Return the whole event at a position; an empty one if its line is broken."""
         with self._open() as file:
             event = self._parse(self._line_at(file, position))
-        return self.whole(event, shared=shared) if event else {}
+        if event is None:
+            return {}
+        return self.whole(event, shared=shared)
 
     def whole(self, event: Event, *, shared: bool = False) -> Event:
         """Return an event with its values in place of the references to them.
@@ -132,29 +141,33 @@ class Journal:
         if not names:
             return event
         with ExitStack() as stack:
-            file = cache(lambda: stack.enter_context(self._open()))
-            unpacker = Unpacker(
-                lambda number: self._value(file(), number),
-                LARGEST_EVENT,
-                self._identity if shared else None,
-            )
+            # Most events refer to no value, or to one in the cache, so open the file on demand.
+            open_once = cache(lambda: stack.enter_context(self._open()))
+
+            def read_value(value_id: int) -> tuple[Event, int]:
+                return self._value_line(open_once(), value_id)
+
+            unpacker = Unpacker(read_value, LARGEST_EVENT, self._identity if shared else None)
             return event | {name: unpacker.field(event, name) for name in names}
 
-    def _value(self, file: BinaryIO, number: int) -> tuple[Event, int]:
-        while number not in self._value_positions and self._search_on(file):
-            pass
-        if (position := self._value_positions.get(number)) is None:
-            return {}, 0
-        line = self._line_at(file, position)
-        content = self._decode(line) or {}
-        return content if content.get("id") == number else {}, len(line)
+    def _value_line(self, file: BinaryIO, value_id: int) -> tuple[Event, int]:
+        """Return the content of a value's line, empty if that is lost, and the line's length."""
+        while value_id not in self._value_positions:
+            if not self._search_on(file):
+                return {}, 0
+        line = self._line_at(file, self._value_positions[value_id])
+        content = self._decode(line)
+        if content is None or content.get("id") != value_id:
+            return {}, len(line)
+        return content, len(line)
 
     def _search_on(self, file: BinaryIO) -> bool:
-        """Note where the next value is, if `lines` has not come by there yet."""
+        """Look at one more line for a value that `lines` has not passed. False at the end."""
         line = self._line_at(file, self._searched_to)
         if not line.endswith(b"\n"):
             return False
-        if found := _VALUE_LINE.match(line):
+        found = _VALUE_LINE.match(line)
+        if found:
             self._value_positions[int(found[1])] = self._searched_to
         self._searched_to += len(line)
         return True
@@ -167,6 +180,7 @@ class Journal:
         return file.readline(LARGEST_EVENT)
 
     def _decode(self, line: bytes) -> Event | None:
+        """Return a line's object, if it is one with a version that we know."""
         try:
             event = parse_json(line.decode("utf-8", "surrogatepass").removeprefix("\ufeff"))
         except ValueError:
@@ -179,17 +193,23 @@ class Journal:
         return event
 
     def _parse(self, line: bytes) -> Event | None:
-        if not (event := self._decode(line)):
+        """Return a line's value or well-formed event; None if it is neither."""
+        event = self._decode(line)
+        if event is None:
             return None
         if event.get("type") == VALUE:
             return event if type(event.get("id")) is int else None
-        if not is_well_formed(event):  # A long text, such as a message, is a reference.
-            texts = [name for name in packed_fields(event) if name in fields_of(event)]
-            event = self._unpacked(event, texts)
-            return event if texts and is_well_formed(event) else None
-        return event
+        if is_well_formed(event):
+            return event
+        # A field that must be text, such as a long message, may be stored as a reference.
+        text_fields = [name for name in packed_fields(event) if name in fields_of(event)]
+        event = self._unpacked(event, text_fields)
+        if is_well_formed(event):
+            return event
+        return None
 
     def remove(self) -> None:
+        """Delete the journal and the files beside it."""
         remove_marker(self.path)
         for path in {self.path, self.printed_path}:
             with suppress(FileNotFoundError):

@@ -46,7 +46,9 @@ class RunHead:
 
 
 class RunFinder:
-    """Files that are not readable journals are passed over, except by `load`. Creates nothing.
+    """Finds runs in a log, and in the journals beside it. It creates nothing.
+
+    Files that are not readable journals are passed over, except by `load`.
 
     A reference is a run id, a session id, a unique prefix of either, or `last`. The kind that is
     asked for is tried first. `naming` adds paths.
@@ -77,7 +79,8 @@ class RunFinder:
 
     def notices(self) -> list[str]:
         """Say what was broken in the files that have been read."""
-        return list(filter(None, [self.skipped.untold(), *self.damage.values()]))
+        notices = [self.skipped.untold(), *self.damage.values()]
+        return [notice for notice in notices if notice]
 
     def run(self, reference: str) -> RecordedRun:
         """Load a run; for a session, its top run. Raises `NotFoundError`."""
@@ -87,7 +90,8 @@ class RunFinder:
             sessions = {head.session_id for head in heads}
             if reference in sessions or (sessions and not matches):
                 session = only_match("session", reference, sessions)
-                return self.load(_top([head for head in heads if head.session_id == session]))
+                members = [head for head in heads if head.session_id == session]
+                return self.load(_top_run_id(members))
         if not matches and not self.ids():
             raise NotFoundError("no run has been recorded; switch it on with SFA_LOGGING_RECORD=1")
         return self.load(only_match("recorded run", reference, matches))
@@ -102,10 +106,12 @@ class RunFinder:
         found = self.search(Query(session_prefix=reference))
         kept = list(islice(found, _MOST_KEPT))
         ids = {entry.session_id for entry in kept}
-        for entry in () if reference in ids else found:
-            if entry.session_id == reference or len(ids) < _MOST_KEPT:
-                ids.add(entry.session_id)
-        if not ids or (len(ids) > 1 and reference not in ids and self.has(reference)):
+        if reference not in ids:  # An older line may yet have exactly this id, or another one.
+            for entry in found:
+                if entry.session_id == reference or len(ids) < _MOST_KEPT:
+                    ids.add(entry.session_id)
+        is_ambiguous = len(ids) > 1 and reference not in ids
+        if not ids or (is_ambiguous and self.has(reference)):
             return self._session_by_runs(reference)
         session = only_match("session", reference, ids)
         if len(kept) == _MOST_KEPT:
@@ -113,40 +119,56 @@ class RunFinder:
         return session, [entry for entry in kept if entry.session_id == session]
 
     def _last_session(self) -> str:
+        """Return the session of the last line, or of a run without a line that began later."""
         entry = next((entry for entry in self.search(Query()) if entry.session_id), None)
         ended = entry.end_time if entry else 0
         later = (run for run in self.unended(ended) if run.start_time > ended)
-        if last := max(later, key=lambda run: run.start_time, default=entry):
+        last = max(later, key=lambda run: run.start_time, default=entry)
+        if last:
             return last.session_id
         advice = "`sfa-log` alone says how to start"
         raise NotFoundError(f"there is no run in {self.log_path} yet; {advice}")
 
     def _session_by_runs(self, reference: str) -> tuple[str, list[Entry]]:
-        """A run's line can outlive its journal, and its journal its line."""
+        """Find a session by its journals, or by the id of one of its runs."""
         heads = list(self.heads())
         ids = {head.session_id for head in heads if head.session_id.startswith(reference)}
         if not ids or (reference not in ids and self.has(reference)):
-            runs = {h.run_id: h.session_id for h in heads if h.run_id.startswith(reference)}
-            if reference not in runs:
-                lines = islice(self.search(Query(run_prefix=reference)), _MOST_KEPT)
-                runs |= {entry.run_id or "": entry.session_id for entry in lines}
-            ids = {runs[reference]} if reference in runs else set(runs.values())
+            ids = self._sessions_of_runs(reference, heads)
         session = only_match("session", reference, ids)
         entries = list(self.search(Query(session=session)))
+        # A run's journal can outlive its line.
         logged = {entry.run_id for entry in entries}
-        unlogged = (h for h in heads if h.session_id == session and h.run_id not in logged)
-        ended = (run for run in self._loaded(unlogged) if run.exit_code is not None)
-        return session, [*entries, *map(entry_for, ended)]
+        members = [head for head in heads if head.session_id == session]
+        for run in self._loaded(head for head in members if head.run_id not in logged):
+            if run.exit_code is not None:
+                entries.append(entry_for(run))
+        return session, entries
+
+    def _sessions_of_runs(self, prefix: str, heads: list[RunHead]) -> set[str]:
+        """Return the session of the run with this id, or else of all whose ids begin with it."""
+        sessions = {}
+        for head in heads:
+            if head.run_id.startswith(prefix):
+                sessions[head.run_id] = head.session_id
+        if prefix not in sessions:  # A run's line can outlive its journal.
+            for entry in islice(self.search(Query(run_prefix=prefix)), _MOST_KEPT):
+                sessions[entry.run_id or ""] = entry.session_id
+        if prefix in sessions:
+            return {sessions[prefix]}
+        return set(sessions.values())
 
     def behind(self, entry: Entry) -> RecordedRun | None:
         """Load the recorded run behind a line; None if there is none, or none any more."""
         run_id = entry.run_id
-        if run_id and os.path.basename(run_id) == run_id and run_id.isprintable():
-            with self._passing_over(run_id):
-                line = None if entry.record["exitCode"] is None else entry  # from `entry_for`
-                # An id that the user chose can be used again once its journal is pruned.
-                if (run := self.load(run_id, line)).session_id == entry.session_id:
-                    return run
+        if not (run_id and is_file_name(run_id)):
+            return None
+        has_ended = entry.record["exitCode"] is not None  # If not, `entry_for` has made it up.
+        with self._passing_over(run_id):
+            run = self.load(run_id, entry if has_ended else None)
+            # An id that the user chose can be used again once its journal is pruned.
+            if run.session_id == entry.session_id:
+                return run
         return None
 
     def ids(self, since: float = 0) -> list[str]:
@@ -164,38 +186,47 @@ class RunFinder:
     def load(self, run_id: str, entry: Entry | None = None) -> RecordedRun:
         """Load a run whose id came from `ids`, `matching` or `heads`. `entry` is its line."""
         cursors = {} if self._cursors is None else self._cursors
-        journal = cursors[run_id].run.journal if run_id in cursors else self.journal(run_id)
-        try:
-            cursor = cursors[run_id] = cursors.get(run_id) or JournalCursor(journal)
-        except JournalError as error:
-            if not any(journal.events()):
-                raise
-            self.damage[journal.path] = f"{error}; the rest is read"
-            return without_start(journal, run_id, entry or self._line_of(run_id))
-        run = cursor.run
+        if run_id not in cursors:
+            journal = self.journal(run_id)
+            try:
+                cursors[run_id] = JournalCursor(journal)
+            except JournalError as error:
+                if not any(journal.events()):
+                    raise
+                self.damage[journal.path] = f"{error}; the rest is read"
+                return without_start(journal, run_id, entry or self._line_of(run_id))
+        run = cursors[run_id].run
         if run.status == "running":
-            cursor.advance()
-        if count := journal.skipped_lines:
-            lines_were = "1 broken line" if count == 1 else f"{count:,} broken lines"
-            self.damage[journal.path] = f"skipped {lines_were} in {journal.path}"
+            cursors[run_id].advance()
         if run.status == "killed" or run.has_gap:
-            if not entry and (run.has_gap or journal.was_let_go()):
+            # A journal that only seems killed, because its end was cut off, has a line.
+            if not entry and (run.has_gap or run.journal.was_let_go()):
                 entry = self._line_of(run_id)
             if entry and entry.session_id == run.session_id:
                 agree_with_line(run, entry)
-        if run.has_gap:
-            self.damage[journal.path] = f"{journal.path} has lost events; totals are the line's"
+        self._note_damage(run)
         return run
 
+    def _note_damage(self, run: RecordedRun) -> None:
+        path = run.journal.path
+        if run.has_gap:
+            self.damage[path] = f"{path} has lost events; totals are the line's"
+        elif run.journal.skipped_lines == 1:
+            self.damage[path] = f"skipped 1 broken line in {path}"
+        elif run.journal.skipped_lines:
+            self.damage[path] = f"skipped {run.journal.skipped_lines:,} broken lines in {path}"
+
     def _line_of(self, run_id: str) -> Entry | None:
-        skipped = self.skipped
-        lines = self.search(Query(run_prefix=run_id))
-        self.skipped = skipped
+        # This is no query of the caller's, so its broken lines are not counted in `skipped`.
+        lines = search(self.log_path, Query(run_prefix=run_id), SkippedLines())
         return next((entry for entry in lines if entry.run_id == run_id), None)
 
     def heads(self, since: float = 0) -> Iterator[RunHead]:
         """Yield the runs written to since a Unix time, the one written last first."""
-        return filter(None, (self._head(run_id, at) for at, run_id in self._by_time(since)))
+        for written, run_id in self._by_time(since):
+            head = self._head(run_id, written)
+            if head:
+                yield head
 
     def _head(self, run_id: str, written: float) -> RunHead | None:
         with suppress(OSError, JournalError):
@@ -217,16 +248,15 @@ class RunFinder:
     def with_killed(self, lines: Iterable[Entry], query: Query) -> Iterator[Entry]:
         """Put the killed runs that match among the lines. No journal is read before its turn."""
         since = query.since.timestamp() if query.since else 0
+        # The journals whose line has not come by, with the one that was written last at the end.
         waiting = {run_id: written for written, run_id in reversed(self._by_time(since))}
 
         def killed_after(moment: float) -> Iterator[Entry]:
             while waiting and next(reversed(waiting.values())) > moment:
-                run_id = waiting.popitem()[0]
-                with suppress(OSError, JournalError):
-                    if not self.journal(run_id).has_ended():
-                        run = self.load(run_id)
-                        if (run.status, run.run_id) == ("killed", run_id):
-                            yield from filter(query.matches, [entry_for(run)])
+                run_id, _ = waiting.popitem()
+                entry = self._entry_if_killed(run_id)
+                if entry and query.matches(entry):
+                    yield entry
 
         for line in lines:
             if waiting:
@@ -234,6 +264,14 @@ class RunFinder:
                 yield from killed_after(line.end_time)
             yield line
         yield from killed_after(0)
+
+    def _entry_if_killed(self, run_id: str) -> Entry | None:
+        with suppress(OSError, JournalError):
+            if not self.journal(run_id).has_ended():
+                run = self.load(run_id)
+                if run.status == "killed" and run.run_id == run_id:
+                    return entry_for(run)
+        return None
 
     def started_by(self, run: RecordedRun) -> list[RecordedRun]:
         """Load the subagents and invocations below a run, each before those that it started."""
@@ -246,6 +284,7 @@ class RunFinder:
 
     @contextmanager
     def _passing_over(self, run_id: str) -> Iterator[None]:
+        """Go on after a journal that cannot be read, and note it in `damage`."""
         try:
             yield
         except OSError:
@@ -254,6 +293,7 @@ class RunFinder:
             self.damage[run_id] = f"{error}; {run_id} is read no further"
 
     def has(self, run_id: str) -> bool:
+        """Tell whether there is a journal of this name."""
         return run_id in self.run_ids()
 
     def run_ids(self) -> Collection[str]:
@@ -267,6 +307,7 @@ class RunFinder:
         return journal_folder(self.log_path)
 
     def _by_time(self, since: float) -> list[tuple[float, str]]:
+        """Return when each journal was last written to, and its run id, the latest first."""
         found = []
         for run_id in self.run_ids():
             with suppress(OSError):
@@ -276,27 +317,44 @@ class RunFinder:
         return sorted(found, reverse=True)
 
 
+def is_file_name(run_id: str) -> bool:
+    """Tell whether an id from a line, which anyone may have written, can name a journal."""
+    return os.path.basename(run_id) == run_id and run_id.isprintable()
+
+
 def head_of(start: Event, written: float) -> RunHead:
-    place = start["sessionId"], start.get("parentRunId"), start["depth"]
-    return RunHead(start["runId"], *place, start["time"], written)
+    """Read a `run.start` event."""
+    return RunHead(
+        run_id=start["runId"],
+        session_id=start["sessionId"],
+        parent_run_id=start.get("parentRunId"),
+        depth=start["depth"],
+        start_time=start["time"],
+        written=written,
+    )
 
 
 def heads_below(run_id: str, heads: Iterable[RunHead]) -> list[RunHead]:
-    by_parent: dict[str | None, list[RunHead]] = {}
-    for head in sorted(heads, key=lambda head: -head.start_time):
+    """Return a run's descendants in order of their start, each before those that it started."""
+    latest_first_by_parent: dict[str | None, list[RunHead]] = {}
+    for head in sorted(heads, key=lambda head: head.start_time, reverse=True):
         if head.run_id != run_id:
-            by_parent.setdefault(head.parent_run_id, []).append(head)
-    found, pending = [], by_parent.pop(run_id, [])
-    while pending:
-        found.append(pending.pop())
-        pending += by_parent.pop(found[-1].run_id, [])
+            latest_first_by_parent.setdefault(head.parent_run_id, []).append(head)
+    found = []
+    stack = latest_first_by_parent.pop(run_id, [])
+    while stack:
+        head = stack.pop()
+        found.append(head)
+        stack += latest_first_by_parent.pop(head.run_id, [])
     return found
 
 
-def _top(session: list[RunHead]) -> str:
+def _top_run_id(session: list[RunHead]) -> str:
     """Return the run that began a session. Runs below an unrecorded subagent are deeper."""
-    ids, depth = {head.run_id for head in session}, min(head.depth for head in session)
-    tops = [h.run_id for h in session if h.depth == depth and h.parent_run_id not in ids]
+    ids = {head.run_id for head in session}
+    least_depth = min(head.depth for head in session)
+    shallowest = [head for head in session if head.depth == least_depth]
+    tops = [head.run_id for head in shallowest if head.parent_run_id not in ids]
     return only_match("top run", session[0].session_id, tops)
 
 
@@ -307,7 +365,9 @@ def only_match(what: str, prefix: str, matches: Collection[str]) -> str:
     if not matches:
         raise NotFoundError(f"no {what} matches {prefix!r}")
     if len(matches) > 1:
-        some = ", ".join(sorted(matches)[:3]) + (", ..." if len(matches) > 3 else "")
+        some = ", ".join(sorted(matches)[:3])
+        if len(matches) > 3:
+            some += ", ..."
         raise NotFoundError(f"{prefix!r} matches more than one {what}: {some}")
     return next(iter(matches))
 
@@ -318,54 +378,68 @@ def entry_for(run: RecordedRun) -> Entry:
     If the run has not ended, that has a `status` and a null `exitCode`. A killed run counts as
     failed, and ends at its last event; a running one ends now.
     """
-    end = time.time() if run.end_time is None else run.end_time
-    has_ended = run.exit_code is not None
+    end_time = run.end_time
+    if end_time is None:
+        end_time = time.time()
     output = run.output
-    fields = {
-        "timestamp": format_timestamp(end),
+    if run.exit_code is None:
+        exit_code = 0 if run.status == "running" else 1
+    else:
+        exit_code = run.exit_code
+        if output is None:
+            output = run.problem
+    record = {
+        "timestamp": format_timestamp(end_time),
         "agent": run.agent,
         "version": run.version,
-        "exitCode": _in_range(run.exit_code if has_ended else int(run.status != "running")),
-        "durationMs": milliseconds_between(run.start_time, end),
-        "depth": _in_range(run.depth),
+        "exitCode": _clamped(exit_code),
+        "durationMs": milliseconds_between(run.start_time, end_time),
+        "depth": _clamped(run.depth),
         "callChain": run.call_chain[-LONGEST_CHAIN:],
         "inputSummary": summarize(run.input),
-        "outputSummary": summarize(run.problem if has_ended and output is None else output),
+        "outputSummary": summarize(output),
         "sessionId": run.session_id,
-        "meta": run.meta | run.line_meta(),
+        "meta": run.meta_so_far(),
     }
-    if not has_ended and run.process.get("replay"):
-        live = sum(not call.attributes.get("replayed") for call in run.calls)
-        fields["meta"] = {"replay": {"live": live}, **run.line_meta()}
-    entry = Entry(fields)
-    if not has_ended:
+    entry = Entry(record)
+    if run.exit_code is None:
         entry.record.update(exitCode=None, status=run.status)
     return entry
 
 
-def _in_range(number: int | None) -> int:
-    return max(-(2**32), min(number or 0, 2**32))
+def _clamped(number: int) -> int:
+    """Bring a number from a damaged journal into the range that `Entry` accepts."""
+    return max(-(2**32), min(number, 2**32))
 
 
 def without_start(journal: Journal, run_id: str, entry: Entry | None = None) -> RecordedRun:
     """Read a journal whose first line is lost. Its name and its run's line tell who ran."""
     events = journal.events()
-    first = next(events)
-    agent = entry.agent if entry else run_id.rpartition("-")[0] or run_id
+    position, first = next(events)
+    agent = run_id.rpartition("-")[0] or run_id
     start: Event = {
-        "time": entry.start_time if entry else first[1]["time"],
+        "time": first["time"],
         "runId": run_id,
-        "sessionId": entry.session_id if entry else run_id,
-        "parentRunId": entry and entry.parent_run_id,
+        "sessionId": run_id,
         "agent": agent,
-        "version": entry.version if entry else "unknown",
-        "depth": entry.depth if entry else 0,
-        "callChain": entry.call_chain if entry else [agent],
+        "version": "unknown",
+        "depth": 0,
+        "callChain": [agent],
         "process": {},
     }
+    if entry:
+        start.update(
+            time=entry.start_time,
+            sessionId=entry.session_id,
+            parentRunId=entry.parent_run_id,
+            agent=entry.agent,
+            version=entry.version,
+            depth=entry.depth,
+            callChain=entry.call_chain,
+        )
     fold = JournalFold(journal, 0, start)
     fold.run.input_position = None
-    fold.extend(chain([first], events))
+    fold.extend(chain([(position, first)], events))
     if fold.run.status == "running" and not journal.has_writer():
         fold.close("killed", fold.latest_time)
     return fold.run

@@ -35,16 +35,22 @@ def locate(local: RunFinder, reference: Reference) -> tuple[RunFinder, str]:
     is_path = not isinstance(reference, str)
     if not is_path and (name == "last" or not os.path.exists(path) or local.has(name)):
         return local, name
-    if run_id := _local_run_at(local, path):
+    run_id = _local_run_at(local, path)
+    if run_id:
         return local, run_id
     try:
         finder = FileFinder(os.path.abspath(path))
     except NotFoundError:
         # An id or a prefix may happen to be the name of some file too.
-        if is_path or not (local.matching(name) or any(local.search(Query(session_prefix=name)))):
-            raise
-        return local, name
+        if not is_path and _is_local_prefix(local, name):
+            return local, name
+        raise
     return finder, finder.top
+
+
+def _is_local_prefix(local: RunFinder, name: str) -> bool:
+    """Tell whether the id of one of the log's runs or sessions begins so."""
+    return bool(local.matching(name)) or any(local.search(Query(session_prefix=name)))
 
 
 def _local_run_at(local: RunFinder, path: str) -> str | None:
@@ -54,9 +60,11 @@ def _local_run_at(local: RunFinder, path: str) -> str | None:
     if local.has(run_id):
         with suppress(OSError, ValueError):  # The journal is damaged, or a path in it is.
             run = local.load(run_id)
-            notes = (note for note in run.layouts if note.kind == checkpoint.KIND)
-            folders = (checkpoint.CheckpointFolder(note, run).path for note in notes)
-            if real in map(os.path.realpath, (run.journal.path, *folders)):
+            own_paths = [run.journal.path]
+            for note in run.layouts:
+                if note.kind == checkpoint.KIND:
+                    own_paths.append(checkpoint.CheckpointFolder(note, run).path)
+            if real in map(os.path.realpath, own_paths):
                 return run_id
     return None
 
@@ -70,11 +78,11 @@ class FileFinder(RunFinder):
         if not os.path.exists(path):
             raise NotFoundError(f"there is no file {path}")
         if self._is_checkpoint:
-            self._pack = _with_neighbours(os.path.realpath(path), checkpoint.JOURNAL)
+            self._pack = _checkpoint_as_pack(os.path.realpath(path))
         elif os.path.isfile(path) and is_pack(path):
             self._pack = read_pack(path)
         else:
-            self._pack = _with_neighbours(path)
+            self._pack = _journal_as_pack(path)
         self.skipped = self._pack.skipped
         self.top, *below = self._pack.journals
         for run_id in below:
@@ -86,6 +94,7 @@ class FileFinder(RunFinder):
 
     @cached_property
     def _entries(self) -> list[Entry]:
+        """The lines, oldest first, with one made up for each ended run that has none."""
         logged = {entry.run_id for entry in self._pack.entries}
         unlogged = self._loaded(head for head in self.heads() if head.run_id not in logged)
         ended = [entry_for(run) for run in unlogged if run.exit_code is not None]
@@ -95,9 +104,8 @@ class FileFinder(RunFinder):
         run = super().load(run_id, entry)
         run.layouts = []
         folder = os.path.dirname(run.journal.path)
-        is_checkpoint = self._is_checkpoint and run.journal.path.endswith(
-            os.sep + checkpoint.JOURNAL
-        )
+        file_name = os.path.basename(run.journal.path)
+        is_checkpoint = self._is_checkpoint and file_name == checkpoint.JOURNAL
         if is_checkpoint and _has_no_link(folder):
             parent, name = os.path.split(folder)
             run.layouts = [LayoutNote(checkpoint.KIND, parent, {"name": name})]
@@ -129,50 +137,87 @@ class FileFinder(RunFinder):
         return [(math.inf, run_id) for run_id in self._pack.journals]
 
 
-def _with_neighbours(path: str, *inside: str) -> Pack:
-    """`inside` leads from `path`, and from each of its neighbours, to a journal."""
-    own = os.path.join(path, *inside)
-    first = None if inside and os.path.islink(own) else _first_event(own)
+def _journal_as_pack(path: str) -> Pack:
+    """Gather a journal, and those of its subagents from the same folder."""
+    first = _first_event(path)
     if first is None:
-        lack = f"has no {checkpoint.JOURNAL}" if inside else "is neither a pack nor a journal"
-        raise NotFoundError(f"{path} {lack}")
-    is_start = first["type"] == "run.start"
-    top = first["runId"] if is_start else os.path.basename(path).removesuffix(".jsonl")
-    folder, copies = os.path.dirname(path), os.path.join(path, checkpoint.SUBAGENTS)
-    others: list[str] = []
-    with suppress(OSError):
-        others += _entries_of(copies) if inside and not os.path.islink(copies) else ()
-    with suppress(OSError):  # A subagent's own checkpoint has more than the copy of its journal.
-        others += (os.path.join(neighbour, *inside) for neighbour in _entries_of(folder))
-    heads, paths = {}, {}
-    for other in others:
+        raise NotFoundError(f"{path} is neither a pack nor a journal")
+    return _gather(_run_id_of(first, path), path, _paths_in(os.path.dirname(path)))
+
+
+def _checkpoint_as_pack(folder: str) -> Pack:
+    """Gather a checkpoint's journal, and those of its subagents from in it and from beside it."""
+    path = os.path.join(folder, checkpoint.JOURNAL)
+    first = None
+    if not os.path.islink(path):
+        first = _first_event(path)
+    if first is None:
+        raise NotFoundError(f"{folder} has no {checkpoint.JOURNAL}")
+    candidates = []
+    copies = os.path.join(folder, checkpoint.SUBAGENTS)
+    if not os.path.islink(copies):
+        candidates += _paths_in(copies)
+    # These come later and so win, as a subagent's own checkpoint has more than its journal's copy.
+    for neighbour in _paths_in(os.path.dirname(folder)):
+        candidates.append(os.path.join(neighbour, checkpoint.JOURNAL))
+    return _gather(_run_id_of(first, folder), path, candidates)
+
+
+def _run_id_of(first: Event, path: str) -> str:
+    """Return the id in a journal's start, or if that is lost, the name that it goes by."""
+    if first["type"] == "run.start":
+        return str(first["runId"])
+    return os.path.basename(path).removesuffix(".jsonl")
+
+
+def _gather(top_id: str, top_path: str, candidates: list[str]) -> Pack:
+    """Return a pack of one run, and of those among some files that are journals below it."""
+    heads = {}
+    paths = {}
+    for path in candidates:
+        if not path.endswith(".jsonl") or os.path.islink(path):
+            continue
         with suppress(OSError, JournalError):
-            is_candidate = other.endswith(".jsonl") and not os.path.islink(other)
-            if is_candidate and (theirs := _first_event(other)) and theirs["type"] == "run.start":
-                heads[theirs["runId"]], paths[theirs["runId"]] = head_of(theirs, 0), other
-    below = {head.run_id: Journal(paths[head.run_id]) for head in heads_below(top, heads.values())}
-    return Pack({top: Journal(own), **below})
+            first = _first_event(path)
+            if first and first["type"] == "run.start":
+                heads[first["runId"]] = head_of(first, 0)
+                paths[first["runId"]] = path
+    journals = {top_id: Journal(top_path)}
+    for head in heads_below(top_id, heads.values()):
+        journals[head.run_id] = Journal(paths[head.run_id])
+    return Pack(journals)
 
 
-def _entries_of(folder: str) -> list[str]:
-    with os.scandir(folder) as entries:
-        return [entry.path for entry in entries if not entry.is_symlink()]
+def _paths_in(folder: str) -> list[str]:
+    """List a folder without its links; nothing if it cannot be read."""
+    try:
+        with os.scandir(folder) as entries:
+            return [entry.path for entry in entries if not entry.is_symlink()]
+    except OSError:
+        return []
 
 
 def _first_event(path: str) -> Event | None:
+    """Return a journal's first readable event; None if the file is no journal."""
     if not os.path.isfile(path):  # A pipe or a device could keep us waiting for ever.
         return None
     with open(path, "rb") as file:
         if b'"v"' not in file.read(4096):  # Every event has it. Other files may be huge.
             return None
-    return None if is_pack(path) else next((event for _, event in Journal(path).events()), None)
+    if is_pack(path):
+        return None
+    return next((event for _, event in Journal(path).events()), None)
 
 
 def _has_no_link(folder: str) -> bool:
     """Tell whether the files that views read are the folder's own, and no pipe or device."""
-    names = (checkpoint.SYSTEM_INFO, checkpoint.ARCHIVE)
-    output = os.path.join(folder, checkpoint.ARTIFACTS, checkpoint.OUTPUT_LOG)
-    return all(
-        os.path.realpath(path) == path and (os.path.isfile(path) or not os.path.exists(path))
-        for path in (output, *(os.path.join(folder, name) for name in names))
-    )
+    paths = [
+        os.path.join(folder, checkpoint.ARTIFACTS, checkpoint.OUTPUT_LOG),
+        os.path.join(folder, checkpoint.SYSTEM_INFO),
+        os.path.join(folder, checkpoint.ARCHIVE),
+    ]
+    for path in paths:
+        is_special = os.path.exists(path) and not os.path.isfile(path)
+        if is_special or os.path.realpath(path) != path:
+            return False
+    return True

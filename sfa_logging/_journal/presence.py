@@ -12,6 +12,7 @@ import re
 import sys
 from contextlib import suppress
 from hashlib import sha256
+from typing import NamedTuple
 
 from sfa_logging._base.files import (
     PATIENCE_SECONDS,
@@ -24,29 +25,38 @@ from sfa_logging._base.files import (
 _LOCK_NAME = re.compile(r"\.writer-[0-9a-f]{16}\.lock")
 
 
-def _marker(journal_path: str) -> str:
+class _Marker(NamedTuple):
+    """What a journal's marker says of its writer. See `_identify_process` for `fingerprint`."""
+
+    lock_path: str
+    pid: int
+    fingerprint: str
+
+
+def _marker_path(journal_path: str) -> str:
     return journal_path + ".lock"
 
 
 class Presence:
-    """This process's runs in one folder."""
+    """Shows that this process's runs in one folder are alive."""
 
     def __init__(self, folder: str) -> None:
         self.journals: set[str] = set()
-        self._path = os.path.join(folder, f".writer-{os.urandom(8).hex()}.lock")
+        self._lock_path = os.path.join(folder, f".writer-{os.urandom(8).hex()}.lock")
         self._lock: OwnedDescriptor | None = None
-        self._text = b""
+        self._marker_text = b""
 
     def show(self, journal_path: str) -> None:
-        if not self._text:
-            pid, process = _process("self")
-            facts = {"lock": os.path.basename(self._path), "pid": pid, "process": process}
-            self._text = json.dumps(facts).encode()
+        """Write the marker beside a journal."""
+        if not self._marker_text:
+            pid, fingerprint = _identify_process("self")
+            facts = {"lock": os.path.basename(self._lock_path), "pid": pid, "process": fingerprint}
+            self._marker_text = json.dumps(facts).encode()
         self.journals.add(journal_path)
-        descriptor = open_private(_marker(journal_path), os.O_WRONLY)
+        descriptor = open_private(_marker_path(journal_path), os.O_WRONLY)
         try:
-            write_all(descriptor, self._text)
-            os.ftruncate(descriptor, len(self._text))
+            write_all(descriptor, self._marker_text)
+            os.ftruncate(descriptor, len(self._marker_text))
         finally:
             os.close(descriptor)
 
@@ -54,39 +64,42 @@ class Presence:
         """Take the lock, or take it again if the program has closed or deleted it."""
         from sfa_logging._base import locks
 
-        if not (self._lock and self._lock.is_ours and os.path.exists(self._path)):
+        if not (self._lock and self._lock.is_ours and os.path.exists(self._lock_path)):
             self.let_go()
-            self._lock = open_to_keep(self._path, os.O_RDWR)
+            self._lock = open_to_keep(self._lock_path, os.O_RDWR)
             locks.acquire(self._lock.fileno(), PATIENCE_SECONDS)
 
     def withdraw(self, journal_path: str) -> None:
+        """Remove a journal's marker, and with the last one the lock."""
         if journal_path in self.journals:
             self.journals.remove(journal_path)
-            _unlink(_marker(journal_path))
+            _unlink(_marker_path(journal_path))
         if not self.journals:
             self.let_go()
-            _unlink(self._path)
+            _unlink(self._lock_path)
 
     def let_go(self) -> None:
+        """Release the lock, and leave its file."""
         if self._lock:
             self._lock.close()
 
 
 def has_marker(journal_path: str) -> bool:
-    return os.path.isfile(_marker(journal_path))
+    return os.path.isfile(_marker_path(journal_path))
 
 
 def has_writer(journal_path: str) -> bool:
+    """Tell whether the process that writes a journal is alive, and has not finished with it."""
     from sfa_logging._base import locks
 
-    if not has_marker(journal_path):
-        # Version 1 locked the journal itself, except on Windows, where that keeps readers out.
-        return sys.platform != "win32" and locks.is_held(journal_path)
-    if not (found := _read_marker(journal_path)):
-        return locks.is_held(_marker(journal_path))
-    lock, pid, process = found
+    marker = _read_marker(journal_path)
+    if marker is None:
+        return False
+    if locks.is_held(marker.lock_path):
+        return True
     # A program that closes all descriptors is without the lock until its next event.
-    return locks.is_held(lock) or bool(process and _process(str(pid)) == (pid, process))
+    is_same_process = _identify_process(str(marker.pid)) == (marker.pid, marker.fingerprint)
+    return bool(marker.fingerprint) and is_same_process
 
 
 def remove_marker(journal_path: str) -> None:
@@ -95,30 +108,40 @@ def remove_marker(journal_path: str) -> None:
 
     if not has_marker(journal_path):
         return
-    if (found := _read_marker(journal_path)) and not locks.is_held(found[0]):
-        _unlink(found[0])
-    _unlink(_marker(journal_path))
+    marker = _read_marker(journal_path)
+    if marker and not locks.is_held(marker.lock_path):
+        _unlink(marker.lock_path)
+    _unlink(_marker_path(journal_path))
 
 
-def _read_marker(journal_path: str) -> tuple[str, int, str] | None:
-    with suppress(OSError, ValueError), open(_marker(journal_path), "rb") as file:
+def _read_marker(journal_path: str) -> _Marker | None:
+    if not has_marker(journal_path):  # Opening a pipe of that name would wait for ever.
+        return None
+    with suppress(OSError, ValueError), open(_marker_path(journal_path), "rb") as file:
         match json.loads(file.read(500)):
-            case {"lock": str(name), "pid": int(pid), "process": str(process)}:
+            case {"lock": str(name), "pid": int(pid), "process": str(fingerprint)}:
                 if _LOCK_NAME.fullmatch(name):
-                    return os.path.join(os.path.dirname(journal_path), name), pid, process
+                    lock_path = os.path.join(os.path.dirname(journal_path), name)
+                    return _Marker(lock_path, pid, fingerprint)
     return None
 
 
-def _process(name: str) -> tuple[int, str]:
-    """Return a living process's id, and what no other with that id has. Only Linux tells."""
+def _identify_process(name: str) -> tuple[int, str]:
+    """Return a living process's id, and a fingerprint that no later one with that id has.
+
+    `name` is its folder in /proc. For a dead process, and except on Linux, this is ``(0, "")``.
+    """
     if sys.platform != "linux":  # Wine shows a /proc, in which `self` is its own server.
         return 0, ""
     with suppress(OSError, ValueError, IndexError), open(f"/proc/{name}/stat", "rb") as file:
         status = file.read()
-        fields = status.rpartition(b")")[2].decode().split()
-        if fields[0] not in "ZX":
-            # Its start time, and its stack, which `exec` moves.
-            return int(status.split()[0]), sha256(f"{fields[19]} {fields[25]}".encode()).hexdigest()
+        pid = int(status.split()[0])
+        fields = status.rpartition(b")")[2].decode().split()  # those after the program's name
+        is_dead = fields[0] in ("Z", "X")
+        start_time = fields[19]
+        stack_address = fields[25]  # which `exec` changes
+        if not is_dead:
+            return pid, sha256(f"{start_time} {stack_address}".encode()).hexdigest()
     return 0, ""
 
 

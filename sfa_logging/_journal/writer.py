@@ -40,12 +40,14 @@ _IS_WINDOWS = os.name == "nt"  # where nobody can replace an open file
 _APPEND = os.O_RDWR | os.O_APPEND
 
 
-class _Writers(ProcessWide):
+class _OpenJournals(ProcessWide):
+    """What the journal writers of one process share."""
+
     def __init__(self) -> None:
         self.lock = threading.RLock()  # so that all threads together open one file at a time
         self.kept: set[OwnedDescriptor] = set()
         self.presences: dict[str, Presence] = {}
-        self.overdue: deque[JournalWriter] = deque(maxlen=100)  # ended with no descriptor left
+        self.overdue: deque[JournalWriter] = deque(maxlen=100)  # closed, but out of descriptors
 
     def after_fork(self) -> None:
         for descriptor in self.kept:
@@ -64,14 +66,17 @@ class JournalWriter(Journal):
 
     def __init__(self, log_path: str, run_id: str) -> None:
         super().__init__(journal_path(log_path, run_id))
-        self._log_path, self._folder = log_path, os.path.dirname(self.path)
-        self._writers = _Writers.get()
+        self._log_path = log_path
+        self._folder = os.path.dirname(self.path)
+        self._writers = _OpenJournals.get()
         self._packer = Packer(journal_file.LARGEST_EVENT)
         self._kept: OwnedDescriptor | None = None
         self._first_line = b""
-        self._written = 0
+        self._written = 0  # bytes that are in the file
         self._backlog = bytearray()
-        self._is_shown = self._is_closed = self._has_gap = False
+        self._is_shown = False  # Its marker is in place, so readers see that the run is alive.
+        self._is_closed = False
+        self._has_gap = False  # Events were lost, and no `gap` event says so yet.
 
     def create(self) -> bool:
         """Claim the name. Return False if it is taken; other trouble comes up with the events."""
@@ -89,21 +94,24 @@ class JournalWriter(Journal):
 
     def append(self, event: Event, *, is_needed: bool = True) -> int:
         """Add an event, and return its position. `is_needed` if it must not be dropped."""
-        # One system call will do, until the file has to be found by its path.
-        is_routine = self._is_shown and not is_needed
-        number = (
-            self._kept.number_if_unchanged(self._written) if self._kept and is_routine else None
-        )
-        if number is None:
+        # For a routine event, one system call shows that the open file is as we left it.
+        descriptor = None
+        if self._kept and self._is_shown and not is_needed:
+            descriptor = self._kept.number_if_unchanged(self._written)
+        if descriptor is None:
             self._attempt(self._look_at_file)
         if len(self._backlog) > _LONGEST_BACKLOG and not is_needed:
             warn(f"events are missing from {self.path}, which cannot be written", topic="backlog")
-            self._has_gap, lines = True, [b""]
+            self._has_gap = True
+            position = self.size()
         else:
             lines = self._lines_of(event)
-        self._backlog += b"".join(lines)
-        position = self._written + len(self._backlog) - len(lines[-1])
-        self._attempt(self._flush if number is None else lambda: self._write_to(number))
+            self._backlog += b"".join(lines)
+            position = self.size() - len(lines[-1])
+        if descriptor is None:
+            self._attempt(self._flush)
+        else:
+            self._attempt(lambda: self._write_to(descriptor))
         return position
 
     def _lines_of(self, event: Event) -> list[bytes]:
@@ -119,11 +127,12 @@ class JournalWriter(Journal):
         return lines
 
     def _attempt(self, action: Callable[[], None]) -> None:
+        """Warn of a failure, unless it is a lack of descriptors, which passes."""
         try:
             action()
         except OSError as error:
             if error.errno != errno.EMFILE:
-                # It shares the log's topic: one unwritable folder is one warning.
+                # The topic is the log's, so that one unwritable folder gives one warning.
                 report(f"write {self.path}", error, topic=SharedFile(self._log_path).path)
 
     def _look_at_file(self) -> None:
@@ -134,27 +143,40 @@ class JournalWriter(Journal):
             status = os.stat(self.path)
         except (FileNotFoundError, NotADirectoryError):
             status = None
+        size = status.st_size if status else 0
         if self._kept and not (status and (_IS_WINDOWS or self._kept.is_same_file(status))):
             warn(f"{self.path} was deleted or replaced during its run; writing it again")
-            with open(self._kept.fileno(), "rb", closefd=False) as old:
-                old.seek(0)
-                self._backlog[:0], self._written = old.read(self._written), 0
-            self._drop_descriptor()
-            self._is_shown = False
-            with suppress(FileNotFoundError):
-                os.unlink(self.path)
-        elif (size := status.st_size if status else 0) >= self._written:
-            del self._backlog[: size - self._written]  # A write was interrupted.
+            self._start_over_from(self._kept)
+        elif size >= self._written:
+            del self._backlog[: size - self._written]  # An interrupted write got this far.
             self._written = size
         else:
             warn(f"{self.path} was cut or deleted during its run, and has lost events")
             self._go_on_from(size)
 
+    def _start_over_from(self, old_file: OwnedDescriptor) -> None:
+        """Put all that the old file has into the backlog, to be written to a new one."""
+        with open(old_file.fileno(), "rb", closefd=False) as old:
+            old.seek(0)
+            self._backlog[:0] = old.read(self._written)
+        self._written = 0
+        self._drop_descriptor()
+        self._is_shown = False
+        with suppress(FileNotFoundError):
+            os.unlink(self.path)
+
     def _go_on_from(self, size: int) -> None:
+        """Continue a file that was cut to a size, so that it still begins with the run's start."""
         if 0 < size < len(self._first_line):
-            os.truncate(self.path, size := 0)
-        self._backlog[:0] = b"\n" if size else self._first_line
-        self._written, self._has_gap, self._is_shown = size, True, False
+            os.truncate(self.path, 0)
+            size = 0
+        if size:
+            self._backlog[:0] = b"\n"  # The cut may have gone through a line.
+        else:
+            self._backlog[:0] = self._first_line
+        self._written = size
+        self._has_gap = True
+        self._is_shown = False
         self._packer.forget()
         self._forget_values()
 
@@ -168,8 +190,11 @@ class JournalWriter(Journal):
             self._open_and_write()
 
     def _show(self) -> None:
+        """Show readers that the run is alive."""
         presences = self._writers.presences
-        presence = presences[self._folder] = presences.get(self._folder) or Presence(self._folder)
+        if self._folder not in presences:
+            presences[self._folder] = Presence(self._folder)
+        presence = presences[self._folder]
         if not self._is_shown:
             with_spare_descriptor(presence.show)(self.path)
         presence.hold()
@@ -190,7 +215,8 @@ class JournalWriter(Journal):
             self._written += count
 
     def _drop_descriptor(self) -> None:
-        kept, self._kept = self._kept, None
+        kept = self._kept
+        self._kept = None
         if kept:
             self._writers.kept.discard(kept)
             kept.close()
@@ -201,7 +227,7 @@ class JournalWriter(Journal):
     def _open(self) -> BinaryIO:
         if not self._backlog:
             return super()._open()
-        return io.BufferedReader(_WithBacklog(self.path, self._written, self._backlog))
+        return io.BufferedReader(_FileWithBacklog(self.path, self._written, self._backlog))
 
     def close(self) -> None:
         """Show readers that the run is over, and all of its files are whole."""
@@ -209,7 +235,8 @@ class JournalWriter(Journal):
         with writers.lock:
             self._is_closed = True
             self._drop_descriptor()
-            if presence := writers.presences.get(self._folder):
+            presence = writers.presences.get(self._folder)
+            if presence:
                 presence.withdraw(self.path)
                 if not presence.journals:
                     del writers.presences[self._folder]
@@ -219,6 +246,7 @@ class JournalWriter(Journal):
                 writers.overdue.popleft()._catch_up()
 
     def _catch_up(self) -> None:
+        """Write a closed journal's backlog, or queue it again if no descriptor is free."""
         try:
             self._open_and_write()
         except OSError as error:
@@ -226,6 +254,7 @@ class JournalWriter(Journal):
                 self._writers.overdue.append(self)
 
     def discard(self) -> None:
+        """Close and delete the journal, and the folders that were made for it."""
         self._backlog.clear()
         self.close()
         with suppress(NotADirectoryError):
@@ -233,27 +262,35 @@ class JournalWriter(Journal):
         unmake_folders(self._folder)
 
 
-class _WithBacklog(io.RawIOBase):
+class _FileWithBacklog(io.RawIOBase):
+    """Reads the first `written` bytes of a file, and then what could not be added to it."""
+
     def __init__(self, path: str, written: int, backlog: bytearray) -> None:
-        self._path, self._written, self._backlog = path, written, backlog
+        self._path = path
+        self._written = written
+        self._backlog = backlog
         self._position = 0
 
     def readable(self) -> bool:
         return True
 
-    seekable = readable
+    def seekable(self) -> bool:
+        return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._written + len(self._backlog))[whence]
+        size = self._written + len(self._backlog)
+        origins = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: size}
+        self._position = origins[whence] + offset
         return self._position
 
     def readinto(self, buffer: Any) -> int:
-        if (start := self._position - self._written) >= 0:
+        if self._position >= self._written:
+            start = self._position - self._written
             data = bytes(self._backlog[start : start + len(buffer)])
         else:
             with open(self._path, "rb") as file:
                 file.seek(self._position)
-                data = file.read(min(-start, len(buffer)))
+                data = file.read(min(self._written - self._position, len(buffer)))
         buffer[: len(data)] = data
         self._position += len(data)
         return len(data)

@@ -14,24 +14,30 @@ from typing import Any
 from sfa_logging._base.settings import MEGABYTE
 from sfa_logging._base.text import as_text
 from sfa_logging._base.times import parse_timestamp
-from sfa_logging._masking.parsing import DECODER
+from sfa_logging._masking.parsing import DECODER, nests_deeper_than
 
 LONGEST_CHAIN = 1000
-_LARGEST_NUMBER = 2**53
-_fields = itemgetter(
-    "timestamp", "agent", "sessionId", "exitCode", "durationMs", "depth", "callChain"
-)
 LONGEST_LINE = MEGABYTE
 DEEPEST_NESTING = 500
 TOO_LONG = f"it is longer than {LONGEST_LINE // MEGABYTE} MB"
 _TOO_DEEP = f"it nests more than {DEEPEST_NESTING} levels deep"
-_SHORTEST_TOO_DEEP = 2 * DEEPEST_NESTING
+_SHORTEST_TOO_DEEP = 2 * DEEPEST_NESTING  # characters
+_LARGEST_NUMBER = 2**53
+_LONGEST_QUOTED = 50
+_required_fields = itemgetter(
+    "timestamp", "agent", "sessionId", "exitCode", "durationMs", "depth", "callChain"
+)
 
 
 class Entry:
-    """The fields of a run's line, in snake case. `record` is the whole line, unknown keys too.
+    """One run, with the fields of its line in snake case. `History` gives these::
 
-    `timestamp` is when the run ended, as an aware datetime in UTC.
+        for entry in History().find(agent="translator", failed=True):
+            print(entry.timestamp, entry.exit_code, entry.output_summary)
+
+    Its attributes are `agent`, `exit_code`, `duration_ms`, `depth`, `call_chain`, `session_id`,
+    `meta` and `timestamp`, which is when the run ended, as an aware datetime in UTC. `record` is
+    the whole line, with unknown keys too.
     """
 
     __slots__ = (
@@ -49,10 +55,12 @@ class Entry:
     def __init__(self, record: dict[str, Any]) -> None:
         """Raises `ValueError` if `timestamp`, `agent` or `exitCode` is missing, or any is odd."""
         try:  # Nearly every line is as we write it, and checking that is quicker than reading it.
-            timestamp, agent, session, code, duration, depth, chain = _fields(record)
+            timestamp, agent, session, code, duration, depth, chain = _required_fields(record)
             is_plain = (
                 type(code) is type(duration) is type(depth) is int
-                and 0 <= code | duration | depth < _LARGEST_NUMBER
+                and 0 <= code < _LARGEST_NUMBER
+                and 0 <= duration < _LARGEST_NUMBER
+                and 0 <= depth < _LARGEST_NUMBER
                 and type(chain) is list
                 and 0 < len(chain) <= LONGEST_CHAIN
                 and "".join((timestamp, agent, session, *chain)).isascii()
@@ -76,79 +84,105 @@ class Entry:
 
     @property
     def version(self) -> str:
-        return self._any_as_text("version") or "unknown"
+        """The agent's version, such as ``"1.4.0"``, or ``"unknown"``."""
+        return self._field_as_text("version") or "unknown"
 
     @property
     def input_summary(self) -> str:
-        return self._any_as_text("inputSummary")
+        """The masked start of the run's input, such as ``"--lang de notes.txt"``."""
+        return self._field_as_text("inputSummary")
 
     @property
     def output_summary(self) -> str:
-        return self._any_as_text("outputSummary")
+        """The masked start of the run's output, or why it failed, such as ``"KeyError: 'id'"``."""
+        return self._field_as_text("outputSummary")
 
     @property
     def failed(self) -> bool:
+        """Whether the exit code is not 0, as in ``sum(entry.failed for entry in entries)``."""
         return self.exit_code != 0
 
     @property
     def is_replay(self) -> bool:
-        """Whether the run only replayed another. One that went on to call a model is real."""
+        """Whether the run only replayed another. One that went on to call a model is real.
+
+        To leave replays out: ``[entry for entry in entries if not entry.is_replay]``.
+        """
         return is_replay(self.meta)
 
     @property
     def start_time(self) -> float:
-        """In Unix seconds, like the times of a recorded run."""
+        """When the run began, in Unix seconds, as in ``time.time() - entry.start_time``."""
         return self.end_time - self.duration_ms / 1000
 
     @property
     def end_time(self) -> float:
+        """`timestamp` in Unix seconds, as in ``time.time() - entry.end_time``."""
         return self.timestamp.timestamp()
 
     @property
     def run_id(self) -> str | None:
-        """What `History.load` takes; None unless the run was recorded."""
+        """The id for ``history.load(entry.run_id)``; None unless the run was recorded."""
         return self._id("runId")
 
     @property
     def parent_run_id(self) -> str | None:
+        """The id of the recorded run that started it, for ``history.load(entry.parent_run_id)``."""
         return self._id("parentRunId")
 
     @property
     def input_tokens(self) -> int | None:
-        """Of this run's own LLM calls, without its subagents'; None if unknown."""
+        """What its own LLM calls read, such as ``1200``, without subagents; None if unknown."""
         return self._count("inputTokens")
 
     @property
     def output_tokens(self) -> int | None:
+        """What its own LLM calls wrote, such as ``85``, without subagents; None if unknown."""
         return self._count("outputTokens")
 
     @property
     def cost(self) -> float | None:
-        """US dollars for this run's own calls, leaving out `unpriced_calls`; None if unknown."""
+        """US dollars for its own calls, leaving out `unpriced_calls`; None if unknown.
+
+        For a total: ``sum(entry.cost or 0 for entry in entries)``.
+        """
         value = self.meta.get("costUsd")
-        return value if type(value) is float and 0 <= value < _LARGEST_NUMBER else _amount(value)
+        if type(value) is float and 0 <= value < _LARGEST_NUMBER:
+            return value
+        return _amount(value)
 
     @property
     def unpriced_calls(self) -> int:
+        """How many calls have no known price. ``0`` means that `cost` leaves none out."""
         return self._count("unpricedCalls") or 0
 
-    def _any_as_text(self, key: str) -> str:
+    def _field_as_text(self, key: str) -> str:
         value = self.record.get(key)
-        return "" if value is None else encodable(as_text(value))
+        if value is None:
+            return ""
+        return encodable(as_text(value))
 
     def _id(self, key: str) -> str | None:
+        """Return an id in `meta`; None if it is missing or no text."""
         value = self.meta.get(key)
-        return encodable(value) if value and type(value) is str else None
+        if value and type(value) is str:
+            return encodable(value)
+        return None
 
     def _count(self, key: str) -> int | None:
+        """Return a whole number in `meta`; None if it is missing or makes no sense."""
         value = self.meta.get(key)
         if value is None or (type(value) is int and 0 <= value < _LARGEST_NUMBER):
             return value
         amount = _amount(value)
-        return None if amount is None else round(amount)
+        if amount is None:
+            return None
+        return round(amount)
 
     def __eq__(self, other: object) -> bool:
-        return self.record == other.record if isinstance(other, Entry) else NotImplemented
+        if not isinstance(other, Entry):
+            return NotImplemented
+        return self.record == other.record
 
     def __hash__(self) -> int:
         return hash((self.timestamp, self.agent, self.session_id))
@@ -165,41 +199,52 @@ def is_replay(meta: dict[str, Any]) -> bool:
     return "replayOf" in meta
 
 
-def _lenient_fields(fields: dict[str, Any]) -> tuple[str, str, str, int, int, int, list[str]]:
-    timestamp, agent = _text(fields, "timestamp"), _text(fields, "agent")
+def _lenient_fields(record: dict[str, Any]) -> tuple[str, str, str, int, int, int, list[str]]:
+    """Read what `_required_fields` does, from a line that another writer may have made."""
+    timestamp = _read_text(record, "timestamp")
+    agent = _read_text(record, "agent")
     return (
         timestamp,
         agent,
-        _text(fields, "sessionId", ""),
-        _whole(fields, "exitCode"),
-        max(0, _whole(fields, "durationMs", 0)),
-        _whole(fields, "depth", 0),
-        _names(fields.get("callChain") or [agent]),
+        _read_text(record, "sessionId", default=""),
+        _read_whole_number(record, "exitCode"),
+        max(0, _read_whole_number(record, "durationMs", default=0)),
+        _read_whole_number(record, "depth", default=0),
+        _read_call_chain(record.get("callChain") or [agent]),
     )
 
 
 def encodable(text: str) -> str:
     """Replace lone surrogates, which other writers leave and `print` refuses."""
-    return text if text.isascii() else re.sub("[\ud800-\udfff]", "\ufffd", text)
+    if text.isascii():
+        return text
+    return re.sub("[\ud800-\udfff]", "\ufffd", text)
 
 
-def _text(fields: dict[str, Any], key: str, default: str | None = None) -> str:
-    value = fields.get(key)
+def _read_text(record: dict[str, Any], key: str, default: str | None = None) -> str:
+    value = record.get(key)
     if type(value) is str:
         return encodable(value)
     if value is None and default is not None:
         return default
-    raise _odd(key, value, "text")
+    raise _bad_field(key, value, "text")
 
 
-def _whole(fields: dict[str, Any], key: str, default: int | None = None) -> int:
-    value = fields.get(key)
+def _read_whole_number(record: dict[str, Any], key: str, default: int | None = None) -> int:
+    value = record.get(key)
     if value is None and default is not None:
         return default
     number = _number(value)
     if number is None or (key == "exitCode" and number % 1):
-        raise _odd(key, value, "a whole number")
+        raise _bad_field(key, value, "a whole number")
     return round(number)
+
+
+def _read_call_chain(chain: Any) -> list[str]:
+    is_short_list = type(chain) is list and len(chain) <= LONGEST_CHAIN
+    if not (is_short_list and all(type(name) is str for name in chain)):
+        raise _bad_field("callChain", chain, f"a list of at most {LONGEST_CHAIN} names")
+    return list(map(encodable, chain))
 
 
 def _number(value: Any) -> float | None:
@@ -210,22 +255,21 @@ def _number(value: Any) -> float | None:
         except ValueError:
             return None
     is_number = type(value) is int or type(value) is float
-    return value if is_number and -_LARGEST_NUMBER < value < _LARGEST_NUMBER else None
+    if is_number and -_LARGEST_NUMBER < value < _LARGEST_NUMBER:
+        number: float = value
+        return number
+    return None
 
 
 def _amount(value: Any) -> float | None:
+    """Read a number that is not negative."""
     number = _number(value)
-    return number if number is not None and number >= 0 else None
+    if number is None or number < 0:
+        return None
+    return number
 
 
-def _names(chain: Any) -> list[str]:
-    is_short_list = type(chain) is list and len(chain) <= LONGEST_CHAIN
-    if not (is_short_list and all(type(name) is str for name in chain)):
-        raise _odd("callChain", chain, f"a list of at most {LONGEST_CHAIN} names")
-    return list(map(encodable, chain))
-
-
-def _odd(key: str, value: Any, expected: str) -> ValueError:
+def _bad_field(key: str, value: Any, expected: str) -> ValueError:
     if value is None:
         return ValueError(f"it has no {key}")
     return ValueError(f"its {key} is {repr(value)[:40]}, not {expected}")
@@ -244,9 +288,15 @@ class SkippedLines:
 
     def untold(self) -> str:
         """Return a sentence on the lines since the last call; empty if there were none."""
-        count, example, self.count, self.example = self.count, self.example, 0, ""
-        which = "1 broken line" if count == 1 else f"{count:,} broken lines, such as one"
-        return f"skipped {which} in {example}" if count else ""
+        if self.count == 0:
+            return ""
+        if self.count == 1:
+            sentence = f"skipped 1 broken line in {self.example}"
+        else:
+            sentence = f"skipped {self.count:,} broken lines, such as one in {self.example}"
+        self.count = 0
+        self.example = ""
+        return sentence
 
 
 def parse_line(line: bytes) -> Entry | None:
@@ -258,34 +308,24 @@ def parse_line(line: bytes) -> Entry | None:
         text = line.decode("utf-8", "surrogatepass").strip("\ufeff \t\r\n")
         if not text:
             return None
-        fields, end = DECODER.raw_decode(text)
+        record, end = DECODER.raw_decode(text)
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
     except ValueError as error:
-        is_text = not isinstance(error, UnicodeError) and b"\0" not in line
-        raise ValueError(f"it is not {'JSON' if is_text else 'UTF-8'}: {_start(line)}") from None
+        if isinstance(error, UnicodeError) or b"\0" in line:
+            raise ValueError(f"it is not UTF-8: {_start_of(line)}") from None
+        raise ValueError(f"it is not JSON: {_start_of(line)}") from None
     if end < len(text):
-        raise ValueError(f"it goes on after its JSON value: {_start(line)}")
-    if type(fields) is not dict:
-        raise ValueError(f"it is not a JSON object: {_start(line)}")
-    if end > _SHORTEST_TOO_DEEP and _is_too_deep(line, fields):
+        raise ValueError(f"it goes on after its JSON value: {_start_of(line)}")
+    if type(record) is not dict:
+        raise ValueError(f"it is not a JSON object: {_start_of(line)}")
+    if end > _SHORTEST_TOO_DEEP and nests_deeper_than(DEEPEST_NESTING, record, text):
         raise ValueError(_TOO_DEEP)
-    return Entry(fields)
+    return Entry(record)
 
 
-def _start(line: bytes) -> str:
-    return line[:50].decode(errors="replace").strip() + ("..." if len(line) > 50 else "")
-
-
-def _is_too_deep(line: bytes, fields: object) -> bool:
-    if line.count(b"[") + line.count(b"{") <= DEEPEST_NESTING:
-        return False
-    level = [fields]
-    for _ in range(DEEPEST_NESTING):
-        level = [
-            inner
-            for outer in level
-            if isinstance(outer, (dict, list))
-            for inner in (outer.values() if isinstance(outer, dict) else outer)
-        ]
-    return any(isinstance(value, (dict, list)) for value in level)
+def _start_of(line: bytes) -> str:
+    start = line[:_LONGEST_QUOTED].decode(errors="replace").strip()
+    if len(line) > _LONGEST_QUOTED:
+        return start + "..."
+    return start

@@ -6,10 +6,10 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
-from itertools import chain, filterfalse, islice
+from itertools import chain, islice
 from typing import IO
 
-from sfa_logging._log.entry import LONGEST_LINE, TOO_LONG, Entry, SkippedLines, parse_line
+from sfa_logging._log.entry import LONGEST_LINE, Entry, SkippedLines, parse_line
 from sfa_logging._log.query import Query
 from sfa_logging._log.search import (
     archives_before,
@@ -27,9 +27,12 @@ from sfa_logging._log.search import (
 _GRACE_SECONDS = 30
 
 
-class _Cursor:
-    """How far one file has been read. It is known by its first bytes as well as by its inode,
-    since the inode of a deleted archive is soon given to a new log."""
+class _FileCursor:
+    """How far one file has been read.
+
+    The file is known by its first bytes as well as by its inode, since the inode of a deleted
+    archive is soon given to a new log.
+    """
 
     def __init__(self, file: IO[bytes], position: int = 0) -> None:
         self.position = position
@@ -39,6 +42,7 @@ class _Cursor:
         self.archived_at: float | None = None
 
     def belongs_to(self, file: IO[bytes]) -> bool:
+        """Tell whether this is the cursor's file, perhaps renamed, or a compressed copy."""
         status = os.fstat(file.fileno())
         is_same = os.path.samestat(status, self.status) and status.st_size >= self.position
         is_copy = bool(self.head) and is_packed(file)
@@ -56,12 +60,17 @@ class _Cursor:
             if not is_ended and len(line) <= LONGEST_LINE:
                 return  # The rest of it is yet to come.
             self.position += len(line)
-            was_in_long_line, self.is_in_long_line = self.is_in_long_line, not is_ended
+            was_in_long_line = self.is_in_long_line
+            self.is_in_long_line = not is_ended
+            if was_in_long_line:
+                continue  # Its first piece was counted as a broken line.
             try:
-                if not was_in_long_line and (entry := parse_line(line.removesuffix(b"\n"))):
-                    yield entry
+                entry = parse_line(line.removesuffix(b"\n"))
             except ValueError as error:
-                skipped.add(name, str(error) if is_ended else TOO_LONG)
+                skipped.add(name, str(error))
+                continue
+            if entry:
+                yield entry
 
 
 class Follower:
@@ -74,9 +83,9 @@ class Follower:
         self._path = path
         self._query = query
         self._skipped = skipped
-        self._live: _Cursor | None = None
+        self._live: _FileCursor | None = None
         # The archives that have been seen, with a cursor for those that may still grow.
-        self._archives: dict[str, _Cursor | None] = {}
+        self._archives: dict[str, _FileCursor | None] = {}
 
     def start(self, limit: int | None) -> list[Entry]:
         """Return the latest entries, oldest first. `poll` goes on from exactly there."""
@@ -84,19 +93,25 @@ class Follower:
             live = open_if_there(self._path)
             older = archives_before(live, self._path)
             self._archives = dict.fromkeys(older)
-            ends = {}
-            for file in filterfalse(is_packed, open_each(older[-1:])):
-                cursor = self._archives[file.name] = _cursor_at_end(file)
-                cursor.archived_at, ends[file.name] = time.monotonic(), cursor.position
+            ends = {}  # of the files that may still grow
+            for file in open_each(older[-1:]):
+                if not is_packed(file):
+                    cursor = _cursor_at_end(file)
+                    cursor.archived_at = time.monotonic()
+                    self._archives[file.name] = cursor
+                    ends[file.name] = cursor.position
+            newest_first = open_each(older[::-1])
             if live:
-                self._live = _cursor_at_end(stack.enter_context(live))
+                stack.enter_context(live)
+                self._live = _cursor_at_end(live)
                 ends[live.name] = self._live.position
-            found = (
-                entry
-                for file in chain([live] if live else [], open_each(older[::-1]))
-                for entry in search_file(file, self._query, self._skipped, ends.get(file.name))
-            )
-            return list(islice(found, limit))[::-1]
+                newest_first = chain([live], newest_first)
+            latest = list(islice(self._search(newest_first, ends), limit))
+            return latest[::-1]
+
+    def _search(self, files: Iterator[IO[bytes]], ends: dict[str, int]) -> Iterator[Entry]:
+        for file in files:
+            yield from search_file(file, self._query, self._skipped, ends.get(file.name))
 
     def poll(self) -> Iterator[Entry]:
         """Yield the matching entries that have been written since the last call."""
@@ -104,7 +119,8 @@ class Follower:
 
     def _new_entries(self) -> Iterator[Entry]:
         with ExitStack() as stack:
-            if live := open_if_there(self._path):
+            live = open_if_there(self._path)
+            if live:
                 stack.enter_context(live)
             archives = archives_before(live, self._path)
             if live and not is_same_file(live, self._path):
@@ -112,26 +128,29 @@ class Follower:
             yield from self._read_archives(archives)
             if live:
                 if not (self._live and self._live.belongs_to(live)):
-                    self._live = _Cursor(live)
+                    self._live = _FileCursor(live)
                 yield from self._live.new_entries(live, self._skipped)
 
     def _read_archives(self, archives: list[str]) -> Iterator[Entry]:
-        known, now = self._archives, time.monotonic()
+        """Read on in the archives that are new, or were rotated so lately that they may grow."""
+        known = self._archives
+        now = time.monotonic()
         self._archives = dict.fromkeys(archives)
         wanted = [path for path in archives if path not in known or known[path]]
         for file in open_each(wanted):
             cursor = known.get(file.name)
             if self._live and self._live.belongs_to(file):
-                cursor, self._live = self._live, None
+                cursor = self._live
+                self._live = None
             elif not (cursor and cursor.belongs_to(file)):
-                cursor = _Cursor(file)
+                cursor = _FileCursor(file)
             cursor.archived_at = cursor.archived_at or now
             yield from cursor.new_entries(file, self._skipped)
             if now - cursor.archived_at < _GRACE_SECONDS and not is_packed(file):
                 self._archives[file.name] = cursor
 
 
-def _cursor_at_end(file: IO[bytes]) -> _Cursor:
+def _cursor_at_end(file: IO[bytes]) -> _FileCursor:
     """Stop before a last line that is still being written, but after one that is whole."""
     size = os.fstat(file.fileno()).st_size
     start = line_start(file, size)
@@ -139,5 +158,5 @@ def _cursor_at_end(file: IO[bytes]) -> _Cursor:
     try:
         parse_line(file.read(min(size - start, LONGEST_LINE + 1)))
     except ValueError:
-        return _Cursor(file, start)
-    return _Cursor(file, size)
+        return _FileCursor(file, start)
+    return _FileCursor(file, size)

@@ -14,6 +14,9 @@ from datetime import datetime
 
 from sfa_logging._log.entry import Entry
 
+# Like `bytes.find`: takes a block and a start, and gives a position or -1.
+_Finder = Callable[[bytes, int], int]
+
 _OUR_IDS = ("runId", "parentRunId", "replayOf")
 # Characters that a line can hold in yet another form: short escapes, and replaced surrogates.
 _UNSURE = '["\\\\/\x00-\x1f\ud800-\udfff\ufffd]'
@@ -36,7 +39,7 @@ class Query:
     text: str | None = None
 
     def __post_init__(self) -> None:
-        self.text = self.text.lower() if self.text else None
+        self.text = (self.text or "").lower() or None
 
     def matches(self, entry: Entry) -> bool:
         return (
@@ -52,19 +55,26 @@ class Query:
 
     def sieves(self) -> list[Sieve]:
         """Return tests on bytes that every matching line passes, the most selective first."""
-        sieves = [
-            _for_value(self.session) if self.session else None,
-            _for_value(self.session_prefix, whole=False) if self.session_prefix else None,
-            _for_value(self.run_prefix, whole=False) if self.run_prefix else None,
-            _for_value(self.agent) if self.agent else None,
-            _for_period(self.since, self.until) if self.since or self.until else None,
-            _for_failure() if self.failed else None,
-            _for_text(self.text) if self.text else None,
-        ]
-        return [each for each in sieves if each]
+        sieves = []
+        if self.session:
+            sieves.append(_sieve_for_string(self.session))
+        if self.session_prefix:
+            sieves.append(_sieve_for_string(self.session_prefix, is_whole=False))
+        if self.run_prefix:
+            sieves.append(_sieve_for_string(self.run_prefix, is_whole=False))
+        if self.agent:
+            sieves.append(_sieve_for_string(self.agent))
+        if self.since or self.until:
+            sieves.append(_sieve_for_period(self.since, self.until))
+        if self.failed:
+            sieves.append(Sieve('"exitCode"', unless=": ?0[,}]"))
+        if self.text:
+            sieves.append(_sieve_for_text(self.text))
+        return [sieve for sieve in sieves if sieve]
 
 
 def _texts(entry: Entry) -> Iterator[str]:
+    """Yield the strings of a line in which `Query.text` is sought."""
     values = [entry.record.get(key) for key in ("agent", "outputSummary", "inputSummary")]
     # Run ids hold the caller's name and nineteen digits, which would match by chance.
     values += [value for key, value in entry.meta.items() if key not in _OUR_IDS]
@@ -72,8 +82,10 @@ def _texts(entry: Entry) -> Iterator[str]:
         value = values.pop()
         if isinstance(value, str):
             yield value
-        elif isinstance(value, (dict, list)):
-            values.extend(value.values() if isinstance(value, dict) else value)
+        elif isinstance(value, dict):
+            values += value.values()
+        elif isinstance(value, list):
+            values += value
 
 
 class Sieve:
@@ -83,73 +95,98 @@ class Sieve:
     """
 
     def __init__(self, needle: str, *, unless: str = "", any_case: bool = False) -> None:
-        literal = needle.encode()
-        characters = needle.strip('"') + (needle.upper() if any_case else "")
-        units = set(characters.encode("utf-16-be").hex(" ", 2).split())
-        found = f"{needle}(?!{unless})".encode() if unless else literal
-        self._searches = [
-            _finder(found) if unless else lambda block, start: block.find(literal, start),
-            _finder(rf"\\u(?i:{'|'.join(sorted(units))})".encode()),
-        ]
-        self._escape = b"\\u00" if needle.isascii() else b"\\u"
         self._any_case = any_case
+        if unless:
+            self._find_needle = _pattern_finder(f"{needle}(?!{unless})")
+        else:
+            self._find_needle = _text_finder(needle)
+        characters = needle.strip('"')
+        if any_case:
+            characters += needle.upper()
+        hex_codes = set(characters.encode("utf-16-be").hex(" ", 2).split())
+        self._find_escape = _pattern_finder(rf"\\u(?i:{'|'.join(sorted(hex_codes))})")
+        self._escape_start = b"\\u00" if needle.isascii() else b"\\u"
 
     def lines(self, block: bytes) -> list[bytes]:
         """Return the lines of a block that pass, in order."""
         if b"\0" in block:  # A log saved as UTF-16 must be reported, not seem to have no match.
             return block.split(b"\n")
-        searched = block.lower() if self._any_case else block
-        ends = {}
-        # Most blocks have no escape, and from the end that is seen a third sooner.
-        for find in self._searches[: 1 + (searched.rfind(self._escape) >= 0)]:
-            end = 0
-            while (hit := find(searched, end)) >= 0:
+        searched = block
+        if self._any_case:
+            searched = block.lower()
+        finders = [self._find_needle]
+        # Most blocks have no escape. `rfind` shows that a third sooner than `find`.
+        if searched.rfind(self._escape_start) >= 0:
+            finders.append(self._find_escape)
+        line_ends = {}  # by the lines' starts
+        for find in finders:
+            hit = find(searched, 0)
+            while hit >= 0:
+                start = block.rfind(b"\n", 0, hit) + 1
                 end = block.find(b"\n", hit)
                 if end < 0:
                     end = len(block)
-                ends[block.rfind(b"\n", 0, hit) + 1] = end
-        return [block[start : ends[start]] for start in sorted(ends)]
+                line_ends[start] = end
+                hit = find(searched, end)
+        return [block[start : line_ends[start]] for start in sorted(line_ends)]
 
 
-def _for_value(value: str, *, whole: bool = True) -> Sieve | None:
-    """For lines with a string that is `value`, or begins with it."""
-    piece = max(re.split(_UNSURE, value), key=len)
-    needle = piece if piece != value else f'"{piece}"' if whole else f'"{piece}'
-    return Sieve(needle) if piece else None
+def _sieve_for_string(value: str, *, is_whole: bool = True) -> Sieve | None:
+    """Pass the lines with a string that is `value`, or else one that begins with it."""
+    longest_piece = max(re.split(_UNSURE, value), key=len)
+    if not longest_piece:
+        return None
+    if longest_piece != value:
+        return Sieve(longest_piece)
+    if is_whole:
+        return Sieve(f'"{value}"')
+    return Sieve(f'"{value}')
 
 
-def _for_text(lower_case: str) -> Sieve | None:
-    """For lines with a string that holds some text, in any case."""
-    piece = max(re.split(_UNSURE_IN_ANY_CASE, lower_case), key=len)
-    return Sieve(piece, any_case=True) if piece else None
+def _sieve_for_text(lower_case: str) -> Sieve | None:
+    """Pass the lines with a string that holds some text, in any case."""
+    longest_piece = max(re.split(_UNSURE_IN_ANY_CASE, lower_case), key=len)
+    if not longest_piece:
+        return None
+    return Sieve(longest_piece, any_case=True)
 
 
-def _for_failure() -> Sieve:
-    return Sieve('"exitCode"', unless=": ?0[,}]")
-
-
-def _for_period(since: datetime | None, until: datetime | None) -> Sieve:
-    """For lines whose timestamp is not plainly outside. Lines need not be in order of time."""
-    outside = [
-        _digits_beyond(moment.isoformat()[:19], later)
-        for moment, later in ((since, False), (until, True))
-        if moment
-    ]
+def _sieve_for_period(since: datetime | None, until: datetime | None) -> Sieve:
+    """Pass the lines whose timestamp is not plainly outside. They need not be in order of time."""
+    outside = []
+    if since:
+        outside.append(_pattern_beyond(since, is_later=False))
+    if until:
+        outside.append(_pattern_beyond(until, is_later=True))
     return Sieve('"timestamp"', unless=f': ?"(?={"|".join(outside)}){_UTC_SHAPE}')
 
 
-def _digits_beyond(bound: str, later: bool) -> str:
-    """Return a pattern for text of the same shape that sorts after `bound`, or before it."""
-    pattern = "(?!)"
-    for char in reversed(bound):
-        pattern = char + pattern
-        if char.isdigit():
-            before, _, after = "0123456789".partition(char)
-            if beyond := after if later else before:
+def _pattern_beyond(bound: datetime, *, is_later: bool) -> str:
+    """Return a pattern for the timestamps that are later than `bound`, or else earlier.
+
+    Such a timestamp has the bound's digits up to some place, and there one that lies beyond.
+    """
+    pattern = "(?!)"  # The bound's own second does not match.
+    for character in reversed(bound.isoformat()[: len("YYYY-MM-DDThh:mm:ss")]):
+        pattern = character + pattern
+        if character.isdigit():
+            lower, _, higher = "0123456789".partition(character)
+            beyond = higher if is_later else lower
+            if beyond:
                 pattern = f"(?:[{beyond}]|{pattern})"
     return pattern
 
 
-def _finder(pattern: bytes) -> Callable[[bytes, int], int]:
-    search = re.compile(pattern).search
-    return lambda block, start: match.start() if (match := search(block, start)) else -1
+def _text_finder(text: str) -> _Finder:
+    wanted = text.encode()
+    return lambda block, start: block.find(wanted, start)
+
+
+def _pattern_finder(pattern: str) -> _Finder:
+    search = re.compile(pattern.encode()).search
+
+    def find(block: bytes, start: int) -> int:
+        match = search(block, start)
+        return match.start() if match else -1
+
+    return find

@@ -13,20 +13,21 @@ from typing import IO
 
 from sfa_logging._log.archives import readable_archives
 from sfa_logging._log.entry import LONGEST_LINE, TOO_LONG, Entry, SkippedLines, parse_line
-from sfa_logging._log.query import Query
+from sfa_logging._log.query import Query, Sieve
 from sfa_logging._log.writing import SharedFile
 
 # Small enough for the allocator to reuse; larger blocks are mapped and zeroed each time.
 BLOCK = 112 * 1024
 _HEAD = 4096
-# By their first bytes, since a namer and a rotator need not agree on what a file is.
+# The modules for compressed files, by a file's first bytes, since its name may say otherwise.
 # Some builds of Python lack these modules, so each is imported when a file needs it.
 _PACKERS = {b"\x1f\x8b\x08": "gzip", b"BZh": "bz2", b"\xfd7z": "lzma"}
 
 
 def search(log_path: str, query: Query, skipped: SkippedLines) -> Generator[Entry]:
     """Yield the matching entries of the log and its archives, the one written last first."""
-    if (path := real_file(log_path)) is None:
+    path = real_file(log_path)
+    if path is None:
         return
     # Opened before the archives are listed, so that no rotation can hide a file from both.
     live = open_if_there(path)
@@ -51,32 +52,42 @@ def search_file(
 def _search_plain(
     file: IO[bytes], name: str, end: int | None, query: Query, skipped: SkippedLines
 ) -> Iterator[Entry]:
-    size = os.fstat(file.fileno()).st_size if end is None else end
-    sieves, matches = query.sieves(), query.matches
-    for block in _blocks_backwards(file, name, size, skipped):
-        unended = b"" if block.endswith(b"\n") else block[block.rfind(b"\n") + 1 :]
-        lines = sieves[0].lines(block) if sieves else block.split(b"\n")
-        for sieve in sieves[1:]:
-            lines = sieve.lines(b"\n".join(lines))
-        for line in reversed(lines):
+    if end is None:
+        end = os.fstat(file.fileno()).st_size
+    sieves = query.sieves()
+    for block in _blocks_backwards(file, name, end, skipped):
+        unended = block[block.rfind(b"\n") + 1 :]
+        for line in reversed(_lines_that_pass(block, sieves)):
             try:
                 entry = parse_line(line)
             except ValueError as error:
-                is_being_written = line == unended and os.fstat(file.fileno()).st_size > size
+                is_being_written = line == unended and os.fstat(file.fileno()).st_size > end
                 if not is_being_written:
                     skipped.add(name, str(error))
             else:
-                if entry and matches(entry):
+                if entry and query.matches(entry):
                     yield entry
+
+
+def _lines_that_pass(block: bytes, sieves: list[Sieve]) -> list[bytes]:
+    if not sieves:
+        return block.split(b"\n")
+    lines = [block]
+    for sieve in sieves:
+        lines = sieve.lines(b"\n".join(lines))
+    return lines
 
 
 def _blocks_backwards(
     file: IO[bytes], name: str, end: int, skipped: SkippedLines
 ) -> Iterator[bytes]:
+    """Yield the part of a file before `end` in blocks of whole lines, the last block first."""
     while end > 0:
         cut = max(0, end - BLOCK)
-        file.seek(cut)
-        start = cut + len(file.readline(BLOCK)) if cut else 0
+        start = 0
+        if cut:
+            file.seek(cut)
+            start = cut + len(file.readline(BLOCK))
         if start >= end:  # One line fills the whole block.
             start = line_start(file, cut)
         if end - start > LONGEST_LINE + len(b"\n"):
@@ -90,8 +101,9 @@ def line_start(file: IO[bytes], position: int) -> int:
     """Return where the line that holds a position begins."""
     while position > 0:
         start = max(0, position - BLOCK)
-        if (found := _read(file, start, position).rfind(b"\n")) >= 0:
-            return start + found + 1
+        line_break = _read(file, start, position).rfind(b"\n")
+        if line_break >= 0:
+            return start + line_break + 1
         position = start
     return 0
 
@@ -106,7 +118,9 @@ def real_file(log_path: str) -> str | None:
     if os.path.isdir(log_path):
         raise IsADirectoryError(errno.EISDIR, "the log is a folder, not a file", log_path)
     log = SharedFile(log_path)
-    return None if log.size() is None else log.path
+    if log.size() is None:
+        return None
+    return log.path
 
 
 def open_if_there(path: str) -> IO[bytes] | None:
@@ -117,6 +131,7 @@ def open_if_there(path: str) -> IO[bytes] | None:
 
 
 def is_same_file(file: IO[bytes], path: str) -> bool:
+    """Tell whether a path still leads to an open file."""
     try:
         return os.path.samestat(os.fstat(file.fileno()), os.stat(path))
     except FileNotFoundError:
@@ -129,34 +144,36 @@ def archives_before(live: IO[bytes] | None, path: str) -> list[str]:
     if live is None:
         return archives
     if is_same_file(live, path):
-        return archives[:-1] if archives and _is_being_packed(live, archives[-1]) else archives
-    # It has been rotated since it was opened. If it is gone, so are all that were older.
-    places = (
-        archives.index(file.name)
-        for file in open_each(archives)
-        if is_same_file(live, file.name) or (is_packed(file) and _begins_alike(live, file))
-    )
-    place = next(places, None)
-    if place is None:
-        return archives if os.fstat(live.fileno()).st_nlink else []
-    return archives[:place]
+        if archives and _is_being_packed(live, archives[-1]):
+            return archives[:-1]
+        return archives
+    # The live file has been rotated since it was opened, so look for it among the archives.
+    for file in open_each(archives):
+        if is_same_file(live, file.name) or (is_packed(file) and _begins_alike(live, file)):
+            return archives[: archives.index(file.name)]
+    if os.fstat(live.fileno()).st_nlink == 0:
+        return []  # Retention has deleted it, and so all that were older.
+    return archives
 
 
 def open_each(paths: list[str]) -> Iterator[IO[bytes]]:
     """Open files one at a time, passing over those that retention has deleted meanwhile."""
     for path in paths:
-        if file := open_if_there(path):
+        file = open_if_there(path)
+        if file:
             with file:
                 yield file
 
 
 def _is_being_packed(live: IO[bytes], archive: str) -> bool:
-    """A rotator that compresses deletes the log only once the copy is whole."""
-    for file in open_each([archive]):
+    """Tell whether an archive is a compressed copy of the log that a rotator is still making."""
+    file = open_if_there(archive)
+    if file is None:
+        return False
+    with file:
         is_later = os.fstat(file.fileno()).st_mtime >= os.fstat(live.fileno()).st_mtime
         is_begun = is_packed(file) or not _read(file, 0, 1)
         return is_later and is_begun and head(live).startswith(head(file))
-    return False
 
 
 def _begins_alike(live: IO[bytes], archive: IO[bytes]) -> bool:
@@ -164,6 +181,7 @@ def _begins_alike(live: IO[bytes], archive: IO[bytes]) -> bool:
 
 
 def is_packed(file: IO[bytes]) -> bool:
+    """Tell whether a file is compressed."""
     return _read(file, 0, 3) in _PACKERS
 
 

@@ -12,7 +12,10 @@ DEEPEST_PARSED = 200  # More than anything that we write, and well within Python
 
 
 def _finite(text: str) -> float | None:
-    return number if math.isfinite(number := float(text)) else None
+    number = float(text)
+    if math.isfinite(number):
+        return number
+    return None
 
 
 DECODER = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
@@ -24,11 +27,24 @@ def parse_json(text: str) -> Any:
         value = DECODER.decode(text)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
-    if text.count("[") + text.count("{") <= DEEPEST_PARSED:
-        return value
-    level = [value] if type(value) in (dict, list) else []
-    for _ in range(DEEPEST_PARSED):
-        members = (each.values() if type(each) is dict else each for each in level)
-        if not (level := [one for each in members for one in each if type(one) in (dict, list)]):
-            return value
-    return snapshot(value)
+    if nests_deeper_than(DEEPEST_PARSED, value, text):
+        return snapshot(value)
+    return value
+
+
+def nests_deeper_than(levels: int, value: Any, text: str) -> bool:
+    """Tell whether a value that was parsed from `text` has more levels of lists and objects."""
+    if text.count("[") + text.count("{") <= levels:  # This spares nearly every value the walk.
+        return False
+    containers = [value] if type(value) in (dict, list) else []
+    for _ in range(levels):
+        members: list[Any] = []
+        for container in containers:
+            if type(container) is dict:
+                members += container.values()
+            else:
+                members += container
+        containers = [member for member in members if type(member) in (dict, list)]
+        if not containers:
+            return False
+    return True

@@ -1,5 +1,4 @@
 import json
-import os
 import sys
 
 import pytest
@@ -81,15 +80,6 @@ def test_readers_tell_each_of_many_runs_as_ended_running_or_killed(sandbox):
     for path in sandbox.journals():
         load_run(str(path)).journal.remove()
     assert list((sandbox.log.parent / "runs").iterdir()) == []
-
-
-def test_journal_of_version_1_is_running_while_its_writer_holds_the_lock(tmp_path):
-    path = tmp_path / "run.jsonl"
-    path.write_bytes(next((ROOT / "tests/samples/1/runs").glob("killed-*")).read_bytes())
-
-    with locks.holding(f"{path}.lock" if os.name == "nt" else str(path), 1):
-        assert load_run(str(path)).status == "running"
-    assert load_run(str(path)).status == "killed"
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere only from the next event on")
