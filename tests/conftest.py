@@ -9,7 +9,7 @@ from hypothesis import settings
 from sfa_logging._base import diagnostics
 from tests.support import pythons
 from tests.support.llm_calls import server  # noqa: F401
-from tests.support.sandbox import Sandbox
+from tests.support.sandbox import ROOT, Sandbox
 
 UNUSUAL_VARIABLES = ("PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE", "NO_COLOR", "FORCE_COLOR")
 
@@ -35,6 +35,11 @@ def home(tmp_path, monkeypatch):
     folder.mkdir()
     monkeypatch.setenv("HOME", str(folder))
     monkeypatch.setenv("USERPROFILE", str(folder))
+    # A run that is recorded inside a git work tree records its files, and this project is one.
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv(
+        "GIT_CEILING_DIRECTORIES", os.pathsep.join([str(ROOT), str(tmp_path.parent)])
+    )
     return folder
 
 

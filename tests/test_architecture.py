@@ -17,6 +17,7 @@ FOLDERS = [
     "_log",
     "_llm",
     "_journal",
+    "_files",
     "_printed",
     "_history",
     "_views",
@@ -30,7 +31,7 @@ FOLDERS = [
     "_cli",
 ]
 RECORDING = {"_process", "_run", "_budget", "_replay", "_capture", "_handlers"}
-READERS = {"_log", "_llm", "_journal", "_history", "_views"}
+READERS = {"_log", "_llm", "_journal", "_files", "_history", "_views"}
 PACKAGE = ROOT / "sfa_logging"
 SOURCES = {
     ".".join(path.relative_to(PACKAGE).with_suffix("").parts).removesuffix(".__init__"): (
@@ -154,8 +155,8 @@ def test_public_surface():
     )
     assert sfa_logging.testing.__all__ == ["CapturedRuns", "capture_runs"]
     assert " ".join(COMMANDS) == (
-        "list tail tree stats path run python replay show pack diff render du prune requests "
-        "resend bundle report view export"
+        "list tail tree stats path run python replay show files restore pack diff render du "
+        "prune requests resend bundle report view export"
     )
     assert " ".join(public_names(sfa_logging.Run)) == (
         "artifact call_chain child_env depth edge fail llm log meta node process run_id session_id "

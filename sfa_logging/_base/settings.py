@@ -34,6 +34,9 @@ KEYS: dict[str, tuple[str, Any]] = {
     "lockWrites": ("switch", False),
     "secretPatterns": ("patterns", ()),
     "record": ("switch", False),
+    "recordContent": ("switch", True),
+    "recordFiles": ("switch", None),  # None: only inside a git work tree
+    "workFolder": ("path", None),
     "level": ("level", 20),  # info
     "keepRecordedMB": ("megabytes", None),
     "keepRecordedDays": ("number", None),

@@ -1,8 +1,8 @@
 """A pack: a run, its subagents and their lines in one text file.
 
 Marks of our own divide it. After the first come the lines of the execution log, after each further
-one a journal as it was stored, and the last shows that nothing is missing. No mark holds a length,
-so a pack survives git's line endings and an editor.
+one a journal as it was stored or the runs' files, and the last shows that nothing is missing.
+No mark holds a length, so a pack survives git's line endings and an editor.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ import io
 import json
 import re
 from dataclasses import dataclass, field
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from sfa_logging._journal.events import Event
 from sfa_logging._journal.file import LARGEST_EVENT, Journal, JournalError
@@ -20,6 +20,18 @@ from sfa_logging._log.entry import Entry, SkippedLines, parse_line
 VERSION = 1
 # A mark's line, also with a byte-order mark, with spaces, or with its keys sorted by a tool.
 _MARK = re.compile(rb'(?m)^(?:\xef\xbb\xbf)? *{(?:\s*"(?:part|runId)"\s*:\s*"[^"]*",)*\s*"sfaPack"')
+_FILE_PARTS = ("files", "contents")
+
+
+class PackPart(NamedTuple):
+    """The lines between two marks."""
+
+    path: str
+    start: int
+    end: int
+
+    def open(self) -> BinaryIO:
+        return io.BufferedReader(_FileSlice(io.FileIO(self.path), self.start, self.end))
 
 
 @dataclass(slots=True)
@@ -28,6 +40,7 @@ class Pack:
 
     journals: dict[str, Journal] = field(default_factory=dict)
     entries: list[Entry] = field(default_factory=list)
+    parts: dict[tuple[str, str], PackPart] = field(default_factory=dict)  # by kind and run id
     skipped: SkippedLines = field(default_factory=SkippedLines)
 
 
@@ -47,16 +60,19 @@ def read_pack(path: str) -> Pack:
         while line := file.readline(LARGEST_EVENT):
             part = mark.get("part")
             if _MARK.match(line):
+                run_id = str(mark.get("runId", ""))
+                lines = PackPart(path, part_start, position)
                 if part == "journal":
-                    journal = _PackedJournal(path, part_start, position)
-                    _add_journal(pack, str(mark.get("runId")), journal)
+                    _add_journal(pack, run_id, PackedJournal(pack, lines))
+                elif part in _FILE_PARTS:
+                    pack.parts[part, run_id] = lines
                 elif part == "end":
                     raise JournalError(f"{path} is several packs joined; keep one to a file")
                 mark = _read_mark(path, line)
                 part_start = position + len(line)
             elif part == "log":
                 _add_log_line(pack, path, line)
-            elif mark and part not in ("journal", "end"):
+            elif mark and part not in ("journal", "end", *_FILE_PARTS):
                 pack.skipped.add(path, "it is in a part of an unknown kind")
             position += len(line)
     if mark.get("part") != "end":
@@ -93,22 +109,22 @@ def _read_mark(path: str, line: bytes) -> dict[str, Any]:
     return mark
 
 
-class _PackedJournal(Journal):
-    """A journal that lies between two offsets of a pack."""
+class PackedJournal(Journal):
+    """A journal that is a part of a pack."""
 
-    def __init__(self, path: str, start: int, end: int) -> None:
-        super().__init__(path)
-        self._start = start
-        self._end = end
+    def __init__(self, pack: Pack, part: PackPart) -> None:
+        super().__init__(part.path)
+        self.pack = pack
+        self._part = part
 
     def has_writer(self) -> bool:
         return False
 
     def size(self) -> int:
-        return self._end - self._start
+        return self._part.end - self._part.start
 
     def _open(self) -> BinaryIO:
-        return io.BufferedReader(_FileSlice(io.FileIO(self.path), self._start, self._end))
+        return self._part.open()
 
 
 class _FileSlice(io.RawIOBase):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -21,6 +22,9 @@ class AttachedLayout(Protocol):
     note: LayoutNote
     run: RecordedRun
 
+    @property
+    def place(self) -> str: ...
+    def own_files(self) -> Iterable[tuple[str, str]]: ...
     def start(self) -> None: ...
     def stop(self) -> None: ...
     def render(self) -> None: ...
@@ -80,6 +84,19 @@ class LayoutAttachments:
     def detach_all(self) -> None:
         """Stop and delete every layout that is not pinned."""
         self._detach(list(self._attached))
+
+    def paths_within(self, folder: str) -> list[str]:
+        """Return the layouts' directories; for one that is `folder` itself, what it has there."""
+        paths = []
+        for attachment in list(self._attached.values()):
+            layout = attachment.layout
+            paths.append(attachment.output.real_path)
+            if layout.note.options.get("logDirectory"):
+                paths.append(layout.note.options["logDirectory"])
+            if attachment.output.real_path == folder:
+                paths.append(layout.place)
+                paths += [os.path.join(root, path) for root, path in layout.own_files()]
+        return paths
 
     def stop(self) -> None:
         """Stop what the layouts have started, such as copying printed output."""

@@ -13,6 +13,7 @@ from sfa_logging._process.ending import Ending
 from sfa_logging._run.attachments import LayoutAttachments, LayoutOutput
 from sfa_logging._run.events import RunDescription, error_field, masked_again
 from sfa_logging._run.recorder import NextStep, Recorder
+from sfa_logging._run.work_folder import WorkFolderRecording
 
 
 class Recording:
@@ -23,6 +24,7 @@ class Recording:
         self.recorder = Recorder(description, log_path)
         self.printing = PrintedOutput(self.recorder)
         self._layouts = LayoutAttachments(self.recorder)
+        self.work_folder = WorkFolderRecording(self.recorder, self._layouts.paths_within)
         self._has_run_last_hooks = False
 
     def catch_up(self, log_path: str, run_id: str) -> None:
@@ -86,4 +88,5 @@ class Recording:
         self._layouts.stop()
         self._layouts.remove()
         self.printing.discard()
+        self.work_folder.discard()
         self.recorder.discard()

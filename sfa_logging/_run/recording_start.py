@@ -16,6 +16,7 @@ from sfa_logging._process.ending import Signals
 from sfa_logging._run.events import RunDescription
 from sfa_logging._run.program import Program, RunState
 from sfa_logging._run.recording import Recording
+from sfa_logging._run.work_folder import describe_work_folder
 
 
 def begin_recording(state: RunState) -> None:
@@ -35,6 +36,8 @@ def begin_recording(state: RunState) -> None:
         state.run_id = recording.recorder.run.run_id  # It changes if it was taken.
         recording.recorder.level = settings.get("level")
         recording.follow(Program.get().layout_outputs)
+        if not state.is_invocation:
+            recording.work_folder.follow_settings()
         if not state.is_invocation and settings.get("captureOutput"):
             recording.printing.capture()
 
@@ -81,6 +84,7 @@ def _describe_process(state: RunState) -> dict[str, Any]:
     if state.is_invocation:
         return process
 
+    process.update(describe_work_folder())
     if settings.is_replaying():
         process["replay"] = True
     clock_ahead = time.time() - now()

@@ -1,0 +1,109 @@
+"""Handing back the commits that a run made, as a bundle that `git fetch` reads."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import tempfile
+from contextlib import suppress
+
+from sfa_logging._base.documents import replacing
+from sfa_logging._files.errors import FilesError, GitError
+from sfa_logging._files.git import as_lines, object_sizes, run_git
+from sfa_logging._files.git_state import write_loose_object
+from sfa_logging._files.location import common_directory, find_work_tree, git_directory
+from sfa_logging._files.reading import RunFiles
+from sfa_logging._files.state import FolderState
+from sfa_logging._files.store import FileStore
+
+
+def _new_tips(files: RunFiles, state: FolderState) -> dict[str, str]:
+    """Return HEAD and the other branches, where they point to a commit that the run made."""
+    start = files.manifest.start.git
+    if not (start and state.git):
+        return {}
+    tips = {}
+    if state.git.head:
+        tips["HEAD"] = state.git.head
+    for name, target in state.git.refs.items():
+        if name.startswith("refs/heads/") and target != state.git.head:
+            tips[name] = target
+    kept = set(state.commit_objects)
+    old = {start.head, *start.refs.values()}
+    new = {name: target for name, target in tips.items() if target not in old}
+    unkept = set(new.values()) - kept
+    if unkept - _present(files, unkept):
+        raise FilesError("the run's commits are not kept: they were too large, or held a secret")
+    return {name: target for name, target in new.items() if target in kept}
+
+
+def _present(files: RunFiles, ids: set[str]) -> set[str]:
+    with suppress(GitError):
+        return set(object_sizes(files.contents.repository, ids))
+    return set()
+
+
+def fetch_command(files: RunFiles, state: FolderState) -> str | None:
+    """Write a bundle of the commits that the run had made by a state, and return what fetches it.
+
+    Return None if it had made none. Raises `FilesError` if they cannot be given.
+    """
+    store = files.store
+    tips = _new_tips(files, state) if store else {}
+    if not (store and tips):
+        return None
+    path = store.bundle_path(files.run.run_id)
+    try:
+        bundle = _bundle(store, files.contents.repository, state.commit_objects, tips)
+    except (GitError, FileNotFoundError):
+        raise FilesError(
+            "the run's commits cannot be fetched: they hold a file that is not stored,"
+            " or build on a commit that is gone"
+        ) from None
+    with replacing(path, "wb") as file:
+        file.write(bundle)
+    refspecs = []
+    for name in tips:
+        if name == "HEAD":
+            refspecs.append(name)
+        else:
+            refspecs.append(f"{name}:{name.replace('heads/', 'heads/sfa/', 1)}")
+    return shlex.join(["git", "fetch", path, *refspecs])
+
+
+def _bundle(store: FileStore, repository: str, kept_ids: list[str], tips: dict[str, str]) -> bytes:
+    """Have git pack the commits, in a temporary repository that borrows the user's objects."""
+    is_sha256 = len(kept_ids[0]) == 64
+    with tempfile.TemporaryDirectory() as folder:
+        object_format = ["--object-format=sha256"] if is_sha256 else []
+        run_git(folder, "init", "--quiet", "--template=", *object_format)
+        objects = os.path.join(folder, ".git", "objects")
+        _borrow_objects(objects, repository)
+        parents = set()
+        for kept_id in kept_ids:
+            with suppress(FileNotFoundError):  # It held a secret. The user's git may have it.
+                kind, data = store.read(kept_id)
+                write_loose_object(objects, data, len(kept_id), kind)
+                if kind == "commit":
+                    parents.update(_parents_of(data))
+        bases = sorted(parents - set(kept_ids))
+        revisions = as_lines([*tips.values(), *("^" + base for base in bases)])
+        packed = run_git(folder, "pack-objects", "--quiet", "--revs", "--stdout", stdin=revisions)
+    lines = ["# v3 git bundle", "@object-format=sha256"] if is_sha256 else ["# v2 git bundle"]
+    lines += ["-" + base for base in bases]
+    lines += [f"{target} {name}" for name, target in tips.items()]
+    return os.fsencode("\n".join(lines)) + b"\n\n" + packed
+
+
+def _parents_of(commit: bytes) -> list[str]:
+    headers, _, _ = commit.partition(b"\n\n")
+    return re.findall(r"(?m)^parent ([0-9a-f]+)$", headers.decode("ascii", "replace"))
+
+
+def _borrow_objects(objects: str, repository: str) -> None:
+    work_tree = find_work_tree(repository)
+    directory = git_directory(work_tree) if work_tree else None
+    if directory:
+        with replacing(os.path.join(objects, "info", "alternates"), "wb") as file:
+            file.write(os.fsencode(os.path.join(common_directory(directory), "objects")) + b"\n")

@@ -1,0 +1,130 @@
+"""The files in a pack: each run's manifest, and the masked contents that a clone does not have."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+from sfa_logging._files.entries import Differences, FileEntry, Omission, object_id
+from sfa_logging._files.errors import DamagedStoreError, MissingCommitError
+from sfa_logging._files.manifest import Line, ManifestEncoder, encode_line
+from sfa_logging._files.masking import is_binary_data, masked_contents
+from sfa_logging._files.privacy import is_credential_path
+from sfa_logging._files.reading import RunFiles
+from sfa_logging._files.repository import GitState
+from sfa_logging._masking.text import mask_certain
+
+_FileVersion = tuple[str, str]  # a path, and the id of contents that it had
+
+
+class FilesPacker:
+    """Turns the files of several runs into lines. Call `contents_lines` for all runs first."""
+
+    def __init__(self) -> None:
+        self.taken_paths: set[str] = set()
+        self.masked_paths: set[str] = set()
+        self._written_ids: set[str] = set()
+        # The id under which the pack has a version, or the reason why it does not have it.
+        self._packed_as: dict[_FileVersion, str | Omission] = {}
+
+    def contents_lines(self, files: RunFiles) -> Iterator[bytes]:
+        """Yield a line for each of a run's contents that the pack does not have yet."""
+        needed, optional = _versions_in(files)
+        paths_by_id: dict[str, list[str]] = {}
+        for path, content_id in sorted((needed | optional) - self._packed_as.keys()):
+            if is_credential_path(path):
+                self._packed_as[path, content_id] = Omission.CREDENTIAL
+            else:
+                paths_by_id.setdefault(content_id, []).append(path)
+        for content_id, data in files.contents.available(paths_by_id):
+            for path in paths_by_id[content_id]:
+                yield from self._take(path, content_id, data)
+        for path, content_id in sorted(needed - self._packed_as.keys()):
+            raise DamagedStoreError(
+                f"cannot pack {path}: {files.contents.why_missing(content_id)}."
+                " --no-files packs the run without its files"
+            )
+
+    def _take(self, path: str, content_id: str, data: bytes) -> Iterator[bytes]:
+        masked = masked_contents(path, data)
+        if masked is None:
+            self._packed_as[path, content_id] = Omission.SECRET
+            return
+        # The true id of a masked file would let a guess at its password be checked.
+        packed_id = content_id if masked == data else object_id(masked, len(content_id))
+        self._packed_as[path, content_id] = packed_id
+        self.taken_paths.add(mask_certain(path))
+        if masked != data:
+            self.masked_paths.add(mask_certain(path))
+        if packed_id not in self._written_ids:
+            self._written_ids.add(packed_id)
+            yield encode_line({"id": packed_id, **_as_text(masked)})
+
+    def manifest_lines(self, files: RunFiles) -> Iterator[bytes]:
+        manifest = files.manifest
+        encoder = ManifestEncoder()
+        start = manifest.start._replace(
+            folder=mask_certain(manifest.start.folder),
+            git=self._git(manifest.start.git),
+            files=self._entries(manifest.start.files),
+        )
+        yield encode_line(encoder.start(start))
+        for look in manifest.looks:
+            changes = {}
+            for path, (before, after) in look.changes.items():
+                changes[mask_certain(path)] = self._entry(path, before), self._entry(path, after)
+            packed = look._replace(changes=changes, git=self._git(look.git), commit_objects=[])
+            yield encode_line(encoder.look(packed))
+        if manifest.stop_reason:
+            reason = mask_certain(manifest.stop_reason)
+            yield encode_line({"type": "stop", "time": manifest.stop_time, "reason": reason})
+        elif manifest.end_time:
+            yield encode_line({"type": "end", "time": manifest.end_time})
+
+    def _git(self, git: GitState | None) -> GitState | None:
+        if git is None:
+            return None
+        refs = {name: target for name, target in git.refs.items() if mask_certain(name) == name}
+        branch = git.branch and mask_certain(git.branch)
+        return GitState(git.head, branch, refs, self._entries(git.staged))
+
+    def _entries(self, entries: Differences) -> Differences:
+        return {mask_certain(path): self._entry(path, entry) for path, entry in entries.items()}
+
+    def _entry(self, path: str, entry: FileEntry | None) -> FileEntry | None:
+        if entry is None or entry.content_id is None:
+            return entry
+        packed = self._packed_as.get((path, entry.content_id), entry.content_id)
+        if isinstance(packed, Omission):
+            return FileEntry(entry.mode, omission=packed, stamp="packed")
+        is_masked = entry.is_masked or packed != entry.content_id
+        return FileEntry(entry.mode, packed, is_masked=is_masked)
+
+
+def _as_text(data: bytes) -> Line:
+    if not is_binary_data(data):
+        with suppress(UnicodeDecodeError):
+            return {"text": data.decode()}
+    return {"base64": base64.b64encode(data).decode()}
+
+
+def _versions_in(files: RunFiles) -> tuple[set[_FileVersion], set[_FileVersion]]:
+    """Return what a replay needs, and what only a diff or the index does."""
+    manifest = files.manifest
+    needed = _with_contents(manifest.start.files.items())
+    with suppress(MissingCommitError):
+        needed -= _with_contents(files.base.entries.items())  # Only their permissions differ.
+    optional: set[_FileVersion] = set()
+    for git in (manifest.start.git, *(look.git for look in manifest.looks)):
+        if git:
+            optional |= _with_contents(git.staged.items())
+    for look in manifest.looks:
+        for path, (before, after) in look.changes.items():
+            optional |= _with_contents([(path, before)])
+            needed |= _with_contents([(path, after)])
+    return needed, optional
+
+
+def _with_contents(entries: Iterable[tuple[str, FileEntry | None]]) -> set[_FileVersion]:
+    return {(path, entry.content_id) for path, entry in entries if entry and entry.content_id}

@@ -1,0 +1,297 @@
+"""Recording one run's files: each look stores what is new, and adds a line to the manifest."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+from sfa_logging._base.clock import now
+from sfa_logging._base.settings import MEGABYTE
+from sfa_logging._files import limits
+from sfa_logging._files.entries import Differences, FileSignature, Omission, object_id
+from sfa_logging._files.errors import DamagedStoreError, LimitError
+from sfa_logging._files.git import as_lines, object_sizes, read_objects, run_git
+from sfa_logging._files.location import WorkFolder
+from sfa_logging._files.manifest import Line, Look, ManifestEncoder, RunStart, encode_line
+from sfa_logging._files.privacy import SecretSearch, is_credential_path
+from sfa_logging._files.repository import RECORDED_REFS, GitState, committed_files
+from sfa_logging._files.scanning import Deadline
+from sfa_logging._files.store import FileStore, append_to
+from sfa_logging._files.watching import Changes, FolderWatcher
+
+
+class ContentKeeper:
+    """Puts one run's contents into the store, within the limits and without known secrets."""
+
+    def __init__(self, store: FileStore) -> None:
+        self.store = store
+        self.kept_ids: set[str] = set()
+        self._secret_ids = store.secret_ids()
+        self._search = SecretSearch()
+        self._bytes_in_look = 0
+        self._bytes_in_run = 0
+
+    def begin_look(self) -> None:
+        self._bytes_in_look = 0
+        self.withdraw_new_secrets()
+
+    def withdraw_new_secrets(self) -> None:
+        """Delete the contents that hold a secret which was learnt after they were stored."""
+        searched = self._search.secrets
+        self._search = SecretSearch()
+        if self._search.secrets <= searched:
+            return
+        for content_id in list(self.kept_ids):
+            with suppress(FileNotFoundError, DamagedStoreError):
+                _, data = self.store.read(content_id)
+                if self._search.finds_one_in(data):
+                    self.store.withdraw_secret(content_id)
+                    self.kept_ids.remove(content_id)
+                    self._secret_ids.add(content_id)
+
+    def keep(self, content_id: str, data: bytes, kind: str = "blob") -> Omission | None:
+        """Store contents, or return the reason not to. Raises `LimitError`."""
+        if content_id in self.kept_ids and os.path.exists(self.store.object_path(content_id)):
+            return None
+        if content_id in self._secret_ids or self._search.finds_one_in(data):
+            return Omission.SECRET
+        self._count(len(data))
+        self.store.put(content_id, data, kind)
+        self.kept_ids.add(content_id)
+        return None
+
+    def keep_table_part(self, data: bytes) -> str:
+        part_id = object_id(data)
+        self.store.put(part_id, data)
+        return part_id
+
+    def _count(self, size: int) -> None:
+        self._bytes_in_look += size
+        self._bytes_in_run += size
+        if self._bytes_in_look > limits.MOST_BYTES_PER_LOOK:
+            megabytes = limits.MOST_BYTES_PER_LOOK // MEGABYTE
+            raise LimitError(f"one look found over {megabytes:,} MB to store")
+        if self._bytes_in_run > limits.MOST_BYTES_PER_RUN:
+            megabytes = limits.MOST_BYTES_PER_RUN // MEGABYTE
+            raise LimitError(f"the run has stored {megabytes:,} MB")
+
+
+class GitRecorder:
+    """Follows HEAD, the refs and the index, and keeps the objects that the run adds to them.
+
+    Git may drop those later, and in a scratch folder the whole repository goes.
+    """
+
+    def __init__(self, watcher: FolderWatcher, keeper: ContentKeeper) -> None:
+        self._watcher = watcher
+        self._keeper = keeper
+        self._state: GitState | None = None
+        self._known_tips: set[str] = set()
+        self._own_objects: set[str] = set()
+        self._unaccepted: tuple[GitState, set[str]] | None = None
+
+    def look(self, deadline: Deadline) -> tuple[GitState | None, list[str]]:
+        """Return the repository's state if it is a new one, and the commit objects just kept."""
+        repository = self._watcher.repository
+        status = self._watcher.scanner.status
+        if not (repository and status and self._watcher.scanner.has_repository_changed):
+            return None, []
+        all_refs = repository.refs(deadline.seconds_left())
+        refs = {name: all_refs[name] for name in all_refs if name.startswith(RECORDED_REFS)}
+        tips = set(refs.values())
+        if status.head:
+            tips.add(status.head)
+        kept = []
+        if self._state is None:
+            tips.update(all_refs.values())
+        else:
+            kept = self._keep_commits(tips - self._known_tips, deadline)
+            if status.head and status.head != self._state.head:
+                self._refer_to(status.head, repository.prefix, deadline)
+        state = GitState(status.head, status.branch, refs, self._keep_staged(status.staged))
+        self._unaccepted = state, tips
+        if state == self._state and not kept:
+            return None, []
+        return state, kept
+
+    def accept(self) -> None:
+        """Take the last look as recorded."""
+        if self._unaccepted:
+            self._state, tips = self._unaccepted
+            self._known_tips |= tips
+
+    def _keep_commits(self, tips: set[str], deadline: Deadline) -> list[str]:
+        if not tips:
+            return []
+        folder = self._watcher.folder
+        revisions = as_lines([*tips, *("^" + tip for tip in self._known_tips)])
+        arguments = "rev-list", "--objects", "--ignore-missing", "--stdin"
+        output = run_git(folder, *arguments, stdin=revisions, timeout=deadline.seconds_left())
+        allowed = []
+        for line in output.splitlines():
+            new_id, _, path = os.fsdecode(line).partition(" ")
+            self._own_objects.add(new_id)
+            if not is_credential_path(path):
+                allowed.append(new_id)
+        if len(allowed) > limits.MOST_COMMIT_OBJECTS:
+            return []
+        return self._keep_objects(allowed, deadline.seconds_left())
+
+    def _keep_objects(self, ids: list[str], timeout: float) -> list[str]:
+        """Copy objects from the repository, and return the ids of those that the store took."""
+        if not ids:
+            return []
+        folder = self._watcher.folder
+        sizes = object_sizes(folder, ids, timeout)
+        small = [one for one in sizes if sizes[one] <= self._watcher.largest_file]
+        if sum(sizes[one] for one in small) > limits.MOST_COMMIT_BYTES:
+            return []
+        kept = []
+        for found_id, kind, data in read_objects(folder, small, timeout):
+            if self._keeper.keep(found_id, data, kind) is None:
+                kept.append(found_id)
+        return kept
+
+    def _refer_to(self, head: str, prefix: str, deadline: Deadline) -> None:
+        """After a checkout of an older commit, its files need not be copied either."""
+        if head in self._own_objects:
+            return
+        files = committed_files(self._watcher.folder, head, prefix, timeout=deadline.seconds_left())
+        self._watcher.ids_in_git.update(file.content_id for file in files.values())
+
+    def _keep_staged(self, staged: Differences) -> Differences:
+        missing = []
+        for path, entry in staged.items():
+            if entry is None or entry.content_id is None or is_credential_path(path):
+                continue
+            is_at_hand = entry.content_id in self._keeper.kept_ids
+            if not is_at_hand and entry.content_id not in self._watcher.ids_in_git:
+                missing.append(entry.content_id)
+        self._keep_objects(missing, limits.LONGEST_LOOK_SECONDS)
+        return staged
+
+
+class FilesRecorder:
+    """Records one folder for one run. After an error, `stop` it; after Ctrl-C, it can go on."""
+
+    def __init__(
+        self,
+        work_folder: WorkFolder,
+        store: FileStore,
+        run_id: str,
+        own_paths: Callable[[], Iterable[str]],
+    ) -> None:
+        self.store = store
+        self.run_id = run_id
+        self._work_folder = work_folder
+        self._keeper = ContentKeeper(store)
+        self._encoder = ManifestEncoder(self._keeper.keep_table_part)
+        self._watcher = FolderWatcher(work_folder.path, self._keeper.keep, own_paths)
+        self._git = GitRecorder(self._watcher, self._keeper)
+        self._ignored_at_start: dict[str, FileSignature] | None = None
+        self._look_time = now()
+
+    def start(self, session_id: str, *, keeps_ignored: bool = False) -> None:
+        """Take the first look. With `keeps_ignored`, the last one stores changed ignored files."""
+        self.store.create()
+        with suppress(FileNotFoundError):  # An earlier run of this id may have lost its journal.
+            os.unlink(self.store.manifest_path(self.run_id))
+        deadline = Deadline()
+        watcher = self._watcher
+        replay = self._work_folder.replay
+        watcher.scan(deadline)
+        with self.store.writing():
+            files = watcher.read_start()
+            git, _ = self._git.look(deadline)
+            start = RunStart(
+                time=self._look_time,
+                folder=self._work_folder.real_path,
+                session_id=session_id,
+                umask=watcher.umask,
+                git=git,
+                files=files,
+                subfolder=watcher.repository.prefix if watcher.repository else "",
+                replay_of=replay.replayed_run_id if replay else None,
+                is_scratch=bool(replay and replay.copy),
+            )
+            self._append(self._encoder.start(start))
+        self._accept()
+        if keeps_ignored:
+            self._ignored_at_start = dict(watcher.ignored_files())
+            # The scratch folder is thrown away, so a large result would be lost with it.
+            watcher.largest_file = limits.MOST_COMMIT_BYTES
+
+    def look(self, *, is_last: bool = False) -> None:
+        """Record what has changed since the last look."""
+        self._look_time = now()
+        deadline = Deadline()
+        self._keeper.begin_look()
+        if self._watcher.scan(deadline) or self._watcher.scanner.has_repository_changed:
+            with self.store.writing():
+                git, commit_objects = self._git.look(deadline)
+                self._append_look(self._watcher.read_changes(), git, commit_objects)
+        self._accept()
+        if is_last and self._ignored_at_start is not None:
+            with self.store.writing():
+                self._append_look(self._changed_ignored_files(), None, [])
+        if is_last:
+            self._append({"type": "end", "time": now()})
+
+    def _append_look(self, changes: Changes, git: GitState | None, objects: list[str]) -> None:
+        if changes or git:
+            self._append(self._encoder.look(Look(self._look_time, changes, git, objects)))
+
+    def _accept(self) -> None:
+        self._git.accept()
+        self._watcher.accept()
+
+    def _changed_ignored_files(self) -> Changes:
+        at_start = self._ignored_at_start or {}
+        changes: Changes = {}
+        for path, signature in self._watcher.ignored_files():
+            before = at_start.get(path)
+            if before == signature:
+                continue
+            entry = self._watcher.read_file(path, signature)
+            if entry and before:
+                changes[path] = before.omitted(Omission.IGNORED), entry
+            elif entry:
+                changes[path] = None, entry
+        return changes
+
+    def withdraw_new_secrets(self) -> None:
+        self._keeper.withdraw_new_secrets()
+
+    def stop(self, reason: str) -> None:
+        """Note that the folder is unknown from the look that failed."""
+        path = self.store.manifest_path(self.run_id)
+        with suppress(OSError):  # Readers also notice a manifest that has no end.
+            if os.path.exists(path):
+                line = {"type": "stop", "time": self._look_time, "reason": reason}
+                append_to(path, encode_line(line))
+
+    def _append(self, line: Line) -> None:
+        path = self.store.manifest_path(self.run_id)
+        if line["type"] != "start" and not os.path.exists(path):
+            raise DamagedStoreError(f"{path} was deleted during its run")
+        append_to(path, encode_line(line))
+
+    def move(self, store: FileStore, run_id: str) -> None:
+        """Follow the journal to another name or folder. What stays behind is for pruning."""
+        from sfa_logging._files.pruning import ids_needed_by
+
+        old_manifest = self.store.manifest_path(self.run_id)
+        store.create()
+        with store.writing():
+            if store.path != self.store.path:
+                for needed_id in ids_needed_by(self.store, old_manifest, {}):
+                    with suppress(FileNotFoundError):  # Git has it.
+                        kind, data = self.store.read(needed_id)
+                        store.put(needed_id, data, kind)
+            with open(old_manifest, "rb") as file:
+                append_to(store.manifest_path(run_id), file.read())
+        os.unlink(old_manifest)
+        self.store = store
+        self._keeper.store = store
+        self.run_id = run_id

@@ -1,0 +1,209 @@
+"""Turning a copy of today's folder into the folder of a past run. Never for the user's own."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Iterable
+
+from sfa_logging._files.entries import FileEntry, Omission, folders_holding, last_name
+from sfa_logging._files.errors import GitError
+from sfa_logging._files.git import run_git
+from sfa_logging._files.git_state import ScratchRepository
+from sfa_logging._files.masking import masked_contents
+from sfa_logging._files.reading import RunFiles
+from sfa_logging._files.restore import versions_of
+from sfa_logging._files.scanning import CACHE_FOLDERS
+from sfa_logging._files.state import FolderState
+from sfa_logging._files.watching import survey
+from sfa_logging._files.writing import TargetFolder
+
+
+def apply_state(state: FolderState, copy: str, original: str) -> None:
+    """Make a fresh copy of the folder `original` stand as a state has it, with its repository.
+
+    What was not stored stays as it is today, unless the run itself made it later.
+    """
+    wanted = state.entries
+    repository = ScratchRepository(copy)
+    today = survey(os.path.realpath(original))  # The copy's index is stale, which is slow.
+    target = TargetFolder(copy)
+    removed = [path for path, entry in today.items() if _has_to_go(path, entry, state)]
+    removed += state.made_later
+    for path in removed:
+        if target.is_folder(path) == path.endswith("/"):
+            target.remove(path)
+    _remove_emptied_folders(target, removed, wanted)
+    outdated = {}
+    for path, entry in wanted.items():
+        if entry.omission is Omission.EMPTY_FOLDER:
+            target.make_folder(path)
+        elif entry != today.get(path) and not _is_masked_form(target, path, entry, state):
+            outdated[path] = entry
+    target.write_all(outdated, state.contents)
+    if state.git and repository.exists():
+        repository.set_state(state, state.git)
+
+
+def _has_to_go(path: str, today: FileEntry, state: FolderState) -> bool:
+    """Judge something that is in today's folder."""
+    if state.entry(path):
+        return False
+    if today.omission is Omission.IGNORED:
+        return last_name(path) in CACHE_FOLDERS
+    return today.omission in (None, Omission.EMPTY_FOLDER)
+
+
+def _remove_emptied_folders(
+    target: TargetFolder, removed: Iterable[str], wanted: Iterable[str]
+) -> None:
+    for folder in sorted(folders_holding(removed) - set(wanted), reverse=True):
+        target.remove_if_empty(folder)
+
+
+def _is_masked_form(target: TargetFolder, path: str, entry: FileEntry, state: FolderState) -> bool:
+    """Tell whether a pack's masked file is the one in the folder, which still has its secrets."""
+    if not (entry.is_masked and entry.content_id):
+        return False
+    data = target.read(path)
+    packed = dict(state.contents.available([entry.content_id])).get(entry.content_id)
+    return data is not None and masked_contents(path, data) == packed
+
+
+def catch_up(files: RunFiles, call: int, folder: str) -> None:
+    """Make the files that a run changed as they were at a call, or at its end past the last one.
+
+    A replayed tool writes what a masked answer told it to. This puts the true bytes back.
+    """
+    if call > len(files.run.calls):
+        state = files.at_end()
+    else:
+        state = files.at_call(call)
+    target = TargetFolder(folder)
+    outdated = {}
+    for path in sorted({change.path for change in files.changes if change.call < call}):
+        entry = state.entry(path)
+        if entry is None and not target.is_folder(path):
+            target.remove(path)
+        elif entry and not entry.is_masked and not target.matches(path, [entry]):
+            outdated[path] = entry
+    target.write_all(outdated, files.contents)
+
+
+def differences(state: FolderState, folder: str, paths: Iterable[str] | None = None) -> list[str]:
+    """Return the files of a folder, or of some paths in it, that are not as a state has them.
+
+    What was not stored is not compared, and a pack's masked file is compared masked.
+    """
+    target = TargetFolder(folder)
+    if paths is None:
+        today = survey(os.path.realpath(folder))
+        seen = {path for path, entry in today.items() if entry.content_id}
+        paths = [one for one in seen | state.entries.keys() if today.get(one) != state.entry(one)]
+    found = []
+    for path in sorted(paths):
+        entry = state.entry(path)
+        if entry and (entry.omission or _is_masked_form(target, path, entry, state)):
+            continue
+        if not target.matches(path, [entry]):
+            found.append(path)
+    return found
+
+
+def undo_in_copy(files: RunFiles, copy: str) -> list[str]:
+    """Undo a run's changes in a copy of today's folder, and return the files that stay as they are.
+
+    A file that has been edited since keeps those edits, if git can tell them from the run's.
+    """
+    start = files.at_start()
+    target = TargetFolder(copy)
+    versions = versions_of(files.manifest)
+    repository = ScratchRepository(copy)
+    left = []
+    first = {change.path: change.before for change in reversed(files.changes)}
+    last = {change.path: change.after for change in files.changes}
+    # Removals come first, since one may stand where a folder is needed.
+    for path in sorted(first, key=lambda path: (first[path] is not None, path)):
+        if target.matches(path, [first[path]]):
+            continue
+        is_as_recorded = target.matches(path, versions[path])
+        if not _undo(files, target, path, first[path], last[path], is_as_recorded):
+            left.append(path)
+    made_unseen = [path for path in start.made_later if path not in first]
+    for path in made_unseen:
+        if _is_ignored_at_end(files, path):
+            target.remove(path)
+        else:
+            target.remove_if_empty(path)
+    _remove_emptied_folders(target, [*first, *made_unseen], files.manifest.start.files)
+    if repository.exists():
+        _undo_commits(files, repository)
+    return sorted(left)
+
+
+def _is_ignored_at_end(files: RunFiles, path: str) -> bool:
+    for look in reversed(files.manifest.looks):
+        if path in look.changes:
+            _, after = look.changes[path]
+            return after is not None and after.omission is Omission.IGNORED
+    return False
+
+
+def _undo(
+    files: RunFiles,
+    target: TargetFolder,
+    path: str,
+    first: FileEntry | None,
+    last: FileEntry | None,
+    is_as_recorded: bool,
+) -> bool:
+    if first is None:
+        if is_as_recorded:
+            target.remove(path)
+        return is_as_recorded
+    if first.is_masked or target.obstacle_above(path):
+        return False
+    ids = [entry.content_id for entry in (first, last) if entry and entry.content_id]
+    known = dict(files.contents.available(ids))
+    data = known.get(first.content_id or "")
+    if data is not None and not is_as_recorded:
+        recorded = known.get(last.content_id or "") if last else None
+        data = _merge(target.read(path), recorded, data)
+    if data is None:
+        return False
+    target.write(path, first, data)
+    return True
+
+
+def _merge(today: bytes | None, recorded: bytes | None, original: bytes) -> bytes | None:
+    """Apply to today's file the change from the run's version back to the original."""
+    if today is None or recorded is None:
+        return None
+    versions = {"today": today, "recorded": recorded, "original": original}
+    with tempfile.TemporaryDirectory() as folder:
+        for name, data in versions.items():
+            with open(os.path.join(folder, name), "wb") as file:
+                file.write(data)
+        try:
+            return run_git(folder, "merge-file", "--stdout", *versions)
+        except GitError:  # The edits overlap, or the file is binary.
+            return None
+
+
+def _undo_commits(files: RunFiles, repository: ScratchRepository) -> None:
+    """Take back what the run did to the repository, unless somebody has committed since."""
+    start = files.at_start()
+    end = files.last_known()
+    if not start.git or not end.git or start.git == end.git:
+        return
+    if repository.head() != end.git.head:
+        return
+    refs = repository.refs()
+    for name in start.git.refs.keys() | end.git.refs.keys():
+        if refs.get(name) != end.git.refs.get(name):
+            continue
+        if name in start.git.refs:
+            refs[name] = start.git.refs[name]
+        else:
+            del refs[name]
+    repository.set_state(start, start.git._replace(refs=refs))

@@ -1,0 +1,133 @@
+"""Changing files in the user's own folder, all or nothing.
+
+Everything is first written to a staging folder, and then moved into place by renames. An error or
+Ctrl-C takes the renames back. After a kill, each file is whole and is either the old or the new
+one, so the same restore can simply be run again.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+
+from sfa_logging._base import locks
+from sfa_logging._files.contents import ContentReader
+from sfa_logging._files.entries import Differences, FileSignature, folders_holding
+from sfa_logging._files.errors import FilesError
+from sfa_logging._files.writing import TargetFolder, create_file
+
+STAGING_FOLDER = ".sfa-restore"
+
+
+class FileTransaction:
+    """One set of changes to a folder. Get it from `transaction`."""
+
+    def __init__(self, target: TargetFolder, staging: str, was_interrupted: bool) -> None:
+        self.target = target
+        self.was_interrupted = was_interrupted  # An earlier one was killed.
+        self._staging = staging
+        self._file_count = 0
+        self._undo: list[Callable[[], object]] = []
+
+    def commit(
+        self,
+        changes: Differences,
+        expected: dict[str, FileSignature | None],
+        contents: ContentReader,
+        kept_folders: Iterable[str],
+    ) -> None:
+        """Write and delete files, each of which must still have its `expected` signature."""
+        drafts = self._write_drafts(changes, contents)
+        for path in changes:
+            if self.target.signature(path) != expected[path]:
+                raise FilesError(f"{path} was changed just now, so nothing is restored")
+        removals = [path for path in changes if path not in drafts]
+        try:
+            for path in removals:
+                self._move_away(path)
+            self._remove_emptied_folders(removals, set(kept_folders))
+            for path, draft in drafts.items():
+                self._move_in(path, draft)
+        except BaseException:
+            while self._undo:
+                with suppress(OSError):  # The step may not have happened.
+                    self._undo.pop()()
+            raise
+
+    def _new_name(self) -> str:
+        self._file_count += 1
+        return os.path.join(self._staging, str(self._file_count))
+
+    def _write_drafts(self, changes: Differences, contents: ContentReader) -> dict[str, str]:
+        entries = {path: entry for path, entry in changes.items() if entry}
+        ids = {path: entry.content_id for path, entry in entries.items() if entry.content_id}
+        drafts = {}
+        for path, data in contents.read_all(ids):
+            drafts[path] = self._new_name()
+            create_file(drafts[path], entries[path], data)
+        return drafts
+
+    def _move_away(self, path: str) -> None:
+        full_path = self.target.full_path(path)
+        backup = self._new_name()
+        self._undo.append(partial(os.replace, backup, full_path))
+        os.replace(full_path, backup)
+
+    def _remove_emptied_folders(self, removals: list[str], kept: set[str]) -> None:
+        for folder in sorted(folders_holding(removals) - kept, reverse=True):
+            self._remove_if_empty(folder)
+
+    def _remove_if_empty(self, folder: str) -> None:
+        signature = self.target.signature(folder)
+        if signature:
+            self._undo.append(partial(os.mkdir, self.target.full_path(folder), signature.mode))
+            self.target.remove_if_empty(folder)
+
+    def _move_in(self, path: str, draft: str) -> None:
+        full_path = self.target.full_path(path)
+        for folder in self.target.make_folders_above(path):
+            self._undo.append(partial(os.rmdir, self.target.full_path(folder)))
+        if self.target.is_folder(path):
+            for inner, _, _ in os.walk(full_path, topdown=False):
+                self._remove_if_empty(os.path.relpath(inner, self.target.root).replace(os.sep, "/"))
+        if self.target.signature(path):
+            backup = self._new_name()
+            _duplicate(full_path, backup)
+            self._undo.append(partial(os.replace, backup, full_path))
+        else:
+            self._undo.append(partial(os.unlink, full_path))
+        os.replace(draft, full_path)
+
+
+def _duplicate(path: str, backup: str) -> None:
+    """The file stays where it is, so that at no moment it is missing."""
+    try:
+        os.link(path, backup, follow_symlinks=False)
+    except (OSError, NotImplementedError):
+        shutil.copy2(path, backup, follow_symlinks=False)
+
+
+@contextmanager
+def transaction(folder: str) -> Iterator[FileTransaction]:
+    """Hold a folder against other restores, and clear the staging folder away afterwards."""
+    staging = os.path.join(folder, STAGING_FOLDER)
+    if os.path.islink(staging):
+        raise FilesError(f"{staging} is a link; remove it")
+    was_interrupted = os.path.isdir(staging)
+    try:
+        lock = locks.take(os.path.join(staging, "lock"), 0)
+    except TimeoutError:
+        raise FilesError(f"another restore is at work in {folder}") from None
+    try:
+        for name in os.listdir(staging):
+            if name != "lock":
+                os.unlink(os.path.join(staging, name))
+        with open(os.path.join(staging, ".gitignore"), "x", encoding="ascii") as file:
+            file.write("*\n")
+        yield FileTransaction(TargetFolder(folder), staging, was_interrupted)
+    finally:
+        locks.release(lock)
+        shutil.rmtree(staging, ignore_errors=True)

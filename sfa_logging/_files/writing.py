@@ -1,0 +1,142 @@
+"""Writing files into a folder, so that no path and no link can lead anywhere else."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import stat
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+
+from sfa_logging._files.contents import ContentReader
+from sfa_logging._files.entries import (
+    FileEntry,
+    FileSignature,
+    folders_above,
+    object_id,
+    read_contents,
+)
+from sfa_logging._files.errors import FilesError
+from sfa_logging._files.manifest import is_safe_path
+
+
+def create_file(path: str, entry: FileEntry, data: bytes) -> None:
+    """Make a file or link where there is nothing yet."""
+    if entry.is_link:
+        os.symlink(os.fsdecode(data), path)
+        return
+    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(data)
+    os.chmod(path, entry.mode & 0o777)
+
+
+class TargetFolder:
+    """A folder that files are read from and written to by their relative paths."""
+
+    def __init__(self, root: str) -> None:
+        self.root = root
+
+    def full_path(self, path: str) -> str:
+        if not is_safe_path(path):
+            raise FilesError(f"{path!r} is no plain file of the work folder, and is not written")
+        return os.path.join(self.root, path.removesuffix("/"))
+
+    def obstacle_above(self, path: str) -> str | None:
+        """Return the file or link that stands where a path needs a folder, if one does."""
+        for folder in folders_above(path):
+            try:
+                status = os.lstat(self.full_path(folder))
+            except FileNotFoundError:
+                return None
+            is_junction = getattr(status, "st_reparse_tag", 0) == 0xA0000003
+            if is_junction or not stat.S_ISDIR(status.st_mode):
+                return folder.removesuffix("/")
+        return None
+
+    def signature(self, path: str) -> FileSignature | None:
+        """Return None unless something is at the path itself, with no link on the way to it."""
+        if self.obstacle_above(path):
+            return None
+        try:
+            return FileSignature.of(os.lstat(self.full_path(path)))
+        except FileNotFoundError:
+            return None
+
+    def is_folder(self, path: str) -> bool:
+        signature = self.signature(path)
+        return signature is not None and stat.S_ISDIR(signature.mode)
+
+    def read(self, path: str) -> bytes | None:
+        """Return a file's bytes or a link's target; None for anything else."""
+        signature = self.signature(path)
+        if signature and (stat.S_ISREG(signature.mode) or stat.S_ISLNK(signature.mode)):
+            return read_contents(self.full_path(path), signature.mode)
+        return None
+
+    def matches(self, path: str, versions: Iterable[FileEntry | None]) -> bool:
+        """Tell whether a path is now as one of some entries has it. None stands for absent."""
+        signature = self.signature(path)
+        if signature is None or stat.S_ISDIR(signature.mode):
+            return None in versions
+        git_mode = FileEntry(signature.entry_mode).git_mode
+        ids = set()
+        for version in versions:
+            if version and version.stamp == signature.stamp:
+                return True
+            if version and version.content_id and _is_same_kind(version.git_mode, git_mode):
+                ids.add(version.content_id)
+        data = self.read(path) if ids else None
+        if data is None:
+            return False
+        return any(object_id(data, length) in ids for length in set(map(len, ids)))
+
+    def make_folders_above(self, path: str) -> list[str]:
+        """Create the folders that a path needs, and return those that are new."""
+        obstacle = self.obstacle_above(path)
+        if obstacle:
+            raise FilesError(f"{path} is not written, since {obstacle} is a link or a file")
+        made = []
+        for folder in folders_above(path):
+            with suppress(FileExistsError):
+                os.mkdir(self.full_path(folder))
+                made.append(folder)
+        return made
+
+    def make_folder(self, folder: str) -> None:
+        self.make_folders_above(folder)
+        with suppress(FileExistsError):
+            os.mkdir(self.full_path(folder))
+
+    def remove(self, path: str) -> None:
+        """Delete a file, a link or a whole folder. Only for folders that are not the user's."""
+        if self.is_folder(path):
+            shutil.rmtree(self.full_path(path))
+        elif self.signature(path):
+            os.unlink(self.full_path(path))
+
+    def remove_if_empty(self, folder: str) -> bool:
+        if not self.is_folder(folder):
+            return False
+        try:
+            os.rmdir(self.full_path(folder))
+        except OSError:
+            return False
+        return True
+
+    def write(self, path: str, entry: FileEntry, data: bytes) -> None:
+        """Put a new file in the place of whatever is there, so that no hard link is changed."""
+        self.make_folders_above(path)
+        self.remove(path)
+        create_file(self.full_path(path), entry, data)
+
+    def write_all(self, entries: Mapping[str, FileEntry], contents: ContentReader) -> None:
+        """Write each entry that has contents."""
+        ids = {path: entry.content_id for path, entry in entries.items() if entry.content_id}
+        for path, data in contents.read_all(ids):
+            self.write(path, entries[path], data)
+
+
+def _is_same_kind(mode: int, other_mode: int) -> bool:
+    if os.name == "nt":  # It has no execute permission.
+        return stat.S_IFMT(mode) == stat.S_IFMT(other_mode)
+    return mode == other_mode

@@ -1,0 +1,202 @@
+"""Whether a run records its work folder, and taking each look without harming the program."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from sfa_logging._base import settings
+from sfa_logging._base.diagnostics import ErrorBoundary, raise_if_the_apps, report, warn
+from sfa_logging._base.files import RealFiles
+from sfa_logging._files.location import (
+    WorkFolder,
+    current_branch,
+    is_inside,
+    is_too_wide,
+    locate_work_folder,
+)
+from sfa_logging._log.archives import readable_archives
+from sfa_logging._process.ending import Signals
+from sfa_logging._run.recorder import NextStep, Recorder
+
+if TYPE_CHECKING:
+    from sfa_logging._files.recorder import FilesRecorder
+
+_LAYOUT_SETTINGS = ("resultDir", "resultLogDir", "sessionDir", "checkpointDir")
+
+
+def describe_work_folder() -> dict[str, str]:
+    """Return `workFolder` and `branch` for the start of a journal."""
+    try:
+        folder = locate_work_folder()
+    except OSError:  # The current folder is gone.
+        return {}
+    facts = {"workFolder": folder.real_path}
+    branch = current_branch(folder.work_tree) if folder.work_tree else None
+    if branch:
+        facts["branch"] = branch
+    return facts
+
+
+def _folder_to_record() -> WorkFolder | None:
+    """Apply the settings."""
+    is_asked_for = settings.get("recordFiles")
+    if is_asked_for is False or not settings.get("recordContent"):
+        return None
+    try:
+        folder = locate_work_folder()
+    except FileNotFoundError:
+        return None
+    # What a replay writes in a scratch copy can come home only through the store.
+    is_scratch = folder.replay is not None and folder.replay.copy is not None
+    if not (is_asked_for or folder.work_tree or is_scratch):
+        return None
+    if is_too_wide(folder.real_path) and not settings.get("workFolder"):
+        if is_asked_for:
+            warn(f"the files of {folder.real_path} are recorded only if workFolder names it")
+        return None
+    return folder
+
+
+class WorkFolderRecording:
+    """The files of a process's main run.
+
+    `layout_paths` is `LayoutAttachments.paths_within`.
+    """
+
+    def __init__(self, recorder: Recorder, layout_paths: Callable[[str], Iterable[str]]) -> None:
+        self._recorder = recorder
+        self._layout_paths = layout_paths
+        self._settings: object = None
+        self._folder: WorkFolder | None = None
+        self._files: FilesRecorder | None = None
+        self._has_stopped = False
+        self._lock = threading.RLock()
+        self._is_looking = False
+        recorder.between_steps.append(self._look)
+
+    def follow_settings(self) -> None:
+        """Start, stop or move the recording of files, after a set-up of logging."""
+        chosen = [settings.get(key) for key in ("recordFiles", "workFolder", "recordContent")]
+        if chosen != self._settings:  # A `chdir` between two set-ups changes nothing.
+            self._settings = chosen
+            folder = _folder_to_record()
+            if folder != self._folder:
+                self.discard()
+                self._folder = folder
+                self._start()
+        self._follow_journal()
+
+    def _start(self) -> None:
+        if self._folder is None:
+            return
+        from sfa_logging._files.manifest import START_EVENT
+        from sfa_logging._files.recorder import FilesRecorder
+        from sfa_logging._files.store import FileStore
+
+        run = self._recorder.run
+        replay = self._folder.replay
+        is_top_of_replay = replay is not None and replay.launcher_parent_id == run.parent_run_id
+        keeps_ignored = bool(replay and replay.copy and replay.keeps_ignored and is_top_of_replay)
+        store = FileStore(os.path.dirname(run.journal.path))
+        self._has_stopped = True  # It stays so if Ctrl-C cuts the first look short.
+        with self._stopping_on_error() as failure:
+            self._files = FilesRecorder(self._folder, store, run.run_id, self._own_paths)
+            self._files.start(run.session_id, keeps_ignored=keeps_ignored)
+            self._has_stopped = False
+        if failure:
+            self._recorder.note(START_EVENT, error=failure[0])
+            self.discard()
+        else:
+            self._recorder.note(START_EVENT)
+
+    def _follow_journal(self) -> None:
+        files = self._files
+        if files is None:
+            return
+        from sfa_logging._files.pruning import remove_unneeded
+        from sfa_logging._files.store import FileStore
+
+        run = self._recorder.run
+        old_store = files.store
+        store = FileStore(os.path.dirname(run.journal.path))
+        if (store.path, run.run_id) == (old_store.path, files.run_id):
+            return
+        with self._stopping_on_error():
+            files.move(store, run.run_id)
+            if store.path != old_store.path:
+                remove_unneeded(old_store)
+
+    def _look(self, step: NextStep) -> None:
+        if self._files is None:
+            return
+        with Signals.get(), self._lock:
+            files = self._files
+            if files is None or self._is_looking:  # A signal handler may end the run meanwhile.
+                return
+            self._is_looking = True
+            try:
+                with self._stopping_on_error():
+                    if self._has_stopped:
+                        files.withdraw_new_secrets()
+                    else:
+                        files.look(is_last=step is NextStep.RUN_END)
+            finally:
+                self._is_looking = False
+
+    @contextmanager
+    def _stopping_on_error(self) -> Iterator[list[str]]:
+        """Turn an error into one warning and the end of the looks. Yields a list for its text."""
+        from sfa_logging._files.errors import FilesError
+
+        assert self._folder
+        task = f"record the files of {self._folder.real_path}"
+        failure: list[str] = []
+        try:
+            RealFiles.get().ensure()
+            yield failure
+        except Exception as error:
+            raise_if_the_apps(error)
+            reason = str(error)
+            failure.append(reason)
+            self._has_stopped = True
+            if self._files:
+                self._files.stop(reason)
+            if isinstance(error, FilesError):
+                warn(f"cannot {task}: {error}; the run goes on without them", topic=task)
+            else:
+                report(task, error)
+
+    def _own_paths(self) -> Iterator[str]:
+        """Yield the logs and layouts that lie in the work folder, by their paths within it."""
+        assert self._folder
+        log = settings.own_log()
+        journal_folder = os.path.dirname(self._recorder.run.journal.path)
+        paths = [log, log + ".lock", journal_folder]
+        paths += [journal_folder + ".sizes", journal_folder + ".sizes.lock"]
+        paths += filter(None, map(settings.get, _LAYOUT_SETTINGS))
+        for root in {self._folder.path, self._folder.real_path}:
+            paths += self._layout_paths(root)
+            if is_inside(os.path.realpath(log), root):
+                paths += readable_archives(log)
+            for path in paths:
+                real_path = os.path.realpath(path)
+                if real_path != root and is_inside(real_path, root):
+                    relative = os.path.relpath(real_path, root).replace(os.sep, "/")
+                    yield relative
+                    yield relative + "/"
+
+    def discard(self) -> None:
+        """Stop, and delete what only this run has stored."""
+        files = self._files
+        self._files = None
+        if files is None:
+            return
+        from sfa_logging._files.pruning import remove_runs, remove_unneeded
+
+        with ErrorBoundary(f"clear {files.store.path}"):
+            remove_runs(files.store, [files.run_id])
+            remove_unneeded(files.store)

@@ -1,0 +1,1 @@
+from tests.support.projects import project  # noqa: F401
