@@ -1,148 +1,126 @@
-"""Judging words: whether a name is that of a secret, and whether a value was made by chance.
-
-A run with a key in its environment loads this, so it compiles no pattern.
-"""
+"""Judging whether a name is that of a secret, be it a variable, key, header, flag or column."""
 
 from __future__ import annotations
 
+from enum import IntEnum
 from functools import lru_cache
-from itertools import groupby
+from itertools import product
 
-# What a name says of its value. `STRIPE_KEY` and `token_data` are perhaps a secret's.
-HARMLESS, PERHAPS, SECRET, PASSWORD = range(4)
+from sfa_logging._masking.words import looks_random, word_set, words_of
+
+
+class NameKind(IntEnum):
+    """What a name says of its value."""
+
+    HARMLESS = 0  # max_tokens
+    PERHAPS = 1  # STRIPE_KEY or token_data: the value is a secret if it looks random
+    SECRET = 2  # api_key
+    PASSWORD = 3  # db_password: a person chose the value, so it may be an ordinary word
+
+
 LONGEST_NAME = 80
 
 _SHORT_FOR_PASSWORD = ("pass", "pw", "pwd")
 _SECRETS = ("secret", "secrets", "credential", "credentials")
 _HEADERS = ("authorization", "cookie", "auth")
-_BEFORE_PASSWORD = {
-    *("admin", "auth", "become", "bind", "db", "ftp", "ldap", "login", "mail", "mysql", "proxy"),
-    *("redis", "root", "smtp", "ssh", "store", "sudo", "user", "wifi"),
-}
-_PASSWORDS = (
-    *("password", "passwords", "passwd", "passphrase", "requirepass", "masterauth"),
-    *(word + short for word in _BEFORE_PASSWORD for short in _SHORT_FOR_PASSWORD),
-)
-_BEFORE_SECRET_KEY = {
-    *("access", "account", "admin", "anthropic", "api", "app", "auth", "client", "encryption"),
-    *("license", "master", "openai", "private", "secret", "signing", "ssh", "subscription"),
-}
-_JOINED_KEYS = tuple(word + key for word in _BEFORE_SECRET_KEY for key in ("key", "keys"))
-_BEFORE_HARMLESS_KEY = {
-    *("cache", "dedup", "dedupe", "file", "foreign", "group", "hash", "host", "idempotency"),
-    *("issue", "item", "lock", "lookup", "message", "object", "partition", "primary"),
-    *("project", "pub", "public", "publishable", "range", "recv", "routing", "row", "s", "shard"),
-    *("site", "socket", "sort", "task", "unique"),
-}
-_BEFORE_HARMLESS_TOKEN = {
-    *("bos", "cls", "completion", "continuation", "end", "eos", "first", "input", "last", "mask"),
-    *("max", "min", "next", "output", "pad", "page", "per", "prompt", "sep", "start", "stop"),
-    *("cancellation", "idempotency", "pagination", "resume", "sync", "unk"),
-}
+_BEFORE_PASSWORD = word_set("""
+    admin auth become bind db ftp ldap login mail mysql proxy redis root smtp ssh store sudo user
+    wifi
+""")
+_WORDS_FOR_PASSWORD = ("password", "passwords", "passwd", "passphrase", "requirepass", "masterauth")
+_JOINED_PASSWORDS = tuple(map("".join, product(_BEFORE_PASSWORD, _SHORT_FOR_PASSWORD)))  # dbpass
+_PASSWORDS = _WORDS_FOR_PASSWORD + _JOINED_PASSWORDS
+_BEFORE_SECRET_KEY = word_set("""
+    access account admin anthropic api app auth client encryption license master openai private
+    secret signing ssh subscription
+""")
+_JOINED_KEYS = tuple(map("".join, product(_BEFORE_SECRET_KEY, ("key", "keys"))))  # apikey
+_BEFORE_HARMLESS_KEY = word_set("""
+    cache dedup dedupe file foreign group hash host idempotency issue item lock lookup message
+    object partition primary project pub public publishable range recv routing row s shard site
+    socket sort task unique
+""")
+_BEFORE_HARMLESS_TOKEN = word_set("""
+    bos cls completion continuation end eos first input last mask max min next output pad page per
+    prompt sep start stop cancellation idempotency pagination resume sync unk
+""")
 # A name that ends in one of these words says something about a secret without holding it.
-_ABOUT_A_SECRET = {
-    *("algorithm", "arn", "at", "audience", "backend", "checksum", "command", "count", "digest"),
-    *("dir", "domain", "email", "enabled", "endpoint", "env", "environment", "file"),
-    *("fingerprint", "header", "helper", "host", "id", "ids", "issuer", "length", "limit"),
-    *("method", "mode", "model", "name", "path", "prefix", "project", "provider", "ref", "region"),
-    *("scope", "scopes", "sha", "sock", "tenant", "timeout", "ttl", "type", "uri", "url", "user"),
-    *("username", "uuid", "version"),
-}
-_WITHOUT_SYMBOLS = str.maketrans("", "", "!#$%&*+=?@^~")  # as in a generated password
+_ABOUT_A_SECRET = word_set("""
+    algorithm arn at audience backend checksum command count digest dir domain email enabled
+    endpoint env environment file fingerprint header helper host id ids issuer length limit method
+    mode model name path prefix project provider ref region scope scopes sha sock tenant timeout
+    ttl type uri url user username uuid version
+""")
 _SWITCHES = ("no-", "skip-", "use-", "with", "enable-", "disable-", "require-", "ask-")
 
 
-def words_of(name: str) -> list[str]:
-    """Split snake, kebab and camel case alike. Digits separate words too."""
-    spaced, previous = [], ""
-    for char in name:
-        if char.isupper() and previous.islower():
-            spaced.append(" ")
-        spaced.append(char if char.isalpha() else " ")
-        previous = char
-    return "".join(spaced).lower().split()
-
-
-def _judge_ending(words: list[str]) -> int:
-    before, last = ["", "", *words][-2:]
-    if last in ("key", "keys"):
-        if before in _BEFORE_SECRET_KEY:
-            return SECRET
-        return PERHAPS if before and before not in _BEFORE_HARMLESS_KEY else HARMLESS
-    if last in _SHORT_FOR_PASSWORD:
-        return PASSWORD if before in _BEFORE_PASSWORD else PERHAPS
-    if last.endswith("token"):
-        return HARMLESS if before in _BEFORE_HARMLESS_TOKEN else SECRET
-    if last.endswith(_PASSWORDS):
-        return PASSWORD
-    return SECRET if last in _HEADERS or last.endswith(_SECRETS + _JOINED_KEYS) else HARMLESS
-
-
 @lru_cache(maxsize=4096)
-def judge_name(name: str) -> int:
+def judge_name(name: str) -> NameKind:
     """Judge a dict key, header, flag, parameter or variable."""
-    words = words_of(name) if len(name) <= LONGEST_NAME else []
+    if len(name) > LONGEST_NAME or name in ("PWD", "PASS"):
+        return NameKind.HARMLESS
+    words = words_of(name)
     if words and words[-1] in ("confirm", "confirmation", "value"):
         words.pop()
-    if not words or words[-1] in _ABOUT_A_SECRET or name in ("PWD", "PASS"):
-        return HARMLESS
+    if not words or words[-1] in _ABOUT_A_SECRET:
+        return NameKind.HARMLESS
     is_variable = name.isupper() and len(words) > 1
     if words == ["pwd"] or (is_variable and words[-1] in _SHORT_FOR_PASSWORD):
-        return PASSWORD
-    if kind := _judge_ending(words):
+        return NameKind.PASSWORD
+    kind = _judge_ending(words)
+    if kind is not NameKind.HARMLESS:
         return kind
-    starts = (words[:end] for end in range(1, len(words)) if words[end - 1] not in _HEADERS)
-    has_secret_start = any(_judge_ending(start) >= SECRET for start in starts)
-    return PERHAPS if has_secret_start or name in ("KEY", "--key") else HARMLESS
+    if _starts_with_secret_name(words) or name in ("KEY", "--key"):
+        return NameKind.PERHAPS
+    return NameKind.HARMLESS
+
+
+def _judge_ending(words: list[str]) -> NameKind:
+    """Judge a name by its last two words."""
+    before, last = ["", *words][-2:]
+    if last in ("key", "keys"):
+        return _judge_key(before)
+    if last in _SHORT_FOR_PASSWORD:
+        if before in _BEFORE_PASSWORD:
+            return NameKind.PASSWORD
+        return NameKind.PERHAPS
+    if last.endswith("token") and before not in _BEFORE_HARMLESS_TOKEN:
+        return NameKind.SECRET
+    if last.endswith(_PASSWORDS):
+        return NameKind.PASSWORD
+    if last in _HEADERS or last.endswith(_SECRETS + _JOINED_KEYS):
+        return NameKind.SECRET
+    return NameKind.HARMLESS
+
+
+def _judge_key(word_before: str) -> NameKind:
+    if word_before in _BEFORE_SECRET_KEY:
+        return NameKind.SECRET
+    if not word_before or word_before in _BEFORE_HARMLESS_KEY:
+        return NameKind.HARMLESS
+    return NameKind.PERHAPS
+
+
+def _starts_with_secret_name(words: list[str]) -> bool:
+    """Recognise `API_KEY_PROD`, but not `AUTH_BACKENDS`."""
+    for end in range(1, len(words)):
+        if words[end - 1] not in _HEADERS and _judge_ending(words[:end]) >= NameKind.SECRET:
+            return True
+    return False
 
 
 def judge_flag(argument: str) -> bool:
-    is_flag = argument.startswith("--") and "=" not in argument and " " not in argument
-    return is_flag and not argument.startswith(_SWITCHES, 2) and judge_name(argument) >= SECRET
+    """Tell whether this is a long option that takes a secret, unlike the switch `--no-auth`."""
+    if not argument.startswith("--") or "=" in argument or " " in argument:
+        return False
+    return not argument.startswith(_SWITCHES, 2) and judge_name(argument) >= NameKind.SECRET
 
 
 def is_secret_setting(name: str, value: str) -> bool:
     """Judge a variable in the shared config, where a key may have any name, as may a model."""
-    if judge_name(name):
+    if judge_name(name) is not NameKind.HARMLESS:
         return True
-    is_about = ["", *words_of(name)][-1] in _ABOUT_A_SECRET
-    return not is_about and not value.startswith(("/", "~", "http")) and looks_random(value)
-
-
-def is_everyday_word(value: str) -> bool:
-    """Recognise `postgres` and `Development`, which turn up in innocent text."""
-    is_one_word = value.isalpha() and (value[1:].islower() or value.isupper())
-    return is_one_word and len(value) < 15 and _can_be_spoken(value)
-
-
-def looks_random(value: str, shortest: int = 8) -> bool:
-    """Tell whether a run of letters and digits in this is neither words nor a number."""
-    letters = value[:200].translate(_WITHOUT_SYMBOLS)
-    runs = ("".join(run) for is_run, run in groupby(letters, str.isalnum) if is_run)
-    return any(len(run) >= shortest and run.isascii() and _is_jumble(run) for run in runs)
-
-
-def is_random_word(value: str) -> bool:
-    """Judge the value of a name that is only perhaps a secret's."""
-    is_one_word = len(value) >= 12 and " " not in value and "://" not in value
-    return is_one_word and looks_random(value)
-
-
-def _is_jumble(run: str) -> bool:
-    """`OAuth2Client` falls into a few parts that can be spoken, `x7Kq2mZp` into many scraps."""
-    # The last of several capitals starts a word, as in `HTTPServer`.
-    pairs = zip(run, run[1:] + " ", strict=True)
-    words = words_of("".join(f" {a}" if a.isupper() and b.islower() else a for a, b in pairs))
-    numbers = sum(is_number for is_number, _ in groupby(run, str.isdigit))
-    parts = len(words) + numbers
-    if parts < 4:
-        return len(run) >= 12 and any(len(word) > 7 and not _can_be_spoken(word) for word in words)
-    spoken = sum(len(word) for word in words if len(word) > 2 and _can_be_spoken(word))
-    has_short_parts = len(run) < parts * (5 if numbers > 2 else 3.6 if parts > 4 else 0)
-    return has_short_parts or spoken < 0.6 * len(run)
-
-
-def _can_be_spoken(word: str) -> bool:
-    consonants = "".join(" " if char in "aeiouy" else char for char in word.lower())
-    longest = max(map(len, consonants.split(" ")))
-    return not word.isascii() or (longest <= 5 and 6 * consonants.count(" ") >= len(word))
+    words = words_of(name)
+    if words and words[-1] in _ABOUT_A_SECRET:
+        return False
+    return not value.startswith(("/", "~", "http")) and looks_random(value)

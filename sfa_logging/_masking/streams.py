@@ -33,36 +33,47 @@ class StreamMask:
         self.has_masked = False
         self._treat = treat
         self._decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
-        self._held = self._before = ""
+        self._held = ""  # not passed on yet
+        self._before = ""  # the end of what was passed on
 
     def feed(self, data: bytes) -> bytes:
+        """Take the next piece, and return as much masked text as is safe to pass on."""
         text = self._held + self._decoder.decode(data)
         cut = _before_open_secret(text, self._line_end(text))
         self._held = text[cut:]
         return self._masked(text[:cut])
 
     def finish(self) -> bytes:
-        text, self._held = self._held + self._decoder.decode(b"", final=True), ""
+        """Return the rest, masked."""
+        text = self._held + self._decoder.decode(b"", final=True)
+        self._held = ""
         return self._masked(text)
 
     def copy(self, source: BufferedIOBase, write: Callable[[bytes], object], size: int) -> None:
         """Pass on `size` bytes at most, so that a file which keeps growing ends too."""
-        while size > 0 and (data := source.read(min(size, CHUNK))):
+        while size > 0:
+            data = source.read(min(size, CHUNK))
+            if not data:
+                break
             size -= len(data)
             write(self.feed(data))
         write(self.finish())
 
     def _masked(self, text: str) -> bytes:
-        masked = self._masked_in_context(text) if text else text
+        if not text:
+            return b""
+        masked = self._masked_in_context(text)
         if "\x1b" in masked:
             masked = "".join(map(self._masked_through_colour, masked.splitlines(keepends=True)))
         self.has_masked = self.has_masked or masked != text
         return masked.encode("utf-8", "surrogateescape")
 
     def _masked_in_context(self, text: str) -> str:
-        before, self._before = self._before, (self._before + text[-_CONTEXT:])[-_CONTEXT:]
+        before = self._before
+        self._before = (before + text[-_CONTEXT:])[-_CONTEXT:]
         if has_hint(before) or before.endswith("\\\n"):  # a label, or a command that goes on
-            start, whole = self._treat(before), self._treat(before + text)
+            start = self._treat(before)
+            whole = self._treat(before + text)
             if whole.startswith(start):
                 return whole[len(start) :]
         return self._treat(text)
@@ -74,15 +85,19 @@ class StreamMask:
         return line if masked == plain else masked
 
     def _line_end(self, text: str) -> int:
+        """Return where the last whole line ends, or where to cut a line too long to hold."""
         end = max(text.rfind("\n"), text.rfind("\r")) + 1
         if len(text) - end <= _LONGEST_HELD_LINE:
             return end
         last = len(text) - LONGEST_SECRET
-        places = range(last, last - 2 * LONGEST_SECRET, -997)
-        return next((cut for cut in places if self._splits_nothing(text, cut)), last)
+        for cut in range(last, last - 2 * LONGEST_SECRET, -997):
+            if self._splits_no_secret(text, cut):
+                return cut
+        return last
 
-    def _splits_nothing(self, text: str, cut: int) -> bool:
-        before, after = text[cut - LONGEST_SECRET : cut], text[cut : cut + LONGEST_SECRET]
+    def _splits_no_secret(self, text: str, cut: int) -> bool:
+        before = text[cut - LONGEST_SECRET : cut]
+        after = text[cut : cut + LONGEST_SECRET]
         return self._treat(before) + self._treat(after) == self._treat(before + after)
 
 
@@ -96,5 +111,6 @@ def _before_open_secret(text: str, cut: int) -> int:
             start = text.find(secret[0], max(0, cut - len(secret) + 1), cut)
             while start >= 0 and not secret.startswith(text[start : start + len(secret)]):
                 start = text.find(secret[0], start + 1, cut)
-            cut = cut if start < 0 else start
+            if start >= 0:
+                cut = start
     return cut

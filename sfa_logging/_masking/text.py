@@ -1,4 +1,8 @@
-"""Masking secrets in text: those whose value we know, and those that look like one."""
+"""Masking secrets in text: those whose value we know, and those that look like one.
+
+Every run loads this module, so it compiles no pattern, and loads the rules only for a text that
+may need them.
+"""
 
 from __future__ import annotations
 
@@ -26,14 +30,16 @@ SHORTEST_SECRET = 8
 _GIVEN = "given in code"
 _NEWEST_OF_A_SOURCE = 8
 _MOST_EARLIER = 10_000
-_LONGEST_WORD = 40
-_IN_PROSE = bytes([*range(65, 91), *range(97, 123)]) + b" \n,._?"
+_LONGEST_CACHED = 40
+_MOST_CACHED = 2048
+_IN_PROSE = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ \n,._?"
 _WORDS_AND_GAPS = b" " * 33 + b"x" * 223
 _LONG_WORD = b"x" * 16
 _OWN_ID = r"req-\d{13}-\d+|[\w.-]{1,100}-[12]\d{18}"
 
 
 def has_hint(name: str) -> bool:
+    """Tell quickly whether a name can be a secret's at all."""
     lowered = name.lower()
     for hint in HINTS:  # noqa: SIM110 - twice as fast as any(), for every variable at start-up
         if hint in lowered:
@@ -45,9 +51,9 @@ def is_secret_key(name: str) -> bool:
     """Judge a dict key, header, flag or parameter: `x-api-key` is one, `max_tokens` is not."""
     if not has_hint(name):
         return False
-    from sfa_logging._masking.names import SECRET, judge_name
+    from sfa_logging._masking.names import NameKind, judge_name
 
-    return judge_name(name) >= SECRET
+    return judge_name(name) >= NameKind.SECRET
 
 
 def is_secret_flag(argument: str) -> bool:
@@ -67,13 +73,13 @@ class _KnownSecrets(ProcessWide):
     """
 
     def __init__(self) -> None:
-        self.sources: dict[str, str] = {}
+        self.sources: dict[str, str] = {}  # each secret, and where it was found
         self.longest_first: list[str] = []
-        self.everyday_words: set[str] = set()
+        self.everyday_words: set[str] = set()  # masked only under a label
         self.earlier: dict[str, None] = {}  # an ordered set
         self.patterns: list[re.Pattern[str]] = []
-        self.environment: object = None
-        self.clean_words: set[str] = set()
+        self.environment: object = None  # as it was when we last looked
+        self.clean_words: set[str] = set()  # a cache of short texts that need no mask
         self.version = 0
         self._newest: dict[str, list[str]] = {}
         self._adding = threading.RLock()
@@ -82,7 +88,7 @@ class _KnownSecrets(ProcessWide):
         self._adding = threading.RLock()
 
     def add(self, value: str, source: str) -> None:
-        from sfa_logging._masking.names import is_everyday_word
+        from sfa_logging._masking.words import is_everyday_word
 
         with self._adding:
             if self.sources.get(value) == _GIVEN or (source != _GIVEN and self._has(value)):
@@ -94,25 +100,32 @@ class _KnownSecrets(ProcessWide):
             words = {one for one in sources if sources[one] != _GIVEN and is_everyday_word(one)}
             self.longest_first = sorted(sources.keys() - words, key=len, reverse=True)
             self.sources, self.everyday_words = sources, words
-            self.note_more()
+            self.note_change()
 
     def _has(self, value: str) -> bool:
         return value in self.sources or _as_word(value) in self.earlier
 
     def _make_room(self, value: str, source: str, sources: dict[str, str]) -> None:
+        """Move a source's oldest value out of `sources`, if the source has too many."""
         newest = self._newest.setdefault(source, [])
         newest.append(value)
-        if len(newest) > _NEWEST_OF_A_SOURCE and sources.get(old := newest.pop(0)) == source:
-            from sfa_logging._masking.shapes import odd_words
+        if len(newest) <= _NEWEST_OF_A_SOURCE:
+            return
+        oldest = newest.pop(0)
+        if sources.get(oldest) != source:
+            return
+        from sfa_logging._masking.shapes import odd_words
 
-            if odd_words(old) == [(0, len(old.rstrip("=")))]:  # Any other is forgotten.
-                self.earlier[_as_word(old)] = None
-            for spelling in _spellings(old):
-                sources.pop(spelling, None)
-            if len(self.earlier) > _MOST_EARLIER:
-                del self.earlier[next(iter(self.earlier))]
+        is_one_word = odd_words(oldest) == [(0, len(oldest.rstrip("=")))]
+        if is_one_word:  # The index could not find any other value.
+            self.earlier[_as_word(oldest)] = None
+        for spelling in _spellings(oldest):
+            sources.pop(spelling, None)
+        if len(self.earlier) > _MOST_EARLIER:
+            del self.earlier[next(iter(self.earlier))]
 
-    def note_more(self) -> None:
+    def note_change(self) -> None:
+        """Make caches of masked text out of date."""
         self.clean_words = set()
         self.version += 1
 
@@ -132,7 +145,7 @@ class _KnownSecrets(ProcessWide):
 
 
 def _spellings(value: str) -> tuple[str, ...]:
-    """Also as it appears inside JSON text or a repr."""
+    """Return a value as it is, as JSON text has it and as a repr has it."""
     return value, json.dumps(value)[1:-1], repr(value)[1:-1]
 
 
@@ -151,27 +164,38 @@ def _in_environment() -> Iterator[tuple[str, str]]:
 
 
 def _in_arguments() -> Iterator[tuple[str, str]]:
-    for argument, following in zip(sys.argv, [*sys.argv[1:], ""], strict=False):
-        flag, equals, value = str(argument).partition("=")
-        if is_secret_flag(flag) and (equals or not str(following).startswith("--")):
-            yield value if equals else str(following), f"argument {flag}"
+    arguments = [str(argument) for argument in sys.argv]
+    for argument, following in zip(arguments, [*arguments[1:], ""], strict=False):
+        flag, equals, value = argument.partition("=")
+        if not is_secret_flag(flag):
+            continue
+        if equals:
+            yield value, f"argument {flag}"
+        elif not following.startswith("--"):
+            yield following, f"argument {flag}"
 
 
 def _in_config() -> Iterator[tuple[str, str]]:
-    def members(section: Any) -> Iterable[tuple[str, Any]]:
-        return section.items() if isinstance(section, dict) else ()
-
     config = settings.shared_config()
-    for name, value in members(config.get("apiKeys")):
+    for name, value in _section(config, "apiKeys").items():
         if isinstance(value, str):
             yield value, f"config apiKeys.{name}"
-    owners = {f"agents.{agent}": options for agent, options in members(config.get("agents"))}
-    for owner, options in {"defaults": config.get("defaults"), **owners}.items():
-        for name, value in members(dict(members(options)).get("env")):
+    owners = {"defaults": config.get("defaults")}
+    for agent, options in _section(config, "agents").items():
+        owners[f"agents.{agent}"] = options
+    for owner, options in owners.items():
+        for name, value in _section(options, "env").items():
             from sfa_logging._masking.names import is_secret_setting
 
             if isinstance(value, str) and is_secret_setting(name, value):
                 yield value, f"config {owner}.env.{name}"
+
+
+def _section(config: Any, name: str) -> dict[str, Any]:
+    """Return an object within the shared config, or an empty one if it is missing or malformed."""
+    if isinstance(config, dict) and isinstance(config.get(name), dict):
+        return dict(config[name])
+    return {}
 
 
 def _is_existing_path(value: str) -> bool:
@@ -188,18 +212,20 @@ def learn_keys(place: str, values: Mapping[str, str]) -> None:
     """Learn the keys among a request's headers or parameters, since an error may repeat them."""
     for name, value in values.items():
         if name == "key" or (name.lower() != "cookie" and is_secret_key(name)):
-            *scheme, key = value.split() or [""]
-            is_signature = len(scheme) > 1 or "," in key or "signature=" in key.lower()
+            words = value.split() or [""]  # perhaps a scheme, and then the key
+            key = words[-1]
+            is_signature = len(words) > 2 or "," in key or "signature=" in key.lower()
             if len(key) >= SHORTEST_SECRET and not is_signature:
                 add_secret(key, f"{place} {name}")
 
 
 def add_patterns(patterns: Iterable[str]) -> None:
+    """Mask whatever matches these regular expressions from now on."""
     known = _KnownSecrets.get()
     for pattern in map(re.compile, patterns):
         if pattern not in known.patterns:
             known.patterns.append(pattern)
-            known.note_more()
+            known.note_change()
 
 
 def known_secrets() -> dict[str, str]:
@@ -228,24 +254,23 @@ def mask_code(text: str) -> str:
 
 def mask(text: str) -> str:
     """Mask what `mask_certain` does, and what a secret-like name or a command's option labels."""
-    known = _KnownSecrets.get().refreshed()
-    return _mask(known, text) if len(text) > _LONGEST_WORD else _mask_often(known, text)
+    return _mask_cached(_KnownSecrets.get().refreshed(), text)
 
 
 def masker() -> Callable[[str], str]:
     """Return `mask` for many texts at once, having looked for new secrets only this one time."""
-    return partial(_mask_often, _KnownSecrets.get().refreshed())
+    return partial(_mask_cached, _KnownSecrets.get().refreshed())
 
 
-def _mask_often(known: _KnownSecrets, text: str) -> str:
-    """Keys, roles and names come again and again."""
-    if len(text) > _LONGEST_WORD:
+def _mask_cached(known: _KnownSecrets, text: str) -> str:
+    """Mask, and remember the short texts that need no mask: keys and roles come very often."""
+    if len(text) > _LONGEST_CACHED:
         return _mask(known, text)
     clean_words = known.clean_words
     if text in clean_words:
         return text
     masked = _mask(known, text)
-    if masked == text and len(clean_words) < 2048:
+    if masked == text and len(clean_words) < _MOST_CACHED:
         clean_words.add(text)
     return masked
 
@@ -255,34 +280,35 @@ def _mask(known: _KnownSecrets, text: str, is_thorough: bool = True, is_code: bo
         if secret in text:
             text = text.replace(secret, MASK)
     # A pattern for card numbers must not make the ids of runs and requests all alike.
-    for pattern in () if not known.patterns or re.fullmatch(_OWN_ID, text) else known.patterns:
-        text = pattern.sub(lambda found: MASK if found[0] else "", text)
+    if known.patterns and not re.fullmatch(_OWN_ID, text):
+        for pattern in known.patterns:
+            text = pattern.sub(_mask_unless_empty, text)
     if _is_plain_prose(text, bool(known.everyday_words)):
         return text
-    import sfa_logging._masking.shapes as shapes
+    import sfa_logging._masking.rules as rules
 
-    words = shapes.odd_words(text)
-    spans = shapes.find_certain(text, words) if words or "@" in text else []
-    if known.earlier:
-        found = ((start, _as_word(text[start:end])) for start, end in words)
-        spans += [(start, start + len(word)) for start, word in found if word in known.earlier]
+    spans = rules.find_certain(text, known.earlier)
     if is_thorough:
-        lowered = text.lower()
-        spans += shapes.find_likely(text, lowered)
-        if hints := [hint for hint in HINTS if hint in lowered]:
-            import sfa_logging._masking.labels as labels
+        spans += rules.find_likely(text, HINTS, known.everyday_words, is_code)
+    if not spans:
+        return text
+    return _cover(text, spans)
 
-            spans += labels.find(text, hints, known.everyday_words, is_code=is_code)
-    return _cover(text, spans) if spans else text
+
+def _mask_unless_empty(found: re.Match[str]) -> str:
+    return MASK if found[0] else ""
 
 
 def _cover(text: str, spans: list[tuple[int, int]]) -> str:
-    kept, position = [], 0
+    """Replace each span by the mask. Spans that overlap share one."""
+    kept = []
+    position = 0
     for start, end in sorted(spans):
         if start >= position:
             kept.append(text[position:start])
         position = max(position, end)
-    return MASK.join([*kept, text[position:]])
+    kept.append(text[position:])
+    return MASK.join(kept)
 
 
 def _is_plain_prose(text: str, knows_words: bool) -> bool:

@@ -6,6 +6,7 @@ cannot be copied is replaced by a note, and the rest is kept.
 
 from __future__ import annotations
 
+from enum import IntEnum
 from functools import lru_cache, partial
 
 from sfa_logging._base.diagnostics import raise_if_the_apps
@@ -28,14 +29,23 @@ _LONGEST_LABEL = 100
 _LARGEST_INTEGER_BITS = 2000  # Python can be set to refuse to print more than 640 digits.
 # A secret that starts before a cut is recognised if it ends within this many characters after it.
 _LOOKAHEAD = 32_768
-# What the keys above a value say of it.
-_OPEN, _HIDDEN_IF_RANDOM, _HIDDEN = range(3)
 _VALUE_KEYS = ("value", "Value", "ParameterValue")
 _NAME_KEYS = ("name", "Name", "key", "Key", "ParameterKey")
 
 
+class Secrecy(IntEnum):
+    """What the keys above a value say of it."""
+
+    OPEN = 0
+    HIDDEN_IF_RANDOM = 1
+    HIDDEN = 2
+
+
+_OPEN = Secrecy.OPEN  # Looking up an enum's member is slow, and this one is needed for every value.
+
+
 class _Copy:
-    """One walk over a value."""
+    """One walk over a value, which copies it and passes each text through `treat_text`."""
 
     __slots__ = ("_ancestors", "_default", "_items_left", "_treat_text")
 
@@ -50,14 +60,19 @@ class _Copy:
         self._items_left = most_items
         self._ancestors: list[int] = []
 
-    def of(self, value: Any, secret: int = _OPEN) -> Any:
+    def of(self, value: Any, secret: Secrecy = _OPEN) -> Any:
+        """Return the plain copy of a value."""
         kind = type(value)
         if kind is str:
-            return MASK if secret and _is_hidden(value, secret) else self._treat_text(value)
+            if secret and _is_hidden(value, secret):
+                return MASK
+            return self._treat_text(value)
         if value is None or kind is bool:
             return value
         if kind is int or kind is float:
-            return MASK if secret == _HIDDEN else _number(value)
+            if secret and secret is Secrecy.HIDDEN:
+                return MASK
+            return _plain_number(value)
         if id(value) in self._ancestors:
             return "[circular reference]"
         if len(self._ancestors) >= DEEPEST_NESTING:
@@ -73,7 +88,7 @@ class _Copy:
         finally:
             self._ancestors.pop()
 
-    def _compound(self, value: Any, secret: int) -> Any:
+    def _compound(self, value: Any, secret: Secrecy) -> Any:
         if isinstance(value, dict):
             return self._mapping(value, secret)
         if isinstance(value, (list, tuple)):
@@ -82,27 +97,26 @@ class _Copy:
 
         return self.of(simplify(value, self._default or JsonDefault.get().default), secret)
 
-    def _mapping(self, mapping: dict[Any, Any], secret: int) -> dict[str, Any]:
+    def _mapping(self, mapping: dict[Any, Any], secret: Secrecy) -> dict[str, Any]:
         copy: dict[str, Any] = {}
-        # In a model's log probabilities, `token` is a piece of a word.
-        harmless = "token" if "logprob" in mapping else None
         # An object under a secret key may hold keys, but may as well be a schema.
-        inherited = secret and _HIDDEN_IF_RANDOM
+        inherited = min(secret, Secrecy.HIDDEN_IF_RANDOM)
         for key, value in list(mapping.items()):
             if self._items_left <= 0:
                 copy[CUT] = f"[{len(mapping) - len(copy)} more cut]"
                 break
             self._items_left -= 1
-            name = self._treat_text(key) if type(key) is str else as_text(self.of(_decoded(key)))
+            if type(key) is str:
+                name = self._treat_text(key)
+            else:
+                name = as_text(self.of(_decoded(key)))
             while name in copy:  # as with the keys 1 and "1", or two masked ones
                 name += f"#{len(copy)}"
-            label = _name_beside(mapping) if name in _VALUE_KEYS else name
-            own = _secrecy(label[-_LONGEST_LABEL:]) if label != harmless else _OPEN
-            copy[name] = self.of(value, own or inherited)
+            copy[name] = self.of(value, _secrecy_of_member(name, mapping) or inherited)
         return copy
 
-    def _sequence(self, items: list[Any] | tuple[Any, ...], secret: int) -> list[Any]:
-        if secret == _OPEN and _MANY < len(items) <= self._items_left and _are_plain_numbers(items):
+    def _sequence(self, items: list[Any] | tuple[Any, ...], secret: Secrecy) -> list[Any]:
+        if not secret and _MANY < len(items) <= self._items_left and _are_plain_numbers(items):
             self._items_left -= len(items)
             return list(items)
         copy: list[Any] = []
@@ -113,14 +127,18 @@ class _Copy:
                 copy.append(f"[{len(items) - index} more cut]")
                 break
             self._items_left -= 1
-            is_labelled = is_secret_key(fields[index]) if fields else follows_label
-            copy.append(self.of(item, _HIDDEN if is_labelled else secret))
+            is_labelled = follows_label
+            if fields:
+                is_labelled = is_secret_key(fields[index])
+            copy.append(self.of(item, Secrecy.HIDDEN if is_labelled else secret))
             follows_label = type(item) in (str, bytes) and _labels_a_secret(item, items)
-        return _without_passwords(copy) if _is_command(copy) else copy
+        if _is_command(copy):
+            _mask_passwords(copy)
+        return copy
 
 
 def _are_plain_numbers(items: list[Any] | tuple[Any, ...]) -> bool:
-    """Embeddings and a stream's times are far too many to look at one by one."""
+    """Check a long list, such as an embedding, at once: item by item would be slow."""
     return set(map(type, items)) in ({int}, {float}) and sum(map(abs, items)) < 1e300
 
 
@@ -129,41 +147,57 @@ def _is_command(items: list[Any]) -> bool:
     return is_words and any(item.startswith("-") for item in items)
 
 
-def _without_passwords(arguments: list[str]) -> list[str]:
-    """Only the program's name tells that ``-p`` is a password, and not a port."""
-    from sfa_logging._masking.shapes import in_arguments
+def _mask_passwords(arguments: list[str]) -> None:
+    """Mask the values of options such as mysql's ``-p``, which to another program is a port."""
+    from sfa_logging._masking.places import find_in_arguments
 
-    for index, start in list(in_arguments(arguments)):
+    for index, start in find_in_arguments(arguments):
         arguments[index] = arguments[index][:start] + MASK
-    return arguments
+
+
+def _secrecy_of_member(key: str, mapping: dict[Any, Any]) -> Secrecy:
+    if key in _VALUE_KEYS:
+        key = _name_beside(mapping)
+    if key == "token" and "logprob" in mapping:  # It is a piece of a word.
+        return _OPEN
+    return _secrecy_of_name(key[-_LONGEST_LABEL:])
 
 
 def _name_beside(pair: dict[Any, Any]) -> str:
-    """Recognise ``{"name": "DB_PASSWORD", "value": x}``."""
-    return next((pair[key] for key in _NAME_KEYS if type(pair.get(key)) is str), "")
+    """Return the name in a pair such as ``{"name": "DB_PASSWORD", "value": x}``."""
+    for key in _NAME_KEYS:
+        if type(pair.get(key)) is str:
+            return str(pair[key])
+    return ""
 
 
 @lru_cache(maxsize=1024)
-def _secrecy(label: str) -> int:
-    if not has_hint(label):
+def _secrecy_of_name(name: str) -> Secrecy:
+    if not has_hint(name):
         return _OPEN
-    from sfa_logging._masking.names import SECRET, judge_name
+    from sfa_logging._masking.names import NameKind, judge_name
 
-    kind = judge_name(label)
-    return _HIDDEN if kind >= SECRET else _HIDDEN_IF_RANDOM if kind else _OPEN
+    kind = judge_name(name)
+    if kind >= NameKind.SECRET:
+        return Secrecy.HIDDEN
+    if kind is NameKind.PERHAPS:
+        return Secrecy.HIDDEN_IF_RANDOM
+    return _OPEN
 
 
-def _is_hidden(text: str, secrecy: int) -> bool:
-    if secrecy == _HIDDEN:
+def _is_hidden(text: str, secrecy: Secrecy) -> bool:
+    if secrecy is Secrecy.HIDDEN:
         return bool(text)
-    from sfa_logging._masking.names import is_random_word
+    from sfa_logging._masking.words import is_random_word
 
     return is_random_word(text)
 
 
 def _decoded(label: Any) -> Any:
-    """Headers often come as bytes, which would be judged as base64."""
-    return label.decode("utf-8", "replace") if type(label) is bytes else label
+    """Decode a header's name that came as bytes, or it would be judged in base64."""
+    if type(label) is bytes:
+        return label.decode("utf-8", "replace")
+    return label
 
 
 def _labels_a_secret(item: str | bytes, items: list[Any] | tuple[Any, ...]) -> bool:
@@ -184,11 +218,14 @@ class JsonDefault(ProcessWide):
     default: Callable[[Any], Any] | None = None
 
 
-def _number(number: float) -> float | str | None:
+def _plain_number(number: float) -> float | str | None:
     if isinstance(number, int):
         bits = number.bit_length()
-        return number if bits <= _LARGEST_INTEGER_BITS else f"[integer of {bits} bits]"
-    return number if number - number == 0 else None  # NaN and infinity are not JSON
+        if bits > _LARGEST_INTEGER_BITS:
+            return f"[integer of {bits} bits]"
+    elif number - number != 0:  # NaN and infinity are not JSON.
+        return None
+    return number
 
 
 def snapshot(value: object, most_items: int = MOST_ITEMS) -> Any:
@@ -196,14 +233,18 @@ def snapshot(value: object, most_items: int = MOST_ITEMS) -> Any:
 
     Text is not masked yet, since a secret may become known between now and then.
     """
-    return value if type(value) is str else _Copy(str, most_items).of(value)
+    if type(value) is str:
+        return value
+    return _Copy(str, most_items).of(value)
 
 
 def clean(value: object, *, longest_text: int | None = None) -> Any:
     """Return a masked copy that is made of plain JSON values only."""
     if longest_text is not None:
         return _Copy(partial(clean_text, longest=longest_text), MOST_ITEMS).of(value)
-    return mask(value) if type(value) is str else _Copy(masker(), MOST_ITEMS).of(value)
+    if type(value) is str:
+        return mask(value)
+    return _Copy(masker(), MOST_ITEMS).of(value)
 
 
 def clean_with(default: Callable[[Any], Any] | None, value: object) -> Any:
@@ -213,16 +254,20 @@ def clean_with(default: Callable[[Any], Any] | None, value: object) -> Any:
 
 def clean_text(text: str, longest: int) -> str:
     """Mask text and cut it visibly, reading no more of it than that takes."""
+    if not text:
+        return text
     if len(text) > longest + 2 * _LOOKAHEAD:
         start = mask(text[: longest + 2 * _LOOKAHEAD])
         if len(start) > longest + _LOOKAHEAD:
             return truncate(start, longest)
-    return truncate(mask(text), longest) if text else text
+    return truncate(mask(text), longest)
 
 
 def clean_name(value: object) -> str:
     """Return the masked text that stands for the name of an agent, span or outcome."""
-    return clean_text(value if type(value) is str else as_text(clean(value)), LONGEST_NAME)
+    if type(value) is not str:
+        value = as_text(clean(value))
+    return clean_text(value, LONGEST_NAME)
 
 
 def summarize(value: object) -> str:
