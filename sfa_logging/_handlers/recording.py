@@ -7,7 +7,7 @@ from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._capture.install import install as install_capture
 
 # Loaded now, since later the program may have no descriptor left, or have faked its files.
-from sfa_logging._masking import labels, names, objects, shapes  # noqa: F401
+from sfa_logging._masking import colours, objects, rules  # noqa: F401
 from sfa_logging._run import message_events, spans, tools  # noqa: F401
 from sfa_logging._run.program import Program
 from sfa_logging._run.recording_start import begin_recording

@@ -9,12 +9,19 @@ from __future__ import annotations
 
 import re
 from collections.abc import Container, Iterable, Iterator
+from typing import NamedTuple
 
 from sfa_logging._masking import likeness, links
 from sfa_logging._masking.likeness import Likeness
 from sfa_logging._masking.names import LONGEST_NAME, NameKind, judge_flag, judge_name
 from sfa_logging._masking.shapes import Span
-from sfa_logging._masking.words import is_random_word, looks_random, outline_table
+from sfa_logging._masking.words import (
+    compiled,
+    is_currency_symbol,
+    is_random_word,
+    looks_random,
+    outline_table,
+)
 
 REACH = 1024  # No value starts further from its name than this.
 
@@ -32,51 +39,68 @@ _JUDGED_LENGTH = 128  # A longer value is judged by its start.
 _SENTENCE = r"[^\W\d_]+[,.:!?]?(?: \S+)+"
 # So common in parsers and options that a mere word after them is no secret.
 _VAGUE_NAMES = ("auth", "authorization", "cookie", "credential", "credentials", "token")
+_AFTER_NO_LABEL = ("+", "/", ".", ")", ", ", ",\n")
 _KINDS_OF_KEY = ("api ", "access ", "license ", "private ", "secret ")
 _IN_NAME = b"abcdefghijklmnopqrstuvwxyz0123456789_-"
 _NAME_OR_SPACE = outline_table(_IN_NAME + _IN_NAME.upper(), _IN_NAME + _IN_NAME)
 
 
-def find_labelled(
-    text: str, hints: Iterable[str], known_words: Container[str], *, is_code: bool
-) -> Iterator[Span]:
-    """Yield the values of the names that contain one of the `hints`.
+class SecretName(NamedTuple):
+    """Where a text has a name that may be a secret's."""
 
-    `known_words` are known secrets that are masked only under a label.
-    """
+    start: int
+    end: int
+    kind: NameKind
+
+
+def outline_of(text: str) -> str:
+    """Return the text in lower case, with a space for each character that no name can have."""
     # Unlike `str.lower`, this keeps every character at its index.
-    outline = text.encode("ascii", "replace").translate(_NAME_OR_SPACE).decode() + " "
+    return text.encode("ascii", "replace").translate(_NAME_OR_SPACE).decode() + " "
+
+
+def find_names(text: str, outline: str, hints: Iterable[str]) -> list[SecretName]:
+    """Return the secret-like names that contain one of the `hints`, in the text's order."""
+    names = set()
     for hint in hints:
+        if hint not in outline:  # On a short text, this is twice as fast as `find`.
+            continue
         position = outline.find(hint)
         while position >= 0:
             start = outline.rfind(" ", 0, position) + 1
             end = outline.find(" ", position)
-            if end - start <= LONGEST_NAME and text[end : end + 1] not in "+/.,;)":
-                for span in _values_of(text, start, end, known_words, is_code):
-                    yield span
-                    end = span[1]
+            if end - start <= LONGEST_NAME and not text.startswith(_AFTER_NO_LABEL, end):
+                if text[start - 1 : start] == "\\":  # as in `\nPASSWORD`
+                    start += 1
+                kind = _judge_in_context(text, start, end)
+                if kind:
+                    names.add(SecretName(start, end, kind))
             position = outline.find(hint, end)
+    return sorted(names)
 
 
-def _values_of(
-    text: str, start: int, end: int, known_words: Container[str], is_code: bool
-) -> Iterable[Span]:
-    """Return the secrets that the name between `start` and `end` labels."""
-    if text[start - 1 : start] == "\\":  # as in `\nPASSWORD`
-        start += 1
-    kind = _judge_in_context(text, start, end)
-    if not kind:
-        return ()
-    found = links.link_at(text, end)
-    if not found:
-        return ()
-    link, link_text = found
-    return _Label(text, (start, end), kind, link, link_text, known_words, is_code).values()
+def find_labelled(
+    text: str, names: list[SecretName], known_words: Container[str], *, is_code: bool
+) -> Iterator[Span]:
+    """Yield the values of the names. `known_words` are secrets only under such a label."""
+    last_secret = range(0)
+    for name in names:
+        if name.end in last_secret or text.startswith((",", ";"), name.end):
+            continue
+        found = links.link_at(text, name.end)
+        if not found:
+            continue
+        link, link_text = found
+        for span in _Label(text, name, link, link_text, known_words, is_code).values():
+            yield span
+            last_secret = range(*span)
 
 
 def _judge_in_context(text: str, start: int, end: int) -> NameKind:
     """Judge a name, where the characters around it can change what it means."""
     name = text[start:end]
+    if name == "pass" and not text.startswith((":", "=", '":', "':"), end):  # Python's statement
+        return NameKind.HARMLESS
     before = text[start - 1 : start]
     if name in ("key", "Key"):  # alone, it is a dict's; not so in `?key=` or `API key:`
         if before == " " and text[max(0, start - 9) : start].lower().endswith(_KINDS_OF_KEY):
@@ -86,8 +110,6 @@ def _judge_in_context(text: str, start: int, end: int) -> NameKind:
         return NameKind.HARMLESS
     if name == "PWD" and before == ";":  # in a connection string, it is no folder
         return NameKind.PASSWORD
-    if name == "pass" and not text.startswith((":", "=", '":', "':"), end):
-        return NameKind.HARMLESS
     if before == "/" and not text.startswith("=", end):  # a path, or an image: `acme/auth:1.2`
         return NameKind.HARMLESS
     return judge_name(name)
@@ -99,21 +121,20 @@ class _Label:
     def __init__(
         self,
         text: str,
-        name_span: Span,
-        kind: NameKind,
+        name: SecretName,
         link: links.Link,
         link_text: str,
         known_words: Container[str],
         is_code: bool,
     ) -> None:
         self._text = text
-        self._start, name_end = name_span
-        self._name = text[self._start : name_end]
-        self._kind = kind
+        self._start = name.start
+        self._name = text[name.start : name.end]
+        self._kind = name.kind
         self._link = link
         self._link_text = link_text
-        self._value_start = name_end + len(link_text)
-        self._is_password = kind is NameKind.PASSWORD
+        self._value_start = name.end + len(link_text)
+        self._is_password = name.kind is NameKind.PASSWORD
         self._is_header = self._name.lower().endswith("authorization")
         self._is_plural = self._name.lower().endswith("s")
         self._known_words = known_words
@@ -149,12 +170,12 @@ class _Label:
         return self._link.after_other_name
 
     def _quoted_value(self) -> Span | None:
-        found = re.compile(_QUOTED_VALUE).match(self._text, self._value_start)
+        found = compiled(_QUOTED_VALUE).match(self._text, self._value_start)
         if not found:
             return None
         value = found["value"][:_JUDGED_LENGTH]
         least = self._least_likeness()
-        scheme = re.match(_SCHEME, value)
+        scheme = compiled(_SCHEME).match(value)
         if scheme:
             value = value[scheme.end() :]
             if self._is_header:
@@ -184,7 +205,7 @@ class _Label:
         name = self._name.lower()
         if name.endswith("token") and re.fullmatch("[a-z]+(?:_[a-z]+)+", value):
             return True
-        if not re.fullmatch(_SENTENCE, value):
+        if not compiled(_SENTENCE).fullmatch(value):
             return False
         may_be_passphrase = self._is_password or name.endswith("secret")
         return not may_be_passphrase or value[0].isupper() or likeness.has_label_word(value)
@@ -192,10 +213,10 @@ class _Label:
     def _bare_value(self) -> Span | None:
         text = self._text
         start = self._value_start
-        scheme = re.compile(_SCHEME).match(text, start)
+        scheme = compiled(_SCHEME).match(text, start)
         if scheme:
             start = scheme.end()
-        found = re.compile(_BARE_VALUE).match(text, start, start + _JUDGED_LENGTH)
+        found = compiled(_BARE_VALUE).match(text, start, start + _JUDGED_LENGTH)
         if not found or self._is_operator_or_option(found[0]):
             return None
         if likeness.is_expression(found[0], text[found.end() : found.end() + 1]):
@@ -210,7 +231,7 @@ class _Label:
                 least = Likeness.WORD
         if not self._is_secret(value, least):
             return None
-        whole = re.compile(_BARE_VALUE).match(text, start) or found
+        whole = compiled(_BARE_VALUE).match(text, start) or found
         return start, start + len(whole[0].rstrip(_PUNCTUATION))
 
     def _is_operator_or_option(self, value: str) -> bool:
@@ -255,6 +276,8 @@ class _Label:
             return is_random_word(value)
         if value in self._known_words and not self._is_code and not likeness.has_label_word(value):
             return True
+        if name == "--token" and is_currency_symbol(value):
+            return False
         if len(value) < 8 and not self._is_password and not name.startswith("--"):
             return False
         is_variable = self._is_password and name.isupper() and "_" in name
@@ -267,22 +290,22 @@ class _Label:
         text = self._text
         limit = self._start + REACH
         if self._is_plural:
-            brackets = re.compile(r"[\[{][^\[\]{}]*").match(text, self._value_start, limit)
+            brackets = compiled(r"[\[{][^\[\]{}]*").match(text, self._value_start, limit)
             if brackets:
                 return brackets.span()
-        opening = re.compile(r"([|>][+-]?)?\r?\n").match(text, self._value_start)
+        opening = compiled(r"([|>][+-]?)?\r?\n").match(text, self._value_start)
         if not opening or not (opening[1] or self._is_plural):
             return None
         margin = self._line_before()
         deeper_lines = rf"(?: {{{len(margin)}}}[ -].*\n?)*"
-        block = re.compile(deeper_lines).match(text, opening.end(), limit)
+        block = compiled(deeper_lines).match(text, opening.end(), limit)
         if not block or margin.strip(" -"):
             return None
         return block.span()
 
     def _random_words(self, start: int, end: int) -> Iterator[Span]:
         shortest = 16 if self._is_plural else 8
-        word = re.compile(r"(?<![\w+/\\.-])[\w+/-]{8,}=*")
+        word = compiled(r"(?<![\w+/\\.-])[\w+/-]{8,}=*")
         for found in word.finditer(self._text, start, end):
             if looks_random(found[0], shortest):
                 whole = word.match(self._text, found.start()) or found  # even past the end

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from enum import IntEnum
 
-from sfa_logging._masking.words import looks_random, word_set, words_of
+from sfa_logging._masking.names import NameKind
+from sfa_logging._masking.words import compiled, is_random_word, looks_random, word_set, words_of
 
 
 class Likeness(IntEnum):
@@ -27,6 +28,8 @@ _NEVER_A_SECRET = {
     "a path": r"^(?:(?:~|\.\.?)?/(?:[a-z._-]+|Users)(?:/|$)|[A-Z]:\\)",
     "a file's name": r"\.(?:pem|key|json|txt|ya?ml|py|[jt]s|html|gz|csv|zip)$",
     "a URL or ARN": r"^(?:[a-z+]{2,12}://|arn:)",
+    "a class's dotted name": r"^(?:[a-z_]+\.){2,}(?:[A-Z][a-z]+)+$",
+    "a Redux action": r"^[a-z]+/[a-z]+(?:[A-Z][a-z]+)+$",
     "an option": r"^(?:--|-\w$)",
     "a list or tag": r"^\[.*\]",
     "a version": r"^\d+(?:\.\d+)+$",
@@ -54,7 +57,7 @@ _LABEL_WORDS = word_set("access api auth authorization bearer key password pw pw
 
 
 def is_never_a_secret(value: str) -> bool:
-    return re.search(_ANY_NON_SECRET, value) is not None
+    return compiled(_ANY_NON_SECRET).search(value) is not None
 
 
 def has_label_word(value: str) -> bool:
@@ -75,6 +78,18 @@ def is_stand_in(value: str, name: str, *, may_repeat_name: bool = False) -> bool
     return not words or "your" in words or (len(value) > 1 and words <= _STAND_INS)
 
 
+def is_secret_field(value: str, kind: NameKind) -> bool:
+    """Judge a value that is data for certain, as a table's cell is, and never a name in code."""
+    start = value[:200]
+    if kind is NameKind.HARMLESS or is_never_a_secret(start) or is_stand_in(start, ""):
+        return False
+    if kind is NameKind.PASSWORD:
+        return True
+    if kind is NameKind.SECRET:
+        return len(start) >= 8 and likeness_of(start, is_password=False) >= Likeness.ODD
+    return is_random_word(start)
+
+
 def is_expression(value: str, following: str) -> bool:
     """Recognise a call, a subscript, a generic type, and what starts with a bracket or prefix."""
     if re.match(rf"[(\[]|[*&!@:~+-]+{CODE_NAME}(?:$|[,;)\]}}(\[])", value):
@@ -90,7 +105,7 @@ def is_expression(value: str, following: str) -> bool:
 
 
 def likeness_of(value: str, *, is_password: bool) -> Likeness:
-    if re.fullmatch(_NUMBER, value):
+    if compiled(_NUMBER).fullmatch(value):
         return Likeness.WORD
     if not is_password and re.fullmatch(r"\w+(?:Auth|Key|Token|Secret|Credentials?)", value):
         return Likeness.WORD  # a name, such as Ed25519PrivateKey

@@ -28,12 +28,20 @@ _ASSIGNS = rf"{_CLOSE}(?:{_TYPE} ?= ?|{_EQUALS})"
 _BREAK = r"(?:\s|\\[nr]){1,60}(?:\d{1,6}[→\t:|] {0,60})?"  # perhaps with a line number
 _STRING = rf"(?=[bruN@]?{QUOTE})"
 _JOINER = r"(?:(?:is|was|to|provided):?|(?:for|of) [^\n:,.]{1,40}(?::| is)|\||--body|--value)"
+_VALUE_KEY = r"(?:[Pp]arameter)?(?:[Vv]alue|default|content)"
 _CALL = r"(?:new )?[\w.:\[\]]{0,40}\(\s{0,60}"
 
 # - name: DB_PASSWORD⏎ value: x      <add key="Password" value="x"/>
 NAME_AND_VALUE = Link(
-    rf"{_CLOSE}(?:,| \{{)?(?:{_BREAK})?{_CLOSE}(?:[Pp]arameter)?(?:[Vv]alue|default){_CLOSE}"
+    rf"{_CLOSE}(?:,| \{{)?(?:{_BREAK})?{_CLOSE}{_VALUE_KEY}{_CLOSE}"
     rf"(?:: {{0,8}}|{_EQUALS}{_STRING})",
+    Likeness.WORD,
+    Likeness.ODD,
+)
+# db_password:⏎ sensitive: true⏎ value: x
+NESTED_VALUE = Link(
+    r":\r?\n(?: {1,60}(?:sensitive|secret|type|description): [^\n]{1,200}\n){0,4}"
+    r" {1,60}value: {1,8}",
     Likeness.WORD,
     Likeness.ODD,
 )
@@ -52,18 +60,20 @@ COMPARISON_OR_DEFAULT = Link(
 )
 # auth=("me", "x")      SetBasicAuth("me", "x")
 USER_AND_PASSWORD = Link(
-    rf"(?:{_EQUALS})?\([\w\"'.@-]{{1,64}}, ?{_STRING}", Likeness.RANDOM, Likeness.RANDOM
+    rf"(?:{_EQUALS})?\([\w\"'.@-]{{1,64}}, ?{_STRING}", Likeness.ODD, Likeness.ODD
 )
 # api_key = SecretStr("x")      token =⏎ "x"
 WRAPPED_STRING = Link(
-    rf"{_ASSIGNS}(?:{_CALL}|\s{{1,60}}){_STRING}", Likeness.RANDOM, Likeness.RANDOM
+    rf"{_ASSIGNS}(?:{_CALL}|\s{{1,60}})(?:{_STRING}|(?=`))", Likeness.RANDOM, Likeness.RANDOM
 )
 # define("DB_PASSWORD", "x")      ["--token", "x"]
 NEXT_ARGUMENT = Link(rf"{QUOTE}, ?{_STRING}", Likeness.ODD, Likeness.ODD)
 # setPassword("x")
 SETTER = Link(rf"\({_STRING}", Likeness.ODD, Likeness.RANDOM)
-# password=x      token: x
-BARE_ASSIGNMENT = Link(rf"{_CLOSE}{_EQUALS}(?:!!str |!!binary )?", Likeness.ODD, Likeness.ODD)
+# password=x      token: x      userPassword:: x
+BARE_ASSIGNMENT = Link(
+    rf"{_CLOSE}{_EQUALS}(?:!!str |!!binary |(?<=\w:): )?", Likeness.ODD, Likeness.ODD
+)
 # --token x      ENV API_KEY x      PASSWORD 'x'      the password is x
 # password for root: x      | api_key | x |      secret set DEPLOY_KEY --body x
 SPACE = Link(rf"{_CLOSE}(?:'s)?[ \t]{{1,40}}(?:{_JOINER}\s{{1,8}})?", Likeness.ODD, Likeness.RANDOM)
@@ -71,6 +81,7 @@ SPACE = Link(rf"{_CLOSE}(?:'s)?[ \t]{{1,40}}(?:{_JOINER}\s{{1,8}})?", Likeness.O
 # The first that fits is taken.
 LINKS = (
     NAME_AND_VALUE,
+    NESTED_VALUE,
     XML_ELEMENT,
     STRING_ASSIGNMENT,
     COMPARISON_OR_DEFAULT,

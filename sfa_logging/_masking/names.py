@@ -21,7 +21,7 @@ class NameKind(IntEnum):
 LONGEST_NAME = 80
 
 _SHORT_FOR_PASSWORD = ("pass", "pw", "pwd")
-_SECRETS = ("secret", "secrets", "credential", "credentials")
+_SECRETS = ("secret", "secrets", "credential", "credentials", "creds")
 _HEADERS = ("authorization", "cookie", "auth")
 _BEFORE_PASSWORD = word_set("""
     admin auth become bind db ftp ldap login mail mysql proxy redis root smtp ssh store sudo user
@@ -41,7 +41,8 @@ _BEFORE_HARMLESS_KEY = word_set("""
     socket sort task unique
 """)
 _BEFORE_HARMLESS_TOKEN = word_set("""
-    bos cls completion continuation end eos first input last mask max min next output pad page per
+    bos cls color colour design
+    completion continuation end eos first input last mask max min next output pad page per
     prompt sep start stop cancellation idempotency pagination resume sync unk
 """)
 # A name that ends in one of these words says something about a secret without holding it.
@@ -51,6 +52,7 @@ _ABOUT_A_SECRET = word_set("""
     mode model name path prefix project provider ref region scope scopes sha sock tenant timeout
     ttl type uri url user username uuid version
 """)
+_PERHAPS_NAMES = ("KEY", "--key", "cookies", "primaryKey")  # The last is Azure's.
 _SWITCHES = ("no-", "skip-", "use-", "with", "enable-", "disable-", "require-", "ask-")
 
 
@@ -65,12 +67,16 @@ def judge_name(name: str) -> NameKind:
     if not words or words[-1] in _ABOUT_A_SECRET:
         return NameKind.HARMLESS
     is_variable = name.isupper() and len(words) > 1
-    if words == ["pwd"] or (is_variable and words[-1] in _SHORT_FOR_PASSWORD):
+    if (
+        words == ["pwd"]
+        or name in ("--pw", "-pw")
+        or (is_variable and words[-1] in _SHORT_FOR_PASSWORD)
+    ):
         return NameKind.PASSWORD
     kind = _judge_ending(words)
     if kind is not NameKind.HARMLESS:
         return kind
-    if _starts_with_secret_name(words) or name in ("KEY", "--key"):
+    if _starts_with_secret_name(words) or name in _PERHAPS_NAMES:
         return NameKind.PERHAPS
     return NameKind.HARMLESS
 

@@ -7,12 +7,42 @@ from __future__ import annotations
 
 from collections.abc import Container
 
-from sfa_logging._masking import labels, places, shapes
+from sfa_logging._masking import documents, labels, places, shapes, tables
 from sfa_logging._masking.shapes import Span
 
+_BEFORE_KIND = ("kind: ", 'kind": "', 'kind":"')  # as in `kind: Secret`
 
-def find_certain(text: str, earlier_secrets: Container[str]) -> list[Span]:
-    """Return where tokens, private keys and credentials in URLs are. The spans may overlap."""
+
+def find_secrets(
+    text: str,
+    hints: tuple[str, ...],
+    earlier_secrets: Container[str],
+    known_words: Container[str],
+    is_thorough: bool,
+    is_code: bool,
+) -> list[Span]:
+    """Return where the secrets are. The spans may overlap."""
+    skipped = shapes.long_base64_middle(text)
+    if skipped:
+        text = text[: skipped[0]] + text[skipped[1] :]
+    spans = _find_certain(text, earlier_secrets)
+    if is_thorough:
+        spans += _find_likely(text, hints, known_words, is_code)
+    if skipped:
+        return [(_unskip(start, skipped), _unskip(end, skipped)) for start, end in spans]
+    return spans
+
+
+def _unskip(position: int, skipped: Span) -> int:
+    """Turn a position in a text without its skipped part into one in the whole text."""
+    start, end = skipped
+    if position <= start:
+        return position
+    return position + end - start
+
+
+def _find_certain(text: str, earlier_secrets: Container[str]) -> list[Span]:
+    """Return where tokens, private keys and credentials in URLs are."""
     spans: list[Span] = []
     words = shapes.odd_words(text)
     if words:
@@ -29,15 +59,40 @@ def find_certain(text: str, earlier_secrets: Container[str]) -> list[Span]:
     return spans
 
 
-def find_likely(
+def _find_likely(
     text: str, hints: tuple[str, ...], known_words: Container[str], is_code: bool
 ) -> list[Span]:
-    """Return where the secrets are that a command, a header or a name points to."""
-    lowered = text.lower()
-    spans = places.find_after_phrases(text, lowered)
+    """Return where the secrets are that a command, a name or a file's format points to."""
+    outline = labels.outline_of(text)
+    spans = places.find_after_words(text, outline)
     if "-" in text and " -" in text:  # One character is found ten times faster.
         spans += places.find_in_commands(text)
-    found_hints = [hint for hint in hints if hint in lowered]
-    if found_hints:
-        spans += labels.find_labelled(text, found_hints, known_words, is_code=is_code)
+    if ":" in text:
+        spans += places.find_in_pgpass(text)
+        if "{" in text:
+            spans += documents.find_in_objects(text)
+    names = labels.find_names(text, outline, hints)
+    if not names:
+        return spans
+    spans += labels.find_labelled(text, names, known_words, is_code=is_code)
+    name_starts = [name.start for name in names]
+    spans += places.find_near_names(text, name_starts)
+    if any(text.endswith(_BEFORE_KIND, 0, start) for start in name_starts):
+        spans += documents.find_in_kubernetes_secrets(text)
+    for table in tables.find_tables(text, name_starts):
+        spans += table.secrets
     return spans
+
+
+def unfinished_table(text: str, hints: tuple[str, ...]) -> Span | None:
+    """Return the header of a table of secrets that goes on to the end of the text."""
+    last_line = text[text.rfind("\n", 0, -1) + 1 :]
+    if not any(delimiter in last_line.strip() for delimiter in tables.DELIMITERS):
+        return None
+    start = max(0, text.rfind("\n\n"))
+    paragraph = text[start:]
+    names = labels.find_names(paragraph, labels.outline_of(paragraph), hints)
+    for table in tables.find_tables(text, [start + name.start for name in names]):
+        if table.secrets and table.end >= len(text) - 1:
+            return table.header
+    return None

@@ -75,11 +75,15 @@ _LOWER = b"abcdefghijklmnopqrstuvwxyz"
 _IN_PLAIN_WORD = _LOWER + b"_-./"
 _IN_TOKEN = _LOWER + _LOWER.upper() + b"0123456789_-.+/~%"
 _TOKEN_OR_SPACE = outline_table(_IN_TOKEN, b"x" * len(_IN_TOKEN))
+_IN_BASE64 = _LOWER + _LOWER.upper() + b"0123456789+/"
+_BASE64_RUN = outline_table(_IN_BASE64, _IN_BASE64)
 _IN_LEAD = (_LOWER + _LOWER.upper() + b"0123456789_-").decode()
 # What may be joined to the front of a token: words, an escape or a colour code, but no other data.
 _ONE_LEAD = r"(?:[a-z]+|[A-Z][a-z]+|[A-Z]{3,}|\d{1,2}[mK]|[23][0-9A-F]|u00\w\w)?"
 _LEAD = rf"{_ONE_LEAD}|(?:(?:[A-Za-z][a-z]+|[A-Z]{{3,}}|x)?[_-])+"
-_WORDS_AND_NUMBERS = r"(?:[a-z]+[_.-]|\d{1,4}[_.-])+[a-z]*\d{0,4}"
+# A URL's slug can start as a token does: `sk-hynix-posts-record-profit-in-q3-2025`.
+_SLUG_PART = r"(?:[a-z]+|[A-Z][a-z]{1,15}|[A-Z]{2,4}\d?|\d{1,8}|[a-z]{0,8}\d{1,4}[a-z]{0,2})"
+_SLUG = rf"(?:{_SLUG_PART}[_.-]){{2,40}}{_SLUG_PART}?|[a-z]+[_.-][a-z]*\d{{0,4}}"
 
 
 def _patterns_by_start() -> dict[str, str]:
@@ -111,12 +115,26 @@ def odd_words(text: str) -> list[Span]:
     return words
 
 
+def long_base64_middle(text: str) -> Span | None:
+    """Return the inside of a long run of base64 at the text's middle, where no rule can match."""
+    middle = len(text) // 2
+    if middle < LONGEST_KEY:
+        return None
+    if b" " in text[middle - 2048 : middle + 2048].encode("ascii", "replace").translate(
+        _BASE64_RUN
+    ):
+        return None
+    outline = text.encode("ascii", "replace").translate(_BASE64_RUN) + b" "
+    start = outline.rfind(b" ", 0, middle) + 1
+    end = outline.find(b" ", middle)
+    return start + 1024, end - 1024
+
+
 def find_tokens(text: str, words: list[Span]) -> Iterator[Span]:
     """Yield the tokens of the kinds whose literal start is in one of the text's `odd_words`."""
     odd_text = " ".join([text[start:end] for start, end in words])
-    for start in _TOKEN_PATTERNS:
-        if start in odd_text:
-            yield from _tokens_starting_with(text, start)
+    for start in filter(odd_text.__contains__, _TOKEN_PATTERNS):
+        yield from _tokens_starting_with(text, start)
 
 
 def _tokens_starting_with(text: str, start: str) -> Iterator[Span]:
@@ -129,7 +147,7 @@ def _tokens_starting_with(text: str, start: str) -> Iterator[Span]:
         if not found:
             position = text.find(start, position + 1)
             continue
-        if not re.fullmatch(_WORDS_AND_NUMBERS, found[0]):
+        if not re.fullmatch(_SLUG, found[0]):
             yield found.span()
         position = text.find(start, found.end())
 

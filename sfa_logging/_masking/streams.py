@@ -6,10 +6,10 @@ import codecs
 from collections.abc import Callable
 from io import BufferedIOBase
 
-from sfa_logging._base.printable import without_colour
 from sfa_logging._masking.labels import REACH
+from sfa_logging._masking.rules import unfinished_table
 from sfa_logging._masking.shapes import LONGEST_KEY
-from sfa_logging._masking.text import has_hint, known_patterns, known_secrets, mask
+from sfa_logging._masking.text import HINTS, has_hint, known_patterns, known_secrets, mask
 
 CHUNK = 256 * 1024
 LONGEST_SECRET = LONGEST_KEY
@@ -63,26 +63,18 @@ class StreamMask:
         if not text:
             return b""
         masked = self._masked_in_context(text)
-        if "\x1b" in masked:
-            masked = "".join(map(self._masked_through_colour, masked.splitlines(keepends=True)))
         self.has_masked = self.has_masked or masked != text
         return masked.encode("utf-8", "surrogateescape")
 
     def _masked_in_context(self, text: str) -> str:
         before = self._before
-        self._before = (before + text[-_CONTEXT:])[-_CONTEXT:]
+        self._before = _context_after(before + text)
         if has_hint(before) or before.endswith("\\\n"):  # a label, or a command that goes on
             start = self._treat(before)
             whole = self._treat(before + text)
             if whole.startswith(start):
                 return whole[len(start) :]
         return self._treat(text)
-
-    def _masked_through_colour(self, line: str) -> str:
-        """Highlighting can split a secret with colour codes. Such a line loses its colours."""
-        plain = without_colour(line)
-        masked = plain if plain == line else self._treat(plain)
-        return line if masked == plain else masked
 
     def _line_end(self, text: str) -> int:
         """Return where the last whole line ends, or where to cut a line too long to hold."""
@@ -99,6 +91,19 @@ class StreamMask:
         before = text[cut - LONGEST_SECRET : cut]
         after = text[cut : cut + LONGEST_SECRET]
         return self._treat(before) + self._treat(after) == self._treat(before + after)
+
+
+def _context_after(text: str) -> str:
+    """Return what of this text the next piece needs: its end, and an unfinished table's header."""
+    tail_start = len(text) - _CONTEXT
+    if tail_start <= 0:
+        return text
+    header = unfinished_table(text, HINTS)
+    if not header or header[0] >= tail_start:
+        return text[tail_start:]
+    header_start, header_end = header
+    last_rows = text.rfind("\n", header_end, max(tail_start, header_end + 1))
+    return text[header_start:header_end] + text[last_rows:]
 
 
 def _before_open_secret(text: str, cut: int) -> int:

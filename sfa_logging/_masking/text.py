@@ -12,6 +12,7 @@ import re
 import sys
 import threading
 from functools import partial
+from itertools import pairwise
 
 from sfa_logging._base import settings
 from sfa_logging._base.process_wide import ProcessWide
@@ -23,17 +24,33 @@ if TYPE_CHECKING:
 
 MASK = "***"
 # Every secret name contains one of these.
-HINTS = ("key", "token", "secret", "pass", "pw", "credential", "auth", "cookie")
-_USUAL_VARIABLES = ("PWD", "OLDPWD", "SSH_AUTH_SOCK", "XAUTHORITY")
+HINTS = ("key", "token", "secret", "pass", "pw", "cred", "auth", "cookie")
+# These spare a usual environment the loading of `names`, and must agree with it.
+USUAL_SECRET_ENDINGS = (
+    "_API_KEY", "_ACCESS_KEY", "_SECRET_KEY", "_SECRET", "_PASSWORD", "_API_TOKEN", "_AUTH_TOKEN",
+    "_ACCESS_TOKEN", "_OAUTH_TOKEN", "_SESSION_TOKEN", "GITHUB_TOKEN", "GH_TOKEN", "HF_TOKEN",
+)  # fmt: skip
+USUAL_HARMLESS_ENDINGS = ("_ID", "_NAME", "_EMAIL", "_FILE", "_SOCK", "_URL", "XAUTHORITY")
+# A short text needs the rules for commands only if it has an option and one of these programs.
+PROGRAMS = (
+    "curl", "mysql", "mariadb", "login", "twine", "mongo", "redis-cli", "sqlcmd", "zip", "7z",
+    "ldap", "mosquitto_", "smbclient", "http ", "securestring", "sudo",
+)  # fmt: skip
+# What shows that a short text needs the rules, though it has no hint.
+WORDS_BEFORE_SECRETS = ("bearer", "identified", "login", "psk")
+_SIGNS_OF_SECRETS = HINTS + WORDS_BEFORE_SECRETS
 # A shorter value, such as `test`, would turn up in innocent text.
 SHORTEST_SECRET = 8
+_SHORTEST_PASSWORD = 6  # if it is no word or number
+_PASSWORD_ENDINGS = ("PASSWORD", "PASSWD", "PASSPHRASE", "_PASS", "_PW", "_PWD")
 _GIVEN = "given in code"
 _NEWEST_OF_A_SOURCE = 8
 _MOST_EARLIER = 10_000
 _LONGEST_CACHED = 40
 _MOST_CACHED = 2048
-_IN_PROSE = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ \n,._?"
+_IN_PROSE = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ ._?"
 _WORDS_AND_GAPS = b" " * 33 + b"x" * 223
+_WITHOUT_PUNCTUATION = bytes.maketrans(b"-_./:,=()'\"`", b" " * 12)
 _LONG_WORD = b"x" * 16
 _OWN_ID = r"req-\d{13}-\d+|[\w.-]{1,100}-[12]\d{18}"
 
@@ -57,12 +74,21 @@ def is_secret_key(name: str) -> bool:
 
 
 def is_secret_flag(argument: str) -> bool:
-    """Tell whether the argument after this one is a secret, as after `--api-key`."""
-    if not argument.startswith("--") or not has_hint(argument):
+    """Tell whether the argument after this one is a secret, as after `--api-key` or `-token`."""
+    if not argument.startswith("-") or not has_hint(argument) or argument.endswith("-tokens"):
         return False
     from sfa_logging._masking.names import judge_flag
 
-    return judge_flag(argument)
+    return judge_flag("--" + argument.lstrip("-"))
+
+
+def secrets_in_command(arguments: list[str]) -> list[tuple[int, int]]:
+    """Find the secrets that no flag's name announces: each argument's index, and where in it."""
+    if _is_plain(" " + " ".join(arguments)):
+        return []
+    from sfa_logging._masking.places import find_in_arguments
+
+    return find_in_arguments(arguments)
 
 
 class _KnownSecrets(ProcessWide):
@@ -78,6 +104,8 @@ class _KnownSecrets(ProcessWide):
         self.everyday_words: set[str] = set()  # masked only under a label
         self.earlier: dict[str, None] = {}  # an ordered set
         self.patterns: list[re.Pattern[str]] = []
+        # Our own secret arguments, each with the one before it, and where the secret starts in it.
+        self.arguments: dict[tuple[str, str], int] = {}
         self.environment: object = None  # as it was when we last looked
         self.clean_words: set[str] = set()  # a cache of short texts that need no mask
         self.version = 0
@@ -88,8 +116,6 @@ class _KnownSecrets(ProcessWide):
         self._adding = threading.RLock()
 
     def add(self, value: str, source: str) -> None:
-        from sfa_logging._masking.words import is_everyday_word
-
         with self._adding:
             if self.sources.get(value) == _GIVEN or (source != _GIVEN and self._has(value)):
                 return
@@ -97,7 +123,7 @@ class _KnownSecrets(ProcessWide):
             sources = {**self.sources, **dict.fromkeys(_spellings(value), source)}
             if source != _GIVEN:
                 self._make_room(value, source, sources)
-            words = {one for one in sources if sources[one] != _GIVEN and is_everyday_word(one)}
+            words = {one for one in sources if sources[one] != _GIVEN and _is_everyday_word(one)}
             self.longest_first = sorted(sources.keys() - words, key=len, reverse=True)
             self.sources, self.everyday_words = sources, words
             self.note_change()
@@ -139,6 +165,10 @@ class _KnownSecrets(ProcessWide):
         for value, source in (*_in_environment(), *_in_arguments(), *_in_config()):
             if len(value.strip()) >= SHORTEST_SECRET and not _is_existing_path(value):
                 self.add(value.strip(), source)
+        for name, value in _passwords_in_environment():
+            if _can_be_searched_for(value):
+                self.add(value, f"variable {name}")
+            add_secret_argument(value, after=("-p", "-P", "-w", "-W", "-a", "--pass"))
         add_patterns(settings.get("secretPatterns"))
         self.environment = seen
         return self
@@ -153,14 +183,44 @@ def _as_word(value: str) -> str:
     return value.rstrip("=.")
 
 
+def _is_everyday_word(value: str) -> bool:
+    if not value.isalpha() or len(value) >= 15:
+        return False
+    from sfa_logging._masking.words import is_everyday_word
+
+    return is_everyday_word(value)
+
+
+def _can_be_searched_for(password: str) -> bool:
+    """Tell `hunter2` from `mysql` and `123456`, which innocent text is full of."""
+    if len(password) < _SHORTEST_PASSWORD or _is_existing_path(password):
+        return False
+    is_word_or_number = password.isdigit() or _is_everyday_word(password)
+    return len(password) >= SHORTEST_SECRET or not is_word_or_number
+
+
 def _in_environment() -> Iterator[tuple[str, str]]:
     for name in filter(has_hint, list(os.environ)):
-        if name in _USUAL_VARIABLES:
-            continue
-        from sfa_logging._masking.names import judge_name
+        value = os.environ.get(name, "")
+        if len(value) >= SHORTEST_SECRET and _is_secret_variable(name):
+            yield value, f"variable {name}"
 
-        if judge_name(name):
-            yield os.environ.get(name, ""), f"variable {name}"
+
+def _is_secret_variable(name: str) -> bool:
+    if name.endswith(USUAL_SECRET_ENDINGS):
+        return True
+    if name.endswith(USUAL_HARMLESS_ENDINGS) or name in ("PWD", "OLDPWD"):
+        return False
+    from sfa_logging._masking.names import judge_name
+
+    return bool(judge_name(name))
+
+
+def _passwords_in_environment() -> Iterator[tuple[str, str]]:
+    """Yield the name and value of each password, since people choose short ones and plain words."""
+    for name in list(os.environ):
+        if name.upper().endswith(_PASSWORD_ENDINGS):
+            yield name, os.environ.get(name, "").strip()
 
 
 def _in_arguments() -> Iterator[tuple[str, str]]:
@@ -173,6 +233,8 @@ def _in_arguments() -> Iterator[tuple[str, str]]:
             yield value, f"argument {flag}"
         elif not following.startswith("--"):
             yield following, f"argument {flag}"
+    for index, start in secrets_in_command(arguments):
+        yield arguments[index][start:], f"argument {index}"
 
 
 def _in_config() -> Iterator[tuple[str, str]]:
@@ -206,6 +268,31 @@ def add_secret(value: str, source: str = _GIVEN) -> None:
     """Mask this value from now on. An everyday word that we found is masked only under a label."""
     if value:
         _KnownSecrets.get().add(value, source)
+
+
+def add_secret_argument(value: str, after: tuple[str, ...] | None = None) -> None:
+    """Mask a value where it stands among our own arguments, however short or plain it is.
+
+    With `after`, only where it follows one of these options.
+    """
+    known = _KnownSecrets.get()
+    arguments = [str(argument) for argument in sys.argv]
+    for previous, argument in pairwise(arguments):
+        if not value or not argument.endswith(value) or (previous, argument) in known.arguments:
+            continue
+        option = argument.removesuffix(value)  # as in `-pVALUE` and `--pin=VALUE`
+        is_joined = option.startswith("-") and (len(option) == 2 or option.endswith("="))
+        if (option and not is_joined) or (after and (option or previous) not in after):
+            continue
+        known.arguments = {**known.arguments, (previous, argument): len(option)}
+        known.note_change()
+        if _can_be_searched_for(value):
+            known.add(value, f"argument {option.rstrip('=') or previous}")
+
+
+def secret_arguments() -> dict[tuple[str, str], int]:
+    """Return what `add_secret_argument` has found. See `_KnownSecrets.arguments`."""
+    return _KnownSecrets.get().arguments
 
 
 def learn_keys(place: str, values: Mapping[str, str]) -> None:
@@ -276,20 +363,35 @@ def _mask_cached(known: _KnownSecrets, text: str) -> str:
 
 
 def _mask(known: _KnownSecrets, text: str, is_thorough: bool = True, is_code: bool = False) -> str:
+    if "[" in text and ("\x1b" in text or ("\\" in text and "1b[" in text)):
+        from sfa_logging._masking.colours import mask_through_colours
+
+        mask_uncoloured = partial(_mask_uncoloured, known, is_thorough=is_thorough, is_code=is_code)
+        text = mask_through_colours(text, mask_uncoloured)
+        # A code can hold a secret itself, as a hyperlink's URL can.
+        return _mask_uncoloured(known, text, is_thorough=False, is_code=False)
+    return _mask_uncoloured(known, text, is_thorough, is_code)
+
+
+def _mask_uncoloured(known: _KnownSecrets, text: str, is_thorough: bool, is_code: bool) -> str:
+    """Mask a text as it stands, without looking through colour codes."""
     for secret in known.longest_first:
         if secret in text:
             text = text.replace(secret, MASK)
+    if known.arguments:
+        for (previous, argument), start in known.arguments.items():
+            text = text.replace(f"{previous} {argument}", f"{previous} {argument[:start]}{MASK}")
     # A pattern for card numbers must not make the ids of runs and requests all alike.
     if known.patterns and not re.fullmatch(_OWN_ID, text):
         for pattern in known.patterns:
             text = pattern.sub(_mask_unless_empty, text)
-    if _is_plain_prose(text, bool(known.everyday_words)):
+    if _is_plain(text, bool(known.everyday_words)):
         return text
     import sfa_logging._masking.rules as rules
 
-    spans = rules.find_certain(text, known.earlier)
-    if is_thorough:
-        spans += rules.find_likely(text, HINTS, known.everyday_words, is_code)
+    spans = rules.find_secrets(
+        text, HINTS, known.earlier, known.everyday_words, is_thorough, is_code
+    )
     if not spans:
         return text
     return _cover(text, spans)
@@ -311,14 +413,50 @@ def _cover(text: str, spans: list[tuple[int, int]]) -> str:
     return MASK.join(kept)
 
 
-def _is_plain_prose(text: str, knows_words: bool) -> bool:
-    """Every rule needs an `@`, an option, a long word, or a label and more than letters."""
-    if len(text) > 500 or "@" in text or " -" in text:
+def _is_plain(text: str, knows_words: bool = False) -> bool:
+    """Tell quickly that no rule can match a short text, so that the rules need not be loaded."""
+    if len(text) > 500 or "@" in text:
+        return False
+    if "{" in text and ("alue" in text or "kty" in text):  # JSON whose structure may tell
         return False
     data = text.encode("ascii", "ignore")
-    if data.translate(_WORDS_AND_GAPS).find(_LONG_WORD) >= 0:
-        return False
-    if not knows_words and not data.translate(None, _IN_PROSE):
-        return True
     lowered = text.lower()
-    return not has_hint(lowered) and "bearer" not in lowered and "by '" not in lowered
+    if " -" in text or data.translate(_WORDS_AND_GAPS).find(_LONG_WORD) >= 0:
+        # A closer look takes as long as the rules, and pays only for a plain run's arguments.
+        if "\n" in text or not _is_plain_command(lowered, data):
+            return False
+        lowered = lowered.replace("-tokens ", " ")  # as in `--max-tokens 100`
+    for sign in _SIGNS_OF_SECRETS:
+        if sign in lowered:
+            return not knows_words and _is_sentence(data)
+    return True
+
+
+def _is_plain_command(lowered: str, data: bytes) -> bool:
+    """Tell that a line names no program that takes a password, and has no word like a secret."""
+    shortest_secret = len(_LONG_WORD)
+    if " -" in lowered:
+        if any(program in lowered for program in PROGRAMS):
+            return False
+        shortest_secret = SHORTEST_SECRET
+    return all(_is_made_of_words(word) for word in data.split() if len(word) >= shortest_secret)
+
+
+def _is_sentence(data: bytes) -> bool:
+    """Recognise "fix the auth bug", where only mere words can follow a label."""
+    is_netrc = b"machine " in data or b" login " in data
+    return not is_netrc and not data.replace(b", ", b" ").translate(None, _IN_PROSE)
+
+
+def _is_made_of_words(data: bytes) -> bool:
+    """Recognise `src/app/Parser.py` and `claude-sonnet-4-20250514`, in which no token fits."""
+    if data.count(b":") >= 4 or data.find(b"hooks.") >= 0:  # a line of `.pgpass`, or a webhook
+        return False
+    for part in data.translate(_WITHOUT_PUNCTUATION).split():
+        letters = part.rstrip(b"0123456789")
+        if len(letters) > 15 or len(part) - len(letters) > 8:
+            return False
+        is_word = letters.isalpha() and (letters[1:].islower() or letters.isupper())
+        if len(part) > 3 and letters and not is_word:
+            return False
+    return True

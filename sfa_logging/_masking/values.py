@@ -12,12 +12,24 @@ from functools import lru_cache, partial
 from sfa_logging._base.diagnostics import raise_if_the_apps
 from sfa_logging._base.process_wide import ProcessWide
 from sfa_logging._base.text import CUT, as_text, truncate
-from sfa_logging._masking.text import MASK, has_hint, is_secret_flag, is_secret_key, mask, masker
+from sfa_logging._masking.text import (
+    MASK,
+    has_hint,
+    is_secret_flag,
+    is_secret_key,
+    mask,
+    masker,
+    secret_arguments,
+    secrets_in_command,
+    secrets_version,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
     from typing import Any
+
+    from sfa_logging._masking.names import NameKind
 
 DEEPEST_NESTING = 64
 MOST_ITEMS = 5_000_000
@@ -29,16 +41,44 @@ _LONGEST_LABEL = 100
 _LARGEST_INTEGER_BITS = 2000  # Python can be set to refuse to print more than 640 digits.
 # A secret that starts before a cut is recognised if it ends within this many characters after it.
 _LOOKAHEAD = 32_768
-_VALUE_KEYS = ("value", "Value", "ParameterValue")
-_NAME_KEYS = ("name", "Name", "key", "Key", "ParameterKey")
+# An object with one of these keys may say by its structure which of its fields are secret.
+_TELLING_KEYS = frozenset(
+    (
+        "value",
+        "Value",
+        "ParameterValue",
+        "kty",
+        "apiVersion",
+        "stringData",
+        "selector",
+        "element",
+        "logprob",
+        "logProbability",
+        "start_offset",
+        "token_str",
+    )
+)
+_VAGUE_TOKENS = (
+    "token",
+    "fromtoken",
+    "totoken",
+    "selltoken",
+    "buytoken",
+    "basetoken",
+    "quotetoken",
+)
+_LOG_PROBABILITIES = ("logprobs", "logprobsResult", "top_logprobs")
 
 
 class Secrecy(IntEnum):
     """What the keys above a value say of it."""
 
+    WORD_PIECES = -1  # in a model's log probabilities, where `token` and `password` are just words
     OPEN = 0
     HIDDEN_IF_RANDOM = 1
-    HIDDEN = 2
+    HIDDEN_UNLESS_WORD = 2  # under `token`, which may be a currency or a piece of text
+    HIDDEN = 3
+    WHOLLY_HIDDEN = 4  # also in the objects within it
 
 
 _OPEN = Secrecy.OPEN  # Looking up an enum's member is slow, and this one is needed for every value.
@@ -70,7 +110,7 @@ class _Copy:
         if value is None or kind is bool:
             return value
         if kind is int or kind is float:
-            if secret and secret is Secrecy.HIDDEN:
+            if secret and secret >= Secrecy.HIDDEN_UNLESS_WORD:
                 return MASK
             return _plain_number(value)
         if id(value) in self._ancestors:
@@ -99,8 +139,13 @@ class _Copy:
 
     def _mapping(self, mapping: dict[Any, Any], secret: Secrecy) -> dict[str, Any]:
         copy: dict[str, Any] = {}
-        # An object under a secret key may hold keys, but may as well be a schema.
-        inherited = min(secret, Secrecy.HIDDEN_IF_RANDOM)
+        is_uniform = secret and secret in (Secrecy.WORD_PIECES, Secrecy.WHOLLY_HIDDEN)
+        inherited = secret
+        if secret and not is_uniform:  # The object may hold keys, but may as well be a schema.
+            inherited = Secrecy.HIDDEN_IF_RANDOM
+        by_structure: dict[str, Secrecy] = {}
+        if not is_uniform and not _TELLING_KEYS.isdisjoint(mapping):
+            by_structure = _secrecy_by_structure(mapping, secret)
         for key, value in list(mapping.items()):
             if self._items_left <= 0:
                 copy[CUT] = f"[{len(mapping) - len(copy)} more cut]"
@@ -112,7 +157,15 @@ class _Copy:
                 name = as_text(self.of(_decoded(key)))
             while name in copy:  # as with the keys 1 and "1", or two masked ones
                 name += f"#{len(copy)}"
-            copy[name] = self.of(value, _secrecy_of_member(name, mapping) or inherited)
+            if is_uniform:
+                own = secret
+            elif name in by_structure:
+                own = by_structure[name]
+            else:
+                own = _secrecy_of_name(name[-_LONGEST_LABEL:])
+            copy[name] = self.of(value, own or inherited)
+        if "columns" in copy:
+            _mask_columns(copy)
         return copy
 
     def _sequence(self, items: list[Any] | tuple[Any, ...], secret: Secrecy) -> list[Any]:
@@ -121,19 +174,25 @@ class _Copy:
             return list(items)
         copy: list[Any] = []
         fields = getattr(items, "_fields", ())  # of a named tuple
-        follows_label = False
+        label = ""  # the item before, if it says that this one is a secret
         for index, item in enumerate(items):
             if self._items_left <= 0:
                 copy.append(f"[{len(items) - index} more cut]")
                 break
             self._items_left -= 1
-            is_labelled = follows_label
-            if fields:
-                is_labelled = is_secret_key(fields[index])
-            copy.append(self.of(item, Secrecy.HIDDEN if is_labelled else secret))
-            follows_label = type(item) in (str, bytes) and _labels_a_secret(item, items)
-        if _is_command(copy):
-            _mask_passwords(copy)
+            own = secret
+            if fields and is_secret_key(fields[index]):
+                own = Secrecy.HIDDEN
+            elif label and not fields:
+                own = _secrecy_after(label, item)
+            copy.append(self.of(item, own))
+            label = ""
+            if type(item) in (str, bytes) and secret >= _OPEN and _labels_a_secret(item, items):
+                label = _decoded(item)
+        if secret >= _OPEN and copy and type(copy[0]) is str:
+            _mask_arguments(copy)
+        elif len(copy) > 1 and type(copy[0]) is list:
+            copy[1:] = _masked_rows(copy[0], copy[1:])
         return copy
 
 
@@ -142,42 +201,71 @@ def _are_plain_numbers(items: list[Any] | tuple[Any, ...]) -> bool:
     return set(map(type, items)) in ({int}, {float}) and sum(map(abs, items)) < 1e300
 
 
-def _is_command(items: list[Any]) -> bool:
-    is_words = 1 < len(items) <= _MOST_ARGUMENTS and all(type(item) is str for item in items)
-    return is_words and any(item.startswith("-") for item in items)
+def _secrecy_after(label: str, item: object) -> Secrecy:
+    if label in ("token", "--token") and type(item) is str:
+        from sfa_logging._masking.words import is_currency_symbol
+
+        if is_currency_symbol(item):
+            return _OPEN
+    return Secrecy.HIDDEN
 
 
-def _mask_passwords(arguments: list[str]) -> None:
-    """Mask the values of options such as mysql's ``-p``, which to another program is a port."""
-    from sfa_logging._masking.places import find_in_arguments
-
-    for index, start in find_in_arguments(arguments):
-        arguments[index] = arguments[index][:start] + MASK
-
-
-def _secrecy_of_member(key: str, mapping: dict[Any, Any]) -> Secrecy:
-    if key in _VALUE_KEYS:
-        key = _name_beside(mapping)
-    if key == "token" and "logprob" in mapping:  # It is a piece of a word.
-        return _OPEN
-    return _secrecy_of_name(key[-_LONGEST_LABEL:])
+def _mask_arguments(items: list[Any]) -> None:
+    """If a list is a command, mask its secrets that no flag's name announces."""
+    if len(items) > _MOST_ARGUMENTS or set(map(type, items)) != {str}:
+        return
+    for (previous, argument), start in secret_arguments().items():
+        for index, item in enumerate(items):
+            if item == argument and (index == 0 or items[index - 1] in (previous, MASK)):
+                items[index] = item[:start] + MASK
+    if any(item.startswith("-") for item in items):
+        for index, start in secrets_in_command(items):
+            items[index] = items[index][:start] + MASK
 
 
-def _name_beside(pair: dict[Any, Any]) -> str:
-    """Return the name in a pair such as ``{"name": "DB_PASSWORD", "value": x}``."""
-    for key in _NAME_KEYS:
-        if type(pair.get(key)) is str:
-            return str(pair[key])
-    return ""
+def _mask_columns(table: dict[str, Any]) -> None:
+    """Mask the secret columns of a query's result or a data frame."""
+    for key in ("rows", "data", "values"):
+        if type(table["columns"]) is list and type(table.get(key)) is list:
+            table[key] = _masked_rows(table["columns"], table[key])
+
+
+def _masked_rows(header: list[Any], rows: list[Any]) -> list[Any]:
+    if not any(type(name) is str and has_hint(name) for name in header[:_MANY]):
+        return rows
+    from sfa_logging._masking.tables import masked_rows
+
+    return masked_rows(header, rows, MASK)
+
+
+def _secrecy_by_structure(record: dict[Any, Any], of_record: Secrecy) -> dict[str, Secrecy]:
+    """Judge the fields that are secret, or not, because of the object's other fields."""
+    if not record.keys().isdisjoint(("logprob", "logProbability", "start_offset", "token_str")):
+        return {"token": Secrecy.WORD_PIECES}
+    import sfa_logging._masking.records as records
+
+    of_value = max(of_record, _secrecy_of_kind(records.judge_value_field(record)))
+    secrecies = dict.fromkeys(records.VALUE_KEYS, of_value)
+    secrecies.update(dict.fromkeys(records.marked_fields(record), Secrecy.WHOLLY_HIDDEN))
+    return secrecies
 
 
 @lru_cache(maxsize=1024)
 def _secrecy_of_name(name: str) -> Secrecy:
+    if name in _LOG_PROBABILITIES:
+        return Secrecy.WORD_PIECES
+    if name.lower().replace("_", "") in _VAGUE_TOKENS:
+        return Secrecy.HIDDEN_UNLESS_WORD
     if not has_hint(name):
         return _OPEN
-    from sfa_logging._masking.names import NameKind, judge_name
+    from sfa_logging._masking.names import judge_name
 
-    kind = judge_name(name)
+    return _secrecy_of_kind(judge_name(name))
+
+
+def _secrecy_of_kind(kind: NameKind) -> Secrecy:
+    from sfa_logging._masking.names import NameKind
+
     if kind >= NameKind.SECRET:
         return Secrecy.HIDDEN
     if kind is NameKind.PERHAPS:
@@ -186,10 +274,14 @@ def _secrecy_of_name(name: str) -> Secrecy:
 
 
 def _is_hidden(text: str, secrecy: Secrecy) -> bool:
-    if secrecy is Secrecy.HIDDEN:
-        return bool(text)
-    from sfa_logging._masking.words import is_random_word
+    if not text or secrecy is Secrecy.WORD_PIECES:
+        return False
+    if secrecy >= Secrecy.HIDDEN:
+        return True
+    from sfa_logging._masking.words import is_harmless_token, is_random_word
 
+    if secrecy is Secrecy.HIDDEN_UNLESS_WORD:
+        return not is_harmless_token(text)
     return is_random_word(text)
 
 
@@ -280,4 +372,5 @@ def summarize(value: object) -> str:
 
 def join_arguments(arguments: Iterable[object]) -> str:
     """Return a command's arguments as one line, without the values of secret flags."""
+    secrets_version()  # Looks for secrets in the environment, which an argument may repeat.
     return " ".join(map(as_text, snapshot(list(arguments))))

@@ -2,9 +2,17 @@
 
 from __future__ import annotations
 
+import re
+from functools import lru_cache
 from itertools import groupby
 
 _WITHOUT_SYMBOLS = str.maketrans("", "", "!#$%&*+=?@^~")  # as in a generated password
+
+
+@lru_cache(maxsize=512)
+def compiled(pattern: str) -> re.Pattern[str]:
+    """Compile a pattern when it is first needed. This is a faster cache than that of `re`."""
+    return re.compile(pattern)
 
 
 def word_set(text: str) -> frozenset[str]:
@@ -39,6 +47,20 @@ def is_everyday_word(value: str) -> bool:
     """Recognise `postgres` and `Development`, which turn up in innocent text."""
     is_one_word = value.isalpha() and (value[1:].islower() or value.isupper())
     return is_one_word and len(value) < 15 and _can_be_spoken(value)
+
+
+def is_currency_symbol(value: str) -> bool:
+    """Recognise `USDC`, `stETH` and `USDC.e`, which are tokens but no secrets."""
+    symbol = value.removesuffix(".e").lstrip("abcdefghijklmnopqrstuvwxyz1")
+    return len(value) <= 7 and len(symbol) >= 2 and symbol.isalpha() and symbol.isupper()
+
+
+def is_harmless_token(value: str) -> bool:
+    """Tell whether what is called just `token` is a currency or a piece of text."""
+    is_address = len(value) == 42 and value.startswith("0x")
+    is_special = value.startswith(("<", "[")) and value.endswith((">", "]")) and len(value) < 40
+    is_short_word = len(value) < 8 and not any(map(str.isdigit, value))
+    return is_address or is_special or is_short_word or is_currency_symbol(value)
 
 
 def looks_random(value: str, shortest: int = 8) -> bool:

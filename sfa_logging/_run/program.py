@@ -34,6 +34,7 @@ from sfa_logging._process.lineage import (
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from importlib.machinery import ModuleSpec
     from typing import Any, Protocol, TypeVar
 
     from sfa_logging._run.attachments import LayoutOutput
@@ -127,6 +128,8 @@ class Program(ProcessWide):
             self._owner_pid = os.getpid()
         self.main.fix_run_id()
         if not self.is_isolated:
+            with ErrorBoundary("watch the argument parser"):
+                _ParserWatch().start()
             atexit.register(self._at_exit)
             SpareDescriptor.get().reserve()
 
@@ -235,6 +238,51 @@ class Program(ProcessWide):
             if state.is_invocation:
                 state.finished = True
         self.open_invocations = set()
+
+
+class _ParserWatch:
+    """Waits for the app to import an argument parser, which knows if ``-p`` is a password.
+
+    It is a finder that finds nothing itself. A run without a parser loads no further module.
+    """
+
+    def __init__(self) -> None:
+        self._awaited = {"argparse", "optparse", "click.core", "typer._click.core"}
+        self._patches = Patches()
+
+    def start(self) -> None:
+        # A long flag says itself what its value is, and a text with spaces is the task.
+        words = [str(argument) for argument in sys.argv[1:]]
+        if all(word.startswith("--") or " " in word for word in words):
+            return
+        sys.meta_path.insert(0, self)
+        self._patches.on_undo(self._withdraw)
+        loaded = self._awaited.intersection(sys.modules)
+        if loaded:
+            from sfa_logging._process.argument_parsers import learn_from_earlier_parsing
+
+            for name in loaded:
+                self._watch(name)
+            learn_from_earlier_parsing(loaded)
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name not in self._awaited:
+            return None
+        from importlib.util import find_spec
+
+        with ErrorBoundary("watch the argument parser"):
+            self._watch(name)
+        return find_spec(name)  # Search again, to include the finder that `_watch` has added.
+
+    def _watch(self, name: str) -> None:
+        self._awaited.discard(name)
+        from sfa_logging._process.argument_parsers import watch_parser
+
+        watch_parser(name, self._patches)
+
+    def _withdraw(self) -> None:
+        if self in sys.meta_path:
+            sys.meta_path.remove(self)
 
 
 def _with_output(outputs: tuple[_Output, ...], new: _Output) -> tuple[_Output, ...]:

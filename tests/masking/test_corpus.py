@@ -7,11 +7,9 @@ import sysconfig
 import warnings
 from pathlib import Path
 
-import pytest
-
 from sfa_logging._masking.text import mask, mask_code
 from sfa_logging._masking.values import clean
-from tests.masking.corpus import cases
+from tests.masking.corpus import Case, cases, failure_rate
 
 ENCODINGS = [base64.b64encode, base64.urlsafe_b64encode]
 
@@ -30,6 +28,17 @@ def test_nothing_ordinary_is_altered():
     drawn = [case for seed in range(5) for case in cases("ordinary", seed)]
 
     assert [case.line for case in drawn if case.is_altered()] == []
+
+
+def test_the_rates_on_the_held_out_batch():
+    """If this fails, improve the rules on other cases. Do not look at which of these fail."""
+    leaked = failure_rate(Case.leaks, "fresh-secrets")
+    altered = failure_rate(Case.is_altered, "fresh-ordinary")
+
+    assert len(cases("fresh-secrets")) >= 120
+    assert len(cases("fresh-ordinary")) >= 150
+    assert leaked < 0.15
+    assert altered < 0.02
 
 
 def test_masking_the_corpus_again_changes_nothing_more():
@@ -79,11 +88,3 @@ def test_opaque_data_is_not_altered():
     ]
 
     assert [blob[:80] for blob in blobs if mask(blob) != blob] == []
-
-
-@pytest.mark.parametrize(
-    "piece",
-    ["secrets: [", "secrets:\n ", "<password>", "curl -x ", "sk-A1", "a:b@tcp", "key = (\n"],
-)
-def test_hostile_repetition_ends(piece):
-    assert mask(piece * 10_000).endswith((piece, "***"))

@@ -3,6 +3,7 @@ import collections
 import json
 import random
 import re
+import time
 
 import pytest
 from hypothesis import given
@@ -95,12 +96,28 @@ def test_base64_image_is_untouched():
     assert mask(f"data:image/png;base64,{image}") == f"data:image/png;base64,{image}"
 
 
-@pytest.mark.parametrize(
-    "piece",
-    ["token=", "key", "sk-", "eyJ", "://a:", 'password="', "Bearer ", "-----BEGIN ", "--auth "],
-)
-def test_hostile_repetition_ends(piece):
-    assert mask(piece * 20_000 + "@").endswith(("@", "***"))
+HOSTILE_PIECES = [
+    "token=", "key", "sk-", "sk-A1", "sk-a-", "eyJ", "://a:", 'password="', "Bearer ",
+    "-----BEGIN ", "--auth ", "secrets: [", "secrets:\n ", "<password>", "curl -x ", "a:b@tcp",
+    "key = (\n", "user,password\n", "password|", "PASSWORD  ", '{"value":"', ":5432:a", " -p a1",
+    "\x1b[1m", "kind: Secret\ndata:\n", "machine password ", "grant identified ",
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("piece", HOSTILE_PIECES)
+def test_hostile_repetition_takes_linear_time_and_hides_no_secret(piece):
+    def processor_seconds(count):
+        text = f"{piece * count}@\n\nDB_PASSWORD=tulips {TOKENS[0]}"
+        started = time.process_time()
+        masked = mask(text)
+        seconds = time.process_time() - started
+        assert masked.endswith("\nDB_PASSWORD=*** ***")
+        return seconds
+
+    short = processor_seconds(1000)
+
+    # Quadratic time would be 100 times as long.
+    assert processor_seconds(10_000) < 30 * short + 0.2
 
 
 def test_under_a_secret_key_only_scalars_are_masked():
