@@ -1,4 +1,8 @@
-"""Writing a run's line: its format, appending it to the shared log, and rotating that log."""
+"""Writing a run's line: its format, appending it to the shared log, and rotating that log.
+
+The file follows a line on its way. `LineRecord` and `format_line` make its text,
+`SharedRotatingHandler` rotates the log if it is full, and `SharedFile` appends the text.
+"""
 
 from __future__ import annotations
 
@@ -28,48 +32,93 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-
 LOGGER_NAME = "sfa"
 MESSAGE = "SFA run ended"
 LARGEST_META = 16 * 1024
 KEYS = (
-    *("timestamp", "agent", "version", "exitCode", "durationMs", "depth", "callChain"),
-    *("inputSummary", "outputSummary", "sessionId", "meta"),
+    "timestamp",
+    "agent",
+    "version",
+    "exitCode",
+    "durationMs",
+    "depth",
+    "callChain",
+    "inputSummary",
+    "outputSummary",
+    "sessionId",
+    "meta",
 )
-_SEARCHED_KEYS = ("timestamp", "agent", "exitCode", "sessionId")
+_SEARCHED_KEYS = ("timestamp", "agent", "exitCode", "sessionId")  # which users grep for
 _SHORTEST_CUT_VALUE = 48
+_STANDARD_STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2}
+_MOST_LINKS = 8
 
 
 class LineRecord(logging.LogRecord):
-    """The end of a run. Filters and formatters find the line's keys as attributes."""
+    """The end of a run. Filters and formatters find the line's keys as attributes.
+
+    The line needs none of a record's usual attributes, such as `levelname` or `thread`, and making
+    them would take a tenth of an invocation's time. So they are made when one is first asked for.
+    """
 
     def __init__(self, fields: dict[str, Any]) -> None:
-        level = logging.ERROR if fields["exitCode"] else logging.INFO
-        super().__init__(LOGGER_NAME, level, "", 0, MESSAGE, (), None)
-        self.__dict__.update(fields)
-        self.written_by: list[object] = []
+        self.__dict__ = fields
+        self.written_by: list[object] = []  # the handlers that have begun to write it
         self.is_settled = False  # once it has been turned into text
+
+    def add_usual_attributes(self) -> None:
+        """Make the attributes of an ordinary record, except any that a filter has set already."""
+        level = logging.INFO
+        if self.__dict__["exitCode"]:
+            level = logging.ERROR
+        usual = logging.LogRecord(LOGGER_NAME, level, "", 0, MESSAGE, (), None)
+        for name, value in vars(usual).items():
+            self.__dict__.setdefault(name, value)
+
+    def __getattr__(self, name: str) -> Any:
+        if not name.startswith("_"):  # `copy` and `pickle` ask a record that is still empty.
+            self.add_usual_attributes()
+        return object.__getattribute__(self, name)
 
 
 def format_line(record: logging.LogRecord) -> str:
+    """Return the line as compact JSON, with the keys in the order of the specification."""
     values = record.__dict__
-    meta = f',"meta":{_meta_json(values["meta"])}' if values["meta"] else ""
+    meta = ""
+    if values["meta"]:
+        meta = f',"meta":{_meta_json(values["meta"])}'
     return fit_for_a_line(
-        f'{{"timestamp":{quote(values["timestamp"])},"agent":{quote(values["agent"])},'
-        f'"version":{quote(values["version"])},"exitCode":{values["exitCode"]:d},'
-        f'"durationMs":{values["durationMs"]:d},"depth":{values["depth"]:d},'
+        f'{{"timestamp":{quote(values["timestamp"])},'
+        f'"agent":{quote(values["agent"])},'
+        f'"version":{quote(values["version"])},'
+        f'"exitCode":{values["exitCode"]:d},'
+        f'"durationMs":{values["durationMs"]:d},'
+        f'"depth":{values["depth"]:d},'
         f'"callChain":[{",".join(map(quote, values["callChain"]))}],'
         f'"inputSummary":{quote(values["inputSummary"])},'
         f'"outputSummary":{quote(values["outputSummary"])},'
-        f'"sessionId":{quote(values["sessionId"])}{meta}}}'
+        f'"sessionId":{quote(values["sessionId"])}'
+        f"{meta}}}"
     )
 
 
 def hide_searched_keys(meta_json: str) -> str:
     """Return the same JSON, in which a search for ``"exitCode":7`` finds nothing."""
     for key in _SEARCHED_KEYS:
-        meta_json = meta_json.replace(f'"{key}":', f'"\\u{ord(key[0]):04x}{key[1:]}":')
+        escaped = f"\\u{ord(key[0]):04x}{key[1:]}"
+        meta_json = meta_json.replace(f'"{key}":', f'"{escaped}":')
     return meta_json
+
+
+def fit_meta(meta: dict[Any, Any], ours: dict[str, Any] | None = None) -> dict[str, Any]:
+    """Mask `meta`, add the keys of a recording, and cut the largest values until it all fits."""
+    cleaned: dict[str, Any] = clean(meta, longest_text=LARGEST_META)
+    if ours:
+        # Our keys come first, so that they are never the ones dropped, and our values win.
+        cleaned = {**ours, **cleaned, **ours}
+    if _meta_size(cleaned) <= LARGEST_META:
+        return cleaned
+    return _shrink(cleaned)
 
 
 def _meta_json(meta: Any) -> str:
@@ -80,219 +129,47 @@ def _meta_size(value: Any) -> int:
     return len(_meta_json(value).encode())
 
 
-def fit_meta(meta: dict[Any, Any], ours: dict[str, Any] | None = None) -> dict[str, Any]:
-    """Clean `meta` and make it fit its limit by cutting the largest values."""
-    cleaned: dict[str, Any] = clean(meta, longest_text=LARGEST_META)
-    if ours:  # first, so that they are never the keys that are dropped
-        cleaned = {**ours, **cleaned, **ours}
-    return cleaned if _meta_size(cleaned) <= LARGEST_META else _shrink(cleaned)
-
-
-def _shrink(cleaned: dict[str, Any]) -> dict[str, Any]:
-    sizes = {key: _meta_size(value) for key, value in cleaned.items()}
-    kept, room = _keys_that_fit(sizes)
-    # Small values stay whole; the others share equally what they leave.
-    for left, key in zip(range(len(kept), 0, -1), sorted(kept, key=sizes.__getitem__), strict=True):
-        if sizes[key] > room // left:
-            cleaned[key] = _cut_to_size(as_text(cleaned[key]), room // left)
-        room -= _meta_size(cleaned[key])
-    fitted = {key: cleaned[key] for key in kept}
-    if len(kept) < len(cleaned):
-        fitted[CUT] = f"[{len(cleaned) - len(kept)} more cut]"
+def _shrink(meta: dict[str, Any]) -> dict[str, Any]:
+    """Keep small values whole, and let the others share equally the room that is left."""
+    sizes = {key: _meta_size(value) for key, value in meta.items()}
+    keys, room = _keys_that_fit(sizes)
+    fitted = {key: meta[key] for key in keys}
+    values_left = len(keys)
+    for key in sorted(keys, key=lambda key: sizes[key]):
+        share = room // values_left
+        if sizes[key] > share:
+            fitted[key] = _cut_to_size(as_text(meta[key]), share)
+        room -= _meta_size(fitted[key])
+        values_left -= 1
+    if len(keys) < len(meta):
+        fitted[CUT] = f"[{len(meta) - len(keys)} more cut]"
     return fitted
 
 
 def _keys_that_fit(sizes: dict[str, int]) -> tuple[list[str], int]:
     """Return the keys for which there is room, and the bytes left for their values."""
     room = LARGEST_META - _SHORTEST_CUT_VALUE  # for the braces and the note of dropped keys
-    kept, promised = [], 0
+    keys = []
+    reserved = 0  # for the values so far, if each is cut as short as it may be
     for key, size in sizes.items():
-        key_size, least = _meta_size({key: 0}) - 2, min(size, _SHORTEST_CUT_VALUE)
-        if key_size + least <= room - promised:
-            kept.append(key)
+        key_size = _meta_size({key: 0}) - len("{}")
+        shortest = min(size, _SHORTEST_CUT_VALUE)
+        if key_size + shortest <= room - reserved:
+            keys.append(key)
             room -= key_size
-            promised += least
-    return kept, room
+            reserved += shortest
+    return keys, room
 
 
 def _cut_to_size(text: str, size: int) -> str:
+    """Cut text so that it takes at most `size` bytes as JSON, where a character may take six."""
     length = min(len(text), size)
-    while length and (actual := _meta_size(text[:length] + CUT)) > size:
+    while length:
+        actual = _meta_size(text[:length] + CUT)
+        if actual <= size:
+            break
         length = min(length - 1, length * size // actual)
     return text[:length] + CUT
-
-
-_STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2}
-
-
-class SharedFile:
-    """A file of lines, or a pipe or device in its place. Nothing stays open between writes."""
-
-    def __init__(self, path: str, *, lock_writes: bool = False) -> None:
-        self._stream = _stream_behind(path)
-        self.path = path if self._stream is not None else os.path.realpath(path)
-        self._owned = _owned(self._stream)
-        self.lock = SideLock(self.path)
-        self.lock_writes = lock_writes or sys.platform == "win32"
-        self._is_known_file = False
-
-    def size(self) -> int | None:
-        """Return the size in bytes, 0 if there is no file yet, or None for a pipe or device."""
-        if self._stream is not None:
-            return None
-        try:
-            status = os.stat(self.path)
-        except OSError:
-            return 0
-        self._is_known_file = stat.S_ISREG(status.st_mode)
-        return status.st_size if self._is_known_file else None
-
-    def append(self, line: str, before_write: Callable[[], object] = tuple) -> None:
-        """Add a line. `before_write` lets a caller that is interrupted know if it got that far."""
-        data = (line + "\n").encode("utf-8", "replace")
-        if not self._is_known_file and self.size() is None:
-            before_write()
-            LockBackoff.get().wait_for(self.path, lambda seconds: self._send(data, seconds))
-        elif self.lock_writes:
-            with self.lock:
-                self._append(data, before_write)
-        else:
-            self._append(data, before_write)
-
-    @with_spare_descriptor
-    def _append(self, data: bytes, before_write: Callable[[], object]) -> None:
-        try:
-            descriptor, readable = open_private(self.path, os.O_RDWR | os.O_APPEND), True
-        except PermissionError:  # A log that many users share may be write-only.
-            descriptor, readable = open_private(self.path, os.O_WRONLY | os.O_APPEND), False
-        try:
-            if readable and _ends_mid_line(descriptor):
-                with self.lock:  # so that only one writer ends the broken line
-                    start = b"\n" if _ends_mid_line(descriptor) else b""
-                    before_write()
-                    write_all(descriptor, start + data)
-            else:
-                before_write()
-                write_all(descriptor, data)
-        finally:
-            os.close(descriptor)
-
-    def _send(self, data: bytes, seconds: float) -> None:
-        """Write to a pipe or device, without ever blocking exit."""
-        if self._stream is None:
-            descriptor = os.open(self.path, os.O_WRONLY | getattr(os, "O_NONBLOCK", 0))
-            try:
-                _write_within(seconds, descriptor, data)
-            finally:
-                os.close(descriptor)
-        # What `dup2` puts in a stream's place is inheritable, and a file that Python opens is not.
-        elif (self._owned and self._owned.is_ours) or os.get_inheritable(self._stream):
-            _write_within(seconds, self._stream, data)
-        else:
-            raise OSError("the program has closed it")
-
-
-def _owned(stream: int | None) -> OwnedDescriptor | None:
-    try:
-        return None if stream is None else OwnedDescriptor(stream)
-    except OSError:  # It is not open, which the first write will report.
-        return None
-
-
-def _stream_behind(path: str) -> int | None:
-    """Return the descriptor that a path like /dev/stderr, or a link to one, stands for.
-
-    Opening such a path again fails for a socket, and for a redirected stream it would lead us to
-    rotate the user's own file.
-    """
-    for _ in range(8):
-        folder, name = os.path.split(path)
-        if folder in ("/dev/fd", "/proc/self/fd") and name.isdigit():
-            return int(name)
-        if path in _STREAMS or not os.path.islink(path):
-            break
-        path = os.path.normpath(os.path.join(folder, os.readlink(path)))
-    return _STREAMS.get(path)
-
-
-def _ends_mid_line(descriptor: int) -> bool:
-    try:
-        size = os.lseek(descriptor, -1, os.SEEK_END) + 1
-    except OSError:  # It is empty.
-        return False
-    if os.read(descriptor, 1) == b"\n":
-        return False
-    if sys.platform == "linux":
-        # Linux shows a healthy write page by page. Touching the file waits for it to finish.
-        os.utime(descriptor)
-    return os.lseek(descriptor, 0, os.SEEK_END) == size
-
-
-def _write_within(seconds: float, descriptor: int, data: bytes) -> None:
-    if sys.platform == "win32":
-        write_all(descriptor, data)
-        return
-    deadline = monotonic() + seconds
-    while data:
-        if not select.select([], [descriptor], [], max(0, deadline - monotonic()))[1]:
-            raise TimeoutError("nothing is reading from it")
-        data = data[os.write(descriptor, data[: select.PIPE_BUF]) :]
-
-
-class SideLock:
-    """``with lock as held:`` never raises or waits for long.
-
-    It may be entered again while held. The owner keeps its threads apart.
-    """
-
-    def __init__(self, file_path: str) -> None:
-        self.path = file_path + ".lock"
-        self._file_path = file_path
-        self._descriptor: int | None = None
-        self._depth = 0
-        self._is_new = True
-        self._pid = os.getpid()
-
-    def __enter__(self) -> bool:
-        if self._pid != os.getpid():  # A forked child does not hold what its parent held.
-            self._pid, self._depth = os.getpid(), 0
-        if not self._depth:
-            self._descriptor = self._take()
-        self._depth += 1
-        return self._descriptor is not None
-
-    def __exit__(self, *details: object) -> None:
-        self._depth -= 1
-        if not self._depth and self._descriptor is not None:
-            from sfa_logging._base import locks
-
-            descriptor, self._descriptor = self._descriptor, None
-            locks.release(descriptor)
-
-    def _take(self) -> int | None:
-        try:
-            from sfa_logging._base import locks
-
-            if self._is_new and not os.path.exists(self.path) and os.path.exists(self._file_path):
-                create_like(self.path, os.stat(self._file_path))
-            self._is_new = False
-            return LockBackoff.get().wait_for(
-                self.path, lambda seconds: locks.take(self.path, seconds)
-            )
-        except Exception as error:
-            report(f"lock {self.path}", error, topic=self._file_path)
-            return None
-
-
-def create_like(path: str, model: os.stat_result) -> None:
-    """Create a file with the mode and, where allowed, the owner of another."""
-    os.close(open_private(path, os.O_WRONLY | os.O_APPEND))
-    try:
-        os.chmod(path, stat.S_IMODE(model.st_mode))
-        if sys.platform != "win32":
-            os.chown(path, model.st_uid if os.geteuid() == 0 else -1, model.st_gid)
-    except PermissionError:
-        pass  # Another user's process was quicker to create it.
 
 
 class SharedRotatingHandler(logging.handlers.RotatingFileHandler):
@@ -310,16 +187,17 @@ class SharedRotatingHandler(logging.handlers.RotatingFileHandler):
         *,
         lock_writes: bool | None = None,
     ) -> None:
-        for name, limit in (("maxBytes", maxBytes), ("backupCount", backupCount)):
-            if limit is not None and not (isinstance(limit, (int, float)) and limit >= 0):
-                raise ValueError(f"{name} must be a number of 0 or more, not {limit!r}")
+        _check_limit("maxBytes", maxBytes)
+        _check_limit("backupCount", backupCount)
         super().__init__(os.devnull, encoding="utf-8", delay=True)
         self.baseFilename = path
         self.file = SharedFile(path, lock_writes=settings.get("lockWrites", lock_writes))
-        megabytes = None if maxBytes is None else maxBytes / settings.MEGABYTE
+        megabytes = None
+        if maxBytes is not None:
+            megabytes = maxBytes / settings.MEGABYTE
         self.maxBytes = round(settings.get("maxSizeMB", megabytes) * settings.MEGABYTE)
         self.backupCount = settings.get("retainCount", backupCount)
-        if backupCount == 0 == self.backupCount:
+        if backupCount == 0 and self.backupCount == 0:
             # As an argument 0 means "never rotate"; as a setting, "keep no archive".
             self.maxBytes = 0
 
@@ -342,36 +220,268 @@ class SharedRotatingHandler(logging.handlers.RotatingFileHandler):
 
     def _roll_over_once(self, record: logging.LogRecord) -> None:
         try:
-            with self.file.lock as held:
+            with self.file.lock as is_held:
                 # Another process may have rotated while this one waited.
-                if held and self.shouldRollover(record):
+                if is_held and self.shouldRollover(record):
                     self.doRollover()
         except Exception as error:
             report(f"rotate {self.baseFilename}", error, topic=self.file.path)
 
     def shouldRollover(self, record: logging.LogRecord) -> bool:
-        return 0 < self.maxBytes <= (self.file.size() or 0)
+        """Tell whether the file has reached `maxBytes`. Override it to rotate at other times.
+
+        Example::
+
+            class MondayHandler(sfa_logging.SFAExecutionHandler):
+                def shouldRollover(self, record):
+                    return is_first_run_this_week() or super().shouldRollover(record)
+        """
+        if self.maxBytes <= 0:
+            return False
+        size = self.file.size()
+        return size is not None and size >= self.maxBytes
 
     def doRollover(self) -> None:
-        """Archive the file unless it is empty, then delete the archives beyond `backupCount`."""
+        """Archive the file unless it is empty, then delete the archives beyond `backupCount`.
+
+        Example::
+
+            sfa_logging.configure().doRollover()
+        """
         from sfa_logging._log.archives import list_archives, next_archive_name
 
         if not self.file.size():
             return
-        path, namer = self.file.path, self.rotation_filename
-        with self.file.lock as held:
-            if not held:
+        path = self.file.path
+        namer = self.rotation_filename
+        with self.file.lock as is_held:
+            if not is_held:
                 return
             status = os.stat(path)
             archive = namer(next_archive_name(path, namer))
             self.rotate(path, archive)
             create_like(path, status)
-            # The new archive is the newest, even if a wrong clock has dated another later.
+            # The new archive goes last, even if a wrong clock has dated another later.
             archives = sorted(list_archives(path, namer), key=lambda other: other == archive)
-            for expired in archives[: max(0, len(archives) - self.backupCount)]:
+            surplus = max(0, len(archives) - self.backupCount)
+            for expired in archives[:surplus]:
                 os.unlink(expired)
 
     def handleError(self, record: logging.LogRecord) -> None:
-        """Print one warning line where the base class prints a traceback for each record."""
-        if error := sys.exc_info()[1]:
+        """Print one warning line where the base class prints a traceback for each record.
+
+        Example::
+
+            class CountingHandler(sfa_logging.SFAExecutionHandler):
+                def handleError(self, record):
+                    lost_lines.increment()
+                    super().handleError(record)
+        """
+        error = sys.exc_info()[1]
+        if error:
             report(f"write {self.baseFilename}", error, topic=self.file.path)
+
+
+def _check_limit(name: str, limit: object) -> None:
+    is_valid = limit is None or (isinstance(limit, (int, float)) and limit >= 0)
+    if not is_valid:
+        raise ValueError(f"{name} must be a number of 0 or more, not {limit!r}")
+
+
+class SharedFile:
+    """A file of lines, or a pipe or device in its place. Nothing stays open between writes."""
+
+    def __init__(self, path: str, *, lock_writes: bool = False) -> None:
+        self.path = path
+        self._stream = _stream_behind(path)  # a descriptor, for a path such as /dev/stderr
+        self._stream_at_set_up: OwnedDescriptor | None = None
+        if self._stream is None:
+            self.path = os.path.realpath(path)
+        else:
+            self._stream_at_set_up = _identify(self._stream)
+        self.lock = SideLock(self.path)
+        self.lock_writes = lock_writes or sys.platform == "win32"
+        self._is_regular_file = False  # as far as `size` has seen
+
+    def size(self) -> int | None:
+        """Return the size in bytes, 0 if there is no file yet, or None for a pipe or device."""
+        if self._stream is not None:
+            return None
+        try:
+            status = os.stat(self.path)
+        except OSError:
+            return 0
+        self._is_regular_file = stat.S_ISREG(status.st_mode)
+        if self._is_regular_file:
+            return status.st_size
+        return None
+
+    def append(self, line: str, before_write: Callable[[], object] = lambda: None) -> None:
+        """Add a line. `before_write` lets a caller that is interrupted know if it got that far."""
+        data = (line + "\n").encode("utf-8", "replace")
+        if not self._is_regular_file and self.size() is None:
+            before_write()
+            LockBackoff.get().wait_for(self.path, lambda seconds: self._send(data, seconds))
+        elif self.lock_writes:
+            with self.lock:
+                self._append_to_file(data, before_write)
+        else:
+            self._append_to_file(data, before_write)
+
+    @with_spare_descriptor
+    def _append_to_file(self, data: bytes, before_write: Callable[[], object]) -> None:
+        is_readable = True
+        try:
+            descriptor = open_private(self.path, os.O_RDWR | os.O_APPEND)
+        except PermissionError:  # A log that many users share may be write-only.
+            descriptor = open_private(self.path, os.O_WRONLY | os.O_APPEND)
+            is_readable = False
+        try:
+            if is_readable and _ends_mid_line(descriptor):
+                with self.lock:  # so that only one writer ends the broken line
+                    if _ends_mid_line(descriptor):
+                        data = b"\n" + data
+                    before_write()
+                    write_all(descriptor, data)
+            else:
+                before_write()
+                write_all(descriptor, data)
+        finally:
+            os.close(descriptor)
+
+    def _send(self, data: bytes, seconds: float) -> None:
+        """Write to a pipe or device, without ever blocking exit."""
+        if self._stream is None:
+            descriptor = os.open(self.path, os.O_WRONLY | getattr(os, "O_NONBLOCK", 0))
+            try:
+                _write_within(seconds, descriptor, data)
+            finally:
+                os.close(descriptor)
+            return
+        is_unchanged = self._stream_at_set_up and self._stream_at_set_up.is_ours
+        # A stream that the app redirected with `dup2` is inheritable. A file that Python opened,
+        # and that got the number of a closed stream, is not.
+        if not is_unchanged and not os.get_inheritable(self._stream):
+            raise OSError("the program has closed it")
+        _write_within(seconds, self._stream, data)
+
+
+def _stream_behind(path: str) -> int | None:
+    """Return the descriptor that a path like /dev/stderr, or a link to one, stands for.
+
+    Opening such a path again fails for a socket, and for a redirected stream it would lead us to
+    rotate the user's own file.
+    """
+    for _ in range(_MOST_LINKS):
+        folder, name = os.path.split(path)
+        if folder in ("/dev/fd", "/proc/self/fd") and name.isdigit():
+            return int(name)
+        if path in _STANDARD_STREAMS or not os.path.islink(path):
+            break
+        path = os.path.normpath(os.path.join(folder, os.readlink(path)))
+    return _STANDARD_STREAMS.get(path)
+
+
+def _identify(stream: int) -> OwnedDescriptor | None:
+    """Remember which file a stream is, to notice later if the app closes it."""
+    try:
+        return OwnedDescriptor(stream)
+    except OSError:  # It is not open, which the first write will report.
+        return None
+
+
+def _ends_mid_line(descriptor: int) -> bool:
+    """Tell whether a writer that died has left half a line at the end of the file."""
+    try:
+        size = os.lseek(descriptor, -1, os.SEEK_END) + 1
+    except OSError:  # It is empty.
+        return False
+    if os.read(descriptor, 1) == b"\n":
+        return False
+    if sys.platform == "linux":
+        # Linux shows a healthy write page by page. Touching the file waits for it to finish.
+        os.utime(descriptor)
+    return os.lseek(descriptor, 0, os.SEEK_END) == size
+
+
+def _write_within(seconds: float, descriptor: int, data: bytes) -> None:
+    """Write to a pipe, or raise `TimeoutError` if it stays full."""
+    if sys.platform == "win32":
+        write_all(descriptor, data)
+        return
+    deadline = monotonic() + seconds
+    while data:
+        seconds_left = max(0, deadline - monotonic())
+        _, writable, _ = select.select([], [descriptor], [], seconds_left)
+        if not writable:
+            raise TimeoutError("nothing is reading from it")
+        written = os.write(descriptor, data[: select.PIPE_BUF])
+        data = data[written:]
+
+
+class SideLock:
+    """The lock between a file's writers, in a ``.lock`` file beside it.
+
+    ``with lock as is_held:`` never raises or waits for long. It may be entered again while held.
+    It does not keep threads apart; its owner must.
+    """
+
+    def __init__(self, file_path: str) -> None:
+        self.path = file_path + ".lock"
+        self._file_path = file_path
+        self._descriptor: int | None = None
+        self._depth = 0
+        self._is_first_use = True
+        self._pid = os.getpid()
+
+    def __enter__(self) -> bool:
+        if self._pid != os.getpid():  # A forked child does not hold what its parent held.
+            self._pid = os.getpid()
+            self._depth = 0
+        if self._depth == 0:
+            self._descriptor = self._take()
+        self._depth += 1
+        return self._descriptor is not None
+
+    def __exit__(self, *details: object) -> None:
+        self._depth -= 1
+        descriptor = self._descriptor
+        if self._depth == 0 and descriptor is not None:
+            from sfa_logging._base import locks
+
+            self._descriptor = None
+            locks.release(descriptor)
+
+    def _take(self) -> int | None:
+        """Return the descriptor of the lock, or warn and return None."""
+        try:
+            from sfa_logging._base import locks
+
+            if self._is_first_use:
+                self._create_like_the_file()
+                self._is_first_use = False
+            return LockBackoff.get().wait_for(
+                self.path, lambda seconds: locks.take(self.path, seconds)
+            )
+        except Exception as error:
+            report(f"lock {self.path}", error, topic=self._file_path)
+            return None
+
+    def _create_like_the_file(self) -> None:
+        """Everyone who may write a shared file must be able to lock it too."""
+        if os.path.exists(self._file_path) and not os.path.exists(self.path):
+            create_like(self.path, os.stat(self._file_path))
+
+
+def create_like(path: str, model: os.stat_result) -> None:
+    """Create a file with the mode and, where allowed, the owner of another."""
+    os.close(open_private(path, os.O_WRONLY | os.O_APPEND))
+    try:
+        os.chmod(path, stat.S_IMODE(model.st_mode))
+        if sys.platform != "win32":
+            owner = -1  # Only root can give a file away.
+            if os.geteuid() == 0:
+                owner = model.st_uid
+            os.chown(path, owner, model.st_gid)
+    except PermissionError:
+        pass  # Another user's process was quicker to create it.
