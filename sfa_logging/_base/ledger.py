@@ -80,12 +80,21 @@ class Ledger:
             pass
 
     def write(self, **note: Any) -> None:
+        """Add a note. Raises `OSError`, and then nobody has heard it."""
         with self.alone():
             if self._holds_file_lock:
-                with open(self._path, "ab", opener=open_private) as file:
-                    file.write(json.dumps(note).encode() + b"\n")
-                    self._position = file.tell()
+                self._append(json.dumps(note).encode() + b"\n")
             self._listener(note)
+
+    def _append(self, line: bytes) -> None:
+        try:
+            with open(self._path, "ab", opener=open_private) as file:
+                file.write(line)
+        except OSError:
+            with suppress(OSError):  # A full disk may have taken half of the line.
+                os.truncate(self._path, self._position)
+            raise
+        self._position += len(line)
 
     def _read_new_notes(self) -> None:
         with suppress(FileNotFoundError), open(self._path, "rb") as file:

@@ -42,6 +42,7 @@ KEYS: dict[str, tuple[str, Any]] = {
     "keepRecordedDays": ("number", None),
     "capture": ("switch", True),
     "captureOutput": ("switch", False),
+    "captureHosts": ("list", ()),
     "prices": ("object", {}),
     "resultDir": ("path", None),
     "resultLogDir": ("path", None),

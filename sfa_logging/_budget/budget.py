@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import os
 from contextlib import ExitStack
+from typing import Any
 
 from sfa_logging._base import settings
-from sfa_logging._base.diagnostics import warn
+from sfa_logging._base.diagnostics import ErrorBoundary, warn
 from sfa_logging._base.ledger import Ledger, Note
 from sfa_logging._base.process_wide import Patches
 from sfa_logging._journal.usage import format_cost
@@ -31,6 +32,19 @@ class _BudgetAccount:
         self.cost = 0.0
         self.has_warned = False
         self.ledger = Ledger(folder, self._add)
+        self._unwritten: list[Note] = []
+
+    def write(self, **note: Any) -> None:
+        """Write a note. If that raises, it is kept, and no call is sent until it is written."""
+        self._unwritten.append(note)
+        self.flush()
+
+    def flush(self) -> None:
+        """Write the notes that could not be written before."""
+        with self.ledger.alone():
+            while self._unwritten:
+                self.ledger.write(**self._unwritten[0])
+                del self._unwritten[0]
 
     def _add(self, note: Note) -> None:
         if "limits" in note:
@@ -41,6 +55,10 @@ class _BudgetAccount:
             self.has_warned = True
         self.calls += note.get("calls", 0)
         self.cost += note.get("cost", 0)
+
+    def after_fork(self) -> None:
+        self.ledger.after_fork()
+        self._unwritten = []  # The parent will write them.
 
     def why_closed(self) -> str | None:
         """Return why no further call may be sent, if a limit is reached."""
@@ -84,13 +102,24 @@ class Budget:
                 return
             account = self._open_account()
         limits = {"maxCalls": max_calls, "maxCostUsd": max_cost, "runId": main_state().run_id}
-        account.ledger.write(limits=limits)
+        account.write(limits=limits)
 
     def admit(self) -> str | None:
         """Count a call that is about to be sent, or return why it must not be."""
+        try:
+            return self._count_call()
+        except OSError as error:
+            folder = os.path.dirname(self._accounts[0].ledger.folder)
+            return (
+                f"the budget (maxCalls, maxCostUsd) cannot keep its count in {folder}:"
+                f" {error.strerror or error}. Make room there, or set TMPDIR to another folder"
+            )
+
+    def _count_call(self) -> str | None:
         with ExitStack() as held_ledgers:
             for account in self._accounts:
                 held_ledgers.enter_context(account.ledger.alone())
+                account.flush()
                 cause = account.why_closed()
                 if cause:
                     return cause
@@ -101,11 +130,11 @@ class Budget:
     def charge(self, model: str, cost: float | None) -> None:
         """Add the cost of a call that has ended. None stands for an unknown cost."""
         for account in self._accounts:
-            with account.ledger.alone():
+            with ErrorBoundary("charge a call to the budget"):
                 if cost is not None:
-                    account.ledger.write(cost=cost)
+                    account.write(cost=cost)
                 elif account.max_cost is not None and not account.has_warned:
-                    account.ledger.write(unpriced=True)
+                    account.write(unpriced=True)
                     warn(
                         f"maxCostUsd cannot see a call to {model}, which has no known price;"
                         " set `prices`, or maxCalls",
@@ -114,7 +143,7 @@ class Budget:
 
     def after_fork(self) -> None:
         for account in self._accounts:
-            account.ledger.after_fork()
+            account.after_fork()
 
     def _own_account(self) -> _BudgetAccount | None:
         for account in self._accounts:

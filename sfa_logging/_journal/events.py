@@ -64,6 +64,13 @@ _FIELDS: dict[str, _FieldTypes] = {
         "costUsd": _NUMBER + _NULL,
     },
     "span.drop": {"span": _TEXT},
+    "exchange.start": {"span": _TEXT, "name": _TEXT, "attributes": _OBJECT},
+    "exchange.end": {
+        "span": _TEXT,
+        "status": _TEXT,
+        "error": _OBJECT + _NULL,
+        "attributes": _OBJECT + _NULL,
+    },
     "edge": {"from": _TEXT, "to": _TEXT, "outcome": _TEXT + _NULL},
     "artifact": {"path": _TEXT, "description": _TEXT},
     "log": {
@@ -84,6 +91,7 @@ _MEMBERS: dict[str, _FieldTypes] = {
         "executable": _TEXT,
         "wrapped": _OBJECT,
         "clockAhead": _NUMBER,
+        "captureHosts": _LIST,
     },
 }
 _LATEST_TIME = 253_402_300_800  # the year 10000

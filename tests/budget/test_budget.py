@@ -94,3 +94,29 @@ def test_a_call_with_no_price_gives_one_warning(sandbox, server, printed):
             call("chat", server, model="failing")
         call("chat", server, model="mystery"), call("chat", server, model="riddle")
     assert len(printed) == 1
+
+
+@pytest.mark.posix
+@pytest.mark.warns("cannot charge a call to the budget")
+def test_a_full_folder_refuses_calls_and_loses_no_cost(sandbox, server):
+    sandbox.write("talking.py", TALK)
+    code = """
+        import os, resource, talking
+        def attempt():
+            try:
+                print(talking.ask("Hi"))
+            except SystemExit as refusal:
+                print(refusal)
+        size = os.path.getsize(os.environ["SFA_BUDGET"] + "/notes.jsonl")
+        usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+        # There is room to count one call, and for half of the note with its cost.
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size + 20, usual[1]))
+        attempt(), attempt()
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+        attempt(), attempt()
+    """
+    env = {**A_CENT_A_CALL, "SFA_LOGGING_MAXCOSTUSD": 0.02, "SFA_NO_LOG": 1}
+    first, when_full, second, when_spent = sandbox.run(code, env=env).stdout.splitlines()
+    assert (first, second, len(server.requests)) == ("Reply 1", "Reply 2", 2)
+    assert re.search(r"not sent, because the budget .* count in .*: File too large", when_full)
+    assert "budget of $0.0200 (maxCostUsd) is used up" in when_spent
