@@ -15,7 +15,7 @@ from sfa_logging._journal.events import Event
 from sfa_logging._journal.model import RecordedRun
 from sfa_logging._layouts.base import Layout, LayoutDirectory
 from sfa_logging._layouts.checkpoints.live import CheckpointOutput, checked_options
-from sfa_logging._layouts.results.layout import ResultOutput
+from sfa_logging._layouts.results.live import ResultOutput
 from sfa_logging._layouts.sessions.layout import SessionOutput
 from sfa_logging._log.writing import LOGGER_NAME
 from sfa_logging._run.program import Program, main_state

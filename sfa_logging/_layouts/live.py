@@ -32,7 +32,7 @@ def add_layouts_from_settings() -> None:
 def _wanted() -> Iterator[type[LayoutDirectory]]:
     """Load only the layouts that are asked for, as the program waits for each."""
     if settings.get("resultDir"):
-        from sfa_logging._layouts.results.layout import ResultOutput
+        from sfa_logging._layouts.results.live import ResultOutput
 
         yield ResultOutput
     if settings.get("sessionDir"):

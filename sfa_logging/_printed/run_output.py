@@ -29,7 +29,7 @@ class EventSink(Protocol):
 
 
 class PrintedOutput:
-    """Owns a run's tees: those of its checkpoints, or else one for `captureOutput`."""
+    """Owns a run's tees: those of its layouts, and one for `captureOutput` if it needs one."""
 
     def __init__(self, recorder: EventSink) -> None:
         self.summary: str | None = None  # the last lines, from `wind_up` on
@@ -37,24 +37,24 @@ class PrintedOutput:
         self._tees: list[Tee] = []
         self._own: Tee | None = None  # for `captureOutput`; its file is beside the journal
 
-    def open_tee(self, path: str, *, is_bounded: bool = False) -> Tee:
+    def open_tee(self, path: str, *, is_bounded: bool = False, stdout_only: bool = False) -> Tee:
         """Start copying the output to a file."""
         # Most runs have no tee. Its reader is loaded now: at exit no descriptor may be left.
         from sfa_logging._printed import reading  # noqa: F401
         from sfa_logging._printed.tee.tee import Tee
 
-        tee = Tee(path, is_bounded=is_bounded)
+        tee = Tee(path, is_bounded=is_bounded, stdout_only=stdout_only)
         self._tees.append(tee)
         return tee
 
     def capture(self) -> None:
-        """Make sure that some tee is open. If the journal has moved, move our own file with it."""
+        """Make sure that both streams are copied. If the journal has moved, our file follows."""
         path = self._recorder.run.journal.printed_path
         with _KEEPING:
             if self._own and self._own.path != path:
                 self._own.stop(flush=True)
                 shutil.move(self._own.path, path)
-            elif any(tee.is_open for tee in self._tees):
+            elif any(tee.is_open and not tee.stdout_only for tee in self._tees):
                 return
             self._own = self.open_tee(path, is_bounded=True)
 

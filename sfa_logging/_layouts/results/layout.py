@@ -3,24 +3,32 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from sfa_logging._base import settings
 from sfa_logging._base.clock import format_timestamp
 from sfa_logging._base.documents import replacing, write_json
-from sfa_logging._base.files import claim_folder, open_private, write_all
+from sfa_logging._base.files import open_private, write_all
+from sfa_logging._base.settings import MEGABYTE
 from sfa_logging._base.text import as_text
 from sfa_logging._journal.events import Event
 from sfa_logging._journal.model import RecordedRun, RecordedSpan, SpanContainer
-from sfa_logging._layouts.base import Layout, LayoutDirectory
+from sfa_logging._layouts.base import Layout
 from sfa_logging._layouts.results import narration
+from sfa_logging._masking.text import mask
+from sfa_logging._printed.reading import printed_by
+from sfa_logging._printed.screen import as_shown, read_shown
 
 # A large value in a document is a function, which `write_json` calls when it gets there.
 Document = dict[str, Any]
-_DOCUMENTS = ("output.txt", "result.json", "trace.json")
+_OUTPUT = "output.txt"
+_STDOUT_COPY = ".stdout"  # grows while the run lives, and becomes `output.txt` if no output is set
+_FILES = (_OUTPUT, "result.json", "trace.json", _STDOUT_COPY)
+_BLOCK = 4 * MEGABYTE
+_TERMINAL_CONTROL = re.compile(rb"[\x1b\x08]|\r(?!\n)")
 _NODE_STATUS = {"ok": "success", "completed": "success"}
 
 
@@ -49,15 +57,19 @@ class ResultLayout(Layout):
     def place(self) -> str:
         return os.path.join(self.note.directory, self._folder)
 
+    @property
+    def stdout_copy(self) -> str:
+        return os.path.join(self.place, _STDOUT_COPY)
+
     def own_files(self) -> Iterator[tuple[str, str]]:
         folder = self._folder
         yield from self.drafts(folder)
-        for name in _DOCUMENTS:
+        for name in _FILES:
             yield self.note.directory, folder + os.sep + name
         yield self._log
 
     def start(self) -> None:
-        write_json(os.path.join(self.place, "result.json"), _result(self.run))
+        write_json(os.path.join(self.place, "result.json"), _result(self.run, printed=None))
 
     def write(self, event: Event) -> None:
         lines = narration.lines_for(event, self.run)
@@ -70,16 +82,28 @@ class ResultLayout(Layout):
 
     def render(self) -> None:
         run = self.run
-        with replacing(os.path.join(self.place, "output.txt")) as file:
-            output = run.output
-            if output is not None:
-                file.write(as_text(output))
+        printed = self._write_output()
         write_json(os.path.join(self.place, "trace.json"), _trace(run))
         # Last, so that whoever sees a final status finds the other documents whole.
-        write_json(os.path.join(self.place, "result.json"), _result(run))
+        write_json(os.path.join(self.place, "result.json"), _result(run, printed))
         is_stored_run = self.output is None
         if is_stored_run and not self._log_has_ended():
             self._rewrite_log()
+
+    def _write_output(self) -> str | None:
+        """Write `output.txt`. Return its text if that is what the run printed."""
+        path = os.path.join(self.place, _OUTPUT)
+        output = self.run.output
+        if output is not None:
+            with replacing(path) as file:
+                file.write(as_text(output))
+            return None
+        if _is_plain_file(self.stdout_copy):
+            _copy_as_plain_text(self.stdout_copy, path)
+        elif not _is_plain_file(path):  # Otherwise it is from an earlier rendering.
+            with replacing(path) as file:
+                file.write(printed_by(self.run))
+        return read_shown(path) or None
 
     def _rewrite_log(self) -> None:
         run = self.run
@@ -97,28 +121,28 @@ class ResultLayout(Layout):
         return False
 
 
-class ResultOutput(LayoutDirectory):
-    """Gives each run a result folder."""
-
-    layout_class = ResultLayout
-    setting = "resultDir"
-
-    def __init__(self, directory: str, log_directory: object = None) -> None:
-        super().__init__(directory)
-        self.log_directory: str | None = settings.get("resultLogDir", log_directory)
-
-    def claim(self, run: RecordedRun) -> dict[str, Any]:
-        folder = claim_folder(os.path.join(self.directory, "executions"), run.run_id)
-        return {"name": os.path.basename(folder), "logDirectory": self.log_directory}
+def _is_plain_file(path: str) -> bool:
+    return os.path.isfile(path) and not os.path.islink(path)
 
 
-def _result(run: RecordedRun) -> Document:
-    """Return the content of `result.json`."""
+def _copy_as_plain_text(source: str, target: str) -> None:
+    """Copy printed output whole, without its colours and with each redrawn line once."""
+    with open(source, "rb") as printed, replacing(target, "wb") as copy:
+        for lines in iter(lambda: printed.readlines(_BLOCK), []):
+            block = b"".join(lines)
+            if _TERMINAL_CONTROL.search(block) and b"\0" not in block:
+                # Redrawing a line can join the pieces of a secret.
+                block = mask(as_shown(block)).encode("utf-8", "replace")
+            copy.write(block)
+
+
+def _result(run: RecordedRun, printed: str | None) -> Document:
+    """Return the content of `result.json`. `printed` stands in for an output that was not set."""
     ended_at = None
     if run.end_time is not None:
         ended_at = format_timestamp(run.end_time)
     outcome = {
-        "output": lambda: run.output,
+        "output": printed or (lambda: run.output),
         "duration_ms": run.duration_ms,
         **_cost(run, "total_cost"),
         **_error(run),

@@ -13,17 +13,18 @@ DESCRIPTORS_CLOSED = "the program has closed our descriptors, so its later outpu
 _HIGH_NUMBER = 512
 
 
-def descriptor_groups() -> list[list[int]]:
+def descriptor_groups(*, stdout_only: bool) -> list[list[int]]:
     """Return those of stdout and stderr that are open, grouped by where they lead.
 
-    Two that lead to one place share a pipe, which keeps their order.
+    Two that lead to one place share a pipe, which keeps their order. So they are not parted even
+    for `stdout_only`.
     """
     # A number that was closed at start-up may belong to any file by now.
     at_start = {STDOUT: sys.__stdout__, STDERR: sys.__stderr__}
     numbers = [number for number, stream in at_start.items() if stream and _status_of(number)]
     if len(numbers) == 2 and _lead_to_one_place(STDOUT, STDERR):
         return [numbers]
-    return [[number] for number in numbers]
+    return [[number] for number in numbers if number == STDOUT or not stdout_only]
 
 
 def _lead_to_one_place(first: int, second: int) -> bool:

@@ -19,7 +19,6 @@ from sfa_logging._base.files import OwnedDescriptor, write_all
 from sfa_logging._printed.tee.descriptors import (
     DESCRIPTORS_CLOSED,
     Redirection,
-    descriptor_groups,
     duplicate_high,
 )
 from sfa_logging._printed.tee.streams import STDERR, STDOUT, python_stream
@@ -55,7 +54,7 @@ class RelayCopier:
     If the program closes our descriptors, the log ends, and the relay goes on passing output on.
     """
 
-    def __init__(self, path: str, is_bounded: bool) -> None:
+    def __init__(self, path: str, is_bounded: bool, groups: list[list[int]]) -> None:
         self._redirections: list[Redirection] = []
         # Temporary descriptors are closed here once the relay has them. The kept ones stay open.
         with ExitStack() as temporary, ExitStack() as kept:
@@ -69,7 +68,7 @@ class RelayCopier:
 
             channels = []
             write_ends = {}
-            for group in descriptor_groups():
+            for group in groups:
                 if _has_reader(group[0]):
                     real = _closed_by(temporary, os.dup(group[0]))
                     read_end, write_end = _substitute_for(real, temporary)

@@ -75,9 +75,14 @@ def _as_bytes(data: Any) -> bytes:
     return bytes(data)
 
 
-def tap_replaced_streams(patches: Patches, log: Callable[[bytes], None]) -> None:
+def tap_replaced_streams(
+    patches: Patches, log: Callable[[bytes], None], *, stdout_only: bool
+) -> None:
     """Tap the objects that a notebook or a test runner has put in `sys.stdout` and `sys.stderr`."""
-    replaced = [stream for stream in (sys.stdout, sys.stderr) if _bypasses_descriptors(stream)]
+    streams = [sys.stdout]
+    if not stdout_only:
+        streams.append(sys.stderr)
+    replaced = [stream for stream in streams if _bypasses_descriptors(stream)]
     if not replaced:
         return
     for stream in replaced:

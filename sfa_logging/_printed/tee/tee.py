@@ -17,6 +17,7 @@ from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._base.documents import replacing
 from sfa_logging._base.process_wide import Patches, ProcessWide
 from sfa_logging._masking.streams import StreamMask, masking_rules
+from sfa_logging._printed.tee.descriptors import descriptor_groups
 from sfa_logging._printed.tee.streams import flush_streams, tap_replaced_streams
 from sfa_logging._printed.tee.thread_copier import ThreadCopier
 from sfa_logging._process.ending import Signals
@@ -66,20 +67,22 @@ class _OpenTees(ProcessWide):
 class Tee:
     """Appends what the process and its children print to a file, until `stop`.
 
-    A bounded file keeps only the start and the end of long output.
+    A bounded file keeps only the start and the end of long output. With `stdout_only`, stderr is
+    left alone, unless it leads to the same place as stdout.
     """
 
-    def __init__(self, path: str, *, is_bounded: bool = False) -> None:
+    def __init__(self, path: str, *, is_bounded: bool = False, stdout_only: bool = False) -> None:
         self.path = path
+        self.stdout_only = stdout_only
         self._sent_secrets: dict[str, str] = {}
         self._sent_patterns: list[str] = []
         self._tees = _OpenTees.get()
-        self.copier = _open_copier(path, is_bounded)
+        self.copier = _open_copier(path, is_bounded, descriptor_groups(stdout_only=stdout_only))
         self._tees.add(self)
         self.share_secrets()
         self._has_late_secrets = False  # Those that were just sent came before any output.
         self.taps = Patches()
-        tap_replaced_streams(self.taps, self.copier.log)
+        tap_replaced_streams(self.taps, self.copier.log, stdout_only=stdout_only)
 
     @property
     def is_open(self) -> bool:
@@ -136,9 +139,11 @@ class Tee:
                 StreamMask().copy(log, masked.write, size)
 
 
-def _open_copier(path: str, is_bounded: bool) -> RelayCopier | ThreadCopier:
+def _open_copier(
+    path: str, is_bounded: bool, groups: list[list[int]]
+) -> RelayCopier | ThreadCopier:
     """Use a relay process, unless `sys.executable` is no interpreter that could run it."""
     is_python = os.path.basename(sys.executable or "").lower().startswith(("python", "pypy"))
     if is_python and not getattr(sys, "frozen", False):
-        return RelayCopier(path, is_bounded)
-    return ThreadCopier(path, is_bounded)
+        return RelayCopier(path, is_bounded, groups)
+    return ThreadCopier(path, is_bounded, groups)

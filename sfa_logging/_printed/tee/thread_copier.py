@@ -22,7 +22,6 @@ from sfa_logging._masking.streams import CHUNK
 from sfa_logging._printed.tee.descriptors import (
     DESCRIPTORS_CLOSED,
     Redirection,
-    descriptor_groups,
     duplicate_high,
 )
 from sfa_logging._printed.tee.output_log import OutputLog
@@ -40,12 +39,12 @@ class ThreadCopier:
     Python prints is logged.
     """
 
-    def __init__(self, path: str, is_bounded: bool) -> None:
+    def __init__(self, path: str, is_bounded: bool, groups: list[list[int]]) -> None:
         self._log = OutputLog(path, is_bounded)
         self._redirections: list[Redirection] = []
         self._taps = Patches()
         self._threads: list[_RealThread] = []
-        for group in descriptor_groups():
+        for group in groups:
             if os.isatty(group[0]):
                 self._tap_console(group)
             else:
