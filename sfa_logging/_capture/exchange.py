@@ -11,19 +11,10 @@ from sfa_logging._base.clock import now
 from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._llm.answer import AnswerReader, ModelAnswer
 from sfa_logging._llm.formats.wire import WireFormat
+from sfa_logging._llm.headers import kept_response_headers
 from sfa_logging._process.ending import Signals
 from sfa_logging._run.recorder import Recorder
 
-_KEPT_HEADERS = (
-    "content-type",
-    "request-id",
-    "x-request-id",
-    "retry-after",
-    "retry-after-ms",
-    "x-should-retry",
-    "x-amzn-requestid",
-    "x-amzn-errortype",
-)
 _READING = ErrorBoundary("record the answer to an LLM call")
 
 
@@ -76,7 +67,7 @@ class Exchange(ABC):
     ) -> None:
         """Header names are in lower case. `is_decoded` if the client undoes compression first."""
         self._status_code = status
-        self._headers = {name: headers[name] for name in _KEPT_HEADERS if name in headers}
+        self._headers = kept_response_headers(headers)
         encoding = headers.get("content-encoding", "")
         if is_decoded:
             encoding = ""

@@ -14,10 +14,13 @@ from functools import partial
 from typing import Any
 
 from sfa_logging._base.clock import now
+from sfa_logging._base.text import as_text
 from sfa_logging._journal.events import Event
+from sfa_logging._llm.exit_codes import exit_code_in
 from sfa_logging._llm.formats.wire import parsed_arguments
 from sfa_logging._llm.messages import latest_messages
-from sfa_logging._llm.parts import Message, Part, ThinkingPart, ToolCall, ToolResult
+from sfa_logging._llm.parts import Message, Part, ThinkingPart, ToolCall, ToolResult, without_blobs
+from sfa_logging._llm.provider_tools import ProviderToolRun, readable
 from sfa_logging._masking.values import clean, clean_name
 from sfa_logging._run.events import describe_failure
 from sfa_logging._run.recorder import Recorder
@@ -50,6 +53,14 @@ class _WaitingCall:
     span: str = ""
 
 
+@dataclass
+class _ToolRound:
+    """A part of a request: what the model said, and all that came before it spoke again."""
+
+    said: list[Message] = field(default_factory=list)
+    answers: list[Part] = field(default_factory=list)
+
+
 class InferredTools:
     """The calls of one run that await their results."""
 
@@ -58,6 +69,9 @@ class InferredTools:
         self._waiting: list[_WaitingCall] = []
         # Real spans that replaced none, as when a tool runs while its reply is still streaming.
         self._early_spans: deque[Event] = deque(maxlen=_MOST_EARLY)
+        # The calls that have their results. Later requests repeat them, perhaps under an id
+        # that a waiting call has too.
+        self._answered: set[int] = set()
 
     def take_request(self, body: Any) -> None:
         """End the span of each call whose result a request carries."""
@@ -88,6 +102,24 @@ class InferredTools:
                 partial(self._start_calls, asked, thought, call.parent, *times)
             )
 
+    def take_provider_tools(
+        self, runs: list[ProviderToolRun], call: Span, start: float, end: float
+    ) -> None:
+        """Record the tools that the provider ran. Each is given the whole call's time."""
+        around = _around_call(call.parent)
+        for run in runs:
+            span = self._recorder.new_span_id()
+            fields = {"span": span, "parent": around and around.id, "kind": "tool", "time": start}
+            fields["name"] = clean_name(run.name)
+            attributes: dict[str, Any] = {"inferred": True, "ranByProvider": True}
+            if run.call_id:
+                attributes["callId"] = run.call_id
+            self._recorder.note("span.start", fields, attributes=attributes, input=run.arguments)
+            output = readable(run.result)
+            if isinstance(output, str):
+                output = without_blobs(output)
+            self._recorder.note("span.end", {"span": span, **_ending(output, run.is_error, end)})
+
     def _start_calls(
         self,
         asked: list[tuple[ToolCall, Any]],
@@ -98,8 +130,7 @@ class InferredTools:
     ) -> None:
         recorder = self._recorder
         recorder.before_end.add(self._end_with_run)
-        while around and around.kind == "llm":
-            around = around.parent
+        around = _around_call(around)
         parent = around.id if around else None
         if around and parent and around.kind == "step":
             step = _ReplyStep(parent, None, "", time, is_inferred=False)
@@ -130,55 +161,59 @@ class InferredTools:
             self._recorder.listeners.append(self._on_event)
         if not self._waiting:
             return
-        for result, repeated in _pair_up(*self._new_results(latest_messages(body))):
-            call = self._find_waiting(result.call_id, repeated)
-            if call:
-                ending: Event = {"status": "ok", "time": time, "output": clean(result.text)}
-                if result.is_error:
-                    ending["status"] = "error"
-                    ending["error"] = describe_failure(result.text or "the tool failed")
-                self._end_span(call, ending)
+        for call, result in self._new_results(latest_messages(body)):
+            self._answered.add(hash(call.asked))
+            self._end_span(call, _ending(result.text, result.is_error, time))
 
-    def _new_results(self, backwards: Iterable[Message]) -> tuple[list[ToolResult], list[ToolCall]]:
-        """Return the results since the model last spoke, and the request's copies of its calls."""
-        results: list[ToolResult] = []
+    def _new_results(self, backwards: Iterable[Message]) -> list[tuple[_WaitingCall, ToolResult]]:
+        """Return the waiting calls that a request answers, each with its result.
+
+        The latest results are matched first, since earlier rounds may have used the same ids.
+        """
+        matched: list[tuple[_WaitingCall, ToolResult]] = []
+        unmatched = list(self._waiting)
+        for tool_round in _latest_rounds(backwards):
+            found = []
+            for result, repeated in self._results_in(tool_round):
+                call = self._find_waiting(unmatched, result.call_id, repeated)
+                if call and not _is_of_another_conversation(call, matched):
+                    unmatched.remove(call)
+                    found.append((call, result))
+            matched[:0] = found
+            # Calls that have ids may alternate with their results, so look on if these had.
+            if not unmatched or not any(call.asked.id for call, _ in found):
+                break
+        return matched
+
+    def _results_in(self, tool_round: _ToolRound) -> Iterable[tuple[ToolResult, ToolCall | None]]:
+        """Return a round's results, each with the request's copy of its call if there is one."""
+        results = [part for part in tool_round.answers if isinstance(part, ToolResult)]
         calls: list[ToolCall] = []
-        later_parts: list[Part] = []
-        is_done = False
-        for number, message in enumerate(backwards):
-            if message.role != "assistant":
-                if is_done:
-                    break
-                results += [part for part in message.parts if isinstance(part, ToolResult)]
-                later_parts[:0] = message.parts
-            elif number > 0:  # The last message may be the start of a reply.
-                calls[:0] = message.tool_calls
-                if not calls and not results:
-                    results = self._retold_results(message, later_parts)
-                # Calls that have ids may alternate with their results.
-                is_done = not any(
-                    call.id and self._find_waiting(call.id, call) for call in message.tool_calls
-                )
-        return results[::-1], calls
+        for message in tool_round.said:
+            calls += message.tool_calls
+        if tool_round.said and not calls and not results:
+            # Some frameworks retell calls as text, with their ids. All that follows is the result.
+            words = set(re.findall(r"[\w-]+", tool_round.said[-1].content))
+            retold = [call.asked.id for call in self._waiting if call.asked.id in words]
+            results = [ToolResult(call_id, tuple(tool_round.answers)) for call_id in retold]
+        return _pair_up(results, calls)
 
-    def _retold_results(self, message: Message, later_parts: list[Part]) -> list[ToolResult]:
-        """Some frameworks retell calls as text, with their ids. All that follows is the result."""
-        words = set(re.findall(r"[\w-]+", message.content))
-        retold = [call.asked.id for call in self._waiting if call.asked.id in words]
-        return [ToolResult(call_id, tuple(later_parts)) for call_id in retold]
-
-    def _find_waiting(self, call_id: str | None, repeated: ToolCall | None) -> _WaitingCall | None:
+    def _find_waiting(
+        self, waiting: list[_WaitingCall], call_id: str | None, repeated: ToolCall | None
+    ) -> _WaitingCall | None:
         """Return the call that a result answers, given the request's copy of that call.
 
-        Some servers give no ids, and some the same ones in every conversation.
+        Some servers give no ids, and some the same ones in every reply.
         """
-        same_id = _with_id(self._waiting, call_id)
-        if repeated is None or len(same_id) == 1:
+        same_id = _with_id(waiting, call_id)
+        if repeated is None:
             return next(iter(same_id), None)
-        candidates = same_id or [call for call in self._waiting if not (call_id and call.asked.id)]
+        candidates = same_id or [call for call in waiting if not (call_id and call.asked.id)]
         named = _with_name(candidates, repeated.name)
         arguments = parsed_arguments(repeated.arguments)
         same = [call for call in named if call.arguments == arguments]
+        if not same and hash(repeated) in self._answered:
+            return None
         completed = [call for call in named if _is_part_of(call.arguments, arguments)]
         return next(iter(same or completed or same_id), None)
 
@@ -237,6 +272,40 @@ class InferredTools:
                 self._start_span(call)
 
 
+def _around_call(span: Span | None) -> Span | None:
+    """Return the span in which a call was made, passing over those that only wrap it."""
+    while span and span.kind == "llm":
+        span = span.parent
+    return span
+
+
+def _ending(output: Any, is_error: bool, time: float) -> Event:
+    """Return the fields of a tool's end. It has failed if it says so, or by its exit code."""
+    ending: Event = {"status": "ok", "time": time, "output": clean(output)}
+    exit_code = exit_code_in(output)
+    if is_error:
+        ending["status"] = "error"
+        ending["error"] = describe_failure(as_text(output or "the tool failed"))
+    elif exit_code:
+        ending["status"] = "error"
+        ending["error"] = describe_failure(f"exit code {exit_code}")
+    return ending
+
+
+def _latest_rounds(backwards: Iterable[Message]) -> Iterator[_ToolRound]:
+    """Yield a conversation's rounds from the last backwards, reading no more than is asked for."""
+    current = _ToolRound()
+    for number, message in enumerate(backwards):
+        if message.role != "assistant":
+            if current.said:
+                yield current
+                current = _ToolRound()
+            current.answers[:0] = message.parts
+        elif number > 0:  # The last message may be the start of a reply.
+            current.said.insert(0, message)
+    yield current
+
+
 def _replaced_by(real: Event, calls: list[_WaitingCall]) -> _WaitingCall | None:
     """Return the call that a real tool span is for: by its id, or its name and arguments."""
     call_id = real.get("attributes", {}).get("callId")
@@ -247,6 +316,15 @@ def _replaced_by(real: Event, calls: list[_WaitingCall]) -> _WaitingCall | None:
         if call.arguments == real.get("input"):
             return call
     return candidates[-1]
+
+
+def _is_of_another_conversation(
+    call: _WaitingCall, later: list[tuple[_WaitingCall, ToolResult]]
+) -> bool:
+    """One conversation cannot be waiting for the same id from two replies."""
+    return any(
+        other.asked.id == call.asked.id and other.step is not call.step for other, _ in later
+    )
 
 
 def _with_id(calls: list[_WaitingCall], call_id: object) -> list[_WaitingCall]:

@@ -10,10 +10,10 @@ from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._budget.budget import Budget
 from sfa_logging._capture.exchange import RUN_ENDED, Exchange, ReceivedResponse, Stop
 from sfa_logging._capture.inferred_tools import InferredTools
+from sfa_logging._llm.accounting import CallAccount, account_for
 from sfa_logging._llm.answer import ModelAnswer
 from sfa_logging._llm.messages import answered_messages
 from sfa_logging._llm.parts import Message
-from sfa_logging._llm.prices import cost_of
 from sfa_logging._llm.request import HttpRequest, LlmRequest
 from sfa_logging._replay.playback import Playback
 from sfa_logging._run.program import RunState
@@ -65,8 +65,9 @@ class CapturedCall:
                     reply = answered_messages(answer.fields or None, response.status_code)
                     fields.update(_end_fields(response, answer, reply))
                     outcome = _outcome(answer, response.stop)
-                    fields["costUsd"] = self._cost(answer)
-                    self._charge(fields["costUsd"], response.status_code)
+                    account = self._account(response, answer)
+                    _add_account(fields, account)
+                    self._charge(account.cost, response.status_code)
         finally:
             known = {key: value for key, value in fields.items() if value is not None}
             self.span.finish(outcome.cause, status=outcome.status, **known)
@@ -75,20 +76,22 @@ class CapturedCall:
         if self.recorder and outcome.status != "error":
             with _INFERRING:
                 tools = self.recorder.companion(InferredTools)
-                times = (self._start_time, response.end_time)
+                if answer:
+                    ran = answer.wire.provider_tools(answer.fields)
+                    tools.take_provider_tools(ran, self.span, self._start_time, response.end_time)
+                # The program has the reply only now. Pricing it is no part of a tool's time.
+                times = (self._start_time, now())
                 tools.take_reply(reply, self.span, times, is_cut=outcome.status != "ok")
 
-    def _cost(self, answer: ModelAnswer) -> float | None:
-        if not self._is_sent:
-            return 0.0
-        request = self.request
-        bill = request.wire.bill(answer.fields)._replace(url=request.url)
-        # The reply's name for the model comes first, since the request may use an alias.
-        models = [request.model]
-        _, answering_model = request.wire.identity(answer.fields)
-        if answering_model and answering_model != request.model:
-            models.insert(0, answering_model)
-        return cost_of(models, answer.tokens, bill)
+    def _account(self, response: ReceivedResponse, answer: ModelAnswer) -> CallAccount:
+        return account_for(
+            self.request,
+            answer,
+            response.status_code,
+            response.headers,
+            was_abandoned=_was_abandoned(response.stop),
+            is_free=not self._is_sent,
+        )
 
     def _charge(self, cost: float | None, status_code: int | None) -> None:
         if not self._budget or not self._is_sent:
@@ -193,9 +196,8 @@ def _start_attributes(request: LlmRequest, playback: Playback | None) -> dict[st
 def _end_fields(
     response: ReceivedResponse, answer: ModelAnswer, reply: list[Message]
 ) -> dict[str, Any]:
-    """Return the fields of the call's `span.end` event, except its status and cost."""
+    """Return the fields of the call's `span.end` event, except its status, tokens and cost."""
     reply_id, model = answer.wire.identity(answer.fields)
-    tokens = answer.tokens
     return {
         "attributes": {
             "statusCode": response.status_code,
@@ -205,12 +207,34 @@ def _end_fields(
             "toolCallsEmitted": sum(len(message.tool_calls) for message in reply),
             "usage": answer.wire.usage(answer.fields),
         },
-        "inputTokens": tokens.input,
-        "outputTokens": tokens.output,
         "output": answer.body,
         "responseHeaders": response.headers or None,
         "stream": answer.stream,
     }
+
+
+def _add_account(fields: dict[str, Any], account: CallAccount) -> None:
+    """Add a call's tokens and cost to the fields of its `span.end` event."""
+    tokens = account.tokens
+    fields["inputTokens"] = tokens.input
+    fields["outputTokens"] = tokens.output
+    fields["cachedTokens"] = tokens.cache_read or None
+    fields["costUsd"] = account.cost
+    occasional = {
+        "cacheWriteTokens": tokens.cache_write,
+        "reasoningTokens": tokens.reasoning,
+        "estimated": account.is_estimated,
+    }
+    fields["attributes"].update((key, value) for key, value in occasional.items() if value)
+
+
+def _was_abandoned(stop: Stop) -> bool:
+    """Tell whether the caller gave up waiting, and not while it was still trying to connect."""
+    if stop.status != "error":
+        return True
+    name = type(stop.cause).__name__
+    is_timeout = isinstance(stop.cause, TimeoutError) or "Timeout" in name
+    return is_timeout and not name.startswith(("Connect", "Pool", "Write"))
 
 
 def _outcome(answer: ModelAnswer, stop: Stop) -> Stop:

@@ -5,11 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from sfa_logging._base.diagnostics import warn
 from sfa_logging._base.settings import MEGABYTE
-from sfa_logging._llm.compression import BodyDecoder
+from sfa_logging._llm.bills import Tokens
+from sfa_logging._llm.compression import BodyDecoder, MissingDecompressorError
 from sfa_logging._llm.formats.wire import Json, WireFormat, mapping, word
 from sfa_logging._llm.framing import Framing, parse_body
-from sfa_logging._llm.prices import Tokens
 from sfa_logging._llm.stream_secrets import drop_telling_logprobs, without_started_secret
 from sfa_logging._llm.streams import RecordedStream
 
@@ -57,7 +58,8 @@ class AnswerReader:
         self._wire = wire
         self._status = status
         self._stream_was_asked_for = is_stream
-        self._decoder = BodyDecoder(encoding)
+        self._decoder = BodyDecoder(encoding, LARGEST_BODY)
+        self._why_unread: str | None = None
         self._size = 0
         self._unframed = bytearray()  # all that came, until an event shows it to be a stream
         self._has_chosen_framing = status >= 300  # An error's body is never a stream.
@@ -69,10 +71,18 @@ class AnswerReader:
 
     def feed(self, time: float, chunk: bytes) -> None:
         """Take the body's next bytes, which arrived at this time."""
-        if self._size > LARGEST_BODY:
+        if self._why_unread:
             return
-        chunk = self._decoder.decode(chunk)
+        try:
+            chunk = self._decoder.decode(chunk)
+        except MissingDecompressorError as error:
+            warn(f"an LLM call's answer is not stored: {error}", topic="encoding")
+            self._why_unread = f"{NOT_STORED}{error}]"
+            return
         self._size += len(chunk)
+        if self._size > LARGEST_BODY:
+            self._why_unread = TOO_LARGE
+            return
         if not self._stream:
             self._unframed += chunk
         if not self._has_chosen_framing and self._unframed.strip():
@@ -90,13 +100,14 @@ class AnswerReader:
         if self._wire.is_last(data):
             self._is_complete = True
         if isinstance(data, dict):
-            self._error = self._error or self._wire.error(data)
+            self._error = self._error or self._wire.stream_error(data)
             self._assembly.add(data)
 
     def answer(self) -> ModelAnswer:
         """Return the whole answer, or as much of one as arrived."""
-        if self._size > LARGEST_BODY:
-            return ModelAnswer(self._wire, TOO_LARGE, None, self._error_in(None), is_complete=True)
+        if self._why_unread:
+            error = self._error_in(None)
+            return ModelAnswer(self._wire, self._why_unread, None, error, is_complete=True)
         if self._stream:
             return self._streamed_answer()
         return self._unstreamed_answer()

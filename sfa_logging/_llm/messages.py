@@ -25,7 +25,15 @@ from sfa_logging._llm.parts import (
     type_of,
 )
 
-_ROLES = {"human": "user", "ai": "assistant", "model": "assistant", "function": "tool"}
+_ROLES = {
+    "human": "user",
+    "ai": "assistant",
+    "model": "assistant",
+    "function": "tool",
+    "user_input": "user",
+    "model_output": "assistant",
+    "system_input": "system",
+}
 _SPEAKERS = ("system", "developer", "user", "assistant", "tool", *_ROLES)
 _ERROR_KEYS = {"error", "type", "message", "code", "param", "request_id", "user_id"}
 
@@ -86,8 +94,9 @@ def parameters_of(request: Any) -> Json:
     if turns is None:
         return {}
     said = {id(value) for value in (turns, _instructions(request)) if value}
+    wrapped = mapping(request.get("request"))  # as Gemini Code Assist has it
     parameters = {}
-    for key, value in request.items():
+    for key, value in (request | wrapped).items():
         # Gemini has its instructions one level down.
         candidates = [value, *mapping(value).values()]
         if said.isdisjoint(map(id, candidates)):

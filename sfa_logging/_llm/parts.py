@@ -17,7 +17,7 @@ _BLOB = re.compile(
 )
 _MEDIA = ("image", "audio", "video", "file", "document")
 _THOUGHTS = ("reasoning", "thinking", "redacted_thinking")
-_SOURCES = ("data", "file_data", "url", "image_url", "file_url", "file_id", "filename")
+_SOURCES = ("data", "file_data", "url", "uri", "image_url", "file_url", "file_id", "filename")
 
 
 @dataclass(frozen=True, slots=True)
@@ -187,8 +187,8 @@ def _media_part(kind: str, part: dict[str, Any]) -> MediaPart:
     media_type = None
     if blob and blob[1]:
         media_type = blob[1]
-    elif details.get("media_type"):
-        media_type = str(details["media_type"])
+    elif details.get("media_type") or details.get("mime_type"):
+        media_type = str(details.get("media_type") or details["mime_type"])
     if blob or "data" in details:
         return MediaPart(kind, media_type, source.rpartition(",")[2])
     return MediaPart(kind, media_type, location=source)

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from sfa_logging._base.diagnostics import warn
 from sfa_logging._llm.answer import LARGEST_BODY, NOT_STORED, TOO_LARGE
 from sfa_logging._llm.bodies import Bodies
+from sfa_logging._llm.compression import BodyDecoder, MissingDecompressorError
 from sfa_logging._llm.formats import WIRES, wires_at
 from sfa_logging._llm.formats.wire import WireFormat, mapping
 from sfa_logging._masking.text import learn_keys
@@ -100,6 +102,12 @@ def _parsed_body(request: HttpRequest) -> Any:
     content = request.body
     if not content:
         return _UNREADABLE
+    decoder = BodyDecoder(request.headers.get("content-encoding", ""), LARGEST_BODY)
+    try:
+        content = decoder.decode(content)
+    except MissingDecompressorError as error:
+        warn(f"an LLM call's request is not stored: {error}", topic="encoding")
+        return f"{NOT_STORED}{error}]"
     if len(content) > LARGEST_BODY:
         return TOO_LARGE
     body = Bodies.get().parse(content.decode("utf-8-sig", "replace"))

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from sfa_logging._base.clock import now
 from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._journal.events import Event
-from sfa_logging._llm.prices import Tokens, cost_of
+from sfa_logging._llm.bills import Tokens
+from sfa_logging._llm.prices import cost_of
 from sfa_logging._masking.repeats import clean_plain, clean_sparingly
 from sfa_logging._masking.values import clean, clean_name, snapshot
 from sfa_logging._run.decoration import decorate

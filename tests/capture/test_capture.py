@@ -121,7 +121,11 @@ def test_a_failure_is_recorded_and_the_sdk_acts_as_it_would(
     assert problem in span.problem
     if reply.after:
         assert text_of(span) in ("One ", "One two ", "One two thre")
-        assert (span.output_tokens, span.cost) == (None, None)
+        assert span.output_tokens in (1, 2, 3)
+    if reply.after or "Timeout" in problem:
+        assert (span.usage.estimated_calls, span.cost > 0) == (1, True)
+    else:
+        assert (span.input_tokens, span.cost) == (None, None)
 
 
 @every_api
@@ -224,11 +228,12 @@ def test_a_call_inside_a_manual_span_counts_once_at_its_own_price(sandbox, serve
     assert (run.usage.calls, run.input_tokens, run.cost) == (1, 100, 0.00055)
 
 
-def test_a_stream_without_usage_has_unknown_tokens(sandbox, server):
+def test_a_stream_without_usage_has_estimated_tokens(sandbox, server):
     with recording(sandbox) as recorded:
         call("chat", server, stream=True, stream_options={})
     (span,) = recorded.calls
-    assert (span.status, span.input_tokens, span.output_tokens, span.cost) == ("ok", *[None] * 3)
+    assert (span.status, span.input_tokens, span.output_tokens) == ("ok", 9, 2)
+    assert span.attributes["estimated"] is True
 
 
 def test_other_traffic_is_left_alone(sandbox, server):
@@ -313,7 +318,7 @@ def test_an_answer_that_makes_no_sense_is_an_error_without_a_warning(
         "interception.recognise",
         "exchange.Exchange.take_head",
         "exchange.AnswerReader.answer",
-        "llm_calls.cost_of",
+        "llm_calls.account_for",
     ],
 )
 @pytest.mark.warns("cannot (capture|record)")

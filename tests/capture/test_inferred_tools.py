@@ -44,7 +44,7 @@ def test_they_are_react_steps_of_the_trace(sandbox, server):
     asked, answered = recorded.calls
     tool = recorded.run.tool_calls[0]
     assert tool.attributes == {"inferred": True, "callId": "call_1_0"}
-    assert asked.end_time == tool.start_time < tool.end_time <= answered.start_time
+    assert asked.end_time <= tool.start_time < tool.end_time <= answered.start_time
 
 
 def test_a_call_that_has_a_real_span_is_not_repeated(sandbox, server, monkeypatch):

@@ -5,8 +5,9 @@ import httpx
 import pytest
 
 import sfa_logging
+from sfa_logging._llm.bills import Tokens
 from sfa_logging._llm.formats import WIRES
-from sfa_logging._llm.prices import Tokens, cost_of
+from sfa_logging._llm.prices import cost_of
 from tests.support.llm_calls import APIS, MODELS, call, recording
 from tests.support.llm_server import Reply
 
@@ -188,14 +189,16 @@ def test_a_manual_span_may_name_a_model_as_bedrock_does(sandbox):
     assert manual_cost(sandbox, model, USED) == list_price(model, "aws", **USED)
 
 
-def test_totals_say_that_they_leave_out_a_stream_without_usage(sandbox, server):
+def test_totals_say_that_they_have_an_estimate_for_a_stream_without_usage(sandbox, server):
     with recording(sandbox):
         call("chat", server)
         call("chat", server, stream=True, stream_options={})
     meta = sandbox.line()["meta"]
-    assert (meta["inputTokens"], meta["uncountedCalls"], meta["unpricedCalls"]) == (100, 1, 1)
-    assert "100+" in sandbox.cli("stats").stdout
-    assert "100+" in sandbox.cli("show", "last").stdout
+    assert (meta["inputTokens"], meta["estimatedCalls"]) == (109, 1)
+    assert meta["costUsd"] == list_price("gpt-4o", input_tokens=109, output_tokens=22)
+    assert not meta.keys() & {"uncountedCalls", "unpricedCalls"}
+    for command in ("stats", "show last", "tree", "requests", "list"):
+        assert "~$0.0" in sandbox.cli(*command.split()).stdout, command
 
 
 def test_the_cache_reads_that_langchain_reports_are_cheaper(sandbox):

@@ -169,7 +169,9 @@ def test_a_background_call_lasts_until_its_reply_is_fetched(sandbox):
         assert program() == 100
         sdk.responses.retrieve("resp_1")
         sdk.responses.create(model="gpt-4o", input="Forgotten", background=True)
-    assert [(call.status, call.cost) for call in recorded.calls] == [("ok", 0.0035), ("ok", None)]
+    fetched, forgotten = recorded.calls
+    assert (fetched.status, fetched.cost, fetched.usage.estimated_calls) == ("ok", 0.0035, 0)
+    assert (forgotten.status, forgotten.usage.estimated_calls) == ("ok", 1)
     with replaying(sandbox, recorded):
         assert program() == 100
 

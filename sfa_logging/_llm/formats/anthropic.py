@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from sfa_logging._llm.bills import Bill, Charge, Tokens
 from sfa_logging._llm.formats.wire import (
     FormatMatch,
     Json,
@@ -18,8 +19,8 @@ from sfa_logging._llm.formats.wire import (
     parsed_arguments,
     word,
 )
-from sfa_logging._llm.parts import Part, tool_call, tool_result
-from sfa_logging._llm.prices import Bill, Charge, Tokens
+from sfa_logging._llm.parts import Part, tool_call, tool_result, type_of
+from sfa_logging._llm.provider_tools import ProviderToolRun, tool_note
 
 _REASONS = {
     "end_turn": "stop",
@@ -29,6 +30,8 @@ _REASONS = {
     "tool_use": "tool_calls",
     "refusal": "content_filter",
 }
+_PROVIDERS_CALLS = ("server_tool_use", "mcp_tool_use")
+_SURCHARGES_BY_REGION = {"us": 1.1}  # for inference that stays there
 
 
 class _MessagesAssembly(StreamAssembly):
@@ -103,6 +106,7 @@ class AnthropicMessages(WireFormat):
             output=sum(tokens.output or 0 for tokens in each),
             cache_read=sum(tokens.cache_read for tokens in each),
             cache_write=sum(tokens.cache_write for tokens in each),
+            reasoning=sum(tokens.reasoning for tokens in each),
         )
 
     def bill(self, body: Json) -> Bill:
@@ -114,7 +118,22 @@ class AnthropicMessages(WireFormat):
         searches = count(mapping(usage.get("server_tool_use")).get("web_search_requests")) or 0
         charges[-1] = charges[-1]._replace(units={"web_searches": searches})
         context = {key: word(usage.get(key)) for key in ("service_tier", "speed")}
-        return Bill(charges, self.seller, self.price_flavor, context)
+        surcharge = _SURCHARGES_BY_REGION.get(str(usage.get("inference_geo")).lower(), 1.0)
+        return Bill(charges, self.seller, self.price_flavor, context, surcharge=surcharge)
+
+    def provider_tools(self, body: Json) -> list[ProviderToolRun]:
+        blocks = mappings(body.get("content"))
+        results = {word(block.get("tool_use_id")): block for block in blocks}
+        runs = []
+        for block in blocks:
+            if type_of(block) in _PROVIDERS_CALLS:
+                call_id = word(block.get("id"))
+                result = results.get(call_id or "", {})
+                content = result.get("content")
+                is_error = result.get("is_error") is True or type_of(content).endswith("_error")
+                name = str(block.get("name"))
+                runs.append(ProviderToolRun(name, block.get("input"), content, is_error, call_id))
+        return runs
 
     def instructions(self, request: Json) -> Any:
         return request.get("system")
@@ -128,6 +147,10 @@ class AnthropicMessages(WireFormat):
                 return tool_result(
                     block.get("tool_use_id"), block.get("content"), is_error=is_error
                 )
+            case str(kind) if kind in _PROVIDERS_CALLS:
+                return tool_note(str(block.get("name")), block.get("input"))
+            case str(kind) if kind.endswith("_tool_result"):
+                return tool_note(kind, block.get("content"))
         return None
 
     def match_body(self, body: Json) -> FormatMatch:
@@ -166,7 +189,8 @@ def _iteration_tokens(usage: Json) -> Tokens:
     total = None
     if fresh is not None:
         total = fresh + read + written
-    return Tokens(total, count(usage.get("output_tokens")), read, written)
+    reasoning = count(mapping(usage.get("output_tokens_details")).get("thinking_tokens")) or 0
+    return Tokens(total, count(usage.get("output_tokens")), read, written, reasoning)
 
 
 def _apply_delta(block: Json, delta: Json) -> None:

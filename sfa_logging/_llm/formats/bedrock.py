@@ -8,14 +8,17 @@ from typing import Any
 from urllib.parse import quote
 
 from sfa_logging._base.text import as_text
+from sfa_logging._llm.bills import Tokens
 from sfa_logging._llm.formats.anthropic import AnthropicMessages
 from sfa_logging._llm.formats.aws_event_stream import AwsEventStream
+from sfa_logging._llm.formats.chat_completions import ChatCompletions
 from sfa_logging._llm.formats.wire import (
     FormatMatch,
     Json,
     StreamAssembly,
     WireFormat,
     count,
+    first_present,
     grow,
     joined,
     mapping,
@@ -32,8 +35,9 @@ from sfa_logging._llm.parts import (
     ToolResult,
     plain_part,
     tool_call,
+    type_of,
 )
-from sfa_logging._llm.prices import Tokens
+from sfa_logging._llm.provider_tools import ProviderToolRun, tool_note
 
 _PATH = re.compile(
     r"/model/(?P<model>.+)/(?P<action>converse|invoke)(-stream|-with-response-stream)?$"
@@ -48,6 +52,12 @@ _REASONS = {
     "content_filtered": "content_filter",
     "tool_use": "tool_calls",
 }
+_CHAT = ChatCompletions()  # Many of the models behind InvokeModel speak it.
+# Where Meta's, Amazon's, Cohere's and Mistral's own formats have their text and why it ended.
+_TEXT_KEYS = ("generation", "outputText", "text")
+_LIST_KEYS = ("results", "generations", "outputs")
+_REASON_KEYS = ("stop_reason", "completionReason", "finish_reason")
+_MAKERS_REASONS = {"finish": "stop", "complete": "stop", "max_tokens": "length"}
 
 
 class _BedrockFormat(WireFormat):
@@ -154,7 +164,7 @@ class BedrockConverse(_BedrockFormat):
     api = "converse"
     provider = "aws"
     action = "converse"
-    assembly = _ConverseAssembly
+    assembly: type[StreamAssembly] = _ConverseAssembly
 
     def is_request(self, body: Json, is_from_sdk: bool) -> bool:
         return "messages" in body or "promptVariables" in body
@@ -175,6 +185,25 @@ class BedrockConverse(_BedrockFormat):
             total = fresh + read + written
         return Tokens(total, count(usage.get("outputTokens")), read, written)
 
+    def provider_tools(self, body: Json) -> list[ProviderToolRun]:
+        blocks = mappings(mapping(mapping(body.get("output")).get("message")).get("content"))
+        results = [mapping(block.get("toolResult")) for block in blocks]
+        results_by_id = {str(result.get("toolUseId")): result for result in results}
+        runs = []
+        for block in blocks:
+            call = mapping(block.get("toolUse"))
+            if type_of(call) == "server_tool_use":
+                call_id = word(call.get("toolUseId"))
+                result = results_by_id.get(call_id or "", {})
+                is_error = result.get("status") == "error"
+                name = str(call.get("name"))
+                runs.append(
+                    ProviderToolRun(
+                        name, call.get("input"), result.get("content"), is_error, call_id
+                    )
+                )
+        return runs
+
     def choices(self, reply: Json) -> list[Any] | None:
         message = mapping(reply.get("output")).get("message")
         if isinstance(message, dict):
@@ -186,6 +215,10 @@ class BedrockConverse(_BedrockFormat):
             return None
         ((kind, fields),) = block.items()
         match kind, fields:
+            case "toolUse", {"type": "server_tool_use"}:
+                return tool_note(str(fields.get("name")), fields.get("input"))
+            case "toolResult", {"type": str(result_type)} if result_type.endswith("_result"):
+                return tool_note(result_type, fields.get("content"))
             case "toolUse", dict():
                 arguments = fields.get("input", {})
                 return tool_call(fields.get("toolUseId"), fields.get("name"), arguments)
@@ -236,12 +269,49 @@ class MessagesOnBedrock(_BedrockFormat, AnthropicMessages):
         return FormatMatch.NO
 
 
+class _InvokeAssembly(StreamAssembly):
+    """Joins the events of any model: as Converse or Chat Completions, or as pieces of text."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._known_format: StreamAssembly | None = None
+
+    def add(self, event: Json) -> None:
+        if self._known_format is None:
+            if event.keys() & {"messageStart", "contentBlockStart", "contentBlockDelta"}:
+                self._known_format = _ConverseAssembly()
+            elif "choices" in event:
+                self._known_format = _CHAT.assembly()
+        if self._known_format:
+            self._known_format.add(event)
+            if _METRICS in event:
+                self.fields[_METRICS] = event[_METRICS]
+            return
+        for key, value in (event | _first_generation(event)).items():
+            if key in _TEXT_KEYS and isinstance(value, str):
+                grow(self.fields, "generation", value)
+            elif value is not None and key not in _LIST_KEYS:
+                self.fields[key] = value
+
+    def body(self) -> Json:
+        if self._known_format:
+            return self._known_format.body() | self.fields
+        return {"stop_reason": None, **super().body()}
+
+
+def _first_generation(body: Json) -> Json:
+    """Return the object that has the text, in a model maker's own format."""
+    generations = mappings(first_present(body, _LIST_KEYS))
+    return next(iter(generations), body)
+
+
 class BedrockInvoke(BedrockConverse):
     """InvokeModel with any other model. Amazon's own answer as Converse does."""
 
     api = "bedrock-invoke"
     action = "invoke"
     body_keys = ("inputText",)
+    assembly = _InvokeAssembly
     growing_keys = ("delta", "generation", "outputText", "text")
 
     def is_request(self, body: Json, is_from_sdk: bool) -> bool:
@@ -251,9 +321,43 @@ class BedrockInvoke(BedrockConverse):
         return _METRICS in mapping(data) or super().is_last(data)
 
     def usage(self, body: Json) -> Any:
+        """Return the usage in Converse's words, wherever the model's maker has put it."""
+        metrics = mapping(body.get(_METRICS))
+        usage = mapping(body.get("usage"))
+        if metrics:
+            return {
+                "inputTokens": metrics.get("inputTokenCount"),
+                "outputTokens": metrics.get("outputTokenCount"),
+                "cacheReadInputTokens": metrics.get("cacheReadInputTokenCount"),
+                "cacheWriteInputTokens": metrics.get("cacheWriteInputTokenCount"),
+            }
         if "embedding" in body:
             return {"inputTokens": body.get("inputTextTokenCount"), "outputTokens": 0}
-        return super().usage(body)
+        if "prompt_token_count" in body:
+            output = body.get("generation_token_count")
+            return {"inputTokens": body["prompt_token_count"], "outputTokens": output}
+        if "inputTextTokenCount" in body:
+            output = _first_generation(body).get("tokenCount")
+            return {"inputTokens": body["inputTextTokenCount"], "outputTokens": output}
+        return usage or None
+
+    def tokens(self, usage: Json) -> Tokens:
+        if "prompt_tokens" in usage:
+            return _CHAT.tokens(usage)
+        return super().tokens(usage)
+
+    def finish_reason(self, body: Json) -> str | None:
+        reason = word(first_present(_first_generation(body), _REASON_KEYS))
+        if reason:
+            return _MAKERS_REASONS.get(reason.lower(), reason.lower())
+        return super().finish_reason(body) or _CHAT.finish_reason(body)
+
+    def choices(self, reply: Json) -> list[Any] | None:
+        generation = _first_generation(reply)
+        text = first_present(generation, _TEXT_KEYS)
+        if isinstance(text, str) and generation.keys() & set(_REASON_KEYS):
+            return [text]
+        return super().choices(reply)
 
     def match_body(self, body: Json) -> FormatMatch:
         return FormatMatch.NO

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from sfa_logging._llm.bills import Bill, Tokens
 from sfa_logging._llm.formats.wire import (
     FormatMatch,
     GrowingText,
@@ -16,11 +17,12 @@ from sfa_logging._llm.formats.wire import (
     joined,
     mapping,
     mappings,
+    parsed_arguments,
     vectors_note,
     word,
 )
 from sfa_logging._llm.parts import Part, ThinkingPart, ToolCall, ToolResult, tool_call
-from sfa_logging._llm.prices import Bill, Tokens
+from sfa_logging._llm.provider_tools import ProviderToolRun
 
 _SENT_WHOLE = ("role", "id", "type", "name", "format")
 # Parts of a list that a stream continues in its next event.
@@ -77,11 +79,14 @@ def openai_tokens(usage: Json, input_key: str, output_key: str) -> Tokens:
     read = count(cached or usage.get("cached_tokens")) or 0
     sent = count(usage.get(input_key))
     got = count(usage.get(output_key))
+    reasoning = count(mapping(usage.get(f"{output_key}_details")).get("reasoning_tokens")) or 0
     if sent is not None and got is not None:  # xAI and Google count reasoning only in the total.
-        got = max(got, (count(usage.get("total_tokens")) or 0) - sent)
+        only_in_total = max(0, (count(usage.get("total_tokens")) or 0) - sent - got)
+        got += only_in_total
+        reasoning = max(reasoning, only_in_total)
     if sent is not None and read > sent:  # This server counts them beside the input.
         sent += read
-    return Tokens(sent, got, read, count(details.get("cache_write_tokens")) or 0)
+    return Tokens(sent, got, read, count(details.get("cache_write_tokens")) or 0, reasoning)
 
 
 class _ChatAssembly(StreamAssembly):
@@ -136,6 +141,20 @@ class ChatCompletions(OpenAiFormat):
     def tokens(self, usage: Json) -> Tokens:
         return openai_tokens(usage, "prompt_tokens", "completion_tokens")
 
+    def provider_tools(self, body: Json) -> list[ProviderToolRun]:
+        """Only Groq tells of any."""
+        message = mapping(_first_choice(body).get("message"))
+        # A stream lists a tool when it starts, and again with its output.
+        latest = {}
+        for number, tool in enumerate(mappings(message.get("executed_tools"))):
+            latest[str(tool.get("index", number))] = tool
+        runs = []
+        for tool in latest.values():
+            arguments = parsed_arguments(word(tool.get("arguments")) or "{}")
+            name = str(tool.get("name") or tool.get("type"))
+            runs.append(ProviderToolRun(name, arguments, tool.get("output")))
+        return runs
+
     def choices(self, reply: Json) -> list[Any] | None:
         match reply:
             case {"choices": list(choices)}:
@@ -150,11 +169,13 @@ class ChatCompletions(OpenAiFormat):
         reasoning = _reasoning_in(turn)
         if reasoning:
             parts = [ThinkingPart(reasoning), *parts]
-        calls = mappings(turn.get("tool_calls") or [turn.get("function_call")])
+        listed = mappings(turn.get("tool_calls") or [turn.get("function_call")])
+        # Some servers send an empty call, with no name, in every reply.
+        calls = [call for call in map(_read_call, listed) if call.name]
         if calls:
             # LangChain lists a call both here and in the content.
             parts = [part for part in parts if not isinstance(part, ToolCall)]
-            parts += map(_read_call, calls)
+            parts += calls
         return parts
 
     def read_block(self, block: Json) -> Part | None:

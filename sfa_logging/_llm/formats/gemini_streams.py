@@ -18,52 +18,71 @@ from sfa_logging._llm.formats.wire import (
     mapping,
     mappings,
 )
-from sfa_logging._llm.framing import ServerEvent, ServerSentEvents
+from sfa_logging._llm.framing import JsonLines, ServerEvent, ServerSentEvents
 from sfa_logging._masking.values import DEEPEST_NESTING, snapshot
 
 _ELEMENT = "element"  # the type of an event that came as an element of a JSON array
+_BARE = "bare"  # and of one that came as JSON among server-sent events
 # One step of a JSON path: .name, [0] or ['name']
 _PATH_STEP = re.compile(r"\.([^.\[]+)|\[(\d{1,18})\]|\['([^']*)'\]")
 
 
 class GeminiFraming(ServerSentEvents):
-    """Server-sent events or, without ``alt=sse``, one JSON array that grows."""
+    """Server-sent events or, without ``alt=sse``, one JSON array that grows.
+
+    An error among server-sent events comes as bare JSON, with no ``data:``, and ends them.
+    """
 
     def __init__(self) -> None:
         super().__init__()
-        self._is_array: bool | None = None
+        self._object_type: str | None = None  # set once the rest is JSON and not events
+        self._last_byte = b""
         self._unread = bytearray()
 
     def feed(self, chunk: bytes) -> Iterator[tuple[str, Any]]:
-        if self._is_array is None:
-            self._is_array = chunk.lstrip().startswith(b"[")
-        if self._is_array:
-            return self._array_elements(chunk)
-        return super().feed(chunk)
+        if not self._last_byte and chunk.lstrip().startswith(b"["):
+            self._object_type = _ELEMENT
+        if self._object_type is None:
+            error_start = (self._last_byte + chunk).find(b"\n{")
+            if error_start < 0:
+                self._last_byte = chunk[-1:]
+                yield from super().feed(chunk)
+                return
+            brace = error_start + 1 - len(self._last_byte)
+            yield from super().feed(chunk[:brace] + b"\n")
+            self._object_type = _BARE
+            chunk = chunk[brace:]
+        self._last_byte = chunk[-1:]
+        for parsed in self._whole_objects(chunk):
+            yield self._object_type, parsed
 
-    def _array_elements(self, chunk: bytes) -> Iterator[tuple[str, Any]]:
+    def _whole_objects(self, chunk: bytes) -> Iterator[Any]:
+        """Yield each JSON object that this chunk completes."""
         self._unread += chunk
         if b"}" not in chunk:
             return
         text = self._unread.decode("utf-8", "surrogateescape")
         end = 0
-        with suppress(ValueError, RecursionError):  # The next element is not whole yet.
+        with suppress(ValueError, RecursionError):  # The next object is not whole yet.
             while True:
-                element, end = json.JSONDecoder().raw_decode(text, text.index("{", end))
-                yield _ELEMENT, snapshot(element)
+                parsed, end = json.JSONDecoder().raw_decode(text, text.index("{", end))
+                yield snapshot(parsed)
         self._unread = bytearray(text[end:].encode("utf-8", "surrogateescape"))
 
     @staticmethod
     def encode(events: Iterable[ServerEvent]) -> Iterator[bytes]:
-        events = list(events)
-        if not events or events[0]["type"] != _ELEMENT:
-            yield from ServerSentEvents.encode(events)
-            return
-        separator = "["
+        is_array = False
         for event in events:
-            yield (separator + as_text(event["data"])).encode("utf-8", "replace")
-            separator = ","
-        yield b"]"
+            if event["type"] == _ELEMENT:
+                separator = "," if is_array else "["
+                is_array = True
+                yield (separator + as_text(event["data"])).encode("utf-8", "replace")
+            elif event["type"] == _BARE:
+                yield from JsonLines.encode([event])
+            else:
+                yield from ServerSentEvents.encode([event])
+        if is_array:
+            yield b"]"
 
 
 class GeminiAssembly(StreamAssembly):
@@ -88,6 +107,16 @@ class GeminiAssembly(StreamAssembly):
             for index, fields in sorted(self._candidates.items())
         ]
         return {**self.fields, "candidates": candidates}
+
+
+class CodeAssistAssembly(GeminiAssembly):
+    """Joins chunks that each wrap one of Gemini's in `response`."""
+
+    def add(self, event: Json) -> None:
+        super().add(mapping(event.get("response")))
+
+    def body(self) -> Json:
+        return {"response": super().body()}
 
 
 def _add_part(parts: list[Json], part: Json) -> None:

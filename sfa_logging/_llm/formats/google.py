@@ -7,11 +7,17 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from sfa_logging._llm.bills import Bill, Tokens
 from sfa_logging._llm.formats.anthropic import AnthropicMessages
-from sfa_logging._llm.formats.gemini_streams import GeminiAssembly, GeminiFraming
+from sfa_logging._llm.formats.gemini_streams import (
+    CodeAssistAssembly,
+    GeminiAssembly,
+    GeminiFraming,
+)
 from sfa_logging._llm.formats.wire import (
     FormatMatch,
     Json,
+    StreamAssembly,
     WireFormat,
     count,
     mapping,
@@ -28,7 +34,7 @@ from sfa_logging._llm.parts import (
     tool_call,
     tool_result,
 )
-from sfa_logging._llm.prices import Bill, Tokens
+from sfa_logging._llm.provider_tools import ProviderToolRun, tool_note
 
 _MODEL = re.compile(r"(?<=/)[^/:]+(?=:\w+/?(?:\?|$))")  # as in /models/NAME:generateContent
 _REASONS = {
@@ -42,6 +48,7 @@ _REASONS = {
     "MODEL_ARMOR": "content_filter",
 }
 _TEXT_KEYS = {"text", "thought", "thoughtSignature", "thought_signature"}
+_PROVIDERS_PARTS = ("executableCode", "codeExecutionResult", "toolCall", "toolResponse")
 _SNAKE_CASE = {
     "fileData": "file_data",
     "fileUri": "file_uri",
@@ -92,7 +99,7 @@ class GeminiGenerateContent(_GoogleFormat):
     methods: tuple[str, ...] = (":generateContent", ":streamGenerateContent")
     body_keys: tuple[str, ...] = ("contents",)
     framing = GeminiFraming
-    assembly = GeminiAssembly
+    assembly: type[StreamAssembly] = GeminiAssembly
     growing_keys = ("text", "stringValue")
     base_url = "https://generativelanguage.googleapis.com"
     base_url_variable = "GOOGLE_GEMINI_BASE_URL"
@@ -106,6 +113,13 @@ class GeminiGenerateContent(_GoogleFormat):
 
     def is_last(self, data: Any) -> bool:
         return self.finish_reason(mapping(data)) is not None
+
+    def stream_error(self, event: Json) -> str | None:
+        message = self.error(event)
+        code = count(mapping(event.get("error")).get("code"))
+        if message and code:
+            return f"HTTP {code}: {message}"
+        return message
 
     def finish_reason(self, body: Json) -> str | None:
         candidates = mappings(body.get("candidates"))
@@ -133,6 +147,7 @@ class GeminiGenerateContent(_GoogleFormat):
             input=counted("prompt") + counted("toolUsePrompt"),
             output=counted("candidates") + counted("thoughts"),
             cache_read=counted("cachedContent"),
+            reasoning=counted("thoughts"),
         )
 
     def identity(self, body: Json) -> tuple[str | None, str | None]:
@@ -142,15 +157,21 @@ class GeminiGenerateContent(_GoogleFormat):
         bill = super().bill(body)
         usage = mapping(self.usage(body))
         tier = str(usage.get("serviceTier") or usage.get("trafficType")).rpartition("_")[2].lower()
-        searches = 0
+        distinct_queries: set[str] = set()
         for candidate in mappings(body.get("candidates")):
-            queries = mapping(candidate.get("groundingMetadata")).get("webSearchQueries")
-            if isinstance(queries, list):
-                searches += len(queries)
-        if str(body.get("modelVersion")).startswith("gemini-2"):  # paid by the prompt
-            searches = min(searches, 1)
+            distinct_queries.update(_search_queries(candidate))
+        searches = billed_searches(str(body.get("modelVersion")), len(distinct_queries))
         charge = bill.charges[0]._replace(units={"web_searches": searches})
         return bill._replace(charges=[charge], context={"service_tier": tier})
+
+    def provider_tools(self, body: Json) -> list[ProviderToolRun]:
+        runs = []
+        for candidate in mappings(body.get("candidates")):
+            parts = mappings(mapping(candidate.get("content")).get("parts"))
+            runs += _tools_in_parts(parts)
+            if not any("toolCall" in part for part in parts):  # which would tell of the same
+                runs += _tools_in_metadata(candidate)
+        return runs
 
     def instructions(self, request: Json) -> Any:
         given = _field(request, "systemInstruction")
@@ -179,6 +200,9 @@ class GeminiGenerateContent(_GoogleFormat):
         medium = mapping(_field(block, "inlineData") or _field(block, "fileData"))
         if medium:
             return _read_medium(medium)
+        for key in _PROVIDERS_PARTS:
+            if isinstance(block.get(key), dict):
+                return tool_note(key, block[key])
         return None
 
     def _read_result(self, response: Json) -> ToolResult:
@@ -207,6 +231,115 @@ class GeminiGenerateContent(_GoogleFormat):
         if key.startswith("ya29."):  # an access token, as Vertex takes
             return super().key_headers(key)
         return {"x-goog-api-key": key}
+
+
+class GeminiCodeAssist(GeminiGenerateContent):
+    """``POST /v1internal:generateContent``, which Gemini CLI calls after a Google sign-in.
+
+    It wraps Gemini's request in `request`, and its reply in `response`.
+    """
+
+    api = "gemini-code-assist"
+    methods = ("/v1internal:generateContent", "/v1internal:streamGenerateContent")
+    assembly = CodeAssistAssembly
+    base_url = "https://cloudcode-pa.googleapis.com"
+    base_url_variable = "CODE_ASSIST_ENDPOINT"
+    key_variable = "GOOGLE_CLOUD_ACCESS_TOKEN"
+
+    def is_request(self, body: Json, is_from_sdk: bool) -> bool:
+        return "contents" in mapping(body.get("request"))
+
+    def model(self, path: str, body: Json) -> str | None:
+        return word(body.get("model"))
+
+    def turns(self, request: Json) -> Any:
+        return mapping(request.get("request")).get("contents")
+
+    def instructions(self, request: Json) -> Any:
+        return super().instructions(mapping(request.get("request")))
+
+    def finish_reason(self, body: Json) -> str | None:
+        return super().finish_reason(_unwrapped(body))
+
+    def usage(self, body: Json) -> Any:
+        return super().usage(_unwrapped(body))
+
+    def identity(self, body: Json) -> tuple[str | None, str | None]:
+        return super().identity(_unwrapped(body))
+
+    def bill(self, body: Json) -> Bill:
+        return super().bill(_unwrapped(body))
+
+    def provider_tools(self, body: Json) -> list[ProviderToolRun]:
+        return super().provider_tools(_unwrapped(body))
+
+    def choices(self, reply: Json) -> list[Any] | None:
+        return super().choices(mapping(reply.get("response")))
+
+    def endpoint(self, base_path: str, model: str) -> str:
+        return base_path + self.methods[0]
+
+    def with_model(self, url: str, body: Json, model: str) -> tuple[str, Json]:
+        return url, {**body, "model": model}
+
+
+def _unwrapped(reply: Json) -> Json:
+    return mapping(reply.get("response")) or reply
+
+
+def billed_searches(model: str, distinct_queries: int) -> int:
+    """Gemini 2 charges once for a prompt that led to searches, and later models for each query."""
+    if model.removeprefix("models/").startswith("gemini-2"):
+        return min(distinct_queries, 1)
+    return distinct_queries
+
+
+def _search_queries(candidate: Json) -> list[str]:
+    queries = mapping(candidate.get("groundingMetadata")).get("webSearchQueries")
+    if not isinstance(queries, list):
+        return []
+    return [query for query in queries if word(query)]
+
+
+def _tools_in_parts(parts: list[Json]) -> list[ProviderToolRun]:
+    """Return the tools that have a part for their call, which a part for the result follows."""
+    runs = []
+    for part in parts:
+        call = mapping(part.get("toolCall"))
+        if call:
+            name = str(call.get("toolType", "tool")).lower()
+            runs.append(ProviderToolRun(name, call.get("args"), call_id=word(call.get("id"))))
+        elif "executableCode" in part:
+            runs.append(ProviderToolRun("code_execution", part["executableCode"]))
+        elif runs and "codeExecutionResult" in part:
+            result = mapping(part["codeExecutionResult"])
+            is_error = result.get("outcome", "OUTCOME_OK") != "OUTCOME_OK"
+            runs[-1] = runs[-1]._replace(result=result.get("output"), is_error=is_error)
+        elif "toolResponse" in part:
+            response = mapping(part["toolResponse"])
+            for index, run in enumerate(runs):
+                if run.call_id == response.get("id") and run.result is None:
+                    runs[index] = run._replace(result=response.get("response"))
+                    break
+    return runs
+
+
+def _tools_in_metadata(candidate: Json) -> list[ProviderToolRun]:
+    """Return the tools of which only a candidate's metadata tells."""
+    runs = []
+    sources = mapping(candidate.get("groundingMetadata")).get("groundingChunks")
+    queries = _search_queries(candidate)
+    if queries:
+        runs.append(ProviderToolRun("google_search", {"queries": queries}, sources))
+    elif any("retrievedContext" in source for source in mappings(sources)):
+        runs.append(ProviderToolRun("file_search", {}, sources))
+    for page in mappings(mapping(candidate.get("urlContextMetadata")).get("urlMetadata")):
+        status = str(page.get("urlRetrievalStatus"))
+        arguments = {"url": page.get("retrievedUrl")}
+        runs.append(
+            ProviderToolRun("url_context", arguments, status, not status.endswith("SUCCESS"))
+        )
+    return runs
 
 
 def _read_medium(medium: Json) -> MediaPart:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from sfa_logging._base.text import as_text
+from sfa_logging._llm.bills import Tokens
 from sfa_logging._llm.formats.wire import (
     FormatMatch,
     Json,
@@ -18,7 +19,6 @@ from sfa_logging._llm.formats.wire import (
 )
 from sfa_logging._llm.framing import JsonLines
 from sfa_logging._llm.parts import MediaPart, Part, ThinkingPart, ToolResult
-from sfa_logging._llm.prices import Tokens
 
 _COUNTS = ("prompt_eval_count", "eval_count")
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
+from itertools import pairwise
 from typing import Any
 
-from sfa_logging._base.text import as_text
+from sfa_logging._llm.bills import Bill, Charge, Tokens
 from sfa_logging._llm.formats.chat_completions import OpenAiFormat, openai_tokens
 from sfa_logging._llm.formats.wire import (
     FormatMatch,
@@ -18,6 +19,7 @@ from sfa_logging._llm.formats.wire import (
     joined,
     mapping,
     mappings,
+    parsed_arguments,
     word,
 )
 from sfa_logging._llm.parts import (
@@ -25,12 +27,11 @@ from sfa_logging._llm.parts import (
     Part,
     ThinkingPart,
     ToolCall,
-    plain_part,
     tool_call,
     tool_result,
     type_of,
 )
-from sfa_logging._llm.prices import Bill, Tokens
+from sfa_logging._llm.provider_tools import ProviderToolRun, tool_note
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 # What a `response.<name>.delta` event adds to: a field of the item, or of a part in this list.
@@ -72,6 +73,9 @@ _NOTE_ITEMS = (
     "reasoning_deadline",
 )
 _BOOKKEEPING = ("type", "id", "call_id", "status", "encrypted_content", "created_by", "execution")
+_RESULT_KEYS = ("output", "outputs", "results", "result", "tools", "error")
+# The output tokens of one image of gpt-image-1, by its quality: square, and otherwise.
+_IMAGE_TOKENS = {"low": (272, 408), "medium": (1056, 1584), "high": (4160, 6240)}
 
 
 class _ResponsesAssembly(StreamAssembly):
@@ -143,14 +147,24 @@ class OpenAiResponses(OpenAiFormat):
     def bill(self, body: Json) -> Bill:
         bill = super().bill(body)
         items = mappings(body.get("output"))
-        actions = [
-            mapping(item.get("action")) for item in items if type_of(item) == "web_search_call"
-        ]
-        # Opening a page that a search found costs nothing.
-        web_searches = [action for action in actions if action.get("type", "search") == "search"]
         file_searches = [item for item in items if type_of(item) == "file_search_call"]
-        units = {"web_searches": len(web_searches), "storage_searches": len(file_searches)}
-        return bill._replace(charges=[bill.charges[0]._replace(units=units)])
+        units = {"web_searches": _count_web_searches(body), "storage_searches": len(file_searches)}
+        charges = [bill.charges[0]._replace(units=units)]
+        image_charge = _image_charge(body)
+        if image_charge:
+            charges.append(image_charge)
+        has_guessed_images = image_charge is not None and image_charge.usage is None
+        # A container is paid by the session, of which a reply says nothing.
+        has_container = any(type_of(item) == "code_interpreter_call" for item in items)
+        return bill._replace(charges=charges, is_complete=not (has_guessed_images or has_container))
+
+    def provider_tools(self, body: Json) -> list[ProviderToolRun]:
+        items = mappings(body.get("output"))
+        runs = []
+        for item, following in pairwise([*items, {}]):
+            if type_of(item).endswith("_call") and not _is_for_the_program(item):
+                runs.append(_provider_tool_run(item, following))
+        return runs
 
     def instructions(self, request: Json) -> Any:
         return request.get("instructions")
@@ -170,7 +184,7 @@ class OpenAiResponses(OpenAiFormat):
         kind = type_of(item)
         if _is_for_the_program(item):
             return _read_call(item)
-        if kind.endswith("_output"):
+        if kind.endswith("_output") and kind != "model_output":  # which is a turn of Gemini's
             output = first_present(item, ("output", "result", "tools"))
             if type_of(output) == "computer_screenshot":
                 output = {**mapping(output), "type": "image"}
@@ -182,7 +196,7 @@ class OpenAiResponses(OpenAiFormat):
         if kind == "image_generation_call" and word(item.get("result")):
             return MediaPart("image", f"image/{item.get('output_format') or 'png'}", item["result"])
         if kind.endswith("_call") or kind in _NOTE_ITEMS:  # what the provider did itself
-            return plain_part(f"[{kind}] {as_text(_details(item) or '')}".rstrip())
+            return tool_note(kind, _details(item))
         return None
 
     def match_body(self, body: Json) -> FormatMatch:
@@ -207,6 +221,56 @@ def _is_for_the_program(item: Json) -> bool:
     if type_of(item) in _PROGRAM_CALLS:
         return not type_of(item.get("environment")).startswith("container")
     return type_of(item).endswith("_call") and item.get("execution") == "client"
+
+
+def _provider_tool_run(call: Json, following: Json) -> ProviderToolRun:
+    """Most tools have their result in the call's own item, and some in the following one."""
+    holder = call
+    if type_of(following).endswith("_output"):
+        holder = following
+    result = next((holder[key] for key in _RESULT_KEYS if holder.get(key)), None)
+    asked = {key: value for key, value in call.items() if key not in _RESULT_KEYS}
+    arguments = _arguments_of(asked)
+    if isinstance(arguments, str):
+        arguments = parsed_arguments(arguments)
+    return ProviderToolRun(
+        name=word(call.get("name")) or type_of(call).removesuffix("_call"),
+        arguments=arguments,
+        result=result,
+        is_error=call.get("status") == "failed" or bool(call.get("error")),
+        call_id=word(call.get("call_id") or call.get("id")),
+    )
+
+
+def _count_web_searches(reply: Json) -> int:
+    """Return how many searches are paid for. Opening a page that one found costs nothing."""
+    stated = count(mapping(mapping(reply.get("tool_usage")).get("web_search")).get("num_requests"))
+    if stated is not None:
+        return stated
+    calls = [item for item in mappings(reply.get("output")) if type_of(item) == "web_search_call"]
+    actions = [mapping(call.get("action")).get("type", "search") for call in calls]
+    return actions.count("search")
+
+
+def _image_charge(reply: Json) -> Charge | None:
+    """Return the image model's work. If the reply does not state it, it has no `usage`."""
+    model = "gpt-image-1"
+    for tool in mappings(reply.get("tools")):
+        if type_of(tool) == "image_generation":
+            model = word(tool.get("model")) or model
+    usage = mapping(mapping(reply.get("tool_usage")).get("image_gen"))
+    output = count(usage.get("output_tokens"))
+    if output:
+        tokens = Tokens(count(usage.get("input_tokens")) or 0, output)
+        return Charge(model, tokens, usage, flavor="images")
+    guessed = 0
+    for item in mappings(reply.get("output")):
+        if type_of(item) == "image_generation_call" and item.get("status") != "failed":
+            square, oblong = _IMAGE_TOKENS.get(str(item.get("quality")), _IMAGE_TOKENS["high"])
+            guessed += square if item.get("size") in (None, "1024x1024") else oblong
+    if not guessed:
+        return None
+    return Charge(model, Tokens(0, guessed))
 
 
 def _read_call(item: Json) -> ToolCall:

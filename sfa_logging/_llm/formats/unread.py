@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from sfa_logging._llm.bills import Tokens
 from sfa_logging._llm.formats.chat_completions import OpenAiFormat
 from sfa_logging._llm.formats.wire import Json, count
-from sfa_logging._llm.prices import Tokens
 
 _PATHS = (
     "/images/generations",

@@ -8,9 +8,10 @@ from enum import IntEnum
 from typing import Any
 
 from sfa_logging._base.text import as_text
+from sfa_logging._llm.bills import Bill, Charge, Tokens
 from sfa_logging._llm.framing import Framing, ServerSentEvents
 from sfa_logging._llm.parts import Part
-from sfa_logging._llm.prices import Bill, Charge, Tokens
+from sfa_logging._llm.provider_tools import ProviderToolRun
 from sfa_logging._masking.parsing import parse_json
 
 Json = dict[str, Any]
@@ -104,6 +105,10 @@ class WireFormat(ABC):
         """Return the message of an error body or event."""
         return error_in(data)
 
+    def stream_error(self, event: Json) -> str | None:
+        """Return the message of an error that comes inside a stream, after the status 200."""
+        return self.error(event)
+
     def finish_reason(self, body: Json) -> str | None:
         """Return why the model stopped, in the words of Chat Completions."""
         return None
@@ -132,6 +137,10 @@ class WireFormat(ABC):
         """Return what a reply says about its price."""
         usage = mapping(self.usage(body))
         return Bill([Charge(None, self.tokens(usage), usage)], self.seller, self.price_flavor)
+
+    def provider_tools(self, body: Json) -> list[ProviderToolRun]:
+        """Return the tools that the provider itself ran for a reply."""
+        return []
 
     # Messages. Every format is asked about every value, and speaks only of its own shapes.
 

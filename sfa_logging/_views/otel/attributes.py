@@ -108,7 +108,7 @@ def _of_call(call: RecordedSpan) -> Attributes:
     reason, wire = known.get("finishReason"), WIRES.get(str(known.get("api")))
     cached = known.get("cacheReadTokens"), known.get("cacheWriteTokens")
     if wire:
-        cached = wire.tokens(mapping(known.get("usage")))[2:]
+        cached = wire.tokens(mapping(known.get("usage")))[2:4]
     attributes = {
         "gen_ai.operation.name": wire.operation if wire else "chat",
         "gen_ai.request.model": call.name,
