@@ -20,7 +20,9 @@ def tokens_of(call: RecordedSpan) -> Tokens:
     return Tokens(
         input=call.input_tokens,
         output=call.output_tokens,
-        cache_read=call.usage.cached_tokens or count(known.get("cacheReadTokens")) or stated.cache_read,
+        cache_read=call.usage.cached_tokens
+        or count(known.get("cacheReadTokens"))
+        or stated.cache_read,
         cache_write=count(known.get("cacheWriteTokens")) or stated.cache_write,
         reasoning=count(known.get("reasoningTokens")) or stated.reasoning,
     )
