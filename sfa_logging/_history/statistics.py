@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from sfa_logging._base.clock import format_timestamp
+from sfa_logging._history.wrappers import each_run_once
 from sfa_logging._journal.finder import RunFinder
 from sfa_logging._journal.model import RecordedRun, RecordedSpan
 from sfa_logging._journal.usage import NO_USAGE, Usage
@@ -66,10 +67,10 @@ class Statistics:
         return [ordered[rank - 1] if rank else None for rank in ranks]
 
 
-def statistics_by_agent(entries: Iterable[Entry]) -> dict[str, Statistics]:
+def statistics_by_agent(newest_first: Iterable[Entry]) -> dict[str, Statistics]:
     """Return each agent's figures, the busiest agent first."""
     agents: dict[str, Statistics] = defaultdict(Statistics)
-    for entry in entries:
+    for entry in each_run_once(newest_first):
         agents[entry.agent].add(entry)
     return dict(sorted(agents.items(), key=lambda item: (-item[1].count, item[0])))
 

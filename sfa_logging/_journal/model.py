@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from sfa_logging._base import WRAPPED_KEY
 from sfa_logging._base.clock import milliseconds_between
 from sfa_logging._base.errors import NotFoundError
 from sfa_logging._journal.encoding import missing_from
@@ -314,10 +315,12 @@ class RecordedRun(SpanContainer):
 
     def line_meta(self) -> dict[str, Any]:
         """Return the keys that recording adds to the `meta` of the run's line."""
-        ids = {"runId": self.run_id}
+        meta: dict[str, Any] = {"runId": self.run_id}
         if self.parent_run_id:
-            ids["parentRunId"] = self.parent_run_id
-        return {**ids, **self.usage.as_meta()}
+            meta["parentRunId"] = self.parent_run_id
+        if self.process.get(WRAPPED_KEY):
+            meta[WRAPPED_KEY] = True
+        return {**meta, **self.usage.as_meta()}
 
     def events(self, *types: str, shared: bool = False) -> Iterator[Event]:
         """Read the journal's events again, or those of some types: ``run.events("log")``.

@@ -15,6 +15,7 @@ DEPTH = "SFA_DEPTH"
 CHAIN = "SFA_CALL_CHAIN"
 PARENT_RUN = "SFA_PARENT_RUN_ID"
 PARENT_SPAN = "SFA_PARENT_SPAN_ID"
+WRAPPER = "SFA_WRAPPER"  # the process id of `sfa-log run`, and the scripts in its command
 
 
 def program_name() -> str | None:
@@ -77,6 +78,7 @@ class Lineage:
     """
 
     is_wrapper = False
+    is_wrapped_program = False  # It is the command of `sfa-log run`, and so the same run.
 
     def __init__(
         self,
@@ -101,13 +103,19 @@ class Lineage:
         given_depth = os.environ.get(DEPTH, "").strip()
         if given_depth.isdecimal() and len(given_depth) < 10:
             depth = int(given_depth)
-        return cls(
+        lineage = cls(
             session_id=os.environ.get(SESSION) or _new_uuid4(),
             depth=depth + _count_wrappers(callers),
             callers=callers,
             parent_run_id=os.environ.get(PARENT_RUN) or None,
             parent_span_id=os.environ.get(PARENT_SPAN) or None,
         )
+        if callers and callers[-1].startswith(WRAPPER_PREFIX):
+            wrapper_pid, *scripts = os.environ.get(WRAPPER, "").split("/")
+            # A launcher such as `uv run` may stand between the two processes.
+            is_named = program_name() in scripts
+            lineage.is_wrapped_program = is_named or wrapper_pid == str(os.getppid())
+        return lineage
 
     def chain_to(self, agent: str) -> list[str]:
         """Return the ``callChain`` of the line: the callers' names, and then the agent's."""
@@ -123,13 +131,28 @@ class Lineage:
         if self.is_wrapper:
             own_name = WRAPPER_PREFIX + own_name
         chain = [*self.callers, own_name]
-        return {
+        variables = {
             SESSION: self.session_id,
             DEPTH: str(self.depth + 1 - _count_wrappers(chain)),
             CHAIN: ",".join(chain).encode("utf-8", "replace").decode(),
             PARENT_RUN: run_id,
             PARENT_SPAN: span_id,
         }
+        if self.is_wrapper:
+            variables[WRAPPER] = "/".join([str(os.getpid()), *_scripts_in(sys.argv)])
+        return variables
+
+
+def _scripts_in(command: list[str]) -> list[str]:
+    """Return what `program_name` would call a command's program, scripts and modules."""
+    names = []
+    for index, word in enumerate(command):
+        name = os.path.basename(word)
+        if index == 0 or name.endswith(".py"):
+            names.append(os.path.splitext(name)[0])
+        elif command[index - 1] == "-m":
+            names.append(name)
+    return names
 
 
 def _name_in_chain(agent: str) -> str:

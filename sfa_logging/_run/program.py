@@ -15,7 +15,7 @@ import os
 import sys
 import threading
 
-from sfa_logging._base import TRACE, settings
+from sfa_logging._base import TRACE, WRAPPED_KEY, settings
 from sfa_logging._base.clock import format_timestamp, monotonic, now, time_ns
 from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._base.files import RealFiles, SpareDescriptor, safe_name, with_spare_descriptor
@@ -486,9 +486,12 @@ class RunState:
             output = self.cause_of(ending)
         if output is None and self.recording:
             output = self.recording.printing.summary
+        our_meta = dict(recorded_meta or {})
+        if self.lineage.is_wrapped_program:
+            our_meta[WRAPPED_KEY] = True
         meta = {}
-        if self.meta or recorded_meta:
-            meta = fit_meta(self.meta.to_log(), recorded_meta)
+        if self.meta or our_meta:
+            meta = fit_meta(self.meta.to_log(), our_meta)
         return {
             "timestamp": format_timestamp(now()),
             "agent": self.agent,

@@ -8,7 +8,7 @@ import sys
 import time
 from typing import Any
 
-from sfa_logging._base import settings
+from sfa_logging._base import WRAPPED_KEY, settings
 from sfa_logging._base.clock import now
 from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._base.files import RealFiles
@@ -90,6 +90,8 @@ def _describe_process(state: RunState) -> dict[str, Any]:
     clock_ahead = time.time() - now()
     if abs(clock_ahead) > 1:  # The program's clock is faked.
         process["clockAhead"] = clock_ahead
+    if state.lineage.is_wrapped_program:
+        process[WRAPPED_KEY] = True
     if state.lineage.is_wrapper:
         process["wrapped"] = {"proxy": state.proxy_flags}
     else:

@@ -41,7 +41,7 @@ passed on, and sfa-log ends as the program did. The exceptions:
 - On macOS, SIGINT, SIGQUIT and SIGTSTP are not passed on in the foreground of a
   terminal, as they cannot be told from keys. Windows has only console events.
 
-A program that logs itself as well appears twice, as its own child. The wrapper
+If the program logs a line of its own too, the two count as one run. The wrapper
 is sfa-log:NAME in SFA_CALL_CHAIN and is not counted in SFA_DEPTH, so it trips
 no check for loops or depth."""
 # As a shell reports them.

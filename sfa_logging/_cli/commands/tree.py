@@ -11,6 +11,7 @@ from sfa_logging._cli import cells, options, selection
 from sfa_logging._cli.terminal import Cell, print_json, print_table, tree_guides
 from sfa_logging._history.statistics import Statistics
 from sfa_logging._history.tree import TreeNode, session_tree
+from sfa_logging._history.wrappers import each_run_once
 from sfa_logging._journal.finder import entry_for
 from sfa_logging._journal.usage import Usage
 from sfa_logging._log.entry import Entry
@@ -51,7 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     finder, session_id, entries = selection.named_session(args, args.session)
     rows = _flatten(session_tree(finder, session_id, entries))
-    total = Statistics(row.entry for row in rows if row.entry)
+    total = Statistics(each_run_once(row.entry for row in rows if row.entry))
     if args.json:
         counts = {"runs": total.count, "failed": total.failed, **total.usage.as_json()}
         print_json({"sessionId": session_id, "runs": list(map(_as_json, rows)), "total": counts})

@@ -13,6 +13,7 @@ from sfa_logging._base.clock import format_duration
 from sfa_logging._base.text import as_text, truncate
 from sfa_logging._history.cause import cause_of
 from sfa_logging._history.statistics import Statistics, statistics_by_agent
+from sfa_logging._history.wrappers import each_run_once
 from sfa_logging._journal.finder import RunFinder
 from sfa_logging._journal.fold import status_of
 from sfa_logging._journal.model import RecordedSpan
@@ -46,14 +47,15 @@ class Overview:
                 " Choose others with --until, --agent or --failed."
             )
         entries.sort(key=lambda entry: entry.timestamp, reverse=True)
-        real = [entry for entry in entries if not entry.is_replay]
+        runs = list(each_run_once(entries))
+        real = [entry for entry in runs if not entry.is_replay]
         agents = statistics_by_agent(real)
         explained = set(islice((e for e in entries if e.failed and e.run_id), MOST_EXPLAINED))
         ends = entries[-1:] + entries[:1]
         return {
             "title": "Recent runs",
             "subtitle": " to ".join(facts.moment_text(entry.end_time) for entry in ends),
-            "tiles": list(_tiles(real, len(entries) - len(real), agents)),
+            "tiles": list(_tiles(real, len(runs) - len(real), agents)),
             "notices": notices,
             "agents": list(_agents(agents)),
             "failing": list(_failing(real[::-1])),

@@ -8,7 +8,10 @@ from typing import Any
 from sfa_logging._base.clock import format_duration, milliseconds_between
 from sfa_logging._history.cause import cause_of
 from sfa_logging._history.timeline import TimelineRow
+from sfa_logging._history.wrappers import each_run_once
+from sfa_logging._journal.finder import entry_for
 from sfa_logging._journal.model import SpanContainer
+from sfa_logging._log.entry import Entry
 from sfa_logging._views.report import facts
 from sfa_logging._views.report.details import Details, Logs
 from sfa_logging._views.report.pool import ALL_TEXT, LONGEST_TEXT, Pool
@@ -33,6 +36,14 @@ class Session:
         self._causes = {row: self._cause(row) for row in rows if row.node and row.failed}
         self._first = next(iter(self._causes.values()), rows[0])
 
+    def _lines(self) -> Iterator[Entry]:
+        """Yield each run's line, or what its journal knows of a run that has none."""
+        for row in self.rows:
+            if row.node and row.node.entry:
+                yield row.node.entry
+            elif row.node and row.node.recorded:
+                yield entry_for(row.node.recorded)
+
     def page(self, rows: list[TimelineRow]) -> dict[str, Any]:
         """Return the data for `session.js`, with some rows. The totals count them all."""
         top = [row for row in self.rows if row.parent is None]
@@ -46,7 +57,7 @@ class Session:
             "code": facts.one_line(self.id),
             "tiles": [
                 ("Duration", format_duration(milliseconds_between(start, end)), ""),
-                *facts.tally("Runs", (r.failed for r in self.rows if r.node and r.node.source)),
+                *facts.tally("Runs", (run.failed for run in each_run_once(self._lines()))),
                 *facts.tally("LLM calls", (call.status == "error" for call in self._calls)),
                 *facts.tally("Tool calls", (_is_failure(r) for r in self.rows if r.kind == "tool")),
                 *facts.usage_tiles(row.usage for row in top),
