@@ -81,31 +81,14 @@ def bytes_by_run(store: FileStore) -> dict[str, int]:
     return sizes
 
 
-def bytes_of_run(store: FileStore, run_id: str) -> int:
-    """Return what one run's manifest takes, with the contents that no later run has used."""
-    path = store.manifest_path(run_id)
-    try:
-        manifest = os.stat(path)
-    except (FileNotFoundError, NotADirectoryError):
-        return 0
-    size = manifest.st_size
-    for content_id in ids_needed_by(store, path, {}):
-        with suppress(FileNotFoundError):
-            status = os.stat(store.object_path(content_id))
-            if status.st_mtime_ns <= manifest.st_mtime_ns:
-                size += status.st_size
-    return size
-
-
-def remove_runs(store: FileStore, run_ids: Iterable[str]) -> bool:
-    """Delete some runs' manifests, and tell whether there were any. Their contents stay."""
-    has_removed = False
+def remove_runs(store: FileStore, run_ids: Iterable[str]) -> None:
+    """Delete some runs' manifests and bundles. Their contents wait for `remove_unneeded`."""
+    if not os.path.isdir(store.manifests_folder):
+        return
     for run_id in run_ids:
         for path in (store.bundle_path(run_id), store.manifest_path(run_id)):
-            with suppress(FileNotFoundError, NotADirectoryError):
+            with suppress(FileNotFoundError):
                 os.unlink(path)
-                has_removed = True
-    return has_removed
 
 
 def runs_without_journal(store: FileStore) -> list[str]:

@@ -13,6 +13,7 @@ from sfa_logging._files.entries import (
     FileEntry,
     FileSignature,
     folders_above,
+    folders_holding,
     object_id,
     read_contents,
 )
@@ -132,6 +133,10 @@ class TargetFolder:
     def write_all(self, entries: Mapping[str, FileEntry], contents: ContentReader) -> None:
         """Write each entry that has contents."""
         ids = {path: entry.content_id for path, entry in entries.items() if entry.content_id}
+        for folder in folders_holding(ids):
+            name = folder.removesuffix("/")
+            if name in ids:
+                raise FilesError(f"nothing is written: {name} is a link or a file, and has files")
         for path, data in contents.read_all(ids):
             self.write(path, entries[path], data)
 

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import IO
 
 from sfa_logging._base.text import to_json
+from sfa_logging._files.errors import FilesError
+from sfa_logging._files.packing import FilesPacker
+from sfa_logging._files.reading import RunFiles, files_of
 from sfa_logging._history.tree import run_tree
 from sfa_logging._journal.finder import RunFinder
 from sfa_logging._journal.model import RecordedRun
@@ -38,8 +41,14 @@ def pack_contents(finder: RunFinder, top: RecordedRun) -> tuple[list[RecordedRun
     return list(runs.values()), sorted(entries, key=lambda entry: entry.timestamp)
 
 
-def write_pack(file: IO[bytes], runs: Iterable[RecordedRun], entries: Iterable[Entry]) -> None:
-    """Write the lines, and then each run's journal."""
+def write_pack(
+    file: IO[bytes],
+    runs: Sequence[RecordedRun],
+    entries: Iterable[Entry],
+    *,
+    with_files: bool = False,
+) -> FilesPacker:
+    """Write the lines, each run's journal, and then their files. The result lists those."""
 
     def write(value: object) -> None:
         file.write(to_json(value).encode() + b"\n")
@@ -50,4 +59,21 @@ def write_pack(file: IO[bytes], runs: Iterable[RecordedRun], entries: Iterable[E
     for run in runs:
         write({"sfaPack": VERSION, "part": "journal", "runId": run.run_id})
         file.writelines(travelling_lines(run))
+    packer = FilesPacker()
+    all_files = _files_of_each(runs) if with_files else []
+    if all_files:
+        write({"sfaPack": VERSION, "part": "contents"})
+    for files in all_files:
+        file.writelines(packer.contents_lines(files))
+    for files in all_files:
+        write({"sfaPack": VERSION, "part": "files", "runId": files.run.run_id})
+        file.writelines(packer.manifest_lines(files))
     write({"sfaPack": VERSION, "part": "end"})
+    return packer
+
+
+def _files_of_each(runs: Iterable[RecordedRun]) -> list[RunFiles]:
+    try:
+        return [files for files in map(files_of, runs) if files]
+    except FilesError as error:
+        raise FilesError(f"{error}. --no-files packs the run without its files") from None

@@ -17,10 +17,18 @@ from sfa_logging._base.clock import monotonic, now
 from sfa_logging._base.diagnostics import report
 from sfa_logging._base.documents import replacing
 from sfa_logging._base.settings import MEGABYTE
+from sfa_logging._files.pruning import bytes_by_run, remove_unneeded
 from sfa_logging._journal.file import Journal, JournalError, journal_folder, list_journals
 from sfa_logging._journal.finder import RunFinder
 from sfa_logging._journal.fold import first_event
-from sfa_logging._layouts.retention import StoredRun, choose_expired, delete_runs, measure, size_of
+from sfa_logging._layouts.retention import (
+    StoredRun,
+    choose_expired,
+    delete_runs,
+    measure,
+    size_of,
+    store_beside,
+)
 
 _Item = TypeVar("_Item")
 _STEP_SECONDS = 0.04  # for measuring, and again for deleting
@@ -63,8 +71,14 @@ class AutoPrune:
         # Oldest first, so that while some are unknown, no known run goes before an older one.
         unknown = sorted(paths.keys() - known.keys(), key=lambda name: _rough_time(name, paths))
         running, unmeasured = _measure_some(finder, unknown, paths, known)
-        expired = self._choose(known, running, unmeasured, own_id, paths)
+        store = store_beside(finder)
+        file_sizes = bytes_by_run(store) if self._megabytes else {}
+        measured = {run_id: run.with_files(file_sizes) for run_id, run in known.items()}
+        running = [run.with_files(file_sizes) for run in running]
+        expired = self._choose(measured, running, unmeasured, own_id, paths)
         is_complete = _delete_some(finder, expired, known)
+        if expired:
+            remove_unneeded(store)
         _write_ledger(ledger, known)
         if unmeasured or not is_complete:
             os.utime(ledger, (0, 0))  # The next step is then due at once.

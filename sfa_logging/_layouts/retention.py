@@ -14,8 +14,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from sfa_logging._files.pruning import bytes_by_run, remove_runs
+from sfa_logging._files.store import FileStore
 from sfa_logging._journal.events import VERSION, Event, is_well_formed
-from sfa_logging._journal.file import LARGEST_EVENT, Journal, JournalError, list_journals
+from sfa_logging._journal.file import (
+    LARGEST_EVENT,
+    Journal,
+    JournalError,
+    journal_folder,
+    list_journals,
+)
 from sfa_logging._journal.finder import RunFinder
 from sfa_logging._journal.fold import JournalFold
 from sfa_logging._journal.model import RecordedRun
@@ -49,6 +57,12 @@ class StoredRun(NamedTuple):
     def size(self) -> int:
         return sum(self.sizes.values())
 
+    def with_files(self, file_sizes: dict[str, int]) -> StoredRun:
+        """Add the run's share of the file store, which shrinks as later runs use its contents."""
+        if self.run_id not in file_sizes:
+            return self
+        return self._replace(sizes={**self.sizes, "files": file_sizes[self.run_id]})
+
 
 class StoredTree:
     """A run and all runs below it, each after its parent."""
@@ -66,12 +80,17 @@ class StoredTree:
 
 
 def stored_runs(finder: RunFinder) -> Iterator[StoredRun]:
-    """Measure every run beside a log."""
+    """Measure every run beside a log, with its share of the file store."""
+    file_sizes = bytes_by_run(store_beside(finder))
     # The file system finds files sooner in the order in which they were made.
     for run_id, path in sorted(list_journals(finder.log_path).items()):
         stored = measure(finder, run_id, path)
         if stored:
-            yield stored
+            yield stored.with_files(file_sizes)
+
+
+def store_beside(finder: RunFinder) -> FileStore:
+    return FileStore(journal_folder(finder.log_path))
 
 
 def measure(finder: RunFinder, run_id: str, path: str) -> StoredRun | None:
@@ -242,6 +261,7 @@ def delete_runs(
     """Yield each run that has gone, and each that could not, with its error.
 
     Each run must come after its parent. If the parent stays, for whatever reason, so does the run.
+    Call `remove_unneeded` afterwards for the contents in the file store.
     """
     for start in range(0, len(runs), _BATCH):
         batch = runs[start : start + _BATCH]
@@ -285,6 +305,7 @@ def _delete(
             by_class[type(layout)].append(layout)
     for layout_class, layouts in by_class.items():
         layout_class.remove_together(layouts, map_function)
+    remove_runs(store_beside(finder), runs)
     list(map_function(Journal.remove, [run.journal for run in runs.values()]))
     return gone
 

@@ -168,6 +168,7 @@ def test_damaged_contents_give_a_message_and_change_nothing(project, edited, dam
     assert "damaged" in result.err
     assert snapshot(project.path) == edited.folders[-1]
     assert "contents are missing" in project.cli("files", "last").out
+    assert "cannot pack app.py" in project.cli("pack", "last", "-o", "-").err
     with project.recorded(), turn():  # A run that meets the same contents mends the store.
         project.write("other.py", "version 1\n")
     assert project.cli("restore", edited.id, "--at", "2").status == 0

@@ -18,8 +18,9 @@ examples:
   sfa-log du --json | jq .total.bytes
 
 Sizes are those of each run's own files. What the runs of a session folder share
-counts once a single run is left. Logs in one folder share their recorded runs."""
-_SIZES = ("journal", *LAYOUTS, "bytes")
+counts once a single run is left. Contents in the file store count for the last
+run that needs them. Logs in one folder share their recorded runs."""
+_SIZES = ("journal", *LAYOUTS, "files", "bytes")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

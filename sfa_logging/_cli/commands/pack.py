@@ -9,7 +9,9 @@ import sys
 from sfa_logging._base.documents import replacing
 from sfa_logging._base.errors import CommandError
 from sfa_logging._cli import log_path, options, selection
+from sfa_logging._cli.cells import counted
 from sfa_logging._cli.terminal import note, print_json
+from sfa_logging._files.packing import FilesPacker
 from sfa_logging._history.packing import pack_contents, write_pack
 from sfa_logging._journal.file import journal_folder
 from sfa_logging._journal.pack import is_pack
@@ -17,7 +19,10 @@ from sfa_logging._journal.pack import is_pack
 EXAMPLES = """\
 examples:
   sfa-log pack last -o failure.pack.jsonl
-  sfa-log show failure.pack.jsonl              on any machine"""
+  sfa-log show failure.pack.jsonl              on any machine
+
+A pack also holds the run's changes to its work folder, and what was not yet
+committed when it began, masked. It replays in any clone that has that commit."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,26 +30,41 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", required=True, metavar="FILE", help="the pack to write; - for stdout"
     )
+    parser.add_argument(
+        "--no-files", action="store_true", help="leave out the files of the work folder"
+    )
 
 
 def run(args: argparse.Namespace) -> int:
     path = None if args.output == "-" else _target(args)
     finder, top = selection.named_run(args, args.run)
     runs, entries = pack_contents(finder, top)
-    if running := [run.run_id for run in runs if run.status == "running"]:
+    running = [run.run_id for run in runs if run.status == "running"]
+    if running:
         note(f"sfa-log: {running[0]} is still running; in the pack it will read as killed")
     if path is None:
-        write_pack(sys.stdout.buffer, runs, entries)
+        _list_files(write_pack(sys.stdout.buffer, runs, entries, with_files=not args.no_files))
         return 0
     with replacing(path, "wb") as file:
-        write_pack(file, runs, entries)
+        packer = write_pack(file, runs, entries, with_files=not args.no_files)
     size = os.path.getsize(path)
     if args.json:
-        print_json({"path": path, "runId": top.run_id, "runs": len(runs), "bytes": size})
+        summary = {"path": path, "runId": top.run_id, "runs": len(runs), "bytes": size}
+        print_json({**summary, "files": sorted(packer.taken_paths)})
     else:
-        count = f"{len(runs):,} recorded run{'' if len(runs) == 1 else 's'}"
-        note(f"Wrote {count}, {size:,} bytes, to {args.output}.")
+        note(f"Wrote {counted(len(runs), 'recorded run')}, {size:,} bytes, to {args.output}.")
+        _list_files(packer)
     return 0
+
+
+def _list_files(packer: FilesPacker) -> None:
+    """Name every file, since the user is about to hand them to somebody."""
+    if not packer.taken_paths:
+        return
+    note(f"It holds {counted(len(packer.taken_paths), 'file')}; --no-files leaves them out:")
+    for path in sorted(packer.taken_paths):
+        remark = " (secrets masked)" if path in packer.masked_paths else ""
+        note(f"  {path}{remark}")
 
 
 def _target(args: argparse.Namespace) -> str:

@@ -12,6 +12,7 @@ from sfa_logging._base.errors import CommandError
 from sfa_logging._base.times import parse_duration
 from sfa_logging._cli import options, selection
 from sfa_logging._cli.terminal import note, print_json, print_table
+from sfa_logging._files import pruning
 from sfa_logging._journal.finder import RunFinder
 from sfa_logging._journal.usage import format_cost
 from sfa_logging._layouts import retention
@@ -71,6 +72,9 @@ def _delete(finder: RunFinder, expired: list[StoredRun]) -> tuple[list[StoredRun
                 status = 1
             else:
                 deleted.append(stored)
+    store = retention.store_beside(finder)
+    pruning.remove_runs(store, pruning.runs_without_journal(store))
+    pruning.remove_unneeded(store)
     return deleted, status
 
 
