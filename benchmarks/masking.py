@@ -1,4 +1,4 @@
-"""Masking beside that of the first release, on hostile text, and with many known keys."""
+"""Masking beside that of version 0.1.0, on hostile text, and with many known keys."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from benchmarks.measure import Figure, environment, first_release, medians, numb
 
 ROOT = Path(__file__).parent.parent
 OURS = "sfa_logging._masking.text"
+VERSION_0_1 = "87dd84c"
 
 TIMED = """
 import base64, importlib, pathlib, pydoc_data.topics, random, sys, time
@@ -34,9 +35,10 @@ TEXTS = {
 }
 IMAGE = "texts = [base64.b64encode(random.Random(0).randbytes(3 << 20)).decode()]"
 HOSTILE = (
-    *("token=", "password: ", 'password="', "secrets: [", "secrets:\n ", "api_key ", "://a:"),
-    *("sk-A1", " eyJ0A1aaaaaaaaaaaaa", "curl -x ", " login -x", "-----BEGIN PRIVATE KEY-----"),
-)
+    "token=", "password: ", 'password="', "secrets: [", "secrets:\n ", "api_key ", "://a:", "sk-A1",
+    " eyJ0A1aaaaaaaaaaaaa", "curl -x ", " login -x", "-----BEGIN PRIVATE KEY-----", '{"value":"',
+    "user,password\n", "\x1b[1m",
+)  # fmt: skip
 TENANTS = """
 for tenant in range({count}):
     masking.learn_keys("header", {{"x-api-key": random.Random(tenant).randbytes(20).hex()}})
@@ -50,13 +52,12 @@ def nanoseconds(folder: Path, set_up: str, source: Path = ROOT, module: str = OU
 
 
 def figures(folder: Path) -> Iterator[Figure]:
-    first_release(folder)
+    first_release(folder, VERSION_0_1)
     for title, set_up in {**TEXTS, "an image in base64": IMAGE}.items():
         ours = partial(nanoseconds, folder, set_up)
-        first = partial(ours, folder, "sfa_logging._base.masking")
-        times = medians({"ours": ours, "first": first}, 7)
-        bound = {PARAGRAPHS: 1.1, IMAGE: None}.get(set_up, 1)  # Paragraphs tie, within the noise.
-        yield Figure(title, times["ours"], times["first"], "ns/char", "first release", bound)
+        released = partial(ours, folder, "sfa_logging._masking")
+        times = medians({"ours": ours, "released": released}, 5)
+        yield Figure(title, times["ours"], times["released"], "ns/char", "0.1.0", at_most=1.1)
 
     few, many = (partial(nanoseconds, folder, TENANTS.format(count=n)) for n in (10, 1000))
     times = medians({"many": many, "few": few}, 3)

@@ -56,10 +56,13 @@ def environment(folder: Path, **variables: object) -> dict[str, str]:
     return {**kept, **{name: str(value) for name, value in own.items()}}
 
 
-def first_release(folder: Path) -> Path:
-    """Put its package into a folder. Python imports from the working folder first."""
+def first_release(folder: Path, commit: str = FIRST_RELEASE) -> Path:
+    """Put its package, or that of another commit, into a folder.
+
+    Python imports from the working folder first.
+    """
     folder.mkdir(parents=True, exist_ok=True)
-    git = ["git", "-C", str(Path(__file__).parents[1]), "archive", FIRST_RELEASE, "sfa_logging"]
+    git = ["git", "-C", str(Path(__file__).parents[1]), "archive", commit, "sfa_logging"]
     subprocess.run(["tar", "x", "-C", str(folder)], input=subprocess.check_output(git), check=True)
     compileall.compile_dir(folder, quiet=1)
     return folder

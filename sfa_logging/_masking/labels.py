@@ -63,8 +63,6 @@ def find_names(text: str, outline: str, hints: Iterable[str]) -> list[SecretName
     """Return the secret-like names that contain one of the `hints`, in the text's order."""
     names = set()
     for hint in hints:
-        if hint not in outline:  # On a short text, this is twice as fast as `find`.
-            continue
         position = outline.find(hint)
         while position >= 0:
             start = outline.rfind(" ", 0, position) + 1

@@ -14,7 +14,7 @@ from sfa_logging._masking.likeness import Likeness, is_never_a_secret, likeness_
 from sfa_logging._masking.names import NameKind, judge_flag, judge_name
 from sfa_logging._masking.words import is_currency_symbol, is_random_word, looks_random
 
-SHORT_OPTION = r"-[pPkKtTsSwWa]"
+_SHORT_OPTION = r"-[pPkK]=?|-[tTsSwWa]$"  # `-Wl,...` and `-sName=...` are no such options
 _UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _COMMIT = r"[0-9a-f]{7,12}|[0-9a-f]{40}"
 # A pattern, an address, an assignment or a package's version.
@@ -25,16 +25,16 @@ def is_secret_option_value(option: str, value: str) -> bool:
     """Tell whether a short option's value looks like the secret that its letter suggests."""
     if len(value) < 8 or is_never_a_secret(value) or re.search(_HAS_OTHER_MEANING, value):
         return False
-    if _is_strong_password(value):
-        return True
-    if not re.fullmatch(r"[A-Za-z0-9]+|[\w+/-]{20,}=*", value):
-        return False
     letter = option[1].lower()
     is_mixed_case = value not in (value.lower(), value.upper())
+    if _is_strong_password(value):
+        return letter in "pk" or (is_mixed_case and not value.startswith("+"))  # `date -s +%Y`
+    if not re.fullmatch(r"[A-Za-z0-9]+|[\w+/-]{20,}=*", value):
+        return False
     if "/" in value and not looks_random(value, 16):  # a path
         return False
     if letter == "k":
-        return is_random_word(value)
+        return is_random_word(value) and not value.lower().startswith("test")  # `pytest -k`
     if letter == "p":
         return looks_random(value) and not re.fullmatch(f"{_UUID}|{_COMMIT}", value)
     # The other letters often take an id, which is in one case or has a prefix such as `run_`.
@@ -59,7 +59,7 @@ def find_option_values(arguments: list[str]) -> Iterator[tuple[int, int]]:
     for index, argument in enumerate(arguments):
         if index and _is_secret_after_vague_flag(arguments[index - 1], argument):
             yield index, 0
-        option = re.match(SHORT_OPTION + "=?", argument)
+        option = re.match(_SHORT_OPTION, argument)
         if not option:
             continue
         if option.end() < len(argument):

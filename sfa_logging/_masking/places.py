@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from sfa_logging._masking.likeness import PLACEHOLDER, Likeness, is_secret_field, likeness_of
 from sfa_logging._masking.names import NameKind
-from sfa_logging._masking.options import SHORT_OPTION, find_option_values, is_secret_option_value
+from sfa_logging._masking.options import find_option_values, is_secret_option_value
 from sfa_logging._masking.shapes import Span
 from sfa_logging._masking.words import compiled, looks_random
 
@@ -66,7 +66,7 @@ _PGPASS = (
     r"([^\s\"'](?:[^\s\"'\\:]|\\[^n]){2,255})(?=[\r\n\"']|\\n|$)"
 )
 _SOURCE_FILE = r"\.(?:py|[jt]sx?|go|rs|c|cpp|h|java|rb|log|txt|md|ya?ml|json|css)$"
-_SHORT_OPTION_VALUE = rf"(?<= )(?<!mkdir )({SHORT_OPTION})[ =]?" + _ARGUMENT
+_SHORT_OPTION_VALUE = r"(?<!mkdir )(-[pPkK])[ =]?" + _ARGUMENT
 _AT_SIGN = r"@(?<=\S@)"  # not a decorator's
 _OPTION = r"-(?<= -)(?:[A-Za-z]|-[pu])"
 
@@ -130,7 +130,7 @@ NEAR_NAMES = (
     Place("--pass", " --pass", "[ =]" + _ARGUMENT, _is_odd_password),
 )
 
-# Tried on a text that has the word, in any case. List each in `text.WORDS_BEFORE_SECRETS` too.
+# Tried on a text that has the word, in any case. `text._is_plain` must know it too.
 AFTER_WORDS = {
     "bearer": (
         Place("a bearer token", "earer ", _BEARER),
@@ -175,6 +175,7 @@ COMMANDS = (
 
 
 def find_in_urls(text: str) -> Iterator[Span]:
+    """Yield the password or token before the `@` of each URL."""
     signs = [found.start() for found in compiled(_AT_SIGN).finditer(text)]
     near_signs = _excerpt(text, signs, before=530, after=5)
     if not near_signs:
@@ -213,6 +214,7 @@ def find_in_pgpass(text: str) -> list[Span]:
 
 
 def find_in_commands(text: str) -> Iterator[Span]:
+    """Yield the passwords of known programs, and what looks like one after `-p` or `-k`."""
     options = [found.start() for found in compiled(_OPTION).finditer(text)]
     if not options:
         return

@@ -67,10 +67,10 @@ def _find_likely(
     spans = places.find_after_words(text, outline)
     if "-" in text and " -" in text:  # One character is found ten times faster.
         spans += places.find_in_commands(text)
-    if ":" in text:
+    if ":" in text and (len(text) > 500 or text.count(":") >= 4):
         spans += places.find_in_pgpass(text)
-        if "{" in text:
-            spans += documents.find_in_objects(text)
+    if "{" in text:
+        spans += documents.find_in_objects(text)
     names = labels.find_names(text, outline, hints)
     if not names:
         return spans
@@ -79,6 +79,9 @@ def _find_likely(
     spans += places.find_near_names(text, name_starts)
     if any(text.endswith(_BEFORE_KIND, 0, start) for start in name_starts):
         spans += documents.find_in_kubernetes_secrets(text)
+    is_one_line_of_json = text.startswith(('{"', '["', '[{"', '"')) and "\n" not in text[:-1]
+    if is_one_line_of_json and "\\n" in text:  # such as a tool's result
+        text = tables.unescaped(text)
     for table in tables.find_tables(text, name_starts):
         spans += table.secrets
     return spans

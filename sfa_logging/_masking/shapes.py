@@ -108,11 +108,18 @@ def odd_words(text: str) -> list[Span]:
     start = outline.find(_SHORTEST_TOKEN)
     while start >= 0:
         end = outline.find(b" ", start)
-        unusual_characters = data[start:end].translate(None, _IN_PLAIN_WORD)
-        if len(unusual_characters) > 2:
+        word = data[start:end]
+        unusual = word.translate(None, _IN_PLAIN_WORD)
+        if len(unusual) > 2 and not (unusual.isalpha() and _is_name_in_code(word)):
             words.append((start, min(end, start + 512)))
         start = outline.find(_SHORTEST_TOKEN, end)
     return words
+
+
+def _is_name_in_code(word: bytes) -> bool:
+    """Recognise `DEFAULT_BUFFER_SIZE` and `futures.ThreadPoolExecutor`, which have no digit."""
+    is_constant = word.isupper() and word.find(b"_") >= 0
+    return is_constant or (word.find(b".", 0, -3) >= 0 and len(word) < 60)
 
 
 def long_base64_middle(text: str) -> Span | None:

@@ -21,7 +21,9 @@ _LINE_NUMBER = r"(?: *\d{1,7}[→\t])?"
 _HEADER = _LINE_NUMBER + r"\ufeff?[\w \t,;|│┃║\"./#*%()-]+\r?"
 _COLUMN_NAME = r"(?:#|[*%]{0,2}[^\W\d][\w ./#*%-]{0,40}(?: \([\w %]{1,20}\))?)?"
 _RULER = _LINE_NUMBER + r"[ +|:]*[-=\u2500-\u257f][-=+|: \t\u2500-\u257f]{2,}\r?"
-_YES_OR_NO = word_set("allowed always available default failed never passed supported valid")
+_YES_OR_NO = word_set("""
+    allowed always available changed default failed needed never passed supported valid weak
+""")
 
 
 class SecretTable(NamedTuple):
@@ -49,6 +51,14 @@ def find_tables(text: str, name_starts: Iterable[int]) -> Iterator[SecretTable]:
             if table:
                 yield table
                 done = table.end
+
+
+def unescaped(json_text: str) -> str:
+    """Lay out the strings of JSON text in lines, keeping every character at its index."""
+    lines = re.sub(r'(?<!\\)"', "\n", json_text)
+    for escape, character in (("r", " "), ("n", "\n"), ("t", "\t"), ('"', '"')):
+        lines = lines.replace(f"\\{escape}", f" {character}")
+    return lines
 
 
 def masked_rows(header: list[Any], rows: list[Any], mask: str) -> list[Any]:

@@ -19,7 +19,7 @@ from sfa_logging._base.process_wide import ProcessWide
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Iterator, Mapping
+    from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
     from typing import Any
 
 MASK = "***"
@@ -36,9 +36,6 @@ PROGRAMS = (
     "curl", "mysql", "mariadb", "login", "twine", "mongo", "redis-cli", "sqlcmd", "zip", "7z",
     "ldap", "mosquitto_", "smbclient", "http ", "securestring", "sudo",
 )  # fmt: skip
-# What shows that a short text needs the rules, though it has no hint.
-WORDS_BEFORE_SECRETS = ("bearer", "identified", "login", "psk")
-_SIGNS_OF_SECRETS = HINTS + WORDS_BEFORE_SECRETS
 # A shorter value, such as `test`, would turn up in innocent text.
 SHORTEST_SECRET = 8
 _SHORTEST_PASSWORD = 6  # if it is no word or number
@@ -341,7 +338,10 @@ def mask_code(text: str) -> str:
 
 def mask(text: str) -> str:
     """Mask what `mask_certain` does, and what a secret-like name or a command's option labels."""
-    return _mask_cached(_KnownSecrets.get().refreshed(), text)
+    known = _KnownSecrets.get().refreshed()
+    if len(text) > _LONGEST_CACHED:
+        return _mask(known, text)
+    return _mask_cached(known, text)
 
 
 def masker() -> Callable[[str], str]:
@@ -362,19 +362,20 @@ def _mask_cached(known: _KnownSecrets, text: str) -> str:
     return masked
 
 
-def _mask(known: _KnownSecrets, text: str, is_thorough: bool = True, is_code: bool = False) -> str:
-    if "[" in text and ("\x1b" in text or ("\\" in text and "1b[" in text)):
+def _mask(
+    known: _KnownSecrets,
+    text: str,
+    is_thorough: bool = True,
+    is_code: bool = False,
+    sees_colours: bool = True,
+) -> str:
+    """Mask known values, then users' patterns, then what the rules recognise."""
+    if sees_colours and "[" in text and ("\x1b" in text or ("\\" in text and "1b[" in text)):
         from sfa_logging._masking.colours import mask_through_colours
 
-        mask_uncoloured = partial(_mask_uncoloured, known, is_thorough=is_thorough, is_code=is_code)
-        text = mask_through_colours(text, mask_uncoloured)
-        # A code can hold a secret itself, as a hyperlink's URL can.
-        return _mask_uncoloured(known, text, is_thorough=False, is_code=False)
-    return _mask_uncoloured(known, text, is_thorough, is_code)
-
-
-def _mask_uncoloured(known: _KnownSecrets, text: str, is_thorough: bool, is_code: bool) -> str:
-    """Mask a text as it stands, without looking through colour codes."""
+        options = {"is_thorough": is_thorough, "is_code": is_code, "sees_colours": False}
+        text = mask_through_colours(text, partial(_mask, known, **options))
+        is_thorough = False  # What is left is inside the codes, as a hyperlink's URL is.
     for secret in known.longest_first:
         if secret in text:
             text = text.replace(secret, MASK)
@@ -385,7 +386,7 @@ def _mask_uncoloured(known: _KnownSecrets, text: str, is_thorough: bool, is_code
     if known.patterns and not re.fullmatch(_OWN_ID, text):
         for pattern in known.patterns:
             text = pattern.sub(_mask_unless_empty, text)
-    if _is_plain(text, bool(known.everyday_words)):
+    if _is_plain(text, known.everyday_words):
         return text
     import sfa_logging._masking.rules as rules
 
@@ -413,7 +414,7 @@ def _cover(text: str, spans: list[tuple[int, int]]) -> str:
     return MASK.join(kept)
 
 
-def _is_plain(text: str, knows_words: bool = False) -> bool:
+def _is_plain(text: str, known_words: Collection[str] = ()) -> bool:
     """Tell quickly that no rule can match a short text, so that the rules need not be loaded."""
     if len(text) > 500 or "@" in text:
         return False
@@ -426,10 +427,17 @@ def _is_plain(text: str, knows_words: bool = False) -> bool:
         if "\n" in text or not _is_plain_command(lowered, data):
             return False
         lowered = lowered.replace("-tokens ", " ")  # as in `--max-tokens 100`
-    for sign in _SIGNS_OF_SECRETS:
-        if sign in lowered:
-            return not knows_words and _is_sentence(data)
-    return True
+    for hint in HINTS:
+        if hint in lowered:
+            return not known_words and _is_sentence(data)
+    if "bearer" in lowered:
+        return _is_sentence(data)
+    # One character is found ten times faster than a word.
+    if "(" in text and "login(" in text:
+        return False
+    if "=" in text and "psk=" in text:
+        return False
+    return "'" not in text or "identified" not in lowered
 
 
 def _is_plain_command(lowered: str, data: bytes) -> bool:

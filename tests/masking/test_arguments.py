@@ -7,7 +7,6 @@ import pytest
 
 from sfa_logging._masking import text
 from sfa_logging._masking.names import NameKind, judge_name
-from sfa_logging._masking.places import AFTER_WORDS
 from sfa_logging._masking.values import clean, join_arguments
 
 STRONG = "Tr0ub4dor&3x"
@@ -234,4 +233,3 @@ def test_the_shortcuts_of_a_plain_run_agree_with_the_rules():
         assert judge_name(f"ACME_{ending}") >= NameKind.SECRET
     for ending in text.USUAL_HARMLESS_ENDINGS:
         assert judge_name(f"ACME_KEY_{ending}") is NameKind.HARMLESS
-    assert set(text.WORDS_BEFORE_SECRETS) == set(AFTER_WORDS)

@@ -41,6 +41,14 @@ def test_the_rates_on_the_held_out_batch():
     assert altered < 0.02
 
 
+def test_a_short_text_that_skips_the_rules_has_nothing_that_they_would_find():
+    values = [case.value for case in cases("secrets") + cases("ordinary")]
+    texts = [value for value in values if isinstance(value, str)]
+    padding = "\n" * 500  # A text of this length never skips them.
+
+    assert [text for text in texts if mask(text) == text != mask(padding + text)[500:]] == []
+
+
 def test_masking_the_corpus_again_changes_nothing_more():
     once = [clean(case.value) for case in cases("secrets")]
 

@@ -62,6 +62,15 @@ def test_a_table_or_file_format(template):
     assert mask(template.replace("§", "tulips")) == template.replace("§", "***")
 
 
+def test_a_table_in_a_tools_json_result():
+    def result(secret):
+        return json.dumps(
+            {"stdout": f'user,password\r\nann,{secret}\r\n"b, c",{secret}', "code": 0}
+        )
+
+    assert mask(result("tulips")) == result("***")
+
+
 def test_a_table_as_a_value():
     rows = [["ann", "tulips"], ["bob", None]]
     masked = [["ann", "***"], ["bob", None]]
@@ -137,6 +146,8 @@ def test_secrets_around_long_base64():
         "token,count\nparser,311\n",
         "call(\n    user, password,\n    host, timeout,\n)",
         "user,password_changed\nann,yesterday",
+        "gcc -Wl,-rpath,$ORIGIN1 a.c && sed -s 's#a1#b2#g' && git tag -a Release#12",
+        "pytest -k TestOAuth2ClientV2Flow",
         "the machine with password authentication",
         "app.py:1234:name:str:required",
         "auth       required   pam_unix.so\nsession    optional   pam_motd.so",

@@ -11,7 +11,7 @@ from tests.masking.corpus import Case, cases, failure_rate
 SEEDS = range(20)
 TUNING = {
     "secrets that leak": (Case.leaks, "secrets", "missed-secrets"),
-    "ordinary texts that are altered": (Case.is_altered, "ordinary", "altered-ordinary"),
+    "ordinary texts that are altered": (Case.is_altered, "ordinary"),
 }
 FRESH = {
     "fresh secrets that leak": (Case.leaks, "fresh-secrets"),
