@@ -16,6 +16,9 @@ PYTEST_DONT_REWRITE: pytest would do so to the package of any plugin, and warn i
 
 from __future__ import annotations
 
+import gc
+import sys
+
 # Every agent process imports this package, so it never imports `typing` or a name it does not use.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -90,10 +93,26 @@ if not TYPE_CHECKING:  # so that type checkers still report a misspelt name
             return _keep_app_logging()
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        home = __import__(f"{__name__}.{_HOMES[name]}", fromlist=[name])
-        value = getattr(home, name)
+        value = getattr(_import_module(f"{__name__}.{_HOMES[name]}"), name)
         globals()[name] = value
         return value
+
+
+def _import_module(name: str) -> object:
+    """Import one of our modules, quickly, and even if the program has used up its descriptors."""
+    # An import makes many objects and no garbage. Collecting meanwhile adds a tenth to its time.
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        __import__(name)
+    except OSError:
+        from sfa_logging._base.files import with_spare_descriptor
+
+        with_spare_descriptor(__import__)(name)
+    finally:
+        if was_collecting:
+            gc.enable()
+    return sys.modules[name]
 
 
 def _keep_app_logging() -> object:

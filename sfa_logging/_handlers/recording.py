@@ -8,8 +8,9 @@ from sfa_logging._capture.install import install as install_capture
 
 # Loaded now, since later the program may have no descriptor left, or have faked its files.
 from sfa_logging._masking import colours, objects, rules  # noqa: F401
-from sfa_logging._run import message_events, spans, tools  # noqa: F401
+from sfa_logging._run import invocations, message_events, spans, tools  # noqa: F401
 from sfa_logging._run.program import Program
+from sfa_logging._run.recording import RetentionInForce
 from sfa_logging._run.recording_start import begin_recording
 
 
@@ -19,11 +20,12 @@ def start_recording(*, even_if_suppressed: bool = False) -> None:
     if program.main.suppressed and not even_if_suppressed:
         return
     program.is_recording = True
-    limits = settings.get("keepRecordedMB"), settings.get("keepRecordedDays")
-    if any(limits):
+    megabytes = settings.get("keepRecordedMB")
+    days = settings.get("keepRecordedDays")
+    if megabytes or days:
         from sfa_logging._layouts.auto_prune import AutoPrune
 
-        program.after_recording = AutoPrune(*limits).after_run
+        RetentionInForce.get().retention = AutoPrune(megabytes, days)
     if program.owns_main_run:
         begin_recording(program.main)
     with ErrorBoundary("capture LLM calls"):

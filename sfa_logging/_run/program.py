@@ -33,7 +33,6 @@ from sfa_logging._process.lineage import (
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
     from importlib.machinery import ModuleSpec
     from typing import Any, Protocol, TypeVar
 
@@ -92,7 +91,6 @@ class Program(ProcessWide):
         self.is_set_up = False
         self.is_isolated = False  # by `testing`, which ends the run itself
         self.is_recording = False
-        self.after_recording: Callable[[str, str, bool], None] | None = None
         self._owner_pid: int | None = None  # of the process that writes the line
         self._exit_watch = ExitWatch()
         self._end_lock = threading.RLock()
@@ -225,8 +223,7 @@ class Program(ProcessWide):
             if recording:
                 recording.end(state.line, ending, state.cause_of(ending))
                 state.recording = None
-                if self.after_recording:
-                    self.after_recording(settings.own_log(), state.run_id, state.is_invocation)
+                recording.prune_older_runs(state.is_invocation)
 
     def after_fork(self) -> None:
         """Leave the journals and the open invocations to the parent."""
@@ -298,6 +295,7 @@ def _with_output(outputs: tuple[_Output, ...], new: _Output) -> tuple[_Output, .
 class InvocationContext(ProcessWide):
     """Holds the context variable that names the invocation of the current thread or task."""
 
+    @with_spare_descriptor
     def __init__(self) -> None:
         from contextvars import ContextVar  # A program without invocations never loads it.
 
@@ -336,7 +334,7 @@ class RunState:
         self.finished = False
         self.line: LineRecord | None = None
         self.recording: Recording | None = None
-        self.adapter: Any = None  # an invocation's `Run`
+        self.adapter: Any = None  # the `Run` that `current_run` returns
 
     @classmethod
     def of_this_process(cls) -> RunState:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Protocol
 
+from sfa_logging._base import settings
 from sfa_logging._base.diagnostics import ErrorBoundary
+from sfa_logging._base.process_wide import ProcessWide
 from sfa_logging._masking.text import secrets_version
 from sfa_logging._printed.run_output import PrintedOutput
 from sfa_logging._process.ending import Ending
@@ -14,6 +16,20 @@ from sfa_logging._run.attachments import LayoutAttachments, LayoutOutput
 from sfa_logging._run.events import RunDescription, error_field, masked_again
 from sfa_logging._run.recorder import NextStep, Recorder
 from sfa_logging._run.work_folder import WorkFolderRecording
+
+
+class Retention(Protocol):
+    """What a recording needs from automatic pruning, which `_layouts.auto_prune` implements."""
+
+    def after_run(self, log_path: str, run_id: str, is_invocation: bool) -> None:
+        """Delete recorded runs that are past the limits, but not the one that has just ended."""
+
+
+class RetentionInForce(ProcessWide):
+    """The limits on recorded runs that the settings ask for, if any."""
+
+    def __init__(self) -> None:
+        self.retention: Retention | None = None
 
 
 class Recording:
@@ -81,6 +97,12 @@ class Recording:
         self._layouts.render()
         self.recorder.close()
         self.printing.linger()
+
+    def prune_older_runs(self, is_invocation: bool) -> None:
+        """After `end`, make room as the settings ask."""
+        retention = RetentionInForce.get().retention
+        if retention:
+            retention.after_run(settings.own_log(), self.recorder.run.run_id, is_invocation)
 
     def discard(self) -> None:
         """Stop, and remove the files that are this run's alone."""

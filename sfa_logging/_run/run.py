@@ -349,7 +349,6 @@ def _unpack_extra(record: logging.LogRecord) -> bool:
 
 
 _LOGGER.filters.insert(0, _unpack_extra)
-_MAIN_RUN = Run()  # It has no state of its own, and finds the main run each time.
 
 
 def current_run() -> Run:
@@ -359,5 +358,9 @@ def current_run() -> Run:
 
         sfa_logging.current_run().set_output("2 findings")
     """
-    run: Run = current_state().adapter or _MAIN_RUN
+    state = current_state()
+    run: Run | None = state.adapter
+    if run is None:
+        run = Run()  # for the main run; an invocation has its own from the start
+        state.adapter = run
     return run

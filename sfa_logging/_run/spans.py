@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from sfa_logging._base.clock import now
 from sfa_logging._base.diagnostics import ErrorBoundary
+from sfa_logging._base.process_wide import ProcessWide
 from sfa_logging._journal.events import Event
 from sfa_logging._llm.bills import Tokens
 from sfa_logging._llm.prices import cost_of
@@ -32,7 +33,13 @@ active_span: ContextVar[Span | None] = ContextVar("sfa_span", default=None)
 # work, which does not belong below it. They are listed here, to tag the messages logged meanwhile.
 _open_requests: ContextVar[tuple[LlmSpan, ...]] = ContextVar("sfa_requests", default=())
 _RECORDING = ErrorBoundary("record a span")
-_request_numbers = itertools.count()
+
+
+class _RequestCounter(ProcessWide):
+    """Numbers the LLM requests of all runs in the process, for their ids."""
+
+    def __init__(self) -> None:
+        self.numbers = itertools.count()
 
 
 class Span:
@@ -323,7 +330,8 @@ class LlmSpan(Span):
             recorder.run_hooks_before(NextStep.LLM_CALL)
         self._mark_wrappers()
         # The process id keeps apart the counters of a session's processes.
-        number = f"{os.getpid()}{next(_request_numbers) % 10_000:04d}"
+        count = next(_RequestCounter.get().numbers)
+        number = f"{os.getpid()}{count % 10_000:04d}"
         self.request_id = f"req-{int(now() * 1000)}-{number}"
 
     def _mark_wrappers(self) -> None:

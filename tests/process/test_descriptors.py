@@ -74,3 +74,18 @@ def test_a_log_that_is_a_descriptor_never_leads_into_another_file(sandbox, is_st
         )
 
     assert (result.returncode, (sandbox.work / "own").read_text()) == (0, "")
+
+
+def test_first_use_of_a_name_when_no_descriptor_is_left(every_python):
+    result = every_python.run(
+        USE_UP
+        + """
+    try:
+        use_up()
+    except OSError:
+        with sfa_logging.invocation("late"):
+            pass
+    """
+    )
+
+    assert (result.stderr, every_python.lines()[0]["inputSummary"]) == ("", "late")
