@@ -41,32 +41,13 @@ _LONGEST_LABEL = 100
 _LARGEST_INTEGER_BITS = 2000  # Python can be set to refuse to print more than 640 digits.
 # A secret that starts before a cut is recognised if it ends within this many characters after it.
 _LOOKAHEAD = 32_768
+# Beside one of these keys, `token` is a piece of text.
+_TOKENIZER_KEYS = {"logprob", "logProbability", "start_offset", "token_str"}
 # An object with one of these keys may say by its structure which of its fields are secret.
-_TELLING_KEYS = frozenset(
-    (
-        "value",
-        "Value",
-        "ParameterValue",
-        "kty",
-        "apiVersion",
-        "stringData",
-        "selector",
-        "element",
-        "logprob",
-        "logProbability",
-        "start_offset",
-        "token_str",
-    )
-)
-_VAGUE_TOKENS = (
-    "token",
-    "fromtoken",
-    "totoken",
-    "selltoken",
-    "buytoken",
-    "basetoken",
-    "quotetoken",
-)
+_RECORD_KEYS = {"value", "Value", "ParameterValue", "kty", "apiVersion", "selector", "element"}
+_TELLING_KEYS = frozenset(_TOKENIZER_KEYS | _RECORD_KEYS)
+# These name a currency as often as a secret.
+_VAGUE_TOKENS = ("token", "fromtoken", "totoken", "selltoken", "buytoken", "basetoken")
 _LOG_PROBABILITIES = ("logprobs", "logprobsResult", "top_logprobs")
 
 
@@ -82,6 +63,7 @@ class Secrecy(IntEnum):
 
 
 _OPEN = Secrecy.OPEN  # Looking up an enum's member is slow, and this one is needed for every value.
+_UNIFORM = {Secrecy.WORD_PIECES, Secrecy.WHOLLY_HIDDEN}  # The keys below these change nothing.
 
 
 class _Copy:
@@ -139,7 +121,7 @@ class _Copy:
 
     def _mapping(self, mapping: dict[Any, Any], secret: Secrecy) -> dict[str, Any]:
         copy: dict[str, Any] = {}
-        is_uniform = secret and secret in (Secrecy.WORD_PIECES, Secrecy.WHOLLY_HIDDEN)
+        is_uniform = secret in _UNIFORM
         inherited = secret
         if secret and not is_uniform:  # The object may hold keys, but may as well be a schema.
             inherited = Secrecy.HIDDEN_IF_RANDOM
@@ -202,6 +184,7 @@ def _are_plain_numbers(items: list[Any] | tuple[Any, ...]) -> bool:
 
 
 def _secrecy_after(label: str, item: object) -> Secrecy:
+    """Judge the item that follows a secret's flag or name in a list."""
     if label in ("token", "--token") and type(item) is str:
         from sfa_logging._masking.words import is_currency_symbol
 
@@ -231,6 +214,7 @@ def _mask_columns(table: dict[str, Any]) -> None:
 
 
 def _masked_rows(header: list[Any], rows: list[Any]) -> list[Any]:
+    """Mask the columns that have a secret's name, if `header` is a table's first row."""
     if not any(type(name) is str and has_hint(name) for name in header[:_MANY]):
         return rows
     from sfa_logging._masking.tables import masked_rows
@@ -240,7 +224,7 @@ def _masked_rows(header: list[Any], rows: list[Any]) -> list[Any]:
 
 def _secrecy_by_structure(record: dict[Any, Any], of_record: Secrecy) -> dict[str, Secrecy]:
     """Judge the fields that are secret, or not, because of the object's other fields."""
-    if not record.keys().isdisjoint(("logprob", "logProbability", "start_offset", "token_str")):
+    if not _TOKENIZER_KEYS.isdisjoint(record):
         return {"token": Secrecy.WORD_PIECES}
     import sfa_logging._masking.records as records
 

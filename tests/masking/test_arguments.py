@@ -1,6 +1,7 @@
 """A password among a program's own arguments is in neither its line nor its journal."""
 
 import os
+import sys
 import textwrap
 
 import pytest
@@ -130,6 +131,8 @@ def test_the_line_has_no_password(every_python):
 @pytest.mark.parametrize("order", ORDERS)
 @pytest.mark.parametrize("library", PARSERS)
 def test_the_parser_says_which_option_is_the_password(every_python, library, order):
+    if library == "typer" and every_python.python != sys.executable:
+        pytest.skip("typer needs an extension module, which is built for the tests' own Python")
     every_python.write("cli.py", PARSERS[library])
 
     result = every_python.run(ORDERS[order], "-p", "plum", "-u", "ann", set_up=SET_UP)
