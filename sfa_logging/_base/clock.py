@@ -50,8 +50,10 @@ def milliseconds_between(start: float, end: float) -> int:
     return max(0, round((end - start) * 1000))
 
 
-def format_duration(milliseconds: float) -> str:
-    """Return a duration for people: ``85ms``, ``1.2s``, ``3m05s``, ``2h10m``."""
+def format_duration(milliseconds: float, *, is_lower_bound: bool = False) -> str:
+    """Return a duration for people: ``85ms``, ``1.2s``, ``3m05s``, ``2h10m``, or ``>85ms``."""
+    if is_lower_bound:
+        return ">" + format_duration(milliseconds)
     if milliseconds < 999.5:
         return f"{milliseconds:.0f}ms"
     if milliseconds < 59_950:

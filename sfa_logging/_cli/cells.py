@@ -10,6 +10,7 @@ from datetime import datetime
 from sfa_logging._base.clock import format_duration
 from sfa_logging._base.times import UTC
 from sfa_logging._cli.terminal import Cell, TablePrinter, is_terminal
+from sfa_logging._journal.finder import was_killed
 from sfa_logging._journal.usage import Usage
 from sfa_logging._log.entry import Entry
 
@@ -50,6 +51,19 @@ def counted(count: int, noun: str) -> str:
     if count == 1:
         return f"1 {noun}"
     return f"{count:,} {noun}s"
+
+
+def percent(part: float, whole: float) -> str:
+    """Return a share such as ``42%``. Only none is 0%, and only all is 100%."""
+    text = f"{part / whole:.0%}"
+    if 0 < part < whole:
+        return {"0%": "<1%", "100%": ">99%"}.get(text, text)
+    return text
+
+
+def duration(entry: Entry) -> str:
+    """How long a run took. A killed one lived on after its last event, so ``>`` marks its time."""
+    return format_duration(entry.duration_ms, is_lower_bound=was_killed(entry))
 
 
 def usage(totals: Usage) -> list[str]:
@@ -105,7 +119,7 @@ class RunTable:
             (self._time(entry.timestamp), "dim"),
             (entry.agent, FAILURE if entry.failed else "cyan"),
             outcome(entry),
-            format_duration(entry.duration_ms),
+            duration(entry),
             (shown_id, "dim"),
             *summaries(entry),
         ]

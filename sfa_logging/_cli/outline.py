@@ -5,7 +5,6 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator
 
-from sfa_logging._base.clock import format_duration
 from sfa_logging._base.text import brief
 from sfa_logging._cli import cells
 from sfa_logging._cli.terminal import Cell, TablePrinter, print_table, tree_guides
@@ -48,16 +47,14 @@ class _Rows:
         label, detail = f"run {run.agent}", run.problem or run.run_id
         if isinstance(scope, RecordedSpan):
             label, detail = self._label(scope), _detail(scope)
-        return self.cells(lead + label, scope.status, scope.duration_ms, usage, detail)
+        return self.cells(lead + label, scope.status, scope.duration_text, usage, detail)
 
-    def cells(
-        self, label: str, status: str, milliseconds: int | None, usage: Usage, detail: str
-    ) -> list[Cell]:
+    def cells(self, label: str, status: str, took: str, usage: Usage, detail: str) -> list[Cell]:
         style = _STYLES.get(status, cells.FAILURE)
         return [
             (label, "bold" if "run " in label else ""),
             (status, style),
-            "" if milliseconds is None else format_duration(milliseconds),
+            took,
             *cells.usage(usage)[len(cells.USAGE_HEADERS) - len(self.usage_headers) :],
             (detail, "red" if style == cells.FAILURE else ""),
         ]
@@ -92,7 +89,7 @@ def print_outline(timeline: list[TimelineRow]) -> None:
             return rows.of(scope := row.span or row.run, row.run, guide, scope.usage)
         entry = row.node.entry if row.node else None
         detail = entry.output_summary if entry and entry.failed else "not recorded"
-        took = entry.duration_ms if entry else None
+        took = cells.duration(entry) if entry else ""
         return rows.cells(f"{guide}run {row.name}", row.status, took, Usage(), detail)
 
     numeric = ["TOOK", *rows.usage_headers]

@@ -1,31 +1,55 @@
-"""Counts, durations, tokens and cost: of runs by agent, and of calls by model, day or tool."""
+"""Counts, durations, tokens and cost of runs, LLM calls or tool calls, in groups."""
 
 from __future__ import annotations
 
+import math
+import os
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
-from sfa_logging._base.clock import format_timestamp
+from sfa_logging._base.clock import format_duration, format_timestamp
 from sfa_logging._history.wrappers import each_run_once
-from sfa_logging._journal.finder import RunFinder
+from sfa_logging._journal.call_usage import usage_by_call
+from sfa_logging._journal.finder import RunFinder, was_killed
 from sfa_logging._journal.model import RecordedRun, RecordedSpan
 from sfa_logging._journal.usage import NO_USAGE, Usage
 from sfa_logging._log.entry import Entry
 
+RUN_KEYS = ("agent", "project", "branch")  # What they name is the same for all of a run's calls.
+CALL_KEYS = ("model", "day", "tool")
 NO_JOURNAL = "(journal pruned)"
+_NOT_RECORDED = "(not recorded)"
+_NONE = "(none)"
+
+GroupNames = tuple[str, ...]  # one for each key
+
+
+class Duration(NamedTuple):
+    """A time that may be only a lower bound, since nobody saw the end of what took it."""
+
+    milliseconds: int
+    is_lower_bound: bool
+
+    def __str__(self) -> str:
+        return format_duration(self.milliseconds, is_lower_bound=self.is_lower_bound)
 
 
 class Statistics:
-    """Of runs or of calls. Each has only its own LLM calls, so `usage` counts every call once.
+    """The figures of some runs, or of some calls.
 
-    `failed` includes `killed`. Replays are counted, and are in no other figure.
+    Each run has only its own LLM calls, so `usage` counts every call once. `failed` includes
+    `killed`. Replays are counted, and are in no other figure.
     """
 
     def __init__(self, entries: Iterable[Entry] = ()) -> None:
-        self.failed = self.killed = self.replays = 0
+        self.failed = 0
+        self.killed = 0
+        self.replays = 0
         self.usage = NO_USAGE
         self._durations = array("q")
+        self._least_lower_bound = math.inf  # among the durations
         for entry in entries:
             self.add(entry)
 
@@ -34,10 +58,11 @@ class Statistics:
         return len(self._durations)
 
     @property
-    def total_ms(self) -> int:
-        return sum(self._durations)
+    def total(self) -> Duration:
+        return Duration(sum(self._durations), self._least_lower_bound < math.inf)
 
     def add(self, entry: Entry) -> None:
+        """Count a run."""
         if entry.meta:
             if entry.is_replay:
                 self.replays += 1
@@ -46,25 +71,41 @@ class Statistics:
         self._durations.append(entry.duration_ms)
         if entry.exit_code:
             self.failed += 1
-            self.killed += entry.record["exitCode"] is None
+            if was_killed(entry):
+                self.killed += 1
+                self._least_lower_bound = min(self._least_lower_bound, entry.duration_ms)
 
     def add_call(self, run: RecordedRun, call: RecordedSpan, usage: Usage) -> None:
-        self._durations.append(call.duration_ms or 0)
-        self.failed += call.status in ("error", "unfinished") and not run.needed_no_result_of(call)
+        """Count an LLM call or a tool call."""
+        duration = call.duration_ms or 0
+        self._durations.append(duration)
         self.usage += usage
+        if call.status in ("error", "unfinished") and not run.needed_no_result_of(call):
+            self.failed += 1
+            if call.status == "unfinished":
+                self._least_lower_bound = min(self._least_lower_bound, duration)
 
     def merge(self, other: Statistics) -> None:
         self._durations += other._durations
+        self._least_lower_bound = min(self._least_lower_bound, other._least_lower_bound)
         self.failed += other.failed
         self.killed += other.killed
         self.replays += other.replays
         self.usage += other.usage
 
-    def percentiles(self, *percents: int) -> list[int | None]:
-        """Return the shortest durations, in ms, that so many percent stay within."""
+    def percentiles(self, *percents: int) -> list[Duration]:
+        """Return the shortest durations that so many percent stay within; none if there is none.
+
+        One is a lower bound if it could be longer, had a shorter run not been killed.
+        """
         ordered = sorted(self._durations)
-        ranks = (-(-percent * len(ordered) // 100) for percent in percents)
-        return [ordered[rank - 1] if rank else None for rank in ranks]
+        if not ordered:
+            return []
+        found = []
+        for percent in percents:
+            duration = ordered[math.ceil(percent * len(ordered) / 100) - 1]
+            found.append(Duration(duration, self._least_lower_bound <= duration))
+        return found
 
 
 def statistics_by_agent(newest_first: Iterable[Entry]) -> dict[str, Statistics]:
@@ -75,39 +116,108 @@ def statistics_by_agent(newest_first: Iterable[Entry]) -> dict[str, Statistics]:
     return dict(sorted(agents.items(), key=lambda item: (-item[1].count, item[0])))
 
 
-def statistics_of_calls(
-    finder: RunFinder, entries: Iterable[Entry], by: str
-) -> dict[str, Statistics]:
-    """Group calls by `model` (dearest first), `day` (in order) or `tool` (most time first)."""
-    groups: dict[str, Statistics] = defaultdict(Statistics)
-    for entry in (entry for entry in entries if not entry.is_replay):
-        if run := finder.behind(entry):
-            for name, call, usage in _tool_calls(run) if by == "tool" else _model_calls(run, by):
-                groups[name].add_call(run, call, usage)
-        elif by != "tool" and (usage := Usage.of_line(entry)).as_meta():
-            groups[_day(entry.end_time) if by == "day" else NO_JOURNAL].usage += usage
-    rank = {
-        name: each.total_ms if by == "tool" else each.usage.cost for name, each in groups.items()
+def counts_runs(keys: Sequence[str]) -> bool:
+    """Tell whether groups by these keys count runs. Otherwise they count calls."""
+    return all(key in RUN_KEYS for key in keys)
+
+
+def statistics_by(
+    keys: Sequence[str], finder: RunFinder, newest_first: Iterable[Entry]
+) -> dict[GroupNames, Statistics]:
+    """Group by some of `RUN_KEYS` and `CALL_KEYS`, and return the groups in order for a table.
+
+    With `tool` among the keys, tool calls are counted; else with `model` or `day`, LLM calls.
+    """
+    if list(keys) == ["agent"]:  # This needs no journal, and is the quickest.
+        return {(agent,): each for agent, each in statistics_by_agent(newest_first).items()}
+    groups: dict[GroupNames, Statistics] = defaultdict(Statistics)
+    if counts_runs(keys):
+        for entry in each_run_once(newest_first):
+            names = _names_of_run(entry, finder.process_behind(entry))
+            groups[_in_key_order(keys, names)].add(entry)
+    else:
+        for entry in newest_first:
+            if not entry.is_replay:
+                _add_calls(groups, keys, finder, entry)
+    return _sorted_groups(keys, groups)
+
+
+def _add_calls(
+    groups: dict[GroupNames, Statistics], keys: Sequence[str], finder: RunFinder, entry: Entry
+) -> None:
+    """Add the calls of one run to their groups."""
+    run = finder.skim_behind(entry, with_tools="tool" in keys)
+    if run:
+        names_of_run = _names_of_run(entry, run.process)
+        calls = _tool_calls(run) if "tool" in keys else _model_calls(run)
+        for call, usage, names in calls:
+            names |= {**names_of_run, "day": _day(call.start_time)}
+            groups[_in_key_order(keys, names)].add_call(run, call, usage)
+    elif "tool" not in keys:  # The line still tells what was spent.
+        usage = Usage.of_line(entry)
+        if usage.as_meta():
+            names = {**_names_of_run(entry, None), "model": NO_JOURNAL, "day": _day(entry.end_time)}
+            groups[_in_key_order(keys, names)].usage += usage
+
+
+def _in_key_order(keys: Sequence[str], names: dict[str, str]) -> GroupNames:
+    return tuple(names[key] for key in keys)
+
+
+def _names_of_run(entry: Entry, process: dict[str, Any] | None) -> dict[str, str]:
+    """Return a run's groups under `RUN_KEYS`. `process` is from its journal, if it has one."""
+    if process is None:
+        unknown = NO_JOURNAL if entry.run_id else _NOT_RECORDED
+        return {"agent": entry.agent, "project": unknown, "branch": unknown}
+    folder = str(process.get("workFolder") or process.get("cwd") or "")
+    return {
+        "agent": entry.agent,
+        "project": os.path.basename(folder) or folder or _NONE,
+        "branch": str(process.get("branch") or _NONE),
     }
-    names = sorted(groups, key=lambda name: (0 if by == "day" else -(rank[name] or 0), name))
-    return {name: groups[name] for name in names}
 
 
-def _tool_calls(run: RecordedRun) -> Iterator[tuple[str, RecordedSpan, Usage]]:
-    return ((call.name, call, call.usage) for call in run.tool_calls)
+def _model_calls(run: RecordedRun) -> Iterator[tuple[RecordedSpan, Usage, dict[str, str]]]:
+    for call, usage in usage_by_call(run).items():
+        if not call.attributes.get("replayed"):
+            yield call, usage, {"model": call.name}
 
 
-def _model_calls(run: RecordedRun, by: str) -> Iterator[tuple[str, RecordedSpan, Usage]]:
-    """What a wrapping span reported overrides the calls inside it, so the first of them gets it."""
-    counted: set[RecordedSpan] = set()
-    for call in (call for call in run.calls if not call.attributes.get("replayed")):
-        outermost = call
-        while outer := outermost.enclosing("llm"):
-            outermost = outer
-        usage = NO_USAGE if outermost in counted else outermost.usage
-        counted.add(outermost)
-        yield _day(call.start_time) if by == "day" else call.name, call, usage
+def _tool_calls(run: RecordedRun) -> Iterator[tuple[RecordedSpan, Usage, dict[str, str]]]:
+    """A tool's model is the one that asked for it."""
+    for tool in run.tool_calls:
+        number = run.call_number_of(tool)
+        model = run.call(number).name if number else _NONE
+        yield tool, tool.usage, {"tool": tool.name, "model": model}
 
 
 def _day(unix_time: float) -> str:
-    return format_timestamp(unix_time)[:10]
+    return format_timestamp(unix_time)[: len("2026-02-21")]
+
+
+def _sorted_groups(
+    keys: Sequence[str], groups: dict[GroupNames, Statistics]
+) -> dict[GroupNames, Statistics]:
+    """Sort by the first key, and then by the next. Days are in order, and others largest first."""
+    sizes: dict[GroupNames, float] = defaultdict(float)  # also of each start of a group's names
+    for names, each in groups.items():
+        for length in range(1, len(names) + 1):
+            sizes[names[:length]] += _size(keys, each)
+
+    def place(names: GroupNames) -> list[tuple[float, str]]:
+        ranks = []
+        for length, (key, name) in enumerate(zip(keys, names, strict=True), 1):
+            rank = 0 if key == "day" else -sizes[names[:length]]
+            ranks.append((rank, name))
+        return ranks
+
+    return {names: groups[names] for names in sorted(groups, key=place)}
+
+
+def _size(keys: Sequence[str], group: Statistics) -> float:
+    """Runs are ranked by their number, tools by their time, and LLM calls by their cost."""
+    if counts_runs(keys):
+        return group.count
+    if "tool" in keys:
+        return group.total.milliseconds
+    return group.usage.cost or 0

@@ -48,7 +48,7 @@ def _describe_tool(tool: RecordedSpan) -> str:
 
 def _course_of(span: RecordedSpan) -> str:
     """Say how a span ended, after how long, and what went wrong."""
-    text = f"{outcome_of(span)} after {format_duration(span.duration_ms or 0)}"
+    text = f"{outcome_of(span)} after {span.duration_text or format_duration(0)}"
     if span.problem:
         text += f": {span.problem}"
     return text

@@ -125,12 +125,12 @@ def _add_spans(owner: TimelineRow) -> dict[str, TimelineRow]:
 
 def _sort_siblings(rows: list[TimelineRow]) -> None:
     """Sort by start, but keep an inferred tool right after its call among concurrent calls."""
-    # An inferred tool starts exactly when its call ends.
-    call_starts_by_end = {row.end: row.start for row in rows if row.kind == "llm"}
 
     def place(row: TimelineRow) -> tuple[float, float]:
-        if row.span and row.span.attributes.get("inferred"):
-            return call_starts_by_end.get(row.start, row.start), row.start
+        if row.run and row.span and row.span.attributes.get("inferred"):
+            number = row.run.call_number_of(row.span)
+            if number:
+                return row.run.call(number).start_time, row.start
         return row.start, row.start
 
     rows.sort(key=place)

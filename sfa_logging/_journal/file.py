@@ -85,7 +85,7 @@ class Journal:
         with self._open() as file:
             file.seek(position)
             while line := file.readline(LARGEST_EVENT):
-                content = self._parse(line)
+                content = self.parse(line)
                 is_whole = line.endswith(b"\n") or len(line) == LARGEST_EVENT
                 if not content and not is_whole:
                     return
@@ -118,14 +118,14 @@ class Journal:
             size = file.seek(0, os.SEEK_END)
             file.seek(max(0, size - 4096))
             last_line = file.read().rstrip().rpartition(b"\n")[2]
-            event = self._parse(last_line)
+            event = self.parse(last_line)
             return event is not None and event["type"] == "run.end"
         return False
 
     def event_at(self, position: int, *, shared: bool = False) -> Event:
         """Return the whole event at a position; an empty one if its line is broken."""
         with self._open() as file:
-            event = self._parse(self._line_at(file, position))
+            event = self.parse(self._line_at(file, position))
         if event is None:
             return {}
         return self.whole(event, shared=shared)
@@ -192,7 +192,7 @@ class Journal:
         self._version = event["v"]
         return event
 
-    def _parse(self, line: bytes) -> Event | None:
+    def parse(self, line: bytes) -> Event | None:
         """Return a line's value or well-formed event; None if it is neither."""
         event = self._decode(line)
         if event is None:

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice
+from typing import Any
 
 from sfa_logging._base.clock import format_timestamp, milliseconds_between
 from sfa_logging._base.errors import NotFoundError
@@ -22,6 +23,7 @@ from sfa_logging._journal.file import (
 )
 from sfa_logging._journal.fold import JournalCursor, JournalFold, agree_with_line, first_event
 from sfa_logging._journal.model import RecordedRun
+from sfa_logging._journal.skimming import skim
 from sfa_logging._log.entry import LONGEST_CHAIN, Entry, SkippedLines
 from sfa_logging._log.query import Query
 from sfa_logging._log.search import search
@@ -169,6 +171,25 @@ class RunFinder:
             # An id that the user chose can be used again once its journal is pruned.
             if run.session_id == entry.session_id:
                 return run
+        return None
+
+    def skim_behind(self, entry: Entry, *, with_tools: bool) -> RecordedRun | None:
+        """Like `behind`, but quicker: the run may have nothing but its calls and their figures."""
+        if entry.run_id and is_file_name(entry.run_id):
+            with suppress(OSError, JournalError):
+                run = skim(self.journal(entry.run_id), with_tools=with_tools)
+                if run and run.session_id == entry.session_id:
+                    return run
+        return self.behind(entry)
+
+    def process_behind(self, entry: Entry) -> dict[str, Any] | None:
+        """Return the `process` of the recorded run behind a line. It reads only the first event."""
+        if entry.run_id and is_file_name(entry.run_id):
+            with suppress(OSError, JournalError):
+                journal = self.journal(entry.run_id)
+                _, start = first_event(journal.events(), journal.path)
+                if start["sessionId"] == entry.session_id:
+                    return dict(start["process"])
         return None
 
     def ids(self, since: float = 0) -> list[str]:
@@ -404,7 +425,14 @@ def entry_for(run: RecordedRun) -> Entry:
     entry = Entry(record)
     if run.exit_code is None:
         entry.record.update(exitCode=None, status=run.status)
+    if run.duration_is_lower_bound:
+        entry.record["durationIsLowerBound"] = True
     return entry
+
+
+def was_killed(entry: Entry) -> bool:
+    """Tell whether `entry_for` made an entry for a killed run, whose time is a lower bound."""
+    return entry.record["exitCode"] is None and entry.record.get("status") == "killed"
 
 
 def _clamped(number: int) -> int:

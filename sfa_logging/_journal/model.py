@@ -6,13 +6,14 @@ model is small however much the run recorded.
 
 from __future__ import annotations
 
+import math
 from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from sfa_logging._base import WRAPPED_KEY
-from sfa_logging._base.clock import milliseconds_between
+from sfa_logging._base.clock import format_duration, milliseconds_between
 from sfa_logging._base.errors import NotFoundError
 from sfa_logging._journal.encoding import missing_from
 from sfa_logging._journal.events import Event
@@ -113,6 +114,24 @@ class SpanContainer:
         if self.end_time is None:
             return None
         return milliseconds_between(self.start_time, self.end_time)
+
+    @property
+    def duration_is_lower_bound(self) -> bool:
+        """Whether nobody saw its end, so that it may have lasted longer than `duration_ms`."""
+        return self.status in ("killed", "unfinished")
+
+    @property
+    def duration_text(self) -> str:
+        """Such as ``1.2s``, or ``>1.2s`` for a lower bound; empty while it is running."""
+        if self.duration_ms is None:
+            return ""
+        return format_duration(self.duration_ms, is_lower_bound=self.duration_is_lower_bound)
+
+    def duration_as_json(self) -> dict[str, Any]:
+        """Return `durationMs` for a command's JSON, and `durationIsLowerBound` if it is one."""
+        if self.duration_is_lower_bound:
+            return {"durationMs": self.duration_ms, "durationIsLowerBound": True}
+        return {"durationMs": self.duration_ms}
 
     @property
     def problem(self) -> str | None:
@@ -238,7 +257,7 @@ class RecordedRun(SpanContainer):
     layouts: list[LayoutNote] = field(default_factory=list)
     spans: dict[str, RecordedSpan] = field(default_factory=dict)
     _numbered_calls: list[RecordedSpan] = field(default_factory=list)
-    _calls_by_end_time: dict[float | None, RecordedSpan] = field(default_factory=dict)
+    _call_ends: list[tuple[float, int]] = field(default_factory=list)  # with numbers, in order
 
     @property
     def nodes(self) -> list[RecordedSpan]:
@@ -267,9 +286,12 @@ class RecordedRun(SpanContainer):
         for call in self._numbered_calls:
             call.call_number = None
         self._numbered_calls = self.calls
+        self._call_ends = []
         for number, call in enumerate(self._numbered_calls, 1):
             call.call_number = number
-        self._calls_by_end_time = {call.end_time: call for call in self._numbered_calls}
+            if call.end_time is not None and call.status != "unfinished":
+                self._call_ends.append((call.end_time, number))
+        self._call_ends.sort()
 
     def call(self, number: int) -> RecordedSpan:
         """Return the LLM call with a number, such as ``run.call(1)``. Raises `LookupError`."""
@@ -289,10 +311,12 @@ class RecordedRun(SpanContainer):
         """
         if span.call_number:
             return span.call_number
-        # An inferred tool begins exactly when its call ends, which tells concurrent calls apart.
-        asking_call = self._calls_by_end_time.get(span.start_time)
-        if asking_call and asking_call.call_number:
-            return asking_call.call_number
+        # An inferred tool begins just after its call's end, which tells concurrent calls apart.
+        if span.attributes.get("inferred") and not span.attributes.get("ranByProvider"):
+            ended = bisect_right(self._call_ends, (span.start_time, math.inf))
+            if ended:
+                _, number = self._call_ends[ended - 1]
+                return number
         return self.calls_sent_by(span.start_time)
 
     def needed_no_result_of(self, span: RecordedSpan) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 
-from sfa_logging._base.clock import format_duration, format_timestamp
+from sfa_logging._base.clock import format_timestamp
 from sfa_logging._base.printable import log_lines, plain_text, printable
 from sfa_logging._base.text import as_text, shorten, truncate
 from sfa_logging._history.cause import FailureCause, cause_of
@@ -181,7 +181,7 @@ def _facts(run: RecordedRun) -> dict[str, object]:
         "Agent": f"{run.agent}, version {run.version}",
         "Status": run.status,
         "Started": format_timestamp(run.start_time),
-        "Duration": None if run.duration_ms is None else format_duration(run.duration_ms),
+        "Duration": run.duration_text or None,
         "LLM calls": usage.calls,
         "Input tokens": usage.input_tokens,
         "Output tokens": usage.output_tokens,

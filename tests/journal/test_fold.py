@@ -150,7 +150,7 @@ def test_calls_are_numbered_as_they_began_and_a_tool_stands_under_the_call_that_
         *span("failed", "llm", None, 1, 1.5, status="error"),
         *span("wrapper", "llm", None, 3, 6),
         *span("quick", "llm", "wrapper", 4, 5),
-        *span("asked by slow", "tool", None, 9, 10),
+        *span("asked by slow", "tool", None, 9.01, 10, attributes={"inferred": True}),
         *span("later", "tool", None, 11, 12),
     ]
     fold = JournalFold(Journal(""), 0, START)

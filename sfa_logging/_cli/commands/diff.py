@@ -74,7 +74,8 @@ def _summary(rows: list[TimelineRow]) -> dict[str, Any]:
         "exitCode": runs[0].exit_code,
         "calls": sum(len(run.calls) for run in runs),
         "toolCalls": sum(row.kind == "tool" for row in rows),
-        "durationMs": round((top.end - top.start) * 1000),
+        **runs[0].duration_as_json(),
+        "durationMs": round((top.end - top.start) * 1000),  # also of a run that is still going
         **top.usage.as_json(),
     }
 
@@ -87,7 +88,7 @@ def _column(side: dict[str, Any]) -> list[str]:
         side["status"] + (f", exit {side['exitCode']}" if side["exitCode"] else ""),
         f"{side['calls']:,}",
         f"{side['toolCalls']:,}",
-        format_duration(side["durationMs"]),
+        format_duration(side["durationMs"], is_lower_bound="durationIsLowerBound" in side),
         format_cost(side["costUsd"], side["unpricedCalls"]) if side["calls"] else "-",
     ]
 

@@ -7,14 +7,13 @@ import math
 import shutil
 from collections.abc import Callable
 from functools import lru_cache
-from itertools import compress
 from typing import Any
 
-from sfa_logging._base.clock import format_duration
 from sfa_logging._base.printable import printable
 from sfa_logging._cli import options, selection
-from sfa_logging._cli.terminal import is_terminal, note, print_json, print_table
+from sfa_logging._cli.terminal import Cell, is_terminal, note, print_json, print_table
 from sfa_logging._history.conversation import conversation
+from sfa_logging._journal.call_figures import tokens_of
 from sfa_logging._journal.calls import (
     RecordedCall,
     find_call,
@@ -24,8 +23,7 @@ from sfa_logging._journal.calls import (
     summarize_call,
 )
 from sfa_logging._journal.finder import RunFinder, RunHead
-from sfa_logging._journal.model import RecordedRun
-from sfa_logging._journal.usage import format_cost
+from sfa_logging._journal.model import RecordedRun, RecordedSpan
 from sfa_logging._llm.messages import (
     request_messages,
 )
@@ -39,7 +37,7 @@ examples:
   sfa-log requests last                    the latest conversation, in full
   sfa-log requests last --json | jq .request"""
 
-_HEADERS = ("REQUEST", "AGENT", "MODEL", "TIME", "IN", "OUT", "COST", "RESULT")
+_HEADERS = ("REQUEST", "AGENT", "MODEL", "TIME", "IN", "CACHED", "OUT", "COST", "RESULT")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -120,40 +118,61 @@ def _first_to_say(run: RecordedRun, wanted: str) -> set[object]:
 
 
 def _facts(call: RecordedCall) -> dict[str, Any]:
-    span, run = call.span, call.run
-    place = {key: span.attributes.get(key) for key in ("provider", "api", "url", "statusCode")}
-    owner = {"sessionId": run.session_id, "agent": run.agent}
-    return {**summarize_call(span, run), "status": span.status, **owner, **place}
+    span = call.span
+    return {
+        **summarize_call(span, call.run),
+        **span.duration_as_json(),
+        "call": span.call_number,
+        "cachedTokens": _cached_tokens(span),
+        "status": span.status,
+        "sessionId": call.run.session_id,
+        "agent": call.run.agent,
+        **{key: span.attributes.get(key) for key in ("provider", "api", "url", "statusCode")},
+    }
+
+
+def _cached_tokens(call: RecordedSpan) -> int | None:
+    if call.input_tokens is None:
+        return None
+    return tokens_of(call).cache_read
 
 
 def _print_calls(calls: list[RecordedCall]) -> None:
-    # On a narrow terminal the agent makes way for the id, which is there to be copied.
-    is_narrow = is_terminal() and shutil.get_terminal_size().columns < 100
-    shown = [not (is_narrow and header == "AGENT") for header in _HEADERS]
-    print_table(
-        list(compress(_HEADERS, shown)),
-        (list(compress(_row(call), shown)) for call in calls),
-        numeric=("TIME", "IN", "OUT", "COST"),
-        cropped=("AGENT", "MODEL", "RESULT"),
-    )
+    headers = list(_HEADERS)
+    if is_terminal() and shutil.get_terminal_size().columns < 100:
+        headers.remove("AGENT")  # It makes way for the id, which is there to be copied.
+    if not any(_cached_tokens(call.span) for call in calls):
+        headers.remove("CACHED")
+    rows = []
+    for call in calls:
+        by_header = _cells(call)
+        rows.append([by_header[header] for header in headers])
+    numeric = ("TIME", "IN", "CACHED", "OUT", "COST")
+    print_table(headers, rows, numeric=numeric, cropped=("AGENT", "MODEL", "RESULT"))
 
 
-def _row(call: RecordedCall) -> list[str | tuple[str, str]]:
+def _cells(call: RecordedCall) -> dict[str, Cell]:
+    """Return a call's cells by their headers."""
     span = call.span
     result = span.problem or span.attributes.get("finishReason") or span.status
     style = {"ok": "", "error": "red"}.get(span.status, "yellow")
-    return [
-        request_id(span),
-        call.run.agent,
-        span.name,
-        "-" if span.duration_ms is None else format_duration(span.duration_ms),
-        *(
-            "-" if count is None else f"{count:,}"
-            for count in (span.input_tokens, span.output_tokens)
-        ),
-        "-" if span.cost is None else format_cost(span.cost),
-        (str(result), style),
-    ]
+    return {
+        "REQUEST": request_id(span),
+        "AGENT": call.run.agent,
+        "MODEL": span.name,
+        "TIME": span.duration_text or "-",
+        "IN": _count(span.input_tokens),
+        "CACHED": _count(_cached_tokens(span)),
+        "OUT": _count(span.output_tokens),
+        "COST": "-" if span.cost is None else span.usage.cost_text,
+        "RESULT": (str(result), style),
+    }
+
+
+def _count(tokens: int | None) -> str:
+    if tokens is None:
+        return "-"
+    return f"{tokens:,}"
 
 
 def _show(call: RecordedCall, as_json: bool) -> None:

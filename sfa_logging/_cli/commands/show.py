@@ -196,13 +196,13 @@ def _describe(row: TimelineRow) -> dict[str, Any]:
 
 def _of_run(run: RecordedRun) -> dict[str, Any]:
     identity = {"kind": "run", "name": run.agent, "status": run.status, "id": run.run_id}
-    return {**identity, "durationMs": run.duration_ms, "error": run.problem, **run.usage.as_meta()}
+    return {**identity, **run.duration_as_json(), "error": run.problem, **run.usage.as_meta()}
 
 
 def _of_span(span: RecordedSpan) -> dict[str, Any]:
     identity = {"kind": span.kind, "name": span.name, "id": span.id}
     step = {"iteration": span.iteration} if span.iteration else {}
-    outcome = {"status": span.status, "durationMs": span.duration_ms, "error": span.problem}
+    outcome = {"status": span.status, **span.duration_as_json(), "error": span.problem}
     return {**identity, **step, **outcome, **span.usage.as_meta()}
 
 
@@ -218,7 +218,7 @@ def _as_json(
         "error": run.problem,
         "traceback": run.error and run.error.traceback,
         "startedAt": format_timestamp(run.start_time),
-        "durationMs": run.duration_ms,
+        **run.duration_as_json(),
         "sessionId": run.session_id,
         "parentRunId": run.parent_run_id,
         "input": run.input,

@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 from typing import NamedTuple
 
-from sfa_logging._base.clock import format_duration
 from sfa_logging._base.printable import printable
 from sfa_logging._cli import cells, options, selection
 from sfa_logging._cli.terminal import Cell, print_json, print_table, tree_guides
@@ -127,7 +126,7 @@ def _cells(row: _TreeRow, guide: str) -> dict[str, Cell]:
     return {
         "AGENT": (name, cells.FAILURE if entry.failed else ""),
         "RESULT": cells.outcome(entry),
-        "TOOK": format_duration(entry.duration_ms),
+        "TOOK": cells.duration(entry),
         **dict(zip(cells.USAGE_HEADERS, usage, strict=True)),
         "RUN": (entry.run_id or "", "dim"),
         "INPUT": input_summary,

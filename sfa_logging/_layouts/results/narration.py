@@ -109,7 +109,7 @@ def _run_ended(run: RecordedRun) -> str:
 
 
 def _duration(scope: SpanContainer) -> str:
-    return format_duration(scope.duration_ms or 0)
+    return scope.duration_text or format_duration(0)
 
 
 def _with_remark(text: str, remark: object) -> str:

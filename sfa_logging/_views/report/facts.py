@@ -49,7 +49,7 @@ def duration_text(row: TimelineRow) -> str:
     """How long a span went on after its run's last event, nobody knows."""
     if row.status in ("missing", "unfinished"):
         return "no end" if row.span else ""
-    return format_duration((row.end - row.start) * 1000)
+    return format_duration((row.end - row.start) * 1000, is_lower_bound=row.status == "killed")
 
 
 def line_facts(entry: Entry) -> Iterator[Fact]:

@@ -12,9 +12,9 @@ from typing import Any
 from sfa_logging._base.clock import format_duration
 from sfa_logging._base.text import as_text, truncate
 from sfa_logging._history.cause import cause_of
-from sfa_logging._history.statistics import Statistics, statistics_by_agent
+from sfa_logging._history.statistics import Duration, Statistics, statistics_by_agent
 from sfa_logging._history.wrappers import each_run_once
-from sfa_logging._journal.finder import RunFinder
+from sfa_logging._journal.finder import RunFinder, was_killed
 from sfa_logging._journal.fold import status_of
 from sfa_logging._journal.model import RecordedSpan
 from sfa_logging._journal.usage import Usage
@@ -100,9 +100,10 @@ def _tiles(real: list[Entry], replays: int, agents: dict[str, Statistics]) -> It
 
 def _agents(agents: dict[str, Statistics]) -> Iterator[dict[str, Any]]:
     durations = {
-        name: [each or 0 for each in totals.percentiles(50, 95)] for name, totals in agents.items()
+        name: totals.percentiles(50, 95) or [Duration(0, False)] * 2
+        for name, totals in agents.items()
     }
-    slowest = max((p95 for _, p95 in durations.values()), default=0) or 1
+    slowest = max((p95.milliseconds for _, p95 in durations.values()), default=0) or 1
     dearest = max((totals.usage.cost or 0 for totals in agents.values()), default=0) or 1
     for name, totals in agents.items():
         p50, p95 = durations[name]
@@ -110,13 +111,13 @@ def _agents(agents: dict[str, Statistics]) -> Iterator[dict[str, Any]]:
             "name": facts.one_line(name),
             "runs": totals.count,
             "failed": totals.failed,
-            "p50": format_duration(p50),
-            "p95": format_duration(p95),
+            "p50": str(p50),
+            "p95": str(p95),
             "tokens": facts.tokens_text(totals.usage),
             "cost": facts.short_cost_text(totals.usage),
             "shares": {
-                "p95": p95 / slowest,
-                "p50": p50 / slowest,
+                "p95": p95.milliseconds / slowest,
+                "p50": p50.milliseconds / slowest,
                 "cost": (totals.usage.cost or 0) / dearest,
             },
         }
@@ -188,7 +189,7 @@ def _row(entry: Entry) -> dict[str, Any]:
         "failed": entry.failed,
         "replay": entry.is_replay,
         "ms": entry.duration_ms,
-        "duration": format_duration(entry.duration_ms),
+        "duration": format_duration(entry.duration_ms, is_lower_bound=was_killed(entry)),
         "usd": entry.cost or 0,
         "cost": facts.short_cost_text(usage),
         "input": given,

@@ -49,6 +49,8 @@ class Session:
         top = [row for row in self.rows if row.parent is None]
         start, end = min(row.start for row in self.rows), max(row.end for row in self.rows)
         agents = list(dict.fromkeys(row.name for row in top))
+        was_killed = any(row.status == "killed" for row in top)
+        duration = format_duration(milliseconds_between(start, end), is_lower_bound=was_killed)
         broken = sum(run.journal.skipped_lines for run in self._runs)
         return {
             "title": facts.one_line(", ".join(agents[:3]) + (", ..." if agents[3:] else "")),
@@ -56,7 +58,7 @@ class Session:
             "subtitle": f"{facts.moment_text(start)} · session ",
             "code": facts.one_line(self.id),
             "tiles": [
-                ("Duration", format_duration(milliseconds_between(start, end)), ""),
+                ("Duration", duration, ""),
                 *facts.tally("Runs", (run.failed for run in each_run_once(self._lines()))),
                 *facts.tally("LLM calls", (call.status == "error" for call in self._calls)),
                 *facts.tally("Tool calls", (_is_failure(r) for r in self.rows if r.kind == "tool")),
