@@ -373,8 +373,10 @@ def _mask(
     if sees_colours and "[" in text and ("\x1b" in text or ("\\" in text and "1b[" in text)):
         from sfa_logging._masking.colours import mask_through_colours
 
-        options = {"is_thorough": is_thorough, "is_code": is_code, "sees_colours": False}
-        text = mask_through_colours(text, partial(_mask, known, **options))
+        mask_as_it_stands = partial(
+            _mask, known, is_thorough=is_thorough, is_code=is_code, sees_colours=False
+        )
+        text = mask_through_colours(text, mask_as_it_stands)
         is_thorough = False  # What is left is inside the codes, as a hyperlink's URL is.
     for secret in known.longest_first:
         if secret in text:
