@@ -161,7 +161,7 @@ class JournalFold:
         """End the run, and with it every span that is still open."""
         self.run.status = status
         self.run.end_time = time
-        for span in self.run.spans.values():
+        for span in (*self.run.spans.values(), *self.run.exchanges.values()):
             if span.status == "running":
                 span.status = "unfinished"
                 span.end_time = time
@@ -219,6 +219,29 @@ class JournalFold:
     def _add_artifact(self, position: int, event: Event) -> None:
         if not self.totals_only:
             self.run.artifacts.append(Artifact(event["path"], event["description"], event["time"]))
+
+    def _start_exchange(self, position: int, event: Event) -> None:
+        if self.totals_only:
+            return
+        self.run.exchanges[event["span"]] = RecordedSpan(
+            journal=self.run.journal,
+            start_time=event["time"],
+            input_position=position,
+            id=event["span"],
+            kind="exchange",
+            name=event["name"],
+            attributes=dict(event["attributes"]),
+        )
+
+    def _end_exchange(self, position: int, event: Event) -> None:
+        exchange = self.run.exchanges.get(event["span"])
+        if exchange is None:
+            return
+        exchange.status = event["status"]
+        exchange.end_time = event["time"]
+        exchange.error = _failure_in(event)
+        exchange.output_position = position
+        exchange.attributes.update(event.get("attributes") or ())
 
     # Events of spans
 
@@ -472,4 +495,6 @@ _EVENT_HANDLERS: dict[str, Callable[[JournalFold, int, Event], None]] = {
     "span.start": JournalFold._start_span,
     "span.end": JournalFold._end_span,
     "span.drop": JournalFold._drop_span,
+    "exchange.start": JournalFold._start_exchange,
+    "exchange.end": JournalFold._end_exchange,
 }

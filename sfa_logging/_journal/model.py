@@ -256,6 +256,8 @@ class RecordedRun(SpanContainer):
     artifacts: list[Artifact] = field(default_factory=list)
     layouts: list[LayoutNote] = field(default_factory=list)
     spans: dict[str, RecordedSpan] = field(default_factory=dict)
+    # HTTP exchanges that are no LLM calls, by their ids. They stand outside the tree of spans.
+    exchanges: dict[str, RecordedSpan] = field(default_factory=dict)
     _numbered_calls: list[RecordedSpan] = field(default_factory=list)
     _call_ends: list[tuple[float, int]] = field(default_factory=list)  # with numbers, in order
 
@@ -323,6 +325,11 @@ class RecordedRun(SpanContainer):
         """Tell a tool such as `submit`, with which an agent finishes, from one that it died in."""
         is_unanswered = span.status == "unfinished" and span.attributes.get("inferred")
         return bool(is_unanswered) and self.status == "completed"
+
+    @property
+    def has_content(self) -> bool:
+        """False if ``recordContent`` was off, so that the run has only names and figures."""
+        return self.process.get("recordContent") is not False
 
     @property
     def is_replay(self) -> bool:
