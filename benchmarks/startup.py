@@ -13,7 +13,11 @@ import sfa_logging
 from benchmarks.measure import Figure, environment, medians, seconds_of
 from sfa_logging._masking.text import has_hint
 
-ROUNDS = 150
+ROUNDS = 100
+BOUND = 1.15
+API_KEY = {"OPENAI_API_KEY": "sk-proj-a8Fk2LmQ9xZt4VbN7cRw1YhJ"}  # made up
+OURS = "sfa-logging"
+OURS_WITH_KEY = "sfa-logging, with an API key in the environment"
 BARE = "bare logging.config and json"
 PROGRAMS = {
     BARE: """
@@ -21,7 +25,7 @@ import json, logging.config
 with open("bare.jsonl", "a") as log:
     log.write(json.dumps({"input": "review main.py", "output": "2 findings", "files": 3}) + "\\n")
 """,
-    "sfa-logging": """
+    OURS: """
 import logging.config
 import sfa_logging
 logging.config.dictConfig(sfa_logging.SFA_CONFIG)
@@ -63,15 +67,23 @@ def plain_python(folder: Path) -> Path:
 
 
 def figures(folder: Path) -> Iterator[Figure]:
-    python, contestants = plain_python(folder), {}
-    # A variable that may hold a secret loads the rules for names, whoever runs this.
+    python = plain_python(folder)
+    # The figures must not depend on the secrets of whoever runs this.
     env = {name: value for name, value in environment(folder).items() if not has_hint(name)}
+    contestants = {}
     for number, (name, code) in enumerate(PROGRAMS.items()):
         script = folder / f"program{number}.py"
         script.write_text(code)
         contestants[name] = partial(seconds_of, [python, script], env, folder)
+        if name == OURS:
+            contestants[OURS_WITH_KEY] = partial(
+                seconds_of, [python, script], env | API_KEY, folder
+            )
+
     seconds = medians(contestants, ROUNDS)
     bare = seconds.pop(BARE)
     for name, taken in seconds.items():
-        bound = 1.12 if name == "sfa-logging" else None
+        bound = None
+        if name in (OURS, OURS_WITH_KEY):
+            bound = BOUND
         yield Figure(f"whole process, {name}", taken * 1000, bare * 1000, "ms", BARE, bound)

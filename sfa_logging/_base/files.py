@@ -132,18 +132,14 @@ class RealFiles(ProcessWide):
     """Keeps our work out of pyfakefs, unless logging was set up inside it and means its paths."""
 
     def __init__(self) -> None:
-        self._wants_real_files = not _files_are_faked()
+        self._wants_real_files = type(sys.modules["os"]) is ModuleType
 
     def ensure(self) -> None:
         """Call this before work on files, and after an import that leads to such work."""
-        if _files_are_faked():
+        if type(sys.modules["os"]) is not ModuleType:  # pyfakefs has put its object there.
             from sfa_logging._base.faked_files import step_out
 
             step_out(at_once=self._wants_real_files)
-
-
-def _files_are_faked() -> bool:
-    return type(sys.modules["os"]) is not ModuleType
 
 
 class SpareDescriptor(ProcessWide):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from sfa_logging._process.ending import Ending
 from sfa_logging._process.lineage import Lineage
-from sfa_logging._run.program import InvocationContext, Program, RunState, main_state
+from sfa_logging._run.program import InvocationContext, Program, RunState
 from sfa_logging._run.run import Run
 
 TYPE_CHECKING = False
@@ -34,7 +34,8 @@ def invocation(
             with sfa_logging.invocation({"a": a, "b": b}) as call:
                 call.set_output(a / b)
     """
-    main = main_state()
+    program = Program.get()
+    main = program.main
     lineage = Lineage(
         session_id=str(session_id or main.lineage.session_id),
         depth=main.lineage.depth,
@@ -43,30 +44,32 @@ def invocation(
         parent_span_id=None,
     )
     state = RunState(lineage, main.name, main)
-    state.input = input
     if agent is not None or version is not None:
         state.set_agent(agent, version)
     if meta:
         state.meta.update(meta)
-    return Invocation(state)
+    return Invocation(program, state, input)
 
 
 class Invocation:
     """The context manager that `invocation` returns."""
 
-    def __init__(self, state: RunState) -> None:
+    def __init__(self, program: Program, state: RunState, input: object) -> None:
+        self._program = program
         self._state = state
+        self._input = input
         self._active = InvocationContext.get().variable
         self._outer: RunState | None = None  # the invocation that this one is nested in
 
     def __enter__(self) -> Run:
         state = self._state
-        program = Program.get()
+        program = self._program
         if program.is_recording:
             from sfa_logging._run.recording_start import begin_recording
 
-            begin_recording(state)  # before the input is cut down to what the line needs
-        state.keep_input(state.input)
+            state.input = self._input  # The journal gets all of it.
+            begin_recording(state)
+        state.keep_input(self._input)
         program.open_invocations.add(state)
         self._outer = self._active.get()
         self._active.set(state)
@@ -76,7 +79,7 @@ class Invocation:
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         state = self._state
-        program = Program.get()
+        program = self._program
         try:
             program.finish(state, self._ending(error))
         finally:

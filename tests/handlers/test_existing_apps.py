@@ -413,3 +413,21 @@ def test_gunicorn_worker_keeps_the_apps_log(sandbox):
 
     assert read(sandbox, "audit.log") == ["before"]
     assert outcome(sandbox) == (0, "")
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [["-p", "Tr0ub4dor&3x"], ["--password", "Tr0ub4dor&3x"], ["--pin", "Tr0ub4dor&3x", "--x"]],
+)
+def test_a_usage_error_does_not_repeat_a_password(sandbox, arguments):
+    code = """
+        import argparse
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--pin", "--db-password", type=int)
+        parser.parse_args()
+    """
+
+    sandbox.run(code, *arguments)
+
+    assert "agent.py: error:" in sandbox.line()["outputSummary"]
+    assert b"Tr0ub4dor" not in sandbox.stored_bytes()

@@ -284,8 +284,9 @@ def test_configure_keeps_a_handler_that_is_already_set_up(sandbox):
     assert sandbox.stored_bytes() == b""
 
 
-def test_a_run_that_does_not_record_imports_little(every_python):
-    every_python.env.update(dict.fromkeys(filter(has_hint, os.environ)))
+@pytest.mark.parametrize("key", [None, "sk-proj-a8Fk2LmQ9xZt4VbN7cRw1YhJ"], ids=["no key", "key"])
+def test_a_run_that_does_not_record_imports_little(every_python, key):
+    every_python.env.update(dict.fromkeys(filter(has_hint, os.environ)), OPENAI_API_KEY=key)
     result = every_python.run(
         """
         import atexit, json, logging.config, sys
