@@ -21,6 +21,7 @@ NAMES = (
     "capture",
     "clients",
     "replay",
+    "files",
     "checkpoints",
     "layouts",
     "viewing",

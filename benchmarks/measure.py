@@ -52,7 +52,12 @@ class Figure:
 def environment(folder: Path, **variables: object) -> dict[str, str]:
     """Return variables that keep an agent's home folder and log inside `folder`."""
     kept = {name: value for name, value in os.environ.items() if not name.startswith("SFA_")}
-    own = {"HOME": folder, "SFA_LOG_FILE": folder / "executions.jsonl", **variables}
+    own = {
+        "HOME": folder,
+        "SFA_LOG_FILE": folder / "executions.jsonl",
+        "SFA_LOGGING_RECORDFILES": 0,  # The current folder may be this project's repository.
+        **variables,
+    }
     return {**kept, **{name: str(value) for name, value in own.items()}}
 
 

@@ -19,7 +19,8 @@ LOG = ROOT / (os.environ.get("SFA_LOG_FILE") or ".demo/executions.jsonl")
 def show(*command: str) -> None:
     print(f"\n$ {' '.join(command)}", flush=True)
     program = [sys.executable] if command[0] == "python" else [sys.executable, "-m", "sfa_logging"]
-    environment = {**os.environ, "SFA_LOG_FILE": str(LOG)}
+    # These agents only read this repository, so there is no need to record its files.
+    environment = {**os.environ, "SFA_LOG_FILE": str(LOG), "SFA_LOGGING_RECORDFILES": "0"}
     result = subprocess.run(
         [*program, *command[1:]], cwd=ROOT, env=environment, stderr=subprocess.PIPE, text=True
     )

@@ -34,23 +34,23 @@ class GitProcess:
         command = ["git", "-C", folder]
         for option in _OPTIONS:
             command += ["-c", option]
-        try:
-            self._process = Popen(
-                [*command, *arguments],
-                stdin=DEVNULL if stdin is None else PIPE,
-                stdout=PIPE,
-                # Windows reads a second pipe with a thread, which cannot be started at exit.
-                stderr=DEVNULL if sys.platform == "win32" else PIPE,
-                env=_environment(),
-                start_new_session=True,  # Ctrl-C is meant for the program.
-            )
-        except FileNotFoundError:
-            raise GitError("git is not installed") from None
+        command += arguments
+        if sys.platform == "win32":
+            import tempfile
+
+            # Windows serves a second pipe with a thread, and none can be started at exit.
+            with tempfile.TemporaryFile() as file:
+                file.write(stdin or b"")
+                file.seek(0)
+                self._stdin = None
+                self._process = _start(command, file.fileno(), DEVNULL)
+        else:
+            self._process = _start(command, PIPE, PIPE)
 
     def output(self, timeout: float | None = None, *, statuses: Collection[int] = (0,)) -> bytes:
         """Wait for the command, and return its stdout. Raises `GitError` for another status."""
         if sys.platform == "win32":
-            timeout = None  # It would need a thread too.
+            timeout = None  # It would need a thread.
         try:
             stdout, stderr = self._process.communicate(self._stdin, timeout)
         except TimeoutExpired:
@@ -67,6 +67,20 @@ class GitProcess:
         """End the command if it is still running, and close its pipes."""
         with self._process:
             self._process.kill()
+
+
+def _start(command: list[str], stdin: int, stderr: int) -> Popen[bytes]:
+    try:
+        return Popen(
+            command,
+            stdin=stdin,
+            stdout=PIPE,
+            stderr=stderr,
+            env=_environment(),
+            start_new_session=True,  # Ctrl-C is meant for the program.
+        )
+    except FileNotFoundError:
+        raise GitError("git is not installed") from None
 
 
 def _environment() -> dict[str, str]:

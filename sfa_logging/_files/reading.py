@@ -166,7 +166,7 @@ class ToolFinder:
 
     def __init__(self, run: RecordedRun) -> None:
         self._run = run
-        self._tools = run.tool_calls
+        self._tools = [one for one in run.tool_calls if not one.attributes.get("ranByProvider")]
         self._by_call: dict[int, list[RecordedSpan]] = {}
         self._arguments: dict[str, str] = {}
         for tool in self._tools:

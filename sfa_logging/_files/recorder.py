@@ -278,8 +278,8 @@ class FilesRecorder:
         append_to(path, encode_line(line))
 
     def move(self, store: FileStore, run_id: str) -> None:
-        """Follow the journal to another name or folder. What stays behind is for pruning."""
-        from sfa_logging._files.pruning import ids_needed_by
+        """Follow the journal to another name or folder."""
+        from sfa_logging._files.pruning import ids_needed_by, remove_unneeded
 
         old_manifest = self.store.manifest_path(self.run_id)
         store.create()
@@ -292,6 +292,8 @@ class FilesRecorder:
             with open(old_manifest, "rb") as file:
                 append_to(store.manifest_path(run_id), file.read())
         os.unlink(old_manifest)
+        if store.path != self.store.path:
+            remove_unneeded(self.store)
         self.store = store
         self._keeper.store = store
         self.run_id = run_id

@@ -110,11 +110,13 @@ class Repository:
         if folder != work_tree:
             self.prefix = os.path.relpath(folder, work_tree).replace(os.sep, "/") + "/"
 
-    def ignores_the_folder(self) -> bool:
-        if not self.prefix:
-            return False
-        check = GitProcess(self.work_tree, "check-ignore", "--", "./" + self.prefix)
-        return bool(check.output(statuses=(0, 1)))
+    def ignored_among(self, paths: list[str], timeout: float | None = None) -> list[str]:
+        """Return those of some paths in the folder that git ignores. "" is the folder itself."""
+        lead = "./" + self.prefix  # Git would take a leading colon for an option.
+        request = os.fsencode("".join(f"{lead}{path}\0" for path in paths))
+        check = GitProcess(self.work_tree, "check-ignore", "-z", "--stdin", stdin=request)
+        answer = check.output(timeout, statuses=(0, 1))
+        return [path.removeprefix(lead) for path in split_records(answer)]
 
     def status(self, timeout: float) -> GitStatus:
         pathspec = [f":(literal){self.prefix}"] if self.prefix else []

@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import os
 import stat
+import sys
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import islice
 
 from sfa_logging._base.clock import monotonic, time_ns
@@ -76,8 +78,7 @@ class FolderScanner:
         self.has_repository_changed = self._check_repository() or was_interrupted
         before = self._on_disk
         self._on_disk = {folder: self._read(folder) for folder in before}
-        has_other_names = any(_names_differ(before[name], self._on_disk[name]) for name in before)
-        if self.has_repository_changed or has_other_names:
+        if self.has_repository_changed or not self._judge_new_files(before):
             self._ignored = {}
         started = time_ns()
         visible = self._walk()
@@ -99,6 +100,25 @@ class FolderScanner:
         if self._repository:
             self._fingerprint = self._repository.fingerprint()
         return self._fingerprint != before
+
+    def _judge_new_files(self, before: dict[str, _Listing]) -> bool:
+        """Ask git which new files it ignores. Return False if it has to list the folder again."""
+        new_paths = []
+        for folder, listing in self._on_disk.items():
+            if listing == before[folder]:
+                continue
+            if listing.get(".gitignore") != before[folder].get(".gitignore"):
+                return False
+            new_paths += [folder + name for name in listing.keys() - before[folder].keys()]
+        if not new_paths:
+            return True
+        has_inner_repository = len(self._ignored) > 1
+        has_new_folder = any(path.endswith(("/", ".git")) for path in new_paths)
+        if self._repository is None or has_inner_repository or has_new_folder:
+            return False
+        timeout = self._deadline.seconds_left()
+        self._ignored[""] += self._repository.ignored_among(new_paths, timeout)
+        return True
 
     def _was_a_new_folder_changed(self, known: dict[str, _Listing], since_ns: int) -> bool:
         if not self._ignored:
@@ -177,10 +197,25 @@ class FolderScanner:
         return self._ignored[folder]
 
 
+@contextmanager
+def _scandir(path: str) -> Iterator[Iterator[os.DirEntry[str]]]:
+    """Scan by descriptor where that works, so that no `lstat` walks the whole path again."""
+    if sys.platform == "win32":
+        with os.scandir(path) as entries:
+            yield entries
+        return
+    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        with os.scandir(descriptor) as entries:
+            yield entries
+    finally:
+        os.close(descriptor)
+
+
 def read_listing(path: str, most_names: int) -> _Listing:
     """List a folder's files, links and subfolders. Pipes, sockets and devices are left out."""
     listing: _Listing = {}
-    with os.scandir(path) as entries:
+    with _scandir(path) as entries:
         for entry in islice(entries, most_names):
             try:
                 status = entry.stat(follow_symlinks=False)
@@ -220,11 +255,6 @@ def files_below(root: str, path: str) -> Iterator[tuple[str, FileSignature]]:
                 waiting.append(path + inner)
             elif isinstance(fields, tuple) and inner != ".git":
                 yield path + inner, FileSignature(*fields)
-
-
-def _names_differ(before: _Listing, after: _Listing) -> bool:
-    """Tell whether git might now ignore something else in this folder."""
-    return before.keys() != after.keys() or before.get(".gitignore") != after.get(".gitignore")
 
 
 def _is_generated(folder: str, listing: _Listing) -> bool:

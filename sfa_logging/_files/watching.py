@@ -39,7 +39,7 @@ def repository_of(folder: str) -> Repository | None:
     if work_tree is None:
         return None
     repository = Repository(work_tree, folder)
-    if repository.ignores_the_folder():
+    if repository.prefix and repository.ignored_among([""]):
         return None
     return repository
 

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from sfa_logging._base import settings
+from sfa_logging._base.clock import monotonic
 from sfa_logging._base.diagnostics import ErrorBoundary, raise_if_the_apps, report, warn
 from sfa_logging._base.files import RealFiles
 from sfa_logging._files.location import (
@@ -18,6 +19,7 @@ from sfa_logging._files.location import (
     is_too_wide,
     locate_work_folder,
 )
+from sfa_logging._journal.events import Event
 from sfa_logging._log.archives import readable_archives
 from sfa_logging._process.ending import Signals
 from sfa_logging._run.recorder import NextStep, Recorder
@@ -26,6 +28,8 @@ if TYPE_CHECKING:
     from sfa_logging._files.recorder import FilesRecorder
 
 _LAYOUT_SETTINGS = ("resultDir", "resultLogDir", "sessionDir", "checkpointDir")
+# Calls that are sent together share one look, for this many times as long as it took.
+_BURST_IN_LOOKS = 10
 
 
 def describe_work_folder() -> dict[str, str]:
@@ -50,9 +54,9 @@ def _folder_to_record() -> WorkFolder | None:
         folder = locate_work_folder()
     except FileNotFoundError:
         return None
-    # What a replay writes in a scratch copy can come home only through the store.
-    is_scratch = folder.replay is not None and folder.replay.copy is not None
-    if not (is_asked_for or folder.work_tree or is_scratch):
+    # What a live replay writes in a scratch copy can come home only through the store.
+    must_come_home = folder.replay and folder.replay.copy and folder.replay.keeps_ignored
+    if not (is_asked_for or folder.work_tree or must_come_home):
         return None
     if is_too_wide(folder.real_path) and not settings.get("workFolder"):
         if is_asked_for:
@@ -76,6 +80,7 @@ class WorkFolderRecording:
         self._has_stopped = False
         self._lock = threading.RLock()
         self._is_looking = False
+        self._burst_end = 0.0
         recorder.between_steps.append(self._look)
 
     def follow_settings(self) -> None:
@@ -112,23 +117,20 @@ class WorkFolderRecording:
             self.discard()
         else:
             self._recorder.note(START_EVENT)
+            self._recorder.listeners.append(self._notice_event)
 
     def _follow_journal(self) -> None:
         files = self._files
         if files is None:
             return
-        from sfa_logging._files.pruning import remove_unneeded
         from sfa_logging._files.store import FileStore
 
         run = self._recorder.run
-        old_store = files.store
         store = FileStore(os.path.dirname(run.journal.path))
-        if (store.path, run.run_id) == (old_store.path, files.run_id):
+        if (store.path, run.run_id) == (files.store.path, files.run_id):
             return
         with self._stopping_on_error():
             files.move(store, run.run_id)
-            if store.path != old_store.path:
-                remove_unneeded(old_store)
 
     def _look(self, step: NextStep) -> None:
         if self._files is None:
@@ -136,6 +138,9 @@ class WorkFolderRecording:
         with Signals.get(), self._lock:
             files = self._files
             if files is None or self._is_looking:  # A signal handler may end the run meanwhile.
+                return
+            began = monotonic()
+            if step is NextStep.LLM_CALL and began < self._burst_end:
                 return
             self._is_looking = True
             try:
@@ -146,6 +151,12 @@ class WorkFolderRecording:
                         files.look(is_last=step is NextStep.RUN_END)
             finally:
                 self._is_looking = False
+            self._burst_end = began + (monotonic() - began) * _BURST_IN_LOOKS
+
+    def _notice_event(self, event: Event) -> None:
+        """A call that follows a reply or a tool always gets a look of its own."""
+        if event["type"] == "span.end":
+            self._burst_end = 0.0
 
     @contextmanager
     def _stopping_on_error(self) -> Iterator[list[str]]:

@@ -1,8 +1,10 @@
 """What a look sees, what it stores, and what it leaves alone."""
 
+import asyncio
 import os
 import shutil
 import threading
+from unittest import mock
 
 import pytest
 
@@ -351,6 +353,21 @@ def test_an_everyday_word_as_a_password_keeps_no_file_out(project):
     assert project.stored_contents() == [b"Install postgres first."]
 
 
+def test_an_ignored_work_folder_is_a_folder_without_git(project):
+    build = Project(project.sandbox, project.write("build/old.txt", "old").parent)
+    with build.recorded(), turn():
+        build.write("old.txt", "new")
+    assert build.changes() == [(1, "modified", "old.txt")]
+
+
+def test_new_files_are_judged_by_gits_rules_at_every_look(project):
+    with project.recorded():
+        for name in ("a.log", ":b.log", "docs/c.log", "docs/d.txt", "new/e.log"):
+            with turn():
+                project.write(name, name)
+    assert project.stored_contents() == [b"docs/d.txt"]
+
+
 def test_a_file_that_becomes_ignored_is_not_deleted(project):
     project.write("out/result.txt", "kept")
     with project.recorded() as result, turn():
@@ -495,6 +512,59 @@ def test_threads_that_call_at_once_record_each_change_once(project):
             thread.join()
 
     assert sorted(path for _, _, path in project.changes()) == [f"{n}.txt" for n in range(8)]
+
+
+def test_calls_that_are_sent_together_share_a_look(project, monkeypatch):
+    monkeypatch.setattr("sfa_logging._run.work_folder._BURST_IN_LOOKS", 10**9)
+    spy = mock.create_autospec(recorder.FilesRecorder.look, side_effect=recorder.FilesRecorder.look)
+    monkeypatch.setattr(recorder.FilesRecorder, "look", spy)
+
+    async def ask():
+        with sfa_logging.current_run().llm("local", "Classify"):
+            await asyncio.sleep(0)
+
+    async def ask_many():
+        await asyncio.gather(*(ask() for _ in range(20)))
+
+    with project.recorded():
+        asyncio.run(ask_many())
+        assert spy.call_count == 1
+        with turn():
+            assert spy.call_count == 2
+
+
+def test_a_program_behind_the_proxy_has_its_files_recorded(project, server):
+    agent = """
+        import json, os, urllib.request
+        body = json.dumps({"model": "local", "messages": [{"role": "user", "content": "Hi"}]})
+        for name in "ab":
+            url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
+            urllib.request.urlopen(url, body.encode()).read()
+            open(name, "w").close()
+        raise SystemExit(3)
+    """
+    sandbox = project.sandbox
+    script = sandbox.write("../plain.py", agent)
+
+    assert sandbox.cli("run", "--proxy", "--", sandbox.python, "-I", script).returncode == 3
+    assert project.changes() == [(1, "added", "a"), (2, "added", "b")]
+
+
+@pytest.mark.posix
+@pytest.mark.parametrize(("signal", "calls"), [("SIGTERM", [1, 2]), ("SIGKILL", [1])])
+def test_a_run_that_a_signal_ends(project, signal, calls):
+    code = f"""
+        import os, signal
+        for name in "ab":
+            with run.llm("local", "Hi"):
+                open(name, "w").close()
+        os.kill(os.getpid(), signal.{signal})
+    """
+    project.sandbox.run(code, name="../agent.py", env={"SFA_LOGGING_RECORD": 1})
+
+    assert [call for call, _, _ in project.changes()] == calls
+    result = project.cli("restore", "last", "--to", "../out")
+    assert ("the run is killed" in result.err) == (signal == "SIGKILL")
 
 
 def test_the_variables_of_a_git_hook_do_not_lead_to_another_repository(project):
