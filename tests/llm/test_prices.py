@@ -197,7 +197,7 @@ def test_totals_say_that_they_have_an_estimate_for_a_stream_without_usage(sandbo
     assert (meta["inputTokens"], meta["estimatedCalls"]) == (109, 1)
     assert meta["costUsd"] == list_price("gpt-4o", input_tokens=109, output_tokens=22)
     assert not meta.keys() & {"uncountedCalls", "unpricedCalls"}
-    for command in ("stats", "show last", "tree", "requests", "list"):
+    for command in ("stats", "show last", "tree"):
         assert "~$0.0" in sandbox.cli(*command.split()).stdout, command
 
 

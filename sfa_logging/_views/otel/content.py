@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
 from sfa_logging._base.text import as_text, to_json, truncate
@@ -12,6 +13,8 @@ from sfa_logging._llm.messages import (
     request_messages,
 )
 from sfa_logging._llm.parts import Message, ThinkingPart
+from sfa_logging._llm.tool_definitions import tool_definitions
+from sfa_logging._log.entry import encodable
 from sfa_logging._masking.text import mask
 from sfa_logging._masking.values import clean
 from sfa_logging._views.otel.attributes import Attributes
@@ -20,6 +23,71 @@ from sfa_logging._views.otel.runs import PlacedRun
 LONGEST_TEXT = 100_000
 LONGEST_CONVERSATION = 500_000
 _REASONS = {"tool_calls": "tool_call"}
+_SHORTEST_CUT = 16  # characters of a text; so much leaves roles and types whole
+_NEVER_CUT = ("role", "type", "id", "name", "finish_reason")
+
+
+@dataclass(frozen=True, slots=True)
+class JsonValue:
+    """An attribute that backends parse as JSON, so a limit must not cut it just anywhere."""
+
+    value: Any
+    may_drop_items: bool = False  # It is a list whose last items matter most.
+
+    def as_attributes(self, name: str, limit: int | None) -> Attributes:
+        """Return it as valid JSON within the limit, and how many items that leaves out."""
+        if limit is None:
+            limit = LONGEST_CONVERSATION
+        if not self.may_drop_items:
+            # Of a value with too many items, the start is sent as one JSON string.
+            whole = _json_within(self.value, limit) or _json_within(as_text(self.value), limit)
+            return _unless_none(name, whole)
+        kept: list[str] = []
+        room = limit - len("[]")
+        for item in reversed(self.value):
+            text: str | None = encodable(as_text(item))
+            if not kept:
+                text = _json_within(item, room)
+            if text is None or len(text) > room:
+                break
+            kept.append(text)
+            room -= len(text) + len(",")
+        attributes = {}
+        if kept:
+            attributes[name] = f"[{','.join(reversed(kept))}]"
+        left_out_name = f"sfa.{name.removeprefix('gen_ai.')}_left_out"
+        return attributes | _unless_none(left_out_name, len(self.value) - len(kept) or None)
+
+
+def _unless_none(name: str, value: object) -> Attributes:
+    if value is None:
+        return {}
+    return {name: value}
+
+
+def _json_within(value: Any, limit: int) -> str | None:
+    """Return a value as JSON, with its texts cut until that fits. None if it never does."""
+    text = encodable(as_text(value))
+    longest = limit
+    while len(text) > limit:
+        if longest < _SHORTEST_CUT:
+            return None
+        text = encodable(as_text(_with_texts_cut(value, longest)))
+        longest = longest * 3 // 4
+    return text
+
+
+def _with_texts_cut(value: Any, longest: int) -> Any:
+    if isinstance(value, str):
+        return truncate(value, longest)
+    if isinstance(value, list):
+        return [_with_texts_cut(item, longest) for item in value]
+    if not isinstance(value, dict):
+        return value
+    cut = dict(value)
+    for key in value.keys() - _NEVER_CUT:
+        cut[key] = _with_texts_cut(value[key], longest)
+    return cut
 
 
 def of_run(run: PlacedRun) -> Attributes:
@@ -31,7 +99,7 @@ def of_run(run: PlacedRun) -> Attributes:
     else:  # Agents in other languages do not mask their lines.
         task = mask(entry.input_summary)
         answer = mask(entry.output_summary)
-    attributes: Attributes = {"sfa.meta": _text(clean(entry.meta) or None)}
+    attributes: Attributes = {"sfa.meta": _text_or_json(clean(entry.meta) or None)}
     if task:
         attributes |= _conversation("input", [Message("user", as_text(task))])
     if answer not in (None, ""):
@@ -47,10 +115,10 @@ def of_span(span: RecordedSpan, is_call: bool) -> Attributes:
         return _of_call(span)
     if span.kind == "tool":
         return {
-            "gen_ai.tool.call.arguments": _text(span.input),
-            "gen_ai.tool.call.result": _text(span.output),
+            "gen_ai.tool.call.arguments": _text_or_json(span.input),
+            "gen_ai.tool.call.result": _text_or_json(span.output),
         }
-    return {"sfa.input": _text(span.input), "sfa.output": _text(span.output)}
+    return {"sfa.input": _text_or_json(span.input), "sfa.output": _text_or_json(span.output)}
 
 
 def _of_call(call: RecordedSpan) -> Attributes:
@@ -58,7 +126,10 @@ def _of_call(call: RecordedSpan) -> Attributes:
     asked = request_messages(request)
     attributes: Attributes = {}
     if has_instructions(request):
-        attributes["gen_ai.system_instructions"] = as_text(_parts(asked.pop(0)))
+        attributes["gen_ai.system_instructions"] = JsonValue(_parts(asked.pop(0)))
+    definitions = tool_definitions(request)
+    if definitions:
+        attributes["gen_ai.tool.definitions"] = JsonValue(definitions, may_drop_items=True)
     attributes |= _conversation("input", asked)
     attributes |= _conversation("output", said_in(call), finish_reason=_finish_reason(call))
     return attributes
@@ -90,22 +161,15 @@ def _text(value: Any) -> str | None:
     return truncate(value, LONGEST_TEXT)
 
 
+def _text_or_json(value: Any) -> str | JsonValue | None:
+    if isinstance(value, (dict, list)):
+        return JsonValue(_with_texts_cut(value, LONGEST_TEXT))
+    return _text(value)
+
+
 def _conversation(direction: str, messages: list[Message], **more: str) -> Attributes:
-    """Keep the latest messages that fit, so that the attribute stays valid JSON."""
-    kept: list[str] = []
-    room = LONGEST_CONVERSATION
-    for message in reversed(messages):
-        text = as_text({"role": message.role, "parts": _parts(message), **more})
-        room -= len(text)
-        if room < 0 and kept:
-            break
-        kept.append(text)
-    if not kept:
-        return {}
-    return {
-        f"gen_ai.{direction}.messages": f"[{','.join(reversed(kept))}]",
-        f"sfa.{direction}.messages_left_out": len(messages) - len(kept) or None,
-    }
+    listed = [{"role": message.role, "parts": _parts(message), **more} for message in messages]
+    return {f"gen_ai.{direction}.messages": JsonValue(listed, may_drop_items=True)}
 
 
 def _parts(message: Message) -> list[dict[str, Any]]:

@@ -11,16 +11,22 @@ from typing import Any
 import requests
 from google.protobuf.json_format import Parse, ParseError  # type: ignore[import-untyped]
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+from google.rpc.status_pb2 import Status  # type: ignore[import-untyped]
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExportResult
 
 from sfa_logging._base.errors import CommandError
+from sfa_logging._base.printable import printable
+from sfa_logging._base.text import as_text, brief
+from sfa_logging._llm.formats.wire import error_in, mapping
+from sfa_logging._llm.framing import parse_body
 from sfa_logging._masking.text import mask
 
 SPANS_IN_A_BATCH = 512
 CHARACTERS_IN_A_BATCH = 1_000_000
+_LONGEST_EXPLANATION = 500
 _ADVICE = {
     401: "; OTEL_EXPORTER_OTLP_HEADERS carries the key",
     403: "; OTEL_EXPORTER_OTLP_HEADERS carries the key",
@@ -98,7 +104,11 @@ def _refusal(response: requests.Response) -> str | None:
     """Return why the endpoint did not take all the spans, if it did not."""
     status = response.status_code
     if status >= 300:
-        return f"refused the spans: {status} {response.reason}{_ADVICE.get(status, '')}"
+        refusal = f"refused the spans: {status} {response.reason}"
+        explanation = brief(_explanation(response), _LONGEST_EXPLANATION)
+        if explanation:
+            refusal += f" ({printable(explanation)})"
+        return refusal + _ADVICE.get(status, "")
     if "html" in response.headers.get("Content-Type", ""):
         return "answered with a web page, so it is no OTLP/HTTP endpoint"
     answer = ExportTraceServiceResponse()
@@ -111,6 +121,19 @@ def _refusal(response: requests.Response) -> str | None:
     if partial.rejected_spans:
         return f"rejected {partial.rejected_spans:,} of the spans: {partial.error_message[:500]}"
     return None
+
+
+def _explanation(response: requests.Response) -> str:
+    """Return the reason in an error's body: OTLP's `Status` message, JSON or plain text."""
+    content_type = response.headers.get("Content-Type", "")
+    if "protobuf" in content_type:
+        with suppress(DecodeError):
+            return mask(Status.FromString(response.content).message)
+        return ""
+    if "html" in content_type:
+        return ""
+    body = parse_body(response.content.decode("utf-8", "replace"))
+    return mask(as_text(error_in(body) or mapping(body).get("message") or body))
 
 
 def _first_cause(error: BaseException) -> str:

@@ -12,16 +12,12 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
 import sfa_logging
+from sfa_logging._journal.call_usage import usage_by_call
 from sfa_logging._journal.model import KILLED, Failure, RecordedRun, RecordedSpan
 from sfa_logging._log.entry import encodable
 from sfa_logging._masking.text import mask
 from sfa_logging._views.otel import content
-from sfa_logging._views.otel.attributes import (
-    Attributes,
-    describe_run,
-    describe_span,
-    usage_by_call,
-)
+from sfa_logging._views.otel.attributes import Attributes, describe_run, describe_span
 from sfa_logging._views.otel.runs import PlacedRun, span_id_of, trace_id_of
 
 _SCOPE = InstrumentationScope("sfa-logging", sfa_logging.__version__)
@@ -141,13 +137,16 @@ class OtelSpanMaker:
 
     def _sendable(self, attributes: Attributes) -> dict[str, Any]:
         """Drop the values that OTLP cannot carry, and cut texts to the configured limit."""
-        sendable = {}
+        sendable: dict[str, Any] = {}
         for name, value in attributes.items():
             if value is None or (type(value) is int and abs(value) > _LARGEST_INTEGER):
                 continue
-            if type(value) is str:
-                value = encodable(value[: self._longest_value])
-            sendable[name] = value
+            if isinstance(value, content.JsonValue):
+                sendable |= value.as_attributes(name, self._longest_value)
+            elif type(value) is str:
+                sendable[name] = encodable(value[: self._longest_value])
+            else:
+                sendable[name] = value
         return sendable
 
     def _make_resource(self, agent: str, version: str, host: str) -> Resource:

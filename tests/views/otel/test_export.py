@@ -4,7 +4,9 @@ import socket
 import sys
 from contextlib import suppress
 
+import httpx
 import pytest
+from google.rpc.status_pb2 import Status as RpcStatus
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
@@ -318,6 +320,48 @@ def test_large_content_is_cut_and_stays_json(sandbox, export):
     assert attributes["sfa.input.messages_left_out"] == 6
 
 
+def record_chats(sandbox, urls, **request):
+    usage = {"prompt_tokens": 9, "completion_tokens": 7}
+    usage["completion_tokens_details"] = {"reasoning_tokens": 5}
+    reply = {"choices": [{"message": {"content": "Hi " * 500}}], "usage": usage}
+    transport = httpx.MockTransport(lambda _: httpx.Response(200, json=reply))
+    with recording(sandbox), httpx.Client(transport=transport) as mocked:
+        for url in urls:
+            body = {"model": "m", "messages": [{"role": "user", "content": "Hi"}], **request}
+            mocked.post(f"{url}/chat/completions", json=body)
+
+
+def test_the_provider_is_told_by_its_host_and_reasoning_is_counted(sandbox, export):
+    providers = {
+        "https://team.openai.azure.com/openai/v1": "azure.ai.openai",
+        "https://api.groq.com/openai/v1": "groq",
+        "https://bedrock-mantle.us-east-1.api.aws/v1": "aws.bedrock",
+        "https://generativelanguage.googleapis.com/v1beta/openai": "gcp.gemini",
+        "https://api.openai.com/v1": "openai",
+    }
+    record_chats(sandbox, providers)
+    calls = [span.attributes for span in export() if span.name == "chat m"]
+    assert [call["gen_ai.provider.name"] for call in calls] == list(providers.values())
+    assert {call["gen_ai.usage.reasoning.output_tokens"] for call in calls} == {5}
+
+
+def test_tools_are_defined_and_a_length_limit_leaves_valid_json(sandbox, export):
+    function = {"name": "read", "description": "Read a file.", "parameters": {"type": "object"}}
+    messages = [{"role": "user", "content": f'"{number}" ' * 200} for number in range(3)]
+    tools = [{"type": "function", "function": function}]
+    record_chats(sandbox, ["http://127.0.0.1/v1"], messages=messages, tools=tools)
+    assert "gen_ai.tool.definitions" not in named(export())["chat m"].attributes
+
+    spans = export("--include-content", OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT="300")
+    attributes = named(spans)["chat m"].attributes
+    assert json.loads(attributes["gen_ai.tool.definitions"]) == [{"type": "function", **function}]
+    for name, start in (("gen_ai.input.messages", '"2" "2"'), ("gen_ai.output.messages", "Hi Hi")):
+        assert 150 < len(attributes[name]) <= 300
+        (message,) = json.loads(attributes[name])
+        assert message["parts"][0]["content"].startswith(start)
+    assert attributes["sfa.input.messages_left_out"] == 2
+
+
 def test_the_standard_variables_apply(sandbox, export, backend):
     append(sandbox.log, record("reviewer"))
     (span,) = export(
@@ -345,8 +389,13 @@ def partial_refusal():
 @pytest.mark.parametrize(
     ("answer", "message"),
     [
-        ((401, "text/plain", b"no"), "refused the spans: 401 Unauthorized; OTEL_EXPORTER_OTLP_HEA"),
-        ((400, "text/plain", b"no"), "refused the spans: 400"),
+        ((401, "text/plain", b""), "refused the spans: 401 Unauthorized; OTEL_EXPORTER_OTLP_HEA"),
+        ((400, "text/plain", b"too\nlong"), "refused the spans: 400 Bad Request (too long)"),
+        ((400, "application/json", b'{"message":"x"}'), "refused the spans: 400 Bad Request (x)"),
+        (
+            (400, "application/x-protobuf", RpcStatus(message="no project").SerializeToString()),
+            "refused the spans: 400 Bad Request (no project)",
+        ),
         ((302, "text/plain", b""), "refused the spans: 302"),
         ((200, "text/html", b"<html>"), "answered with a web page"),
         ((200, "application/json", b'{"partialSuccess":{"rejectedSpans":3}}'), "rejected 3 of the"),
