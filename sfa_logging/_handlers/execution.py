@@ -8,6 +8,7 @@ import os
 
 from sfa_logging._base import settings
 from sfa_logging._base.diagnostics import ErrorBoundary, WarningState, warn
+from sfa_logging._base.process_wide import Patches, ProcessWide
 from sfa_logging._log.writing import MESSAGE, LineRecord, SharedRotatingHandler, format_line
 from sfa_logging._masking.text import add_patterns, add_secret
 from sfa_logging._masking.values import JsonDefault
@@ -17,7 +18,8 @@ from sfa_logging._run.program import Program
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import re
-    from collections.abc import Iterable, Sequence
+    from collections.abc import Callable, Iterable, Sequence
+    from typing import Any
 
 _ASK_FOR_A_LAYOUT = ("resultDir", "sessionDir", "checkpointDir")
 
@@ -254,6 +256,7 @@ def prepare_process(**hooks: bool | None) -> None:
     """Do what any of our handlers needs: watch the app's messages and the end of the process."""
     WarningState.get().show_tracebacks = settings.get("debug")
     observe_loggers()
+    _BasicConfigPatch.get().apply()
     Program.get().arrange_for_the_line(**hooks)
 
 
@@ -261,3 +264,29 @@ def must_see_calls() -> bool:
     """A replay or a budget needs every LLM call, even those of a run that is not logged."""
     has_limit = settings.get("maxCostUsd") is not None or settings.get("maxCalls") is not None
     return has_limit or settings.is_replaying() or bool(os.environ.get("SFA_BUDGET"))
+
+
+class _BasicConfigPatch(ProcessWide):
+    """Keeps the app's `basicConfig()` working after it has put our handler on the root logger.
+
+    That function does nothing if the root logger has any handler, so ours step aside for the call.
+    """
+
+    def __init__(self) -> None:
+        self._patches = Patches()
+
+    def apply(self) -> None:
+        if not self._patches:
+            self._patches.wrap(logging, "basicConfig", self._call_without_ours)
+
+    def _call_without_ours(self, original: Callable[..., None], *args: Any, **options: Any) -> None:
+        ours = [handler for handler in logging.root.handlers if isinstance(handler, OutputHandler)]
+        if options.get("force"):
+            ours = []  # It removes every handler itself.
+        for handler in ours:
+            logging.root.removeHandler(handler)
+        try:
+            original(*args, **options)
+        finally:
+            for handler in ours:
+                logging.root.addHandler(handler)

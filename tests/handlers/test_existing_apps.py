@@ -67,7 +67,7 @@ def test_any_way_after_the_apps_set_up(sandbox, way):
     check_both_logs(sandbox, OWN_LOGGING + WAYS[way])
 
 
-@pytest.mark.parametrize("way", ["dictConfig", "configure", "built"])
+@pytest.mark.parametrize("way", WAYS)
 def test_any_way_before_the_apps_set_up(sandbox, way):
     check_both_logs(sandbox, WAYS[way] + OWN_LOGGING)
 
