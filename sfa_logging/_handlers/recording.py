@@ -5,12 +5,13 @@ from __future__ import annotations
 from sfa_logging._base import settings
 from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._capture.install import install as install_capture
+from sfa_logging._layouts.late_secrets import LateSecretSweep
 
 # Loaded now, since later the program may have no descriptor left, or have faked its files.
 from sfa_logging._masking import colours, objects, rules  # noqa: F401
 from sfa_logging._run import invocations, message_events, spans, tools  # noqa: F401
 from sfa_logging._run.program import Program
-from sfa_logging._run.recording import RetentionInForce
+from sfa_logging._run.recording import RetentionInForce, SecretSweepInForce
 from sfa_logging._run.recording_start import begin_recording
 
 
@@ -20,6 +21,7 @@ def start_recording(*, even_if_suppressed: bool = False) -> None:
     if program.main.suppressed and not even_if_suppressed:
         return
     program.is_recording = True
+    SecretSweepInForce.get().sweep = LateSecretSweep.get()
     megabytes = settings.get("keepRecordedMB")
     days = settings.get("keepRecordedDays")
     if megabytes or days:

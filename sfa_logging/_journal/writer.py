@@ -12,12 +12,13 @@ import io
 import os
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, BinaryIO
 
 from sfa_logging._base import locks  # noqa: F401 - while a descriptor is sure to be free
 from sfa_logging._base.diagnostics import report, warn
+from sfa_logging._base.documents import replacing
 from sfa_logging._base.files import (
     OwnedDescriptor,
     open_private,
@@ -113,6 +114,36 @@ class JournalWriter(Journal):
         else:
             self._attempt(lambda: self._write_to(descriptor))
         return position
+
+    def replace_events(self, events: Iterable[Event]) -> list[int]:
+        """Put a file with these events in place of the old one, and return their positions.
+
+        If this fails, or the process dies meanwhile, the old file is still whole.
+        """
+        packer = Packer(journal_file.LARGEST_EVENT)
+        positions = []
+        first_line = b""
+        with self._writers.lock:
+            with replacing(self.path, "wb") as file:
+                for event in events:
+                    *values, line = packer.lines(event)
+                    file.writelines(values)
+                    positions.append(file.tell())
+                    file.write(line)
+                    first_line = first_line or line
+                size = file.tell()
+                was_kept = self._kept is not None
+                self._drop_descriptor()  # Windows cannot replace an open file.
+            self._packer = packer
+            self._first_line = first_line
+            self._written = size
+            self._backlog.clear()
+            self._forget_values()
+            if was_kept:
+                with suppress(OSError):  # It is then opened for each event.
+                    self._kept = open_to_keep(self.path, _APPEND)
+                    self._writers.kept.add(self._kept)
+        return positions
 
     def _lines_of(self, event: Event) -> list[bytes]:
         try:

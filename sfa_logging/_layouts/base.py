@@ -15,6 +15,7 @@ from sfa_logging._base.files import unmake_folders
 from sfa_logging._base.process_wide import ProcessWide
 from sfa_logging._journal.events import Event
 from sfa_logging._journal.model import LayoutNote, RecordedRun
+from sfa_logging._masking.late import LateSecrets
 
 MapFunction = Callable[[Callable[[Any], None], Iterable[Any]], Iterable[None]]  # or a pool's `map`
 
@@ -51,6 +52,10 @@ class Layout:
 
     def render(self) -> None:
         """Write or complete the documents. It may be called again, and after a kill."""
+
+    def mask_again(self, late: LateSecrets, *, journal_has_changed: bool) -> None:
+        """Take secrets out of the files of a run that has ended. Its journal has none by now."""
+        raise NotImplementedError
 
     def own_files(self) -> Iterable[tuple[str, str]]:
         """Name each file that is this run's alone, as a configured root and a path below it."""

@@ -75,6 +75,8 @@ def outcome_from(end: dict[str, Any]) -> ToolOutcome:
             if missing:
                 raise LookupError(f"its result was {missing}")
             return ToolOutcome(end.get("output"), None, is_awaited)
+    if MASK in as_text([end.get("output"), end.get("error")]):  # by a secret that was learnt late
+        raise LookupError("its result was masked")
     raise LookupError("only the result of a plain or async function under @run.tool is kept for it")
 
 

@@ -185,16 +185,22 @@ class Recorder:
         return journal_path(log_path, self.run.run_id) == self._journal.path
 
     def rewrite(self, log_path: str, run_id: str, change: Callable[[Event], Event]) -> None:
-        """Replace the journal by one with the changed events. Call it inside `exclusively`."""
+        """Replace the journal by one with the changed events. Call it inside `exclusively`.
+
+        The old journal goes only when the new one is whole.
+        """
         old = self._journal
+        totals_only = self._fold.totals_only
         # Streams stay packed, since a secret may be split over two of their raw events.
         start, *later = [change(old.whole(event, shared=True)) for _, event in old.events()]
-        old.discard()
-        start = {**start, "runId": run_id}
-        self._create_journal(start, log_path, totals_only=self._fold.totals_only)
-        for event in later:
-            position = self._journal.append(event)
-            self._fold.apply(position, event)
+        if run_id == self.run.run_id and self.is_at(log_path):
+            start_position, *positions = old.replace_events([start, *later])
+            self._fold = JournalFold(old, start_position, start, totals_only=totals_only)
+        else:
+            self._create_journal({**start, "runId": run_id}, log_path, totals_only=totals_only)
+            positions = [self._journal.append(event) for event in later]
+            old.discard()
+        self._fold.extend(zip(positions, later, strict=True))
 
     def stop(self) -> None:
         """Take no further event."""

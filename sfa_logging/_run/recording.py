@@ -9,6 +9,8 @@ from typing import Any, Protocol
 from sfa_logging._base import settings
 from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._base.process_wide import ProcessWide
+from sfa_logging._journal.model import RecordedRun
+from sfa_logging._masking.late import KnownAtOneTime
 from sfa_logging._masking.text import secrets_version
 from sfa_logging._printed.run_output import PrintedOutput
 from sfa_logging._process.ending import Ending
@@ -32,11 +34,26 @@ class RetentionInForce(ProcessWide):
         self.retention: Retention | None = None
 
 
+class SecretSweep(Protocol):
+    """What takes secrets out of stored files, which `_layouts.late_secrets` implements."""
+
+    def after_run(self, log_path: str, run: RecordedRun, known_at_start: KnownAtOneTime) -> None:
+        """Mask, in a run's complete files, the secrets that were learnt since its start."""
+
+
+class SecretSweepInForce(ProcessWide):
+    """The sweep that switching recording on has set up."""
+
+    def __init__(self) -> None:
+        self.sweep: SecretSweep | None = None
+
+
 class Recording:
     """Ties together the journal, the printed output and the layouts of a run that is recorded."""
 
     def __init__(self, description: RunDescription, log_path: str) -> None:
-        self._secrets_version = secrets_version()
+        self._known_at_start = KnownAtOneTime.now()  # Events may hold any secret learnt later.
+        self._secrets_version = self._known_at_start.version
         self.recorder = Recorder(description, log_path)
         self.printing = PrintedOutput(self.recorder)
         self._layouts = LayoutAttachments(self.recorder)
@@ -96,6 +113,10 @@ class Recording:
         self.recorder.note("run.end", {**outcome, **error_field(ending, last_error)})
         self._layouts.render()
         self.recorder.close()
+        sweep = SecretSweepInForce.get().sweep
+        if sweep:
+            with ErrorBoundary("take out a secret that was learnt late"):
+                sweep.after_run(settings.own_log(), self.recorder.run, self._known_at_start)
         self.printing.linger()
 
     def prune_older_runs(self, is_invocation: bool) -> None:

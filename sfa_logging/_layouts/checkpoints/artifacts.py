@@ -9,12 +9,12 @@ from itertools import islice
 
 from sfa_logging._base.files import safe_name
 from sfa_logging._base.settings import MEGABYTE
+from sfa_logging._files.privacy import is_credential_path
 from sfa_logging._layouts.checkpoints.archive import regular_file
 from sfa_logging._layouts.checkpoints.copies import BinarySecretError, copy_without_secrets
 from sfa_logging._layouts.checkpoints.project import Project
 from sfa_logging._layouts.checkpoints.selection import (
     SnapshotRules,
-    is_private_file,
     is_unwanted_folder,
 )
 from sfa_logging._masking.streams import masking_rules
@@ -138,5 +138,5 @@ def _files_below(folder: str, checkpoints: str) -> Iterator[str]:
         )
         for name in sorted(names):
             path = os.path.join(place, name)
-            if not (is_private_file(name) or os.path.islink(path)):
+            if not (is_credential_path(name) or os.path.islink(path)):
                 yield os.path.relpath(path, folder).replace(os.sep, "/")

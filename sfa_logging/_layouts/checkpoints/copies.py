@@ -13,10 +13,12 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import chain
 from typing import IO
 
 from sfa_logging._base.documents import replacing
 from sfa_logging._base.settings import MEGABYTE
+from sfa_logging._masking.late import LateSecrets
 from sfa_logging._masking.streams import CHUNK, StreamMask
 from sfa_logging._masking.text import known_secrets, mask, mask_certain
 
@@ -78,6 +80,17 @@ def holds_secret(file: IO[bytes], size: int, write: Callable[[bytes], object] = 
     return masking.has_masked or _holds_packed_secret(file)
 
 
+def may_hold_late_secret(file: IO[bytes], size: int, late: LateSecrets) -> bool:
+    """Search a file quickly, and the contents of a zip or gzip file too. A yes is not final."""
+    tail = b""
+    with suppress(*_BROKEN_ARCHIVE):
+        for chunk in chain(_chunks(file, size), _unpacked_chunks(file)):
+            if late.may_be_in(tail + chunk):
+                return True
+            tail = chunk[-_SAMPLE:]
+    return False
+
+
 def _has_nul(file: IO[bytes], size: int) -> bool:
     file.seek(0)
     return any(b"\0" in chunk for chunk in _chunks(file, size))
@@ -97,14 +110,8 @@ def _holds_packed_secret(file: IO[bytes]) -> bool:
     if not known_secrets():
         return False
     values = _ValueSearch()
-    unpacked = 0
     with suppress(*_BROKEN_ARCHIVE):
-        for chunk in _unpacked_chunks(file):
-            if values.finds_one(chunk, encoding="utf-8"):
-                return True
-            unpacked += len(chunk)
-            if unpacked > _MOST_UNPACKED:
-                break
+        return any(values.finds_one(chunk, encoding="utf-8") for chunk in _unpacked_chunks(file))
     return False
 
 
@@ -118,9 +125,11 @@ def _unpacked_chunks(file: IO[bytes]) -> Iterator[bytes]:
             yield from _chunks(content, _MOST_UNPACKED)
     elif magic == b"PK":
         with zipfile.ZipFile(file) as archive:
+            room = _MOST_UNPACKED
             for entry in archive.infolist():
                 with archive.open(entry) as member:
-                    yield from _chunks(member, _MOST_UNPACKED)
+                    yield from _chunks(member, room)
+                room -= entry.file_size
 
 
 class _ValueSearch:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
-import subprocess
 from pathlib import Path
+
+from sfa_logging._files.errors import GitError
+from sfa_logging._files.git import run_git, split_records
 
 GIT_SECONDS = 3
 
@@ -18,21 +20,9 @@ def is_in_repository(folder: str) -> bool:
 def ask_git(folder: str, *arguments: str) -> bytes:
     """Return the stdout of a git command. Raises `OSError`, with a reason fit for a note."""
     try:
-        result = subprocess.run(
-            ["git", "--no-optional-locks", *arguments],
-            cwd=folder,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=GIT_SECONDS,
-        )
-    except subprocess.TimeoutExpired:
-        raise OSError(f"git took more than {GIT_SECONDS} s") from None
-    except FileNotFoundError:
-        raise OSError("git is not installed") from None
-    if result.returncode:
-        first_line = result.stderr.decode("utf-8", "replace").strip().partition("\n")[0]
-        raise OSError(first_line or "git failed")
-    return result.stdout
+        return run_git(folder, *arguments, timeout=GIT_SECONDS)
+    except GitError as error:
+        raise OSError(str(error)) from None
 
 
 def unignored_paths(folder: str) -> set[str]:
@@ -47,7 +37,7 @@ def unignored_paths(folder: str) -> set[str]:
     except OSError:
         return set()
     paths: set[str] = set()
-    for listed in os.fsdecode(listing).split("\0")[:-1]:
+    for listed in split_records(listing):
         path = listed.removesuffix("/")
         paths.add(path)
         while path and f"{path}/" not in paths:  # The path itself may be a nested repository.

@@ -18,11 +18,13 @@ from sfa_logging._journal import checkpoint as names
 from sfa_logging._journal.checkpoint import CheckpointFolder
 from sfa_logging._journal.file import JournalError
 from sfa_logging._journal.finder import RunFinder, heads_below
+from sfa_logging._journal.late_masking import mask_journal
 from sfa_logging._journal.model import RecordedRun
 from sfa_logging._layouts.base import Layout
 from sfa_logging._layouts.checkpoints import agent_log
 from sfa_logging._layouts.checkpoints.excerpt import covered_part, missing_end
 from sfa_logging._layouts.checkpoints.graph import graph_document
+from sfa_logging._masking.late import LateSecrets
 from sfa_logging._printed.reading import travelling_lines
 
 _MOST_SUBAGENTS = 1000
@@ -90,6 +92,20 @@ class CheckpointLayout(Layout):
             turns = _written_to(messages, conversation(run))
             agent_log.write(file, folder, run, turns, params, system or {})
         self.damage = folder.damage
+
+    def mask_again(self, late: LateSecrets, *, journal_has_changed: bool) -> None:
+        # It loads the code of recording, which commands that only read must do without.
+        from sfa_logging._layouts.checkpoints.late_masking import mask_gathered_files
+
+        folder = self.folder
+        if not os.path.isdir(folder.path):
+            return
+        has_changed = mask_gathered_files(folder, self.run, late)
+        if has_changed or journal_has_changed:
+            self.may_have_subagents = bool(folder.subagent_journals())
+            self.render()
+        for name in folder.subagent_journals():
+            mask_journal(folder.file(name), late)
 
     def _copy_journals(self, folder: CheckpointFolder, covered: RecordedRun) -> None:
         """Copy the run's journal and its subagents', so that the folder alone can be replayed."""

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 
+from sfa_logging._files.privacy import is_credential_path
 from sfa_logging._layouts.checkpoints.ignoring import (
     GitIgnored,
     IgnoreFiles,
@@ -23,12 +24,6 @@ IGNORE_FILE = ".checkpointignore"
 _IGNORED_BY_GIT = "ignored by git"
 _WILDCARD = re.compile(r"[*?[]")
 _WANTED_NAMES = re.compile(r"pyproject\.toml|(?i:readme)(\.\w+)?|\.?env\.example")
-_PRIVATE_NAMES = re.compile(
-    r"\.env(rc|\.(?!example$).*)?|.*\.(env|pem|key|p12|pfx|jks|keystore|ppk|kdbx)"
-    r"|id_(rsa|dsa|ecdsa|ed25519)(_sk)?|\.(netrc|pypirc|npmrc|pgpass|git-credentials)"
-    r"|credentials(\.json)?",
-    re.IGNORECASE,
-)
 _UNWANTED_FOLDERS = {
     ".git",
     ".hg",
@@ -106,10 +101,6 @@ class SnapshotRules:
     def is_named(self, path: str) -> bool:
         """Tell whether `include` has this very path. No wildcard brings in keys or caches."""
         return path in self._named
-
-
-def is_private_file(name: str) -> bool:
-    return bool(_PRIVATE_NAMES.fullmatch(name))
 
 
 def is_unwanted_folder(name: str) -> bool:
@@ -209,7 +200,7 @@ class SnapshotSelection:
         reason = None
         if is_folder_link:
             reason = "a link to a folder"
-        elif is_private_file(entry.name) and not rules.is_named(path):
+        elif is_credential_path(entry.name) and not rules.is_named(path):
             reason = "may hold keys"
         elif rules.is_kept_out_by_git(path):
             reason = _IGNORED_BY_GIT
@@ -226,7 +217,7 @@ class SnapshotSelection:
                 return None
             return "a link that leaves the project"
         *folders, name = target.split("/")
-        is_private = is_private_file(name) or any(map(is_unwanted_folder, folders))
+        is_private = is_credential_path(name) or any(map(is_unwanted_folder, folders))
         if is_private or self._rules.removes(target) or self._rules.is_kept_out_by_git(target):
             return "a link to a file that is left out"
         return None

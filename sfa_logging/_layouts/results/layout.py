@@ -18,6 +18,7 @@ from sfa_logging._journal.events import Event
 from sfa_logging._journal.model import RecordedRun, RecordedSpan, SpanContainer
 from sfa_logging._layouts.base import Layout
 from sfa_logging._layouts.results import narration
+from sfa_logging._masking.late import LateSecrets
 from sfa_logging._masking.text import mask
 from sfa_logging._printed.reading import printed_by
 from sfa_logging._printed.screen import as_shown, read_shown
@@ -29,6 +30,7 @@ _STDOUT_COPY = ".stdout"  # grows while the run lives, and becomes `output.txt` 
 _FILES = (_OUTPUT, "result.json", "trace.json", _STDOUT_COPY)
 _BLOCK = 4 * MEGABYTE
 _TERMINAL_CONTROL = re.compile(rb"[\x1b\x08]|\r(?!\n)")
+_TIME_AND_LEVEL = re.compile(rb"\[\S+\] \[[^]]*\] ")
 _NODE_STATUS = {"ok": "success", "completed": "success"}
 
 
@@ -81,14 +83,28 @@ class ResultLayout(Layout):
                 os.close(descriptor)
 
     def render(self) -> None:
+        self._write_documents()
+        is_stored_run = self.output is None
+        if is_stored_run and not self._log_has_ended():
+            self._rewrite_log()
+
+    def _write_documents(self) -> None:
         run = self.run
         printed = self._write_output()
         write_json(os.path.join(self.place, "trace.json"), _trace(run))
         # Last, so that whoever sees a final status finds the other documents whole.
         write_json(os.path.join(self.place, "result.json"), _result(run, printed))
-        is_stored_run = self.output is None
-        if is_stored_run and not self._log_has_ended():
-            self._rewrite_log()
+
+    def mask_again(self, late: LateSecrets, *, journal_has_changed: bool) -> None:
+        if not journal_has_changed:
+            return
+        # The log is not written anew, since only the handler knew which messages to leave out.
+        log = os.path.join(*self._log)
+        if _is_plain_file(log):
+            with replacing(log, "wb") as new, open(log, "rb") as old:
+                for line in old:
+                    new.write(late.mask_log(line, head=_TIME_AND_LEVEL))
+        self._write_documents()
 
     def _write_output(self) -> str | None:
         """Write `output.txt`. Return its text if that is what the run printed."""

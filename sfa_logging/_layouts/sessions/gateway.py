@@ -16,6 +16,7 @@ from sfa_logging._journal.usage import format_cost
 from sfa_logging._layouts.sessions.index import edit_records, has_member
 from sfa_logging._log.archives import list_archives
 from sfa_logging._log.writing import LOGGER_NAME, SharedFile, SharedRotatingHandler
+from sfa_logging._masking.late import LateSecrets
 
 _LOGS = {"gateway.log": logging.NOTSET, "errors.log": logging.ERROR}
 _TEXT_HEAD = re.compile(rb"\S+ [^\[]+ \[([^\]]+)\] ")
@@ -63,6 +64,16 @@ class GatewayLogs:
             return head is not None and head[1] in wanted
 
         self._edit(is_theirs, lambda record: b"")
+
+    def mask_again(self, late: LateSecrets) -> None:
+        """Mask every record, since those of a user's own formatter may not name their run."""
+
+        def masked(record: bytes) -> bytes:
+            if record.startswith(b"{"):
+                return late.mask_json_line(record, kept=["timestamp"])
+            return late.mask_log(record, head=_TEXT_HEAD)
+
+        self._edit(late.may_be_in, masked)
 
     def _edit(self, is_chosen: Callable[[bytes], bool], change: Callable[[bytes], bytes]) -> None:
         for name in _LOGS:

@@ -19,6 +19,9 @@ from sfa_logging._layouts.base import Layout, LayoutDirectory, MapFunction
 from sfa_logging._layouts.sessions import gateway, requests
 from sfa_logging._layouts.sessions.folder import SessionFolder, SessionNames, is_session
 from sfa_logging._layouts.sessions.index import JsonlIndex, errors_index, sessions_index
+from sfa_logging._masking.late import LateSecrets
+
+_KEPT_IN_AN_INDEX = ("timestamp", "sessionId", "runId", "chatId", "path", "kind")
 
 
 class SessionLayout(Layout):
@@ -53,8 +56,7 @@ class SessionLayout(Layout):
             self._log(gateway.run_started(self.run))
         elif kind == "run.agent" and self.note.options.get("isFirst"):
             # Most agents give their name after the handlers are set up.
-            with self._sessions.file.lock:
-                self._sessions.replace("path", self._name, self._folder.describe())
+            self._describe_session()
         elif kind == "run.end":
             for unfinished in self.run.calls:
                 if unfinished.output_position is None:
@@ -84,6 +86,29 @@ class SessionLayout(Layout):
         errors = self._errors.having("runId", run.run_id)
         if run.problem and not any(error.get("kind") == "run" for error in errors):
             self._end_run()
+
+    def mask_again(self, late: LateSecrets, *, journal_has_changed: bool) -> None:
+        if not journal_has_changed:
+            return
+        for call in self.run.calls:
+            folder = self._folder_of(call)
+            if os.path.exists(os.path.join(folder, requests.REQUEST)):
+                requests.write_request(folder, call.input)
+            if os.path.exists(os.path.join(folder, requests.RESPONSE)):
+                summary = summarize_call(call, self.run)
+                requests.write_response(folder, call, call.end_event, summary)
+            if os.path.exists(os.path.join(folder, requests.EVENTS)):
+                requests.write_events(folder, call.end_event)
+        mask_entry = functools.partial(late.mask_json_line, kept=_KEPT_IN_AN_INDEX)
+        self._requests.edit("runId", [self.run.run_id], mask_entry)
+        self._errors.edit("runId", [self.run.run_id], mask_entry)
+        self._gateway.mask_again(late)
+        if self.note.options.get("isFirst") and is_session(self._place):
+            self._describe_session()
+
+    def _describe_session(self) -> None:
+        with self._sessions.file.lock:
+            self._sessions.replace("path", self._name, self._folder.describe())
 
     def _write_message(self, event: Event) -> None:
         record = gateway.message(event, self.run)

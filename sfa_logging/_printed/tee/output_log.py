@@ -79,3 +79,15 @@ class OutputLog:
             for stream in self._masks:
                 self.add(stream, b"")
             self._is_open = False
+
+
+def mask_log_again(path: str) -> bool:
+    """Mask in a closed log what was printed before it was known to be a secret, if anything was."""
+    size = os.path.getsize(path)
+    trial = StreamMask()
+    with open(path, "rb") as log:
+        trial.copy(log, lambda masked: None, size)
+    if trial.has_masked:
+        with replacing(path, "wb") as masked, open(path, "rb") as log:
+            StreamMask().copy(log, masked.write, size)
+    return trial.has_masked

@@ -14,10 +14,10 @@ import threading
 from collections.abc import Callable
 
 from sfa_logging._base.diagnostics import ErrorBoundary
-from sfa_logging._base.documents import replacing
 from sfa_logging._base.process_wide import Patches, ProcessWide
-from sfa_logging._masking.streams import StreamMask, masking_rules
+from sfa_logging._masking.streams import masking_rules
 from sfa_logging._printed.tee.descriptors import descriptor_groups
+from sfa_logging._printed.tee.output_log import mask_log_again
 from sfa_logging._printed.tee.streams import flush_streams, tap_replaced_streams
 from sfa_logging._printed.tee.thread_copier import ThreadCopier
 from sfa_logging._process.ending import Signals
@@ -122,21 +122,11 @@ class Tee:
                 self.copier.stop()
             finally:
                 if self._has_late_secrets:
-                    self._mask_again()
+                    mask_log_again(self.path)
 
     def linger(self) -> None:
         """After `stop`, last of all: wait for a slow reader, unless a signal is ending the run."""
         self.copier.linger()
-
-    def _mask_again(self) -> None:
-        """A secret may have been printed before it was known to be one."""
-        size = os.path.getsize(self.path)
-        trial = StreamMask()
-        with open(self.path, "rb") as log:
-            trial.copy(log, lambda masked: None, size)
-        if trial.has_masked:
-            with replacing(self.path, "wb") as masked, open(self.path, "rb") as log:
-                StreamMask().copy(log, masked.write, size)
 
 
 def _open_copier(

@@ -68,6 +68,7 @@ def test_each_of_gits_rules_counts(sandbox, checkpoints, git, home):
 
 
 @pytest.mark.parametrize("case", ["no repository", "no git", "all ignored"])
+@pytest.mark.warns("cannot record the files .* git is not installed")
 def test_the_gitignore_files_count_where_git_cannot_say(sandbox, checkpoints, git, case):
     env = {}
     if case != "no repository":

@@ -194,6 +194,7 @@ def test_earlier_checkpoints_in_the_project_stay_out(sandbox, directory):
     assert set(Checkpoint(sandbox.work / directory / "two").code) == {"agent.py"}
 
 
+@pytest.mark.warns("cannot record the files .* git is not installed")
 def test_git_and_the_dependencies_are_described(sandbox):
     git = require("git")
     sandbox.write("pyproject.toml", '[project]\ndependencies = ["rich>=13"]\n')

@@ -1,0 +1,92 @@
+"""Taking secrets that were learnt late out of the journal of a run that has ended.
+
+Each line is masked by itself, so a value that many events share is looked at once. The new file
+replaces the old one only when it is whole.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from sfa_logging._base.documents import replacing
+from sfa_logging._base.text import to_json
+from sfa_logging._journal.events import Event
+from sfa_logging._journal.file import Journal
+from sfa_logging._masking.late import LateSecrets, edit_json_line
+
+# By these, events are found and linked. A user's pattern must not change them.
+_OWN_FIELDS = {
+    "type",
+    "runId",
+    "sessionId",
+    "parentRunId",
+    "parentSpanId",
+    "span",
+    "parent",
+    "kind",
+    "status",
+    "layout",
+    "directory",
+    "options",
+    "checkpoint",
+}
+
+
+def mask_journal(path: str, late: LateSecrets) -> bool:
+    """Rewrite a journal that has no writer, if it has one of the secrets. Tell whether it had."""
+    with open(path, "rb") as old:
+        if all(late.mask_json_line(line, _OWN_FIELDS) == line for line in old):
+            return False
+    masking = _LineMasking(Journal(path), late)
+    with replacing(path, "wb") as new, open(path, "rb") as old:
+        for line in old:
+            new.write(masking.masked(line))
+    return True
+
+
+class _LineMasking:
+    """Masks a journal's lines, and removes what would still give a secret away or hide the mask."""
+
+    def __init__(self, journal: Journal, late: LateSecrets) -> None:
+        self._late = late
+        self._masked_tools: set[str] = set()  # the ids of their spans
+        self._has_masked_reply = False
+        for _, event in journal.events():
+            if event["type"] == "span.end" and self._has_secret(journal.whole(event, shared=True)):
+                if "outcome" in event:
+                    self._masked_tools.add(event["span"])
+                elif "attributes" in event:
+                    self._has_masked_reply = True
+
+    def _has_secret(self, end: Event) -> bool:
+        results = [end.get("output"), end.get("outcome")]
+        if not self._late.may_be_in(to_json(results).encode()):
+            return False
+        return bool(self._late.mask_value(results) != results)
+
+    def masked(self, line: bytes) -> bytes:
+        if self._masked_tools and b'"outcome"' in line:
+            line = edit_json_line(line, self._without_outcome) or line
+        if self._has_masked_reply and b'"token"' in line:
+            line = edit_json_line(line, _without_tokens) or line
+        return self._late.mask_json_line(line, _OWN_FIELDS)
+
+    def _without_outcome(self, event: Event) -> Event:
+        """A replay must not give the masked result of a tool as if it were the real one."""
+        if event.get("type") != "span.end" or event.get("span") not in self._masked_tools:
+            return event
+        return {key: value for key, value in event.items() if key != "outcome"}
+
+
+def _without_tokens(value: Any) -> Any:
+    """Empty the tokens in log probabilities, which spell a reply out piece by piece."""
+    if isinstance(value, list):
+        return [_without_tokens(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    copy = {key: _without_tokens(member) for key, member in value.items()}
+    if "token" in copy and ("logprob" in copy or "logProbability" in copy):
+        copy["token"] = ""
+        copy.pop("bytes", None)
+        copy.pop("tokenId", None)
+    return copy
