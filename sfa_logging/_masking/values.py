@@ -6,7 +6,6 @@ cannot be copied is replaced by a note, and the rest is kept.
 
 from __future__ import annotations
 
-from enum import IntEnum
 from functools import lru_cache, partial
 
 from sfa_logging._base.diagnostics import raise_if_the_apps
@@ -51,8 +50,11 @@ _VAGUE_TOKENS = ("token", "fromtoken", "totoken", "selltoken", "buytoken", "base
 _LOG_PROBABILITIES = ("logprobs", "logprobsResult", "top_logprobs")
 
 
-class Secrecy(IntEnum):
-    """What the keys above a value say of it."""
+class Secrecy:
+    """What the keys above a value say of it, in rising order.
+
+    These are plain numbers, because building an enum here would slow the start of every agent.
+    """
 
     WORD_PIECES = -1  # in a model's log probabilities, where `token` and `password` are just words
     OPEN = 0
@@ -62,7 +64,6 @@ class Secrecy(IntEnum):
     WHOLLY_HIDDEN = 4  # also in the objects within it
 
 
-_OPEN = Secrecy.OPEN  # Looking up an enum's member is slow, and this one is needed for every value.
 _UNIFORM = {Secrecy.WORD_PIECES, Secrecy.WHOLLY_HIDDEN}  # The keys below these change nothing.
 
 
@@ -82,7 +83,7 @@ class _Copy:
         self._items_left = most_items
         self._ancestors: list[int] = []
 
-    def of(self, value: Any, secret: Secrecy = _OPEN) -> Any:
+    def of(self, value: Any, secret: int = Secrecy.OPEN) -> Any:
         """Return the plain copy of a value."""
         kind = type(value)
         if kind is str:
@@ -110,7 +111,7 @@ class _Copy:
         finally:
             self._ancestors.pop()
 
-    def _compound(self, value: Any, secret: Secrecy) -> Any:
+    def _compound(self, value: Any, secret: int) -> Any:
         if isinstance(value, dict):
             return self._mapping(value, secret)
         if isinstance(value, (list, tuple)):
@@ -119,13 +120,13 @@ class _Copy:
 
         return self.of(simplify(value, self._default or JsonDefault.get().default), secret)
 
-    def _mapping(self, mapping: dict[Any, Any], secret: Secrecy) -> dict[str, Any]:
+    def _mapping(self, mapping: dict[Any, Any], secret: int) -> dict[str, Any]:
         copy: dict[str, Any] = {}
         is_uniform = secret in _UNIFORM
         inherited = secret
         if secret and not is_uniform:  # The object may hold keys, but may as well be a schema.
             inherited = Secrecy.HIDDEN_IF_RANDOM
-        by_structure: dict[str, Secrecy] = {}
+        by_structure: dict[str, int] = {}
         if not is_uniform and not _TELLING_KEYS.isdisjoint(mapping):
             by_structure = _secrecy_by_structure(mapping, secret)
         for key, value in list(mapping.items()):
@@ -150,7 +151,7 @@ class _Copy:
             _mask_columns(copy)
         return copy
 
-    def _sequence(self, items: list[Any] | tuple[Any, ...], secret: Secrecy) -> list[Any]:
+    def _sequence(self, items: list[Any] | tuple[Any, ...], secret: int) -> list[Any]:
         if not secret and _MANY < len(items) <= self._items_left and _are_plain_numbers(items):
             self._items_left -= len(items)
             return list(items)
@@ -169,9 +170,13 @@ class _Copy:
                 own = _secrecy_after(label, item)
             copy.append(self.of(item, own))
             label = ""
-            if type(item) in (str, bytes) and secret >= _OPEN and _labels_a_secret(item, items):
+            if (
+                type(item) in (str, bytes)
+                and secret >= Secrecy.OPEN
+                and _labels_a_secret(item, items)
+            ):
                 label = _decoded(item)
-        if secret >= _OPEN and copy and type(copy[0]) is str:
+        if secret >= Secrecy.OPEN and copy and type(copy[0]) is str:
             _mask_arguments(copy)
         elif len(copy) > 1 and type(copy[0]) is list:
             copy[1:] = _masked_rows(copy[0], copy[1:])
@@ -183,13 +188,13 @@ def _are_plain_numbers(items: list[Any] | tuple[Any, ...]) -> bool:
     return set(map(type, items)) in ({int}, {float}) and sum(map(abs, items)) < 1e300
 
 
-def _secrecy_after(label: str, item: object) -> Secrecy:
+def _secrecy_after(label: str, item: object) -> int:
     """Judge the item that follows a secret's flag or name in a list."""
     if label in ("token", "--token") and type(item) is str:
         from sfa_logging._masking.words import is_currency_symbol
 
         if is_currency_symbol(item):
-            return _OPEN
+            return Secrecy.OPEN
     return Secrecy.HIDDEN
 
 
@@ -222,7 +227,7 @@ def _masked_rows(header: list[Any], rows: list[Any]) -> list[Any]:
     return masked_rows(header, rows, MASK)
 
 
-def _secrecy_by_structure(record: dict[Any, Any], of_record: Secrecy) -> dict[str, Secrecy]:
+def _secrecy_by_structure(record: dict[Any, Any], of_record: int) -> dict[str, int]:
     """Judge the fields that are secret, or not, because of the object's other fields."""
     if not _TOKENIZER_KEYS.isdisjoint(record):
         return {"token": Secrecy.WORD_PIECES}
@@ -235,36 +240,36 @@ def _secrecy_by_structure(record: dict[Any, Any], of_record: Secrecy) -> dict[st
 
 
 @lru_cache(maxsize=1024)
-def _secrecy_of_name(name: str) -> Secrecy:
+def _secrecy_of_name(name: str) -> int:
     if name in _LOG_PROBABILITIES:
         return Secrecy.WORD_PIECES
     if name.lower().replace("_", "") in _VAGUE_TOKENS:
         return Secrecy.HIDDEN_UNLESS_WORD
     if not has_hint(name):
-        return _OPEN
+        return Secrecy.OPEN
     from sfa_logging._masking.names import judge_name
 
     return _secrecy_of_kind(judge_name(name))
 
 
-def _secrecy_of_kind(kind: NameKind) -> Secrecy:
+def _secrecy_of_kind(kind: NameKind) -> int:
     from sfa_logging._masking.names import NameKind
 
     if kind >= NameKind.SECRET:
         return Secrecy.HIDDEN
     if kind is NameKind.PERHAPS:
         return Secrecy.HIDDEN_IF_RANDOM
-    return _OPEN
+    return Secrecy.OPEN
 
 
-def _is_hidden(text: str, secrecy: Secrecy) -> bool:
-    if not text or secrecy is Secrecy.WORD_PIECES:
+def _is_hidden(text: str, secrecy: int) -> bool:
+    if not text or secrecy == Secrecy.WORD_PIECES:
         return False
     if secrecy >= Secrecy.HIDDEN:
         return True
     from sfa_logging._masking.words import is_harmless_token, is_random_word
 
-    if secrecy is Secrecy.HIDDEN_UNLESS_WORD:
+    if secrecy == Secrecy.HIDDEN_UNLESS_WORD:
         return not is_harmless_token(text)
     return is_random_word(text)
 
