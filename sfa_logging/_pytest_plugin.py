@@ -1,10 +1,13 @@
-"""The mark `sfa_replay`. pytest loads this for every project, so it imports nothing until used."""
+"""The mark `sfa_replay` and the fixture `sfa_folder`.
+
+pytest loads this for every project, so it imports nothing of ours until one of them is used.
+"""
 
 from __future__ import annotations
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    import pytest
+from pathlib import Path
+
+import pytest
 
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
@@ -21,8 +24,8 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
-        "sfa_replay(path=None, match=None, volatile=(), recorded_tools=(), **settings):"
-        " answer the test's LLM calls from a pack beside it",
+        "sfa_replay(path=None, match=None, volatile=(), recorded_tools=(), files=False,"
+        " **settings): answer the test's LLM calls from a pack beside it",
     )
 
 
@@ -32,3 +35,21 @@ def pytest_collection_finish(session: pytest.Session) -> None:
 
         if not session.config.pluginmanager.is_registered(_pytest_replay):
             session.config.pluginmanager.register(_pytest_replay)
+
+
+@pytest.fixture
+def sfa_folder(request: pytest.FixtureRequest) -> Path:
+    """A scratch copy of the work folder as the recorded run found it, which the test runs in.
+
+    Example::
+
+        @pytest.mark.sfa_replay("fix.pack.jsonl", files=True)
+        def test_the_agent_fixes_the_parser(sfa_folder):
+            subprocess.run([sys.executable, "agent.py", "Fix the parser"], check=True)
+            assert "strip()" in (sfa_folder / "parser.py").read_text()
+    """
+    if request.node.get_closest_marker("sfa_replay") is None:
+        pytest.fail("sfa_folder is for a test with the mark sfa_replay", pytrace=False)
+    from sfa_logging._pytest_replay import scratch_folder_of
+
+    return scratch_folder_of(request.node)

@@ -7,20 +7,34 @@ import os
 import re
 from collections.abc import Generator, Iterable
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pytest
 
+from sfa_logging._base import settings
 from sfa_logging._base.documents import replacing
+from sfa_logging._base.errors import CommandError
+from sfa_logging._files.location import find_work_folder
+from sfa_logging._files.reading import required_files
+from sfa_logging._files.restore import name_some
 from sfa_logging._history.packing import write_pack
 from sfa_logging._journal.finder import RunFinder
 from sfa_logging._replay.config import ReplayConfig
+from sfa_logging._replay.source import ReplaySource
 from sfa_logging._run.run import current_run
 from sfa_logging._testing.block import IsolatedBlock
+from sfa_logging._testing.folder import (
+    FolderOfATest,
+    ResultingFiles,
+    folder_for_recording,
+    folder_for_replay,
+)
 from sfa_logging.testing import CapturedRuns
 
 _LONGEST_NAME = 100
+_RECORD_FILES = "SFA_LOGGING_RECORDFILES"
 _TEST = pytest.StashKey["_MarkedTest"]()
 
 
@@ -33,6 +47,9 @@ class _MarkedTest:
         self._is_recording = mode == "all" or (mode == "missing" and not self._pack.exists())
         self._captured = CapturedRuns()
         self._run_id = ""
+        self._wants_scratch = "sfa_folder" in getattr(item, "fixturenames", ())
+        self._resulting_files: ResultingFiles | None = None
+        self.scratch: FolderOfATest | None = None
         self.block: IsolatedBlock | None = None
         self.has_passed = False
 
@@ -45,10 +62,12 @@ class _MarkedTest:
         match: str | None = None,
         volatile: str | Iterable[str] | None = None,
         recorded_tools: str | Iterable[str] | None = None,
+        files: bool = False,
         **options: Any,
     ) -> None:
         self._pack = item.path.parent / (path or _pack_name(item))
         self._options = options
+        self._checks_files = files
         self._config = ReplayConfig(
             reference=str(self._pack),
             match=match or "tolerant",
@@ -58,18 +77,54 @@ class _MarkedTest:
 
     def begin(self, stack: ExitStack) -> None:
         """Start the test's run, which lasts until `stack` is closed."""
-        log_path = self._captured.history.path
-        if self._is_recording:
-            stack.callback(self._write_pack)
-            block = IsolatedBlock(log_path, self._options, variables={"SFA_LOGGING_RECORD": "1"})
-        elif self._pack.exists():
-            block = IsolatedBlock(log_path, self._options, replay=self._config)
-        else:
-            advice = "record it with --sfa-record=missing, which calls the model"
-            pytest.fail(f"there is no pack {self._pack}; {advice}", pytrace=False)
+        try:
+            if self._is_recording:
+                block = self._prepare_recording(stack)
+            else:
+                block = self._prepare_replay(stack)
+        except CommandError as error:
+            raise pytest.fail.Exception(str(error), pytrace=False) from None
         stack.enter_context(block.running())
         self.block = block
         self._run_id = current_run().run_id
+
+    def _prepare_recording(self, stack: ExitStack) -> IsolatedBlock:
+        stack.callback(self._write_pack)
+        variables = {"SFA_LOGGING_RECORD": "1", _RECORD_FILES: str(int(self._checks_files))}
+        if self._wants_scratch:
+            self.scratch = stack.enter_context(folder_for_recording())
+            variables |= self.scratch.variables
+        return IsolatedBlock(self._captured.history.path, self._options, variables=variables)
+
+    def _prepare_replay(self, stack: ExitStack) -> IsolatedBlock:
+        if not self._pack.exists():
+            advice = "record it with --sfa-record=missing, which calls the model"
+            raise CommandError(f"there is no pack {self._pack}; {advice}")
+        config = self._config
+        variables = {_RECORD_FILES: "0"}
+        if self._wants_scratch or self._checks_files:
+            source = ReplaySource.find(settings.log_path(), self._pack)
+            folder = os.path.realpath(self._options.get("work_folder") or find_work_folder())
+            if self._wants_scratch:
+                self.scratch = stack.enter_context(folder_for_replay(source))
+                folder = self.scratch.path
+                variables |= self.scratch.variables
+                config = replace(config, scratch=self.scratch.setup)
+            if self._checks_files:
+                self._resulting_files = ResultingFiles(required_files(source.top, folder), folder)
+        log_path = self._captured.history.path
+        return IsolatedBlock(log_path, self._options, replay=config, variables=variables)
+
+    def complaint(self) -> str | None:
+        """Say how the test has departed from its pack, if it has."""
+        assert self.block
+        complaint = self.block.complaint()
+        if complaint or self._resulting_files is None:
+            return complaint
+        paths = self._resulting_files.differing_paths()
+        if paths:
+            return f"the resulting files differ from the recorded run's: {name_some(paths)}"
+        return None
 
     def _write_pack(self) -> None:
         if not self.has_passed:  # A failed test leaves the earlier pack as it is.
@@ -78,7 +133,12 @@ class _MarkedTest:
         top = finder.load(self._run_id)
         self._pack.parent.mkdir(parents=True, exist_ok=True)
         with replacing(str(self._pack), "wb") as file:
-            write_pack(file, [top, *finder.started_by(top)], self._captured.entries)
+            write_pack(
+                file,
+                [top, *finder.started_by(top)],
+                self._captured.entries,
+                with_files=self._checks_files,
+            )
 
 
 def _as_tuple(given: str | Iterable[str] | None) -> tuple[str, ...]:
@@ -116,6 +176,15 @@ def _begin_if_marked(item: Any) -> None:
     test.begin(stack)
 
 
+def scratch_folder_of(item: Any) -> Path:
+    """Return the folder for the fixture `sfa_folder`, which was made before any fixture ran."""
+    _begin_if_marked(item)
+    scratch = item.stash[_TEST].scratch
+    if scratch is None:
+        pytest.fail("name sfa_folder among the arguments of the test or a fixture", pytrace=False)
+    return Path(scratch.path)
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_fixture_setup(fixturedef: Any, request: pytest.FixtureRequest) -> None:
     """The test's own fixtures belong to its run. Those that other tests share do not."""
@@ -136,7 +205,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     except Exception:
         item.add_report_section("call", "sfa_replay", test.block.complaint() or "")
         raise
-    complaint = test.block.complaint()
+    complaint = test.complaint()
     if complaint:
         pytest.fail(complaint, pytrace=False)
     test.has_passed = True

@@ -18,6 +18,7 @@ FOLDERS = [
     "_llm",
     "_journal",
     "_files",
+    "_scratch",
     "_printed",
     "_history",
     "_views",

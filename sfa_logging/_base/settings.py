@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 MEGABYTE = 1 << 20
 REPLAY_VARIABLE = "SFA_REPLAY"  # names the run that answers this process's LLM calls
+SCRATCH_PLACE_VARIABLE = "SFA_REPLAY_SCRATCH"  # set inside a scratch copy; see `ScratchPlace`
 DEFAULT_LOG = "~/.local/share/single-file-agents/logs/executions.jsonl"
 NO_LOG_VARIABLE = "SFA_NO_LOG"
 _DEFAULT_CONFIG = "~/.config/single-file-agents/config.json"
@@ -60,6 +61,10 @@ KEYS: dict[str, tuple[str, Any]] = {
     "maxCalls": ("count", None),
     "debug": ("switch", False),
 }
+
+# The settings that say where we write. In a scratch copy, they still lead to the real places.
+OUTPUT_FOLDER_KEYS = ("resultDir", "resultLogDir", "sessionDir", "checkpointDir")
+_OUTPUT_KEYS = ("file", *OUTPUT_FOLDER_KEYS)
 
 # The names under which other tools that share the config know the same settings.
 OTHER_NAMES = {
@@ -134,6 +139,24 @@ def path_variables() -> dict[str, str]:
     return variables
 
 
+def output_variable_names() -> list[str]:
+    """Return the names of our variables that say where we write."""
+    names = []
+    for key in _OUTPUT_KEYS:
+        names += _variable_names(key)
+    return names
+
+
+def real_place(path: str) -> str:
+    """Inside a scratch copy, return the way to the real file behind a path. Elsewhere, the path."""
+    place = os.environ.get(SCRATCH_PLACE_VARIABLE)
+    if not place:
+        return path
+    from sfa_logging._base.scratch_place import ScratchPlace
+
+    return ScratchPlace.from_text(place).real_place(path)
+
+
 def is_replaying() -> bool:
     """Tell whether this process is part of a replay. `ReplayConfig` has the details."""
     return bool(os.environ.get(REPLAY_VARIABLE, "").strip())
@@ -181,6 +204,8 @@ def as_path(value: Any) -> str:
 
 def _convert(key: str, value: object) -> Any:
     kind, _default = KEYS[key]
+    if key in _OUTPUT_KEYS:
+        return real_place(as_path(value))
     if kind == "path":
         return as_path(value)
     # Most programs set nothing but paths, and never load the other parsers.

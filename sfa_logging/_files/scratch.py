@@ -70,18 +70,24 @@ def _is_masked_form(target: TargetFolder, path: str, entry: FileEntry, state: Fo
     return data is not None and masked_contents(path, data) == packed
 
 
-def catch_up(files: RunFiles, call: int, folder: str) -> None:
+def state_at_call_or_end(files: RunFiles, call: int) -> FolderState:
+    if call > len(files.run.calls):
+        return files.at_end()
+    return files.at_call(call)
+
+
+def catch_up(files: RunFiles, call: int, folder: str, paths: Iterable[str] | None = None) -> None:
     """Make the files that a run changed as they were at a call, or at its end past the last one.
 
     A replayed tool writes what a masked answer told it to. This puts the true bytes back.
+    With `paths`, only those files are set.
     """
-    if call > len(files.run.calls):
-        state = files.at_end()
-    else:
-        state = files.at_call(call)
+    state = state_at_call_or_end(files, call)
+    if paths is None:
+        paths = {change.path for change in files.changes if change.call < call}
     target = TargetFolder(folder)
     outdated = {}
-    for path in sorted({change.path for change in files.changes if change.call < call}):
+    for path in sorted(paths):
         entry = state.entry(path)
         if entry is None and not target.is_folder(path):
             target.remove(path)

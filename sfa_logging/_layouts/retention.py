@@ -30,6 +30,7 @@ from sfa_logging._journal.model import RecordedRun
 from sfa_logging._layouts.base import MapFunction
 from sfa_logging._layouts.stored import layouts_of
 from sfa_logging._masking.parsing import parse_json
+from sfa_logging._scratch.kept import kept_bytes, remove_kept_files
 
 _UNITS = ("B", "KB", "MB", "GB", "TB")
 _TYPE = re.compile(rb'"type":"([^"]*)"')
@@ -61,7 +62,8 @@ class StoredRun(NamedTuple):
         """Add the run's share of the file store, which shrinks as later runs use its contents."""
         if self.run_id not in file_sizes:
             return self
-        return self._replace(sizes={**self.sizes, "files": file_sizes[self.run_id]})
+        size = self.sizes.get("files", 0) + file_sizes[self.run_id]
+        return self._replace(sizes={**self.sizes, "files": size})
 
 
 class StoredTree:
@@ -102,6 +104,8 @@ def measure(finder: RunFinder, run_id: str, path: str) -> StoredRun | None:
     if run.exit_code is None:  # Its printed output is not yet in the journal.
         journal_files.append(run.journal.printed_path)
     sizes = {"journal": size_of(journal_files)}
+    if run.process.get("scratch"):
+        sizes["files"] = kept_bytes(path)
     for layout in layouts_of(run):
         sizes[layout.kind] = sizes.get(layout.kind, 0) + sum(layout.files().values())
     return StoredRun(
@@ -306,6 +310,9 @@ def _delete(
     for layout_class, layouts in by_class.items():
         layout_class.remove_together(layouts, map_function)
     remove_runs(store_beside(finder), runs)
+    for run in runs.values():
+        if run.process.get("scratch"):
+            remove_kept_files(run.journal.path)
     list(map_function(Journal.remove, [run.journal for run in runs.values()]))
     return gone
 

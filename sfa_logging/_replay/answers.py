@@ -10,7 +10,8 @@ from sfa_logging._journal.model import Failure
 from sfa_logging._llm.formats.wire import WireFormat
 from sfa_logging._llm.streams import DAMAGED
 from sfa_logging._masking.text import MASK
-from sfa_logging._replay.mapping import Replacements, texts_in
+from sfa_logging._replay.folders import AnswerRewriter
+from sfa_logging._replay.mapping import texts_in
 from sfa_logging._replay.playback import Playback
 from sfa_logging._replay.pools import NotRecordedError, Recorded
 
@@ -18,7 +19,7 @@ _LONGEST_WAIT = 60  # Told to wait for more seconds than this, an SDK may give u
 _MARKDOWN_STARS = re.compile(r"\*\*\*\w[^*\n]*\*\*\*|\n\*{3,}\n|\*{4,}")
 
 
-def playback_of(recorded: Recorded, wire: WireFormat, forward: Replacements) -> Playback:
+def playback_of(recorded: Recorded, wire: WireFormat, rewriter: AnswerRewriter) -> Playback:
     """Return a recorded call's answer. Raises `NotRecordedError` if the record lacks a part."""
     call = recorded.call
     if call.missing_output:
@@ -28,24 +29,26 @@ def playback_of(recorded: Recorded, wire: WireFormat, forward: Replacements) -> 
     if status is None:
         return Playback(None, failure=failure or Failure(str(call.problem)))
     end_event = call.end_event
-    chunks = _body_chunks(end_event, wire, forward)
+    chunks = _body_chunks(end_event, wire, rewriter)
     headers = dict(end_event.get("responseHeaders", ()))
     if status >= 400:
         headers.update(_retry_headers(recorded, headers.get("retry-after", "")))
     return Playback(status, headers, chunks, failure)
 
 
-def _body_chunks(end_event: dict[str, Any], wire: WireFormat, forward: Replacements) -> list[bytes]:
+def _body_chunks(
+    end_event: dict[str, Any], wire: WireFormat, rewriter: AnswerRewriter
+) -> list[bytes]:
     events = end_event.get("events")
     if events:
         if events[-1]["type"] == DAMAGED:
             raise NotRecordedError("its answer's stream is damaged in the record")
-        forward.in_events(events)
+        rewriter.in_events(events)
         return list(wire.framing.encode(events))
     output = end_event.get("output")
     if output is None:
         return []
-    return [as_text(with_new_values(output, forward)).encode()]
+    return [as_text(with_new_values(output, rewriter)).encode()]
 
 
 def _retry_headers(recorded: Recorded, retry_after: str) -> dict[str, str]:
@@ -60,10 +63,10 @@ def _retry_headers(recorded: Recorded, retry_after: str) -> dict[str, str]:
     return headers
 
 
-def with_new_values(value: Any, forward: Replacements) -> Any:
+def with_new_values(value: Any, rewriter: AnswerRewriter) -> Any:
     """Put this run's paths and ids in place of the recorded ones. It may change `value`."""
     holder = [value]
-    forward.in_events(holder)
+    rewriter.in_events(holder)
     return holder[0]
 
 

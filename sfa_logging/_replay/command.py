@@ -11,7 +11,9 @@ from sfa_logging._base.errors import CommandError
 from sfa_logging._journal.model import RecordedRun
 from sfa_logging._masking.text import MASK
 from sfa_logging._process.background import command_name
+from sfa_logging._replay.locations import RecordedLocation
 from sfa_logging._replay.source import ReplaySource
+from sfa_logging._scratch.spellings import FolderMove, FolderSpellings
 
 _NAME_THE_SCRIPT = "name the program yourself: sfa-log python --replay RUN SCRIPT..."
 _NAME_THE_COMMAND = "name the program yourself: sfa-log run --proxy --replay RUN -- COMMAND..."
@@ -43,8 +45,8 @@ class RecordedCommand:
             raise CommandError(
                 f"that is one invocation in the process {run.parent_run_id}; replay that one"
             )
-        folder = run.process.get("cwd")
-        if not isinstance(folder, str) or not os.path.isdir(folder):
+        folder = RecordedLocation.of(run).real_cwd
+        if not os.path.isdir(folder):
             raise CommandError(f"the run's folder, {folder}, is gone; {advice}")
         if is_wrapped:
             return _wrapped_command(run, folder)
@@ -54,14 +56,28 @@ class RecordedCommand:
     def has_masked_argument(self) -> bool:
         return any(MASK in word for word in self.program)
 
+    @property
+    def own_words(self) -> list[str]:
+        """The program's command line without our launcher."""
+        if self.launcher[0] == "run":
+            return self.program
+        return ["python", *self.program]
+
     def words(self, flags: list[str]) -> list[str]:
         """Return the whole command line. `flags` are further ones for the launcher."""
         name, *own_flags = self.launcher
         return [*self.python, "-m", "sfa_logging", name, *flags, *own_flags, *self.program]
 
 
+def _with_real_paths(run: RecordedRun, words: list[str]) -> list[str]:
+    """If the run was itself a replay, its command names a scratch copy that is gone."""
+    location = RecordedLocation.of(run)
+    spellings = FolderSpellings([FolderMove(location.work_folder, location.real_work_folder)])
+    return [spellings.to_new(word) for word in words]
+
+
 def _wrapped_command(run: RecordedRun, folder: str) -> RecordedCommand:
-    program = list(run.process["argv"])
+    program = _with_real_paths(run, run.process["argv"])
     launcher = ["run", *run.process["wrapped"]["proxy"]]
     if run.agent != command_name(program):  # The flag also changes the logged input.
         launcher.append(f"--agent={run.agent}")
@@ -72,7 +88,7 @@ def _python_command(run: RecordedRun, folder: str) -> RecordedCommand:
     process = run.process
     # A journal of format 1 has only the program's own view of its arguments.
     has_command_line = "command" in process
-    words = list(process.get("command") or ["python", *process.get("argv", ())])
+    words = _with_real_paths(run, process.get("command") or ["python", *process.get("argv", ())])
     options, program = _split_interpreter_options(words[1:])
     if program[:1] in (["-c"], ["-m"]):
         if not has_command_line:
@@ -81,8 +97,8 @@ def _python_command(run: RecordedRun, folder: str) -> RecordedCommand:
             )
     else:
         _check_script(program, folder, has_command_line)
-    interpreter = process.get("executable")
-    if not interpreter or not os.path.exists(interpreter):
+    (interpreter,) = _with_real_paths(run, [process.get("executable") or ""])
+    if not os.path.exists(interpreter):
         interpreter = sys.executable
     launcher = ["python", f"--agent={run.agent}"]
     return RecordedCommand(folder, [interpreter, *options], launcher, program)

@@ -2,16 +2,32 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from sfa_logging._base.setting_values import as_count, as_patterns, as_switch
 from sfa_logging._base.settings import REPLAY_VARIABLE
 
 LEDGER_VARIABLE = "SFA_REPLAY_CLAIMS"
 MATCH_MODES = ("exact", "tolerant", "order")
+
+
+class ScratchSetup(NamedTuple):
+    """What a launcher tells the processes of a replay about the scratch copy that they run in."""
+
+    work_folder: str  # as they see it
+    moves: tuple[tuple[str, str], ...]  # each recorded folder, and the one that stands for it
+    is_as_recorded: bool  # whether the copy began as the run found the folder
+    own_code: tuple[str, ...]  # the files that are today's nevertheless
+
+
+def _parse_scratch_setup(text: str) -> ScratchSetup:
+    work_folder, moves, is_as_recorded, own_code = json.loads(text)
+    pairs = tuple((old, new) for old, new in moves)
+    return ScratchSetup(work_folder, pairs, is_as_recorded, tuple(own_code))
 
 
 def _parse_match_mode(text: str) -> str:
@@ -38,6 +54,8 @@ _FIELDS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "live": ("SFA_REPLAY_LIVE", as_switch),
     "live_from": ("SFA_REPLAY_LIVE_FROM", as_count),
     "recorded_tools": ("SFA_REPLAY_RECORDED_TOOL", _parse_lines),
+    "namespace": ("SFA_REPLAY_NAMESPACE", as_switch),
+    "scratch": ("SFA_REPLAY_SETUP", _parse_scratch_setup),
 }
 
 
@@ -56,6 +74,8 @@ class ReplayConfig:
     live: bool = False
     live_from: int | None = None
     recorded_tools: tuple[str, ...] = ()
+    namespace: bool = True  # whether a scratch copy may be mounted at the real folder's path
+    scratch: ScratchSetup | None = None
 
     @property
     def may_send(self) -> bool:
@@ -91,10 +111,12 @@ class ReplayConfig:
 
 
 def _as_variable_text(value: object) -> str:
+    if isinstance(value, ScratchSetup):
+        return json.dumps(value)
     if isinstance(value, tuple):
         return "\n".join(value)
-    if value is True:
-        return "1"
+    if isinstance(value, bool):
+        return str(int(value))
     return str(value)
 
 

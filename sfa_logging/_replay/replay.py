@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 import sys
 import threading
+from collections import defaultdict
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 from sfa_logging._base import settings
@@ -18,6 +20,7 @@ from sfa_logging._llm.volatile import Places, Scanner
 from sfa_logging._masking.values import clean, clean_name
 from sfa_logging._replay.answers import masked_in, playback_of, with_new_values
 from sfa_logging._replay.config import LEDGER_VARIABLE, ReplayConfig
+from sfa_logging._replay.folders import AnswerRewriter, FolderMapping
 from sfa_logging._replay.hosts import uses_a_model_api
 from sfa_logging._replay.matching import Match, Matcher
 from sfa_logging._replay.playback import Playback, refusal
@@ -31,11 +34,13 @@ from sfa_logging._replay.pools import (
     Target,
     name_of_call,
 )
+from sfa_logging._replay.progress import FileMender, ReplayProgress
 from sfa_logging._replay.source import Call, ReplaySource
 from sfa_logging._replay.tally import ReplayTally
 from sfa_logging._run.outcomes import ToolOutcome, outcome_from
 from sfa_logging._run.program import RunState, current_state, main_state
 from sfa_logging._run.recording_start import places
+from sfa_logging._scratch.spellings import FolderMove
 
 
 class ReplayError(RuntimeError):
@@ -62,6 +67,7 @@ class Replay:
         self._tool_matcher: Matcher | None = None
         # A call in the background gets its reply at once, but may still fetch it by its id.
         self._background_replies: dict[str | None, Playback] = {}
+        self._progress: dict[str, ReplayProgress] = defaultdict(ReplayProgress)  # by our runs' ids
         self._setup_error = ""  # why nothing can be answered
         self._first_pid: int | None = None  # ours, if this process began the replay
 
@@ -81,6 +87,9 @@ class Replay:
             # For a subagent, `last` or a relative path would mean something else.
             self._patches.set_item(os.environ, settings.REPLAY_VARIABLE, opening["reference"])
         self._patches.set_item(os.environ, LEDGER_VARIABLE, self._ledger.folder)
+        recorder = main_state().recorder
+        if recorder:
+            recorder.before_end.add(self._before_end)
 
     def _join_ledger(self) -> None:
         """Read the ledger's opening note, or write it if this is the replay's first process."""
@@ -114,6 +123,18 @@ class Replay:
             "roots": sorted(source.api_roots()),
             "places": clean(places()),
         }
+
+    def _before_end(self) -> None:
+        """Mend what the last answer's tools wrote, and tell of code that was not today's."""
+        progress = self._progress[main_state().run_id]
+        if progress.run is None:
+            return
+        with self._ledger.alone():
+            if not self.tally.total["live"]:
+                self._mender.unmask(progress.run, progress.number + 1)
+            outdated = self._mender.outdated_modules()
+            if outdated:
+                self._ledger.write(outdated=outdated)
 
     def after_fork(self) -> None:
         self._loading = threading.RLock()
@@ -183,24 +204,24 @@ class Replay:
         budget_refusal = admit()
         if budget_refusal:
             raise NotRecordedError(budget_refusal)
-        self._note(state, "live", cause=cause)
+        with self._ledger.alone():
+            self._mender.before_live_call(self._progress[state.run_id])
+            self._note(state, "live", cause=cause)
         return None
 
     def _may_send(self, state: RunState) -> bool:
         return self.options.live or self._is_past_live_from(state)
 
     def _is_past_live_from(self, state: RunState) -> bool:
-        live_from = self.options.live_from
-        return live_from is not None and self._next_call_number(state) >= live_from
+        progress = self._progress[state.run_id]
+        return progress.is_forked or self._is_to_be_live(progress.next_number)
 
-    def _next_call_number(self, state: RunState) -> int:
-        outcomes = self.tally.by_run[state.run_id]
-        return outcomes["answered"] + outcomes["live"] + 1
+    def _is_to_be_live(self, call_number: int) -> bool:
+        live_from = self.options.live_from
+        return live_from is not None and call_number >= live_from
 
     def _answer(self, call: LlmRequest | str, state: RunState) -> Playback:
         """Take a call's answer from the record, or raise `NotRecordedError`."""
-        if self._is_past_live_from(state):
-            raise NotRecordedError(f"of --live-from {self.options.live_from}")
         if isinstance(call, str):
             raise NotRecordedError(call)
         if not isinstance(call.body, dict):
@@ -209,25 +230,52 @@ class Replay:
         asked = _asked(target, call.body, state)
         matcher = self._matcher_for_calls()
         with self._ledger.alone():
-            match = matcher.find(asked)
-            if match is None:
-                raise NotRecordedError(self._explain(matcher, asked))
-            playback = self._give(match, call, state)
+            match = self._find(matcher, asked)
+            if match is None and not self._is_past_live_from(state):
+                raise NotRecordedError(self._explain(matcher, self._likeliest_reading(asked)))
+            if match is None or self._is_to_be_live(match.recorded.call.call_number or 0):
+                self._progress[state.run_id].is_forked = True
+                raise NotRecordedError(f"of --live-from {self.options.live_from}")
+            playback = self._give(match, asked, call, state)
         if call.body.get("background") and not call.is_stream:
             reply_id = match.recorded.call.attributes.get("responseId", "")
             self._background_replies[reply_id] = playback
         return playback
 
-    def _give(self, match: Match, call: LlmRequest, state: RunState) -> Playback:
-        """Build a matched call's answer, and note in the ledger that it is taken."""
+    def _find(self, matcher: Matcher, asked: Asked) -> Match | None:
+        """Look for a request in the record, with our folders spelt as the recorded ones."""
+        for reading in self._folders.readings_of(asked):
+            match = matcher.find(reading)
+            if match:
+                return match
+        return None
+
+    def _likeliest_reading(self, asked: Asked) -> Asked:
+        return next(self._folders.readings_of(asked))
+
+    def _rewriter(self, match: Match, asked: Asked) -> AnswerRewriter:
+        """Share the values that a match has mapped, and return what puts them into its answer."""
         if match.learnt:
             self._ledger.write(learnt=match.learnt)
+        return self._folders.rewriter(match.recorded.run, asked, self.tally.values.forward)
+
+    def _give(self, match: Match, asked: Asked, call: LlmRequest, state: RunState) -> Playback:
+        """Build a matched call's answer, and note in the ledger that it is taken."""
         recorded = match.recorded
-        playback = playback_of(recorded, call.wire, self.tally.values.forward)
+        number = recorded.call.call_number or 0
+        playback = playback_of(recorded, call.wire, self._rewriter(match, asked))
         details: Note = {"taken": [recorded.name]}
         masked_text = masked_in(recorded)
         if masked_text:
+            if self.options.may_send and self._mender.is_last_known_call(recorded.run, number):
+                raise NotRecordedError(
+                    "its answer has a masked value, and the run ended before the files that it"
+                    " led to were recorded"
+                )
             details["masked"] = f"{masked_text!r}, in {recorded.label}"
+        if not self.tally.total["live"]:
+            self._mender.before_answer(recorded.run, number)
+        self._progress[state.run_id].advance_to(recorded.call, recorded.run)
         self._note(state, "answered", **details)
         return playback
 
@@ -263,39 +311,66 @@ class Replay:
     def _tool_outcome(self, asked: Asked, state: RunState) -> ToolOutcome | None:
         matcher = self._matcher_for_tools()
         with self._ledger.alone():
-            match = _find_tool_call(matcher, asked)
+            match = self._find_tool_call(matcher, asked)
             if match is None:
                 if self._may_send(state):
                     return None
-                raise NotRecordedError(matcher.explain(asked, self.run_id))
+                raise NotRecordedError(matcher.explain(self._likeliest_reading(asked), self.run_id))
             recorded = match.recorded
+            progress = self._progress[state.run_id]
             if recorded.call.status not in ("ok", "error"):
                 if self._is_past_live_from(state):
                     self._ledger.write(taken=[recorded.name])
                     return None
                 raise NotRecordedError(
                     "it began and never ended, so it may have done its work. To run it again all"
-                    f" the same, add --live-from {self._next_call_number(state)}"
+                    f" the same, add --live-from {progress.next_number}"
                 )
-            self._ledger.write(learnt=match.learnt)
-            end_event = with_new_values(recorded.call.end_event, self.tally.values.forward)
+            end_event = with_new_values(recorded.call.end_event, self._rewriter(match, asked))
             outcome = outcome_from(end_event)
             spared = self._unused_answers_inside(recorded)
-            self._note(state, "tool", taken=[recorded.name, *spared], spared=len(spared))
+            for call, run in spared:
+                if run is recorded.run:
+                    progress.advance_to(call, run)
+            progress.has_spared_a_tool = True
+            taken = [recorded.name] + [name_of_call(call, run) for call, run in spared]
+            self._note(state, "tool", taken=taken, spared=len(spared))
             return outcome
 
-    def _unused_answers_inside(self, tool: Recorded) -> list[str]:
-        """Name the answers that a tool asked for, itself or through subagents that it started."""
+    def _find_tool_call(self, matcher: Matcher, asked: Asked) -> Match | None:
+        try:
+            return self._find(matcher, asked)
+        except AmbiguousError:
+            raise  # One of the candidates may be this very call, so the tool must not run.
+        except NotRecordedError:
+            return None
+
+    def _unused_answers_inside(self, tool: Recorded) -> list[Call]:
+        """Return the calls that a tool made, itself or through subagents that it started."""
         source = self._load()
         subagent_ids = _subagents_started_by(tool, source)
         if not subagent_ids and not any(tool.call.walk("llm")):
             return []
         inner_spans = set(tool.call.walk())
-        names = []
+        unused = []
         for call, run in source.answers(is_resumed=self.options.may_send):
-            if call in inner_spans or run.run_id in subagent_ids:
-                names.append(name_of_call(call, run))
-        return [name for name in names if name not in self.tally.taken]
+            is_inside = call in inner_spans or run.run_id in subagent_ids
+            if is_inside and name_of_call(call, run) not in self.tally.taken:
+                unused.append((call, run))
+        return unused
+
+    @cached_property
+    def _folders(self) -> FolderMapping:
+        scratch = self.options.scratch
+        moves = None
+        if scratch:
+            moves = tuple(FolderMove(old, new) for old, new in scratch.moves)
+        first_cwd = self.tally.opening["places"]["cwd"] or os.sep
+        return FolderMapping(self._load().top, moves, first_cwd)
+
+    @cached_property
+    def _mender(self) -> FileMender:
+        return FileMender(self._load().top, self.options, self.tally)
 
     def _load(self) -> ReplaySource:
         """Return the record, which a subagent reads only at its first request."""
@@ -325,7 +400,7 @@ class Replay:
 
     def _new_matcher(self, calls: list[Call], mode: str) -> Matcher:
         old_places = Places.of(self._load().top.process)
-        new_places = Places.of(self.tally.opening["places"])
+        new_places = Places.of(self._folders.in_scratch_as_recorded(self.tally.opening["places"]))
         scanner = Scanner(old_places, new_places, self.options.volatile)
         return Matcher(calls, mode, scanner, self.tally.taken, self.tally.values)
 
@@ -343,15 +418,6 @@ def _asked(target: Target, body: Any, state: RunState) -> Asked:
     arguments = tuple(str(argument) for argument in clean(sys.argv)[1:])
     agent = Agent(tuple(state.call_chain), arguments)
     return Asked(target, body, agent, state.start_time)
-
-
-def _find_tool_call(matcher: Matcher, asked: Asked) -> Match | None:
-    try:
-        return matcher.find(asked)
-    except AmbiguousError:
-        raise  # One of the candidates may be this very call, so the tool must not run.
-    except NotRecordedError:
-        return None
 
 
 def _subagents_started_by(tool: Recorded, source: ReplaySource) -> set[str]:

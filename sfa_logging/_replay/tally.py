@@ -26,6 +26,7 @@ class ReplayTally:
         self.by_run: dict[str, Counter[str]] = defaultdict(Counter)
         self.first_causes: dict[str, str] = {}  # by outcome
         self.masked: list[str] = []  # where an answer had a masked value
+        self.outdated_modules: set[str] = set()  # that ran as recorded, not as they are today
 
     def add(self, note: Note) -> None:
         if not self.opening:
@@ -34,6 +35,7 @@ class ReplayTally:
         for old, (new, is_name) in note.get("learnt", {}).items():
             self.values.add(old, new, is_name=is_name)
         self.total["spared"] += note.get("spared", 0)
+        self.outdated_modules.update(note.get("outdated", ()))
         if note.get("masked"):
             self.masked.append(note["masked"])
         outcome = note.get("outcome")
@@ -74,6 +76,8 @@ class ReplayTally:
             details.append(f"calls of tools that gave their recorded result: {self.total['tool']}")
         details += _listed("mapped", self._mapped_values())
         details += _listed("gave the program a masked value", self.masked)
+        outdated = sorted(self.outdated_modules)
+        details += _listed("ran as recorded, and needs --from today to run as it is now", outdated)
         for outcome, verb in (("live", "sent"), ("refused", "refused")):
             if outcome in self.first_causes:
                 details += f"first {verb} because {self.first_causes[outcome]}".splitlines()

@@ -6,12 +6,14 @@ import os
 import socket
 import sys
 import time
+from contextlib import suppress
 from typing import Any
 
 from sfa_logging._base import WRAPPED_KEY, settings
 from sfa_logging._base.clock import now
 from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._base.files import RealFiles
+from sfa_logging._base.scratch_place import ScratchPlace
 from sfa_logging._process.ending import Signals
 from sfa_logging._run.events import RunDescription
 from sfa_logging._run.program import Program, RunState
@@ -85,6 +87,7 @@ def _describe_process(state: RunState) -> dict[str, Any]:
         return process
 
     process.update(describe_work_folder())
+    process.update(_other_names_of_the_folder())
     if settings.is_replaying():
         process["replay"] = True
     clock_ahead = time.time() - now()
@@ -98,3 +101,18 @@ def _describe_process(state: RunState) -> dict[str, Any]:
         process["executable"] = sys.executable
         process["command"] = sys.orig_argv
     return process
+
+
+def _other_names_of_the_folder() -> dict[str, Any]:
+    """Return the shell's path to the working folder, and the real folder behind a scratch copy."""
+    names: dict[str, Any] = {}
+    shell_cwd = os.environ.get("PWD", "")
+    with suppress(OSError):
+        cwd = os.getcwd()
+        if os.path.isabs(shell_cwd) and shell_cwd != cwd and os.path.realpath(shell_cwd) == cwd:
+            names["pwd"] = shell_cwd
+    scratch = os.environ.get(settings.SCRATCH_PLACE_VARIABLE)
+    if scratch:
+        place = ScratchPlace.from_text(scratch)
+        names["scratch"] = {"folder": place.folder, "copy": place.copy}
+    return names

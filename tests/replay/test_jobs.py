@@ -47,7 +47,8 @@ def test_next_week_the_runs_own_command_fails_as_it_did_with_nothing_sent(sandbo
     for _ in range(2):  # `last` is still the run that called the model.
         again = sandbox.cli("replay", "last", cwd=sandbox.root)
         assert (again.returncode, again.stdout) == (3, first.stdout)
-        summary, mapped = again.stderr.splitlines()
+        folder, summary, mapped = again.stderr.splitlines()
+        assert folder == f"sfa-log: replaying in a scratch copy of {sandbox.work} as it is today"
         assert (
             summary == f"sfa-log: replay of {run_id}: 8 answered of 8 recorded, 0 live, 0 refused"
         )
@@ -85,10 +86,11 @@ def test_a_folder_that_the_run_left_changed_is_named_as_the_cause(sandbox, serve
     (sandbox.work / "src").mkdir()
     edited = sandbox.write("src/a.py", "old")
     sandbox.run(code, name="editor.py", env=RECORD)
-    first, advice = sandbox.line()["meta"]["runId"], f"the recorded run changed src{os.sep}a.py. "
+    first, advice = sandbox.line()["meta"]["runId"], "the recorded run changed src/a.py. "
 
     assert advice in sandbox.cli("replay", first).stderr
-    assert sandbox.cli("replay", first, "--live").stderr.startswith(f"sfa-log: {advice}")
+    before_any_call = sandbox.cli("replay", first, "--live").stderr.splitlines()[1]
+    assert before_any_call.startswith(f"sfa-log: {advice}")
     edited.write_text("old")
     assert advice not in sandbox.cli("replay", first, "--live").stderr
     assert counts(sandbox) == [3, 3, 0, 0]

@@ -162,7 +162,7 @@ def test_the_order_of_required_and_the_users_own_patterns(sandbox):
         assert answered("On build-97", tools=tools("b", "a")) == "Look at build-97."
 
 
-def test_the_working_and_home_folders_map_only_once_they_differ(sandbox, monkeypatch):
+def test_the_working_folder_always_maps_and_the_home_folder_once_it_differs(sandbox, monkeypatch):
     old, new = sandbox.work / "old", sandbox.work / "other" / "place"
     old.mkdir(), new.mkdir(parents=True)
     monkeypatch.chdir(old)
@@ -170,7 +170,7 @@ def test_the_working_and_home_folders_map_only_once_they_differ(sandbox, monkeyp
         ask(f"In {old}, and /home/ann/.rc", f"Read {old}/a.py, {old}er/b and /home/ann/x")
     monkeypatch.chdir(new)
     with replay(sandbox, recorded):
-        assert ask(f"In {old}, and /home/ann/.rc") == f"Read {old}/a.py, {old}er/b and /home/ann/x"
+        assert ask(f"In {old}, and /home/ann/.rc") == f"Read {new}/a.py, {old}er/b and /home/ann/x"
     with record(sandbox, {"HOME": "/ci", "SFA_REPLAY": recorded.run.run_id}):
         assert ask(f"In {new}, and /ci/.rc") == f"Read {new}/a.py, {old}er/b and /ci/x"
 

@@ -47,7 +47,8 @@ def run(args: argparse.Namespace) -> int | Callable[[], int]:
     if flags.begins_a_replay(args):
         from sfa_logging._cli.launch.replaying import replay_own_command
 
-        return replay_own_command(args)
+        program = ["python", flag, *words] if flag else ["python", *words]
+        return replay_own_command(args, program)
     share_log(args)
     return partial(run_as_main, flag, words[0], words[1:], partial(_set_up, args))
 

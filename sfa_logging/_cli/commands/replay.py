@@ -16,7 +16,10 @@ examples:
   sfa-log replay last                          offline, and for free
   sfa-log replay last --live                   resume a killed run, or fork a changed one
   sfa-log replay last --live --max-cost 2
-  sfa-log replay last --recorded-tool send_email"""
+  sfa-log replay last --from today             after a change to a prompt file or to data
+  sfa-log replay last --recorded-tool send_email
+
+The program runs in a scratch copy of its folder, and the real one stays as it is."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,5 +36,6 @@ def run(args: argparse.Namespace) -> int:
     launcher_flags = flags.budget_flags(args)
     if args.sfa_file:
         launcher_flags.append(f"--file={log_path(args)}")
-    job = ReplayJob(source, config, command.words(launcher_flags), command.folder)
+    words = command.words(launcher_flags)
+    job = ReplayJob(source, config, words, command.own_words, command.folder, log_path(args))
     return replaying.replay_in_foreground(args, job)

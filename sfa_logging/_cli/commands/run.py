@@ -67,7 +67,7 @@ def run(args: argparse.Namespace) -> int | Callable[[], int]:
     if flags.begins_a_replay(args):
         from sfa_logging._cli.launch.replaying import replay_own_command
 
-        return replay_own_command(args)
+        return replay_own_command(args, command)
     proxy = proxying.open_proxy(args)
     if flags.budget_flags(args) and not proxy:
         note("sfa-log: without --proxy, the budget binds only Python programs that have a handler")

@@ -72,6 +72,19 @@ _CONFIG_FLAGS: dict[str, dict[str, Any]] = {
         "help": "have this @run.tool function give its recorded result, and not run",
     },
 }
+_FOLDER_FLAGS: dict[str, dict[str, Any]] = {
+    "--from": {
+        "dest": "start",
+        "choices": ("recorded", "today"),
+        "help": "start the scratch folder as the run found it (the default), or as it is today",
+    },
+    "--in-place": {
+        "dest": "in_place",
+        "action": "store_const",
+        "const": True,
+        "help": "use the real folder, after undoing the run's own changes there",
+    },
+}
 # Each `dest` is one that `configure` takes a setting from.
 _BUDGET_FLAGS: dict[str, dict[str, Any]] = {
     "--max-cost": {
@@ -98,6 +111,9 @@ def add_arguments(parser: argparse.ArgumentParser, *, with_replay_flag: bool = T
         group.add_argument(SUPERVISED, action="store_true", help=argparse.SUPPRESS)
     for flag, options in (_CONFIG_FLAGS | _BUDGET_FLAGS).items():
         group.add_argument(flag, **options)
+    one_of = group.add_mutually_exclusive_group()
+    for flag, options in _FOLDER_FLAGS.items():
+        one_of.add_argument(flag, **options)
 
 
 def _given(args: argparse.Namespace, flags: dict[str, dict[str, Any]]) -> dict[str, Any]:
@@ -130,7 +146,7 @@ def begins_a_replay(args: argparse.Namespace) -> bool:
         return False
     if args.replay is not None:
         return True
-    given = list(_given(args, _CONFIG_FLAGS))
+    given = list(_given(args, _CONFIG_FLAGS | _FOLDER_FLAGS))
     if settings.is_replaying():
         from sfa_logging._replay.config import ReplayConfig
 

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import argparse
 import os
+import shlex
 import sys
 from dataclasses import replace
 
 from sfa_logging._cli import log_path
 from sfa_logging._cli.launch import child, flags
 from sfa_logging._cli.launch.interpreter import interpreter_command
-from sfa_logging._cli.launch.leftovers import advice_on_leftovers
 from sfa_logging._cli.terminal import note
+from sfa_logging._files.restore import name_some
+from sfa_logging._replay.aftermath import ScratchOutcome
 from sfa_logging._replay.config import ReplayConfig
-from sfa_logging._replay.launcher import ReplayJob, launch
+from sfa_logging._replay.launcher import PreparedReplay, ReplayJob, ReplayResult
 from sfa_logging._replay.source import ReplaySource
+from sfa_logging._replay.workspace import StartingPoint, Workspace
 
 
 def find_record(args: argparse.Namespace) -> tuple[ReplaySource, ReplayConfig]:
@@ -30,28 +33,81 @@ def find_record(args: argparse.Namespace) -> tuple[ReplaySource, ReplayConfig]:
     return source, config
 
 
-def replay_own_command(args: argparse.Namespace) -> int:
+def replay_own_command(args: argparse.Namespace, program: list[str]) -> int:
     """For `python` and `run`: start this very command line again, as a supervised child."""
     source, config = find_record(args)
     python = [sys.executable, *interpreter_command()[1:]]
     command = [*python, "-m", "sfa_logging", flags.SUPERVISED, *sys.argv[1:]]
-    return replay_in_foreground(args, ReplayJob(source, config, command, os.getcwd()))
+    job = ReplayJob(source, config, command, program, os.getcwd(), log_path(args))
+    return replay_in_foreground(args, job)
 
 
 def replay_in_foreground(args: argparse.Namespace, job: ReplayJob) -> int:
-    """Run the replay, say what it did, and end as its program did."""
-    advice = None
-    if job.source.is_local and job.config.match != "order":
-        advice = advice_on_leftovers(job.source.top, job.folder, log_path(args))
-    if advice and job.config.may_send:  # At the end, the calls would have been paid for.
-        note(f"sfa-log: {advice}")
-    result = launch(job, child.Supervisor())
+    """Run the replay in the folder that the flags ask for, and end as its program did."""
+    job = replace(job, in_place=bool(args.in_place))
+    if args.start:
+        job = replace(job, start=StartingPoint(args.start))
+    with PreparedReplay(job) as replay:
+        workspace = replay.workspace
+        note(f"sfa-log: replaying {workspace.description}")
+        for notice in workspace.notices:
+            note(f"sfa-log: {notice}")
+        advice = _advice_on_leftovers(workspace, job.config)
+        if advice and job.config.may_send:  # At the end, the calls would have been paid for.
+            note(f"sfa-log: {advice}")
+        result = replay.run(child.Supervisor())
+    _print_tally(result, job.config, advice)
+    _print_what_to_bring_home(result, args)
+    _print_real_changes(result.scratch, workspace.folder)
+    if result.scratch.has_reached_real_folder and result.status == 0:
+        return 1
+    return child.pass_on(result.status)
+
+
+def _advice_on_leftovers(workspace: Workspace, config: ReplayConfig) -> str | None:
+    if not workspace.leftovers or config.match == "order":
+        return None
+    return (
+        f"the recorded run changed {name_some(workspace.leftovers)}. It recorded no files, so if"
+        " the agent reads its folder, first put that back as it was, or add --match order"
+    )
+
+
+def _print_tally(result: ReplayResult, config: ReplayConfig, advice: str | None) -> None:
     summary, *details = result.tally.report()
-    if result.tally.total["refused"] and not job.config.may_send:
+    if result.tally.total["refused"] and not config.may_send:
         if advice and result.tally.unused:
             details.append(f"  {advice}")
         details.append("  to ask the model for what the record lacks, add --live")
     note(f"sfa-log: {summary}")
     for line in details:
         note(line)
-    return child.pass_on(result.status)
+
+
+def _print_what_to_bring_home(result: ReplayResult, args: argparse.Namespace) -> None:
+    outcome = result.scratch
+    if outcome.kept_folder:
+        note(
+            "sfa-log: what restore cannot bring home is kept in"
+            f" {outcome.kept_folder}: {name_some(outcome.kept_paths)}"
+        )
+    if outcome.can_be_restored and result.new_run_id:
+        command = ["sfa-log", "restore", result.new_run_id]
+        if args.sfa_file:
+            command += ["--file", log_path(args)]
+        note(f"sfa-log: to bring its changes into the real folder: {shlex.join(command)}")
+
+
+def _print_real_changes(outcome: ScratchOutcome, folder: str) -> None:
+    if outcome.refused_paths:
+        note(
+            "sfa-log: the program reached for the real folder, and was refused:"
+            f" {name_some(outcome.refused_paths)}"
+        )
+    if not outcome.real_changes:
+        return
+    changed = f"{name_some(outcome.real_changes)} changed in the real folder {folder} meanwhile"
+    if outcome.was_mounted:
+        note(f"sfa-log: {changed}. The program could do that only through a server such as Docker")
+    else:
+        note(f"sfa-log: {changed}. Unless somebody else did that, the program has reached it")

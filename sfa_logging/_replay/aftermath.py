@@ -1,0 +1,135 @@
+"""What is left to do when a replay in a scratch folder has ended, before that is thrown away."""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import dataclass, field
+
+from sfa_logging._base import settings
+from sfa_logging._base.documents import replacing
+from sfa_logging._base.scratch_place import UNCOVERED_PREFIX, is_inside
+from sfa_logging._files.errors import FilesError
+from sfa_logging._files.reading import RunFiles, files_of
+from sfa_logging._files.scratch import differences
+from sfa_logging._journal.file import journal_folder
+from sfa_logging._journal.finder import RunFinder
+from sfa_logging._journal.model import RecordedRun
+from sfa_logging._replay.tally import ReplayTally
+from sfa_logging._replay.workspace import Workspace
+from sfa_logging._scratch.folder import ScratchFolder
+from sfa_logging._scratch.kept import keep_files
+from sfa_logging._scratch.listing import FolderListing
+
+
+@dataclass(frozen=True, slots=True)
+class ScratchOutcome:
+    """What a replay did to files. For one that ran in the real folder, all of it is empty."""
+
+    refused_paths: list[str] = field(default_factory=list)  # in the real folder
+    real_changes: list[str] = field(default_factory=list)  # made meanwhile, by anybody
+    was_mounted: bool = False
+    can_be_restored: bool = False  # whether `sfa-log restore` has changes to bring home
+    kept_folder: str | None = None  # has the written files that `restore` cannot bring
+    kept_paths: list[str] = field(default_factory=list)
+
+    @property
+    def has_reached_real_folder(self) -> bool:
+        """Behind a mount no path leads there, so a change is most likely the user's own."""
+        return bool(self.refused_paths or (self.real_changes and not self.was_mounted))
+
+
+def wind_up_scratch(workspace: Workspace, tally: ReplayTally, log_path: str) -> ScratchOutcome:
+    """Check the real folder, and save what a replay that paid for calls has written."""
+    scratch = workspace.scratch
+    if scratch is None:
+        return ScratchOutcome()
+    new_log = tally.opening.get("log", log_path).removeprefix(UNCOVERED_PREFIX)
+    runs = _new_runs(new_log, tally.opening.get("newRunId"))
+    for run in runs:
+        _note_true_layout_folders(run)
+    can_be_restored = False
+    kept_folder = None
+    unstored = FolderListing(scratch.work_copy)
+    if tally.total["live"]:
+        written = scratch.written_files()
+        stored = _stored_paths(runs, written)
+        can_be_restored = bool(stored)
+        unstored.files = {path: s for path, s in written.files.items() if path not in stored}
+        unstored.links = {path: s for path, s in written.links.items() if path not in stored}
+    if unstored.path_count and runs:
+        kept_folder = keep_files(unstored, runs[0].journal.path)
+    return ScratchOutcome(
+        refused_paths=scratch.refused_paths(),
+        real_changes=scratch.real_changes(_own_outputs(scratch, runs, [log_path, new_log])),
+        was_mounted=scratch.place.is_mounted,
+        can_be_restored=can_be_restored,
+        kept_folder=kept_folder,
+        kept_paths=sorted([*unstored.files, *unstored.links]),
+    )
+
+
+def _new_runs(log_path: str, run_id: str | None) -> list[RecordedRun]:
+    """Return the run that the replay recorded and its subagents; none under `--no-log`."""
+    if run_id is None:
+        return []
+    finder = RunFinder(log_path)
+    try:
+        top = finder.load(run_id)
+        return [top, *finder.started_by(top)]
+    except (LookupError, ValueError, OSError):
+        return []
+
+
+def _stored_paths(runs: list[RecordedRun], written: FolderListing) -> set[str]:
+    """Return the paths whose last state is in the store, from where `restore` brings them home."""
+    if not runs:
+        return set()
+    try:
+        files = files_of(runs[0])
+        if files is None or files.stop_reason or not files.changes:
+            return set()
+        paths = {*written.files, *written.links, *files.changed_paths()}
+        outdated = differences(files.at_end(), written.root, paths)
+        unknown = [path for path in paths if _is_omitted(files, path)]
+    except FilesError:
+        return set()
+    return paths.difference(outdated, unknown)
+
+
+def _is_omitted(files: RunFiles, path: str) -> bool:
+    entry = files.at_end().entry(path)
+    return entry is not None and entry.omission is not None
+
+
+def _note_true_layout_folders(run: RecordedRun) -> None:
+    """Behind a mount, the program reached its layouts by a detour that ended with the mount."""
+    if not any(UNCOVERED_PREFIX in json.dumps([one.directory, one.options]) for one in run.layouts):
+        return
+    if run.journal.has_writer():
+        return
+    detour = f'"{UNCOVERED_PREFIX}/'.encode()
+    with replacing(run.journal.path, "wb") as new, open(run.journal.path, "rb") as old:
+        for line in old:
+            if b'"directory":' + detour in line or b'"logDirectory":' + detour in line:
+                line = line.replace(detour, b'"/')
+            new.write(line)
+
+
+def _own_outputs(scratch: ScratchFolder, runs: list[RecordedRun], logs: list[str]) -> list[str]:
+    """Return how the paths of our logs, journals and layouts begin."""
+    beginnings = []
+    for log in logs:
+        beginnings += [log, journal_folder(log)]
+    folders = [settings.get(key) for key in settings.OUTPUT_FOLDER_KEYS]
+    for run in runs:
+        for layout in run.layouts:
+            folders += [layout.directory, layout.options.get("logDirectory")]
+    beginnings += [os.path.join(folder, "") for folder in folders if folder]
+    real_paths = []
+    for beginning in beginnings:
+        beginning = beginning.removeprefix(UNCOVERED_PREFIX)
+        if not is_inside(beginning, scratch.folder):
+            beginning = os.path.realpath(beginning)
+        real_paths.append(beginning)
+    return real_paths

@@ -1,0 +1,150 @@
+"""How far one process has come in the record, and keeping its files in step with that point."""
+
+from __future__ import annotations
+
+import filecmp
+import os
+import sys
+from bisect import bisect_right
+from contextlib import suppress
+
+from sfa_logging._base import settings
+from sfa_logging._base.diagnostics import ErrorBoundary
+from sfa_logging._base.scratch_place import is_inside
+from sfa_logging._files.location import find_work_folder
+from sfa_logging._files.reading import files_of
+from sfa_logging._journal.model import RecordedRun, RecordedSpan
+from sfa_logging._replay.config import ReplayConfig
+from sfa_logging._replay.locations import RecordedLocation
+from sfa_logging._replay.recorded_bytes import RecordedBytes
+from sfa_logging._replay.tally import ReplayTally
+
+
+class ReplayProgress:
+    """The furthest recorded call that one run of this process has been given."""
+
+    def __init__(self) -> None:
+        self.run: RecordedRun | None = None  # the recorded run that has that call
+        self.number = 0
+        self.has_spared_a_tool = False  # since that call
+        self.is_forked = False  # whether `--live-from` has sent a call
+        self._captured_numbers: list[int] = []
+
+    def advance_to(self, call: RecordedSpan, run: RecordedRun) -> None:
+        if run is not self.run:
+            self.run = run
+            self.number = 0
+            captured = [one for one in run.calls if "api" in one.attributes]
+            self._captured_numbers = [one.call_number or 0 for one in captured]
+        self.number = max(self.number, call.call_number or 0)
+        self.has_spared_a_tool = False
+
+    @property
+    def next_number(self) -> int:
+        """The number of the next request in the record. A manual span between them is none."""
+        position = bisect_right(self._captured_numbers, self.number)
+        if position < len(self._captured_numbers):
+            return self._captured_numbers[position]
+        return self.number + 1
+
+
+class FileMender:
+    """Decides when this process's files get the recorded run's exact bytes."""
+
+    def __init__(self, top: RecordedRun, config: ReplayConfig, tally: ReplayTally) -> None:
+        self._top = top
+        self._config = config
+        self._tally = tally
+        self._bytes_by_run: dict[RecordedRun, RecordedBytes | None] = {}
+        self._masked_answers_seen = 0
+        self._unmasked_until = 0  # a call's number
+
+    def before_answer(self, run: RecordedRun, number: int) -> None:
+        self.unmask(run, number)
+        if self._is_to_catch_up() and self.is_last_known_call(run, number):
+            # What its tools did was never seen, so the files cannot be set right any later.
+            self._catch_up(run, number)
+
+    def before_live_call(self, progress: ReplayProgress) -> None:
+        run = progress.run
+        if run is None or self._tally.total["live"]:
+            return
+        self.unmask(run, progress.number + 1)
+        recorded_bytes = self._is_to_catch_up() and self._bytes_of(run)
+        if not recorded_bytes:
+            return
+        # A changed program may ask something new first, and run the last reply's tools after it.
+        if progress.has_spared_a_tool or recorded_bytes.has_run_tools_of(progress.number):
+            self._catch_up(run, progress.number + 1)
+        else:
+            self._catch_up(run, progress.number)
+
+    def is_last_known_call(self, run: RecordedRun, number: int) -> bool:
+        """Tell whether files were recorded up to a call, but not after its tools had run."""
+        recorded_bytes = self._bytes_of(run)
+        if recorded_bytes is None:
+            return False
+        return recorded_bytes.is_known_at(number) and not recorded_bytes.is_known_at(number + 1)
+
+    def unmask(self, run: RecordedRun, number: int) -> None:
+        """If a masked answer has been given since the last time, mend what the tools wrote."""
+        masked_count = len(self._tally.masked)
+        if masked_count > self._masked_answers_seen:
+            with ErrorBoundary("put the recorded bytes in the place of a masked value"):
+                recorded_bytes = self._bytes_of(run)
+                if recorded_bytes:
+                    recorded_bytes.unmask(self._unmasked_until, number)
+        self._masked_answers_seen = masked_count
+        self._unmasked_until = number
+
+    def _is_to_catch_up(self) -> bool:
+        """Any other folder has today's work in it, which the recorded files must not replace."""
+        scratch = self._config.scratch
+        is_as_recorded = scratch is not None and scratch.is_as_recorded
+        return is_as_recorded and self._config.may_send and not self._tally.total["live"]
+
+    def _catch_up(self, run: RecordedRun, number: int) -> None:
+        recorded_bytes = self._bytes_of(run)
+        if recorded_bytes:
+            recorded_bytes.catch_up(number)
+
+    def _bytes_of(self, run: RecordedRun) -> RecordedBytes | None:
+        if run not in self._bytes_by_run:
+            self._bytes_by_run[run] = None
+            with ErrorBoundary(f"read the files of {run.run_id}"):
+                self._bytes_by_run[run] = self._load(run)
+        return self._bytes_by_run[run]
+
+    def _load(self, run: RecordedRun) -> RecordedBytes | None:
+        own_folder = RecordedLocation.of(run).real_work_folder
+        if own_folder != RecordedLocation.of(self._top).real_work_folder:
+            return None
+        scratch = self._config.scratch
+        folder = scratch.work_folder if scratch else find_work_folder()
+        files = files_of(run, folder)
+        if files is None:
+            return None
+        if scratch is None:
+            return RecordedBytes(files, folder, None, ())
+        return RecordedBytes(files, folder, settings.real_place(folder), scratch.own_code)
+
+    def outdated_modules(self) -> list[str]:
+        """Name the modules that this process ran as recorded, though they have changed since.
+
+        The launcher finds a program's code by reading it, and so can miss a computed import.
+        """
+        scratch = self._config.scratch
+        if scratch is None or not scratch.is_as_recorded:
+            return []
+        differing = []
+        for module in list(sys.modules.values()):
+            path = getattr(module, "__dict__", {}).get("__file__") or ""
+            if is_inside(str(path), scratch.work_folder) and "-packages" not in path:
+                with suppress(OSError):
+                    if not filecmp.cmp(path, settings.real_place(path)):
+                        differing.append(os.path.relpath(path, scratch.work_folder))
+        files = differing and files_of(self._top, scratch.work_folder)
+        if not files:
+            return []
+        edited = {os.path.normpath(path) for path in files.changed_paths()}
+        return sorted(set(differing) - edited)

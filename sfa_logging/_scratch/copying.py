@@ -1,0 +1,87 @@
+"""Copying the files of a listing, and removing a copy again."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import stat
+import sys
+from contextlib import suppress
+
+from sfa_logging._scratch.listing import FolderListing
+
+_CHUNK_BYTES = 2**30
+
+
+def copy_listed(listing: FolderListing, destination: str) -> None:
+    """Copy with permissions and times. The copy shares nothing with the original.
+
+    A file that has gone since it was listed, or that the user cannot read, is left out.
+    """
+    source_prefix = os.path.join(listing.root, "")
+    prefix = os.path.join(destination, "")
+    os.makedirs(destination, exist_ok=True)
+    for path in listing.folders:
+        with suppress(FileExistsError):
+            os.mkdir(prefix + path)
+    for path, status in listing.files.items():
+        with suppress(FileNotFoundError, PermissionError):
+            _copy_file(source_prefix + path, prefix + path, status)
+    for path in listing.links:
+        with suppress(FileNotFoundError):
+            os.symlink(os.readlink(source_prefix + path), prefix + path)
+    # Last, since a folder may be read-only, and filling it changes its time.
+    for path, status in reversed(listing.folders.items()):
+        os.utime(prefix + path, ns=(status.st_atime_ns, status.st_mtime_ns))
+        os.chmod(prefix + path, stat.S_IMODE(status.st_mode))
+
+
+def _copy_file(source: str, destination: str, status: os.stat_result) -> None:
+    if not _copy_in_the_kernel(source, destination, status):
+        shutil.copy2(source, destination)
+
+
+def _copy_in_the_kernel(source: str, destination: str, status: os.stat_result) -> bool:
+    """Copy in a way that shares blocks on Btrfs and XFS. Return False if that fails."""
+    if sys.platform != "linux":
+        return False
+    reader = os.open(source, os.O_RDONLY)
+    try:
+        writer = os.open(destination, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+        try:
+            _transfer(reader, writer, status.st_size)
+            os.fchmod(writer, stat.S_IMODE(status.st_mode))
+            os.utime(writer, ns=(status.st_atime_ns, status.st_mtime_ns))
+        except (OSError, AttributeError):  # For example, the two are on different file systems.
+            return False
+        finally:
+            os.close(writer)
+    finally:
+        os.close(reader)
+    return True
+
+
+def _transfer(reader: int, writer: int, size: int) -> None:
+    assert sys.platform == "linux"
+    while size > 0:
+        count = os.copy_file_range(reader, writer, min(size, _CHUNK_BYTES))
+        if count == 0:
+            raise OSError("the file is shorter than it was, or cannot be copied this way")
+        size -= count
+
+
+def remove_tree(folder: str) -> None:
+    """Delete a folder of ours, also where the program has made parts of it read-only."""
+    shutil.rmtree(folder, ignore_errors=True)
+    if not os.path.lexists(folder):
+        return
+    for parent, subfolders, files in os.walk(folder):
+        for name in subfolders + files:
+            path = os.path.join(parent, name)
+            # Only on Windows does a file's own permission matter, and elsewhere it may be the
+            # user's by a hard link.
+            needs_permission = name in subfolders or sys.platform == "win32"
+            if needs_permission and not os.path.islink(path):
+                with suppress(OSError):
+                    os.chmod(path, stat.S_IRWXU)
+    shutil.rmtree(folder, ignore_errors=True)

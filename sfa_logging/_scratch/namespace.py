@@ -1,0 +1,62 @@
+"""Showing a copy at its folder's own path, to one program only, by a Linux mount namespace."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+
+from sfa_logging._base.scratch_place import UNCOVERED_PREFIX
+
+_SCRIPT = os.path.join(os.path.dirname(__file__), "enter_namespace.py")
+
+
+class MountPlan:
+    """The mounts that put `copy` in the place of `folder`. Their helper files go below `root`."""
+
+    def __init__(self, folder: str, copy: str, root: str) -> None:
+        self._folder = folder
+        self._copy = copy
+        self._root = root
+        self._layers: dict[str, str] = {}
+
+    def add_overlay(self, path: str) -> None:
+        """Show the real contents of a subfolder that was not copied. Changes go to the copy."""
+        layer = os.path.join(self._root, "layers", str(len(self._layers)))
+        os.makedirs(os.path.join(layer, "work"))
+        os.symlink(UNCOVERED_PREFIX + os.path.join(self._folder, path), f"{layer}/lower")
+        os.symlink(os.path.join(self._copy, path), f"{layer}/upper")
+        self._layers[path] = layer
+
+    def wrap(self, command: list[str], working_folder: str) -> list[str]:
+        """Return a command line that runs `command` with these mounts."""
+        return [*self._script_command(), working_folder, *command]
+
+    def is_allowed(self) -> bool:
+        """Try the mounts. Many containers forbid them, and so does Ubuntu since 24.04."""
+        if sys.platform != "linux":
+            return False
+        trial = subprocess.run(
+            self._script_command(), stdin=subprocess.DEVNULL, capture_output=True
+        )
+        return trial.returncode == 0
+
+    def _script_command(self) -> list[str]:
+        plan = {
+            "folder": self._folder,
+            "copy": self._copy,
+            "prefix": UNCOVERED_PREFIX,
+            "layers": self._layers,
+        }
+        return [sys.executable, "-I", "-S", _SCRIPT, json.dumps(plan)]
+
+
+def can_overlay(folder: str, path: str, root: str) -> bool:
+    """Try whether the file systems allow an overlay over a subfolder, which older ones do not."""
+    trial_root = os.path.join(root, "overlay-trial")
+    copy = os.path.join(trial_root, "copy")
+    os.makedirs(os.path.join(copy, path))
+    plan = MountPlan(folder, copy, trial_root)
+    plan.add_overlay(path)
+    return plan.is_allowed()

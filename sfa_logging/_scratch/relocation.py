@@ -1,0 +1,150 @@
+"""Making a copy work at another path than its folder's, where no mount namespace hides that.
+
+The copy stands at the folder's whole path below a temporary folder. So it has the same name and
+the same awkward characters, and each spelling of its path only gains a prefix.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+
+from sfa_logging._base.scratch_place import is_inside, moved_path
+from sfa_logging._base.settings import MEGABYTE
+from sfa_logging._scratch.listing import FolderListing, list_folder
+from sfa_logging._scratch.repositories import hide_from_git
+from sfa_logging._scratch.spellings import FolderMove, FolderSpellings
+
+_MOST_NEIGHBOURS = 2000
+_LARGEST_REWRITTEN = MEGABYTE
+# The files in which installers write a project's or an environment's absolute path.
+_INSTALLERS_FILE = re.compile(
+    r"(\.pth|\.egg-link|(^|/)pyvenv\.cfg|\.dist-info/direct_url\.json"
+    r"|site-packages/_[^/]*editable[^/]*\.py|(^|/)(bin|Scripts)/[Aa]ctivate[^/]*)$"
+)
+_SHIM = re.compile(r"(^|/)node_modules/\.bin/")
+_PYTEST_CACHE = re.compile(r"__pycache__/[^/]*-pytest-[^/]*\.pyc$")
+
+
+def mirrored_path(base: str, folder: str) -> str:
+    """Return the place below `base` that has all the names of a folder's path."""
+    names = re.split(r"[/\\]", folder.replace(":", "") if os.name == "nt" else folder)
+    return os.path.join(base, *[name for name in names if name not in ("", ".", "..")])
+
+
+def link_neighbours(folder: str, copy: str, base: str, skipped_prefix: str) -> None:
+    """Link to what is beside and above the real folder, so that ``../shared`` still leads there."""
+    real_parent = folder
+    parent = copy
+    while parent != base and real_parent != os.path.dirname(real_parent):
+        real_parent = os.path.dirname(real_parent)
+        parent = os.path.dirname(parent)
+        for name in _names_in(real_parent):
+            if name == ".git" or name.startswith(skipped_prefix):
+                continue
+            neighbour = os.path.join(real_parent, name)
+            target = moved_path(os.path.realpath(neighbour), folder, copy)
+            with suppress(OSError):  # The name is taken, or Windows allows no links.
+                os.symlink(target, os.path.join(parent, name), os.path.isdir(neighbour))
+
+
+def _names_in(folder: str) -> list[str]:
+    with suppress(OSError), os.scandir(folder) as entries:
+        return [entry.name for entry in islice(entries, _MOST_NEIGHBOURS)]
+    return []
+
+
+def relocate(copy: str, folder: str, ignored: set[str]) -> None:
+    """Rewrite whatever in the copy would lead back to the real folder by its absolute path.
+
+    Git is told to overlook that, except below the paths that it has `ignored` anyway.
+    """
+    listing = list_folder(copy)
+    spellings = FolderSpellings([FolderMove(folder, copy)])
+    new_targets = dict(_links_into(listing, folder))
+    new_contents = dict(_rewritten_files(listing, spellings))
+    changed = [*new_targets, *new_contents]
+    hide_from_git(copy, [path for path in changed if not _is_below_any(path, ignored)])
+    for path, target in new_targets.items():
+        os.unlink(listing.full_path(path))
+        os.symlink(target, listing.full_path(path))
+    for path, data in new_contents.items():
+        _overwrite(listing.full_path(path), data, listing.files[path])
+    for path in filter(_PYTEST_CACHE.search, listing.files):  # These name their source's path.
+        os.unlink(listing.full_path(path))
+    _relocate_git_settings(listing, folder, spellings)
+
+
+def _relocate_git_settings(copy: FolderListing, folder: str, spellings: FolderSpellings) -> None:
+    """A hook may be a link into the folder, and the config may name its hooks or a remote there."""
+    for work_tree in copy.work_trees:
+        hooks = list_folder(os.path.join(copy.full_path(work_tree), ".git", "hooks"))
+        for path in hooks.links:
+            target = os.readlink(hooks.full_path(path))
+            os.unlink(hooks.full_path(path))
+            os.symlink(moved_path(target, folder, copy.root), hooks.full_path(path))
+        config = os.path.join(copy.full_path(work_tree), ".git", "config")
+        with suppress(FileNotFoundError), open(config, "rb") as file:
+            text = spellings.to_new(os.fsdecode(file.read()))
+            _overwrite(config, os.fsencode(text), os.stat(config))
+
+
+def _is_below_any(path: str, folders: set[str]) -> bool:
+    while path and path not in folders:
+        path = path.rpartition("/")[0]
+    return bool(path)
+
+
+def _links_into(listing: FolderListing, folder: str) -> Iterator[tuple[str, str]]:
+    """Yield each absolute link that leads into the real folder, with its target in the copy."""
+    for path in listing.links:
+        target = os.readlink(listing.full_path(path))
+        if not os.path.isabs(target):
+            continue
+        if not is_inside(target, folder):
+            target = os.path.realpath(target)
+        if is_inside(target, folder):
+            yield path, moved_path(target, folder, listing.root)
+
+
+def _rewritten_files(
+    listing: FolderListing, spellings: FolderSpellings
+) -> Iterator[tuple[str, bytes]]:
+    for path, status in listing.files.items():
+        is_installers = bool(_INSTALLERS_FILE.search(path) or _SHIM.search(path))
+        is_executable = bool(status.st_mode & stat.S_IXUSR)
+        if status.st_size > _LARGEST_REWRITTEN or not (is_installers or is_executable):
+            continue
+        with open(listing.full_path(path), "rb") as file:
+            head = file.read() if is_installers else _interpreter_lines(file.read(4096))
+            new_head = os.fsencode(spellings.to_new(os.fsdecode(head)))
+            if new_head != head:
+                file.seek(len(head))
+                yield path, _within_the_kernels_limit(new_head) + file.read()
+
+
+def _interpreter_lines(start: bytes) -> bytes:
+    """Return a script's `#!` line. For a path with spaces, pip names Python on a second line."""
+    found = re.match(rb"#!.*\n(?:'''exec' .*\n)?", start)
+    if found is None:
+        return b""
+    return found[0]
+
+
+def _within_the_kernels_limit(head: bytes) -> bytes:
+    """Linux cuts a `#!` line at 255 bytes, so start a Python with a longer path through `sh`."""
+    found = re.fullmatch(rb"#!(\S{250,}python[\d.]*)(.*)\n", head)
+    if found is None:
+        return head
+    return b"#!/bin/sh\n'''exec' \"%s\"%s \"$0\" \"$@\"\n' '''\n" % (found[1], found[2])
+
+
+def _overwrite(path: str, data: bytes, status: os.stat_result) -> None:
+    os.chmod(path, stat.S_IRUSR | stat.S_IWUSR)
+    with open(path, "wb") as file:
+        file.write(data)
+    os.chmod(path, stat.S_IMODE(status.st_mode))

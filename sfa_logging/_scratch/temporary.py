@@ -1,0 +1,68 @@
+"""The temporary folder that holds one scratch copy, and clearing away those that a kill left."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+import tempfile
+import time
+from contextlib import suppress
+
+from sfa_logging._base import locks
+from sfa_logging._base.scratch_place import is_inside
+from sfa_logging._files.errors import FilesError
+from sfa_logging._scratch.copying import remove_tree
+
+PREFIX = "sfa-scratch-"
+_ABANDONED_AFTER_SECONDS = 3600
+_NEEDS_NO_QUOTES = re.compile(r"[\w/\\:.~-]+")
+
+
+class ScratchRoot:
+    """A private temporary folder outside of `folder`. A lock shows that it is still in use."""
+
+    def __init__(self, folder: str) -> None:
+        parent = _temporary_folder_outside(folder)
+        _remove_abandoned(parent)
+        self.path = tempfile.mkdtemp(prefix=PREFIX, dir=parent)
+        self._lock: int | None = None
+        with suppress(OSError):  # Where locks do not work, nothing is taken for abandoned.
+            self._lock = locks.take(os.path.join(self.path, "lock"), 0)
+
+    def remove(self) -> None:
+        if self._lock is not None:
+            locks.release(self._lock)
+            self._lock = None
+        remove_tree(self.path)
+
+
+def _temporary_folder_outside(folder: str) -> str:
+    usable = []
+    for candidate in (tempfile.gettempdir(), "/tmp", "/var/tmp"):
+        path = os.path.realpath(candidate)
+        if os.path.isdir(path) and os.access(path, os.W_OK) and not is_inside(path, folder):
+            usable.append(path)
+    if not usable:
+        raise FilesError(f"there is no temporary folder outside {folder}; name one with TMPDIR")
+    # A recorded shell command has no quotes around a path that needed none.
+    plain = [path for path in usable if _NEEDS_NO_QUOTES.fullmatch(path)]
+    return (plain or usable)[0]
+
+
+def _remove_abandoned(parent: str) -> None:
+    with suppress(OSError), os.scandir(parent) as entries:
+        for entry in entries:
+            with suppress(OSError):
+                if entry.name.startswith(PREFIX) and _is_abandoned(entry):
+                    remove_tree(entry.path)
+
+
+def _is_abandoned(entry: os.DirEntry[str]) -> bool:
+    if not entry.is_dir(follow_symlinks=False):
+        return False
+    if sys.platform != "win32" and entry.stat().st_uid != os.getuid():
+        return False
+    lock = os.path.join(entry.path, "lock")
+    is_old = time.time() - os.stat(lock).st_mtime > _ABANDONED_AFTER_SECONDS
+    return is_old and not locks.is_held(lock)
