@@ -53,7 +53,7 @@ class LateSecrets:
         # Files that were searched and have none, so that further hard links to them are skipped.
         self.clean_files: set[object] = set()
 
-        self._triggers = self._secrets + [" ".join(pair) for pair in self._arguments]
+        self._triggers = self._secrets + [" ".join(pair).lstrip() for pair in self._arguments]
         self._lines: list[str] = []  # of the secrets that have several
         for secret in self._secrets:
             if "\n" in secret:

@@ -281,7 +281,10 @@ def add_secret_argument(value: str, after: tuple[str, ...] | None = None) -> Non
         is_joined = option.startswith("-") and (len(option) == 2 or option.endswith("="))
         if (option and not is_joined) or (after and (option or previous) not in after):
             continue
-        known.arguments = {**known.arguments, (previous, argument): len(option)}
+        found = {(previous, argument): len(option)}
+        if previous == arguments[0]:  # A run's input is the arguments without the program.
+            found["", argument] = len(option)
+        known.arguments = {**known.arguments, **found}
         known.note_change()
         if _can_be_searched_for(value):
             known.add(value, f"argument {option.rstrip('=') or previous}")
@@ -382,8 +385,7 @@ def _mask(
         if secret in text:
             text = text.replace(secret, MASK)
     if known.arguments:
-        for (previous, argument), start in known.arguments.items():
-            text = text.replace(f"{previous} {argument}", f"{previous} {argument[:start]}{MASK}")
+        text = _mask_own_arguments(text, known.arguments)
     # A pattern for card numbers must not make the ids of runs and requests all alike.
     if known.patterns and not re.fullmatch(_OWN_ID, text):
         for pattern in known.patterns:
@@ -398,6 +400,16 @@ def _mask(
     if not spans:
         return text
     return _cover(text, spans)
+
+
+def _mask_own_arguments(text: str, arguments: dict[tuple[str, str], int]) -> str:
+    for (previous, argument), start in arguments.items():
+        masked = argument[:start] + MASK
+        if previous:
+            text = text.replace(f"{previous} {argument}", f"{previous} {masked}")
+        elif text == argument or text.startswith(f"{argument} "):
+            text = masked + text[len(argument) :]
+    return text
 
 
 def _mask_unless_empty(found: re.Match[str]) -> str:

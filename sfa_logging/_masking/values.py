@@ -204,7 +204,8 @@ def _mask_arguments(items: list[Any]) -> None:
         return
     for (previous, argument), start in secret_arguments().items():
         for index, item in enumerate(items):
-            if item == argument and (index == 0 or items[index - 1] in (previous, MASK)):
+            before = items[index - 1] if index else ""
+            if item == argument and before in (previous, MASK):
                 items[index] = item[:start] + MASK
     if any(item.startswith("-") for item in items):
         for index, start in secrets_in_command(items):

@@ -141,7 +141,7 @@ def test_the_parser_says_which_option_is_the_password(every_python, library, ord
     assert every_python.line()["inputSummary"] == "-p *** -u ann"
 
 
-@pytest.mark.parametrize("order", ["import, parse, set-up"])
+@pytest.mark.parametrize("order", ORDERS)
 def test_the_journal_has_no_password(sandbox, order):
     sandbox.write("cli.py", PARSERS["argparse"])
 
@@ -177,6 +177,16 @@ def test_the_chosen_subcommand_decides(sandbox, arguments, expected):
     sandbox.run(code, *arguments.split())
 
     assert sandbox.line()["inputSummary"] == expected
+
+
+def test_a_password_that_is_a_common_word_is_masked_only_among_the_arguments(sandbox):
+    sandbox.write("cli.py", PARSERS["argparse"])
+    code = "run.set_output({'role': 'user', 'roles': ['user']})\nimport cli\ncli.main(int)"
+
+    sandbox.run(code, "-p", "user")
+
+    assert sandbox.line()["inputSummary"] == "-p ***"
+    assert sandbox.line()["outputSummary"] == '{"role":"user","roles":["user"]}'
 
 
 def test_a_parser_that_is_gone_before_set_up(sandbox):
