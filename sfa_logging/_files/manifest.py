@@ -64,6 +64,8 @@ class Manifest:
         self.end_time: float | None = None
         self.stop_time: float | None = None
         self.stop_reason: str | None = None
+        self.secret_patterns: list[str] = []
+        self.unshown_ids: set[str] = set()  # Git has these contents, and they hold a secret.
 
     def stop_after_last_look(self, reason: str) -> None:
         self.stop_reason = reason
@@ -214,6 +216,9 @@ class ManifestDecoder:
             objects = [_checked_id(one) for one in line.get("commitObjects", ())]
             git = self._git(line.get("git"))
             manifest.looks.append(Look(_time_of(line), changes, git, objects))
+        elif line["type"] == "masking":
+            manifest.secret_patterns += map(str, line.get("patterns", ()))
+            manifest.unshown_ids.update(map(_checked_id, line.get("ids", ())))
         elif line["type"] == "stop":
             manifest.stop_time = _time_of(line)
             manifest.stop_reason = str(line["reason"])

@@ -35,6 +35,8 @@ class FilesPacker:
         for path, content_id in sorted((needed | optional) - self._packed_as.keys()):
             if is_credential_path(path):
                 self._packed_as[path, content_id] = Omission.CREDENTIAL
+            elif content_id in files.manifest.unshown_ids:
+                self._packed_as[path, content_id] = Omission.SECRET
             else:
                 paths_by_id.setdefault(content_id, []).append(path)
         for content_id, data in files.contents.available(paths_by_id):

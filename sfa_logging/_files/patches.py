@@ -24,7 +24,8 @@ _BINARY_LINE_LENGTHS = string.ascii_uppercase + string.ascii_lowercase
 class FileDiff:
     """One change with its masked contents. `gap` says why there are none, if there are none."""
 
-    def __init__(self, change: FileChange, contents: dict[str, bytes]) -> None:
+    def __init__(self, files: RunFiles, change: FileChange, contents: dict[str, bytes]) -> None:
+        self._manifest = files.manifest
         self.change = change
         self.path = mask_certain(change.path)
         self.gap: str | None = None
@@ -38,6 +39,8 @@ class FileDiff:
         omission = entry.omission
         if is_credential_path(self.change.path):  # Git may have it, although we do not.
             omission = Omission.CREDENTIAL
+        if entry.content_id in self._manifest.unshown_ids:
+            omission = Omission.SECRET
         if omission:
             self.gap = f"not stored: {omission.explanation}"
             return b""
@@ -98,10 +101,11 @@ class FileDiff:
         after = self.change.after
         if self.gap:
             return b""
+        path = self._manifest.start.subfolder + self.path  # Git counts from the work tree's root.
         if before and after and before.is_link != after.is_link:
-            removal = _patch(self.path, before, self._old, None, b"")
-            return removal + _patch(self.path, None, b"", after, self._new)
-        return _patch(self.path, before, self._old, after, self._new)
+            removal = _patch(path, before, self._old, None, b"")
+            return removal + _patch(path, None, b"", after, self._new)
+        return _patch(path, before, self._old, after, self._new)
 
 
 def diffs_of(files: RunFiles, changes: Sequence[FileChange]) -> Iterator[FileDiff]:
@@ -113,7 +117,7 @@ def diffs_of(files: RunFiles, changes: Sequence[FileChange]) -> Iterator[FileDif
             ids += [side.content_id for side in (change.before, change.after) if side]
         contents = dict(files.contents.available(filter(None, ids)))
         for change in batch:
-            yield FileDiff(change, contents)
+            yield FileDiff(files, change, contents)
 
 
 def _patch(

@@ -6,6 +6,7 @@ import json
 import os
 import re
 from bisect import bisect_left
+from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from sfa_logging._files.state import BaseCommit, FolderState
 from sfa_logging._files.store import FileStore
 from sfa_logging._journal.model import RecordedRun, RecordedSpan
 from sfa_logging._journal.pack import PackedJournal
+from sfa_logging._masking.text import add_patterns
 
 _READING_TOOL = re.compile(r"(?i)(read|view|list|ls|cat|grep|glob|search|find|get)(?![a-z])")
 
@@ -212,6 +214,8 @@ def files_of(run: RecordedRun, repository: str | None = None) -> RunFiles | None
         return None
     if repository is None and os.path.isdir(manifest.start.folder):
         repository = manifest.start.folder
+    with suppress(re.error):  # Whoever shows the files must mask what the run itself would.
+        add_patterns(manifest.secret_patterns)
     return RunFiles(run, manifest, ContentReader(store, repository or find_work_folder()))
 
 

@@ -19,6 +19,7 @@ from sfa_logging._files.repository import RECORDED_REFS, GitState, committed_fil
 from sfa_logging._files.scanning import Deadline
 from sfa_logging._files.store import FileStore, append_to
 from sfa_logging._files.watching import Changes, FolderWatcher
+from sfa_logging._masking.text import known_patterns
 
 
 class ContentKeeper:
@@ -29,6 +30,7 @@ class ContentKeeper:
         self.kept_ids: set[str] = set()
         self._secret_ids = store.secret_ids()
         self._search = SecretSearch()
+        self._searched_in_git: set[str] = set()
         self._bytes_in_look = 0
         self._bytes_in_run = 0
 
@@ -42,6 +44,7 @@ class ContentKeeper:
         self._search = SecretSearch()
         if self._search.secrets <= searched:
             return
+        self._searched_in_git = set()
         for content_id in list(self.kept_ids):
             with suppress(FileNotFoundError, DamagedStoreError):
                 _, data = self.store.read(content_id)
@@ -60,6 +63,15 @@ class ContentKeeper:
         self.store.put(content_id, data, kind)
         self.kept_ids.add(content_id)
         return None
+
+    def search_git(self, folder: str, ids: set[str], timeout: float) -> set[str]:
+        """Return those of git's contents that hold a known secret, unless they were searched."""
+        if not self._search.secrets:
+            return set()
+        contents = read_objects(folder, ids - self._searched_in_git, timeout)
+        found = {found_id for found_id, _, data in contents if self._search.finds_one_in(data)}
+        self._searched_in_git |= ids
+        return found
 
     def keep_table_part(self, data: bytes) -> str:
         part_id = object_id(data)
@@ -191,6 +203,8 @@ class FilesRecorder:
         self._git = GitRecorder(self._watcher, self._keeper)
         self._ignored_at_start: dict[str, FileSignature] | None = None
         self._look_time = now()
+        self._changed_ids_in_git: set[str] = set()
+        self._patterns: list[str] = []
 
     def start(self, session_id: str, *, keeps_ignored: bool = False) -> None:
         """Take the first look. With `keeps_ignored`, the last one stores changed ignored files."""
@@ -217,6 +231,7 @@ class FilesRecorder:
             )
             self._append(self._encoder.start(start))
         self._accept()
+        self._note_patterns()
         if keeps_ignored:
             self._ignored_at_start = dict(watcher.ignored_files())
             # The scratch folder is thrown away, so a large result would be lost with it.
@@ -227,20 +242,40 @@ class FilesRecorder:
         self._look_time = now()
         deadline = Deadline()
         self._keeper.begin_look()
+        self._note_patterns()
         if self._watcher.scan(deadline) or self._watcher.scanner.has_repository_changed:
             with self.store.writing():
                 git, commit_objects = self._git.look(deadline)
                 self._append_look(self._watcher.read_changes(), git, commit_objects)
         self._accept()
+        self._note_committed_secrets(deadline)
         if is_last and self._ignored_at_start is not None:
             with self.store.writing():
                 self._append_look(self._changed_ignored_files(), None, [])
         if is_last:
             self._append({"type": "end", "time": now()})
 
+    def _note_committed_secrets(self, deadline: Deadline) -> None:
+        """A diff would show git's version of a file, in a process that may not know its secret."""
+        timeout = deadline.seconds_left()
+        found = self._keeper.search_git(self._watcher.folder, self._changed_ids_in_git, timeout)
+        if found:
+            self._append({"type": "masking", "time": now(), "ids": sorted(found)})
+
+    def _note_patterns(self) -> None:
+        """A pattern that was given in code is unknown to the commands that show the files."""
+        patterns = known_patterns()
+        if patterns != self._patterns:
+            self._append({"type": "masking", "time": now(), "patterns": patterns})
+            self._patterns = patterns
+
     def _append_look(self, changes: Changes, git: GitState | None, objects: list[str]) -> None:
         if changes or git:
             self._append(self._encoder.look(Look(self._look_time, changes, git, objects)))
+        for sides in changes.values():
+            for side in filter(None, sides):
+                if side.content_id and side.content_id in self._watcher.ids_in_git:
+                    self._changed_ids_in_git.add(side.content_id)
 
     def _accept(self) -> None:
         self._git.accept()

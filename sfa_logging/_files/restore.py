@@ -91,12 +91,17 @@ def _replayed_manifests(files: RunFiles) -> list[Manifest]:
 
 
 class RestorePlan:
-    """Which files of the user's folder have to change to stand as a state, and which may not."""
+    """Which files of the user's folder have to change to stand as a state, and which may not.
 
-    def __init__(self, files: RunFiles, state: FolderState, target: TargetFolder) -> None:
+    A file that is now as `spared` has it stays, since its contents could not be brought back.
+    """
+
+    def __init__(
+        self, files: RunFiles, state: FolderState, target: TargetFolder, spared: Differences
+    ) -> None:
         self.changes: Differences = {}
         self.not_stored: dict[str, Omission] = {}
-        self._files = files
+        self._spared = spared
         self._state = state
         self._target = target
         self._replayed = _replayed_manifests(files)
@@ -113,8 +118,11 @@ class RestorePlan:
             return
         if self._target.matches(path, [wanted]) and not self._needs_other_permissions(path, wanted):
             return
+        spared = self._spared.get(path)
         if wanted and wanted.omission:
             self.not_stored[path] = wanted.omission
+        elif spared and spared.omission and self._target.matches(path, [spared]):
+            self.not_stored[path] = spared.omission
         else:
             self.changes[path] = wanted
 
@@ -188,10 +196,23 @@ def _made_as_ignored(manifest: Manifest, path: str) -> bool:
 
 def restore_in_place(files: RunFiles, state: FolderState, folder: str) -> RestoreResult:
     """Make the files that a run changed stand in the user's folder as a state has them."""
+    last = {change.path: change.after for change in files.changes}
+    unstored: Differences = {path: last[path] for path in files.unstored_paths()}
+    return _restore(files, state, folder, spared=unstored)
+
+
+def undo_in_place(files: RunFiles, folder: str) -> RestoreResult:
+    """Take a run's changes back in the user's folder, for a replay that will make them again."""
+    return _restore(files, files.at_start(), folder, spared={})
+
+
+def _restore(
+    files: RunFiles, state: FolderState, folder: str, spared: Differences
+) -> RestoreResult:
     if not os.path.isdir(folder):
         raise FilesError(f"the run's folder {folder} is gone; write its files elsewhere with --to")
     with transaction(folder) as changing:
-        plan = RestorePlan(files, state, changing.target)
+        plan = RestorePlan(files, state, changing.target, spared)
         masked = [path for path, entry in plan.changes.items() if entry and entry.is_masked]
         if masked:
             raise FilesError(
@@ -209,8 +230,3 @@ def restore_in_place(files: RunFiles, state: FolderState, folder: str) -> Restor
     written = [path for path, entry in plan.changes.items() if entry]
     deleted = [path for path, entry in plan.changes.items() if entry is None]
     return RestoreResult(written, deleted, plan.not_stored, changing.was_interrupted)
-
-
-def undo_in_place(files: RunFiles, folder: str) -> RestoreResult:
-    """Take a run's changes back in the user's folder, all or nothing."""
-    return restore_in_place(files, files.at_start(), folder)

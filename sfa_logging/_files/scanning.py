@@ -6,6 +6,7 @@ an edit that keeps the size and time, a permission, and whatever its filters hid
 
 from __future__ import annotations
 
+import errno
 import os
 import stat
 import sys
@@ -117,7 +118,10 @@ class FolderScanner:
         if self._repository is None or has_inner_repository or has_new_folder:
             return False
         timeout = self._deadline.seconds_left()
-        self._ignored[""] += self._repository.ignored_among(new_paths, timeout)
+        try:
+            self._ignored[""] += self._repository.ignored_among(new_paths, timeout)
+        except GitError:  # It refuses a path in a submodule, or in a folder that became a link.
+            return False
         return True
 
     def _was_a_new_folder_changed(self, known: dict[str, _Listing], since_ns: int) -> bool:
@@ -136,13 +140,11 @@ class FolderScanner:
         try:
             listing = read_listing(os.path.join(self._root, folder), self._files_left + 1)
         except OSError as error:
-            if not folder:
-                raise
-            if isinstance(error, (FileNotFoundError, NotADirectoryError)):
+            if folder and error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
                 return {}
-            if not isinstance(error, PermissionError):
-                raise
-            return {"": Omission.UNREADABLE}
+            if folder and error.errno in (errno.EACCES, errno.EPERM, errno.ENAMETOOLONG):
+                return {"": Omission.UNREADABLE}
+            raise
         self._files_left -= len(listing)
         if self._files_left < 0:
             raise LimitError(f"it has over {limits.MOST_FILES:,} files that are not ignored")

@@ -73,7 +73,7 @@ class FolderState:
         later = self._before_later_changes
         if path in self._differences:
             entry = self._differences[path]
-        elif path in later and not _is_altered_for_a_pack(later[path]):
+        elif path in later and not _hides_a_secret(later[path]):
             entry = later[path]
         else:
             entry = self.base.entries.get(path)
@@ -107,9 +107,11 @@ class FolderState:
         return paths - folders_holding(present)
 
 
-def _is_altered_for_a_pack(entry: FileEntry | None) -> bool:
-    """The base commit has the true contents of a file that a pack masked or left out."""
-    return entry is not None and (entry.is_masked or entry.omission is Omission.SECRET)
+def _hides_a_secret(entry: FileEntry | None) -> bool:
+    """The base commit has the true contents of a file that was masked or withheld."""
+    if entry is None:
+        return False
+    return entry.is_masked or entry.omission in (Omission.SECRET, Omission.CREDENTIAL)
 
 
 def _first_entries(looks: list[Look]) -> Differences:

@@ -146,9 +146,11 @@ class FolderWatcher:
 
     def ignored_files(self) -> Iterator[tuple[str, FileSignature]]:
         """Yield every file that is ignored, also inside ignored folders."""
-        for path, entry in list(self.entries.items()):
-            if entry.omission is Omission.IGNORED:
-                yield from files_below(self.folder, path)
+        ignored = [path for path, one in self.entries.items() if one.omission is Omission.IGNORED]
+        for path in ignored:
+            for found in files_below(self.folder, path):
+                self._deadline.seconds_left()
+                yield found
 
     def _entry_for(self, path: str, sighting: Sighting) -> FileEntry | None:
         if sighting is None or not is_safe_path(path):

@@ -159,9 +159,13 @@ def keep_size_and_time(project):
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
-def replace_a_folder_with_a_link(project):
-    shutil.rmtree(project.path / "docs")
-    (project.path / "docs").symlink_to("/nowhere")
+def replace_a_folder_with_a_link_to(target):
+    def edit(project):
+        shutil.rmtree(project.path / "docs")
+        project.write("../outside/file.txt", "not in the work folder")
+        (project.path / "docs").symlink_to(target)
+
+    return edit
 
 
 def replace_a_file_with_a_folder(project):
@@ -180,7 +184,8 @@ EDITS = {
     "odd name": lambda project: project.write(os.fsdecode(b'caf\xe9 "\n\t*.txt'), "x"),
     "CRLF": lambda project: project.write("app.py", project.read("app.py").replace("\n", "\r\n")),
     "binary": lambda project: project.write("data.bin", bytes(range(256))),
-    "folder to link": replace_a_folder_with_a_link,
+    "folder to link": replace_a_folder_with_a_link_to("../outside"),
+    "folder to link loop": replace_a_folder_with_a_link_to("docs"),
     "file to folder": replace_a_file_with_a_folder,
 }
 

@@ -136,6 +136,25 @@ def test_whatever_leaves_the_store_is_masked(project, monkeypatch):
     assert (clone.path / "../out/wide.ini").read_bytes().decode("utf-16") == "password=***"
 
 
+def test_secrets_and_patterns_that_only_the_run_knew_do_not_leave(project):
+    project.write("phrase.txt", "correct horse\n")
+    project.commit()
+    with project.recorded(secrets=["correct horse"], secret_patterns=[r"ACME-\d{6}"]), turn():
+        project.write("phrase.txt", "removed\n")
+        project.write("orders.txt", "ACME-123456\n")
+    path, _ = pack_of(project)
+    shown = path.read_text() + project.cli("files", "last", ".").out
+
+    assert "+***" in shown
+    assert [text for text in ("correct horse", "ACME") if text in shown] == []
+    for point in ("0", "1"):
+        assert project.cli("restore", "last", "--at", point).status == 0
+    assert project.read("phrase.txt") == "correct horse\n"
+    assert copy_at(packed_files(path).at_start(), project).read("phrase.txt") == "correct horse\n"
+    project.cli("restore", "last")
+    assert project.read("orders.txt") == "ACME-123456\n"
+
+
 def edit_manifest(path, edit):
     lines = path.read_text().splitlines()
     for number, text in enumerate(lines):

@@ -8,6 +8,7 @@ import subprocess
 import pytest
 
 from sfa_logging._files.location import scratch_variables
+from sfa_logging._files.restore import undo_in_place
 from sfa_logging._files.scratch import apply_state
 from tests.support.projects import Project, snapshot, turn
 from tests.support.sandbox import wait_until
@@ -73,6 +74,14 @@ def test_nothing_is_written_through_a_link_that_stands_for_a_folder(project, edi
     (project.path / "docs").symlink_to(tmp_path / "outside")
     assert project.cli("restore", "last", "--at", "1").status == 1
     assert os.listdir(tmp_path / "outside") == []
+
+
+def test_a_file_that_could_not_be_brought_back_is_not_deleted(project):
+    with project.recorded() as result, turn():
+        project.write("server.key", "the only copy")
+    assert "credential's name: server.key" in project.cli("restore", "last", "--at", "1").out
+    assert project.read("server.key") == "the only copy"
+    assert undo_in_place(result.files, str(project.path)).deleted == ["server.key"]
 
 
 def test_bad_input(project, edited):

@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
     elif args.json:
         print_json(_as_json(files, path))
     else:
-        _print_changes(files, path)
+        _print_changes(files, path, with_diffs=args.path is not None)
     for notice in (files.stop_notice(), shared_folder_notice(files)):
         if notice:
             note(f"sfa-log: {notice}")
@@ -110,11 +110,11 @@ def _as_json(files: RunFiles, path: str) -> dict[str, Any]:
     }
 
 
-def _print_changes(files: RunFiles, path: str) -> None:
+def _print_changes(files: RunFiles, path: str, *, with_diffs: bool) -> None:
     changes = _below(files.changes, path)
     if not changes:
         print(printable_lines(f"{files.run.run_id} changed {_nothing_at(path)}."))
-    elif path:
+    elif with_diffs:
         for diff in diffs_of(files, changes):
             print(printable_lines(_heading(diff)))
             print(printable_lines(diff.text.replace("\r\n", "\n")))
