@@ -131,16 +131,84 @@ def test_wire_formats_need_no_http_library():
     assert [module for module in modules if re.search(library, SOURCES[module])] == []
 
 
+# What the standard library has for keeping state. A `ContextVar` holds a value for each task, not
+# for the process, and must be created at the top of a module.
+MUTABLE_TYPES = {
+    *("Counter", "OrderedDict", "defaultdict", "deque", "count", "Queue", "SimpleQueue"),
+    *("Condition", "Event", "Lock", "RLock", "Semaphore", "local"),
+    *("WeakKeyDictionary", "WeakSet", "WeakValueDictionary"),
+}
+OUR_CLASSES = set(re.findall(r"(?m)^class (\w+)", "\n".join(SOURCES.values())))
+
+
+def is_state(name, value, classes):
+    """Tell whether a global is made to change. A name in capitals promises a constant."""
+    if ast.unparse(value) in ("[]", "{}", "set()", "dict()", "list()", "bytearray()"):
+        return True
+    is_variable = not name.isupper() and not name.startswith("__")
+    if isinstance(value, ast.Call):
+        called = ast.unparse(value.func).rpartition(".")[2]
+        return called in MUTABLE_TYPES or (is_variable and called in classes)
+    containers = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp)
+    return is_variable and isinstance(value, containers)
+
+
+def top_level_statements(statements):
+    """Yield the statements that run at import, also those under ``if`` and ``try``."""
+    for statement in statements:
+        yield statement
+        if isinstance(statement, (ast.If, ast.Try)):
+            yield from top_level_statements(statement.body + statement.orelse)
+
+
+def state_in(source):
+    """Return the globals of a module that hold state, or that a function assigns."""
+    tree = ast.parse(source)
+    classes = OUR_CLASSES | {node.name for node in tree.body if isinstance(node, ast.ClassDef)}
+    names = []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Global):
+            names += node.names
+    for statement in top_level_statements(tree.body):
+        if isinstance(statement, ast.Assign):
+            name = ast.unparse(statement.targets[0])
+        elif isinstance(statement, ast.AnnAssign) and statement.value:
+            name = ast.unparse(statement.target)
+        else:
+            continue
+        if is_state(name, statement.value, classes):
+            names.append(name)
+    return names
+
+
+def test_process_wide_state_has_one_home():
+    state = {}
+    for path in PACKAGE.rglob("*.py"):
+        names = state_in(path.read_text(encoding="utf-8"))
+        if names:
+            state[path.relative_to(PACKAGE).as_posix()] = names
+    assert state == {"_base/process_wide.py": ["_scopes"]}
+
+
 @pytest.mark.parametrize(
-    ("sign", "homes"),
+    "source",
     [
-        (r"(?m)^\s+global \w", []),
-        (r"(?m)^_?[a-z]\w*(: .*)? = (\[|\{|set\(|threading\.R?Lock)", ["_base.process_wide"]),
-        (r"after_in_child=", ["_base.process_wide"]),
+        "_numbers = itertools.count()",
+        "_LOCK = threading.Lock()",
+        "_SEEN: set[str] = set()",
+        "_main_run = Run()",
+        "class _Reading(threading.local): ...\n_reading = _Reading()",
+        "if sys.platform == 'linux':\n    _paths = ['/']",
+        "def count():\n    global _total",
     ],
 )
-def test_process_wide_state_has_one_home(sign, homes):
-    assert [module for module, source in SOURCES.items() if re.search(sign, source)] == homes
+def test_the_search_for_state_finds(source):
+    assert len(state_in(source)) == 1
+
+
+def test_fork_hooks_have_one_home():
+    homes = [module for module, source in SOURCES.items() if "after_in_child=" in source]
+    assert homes == ["_base.process_wide"]
 
 
 def public_names(owner):
@@ -174,5 +242,14 @@ def test_public_surface():
 
 
 @pytest.mark.parametrize("name", [name for name in sfa_logging.__all__ if not name.isupper()])
-def test_public_name_has_a_docstring(name):
-    assert getattr(sfa_logging, name).__doc__
+def test_public_name_has_a_docstring_with_an_example(name):
+    assert re.search(r"::\n|>>>", getattr(sfa_logging, name).__doc__)
+
+
+@pytest.mark.parametrize("name", ["Run", "RunCheckpoint", "SFAExecutionHandler"])
+def test_public_methods_have_docstrings_with_examples(name):
+    owner = getattr(sfa_logging, name)
+    for member_name in public_names(owner):
+        member = vars(owner)[member_name]
+        if callable(member) or isinstance(member, property):
+            assert "Example::" in member.__doc__, member_name
