@@ -61,6 +61,8 @@ def outline_of(text: str) -> str:
 
 def find_names(text: str, outline: str, hints: Iterable[str]) -> list[SecretName]:
     """Return the secret-like names that contain one of the `hints`, in the text's order."""
+    if len(text) < 2000:  # `in` is faster to call than `find`, but a long text would be read twice.
+        hints = [hint for hint in hints if hint in outline]
     names = set()
     for hint in hints:
         position = outline.find(hint)
