@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import TypeVar
 
-from sfa_logging._base import locks
+from sfa_logging._base import locks, settings
 from sfa_logging._base.clock import monotonic, now
 from sfa_logging._base.diagnostics import report
 from sfa_logging._base.documents import replacing
@@ -49,7 +49,7 @@ class AutoPrune:
 
     def after_run(self, log_path: str, run_id: str, is_invocation: bool) -> None:
         """Take one short step, unless it is too soon or another process is taking one."""
-        if os.environ.get("SFA_REPLAY"):  # The run that it is reading may well be the oldest.
+        if settings.is_replaying():  # The run that it is reading may well be the oldest.
             return
         began = monotonic()
         ledger = journal_folder(log_path) + ".sizes"
@@ -72,7 +72,9 @@ class AutoPrune:
         unknown = sorted(paths.keys() - known.keys(), key=lambda name: _rough_time(name, paths))
         running, unmeasured = _measure_some(finder, unknown, paths, known)
         store = store_beside(finder)
-        file_sizes = bytes_by_run(store) if self._megabytes else {}
+        file_sizes = {}
+        if self._megabytes:
+            file_sizes = bytes_by_run(store)
         measured = {run_id: run.with_files(file_sizes) for run_id, run in known.items()}
         running = [run.with_files(file_sizes) for run in running]
         expired = self._choose(measured, running, unmeasured, own_id, paths)

@@ -33,6 +33,8 @@ _KEPT_IN_A_LINE = ("timestamp", "sessionId")
 
 
 class _EndedInvocation(NamedTuple):
+    """An invocation of this process, and the secrets that its files are free of."""
+
     run_id: str
     masked_with: KnownAtOneTime
 

@@ -8,7 +8,7 @@ import pytest
 import sfa_logging
 from sfa_logging._run.program import main_state
 from sfa_logging._run.recorder import NextStep
-from tests.support.llm_calls import recording
+from tests.support.llm_calls import ASK, recording
 from tests.support.llm_server import Reply
 from tests.support.sandbox import read_jsonl
 
@@ -93,3 +93,21 @@ def test_a_hook_that_fails_gives_one_warning_and_costs_nothing_else(sandbox, ser
     assert [call.status for call in recorded.calls] == ["ok"]
     assert steps == [NextStep.LLM_CALL, NextStep.RUN_END]
     assert len(printed) == 1
+
+
+def test_a_hook_runs_for_the_calls_that_pass_the_proxy(sandbox, server):
+    client = sandbox.write("client.py", ASK + "ask('One'); ask('Two')")
+    launcher = """
+        import sys
+        from sfa_logging._cli.main import main
+        from sfa_logging._run.recorder import Recorder
+
+        def with_hook(recorder, *arguments, original=Recorder.__init__):
+            original(recorder, *arguments)
+            recorder.between_steps.append(lambda step: print(step.name))
+
+        Recorder.__init__ = with_hook
+        main(["run", "--proxy", "--", sys.executable, "-I", sys.argv[1]])
+    """
+    result = sandbox.run(launcher, client, set_up="")
+    assert result.stdout.split() == ["LLM_CALL", "LLM_CALL", "RUN_END"]

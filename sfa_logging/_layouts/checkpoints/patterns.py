@@ -6,20 +6,23 @@ import os
 import re
 import string
 from collections.abc import Iterable
+from typing import NamedTuple
 
+# Stars, an escaped byte, a whole class in brackets, or any other byte.
 _TOKEN = re.compile(
     rb"""\*+ | \\. | \[ (?:[!^]|(?![!^])) (?:\]|(?!\]))
          (?: \[:[^]]*:\] | \\. | (?!\[:[^]]*:\])[^]\\] )* \] | .""",
     re.VERBOSE | re.DOTALL,
 )
+# In brackets: a named class, or a byte and perhaps the end of its range.
 _MEMBER = re.compile(rb"\[:([^]]*):\]|(\\.|.)(?:-(\\.|.))?", re.DOTALL)
-_FOLDERS = b"(?:[^/]+/)*"
+_ANY_FOLDERS = b"(?:[^/]+/)*"
 _GRAPHIC = string.ascii_letters + string.digits + string.punctuation
 _CLASSES = {
     b"alnum": string.ascii_letters + string.digits,
     b"alpha": string.ascii_letters,
     b"blank": " \t",
-    b"cntrl": "".join(map(chr, (*range(32), 127))),
+    b"cntrl": "".join(map(chr, [*range(32), 127])),
     b"digit": string.digits,
     b"graph": _GRAPHIC,
     b"lower": string.ascii_lowercase,
@@ -31,12 +34,20 @@ _CLASSES = {
 }
 
 
+class _PatternRule(NamedTuple):
+    """One line of patterns, compiled."""
+
+    regex: re.Pattern[bytes]
+    is_for_folders: bool  # It ends in a slash.
+    is_negated: bool  # It begins with an exclamation mark.
+
+
 class Patterns:
-    """`invalid` has the lines that are no pattern. They match nothing."""
+    """The lines of one ignore file. `invalid` has those that are no pattern, and match nothing."""
 
     def __init__(self, lines: Iterable[str]) -> None:
         self.invalid: list[str] = []
-        self._rules: list[tuple[re.Pattern[bytes], bool, bool]] = []
+        self._rules: list[_PatternRule] = []
         for line in lines:
             try:
                 self._add(os.fsencode(line))
@@ -44,53 +55,86 @@ class Patterns:
                 self.invalid.append(line)
 
     def _add(self, line: bytes) -> None:
-        trimmed = line.rstrip(b" ")
-        backslashes = len(trimmed) - len(trimmed.rstrip(b"\\"))
-        line = line[: len(trimmed) + backslashes % 2]
-        if line and not line.startswith(b"#"):
-            pattern = line.removeprefix(b"!").removesuffix(b"/")
-            if not pattern:
-                raise ValueError("it is empty")
-            anchored = pattern.removeprefix(b"/") if b"/" in pattern else b"**/" + pattern
-            regex = re.compile(_translated(anchored), re.DOTALL)
-            self._rules.append((regex, line.endswith(b"/"), not line.startswith(b"!")))
+        line = _without_trailing_spaces(line)
+        if not line or line.startswith(b"#"):
+            return
+        pattern = line.removeprefix(b"!").removesuffix(b"/")
+        if not pattern:
+            raise ValueError("it is empty")
+        if b"/" in pattern:
+            pattern = pattern.removeprefix(b"/")
+        else:  # A bare name matches at any depth.
+            pattern = b"**/" + pattern
+        regex = re.compile(_as_regex(pattern), re.DOTALL)
+        self._rules.append(_PatternRule(regex, line.endswith(b"/"), line.startswith(b"!")))
 
     def verdict(self, path: str) -> bool | None:
         """Return what the last pattern to match says of this very path; None if none matches.
 
         A folder's path ends in a slash. The folders above the path are not considered.
         """
-        name, is_folder = os.fsencode(path.removesuffix("/")), path.endswith("/")
-        for regex, is_for_folders, is_positive in reversed(self._rules):
-            if (is_folder or not is_for_folders) and regex.fullmatch(name):
-                return is_positive
+        name = os.fsencode(path.removesuffix("/"))
+        is_folder = path.endswith("/")
+        for rule in reversed(self._rules):
+            if (is_folder or not rule.is_for_folders) and rule.regex.fullmatch(name):
+                return not rule.is_negated
         return None
 
 
-def _translated(pattern: bytes) -> bytes:
+def _without_trailing_spaces(line: bytes) -> bytes:
+    """Keep a space that a backslash escapes."""
+    trimmed = line.rstrip(b" ")
+    backslashes = len(trimmed) - len(trimmed.rstrip(b"\\"))
+    if backslashes % 2 == 1:
+        return line[: len(trimmed) + 1]
+    return trimmed
+
+
+def _as_regex(pattern: bytes) -> bytes:
+    """Raises `ValueError` for an unfinished escape or class, and `KeyError` for an unknown one."""
     tokens = _TOKEN.findall(pattern)
     parts: list[bytes] = []
     while tokens:
         token = tokens.pop(0)
-        is_whole_name = parts[-1:] in ([], [b"/"], [_FOLDERS]) and tokens[:1] in ([], [b"/"])
-        if token.startswith(b"**") and is_whole_name:
-            parts.append(_FOLDERS if tokens else b".*")
-            del tokens[:1]
-        elif token in (b"\\", b"["):
-            raise ValueError("it is unfinished")
-        elif token.startswith(b"["):
-            parts.append(_class(token[1:-1]))
+        begins_name = not parts or parts[-1] in (b"/", _ANY_FOLDERS)
+        is_double_star = begins_name and token.startswith(b"**")
+        if is_double_star and not tokens:
+            parts.append(b".*")
+        elif is_double_star and tokens[0] == b"/":
+            parts.append(_ANY_FOLDERS)
+            tokens.pop(0)
         else:
-            parts.append({b"*": b"[^/]*", b"?": b"[^/]"}.get(token[:1]) or re.escape(token[-1:]))
+            parts.append(_token_as_regex(token))
     return b"".join(parts)
 
 
-def _class(body: bytes) -> bytes:
-    is_negated, members = body[:1] in b"!^", set()
-    for name, first, last in _MEMBER.findall(body[is_negated:]):
-        if first:
-            members.update([first[-1], *range(first[-1], (last or first)[-1] + 1)])
-        else:
-            members.update(_CLASSES[name].encode())
-    allowed = (byte for byte in range(256) if (byte in members) != is_negated and byte != ord("/"))
-    return b"[\\x00%s]" % b"".join(b"\\x%02x" % byte for byte in allowed)  # No name has a NUL.
+def _token_as_regex(token: bytes) -> bytes:
+    if token in (b"\\", b"["):
+        raise ValueError("it is unfinished")
+    if token.startswith(b"["):
+        return _class_as_regex(token[1:-1])
+    if token.startswith(b"*"):
+        return b"[^/]*"
+    if token == b"?":
+        return b"[^/]"
+    return re.escape(token[-1:])  # without the backslash that may escape it
+
+
+def _class_as_regex(body: bytes) -> bytes:
+    """List every byte that the text between a pattern's brackets allows."""
+    is_negated = body.startswith((b"!", b"^"))
+    if is_negated:
+        body = body[1:]
+    allowed: set[int] = set()
+    for name, first, last in _MEMBER.findall(body):
+        if not first:
+            allowed.update(_CLASSES[name].encode())
+            continue
+        allowed.add(first[-1])  # Git allows it even in a range that runs backwards.
+        if last:
+            allowed.update(range(first[-1], last[-1] + 1))
+    if is_negated:
+        allowed = set(range(256)) - allowed
+    allowed.discard(ord("/"))
+    allowed.add(0)  # A regex may have no empty class, and no name has a NUL.
+    return b"[%s]" % b"".join(b"\\x%02x" % byte for byte in sorted(allowed))
