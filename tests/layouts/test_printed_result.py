@@ -91,3 +91,14 @@ def test_a_killed_run_has_it_once_it_is_rendered(sandbox):
 
     sandbox.cli("prune", "--older-than", "0s")
     assert list((sandbox.root / "results/executions").iterdir()) == []
+
+
+def test_what_was_printed_before_a_later_set_up_stays(sandbox):
+    code = """
+        run.info("violet.tractor.meadow")
+        print("First violet.tractor.meadow", flush=True)
+        sfa_logging.configure(secrets=["violet.tractor.meadow"])
+        print("Second")
+    """
+    sandbox.run(code)
+    assert outputs(sandbox)[0] == "First ***\nSecond\n"

@@ -12,7 +12,7 @@ from contextlib import suppress
 from tempfile import SpooledTemporaryFile
 from typing import IO, Any
 
-from sfa_logging._base.clock import format_duration, format_timestamp
+from sfa_logging._base.clock import format_timestamp
 from sfa_logging._base.printable import log_lines, plain_text, printable
 from sfa_logging._base.text import as_text, shorten, to_json
 from sfa_logging._history.conversation import ConversationTurn
@@ -97,9 +97,6 @@ def _field(label: str, value: object) -> str:
 def _metadata(
     run: RecordedRun, params: Document, system: Document, notes: list[Any]
 ) -> Iterator[str]:
-    duration = None
-    if run.duration_ms is not None:
-        duration = format_duration(run.duration_ms)
     commit = system.get("git_sha")
     if commit and system.get("git_dirty"):
         commit += " (with changes)"
@@ -110,7 +107,7 @@ def _metadata(
     yield _field("Agent", f"{run.agent}, version {run.version}")
     yield _field("Session", run.session_id)
     yield _field("Start time", format_timestamp(run.start_time))
-    yield _field("Duration", duration)
+    yield _field("Duration", run.duration_text or None)
     yield _field("Git commit", commit)
     yield _field("Working folder", run.process.get("cwd"))
     yield _field("Python", system.get("python") or run.process.get("python"))

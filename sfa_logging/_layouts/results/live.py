@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from sfa_logging._base import settings
-from sfa_logging._base.files import claim_folder
+from sfa_logging._base.files import claim_folder, open_private
 from sfa_logging._journal.model import RecordedRun
 from sfa_logging._layouts.base import LayoutDirectory
 from sfa_logging._layouts.results.layout import ResultLayout
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 class LiveResult(ResultLayout):
     """Copies stdout, since a program that sets no output has printed its result."""
 
+    output: ResultOutput
     _tee: Tee | None = None
 
     def start(self) -> None:
@@ -27,11 +28,21 @@ class LiveResult(ResultLayout):
         recording = main_state().recording
         # A call to a server has no stdout of its own.
         if recording and not self.run.process.get("invocation"):
+            with open(self.stdout_copy, "wb", opener=open_private) as copy:
+                copy.write(self.output.printed_earlier)
+            self.output.printed_earlier = b""
             self._tee = recording.printing.open_tee(self.stdout_copy, stdout_only=True)
 
     def stop(self) -> None:
         if self._tee:
             self._tee.stop(flush=True)
+
+    def remove(self) -> None:
+        """Keep what was printed, since a run that gets another id or secret gets a new folder."""
+        if self._tee and not main_state().suppressed:
+            with suppress(FileNotFoundError), open(self.stdout_copy, "rb") as copy:
+                self.output.printed_earlier = copy.read()
+        super().remove()
 
     def render(self) -> None:
         super().render()
@@ -48,6 +59,7 @@ class ResultOutput(LayoutDirectory):
     def __init__(self, directory: str, log_directory: object = None) -> None:
         super().__init__(directory)
         self.log_directory: str | None = settings.get("resultLogDir", log_directory)
+        self.printed_earlier = b""  # by the main run, whose folder is about to be made again
 
     def claim(self, run: RecordedRun) -> dict[str, Any]:
         folder = claim_folder(os.path.join(self.directory, "executions"), run.run_id)

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Collection
 from typing import Any
 
-from sfa_logging._base.clock import format_duration, format_timestamp
+from sfa_logging._base.clock import format_timestamp
 from sfa_logging._base.printable import log_lines
 from sfa_logging._journal.events import Event
 from sfa_logging._journal.model import RecordedRun, RecordedSpan
@@ -99,7 +99,7 @@ def run_started(run: RecordedRun) -> logging.LogRecord:
 
 def run_ended(run: RecordedRun) -> logging.LogRecord:
     level = logging.INFO
-    text = f"Run of {run.agent} {run.status} in {format_duration(run.duration_ms or 0)}"
+    text = f"Run of {run.agent} {run.status} in {run.duration_text}"
     if run.problem:
         level = logging.ERROR
         text += f": {run.problem}"
@@ -120,7 +120,7 @@ def request_ended(call: RecordedSpan, run: RecordedRun) -> logging.LogRecord:
     level = {"ok": logging.INFO, "cancelled": logging.WARNING}.get(call.status, logging.ERROR)
     outcome = {"ok": "completed", "error": "failed"}.get(call.status, call.status)
     detail = call.problem or _reply_facts(call)
-    text = f"Request {outcome} in {format_duration(call.duration_ms or 0)}: {detail}"
+    text = f"Request {outcome} in {call.duration_text}: {detail}"
     context = {**_context(call), "durationMs": call.duration_ms}
     return _record(run, call.end_time or 0, level, text, context)
 
