@@ -20,6 +20,7 @@ NAMES = (
     "masking",
     "capture",
     "clients",
+    "pricing",
     "replay",
     "files",
     "checkpoints",

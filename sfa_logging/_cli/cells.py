@@ -76,12 +76,9 @@ def usage(totals: Usage) -> list[str]:
 
 
 def _token_count(count: int | None, totals: Usage) -> str:
-    """`?` is a count that is unknown, and `+` marks one that leaves some calls out."""
     if count is None:
         return "?"
-    if totals.uncounted_calls:
-        return f"{count:,}+"
-    return f"{count:,}"
+    return totals.count_text(count)
 
 
 class RunTable:

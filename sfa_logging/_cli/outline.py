@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from sfa_logging._base.text import brief
 from sfa_logging._cli import cells
 from sfa_logging._cli.terminal import Cell, TablePrinter, print_table, tree_guides
 from sfa_logging._history.following import LiveTree
+from sfa_logging._history.groups import ConversationGroup, numbers_by_call
 from sfa_logging._history.timeline import TimelineRow
 from sfa_logging._journal.calls import said_in
 from sfa_logging._journal.model import RecordedRun, RecordedSpan, SpanContainer
@@ -17,6 +18,7 @@ from sfa_logging._journal.usage import Usage
 _LONGEST_LABEL, _LONGEST_WORDS, _LONGEST_VALUE = 32, 160, 60
 _STYLES = {"ok": "green", "completed": "green", "running": "bold yellow"}
 _NOTICEABLE_SECONDS = 1
+_MOST_CONVERSATIONS = 20
 
 
 def words_of(call: RecordedSpan) -> str:
@@ -42,11 +44,14 @@ class _Rows:
     def __init__(self, usage_headers: tuple[str, ...]) -> None:
         self.usage_headers = usage_headers[-1:] if cells.is_narrow() else usage_headers
         self.headers = ["WHAT", "RESULT", "TOOK", *self.usage_headers, "DETAIL"]
+        self.conversation_of: dict[RecordedSpan, int] = {}
 
     def of(self, scope: SpanContainer, run: RecordedRun, lead: str, usage: Usage) -> list[Cell]:
         label, detail = f"run {run.agent}", run.problem or run.run_id
         if isinstance(scope, RecordedSpan):
             label, detail = self._label(scope), _detail(scope)
+            if scope in self.conversation_of:
+                label += f" [{self.conversation_of[scope]}]"
         return self.cells(lead + label, scope.status, scope.duration_text, usage, detail)
 
     def cells(self, label: str, status: str, took: str, usage: Usage, detail: str) -> list[Cell]:
@@ -79,8 +84,23 @@ def is_told_by_others(span: RecordedSpan) -> bool:
     return span.kind == "step" and bool(span.attributes.get("inferred"))
 
 
-def print_outline(timeline: list[TimelineRow]) -> None:
+def print_conversations(groups: list[ConversationGroup]) -> None:
+    """Print each conversation's calls and cost; of many, the dearest."""
+    dearest = sorted(groups, key=lambda group: -(group.usage.cost or 0))[:_MOST_CONVERSATIONS]
+    rows: list[list[Cell]] = []
+    for group in sorted(dearest, key=lambda group: group.number):
+        calls = f"{len(group.calls):,}"
+        rows.append([f"[{group.number}]", calls, *cells.usage(group.usage), group.label])
+    headers = ["CONVERSATION", "CALLS", *cells.USAGE_HEADERS, "TASK"]
+    print_table(headers, rows, numeric=["CALLS", *cells.USAGE_HEADERS], cropped=["TASK"])
+    if len(groups) > len(dearest):
+        print(f"and {len(groups) - len(dearest):,} more; --json has them all")
+
+
+def print_outline(timeline: list[TimelineRow], groups: Iterable[ConversationGroup] = ()) -> None:
+    """Print a timeline. The calls of these `groups` are marked with their group's number."""
     rows = _Rows(cells.USAGE_HEADERS if timeline[0].usage.as_meta() else ())
+    rows.conversation_of = numbers_by_call(groups)
     shown = [row for row in timeline if not (row.span and is_told_by_others(row.span))]
     guides = tree_guides([row.level for row in shown])
 

@@ -6,6 +6,7 @@ replies, it continues the latest one that began with the same message.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -120,6 +121,14 @@ class ConversationFinder:
 def conversation_groups(run: RecordedRun) -> list[ConversationGroup]:
     """Return a run's conversations, in the order in which they began."""
     return ConversationFinder().groups(run)
+
+
+def numbers_by_call(groups: Iterable[ConversationGroup]) -> dict[RecordedSpan, int]:
+    """Return the number of each call's conversation."""
+    numbers: dict[RecordedSpan, int] = {}
+    for group in groups:
+        numbers.update(dict.fromkeys(group.calls, group.number))
+    return numbers
 
 
 def are_worth_showing(groups: list[ConversationGroup]) -> bool:

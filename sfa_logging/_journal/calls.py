@@ -93,7 +93,7 @@ def summarize_call(call: RecordedSpan, run: RecordedRun) -> dict[str, Any]:
     tool_calls = call.attributes.get("toolCallsEmitted")
     if tool_calls is None:  # a manual span, or a call that never ended
         tool_calls = sum(len(message.tool_calls) for message in reply_messages(call.output))
-    return {
+    summary = {
         "timestamp": format_timestamp(call.start_time),
         "chatId": request_id(call),
         "runId": run.run_id,
@@ -106,3 +106,6 @@ def summarize_call(call: RecordedSpan, run: RecordedRun) -> dict[str, Any]:
         "costUsd": call.cost,
         "error": call.problem,
     }
+    if call.usage.estimated_calls:
+        summary["estimated"] = True
+    return summary

@@ -158,6 +158,15 @@ class Usage:
     def cost_text(self) -> str:
         return format_cost(self.cost, self.unpriced_calls, is_estimated=self.estimated_calls > 0)
 
+    def count_text(self, tokens: int) -> str:
+        """Word one of its counts. ``~`` marks an estimate, and ``+`` that calls are left out."""
+        text = f"{tokens:,}"
+        if self.estimated_calls:
+            text = "~" + text
+        if self.uncounted_calls:
+            text += "+"
+        return text
+
     def __add__(self, other: Usage) -> Usage:
         return Usage(_UsageCounts._make(map(operator.add, self._counts, other._counts)))
 

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from sfa_logging._base.text import to_json
-from sfa_logging._llm.formats.wire import Json, mapping
+from sfa_logging._llm.formats.wire import Json, mapping, mappings, word
 from sfa_logging._llm.messages import answered_messages, parameters_of, request_messages
 from sfa_logging._llm.parts import MediaPart, Message, Part, ToolCall, ToolResult
 
@@ -35,6 +35,7 @@ _PIECE = re.compile(
 )
 _TOKENS_OF_A_MEDIUM = 1000  # an image; its real cost depends on its size
 _TOKENS_AROUND_A_MESSAGE = 4
+_SIGNATURE_CHARACTERS_FOR_A_TOKEN = 5.5
 _DEFINITION_KEYS = ("tools", "functions", "toolConfig", "response_format", "output_config")
 
 
@@ -75,7 +76,16 @@ def estimate_input(request: Json, model: str) -> int:
             tokens += _count_pieces(to_json(parameters[key])) * family.definition_factor
     if parameters.get("tools") or mapping(parameters.get("toolConfig")).get("tools"):
         tokens += family.tool_preamble
-    return round(tokens)
+    return round(tokens + _tokens_of_signatures(request))
+
+
+def _tokens_of_signatures(request: Json) -> float:
+    """Gemini's earlier reasoning goes back to it encrypted, and is paid for again as input."""
+    characters = 0
+    for turn in mappings(request.get("contents")):
+        for part in mappings(turn.get("parts")):
+            characters += len(word(part.get("thoughtSignature")) or "")
+    return characters / _SIGNATURE_CHARACTERS_FOR_A_TOKEN
 
 
 def estimate_output(reply: Any, model: str) -> int:

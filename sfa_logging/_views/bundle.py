@@ -185,6 +185,7 @@ def _facts(run: RecordedRun) -> dict[str, object]:
         "LLM calls": usage.calls,
         "Input tokens": usage.input_tokens,
         "Output tokens": usage.output_tokens,
+        "Calls with estimated figures": usage.estimated_calls or None,
         "Calls with no count of tokens": usage.uncounted_calls or None,
         "Cost": usage.calls and usage.cost_text,
     }

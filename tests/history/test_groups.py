@@ -1,10 +1,16 @@
 """Conversations within one process, and the share of each call in a run's cost."""
 
+import json
+
 import pytest
 
 import sfa_logging
 from sfa_logging._history.groups import conversation_groups
+from sfa_logging._history.timeline import timeline
+from sfa_logging._history.tree import run_tree
 from sfa_logging._journal.call_usage import usage_by_call
+from sfa_logging._journal.finder import RunFinder
+from sfa_logging._views.report.session import Session
 from tests.support.llm_calls import recording
 from tests.support.mocked_calls import post
 
@@ -52,6 +58,23 @@ def test_each_conversation_is_a_group_with_its_own_cost(team):
     assert numbers(team) == [[1, 7], [2, 4], [3, 5, 6]]
     costs = [(group.label, group.usage.cost) for group in groups]
     assert costs == [("Fix it", 0.2), ("Find it", 0.02), ("Test it", 0.003)]
+
+
+def test_show_and_the_viewer_have_the_groups(sandbox, team):
+    printed = sandbox.cli("show", "last").stdout
+    assert "llm m #4 [2]" in printed
+    assert "[2] 2 20 2 $0.0200 Find it" in " ".join(printed.split())
+
+    shown = json.loads(sandbox.cli("show", "last", "--json").stdout)
+    finder = RunFinder(str(sandbox.log))
+    session = Session("s", timeline(finder, [run_tree(finder, team.run)]))
+    page = session.page(session.rows)
+    for groups, rows in (
+        (shown["conversations"], shown["outline"]),
+        (page["conversations"], page["rows"]),
+    ):
+        assert [group["costUsd"] for group in groups] == [0.2, 0.02, 0.003]
+        assert [row["conversation"] for row in rows[1:]] == [1, 2, 3, 2, 3, 3, 1]
 
 
 def test_a_retry_a_sliding_window_and_a_rewritten_reply_stay_in_the_conversation(sandbox):

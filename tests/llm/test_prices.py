@@ -197,8 +197,12 @@ def test_totals_say_that_they_have_an_estimate_for_a_stream_without_usage(sandbo
     assert (meta["inputTokens"], meta["estimatedCalls"]) == (109, 1)
     assert meta["costUsd"] == list_price("gpt-4o", input_tokens=109, output_tokens=22)
     assert not meta.keys() & {"uncountedCalls", "unpricedCalls"}
-    for command in ("stats", "show last", "tree"):
-        assert "~$0.0" in sandbox.cli(*command.split()).stdout, command
+    for command in ("stats", "show last", "tree", "requests", "report last -o -"):
+        printed = sandbox.cli(*command.split()).stdout
+        assert "~$0.0" in printed, command
+        assert "~109" in printed or "~9 " in printed, command
+    newest = sandbox.cli("requests", "last", "--json").stdout
+    assert json.loads(newest)["estimated"] is True
 
 
 def test_the_cache_reads_that_langchain_reports_are_cheaper(sandbox):

@@ -89,8 +89,15 @@ def _column(side: dict[str, Any]) -> list[str]:
         f"{side['calls']:,}",
         f"{side['toolCalls']:,}",
         format_duration(side["durationMs"], is_lower_bound="durationIsLowerBound" in side),
-        format_cost(side["costUsd"], side["unpricedCalls"]) if side["calls"] else "-",
+        _cost_text(side),
     ]
+
+
+def _cost_text(side: dict[str, Any]) -> str:
+    if not side["calls"]:
+        return "-"
+    is_estimated = "estimatedCalls" in side
+    return format_cost(side["costUsd"], side["unpricedCalls"], is_estimated=is_estimated)
 
 
 def _as_json(place: DiffPosition | None) -> dict[str, Any] | None:

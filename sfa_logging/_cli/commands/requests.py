@@ -24,6 +24,7 @@ from sfa_logging._journal.calls import (
 )
 from sfa_logging._journal.finder import RunFinder, RunHead
 from sfa_logging._journal.model import RecordedRun, RecordedSpan
+from sfa_logging._journal.usage import NO_USAGE, Usage
 from sfa_logging._llm.messages import (
     request_messages,
 )
@@ -161,18 +162,18 @@ def _cells(call: RecordedCall) -> dict[str, Cell]:
         "AGENT": call.run.agent,
         "MODEL": span.name,
         "TIME": span.duration_text or "-",
-        "IN": _count(span.input_tokens),
+        "IN": _count(span.input_tokens, span.usage),
         "CACHED": _count(_cached_tokens(span)),
-        "OUT": _count(span.output_tokens),
+        "OUT": _count(span.output_tokens, span.usage),
         "COST": "-" if span.cost is None else span.usage.cost_text,
         "RESULT": (str(result), style),
     }
 
 
-def _count(tokens: int | None) -> str:
+def _count(tokens: int | None, usage: Usage = NO_USAGE) -> str:
     if tokens is None:
         return "-"
-    return f"{tokens:,}"
+    return usage.count_text(tokens)
 
 
 def _show(call: RecordedCall, as_json: bool) -> None:

@@ -18,12 +18,19 @@ from sfa_logging._cli.outline import (
     LiveOutline,
     course_of,
     is_told_by_others,
+    print_conversations,
     print_outline,
     words_of,
 )
 from sfa_logging._cli.terminal import is_reader_gone, note, print_json
 from sfa_logging._history.cause import FailureCause, cause_of
 from sfa_logging._history.following import LiveTree
+from sfa_logging._history.groups import (
+    ConversationGroup,
+    are_worth_showing,
+    conversation_groups,
+    numbers_by_call,
+)
 from sfa_logging._history.timeline import TimelineRow, timeline
 from sfa_logging._history.tree import run_tree
 from sfa_logging._journal.calls import request_id
@@ -85,15 +92,23 @@ def _show(finder: RunFinder, recorded: RecordedRun, args: argparse.Namespace) ->
     total, cause = rows[0].usage, cause_of(recorded, [r.run for r in rows[1:] if r.node and r.run])
     files = {"journal": recorded.journal.path}
     files.update((layout.note.kind, layout.place) for layout in layouts_of(recorded))
+    groups = conversation_groups(rows[0].run or recorded)  # whose spans are those of the rows
     if args.json:
-        print_json({**_as_json(recorded, rows, total, files), "cause": _cause_as_json(cause)})
+        described = _as_json(recorded, rows, total, files)
+        _add_conversations(described, rows, groups)
+        print_json({**described, "cause": _cause_as_json(cause)})
         return
     if cause:
         _print_facts(_lead(recorded, cause))
         print()
     _print_facts(_facts(recorded, total))
     print()
-    print_outline(rows)
+    if are_worth_showing(groups):
+        print_outline(rows, groups)
+        print()
+        print_conversations(groups)
+    else:
+        print_outline(rows)
     if recorded.error and recorded.error.traceback:
         print("\n" + log_lines(f"traceback\n{recorded.error.traceback}"), end="")
     _print_last_output(printed_by(recorded))
@@ -204,6 +219,17 @@ def _of_span(span: RecordedSpan) -> dict[str, Any]:
     step = {"iteration": span.iteration} if span.iteration else {}
     outcome = {"status": span.status, **span.duration_as_json(), "error": span.problem}
     return {**identity, **step, **outcome, **span.usage.as_meta()}
+
+
+def _add_conversations(
+    described: dict[str, Any], rows: list[TimelineRow], groups: list[ConversationGroup]
+) -> None:
+    """Add the run's conversations to its JSON, and to each of its calls the number of one."""
+    described["conversations"] = [group.as_json() for group in groups]
+    numbers = numbers_by_call(groups)
+    for row, row_facts in zip(rows, described["outline"], strict=True):
+        if row.span and row.span in numbers:
+            row_facts["conversation"] = numbers[row.span]
 
 
 def _as_json(

@@ -188,7 +188,11 @@ def _facts(row: TimelineRow) -> Iterator[Fact]:
         yield from _run_facts(row.node, row.run)
     elif row.span:
         yield from ((name, row.span.attributes.get(key)) for key, name in _ATTRIBUTES.items())
-        if row.span.attributes.get("inferred"):
+        if row.span.attributes.get("estimated"):
+            yield "Note", "The provider did not state all of these figures, so they are estimates."
+        if row.span.attributes.get("ranByProvider"):
+            yield "Note", "The provider ran it within the LLM call, whose times these are."
+        elif row.span.attributes.get("inferred"):
             yield "Note", "Inferred from the conversation, so its times are approximate."
 
 

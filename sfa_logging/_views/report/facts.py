@@ -18,7 +18,7 @@ from sfa_logging._masking.values import clean
 LONGEST_FACT = 2000
 Fact = tuple[str, Any]
 Tile = tuple[str, str, str]  # a label, a figure, and what is wrong
-_SHOWN_ELSEWHERE = {"runId", "parentRunId", *NO_USAGE.as_json()}
+_SHOWN_ELSEWHERE = {"runId", "parentRunId", "estimatedCalls", *NO_USAGE.as_json()}
 
 
 def shown(facts: Iterable[Fact]) -> list[tuple[str, str]]:
@@ -61,12 +61,11 @@ def line_facts(entry: Entry) -> Iterator[Fact]:
 
 
 def usage_facts(usage: Usage) -> Iterator[Fact]:
-    counts = ((usage.input_tokens, "in"), (usage.output_tokens, "out"))
-    more = "+" if usage.uncounted_calls else ""
-    yield (
-        "Tokens",
-        ", ".join(f"{count:,}{more} {way}" for count, way in counts if count is not None),
-    )
+    texts = []
+    for count, direction in ((usage.input_tokens, "in"), (usage.output_tokens, "out")):
+        if count is not None:
+            texts.append(f"{usage.count_text(count)} {direction}")
+    yield "Tokens", ", ".join(texts)
     yield "Cost", cost_text(usage)
 
 
@@ -84,15 +83,16 @@ def short_cost_text(usage: Usage) -> str:
 
 def tokens_text(usage: Usage) -> str:
     known = [count for count in (usage.input_tokens, usage.output_tokens) if count is not None]
-    return f"{sum(known):,}{'+' if usage.uncounted_calls else ''}" if known else ""
+    if not known:
+        return ""
+    return usage.count_text(sum(known))
 
 
 def usage_tiles(parts: Iterable[Usage]) -> Iterator[Tile]:
     total = sum(parts, NO_USAGE)
     counts = {"Tokens in": total.input_tokens, "Tokens out": total.output_tokens}
-    more = "+" if total.uncounted_calls else ""
     for label, count in counts.items() if tokens_text(total) else ():
-        yield label, "unknown" if count is None else f"{count:,}{more}", ""
+        yield label, "unknown" if count is None else total.count_text(count), ""
     if cost := cost_text(total):
         yield "Cost", cost, ""
 

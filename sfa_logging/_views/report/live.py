@@ -8,6 +8,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
+from sfa_logging._history.groups import ConversationFinder
 from sfa_logging._history.timeline import timeline
 from sfa_logging._history.tree import build_tree
 from sfa_logging._journal.file import JournalError
@@ -70,6 +71,7 @@ class LiveSession:
         self._run_ids: list[str] = []
         self._logs = Logs()
         self._session: Session | None = None
+        self._conversations = ConversationFinder()
         self.version = 0
 
     def advance(self) -> Session | None:
@@ -83,7 +85,7 @@ class LiveSession:
             logged = {line.run_id for line in lines}
             runs = _loaded(self._finder, (each for each in self._run_ids if each not in logged))
             rows = timeline(self._finder, build_tree(lines, runs))
-            self._session = Session(self._id, rows) if rows else None
+            self._session = Session(self._id, rows, self._conversations) if rows else None
             self.version = time.time_ns()
         return self._session
 

@@ -7,10 +7,11 @@ from typing import Any
 
 from sfa_logging._base.clock import format_duration, milliseconds_between
 from sfa_logging._history.cause import cause_of
+from sfa_logging._history.groups import ConversationFinder, ConversationGroup, are_worth_showing
 from sfa_logging._history.timeline import TimelineRow
 from sfa_logging._history.wrappers import each_run_once
 from sfa_logging._journal.finder import entry_for
-from sfa_logging._journal.model import SpanContainer
+from sfa_logging._journal.model import RecordedRun, SpanContainer
 from sfa_logging._log.entry import Entry
 from sfa_logging._views.report import facts
 from sfa_logging._views.report.details import Details, Logs
@@ -24,7 +25,10 @@ _WHOLE = "`sfa-log view` leaves nothing out."
 class Session:
     """A timeline whose rows have keys, which stay the same while the session goes on."""
 
-    def __init__(self, session_id: str, rows: list[TimelineRow]) -> None:
+    def __init__(
+        self, session_id: str, rows: list[TimelineRow], finder: ConversationFinder | None = None
+    ) -> None:
+        """A `finder` that is kept between the states of a live session reads each call once."""
         self.id, self.rows = session_id, rows
         self.keys = _keys(rows)
         self.by_key = {key: row for row, key in self.keys.items()}
@@ -35,6 +39,23 @@ class Session:
         self._calls = [call for run in self._runs for call in run.calls]
         self._causes = {row: self._cause(row) for row in rows if row.node and row.failed}
         self._first = next(iter(self._causes.values()), rows[0])
+        self._conversations: list[dict[str, Any]] = []
+        self._conversation_of: dict[SpanContainer | None, int] = {}
+        finder = finder or ConversationFinder()
+        for run in self._runs:
+            self._add_conversations(run, finder.groups(run))
+
+    def _add_conversations(self, run: RecordedRun, groups: list[ConversationGroup]) -> None:
+        if not are_worth_showing(groups):
+            return
+        for group in groups:
+            shown = {
+                "run": self.keys[self._by_scope[run]],
+                "label": facts.one_line(group.label),
+                "cost": facts.short_cost_text(group.usage),
+            }
+            self._conversations.append(group.as_json() | shown)
+            self._conversation_of.update(dict.fromkeys(group.calls, group.number))
 
     def _lines(self) -> Iterator[Entry]:
         """Yield each run's line, or what its journal knows of a run that has none."""
@@ -67,6 +88,7 @@ class Session:
             "notices": [f"Broken lines skipped in the journals: {broken:,}."] if broken else [],
             "length": milliseconds_between(start, end),
             "rows": [self._drawn(row, start) for row in rows],
+            "conversations": self._conversations,
             "first": self.keys[self._first],
         }
 
@@ -126,6 +148,8 @@ class Session:
             drawn["usd"] = usage.cost or 0
         if row.span and row.span.call_number:
             drawn["turn"] = row.span.call_number
+        if row.span in self._conversation_of:
+            drawn["conversation"] = self._conversation_of[row.span]
         if row in self._causes:
             drawn["cause"] = self.keys[self._causes[row]]
         return drawn
