@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import codecs
+import io
 
-from sfa_logging._files.privacy import SecretSearch
-from sfa_logging._masking.text import mask, mask_certain, mask_code
+from sfa_logging._masking.copies import holds_secret, is_binary_format
+from sfa_logging._masking.text import mask, mask_code
 
 # In code, `password = read()` is no secret. In a configuration file it is one.
 _CODE_SUFFIXES = (
@@ -27,9 +28,9 @@ def masked_contents(path: str, data: bytes) -> bytes | None:
         text = data.decode(encoding, "surrogatepass")
         return _mask_text(path, text).encode(encoding, "surrogatepass")
     text = data.decode("utf-8", "surrogateescape")
-    if not is_binary_data(data):
+    if not (is_binary_format(data) or b"\0" in data):
         return _mask_text(path, text).encode("utf-8", "surrogateescape")
-    if mask_certain(text) != text or SecretSearch().finds_one_in(data):
+    if holds_secret(io.BytesIO(data), len(data)):
         return None
     return data
 

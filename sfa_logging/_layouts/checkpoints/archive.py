@@ -21,13 +21,13 @@ from typing import Any
 from sfa_logging._base.documents import replacing
 from sfa_logging._base.settings import MEGABYTE
 from sfa_logging._journal.checkpoint import LARGEST_SNAPSHOT, StoredFile, read_archive
-from sfa_logging._layouts.checkpoints.copies import (
+from sfa_logging._layouts.checkpoints.project import Project
+from sfa_logging._layouts.checkpoints.selection import SnapshotRules, SnapshotSelection
+from sfa_logging._masking.copies import (
     BinarySecretError,
     holds_secret,
     is_binary_format,
 )
-from sfa_logging._layouts.checkpoints.project import Project
-from sfa_logging._layouts.checkpoints.selection import SnapshotRules, SnapshotSelection
 from sfa_logging._masking.streams import masking_rules
 from sfa_logging._masking.text import mask, mask_certain, mask_code
 

@@ -11,12 +11,12 @@ from sfa_logging._base.files import safe_name
 from sfa_logging._base.settings import MEGABYTE
 from sfa_logging._files.privacy import is_credential_path
 from sfa_logging._layouts.checkpoints.archive import regular_file
-from sfa_logging._layouts.checkpoints.copies import BinarySecretError, copy_without_secrets
 from sfa_logging._layouts.checkpoints.project import Project
 from sfa_logging._layouts.checkpoints.selection import (
     SnapshotRules,
     is_unwanted_folder,
 )
+from sfa_logging._masking.copies import BinarySecretError, copy_without_secrets
 from sfa_logging._masking.streams import masking_rules
 from sfa_logging._masking.text import mask_certain
 

@@ -13,7 +13,7 @@ from sfa_logging._journal import checkpoint as names
 from sfa_logging._journal.checkpoint import CheckpointFolder
 from sfa_logging._journal.model import RecordedRun
 from sfa_logging._layouts.checkpoints.archive import SnapshotReport, mask_archive_again
-from sfa_logging._layouts.checkpoints.copies import (
+from sfa_logging._masking.copies import (
     BinarySecretError,
     copy_without_secrets,
     may_hold_late_secret,
