@@ -35,6 +35,7 @@ def home(tmp_path, monkeypatch):
     folder.mkdir()
     monkeypatch.setenv("HOME", str(folder))
     monkeypatch.setenv("USERPROFILE", str(folder))
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
     # A run that is recorded inside a git work tree records its files, and this project is one.
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv(

@@ -24,11 +24,6 @@ HOUR = 3600
 SOME_DAY = datetime(2026, 3, 1, tzinfo=timezone.utc).timestamp()
 
 
-@pytest.fixture(autouse=True)
-def no_other_cache(monkeypatch):
-    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
-
-
 def cache_files(home):
     return list((home / ".cache" / "single-file-agents").iterdir())
 

@@ -256,10 +256,12 @@ def _own_spans(scope: SpanContainer, kind: str, *, stop_at: str) -> Iterator[Rec
 
 
 def _cost(scope: SpanContainer, key: str) -> Document:
-    """Return the cost under `key`, with the number of calls that it leaves out, if any."""
+    """Return the cost under `key`, with how many calls it leaves out or estimates, if any."""
     fields: Document = {key: scope.cost}
     if scope.usage.unpriced_calls:
         fields["unpriced_calls"] = scope.usage.unpriced_calls
+    if scope.usage.estimated_calls:
+        fields["estimated_calls"] = scope.usage.estimated_calls
     return fields
 
 

@@ -132,7 +132,7 @@ def _reply_facts(call: RecordedSpan) -> str:
         facts.append(call.attributes["finishReason"])
     if call.input_tokens is not None and call.output_tokens is not None:
         facts.append(f"{call.input_tokens} tokens in, {call.output_tokens} out")
-    facts.append(f"cost {format_cost(call.cost)}")
+    facts.append(f"cost {format_cost(call.cost, is_estimated=call.usage.estimated_calls > 0)}")
     return ", ".join(facts)
 
 
