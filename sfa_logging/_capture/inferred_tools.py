@@ -16,7 +16,7 @@ from typing import Any
 from sfa_logging._base.clock import now
 from sfa_logging._base.text import as_text
 from sfa_logging._journal.events import Event
-from sfa_logging._llm.exit_codes import exit_code_in
+from sfa_logging._llm.exit_codes import describe_exit, exit_code_in
 from sfa_logging._llm.formats.wire import parsed_arguments
 from sfa_logging._llm.messages import latest_messages
 from sfa_logging._llm.parts import Message, Part, ThinkingPart, ToolCall, ToolResult, without_blobs
@@ -288,7 +288,7 @@ def _ending(output: Any, is_error: bool, time: float) -> Event:
         ending["error"] = describe_failure(as_text(output or "the tool failed"))
     elif exit_code:
         ending["status"] = "error"
-        ending["error"] = describe_failure(f"exit code {exit_code}")
+        ending["error"] = describe_failure(describe_exit(exit_code, ending["output"]))
     return ending
 
 

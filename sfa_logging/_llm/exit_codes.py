@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from sfa_logging._base.text import as_text, brief
 from sfa_logging._llm.framing import parse_body
 
 _STATEMENT = re.compile(
@@ -17,6 +18,7 @@ _HOLDERS = ("metadata", "outcome", "output", "result")
 _LINES_AT_THE_START = 4
 _LINES_AT_THE_END = 4
 _CHARACTERS_AT_EACH_END = 1000
+_LONGEST_CAUSE = 300
 
 
 def exit_code_in(result: Any) -> int | None:
@@ -30,6 +32,16 @@ def exit_code_in(result: Any) -> int | None:
             return _code_in_text(result)
         return _code_in_json(parse_body(f'{{"result":{result}}}'))
     return _code_in_json(result)
+
+
+def describe_exit(code: int, result: Any) -> str:
+    """Word a failure with the result's last line, which usually has the cause. Mask it first."""
+    lines = as_text(result).splitlines()
+    for line in reversed(lines):
+        line = line.strip()
+        if line and not line.endswith(":") and not _STATEMENT.fullmatch(line):
+            return f"exit code {code}: {brief(line, _LONGEST_CAUSE)}"
+    return f"exit code {code}"
 
 
 def _code_in_text(text: str) -> int | None:

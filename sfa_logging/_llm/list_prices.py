@@ -15,6 +15,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from importlib.util import find_spec
 
+from sfa_logging._base import settings
 from sfa_logging._base.process_wide import ProcessWide
 from sfa_logging._llm.bills import Bill, Charge, Price, Rates
 from sfa_logging._llm.rate_cards import RateCard, cache_path, read_cards, store_card
@@ -90,7 +91,7 @@ class ListPrices(ProcessWide):
         card = make_card(kind, sellers, models, charge, bill, time)
         if may_use_cards:
             self._cards.append(card)
-            if self._path:
+            if self._path and not settings.logging_is_off():
                 store_card(self._path, card)
         return card
 

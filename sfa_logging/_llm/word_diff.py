@@ -27,7 +27,7 @@ class DiffSegment(NamedTuple):
 _Words = list[str | Value]  # A volatile value, such as a time, counts as one word.
 
 
-class _Stretch(NamedTuple):
+class _AlignedWords(NamedTuple):
     """Words of both texts that stand at the same place."""
 
     old: _Words
@@ -81,7 +81,7 @@ class WordDiff:
         return DiffSegment(old.text, new.text)
 
 
-def _align(old: _Words, new: _Words) -> list[_Stretch]:
+def _align(old: _Words, new: _Words) -> list[_AlignedWords]:
     """Divide both texts into stretches. Two volatile values of one kind align with each other."""
     old_keys = [_alignment_key(word) for word in old]
     new_keys = [_alignment_key(word) for word in new]
@@ -92,16 +92,18 @@ def _align(old: _Words, new: _Words) -> list[_Stretch]:
     old_middle = old[start:old_end]
     new_middle = new[start:new_end]
 
-    stretches = [_Stretch(old[:start], new[:start], True)]
+    stretches = [_AlignedWords(old[:start], new[:start], True)]
     if max(len(old_middle), len(new_middle)) > _MOST_ALIGNED:
-        stretches.append(_Stretch(old_middle, new_middle, False))
+        stretches.append(_AlignedWords(old_middle, new_middle, False))
     else:
         matcher = SequenceMatcher(None, old_keys[start:old_end], new_keys[start:new_end])
         for step, old_from, old_to, new_from, new_to in matcher.get_opcodes():
             stretches.append(
-                _Stretch(old_middle[old_from:old_to], new_middle[new_from:new_to], step == "equal")
+                _AlignedWords(
+                    old_middle[old_from:old_to], new_middle[new_from:new_to], step == "equal"
+                )
             )
-    stretches.append(_Stretch(old[old_end:], new[new_end:], True))
+    stretches.append(_AlignedWords(old[old_end:], new[new_end:], True))
     return stretches
 
 

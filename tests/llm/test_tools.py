@@ -177,9 +177,11 @@ def test_a_stated_exit_code_decides_a_tools_status(sandbox):
     with recording(sandbox) as recorded:
         chat = Chat()
         chat.ask("false", "true")
-        chat.answer("Process exited with code 1\nOutput:\n", "Process exited with code 0")
+        chat.answer(
+            "Process exited with code 1\nOutput:\nA\n2 failed\n", "Process exited with code 0"
+        )
         chat.ask()
-    assert [tool.problem for tool in recorded.run.tool_calls] == ["exit code 1", None]
+    assert [tool.problem for tool in recorded.run.tool_calls] == ["exit code 1: 2 failed", None]
 
 
 @pytest.mark.parametrize(
