@@ -1,7 +1,7 @@
 """A limit on what the LLM calls of a whole tree of processes may cost, or on their number.
 
 Each budget is a ledger that the processes of the tree share. A call is counted before it is sent,
-and its cost is added when it ends.
+and its cost is added when it ends. So the cost can pass its limit by the calls that are in flight.
 """
 
 from __future__ import annotations
@@ -15,9 +15,12 @@ from sfa_logging._base.diagnostics import ErrorBoundary, warn
 from sfa_logging._base.ledger import Ledger, Note
 from sfa_logging._base.process_wide import Patches
 from sfa_logging._journal.usage import format_cost
+from sfa_logging._llm.prices import how_to_price, is_priced_as_free
+from sfa_logging._masking.values import clean, clean_name
 from sfa_logging._run.program import main_state
 
 VARIABLE = "SFA_BUDGET"  # the folders of the ledgers, one on each line, the outermost first
+_CHARGING = ErrorBoundary("charge a call to the budget")
 
 
 class _BudgetAccount:
@@ -30,7 +33,7 @@ class _BudgetAccount:
         self.run_id: str | None = None  # of the run that set the limits
         self.calls = 0
         self.cost = 0.0
-        self.has_warned = False
+        self.unpriced: dict[str, str] = {}  # the models whose cost is unknown, each with its cure
         self.ledger = Ledger(folder, self._add)
         self._unwritten: list[Note] = []
 
@@ -52,7 +55,7 @@ class _BudgetAccount:
             self.max_cost = note["limits"]["maxCostUsd"]
             self.run_id = note["limits"]["runId"]
         if "unpriced" in note:
-            self.has_warned = True
+            self.unpriced[note["unpriced"]] = note["cure"]
         self.calls += note.get("calls", 0)
         self.cost += note.get("cost", 0)
 
@@ -60,14 +63,24 @@ class _BudgetAccount:
         self.ledger.after_fork()
         self._unwritten = []  # The parent will write them.
 
-    def why_closed(self) -> str | None:
-        """Return why no further call may be sent, if a limit is reached."""
+    def why_closed(self, model: str) -> str | None:
+        """Return why no further call to a model may be sent, if so."""
         if self.max_calls is not None and self.calls >= self.max_calls:
             noun = "call" if self.max_calls == 1 else "calls"
             return self._used_up(f"{self.max_calls} {noun} (maxCalls)", "--max-calls N")
         if self.max_cost is not None and round(self.cost, 12) >= self.max_cost:
             return self._used_up(f"{format_cost(self.max_cost)} (maxCostUsd)", "--max-cost USD")
+        if self.max_cost is not None and self.unpriced:
+            return self._why_unpriced(clean_name(model))
         return None
+
+    def _why_unpriced(self, model: str) -> str | None:
+        if model not in self.unpriced:
+            return None
+        return (
+            f"the budget (maxCostUsd) cannot count calls to {model}, whose cost is unknown:"
+            f" {self.unpriced[model]}"
+        )
 
     def _used_up(self, limit: str, flag: str) -> str:
         return (
@@ -104,10 +117,10 @@ class Budget:
         limits = {"maxCalls": max_calls, "maxCostUsd": max_cost, "runId": main_state().run_id}
         account.write(limits=limits)
 
-    def admit(self) -> str | None:
+    def admit(self, model: str) -> str | None:
         """Count a call that is about to be sent, or return why it must not be."""
         try:
-            return self._count_call()
+            return self._count_call(model)
         except OSError as error:
             folder = os.path.dirname(self._accounts[0].ledger.folder)
             return (
@@ -115,31 +128,44 @@ class Budget:
                 f" {error.strerror or error}. Make room there, or set TMPDIR to another folder"
             )
 
-    def _count_call(self) -> str | None:
+    def _count_call(self, model: str) -> str | None:
         with ExitStack() as held_ledgers:
             for account in self._accounts:
                 held_ledgers.enter_context(account.ledger.alone())
                 account.flush()
-                cause = account.why_closed()
+                cause = account.why_closed(model)
                 if cause:
                     return cause
             for account in self._accounts:
                 account.ledger.write(calls=1)
         return None
 
-    def charge(self, model: str, cost: float | None) -> None:
-        """Add the cost of a call that has ended. None stands for an unknown cost."""
+    def charge(self, cost: float) -> None:
+        """Add the cost of a call that has ended."""
         for account in self._accounts:
-            with ErrorBoundary("charge a call to the budget"):
-                if cost is not None:
-                    account.write(cost=cost)
-                elif account.max_cost is not None and not account.has_warned:
-                    account.write(unpriced=True)
-                    warn(
-                        f"maxCostUsd cannot see a call to {model}, which has no known price;"
-                        " set `prices`, or maxCalls",
-                        topic="unpriced",
-                    )
+            with _CHARGING:
+                account.write(cost=cost)
+
+    def charge_unpriced(self, model: str, *, has_tokens: bool) -> None:
+        """Take note of a call of unknown cost. `maxCostUsd` then refuses that model's calls."""
+        if is_priced_as_free(model):
+            return
+        if has_tokens:
+            cure = how_to_price(model)
+        else:
+            cure = (
+                "it states no tokens that could be priced, so use maxCalls instead, or leave it"
+                f' out of the budget by giving "{model}" the price 0 in the setting `prices`'
+            )
+        for account in self._accounts:
+            if account.max_cost is None:
+                continue
+            with _CHARGING:
+                account.write(unpriced=clean_name(model), cure=clean(cure))
+            warn(
+                f"maxCostUsd cannot see a call to {model}, and will refuse the next: {cure}",
+                topic="unpriced",
+            )
 
     def after_fork(self) -> None:
         for account in self._accounts:

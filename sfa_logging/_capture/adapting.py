@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 from sfa_logging._capture.exchange import Exchange
 from sfa_logging._capture.interception import Interception, intercept
 from sfa_logging._capture.proxy.routes import TAKEN_HEADER, behind_proxy
+from sfa_logging._capture.side_exchanges import SideExchange, WatchedHosts
 from sfa_logging._capture.unseen import SeenCalls
 from sfa_logging._llm.request import HttpRequest
 from sfa_logging._replay.playback import Playback
@@ -70,16 +71,31 @@ def take(request: HttpRequest, set_header: Callable[[str, str], object]) -> Inte
             set_header(TAKEN_HEADER, "1")
         return Interception()
 
-    interception = intercept(replace(request, url=true_url or request.url))
-    if interception.exchange:
+    interception = intercept(_under_true_url(request))
+    if interception.exchange and true_url:
+        set_header(TAKEN_HEADER, "1")
+    if interception.exchange and not isinstance(interception.exchange, SideExchange):
         SeenCalls.get().has_seen_a_call = True
-        if true_url:
-            set_header(TAKEN_HEADER, "1")
     if interception.rewritten and true_url:
         entrance = request.url.removesuffix(request_target(true_url))
         url = entrance + request_target(interception.rewritten.url)
         return replace(interception, rewritten=replace(interception.rewritten, url=url))
     return interception
+
+
+def needs_body(request: HttpRequest) -> bool:
+    """Tell by its head whether a request is kept, so that its body is worth reading into memory."""
+    request = _under_true_url(request)
+    watched = WatchedHosts.get()
+    return watched.is_for_a_model(request) or watched.entry_for(request) is not None
+
+
+def _under_true_url(request: HttpRequest) -> HttpRequest:
+    """Return a request as its server will get it, if it passes through a proxy of ours."""
+    true_url = behind_proxy(request.url)
+    if true_url or FORWARDING.get() is not None:
+        return replace(request, url=true_url or request.url, is_proxied=True)
+    return request
 
 
 def request_target(url: str) -> str:

@@ -7,12 +7,14 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._base.process_wide import Patches
-from sfa_logging._capture.adapting import FORWARDING, as_sent, failing, take
+from sfa_logging._capture.adapting import FORWARDING, as_sent, failing, needs_body, take
 from sfa_logging._capture.exchange import CLOSED, EXHAUSTED, Exchange, Stop
 from sfa_logging._capture.interception import Interception
 from sfa_logging._capture.rewriting import BODY_HEADERS
@@ -33,7 +35,7 @@ async def _connect(
     aiohttp: Any, original: Callable[..., Any], connector: Any, req: Any, *args: Any, **options: Any
 ) -> Any:
     """Intercept the request. One that has a playback gets a connection that leads nowhere."""
-    interception = take(_describe(aiohttp, req), req.headers.__setitem__)
+    interception = take(await _describe(aiohttp, req), req.headers.__setitem__)
     if interception.exchange or interception.playback:
         vars(req)[_INTERCEPTION] = interception
     with failing(interception.exchange):
@@ -86,12 +88,31 @@ async def _start_response(
     return result
 
 
-def _describe(aiohttp: Any, request: Any) -> HttpRequest:
+async def _describe(aiohttp: Any, request: Any) -> HttpRequest:
     headers = {name.lower(): value for name, value in request.headers.items()}
-    body = None
+    if request.compress:  # aiohttp compresses the body only as it sends it.
+        headers.pop("content-encoding", None)
+    head = HttpRequest(request.method, str(request.url), headers, None)
     if isinstance(request.body, aiohttp.BytesPayload):
-        body = bytes(request.body._value)
-    return HttpRequest(request.method, str(request.url), headers, body)
+        return replace(head, body=bytes(request.body._value))
+    if head.storable_size and needs_body(head):
+        return replace(head, body=await _read_payload(aiohttp, request))
+    return head
+
+
+async def _read_payload(aiohttp: Any, request: Any) -> bytes:
+    """Return a body such as a form or a file, and leave the request ready to be sent."""
+    if hasattr(request.body, "as_bytes"):  # from aiohttp 3.12
+        return bytes(await request.body.as_bytes())
+    chunks: list[bytes] = []
+
+    async def write(chunk: bytes) -> None:
+        chunks.append(chunk)
+
+    await request.body.write(SimpleNamespace(write=write))
+    content = b"".join(chunks)
+    request.body = aiohttp.BytesPayload(content)
+    return content
 
 
 def _rewrite(request: Any, rewritten: HttpRequest) -> None:

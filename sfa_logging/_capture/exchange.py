@@ -6,13 +6,16 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from sfa_logging._base.clock import now
 from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._llm.answer import AnswerReader, ModelAnswer
 from sfa_logging._llm.formats.wire import WireFormat
 from sfa_logging._llm.headers import kept_response_headers
+from sfa_logging._llm.opaque import OPAQUE_API, OpaqueAnswerReader
 from sfa_logging._process.ending import Signals
+from sfa_logging._replay.playback import Playback
 from sfa_logging._run.recorder import Recorder
 
 _READING = ErrorBoundary("record the answer to an LLM call")
@@ -29,6 +32,8 @@ class Stop:
 EXHAUSTED = Stop("error", "the server's answer is not a whole reply")
 CLOSED = Stop("cancelled", "the caller stopped reading before the reply's end")
 RUN_ENDED = Stop("unfinished", "the run ended before the reply did")
+NOT_RECORDED = Stop("error", "the answer could not be recorded")
+_SUCCEEDED = Stop("ok", None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +45,40 @@ class ReceivedResponse:
     stop: Stop
     headers: dict[str, str] = field(default_factory=dict)  # only those that may be stored
     end_time: float = field(default_factory=now)
+
+    def outcome(self) -> Stop:
+        """Return the status to record, and the cause unless it is a success."""
+        answer = self.answer
+        if answer is None:
+            return NOT_RECORDED
+        if answer.error:
+            return Stop("error", answer.error)
+        if answer.is_complete:
+            return _SUCCEEDED
+        # Some servers send no last event, and some callers leave once the model has stopped.
+        if answer.finish_reason and not isinstance(self.stop.cause, BaseException):
+            return _SUCCEEDED
+        return self.stop
+
+    def payloads(self) -> dict[str, Any]:
+        """Return the fields of an end event from which a replay rebuilds the response."""
+        fields: dict[str, Any] = {}
+        if self.answer:
+            fields["output"] = self.answer.body
+            fields["responseHeaders"] = self.headers or None
+            fields["stream"] = self.answer.stream
+            fields.update(self.answer.exact_body or {})
+        return {name: value for name, value in fields.items() if value is not None}
+
+
+def playback_attributes(playback: Playback | None) -> dict[str, bool]:
+    """Return the attributes that mark a request which was not sent."""
+    attributes = {}
+    if playback and playback.is_replayed:
+        attributes["replayed"] = True
+    if playback and playback.refusal:
+        attributes["refused"] = True
+    return attributes
 
 
 class Exchange(ABC):
@@ -67,11 +106,15 @@ class Exchange(ABC):
     ) -> None:
         """Header names are in lower case. `is_decoded` if the client undoes compression first."""
         self._status_code = status
-        self._headers = kept_response_headers(headers)
+        is_opaque = self._wire.api == OPAQUE_API
+        self._headers = kept_response_headers(headers, is_opaque=is_opaque)
         encoding = headers.get("content-encoding", "")
         if is_decoded:
             encoding = ""
-        self._reader = AnswerReader(self._wire, status, encoding, is_stream=self._is_stream)
+        if is_opaque and not headers.get("content-type", "").startswith("text/event-stream"):
+            self._reader = OpaqueAnswerReader(self._wire, status, encoding)
+        else:
+            self._reader = AnswerReader(self._wire, status, encoding, is_stream=self._is_stream)
 
     def take_chunk(self, chunk: bytes) -> None:
         """Read the next piece of the body."""
@@ -99,7 +142,7 @@ class Exchange(ABC):
         with Signals.get():
             answer = None
             try:
-                answer = self._take_answer()
+                answer = self._take_answer(stop)
             finally:
                 response = ReceivedResponse(
                     self._status_code, answer, stop, self._headers, end_time
@@ -113,12 +156,14 @@ class Exchange(ABC):
     def _end_with_run(self) -> None:
         self.end(RUN_ENDED)
 
-    def _take_answer(self) -> ModelAnswer | None:
+    def _take_answer(self, stop: Stop) -> ModelAnswer | None:
         """Return the answer so far, and free the reader's memory."""
         with _READING, self._reader_lock:
             reader = self._reader
             self._reader = None
             if reader is None:
                 return ModelAnswer(self._wire)
+            if stop is EXHAUSTED:
+                reader.feed_eof()
             return reader.answer()
         return None

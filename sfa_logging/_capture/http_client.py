@@ -6,6 +6,7 @@ It does not parse them with h11, which rejects heads and chunks that these clien
 
 from __future__ import annotations
 
+import io
 import sys
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -15,7 +16,7 @@ from typing import Any
 
 from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._base.process_wide import Patches
-from sfa_logging._capture.adapting import failing, parse_headers, request_target, take
+from sfa_logging._capture.adapting import failing, needs_body, parse_headers, request_target, take
 from sfa_logging._capture.exchange import CLOSED, Exchange
 from sfa_logging._capture.http_client_playback import PlayedSocket
 from sfa_logging._capture.http_client_tap import tap_response
@@ -58,7 +59,7 @@ def patch_pools(pools: Any, patches: Patches) -> None:
 
 
 class _OutgoingRequest:
-    """One request on a connection. If it may be an LLM call, it is held back until it is whole."""
+    """One request on a connection. If it may be kept, it is held back until it is whole."""
 
     def __init__(self) -> None:
         self.exchange: Exchange | None = None
@@ -164,16 +165,19 @@ def _url(scheme: str, host: str, port: int | None, target: str) -> str:
 
 def _size_to_await(request: HttpRequest) -> int:
     """Return how many bytes of body to wait for before the request is intercepted."""
-    length = request.headers.get("content-length", "")
-    if request.method != "POST" or not length.isdecimal() or int(length) > LARGEST_BODY:
-        return 0
-    if "expect" in request.headers:  # The body follows only once the server has seen the head.
-        return 0
-    if request.headers.get("content-type", "").startswith("multipart/"):  # such as mail
-        return 0
-    if not wire_at(request.path):
-        return 0
-    return int(length)
+    size = request.storable_size
+    # With `Expect`, the body follows only once the server has seen the head.
+    if size and "expect" not in request.headers and _may_be_kept(request):
+        return size
+    return 0
+
+
+def _may_be_kept(request: HttpRequest) -> bool:
+    """On a host that we do not know, only its body tells an LLM call from other traffic."""
+    is_form = request.headers.get("content-type", "").startswith("multipart/")  # such as mail
+    if request.method == "POST" and not is_form and wire_at(request.path):
+        return True
+    return needs_body(request)
 
 
 def _describe_pool_request(
@@ -184,13 +188,26 @@ def _describe_pool_request(
         headers = pool.headers
     headers = {_as_text(name).lower(): _as_text(value) for name, value in headers.items()}
     request = HttpRequest(method, _url("https", pool.host, pool.port, url), headers, None)
-    if not wire_at(request.path):
+    if body is None or not _may_be_kept(request):
         return request
+    content = _peek_at(body)
+    if content is None:  # urllib3 will add this header, or a length.
+        return replace(request, headers={**headers, "transfer-encoding": "chunked"})
+    return replace(request, body=content)
+
+
+def _peek_at(body: Any) -> bytes | None:
+    """Return the bytes of a body that urllib3 was given, unless that would use them up."""
     if isinstance(body, str):
-        return replace(request, body=body.encode("utf-8", "replace"))
+        return body.encode("utf-8", "replace")
     if isinstance(body, bytes | bytearray):
-        return replace(request, body=bytes(body))
-    return request
+        return bytes(body)
+    if isinstance(body, io.BufferedIOBase) and body.seekable():
+        position = body.tell()
+        content = body.read(LARGEST_BODY + 1)
+        body.seek(position)
+        return content
+    return None
 
 
 def _as_text(header_part: object) -> str:

@@ -6,6 +6,7 @@ Only the program imports the library, so each function is given it as `httpx`.
 from __future__ import annotations
 
 import datetime
+import sys
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
 from types import SimpleNamespace
@@ -13,7 +14,7 @@ from typing import Any
 
 from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._base.process_wide import Patches
-from sfa_logging._capture.adapting import failing, sending, take
+from sfa_logging._capture.adapting import failing, needs_body, sending, take
 from sfa_logging._capture.exchange import CLOSED, EXHAUSTED, Exchange
 from sfa_logging._capture.interception import Interception
 from sfa_logging._capture.proxy.routes import TAKEN_HEADER
@@ -31,6 +32,8 @@ def patch(httpx: Any, patches: Patches) -> None:
     played_stream = type("Played", (_PlayedStream, httpx.SyncByteStream, httpx.AsyncByteStream), {})
 
     def send(original: Callable[..., Any], client: Any, request: Any) -> Any:
+        if _is_worth_reading(httpx, request, httpx.SyncByteStream):
+            request.read()
         with _intercepted(httpx, request) as interception:
             if interception.playback:
                 response = _played_response(httpx, played_stream, request, interception.playback)
@@ -40,6 +43,8 @@ def patch(httpx: Any, patches: Patches) -> None:
             return response
 
     async def send_async(original: Callable[..., Any], client: Any, request: Any) -> Any:
+        if _is_worth_reading(httpx, request, httpx.AsyncByteStream):
+            await request.aread()
         with _intercepted(httpx, request) as interception:
             if interception.playback:
                 response = _played_response(httpx, played_stream, request, interception.playback)
@@ -50,6 +55,14 @@ def patch(httpx: Any, patches: Patches) -> None:
 
     patches.wrap(httpx.Client, "_send_single_request", send)
     patches.wrap(httpx.AsyncClient, "_send_single_request", send_async)
+
+
+def _is_worth_reading(httpx: Any, request: Any, stream_class: type) -> bool:
+    """Tell whether a body that httpx would stream, such as an upload, is to be read first."""
+    if isinstance(request.stream, httpx.ByteStream) or not isinstance(request.stream, stream_class):
+        return False
+    head = _describe(httpx, request)
+    return head.storable_size is not None and needs_body(head)
 
 
 @contextmanager
@@ -154,6 +167,11 @@ class _StreamTap:
         if name == "_tapped":  # `copy` and `pickle` ask an object whose attributes are not yet set.
             raise AttributeError(name)
         return getattr(self._tapped, name)  # such as `elapsed`
+
+    def __del__(self) -> None:
+        # httpx does not close a response that the program drops, and the call must be charged.
+        if "_exchange" in vars(self) and not sys.is_finalizing():
+            self._exchange.end(CLOSED)
 
     def _after_close(self) -> None:
         # The response and its stream refer to each other, so only the garbage collector would

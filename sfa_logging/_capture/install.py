@@ -19,8 +19,10 @@ from sfa_logging._capture import (
     sockets,
     thread_pools,
     unseen,
+    websockets,
 )
 from sfa_logging._capture.interception import CaptureState
+from sfa_logging._capture.side_exchanges import WatchedHosts
 from sfa_logging._process.on_import import ImportAction, when_imported
 from sfa_logging._run.program import main_state
 from sfa_logging._run.tools import ToolReplay
@@ -32,6 +34,10 @@ _HTTP_CLIENTS: Mapping[str, ImportAction] = {
     "http.client": http_client.patch,
     "urllib3.connectionpool": http_client.patch_pools,
     "aiohttp": aiohttp.patch,
+    "aiohttp.client": websockets.patch_aiohttp,
+    "websockets.protocol": websockets.patch_protocol,
+    "websockets.sync.client": websockets.patch_sync_client,
+    "websockets.asyncio.client": websockets.patch_async_client,
 }
 _FRAMEWORKS: Mapping[str, ImportAction] = {
     "langchain_core.tracers.context": langchain.patch,
@@ -52,6 +58,7 @@ def install() -> None:
     state.capture = settings.get("capture")
     _set_up_budget(state)
     _set_up_replay(state)
+    WatchedHosts.get().follow_settings(state.replay.capture_hosts if state.replay else ())
 
     if state.may_refuse:
         _guard_sockets(state)
@@ -77,6 +84,7 @@ def guard_unrecorded() -> None:
             state.budget = inherited
     _set_up_replay(state)
     if state.replay:
+        WatchedHosts.get().follow_settings(state.replay.capture_hosts)
         _guard_sockets(state)
 
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from functools import partial
+from http import HTTPStatus
+from typing import TYPE_CHECKING, TypeGuard
 
 from sfa_logging._base.diagnostics import ErrorBoundary, warn
 from sfa_logging._base.process_wide import Patches, ProcessWide
@@ -13,7 +15,10 @@ from sfa_logging._capture.exchange import Exchange
 from sfa_logging._capture.llm_calls import BackgroundCalls, CapturedCall, LlmExchange
 from sfa_logging._capture.proxy.routes import behind_proxy
 from sfa_logging._capture.rewriting import RewriteError, with_model
+from sfa_logging._capture.side_exchanges import SideExchange, WatchedHosts
 from sfa_logging._llm.formats import wire_at
+from sfa_logging._llm.hosts import may_run_a_model
+from sfa_logging._llm.opaque import OPAQUE_API, SideRequest, opaque_call
 from sfa_logging._llm.request import HttpRequest, LlmRequest, is_for_a_model, recognise
 from sfa_logging._replay.playback import Playback, refusal
 from sfa_logging._run.program import current_state
@@ -23,6 +28,9 @@ if TYPE_CHECKING:
 
 _CAPTURING = ErrorBoundary("capture an LLM call")
 _UNKNOWN_CLIENT = "its HTTP client is not captured. Record and replay it with sfa-log run --proxy"
+_NO_WEBSOCKETS = (
+    "a WebSocket's calls can be neither budgeted nor replayed. Have the program use HTTP"
+)
 
 
 class CaptureState(ProcessWide):
@@ -47,22 +55,25 @@ class CaptureState(ProcessWide):
         if self.budget:
             self.budget.after_fork()
 
-    def judge(self, request: HttpRequest, call: LlmRequest | str | None) -> Playback | None:
+    def judge(
+        self, request: HttpRequest, call: LlmRequest | SideRequest | str | None
+    ) -> Playback | None:
         """Return what to give in place of sending a request. `call` is as for `Replay.take`."""
+        model = call.model if isinstance(call, LlmRequest) else request.path
         if self.replay:
-            return self.replay.take(request, call, self._admit)
-        if not call:
+            return self.replay.take(request, call, partial(self._admit, model))
+        if call is None or isinstance(call, SideRequest):
             return None
-        cause = self._admit()
+        cause = self._admit(model)
         if cause:
             return own_refusal(request, f"SFA_BUDGET: not sent, because {cause}")
         return None
 
-    def _admit(self) -> str | None:
+    def _admit(self, model: str) -> str | None:
         """Count a call against the budget, or return why it must not be sent."""
         if self.budget is None:
             return None
-        return self.budget.admit()
+        return self.budget.admit(model)
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,10 +104,12 @@ def intercept(request: HttpRequest) -> Interception:
     recorder = run.recorder if state.capture else None
     if not recorder and not state.may_refuse:
         return Interception()
+    if is_model_websocket(request):
+        return Interception(playback=_judge_websocket(request, state))
 
     call = _read_call(request)
     rewritten = None
-    if call and state.model:
+    if state.model and _has_replaceable_model(call):
         try:
             rewritten = with_model(request, call, state.model)
         except RewriteError as error:
@@ -119,6 +132,8 @@ def intercept(request: HttpRequest) -> Interception:
             exchange = LlmExchange(CapturedCall(call, run, recorder, playback, state.budget))
         elif recorder:
             exchange = recorder.companion(BackgroundCalls).exchange_for(request)
+            if exchange is None and isinstance(call, SideRequest):
+                exchange = SideExchange(call, recorder, playback)
     return Interception(exchange, playback, rewritten)
 
 
@@ -127,13 +142,46 @@ def own_refusal(request: HttpRequest, message: str) -> Playback:
     return replace(refusal(request, message), is_replayed=False)
 
 
-def _read_call(request: HttpRequest) -> LlmRequest | str | None:
-    """Return the LLM call that a request is, or why it cannot be read. None for other traffic."""
+def _read_call(request: HttpRequest) -> LlmRequest | SideRequest | str | None:
+    """Describe a request, or say why a call cannot be read. None for traffic that is not kept."""
     with _CAPTURING:
-        return recognise(request)
+        call = recognise(request)
+        if call is None:
+            return WatchedHosts.get().describe(request)
+        if call.wire.api == OPAQUE_API:
+            return opaque_call(request)
+        return call
     if wire_at(request.path):
         return "it could not be read"
     return None
+
+
+def _has_replaceable_model(call: object) -> TypeGuard[LlmRequest | str]:
+    """A chat model cannot stand in for one that embeds, speaks or paints."""
+    if isinstance(call, LlmRequest):
+        return call.wire.operation not in ("embeddings", OPAQUE_API)
+    return isinstance(call, str)
+
+
+def is_model_websocket(request: HttpRequest) -> bool:
+    """Tell whether a request is the handshake of a WebSocket to a model."""
+    if request.method != "GET" or request.headers.get("upgrade", "").lower() != "websocket":
+        return False
+    is_known_path = request.path.endswith(("/v1/responses", "/v1/realtime"))
+    return is_known_path or WatchedHosts.get().is_for_a_model(request)
+
+
+def _judge_websocket(request: HttpRequest, state: CaptureState) -> Playback | None:
+    """Turn a WebSocket down if calls must be judged, since its messages could not be stopped."""
+    playback = None
+    if state.replay:
+        playback = state.replay.take(request, _NO_WEBSOCKETS, admit=lambda: _NO_WEBSOCKETS)
+    elif state.budget:
+        playback = own_refusal(request, f"SFA_BUDGET: not sent, because {_NO_WEBSOCKETS}")
+    if playback is None:
+        return None
+    warn(str(playback.refusal), topic="websocket")  # Clients do not show a handshake's answer.
+    return replace(playback, status=HTTPStatus.UPGRADE_REQUIRED.value)  # Some then use HTTP.
 
 
 def has_clearance(request: HttpRequest, channel: object) -> bool:
@@ -156,10 +204,15 @@ def judge_unread(request: HttpRequest, cause: str = "") -> str | None:
     state = CaptureState.get()
     if behind_proxy(request.url):  # The proxy will judge it.
         return None
+    if is_model_websocket(request):
+        turned_down = _judge_websocket(request, state)
+        return turned_down.refusal if turned_down else None
     if not cause and not _is_for_a_model(request, state):
         return None
 
-    is_call = request.method != "GET" and bool(state.replay or wire_at(request.path))
+    is_call = may_run_a_model(request)
+    if state.replay:  # Not even a side request can be answered.
+        is_call = request.method != "GET"
     if is_call and not cause:
         cause = _UNKNOWN_CLIENT
     playback = state.judge(request, cause or None)
@@ -169,11 +222,13 @@ def judge_unread(request: HttpRequest, cause: str = "") -> str | None:
         message = f"a call to {request.path} is sent, but not recorded: {_UNKNOWN_CLIENT}"
         warn(message, topic="unknown")
         if state.budget:
-            state.budget.charge(request.path, None)
+            state.budget.charge_unpriced(request.path, has_tokens=False)
     return None
 
 
 def _is_for_a_model(request: HttpRequest, state: CaptureState) -> bool:
+    if WatchedHosts.get().is_for_a_model(request):
+        return True
     if state.replay:  # It also knows where the recorded run's calls went.
         return state.replay.is_for_a_model(request)
     return is_for_a_model(request)

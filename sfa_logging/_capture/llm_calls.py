@@ -2,27 +2,35 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from sfa_logging._base.clock import now
 from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._budget.budget import Budget
-from sfa_logging._capture.exchange import RUN_ENDED, Exchange, ReceivedResponse, Stop
+from sfa_logging._capture.exchange import (
+    NOT_RECORDED,
+    RUN_ENDED,
+    Exchange,
+    ReceivedResponse,
+    Stop,
+    playback_attributes,
+)
 from sfa_logging._capture.inferred_tools import InferredTools
+from sfa_logging._capture.side_exchanges import WatchedHosts
 from sfa_logging._llm.accounting import CallAccount, account_for
 from sfa_logging._llm.answer import ModelAnswer
 from sfa_logging._llm.messages import answered_messages
 from sfa_logging._llm.parts import Message
 from sfa_logging._llm.request import HttpRequest, LlmRequest
 from sfa_logging._replay.playback import Playback
+from sfa_logging._run.calls_in_flight import CallsInFlight
 from sfa_logging._run.program import RunState
 from sfa_logging._run.recorder import Recorder
 from sfa_logging._run.recording import Recording
 from sfa_logging._run.spans import LlmSpan
 
-_SUCCEEDED = Stop("ok", None)
-_NOT_RECORDED = Stop("error", "the answer could not be recorded")
 _RECORDING = ErrorBoundary("record the answer to an LLM call")
 _INFERRING = ErrorBoundary("infer tool calls")
 
@@ -56,7 +64,7 @@ class CapturedCall:
     def finish(self, response: ReceivedResponse) -> None:
         """Charge the budget and end the span, which ends even if the reply cannot be read."""
         fields: dict[str, Any] = {"time": response.end_time}
-        outcome = _NOT_RECORDED
+        outcome = NOT_RECORDED
         reply: list[Message] = []
         answer = response.answer
         try:
@@ -64,10 +72,10 @@ class CapturedCall:
                 if answer:
                     reply = answered_messages(answer.fields or None, response.status_code)
                     fields.update(_end_fields(response, answer, reply))
-                    outcome = _outcome(answer, response.stop)
+                    outcome = response.outcome()
                     account = self._account(response, answer)
                     _add_account(fields, account)
-                    self._charge(account.cost, response.status_code)
+                    self._charge(account, response, answer)
         finally:
             known = {key: value for key, value in fields.items() if value is not None}
             self.span.finish(outcome.cause, status=outcome.status, **known)
@@ -93,22 +101,35 @@ class CapturedCall:
             is_free=not self._is_sent,
         )
 
-    def _charge(self, cost: float | None, status_code: int | None) -> None:
+    def _charge(
+        self, account: CallAccount, response: ReceivedResponse, answer: ModelAnswer
+    ) -> None:
         if not self._budget or not self._is_sent:
             return
-        was_rejected = status_code is None or status_code >= 300
-        if cost is None and was_rejected:
-            return
-        self._budget.charge(self.request.model, cost)
+        if account.cost is not None:
+            self._budget.charge(account.cost)
+        elif account.tokens.input is not None and account.tokens.output is not None:
+            self._budget.charge_unpriced(self.request.model, has_tokens=True)
+        elif response.status_code is not None and not answer.error:  # Otherwise it used nothing.
+            self._budget.charge_unpriced(self.request.model, has_tokens=False)
 
 
 class LlmExchange(Exchange):
     """The exchange that begins an LLM call, and usually brings its reply."""
 
-    def __init__(self, call: CapturedCall) -> None:
+    def __init__(self, call: CapturedCall, *, prolongs_invocation: bool = True) -> None:
         self._call = call
+        if call.recorder and prolongs_invocation:
+            call.recorder.companion(CallsInFlight).add(self)
         request = call.request
         super().__init__(request.wire, is_stream=request.is_stream, recorder=call.recorder)
+
+    def take_head(
+        self, status: int, headers: Mapping[str, str], *, is_decoded: bool = False
+    ) -> None:
+        super().take_head(status, headers, is_decoded=is_decoded)
+        if status < 300:
+            WatchedHosts.get().note_answer(self._call.request)
 
     def take_chunk(self, chunk: bytes) -> None:
         self._call.span.tag_messages()  # Another thread or task may be reading the stream.
@@ -122,6 +143,8 @@ class LlmExchange(Exchange):
             self._recorder.companion(BackgroundCalls).add(promised_id, self._call, response)
         else:
             self._call.finish(response)
+        if self._recorder and response.stop is not RUN_ENDED:
+            self._recorder.companion(CallsInFlight).remove(self)
 
 
 class BackgroundCalls:
@@ -178,19 +201,15 @@ class _PollingExchange(Exchange):
 
 
 def _start_attributes(request: LlmRequest, playback: Playback | None) -> dict[str, Any]:
-    attributes = {
+    return {
         "provider": request.wire.provider,
         "api": request.wire.api,
         "url": request.url,
         "requestHeaders": request.headers or None,
         "stream": request.is_stream,
         "attempt": request.attempt,
+        **playback_attributes(playback),
     }
-    if playback and playback.is_replayed:
-        attributes["replayed"] = True
-    if playback and playback.refusal:
-        attributes["refused"] = True
-    return attributes
 
 
 def _end_fields(
@@ -207,9 +226,7 @@ def _end_fields(
             "toolCallsEmitted": sum(len(message.tool_calls) for message in reply),
             "usage": answer.wire.usage(answer.fields),
         },
-        "output": answer.body,
-        "responseHeaders": response.headers or None,
-        "stream": answer.stream,
+        **response.payloads(),
     }
 
 
@@ -235,15 +252,3 @@ def _was_abandoned(stop: Stop) -> bool:
     name = type(stop.cause).__name__
     is_timeout = isinstance(stop.cause, TimeoutError) or "Timeout" in name
     return is_timeout and not name.startswith(("Connect", "Pool", "Write"))
-
-
-def _outcome(answer: ModelAnswer, stop: Stop) -> Stop:
-    """Return the call's status, and the cause if it did not succeed."""
-    if answer.error:
-        return Stop("error", answer.error)
-    if answer.is_complete:
-        return _SUCCEEDED
-    # Some servers send no last event, and some callers leave once they know why the model stopped.
-    if answer.finish_reason and not isinstance(stop.cause, BaseException):
-        return _SUCCEEDED
-    return stop

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from dataclasses import replace
 
 from sfa_logging._llm.request import HttpRequest, LlmRequest
 
@@ -25,4 +26,4 @@ def with_model(request: HttpRequest, call: LlmRequest | str, model: str) -> Http
     content = json.dumps(body).encode()
     headers = {name: value for name, value in request.headers.items() if name not in BODY_HEADERS}
     headers["content-length"] = str(len(content))
-    return HttpRequest(request.method, url, headers, content)
+    return replace(request, url=url, headers=headers, body=content)

@@ -17,7 +17,6 @@ from sfa_logging._llm.streams import RecordedStream
 LARGEST_BODY = 100 * MEGABYTE
 NOT_STORED = "[not stored: "
 TOO_LARGE = f"{NOT_STORED}over {LARGEST_BODY // MEGABYTE} MB]"
-_NOT_TEXT = f"{NOT_STORED}not text]"
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +28,7 @@ class ModelAnswer:
     stream: Json | None = None  # its events, packed
     error: str | None = None  # as the server reported it
     is_complete: bool = False
+    exact_body: Json | None = None  # `outputText` or `outputBase64`, where `body` is not exact
 
     @property
     def fields(self) -> Json:
@@ -94,6 +94,9 @@ class AnswerReader:
             for kind, data in self._framing.feed(chunk):
                 self._take_event(kind, time, data)
 
+    def feed_eof(self) -> None:
+        """Take note that the server has sent all. A known format tells its end by itself."""
+
     def _take_event(self, kind: str, time: float, data: Any) -> None:
         self._unframed.clear()
         self._stream.add(kind, time, data)
@@ -126,10 +129,6 @@ class AnswerReader:
         body = parse_body(self._unframed.decode("utf-8-sig", "replace")) or None
         is_complete = isinstance(body, dict)
         drop_telling_logprobs(body, [], is_cut=False)
-        if isinstance(body, str) and self._status < 300 and not self._wire.answers_in_json:
-            is_complete = True
-            if "\ufffd" in body or "\0" in body:
-                body = _NOT_TEXT
         return ModelAnswer(self._wire, body, None, self._error_in(body), is_complete)
 
     def _error_in(self, body: Any) -> str | None:

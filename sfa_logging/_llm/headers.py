@@ -27,14 +27,27 @@ _KEPT_PREFIXES = (
     "x-amzn-bedrock-",
     "x-litellm-response-cost",
 )
+# In an opaque exchange, these may tell the program where to go on.
+_KEPT_IF_OPAQUE = (
+    "content-disposition",
+    "content-range",
+    "etag",
+    "last-modified",
+    "link",
+    "location",
+    "x-goog-upload-status",
+    "x-goog-upload-url",
+)
 
 
-def kept_response_headers(headers: Mapping[str, str]) -> dict[str, str]:
+def kept_response_headers(headers: Mapping[str, str], *, is_opaque: bool = False) -> dict[str, str]:
     """Return the headers that are stored and replayed. Names are in lower case."""
     kept = {}
     for name, value in headers.items():
         name = name.lower()
         if name in _KEPT_NAMES or name.startswith(_KEPT_PREFIXES):
+            kept[name] = value
+        if is_opaque and name in _KEPT_IF_OPAQUE:
             kept[name] = value
     return kept
 

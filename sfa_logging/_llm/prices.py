@@ -57,6 +57,12 @@ def rates_for(
     return None
 
 
+def is_priced_as_free(model: str) -> bool:
+    """Tell whether the setting `prices` says that a model costs nothing, whatever it is asked."""
+    rates = _own_rates([model])
+    return rates is not None and not any(rates)
+
+
 def how_to_price(model: str) -> str:
     """Say what a user can do about a model that has no price."""
     from sfa_logging._llm.list_prices import library_folder

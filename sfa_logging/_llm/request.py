@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -27,10 +27,24 @@ class HttpRequest:
     url: str
     headers: Mapping[str, str]
     body: bytes | None  # None if reading it would use it up
+    is_proxied: bool = False  # whether it goes through the proxy of `sfa-log run`
 
     @property
     def path(self) -> str:
         return unquote(urlsplit(self.url).path)
+
+    @property
+    def has_body(self) -> bool:
+        """Whether the headers announce a body."""
+        return self.headers.get("content-length", "0") != "0" or "transfer-encoding" in self.headers
+
+    @property
+    def storable_size(self) -> int | None:
+        """The size that the headers give the body, unless they give none or it is too large."""
+        length = self.headers.get("content-length", "")
+        if length.isdecimal() and int(length) <= LARGEST_BODY:
+            return int(length)
+        return None
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,8 +62,7 @@ class LlmRequest:
 
 def recognise(request: HttpRequest) -> LlmRequest | None:
     """Describe a request if it is an LLM call, and learn its key."""
-    path = request.path
-    if request.method != "POST" or not wires_at(path):
+    if request.method != "POST" or not wires_at(request.path):
         return None
     body = _parsed_body(request)
     # A copy, since a client's own mapping may decode every header for each look-up.
@@ -57,6 +70,13 @@ def recognise(request: HttpRequest) -> LlmRequest | None:
     wire = _format_of(request, headers, body)
     if wire is None:
         return None
+    return describe_call(replace(request, headers=headers), wire, body)
+
+
+def describe_call(request: HttpRequest, wire: WireFormat, body: Any) -> LlmRequest:
+    """Describe a request whose format is known and whose body is parsed, and learn its key."""
+    path = request.path
+    headers = dict(request.headers.items())
     learn_keys("header", headers)
     learn_keys("parameter", dict(parse_qsl(urlsplit(request.url).query)))
     return LlmRequest(

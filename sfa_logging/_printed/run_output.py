@@ -49,6 +49,8 @@ class PrintedOutput:
 
     def capture(self) -> None:
         """Make sure that both streams are copied. If the journal has moved, our file follows."""
+        if not self._recorder.run.has_content:
+            return
         path = self._recorder.run.journal.printed_path
         with _KEEPING:
             if self._own and self._own.path != path:

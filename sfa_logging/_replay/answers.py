@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import re
 from typing import Any
 
@@ -45,7 +46,12 @@ def _body_chunks(
             raise NotRecordedError("its answer's stream is damaged in the record")
         rewriter.in_events(events)
         return list(wire.framing.encode(events))
-    output = end_event.get("output")
+    if "outputBase64" in end_event:
+        try:
+            return [base64.b64decode(end_event["outputBase64"], validate=True)]
+        except (ValueError, TypeError):
+            raise NotRecordedError("its answer's bytes are damaged in the record") from None
+    output = end_event.get("outputText", end_event.get("output"))
     if output is None:
         return []
     return [as_text(with_new_values(output, rewriter)).encode()]

@@ -3,26 +3,20 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterable
 from urllib.parse import urlsplit
 
 from sfa_logging._llm.formats import WIRES
+from sfa_logging._llm.hosts import is_provider
 from sfa_logging._llm.request import HttpRequest, is_for_a_model
 from sfa_logging._masking.text import is_secret_key
 from sfa_logging._replay.source import api_root
-
-_PROVIDER_HOSTS = re.compile(
-    r"api\.(openai|anthropic|groq|deepseek|cohere)\.com|api\.(x|mistral|perplexity|fireworks)\.ai"
-    r"|api\.together\.(ai|xyz)|openrouter\.ai|.*\.(openai\.azure|services\.ai\.azure)\.com"
-    r"|(generativelanguage|.*aiplatform)\.googleapis\.com|bedrock-(agent-)?runtime.*\.amazonaws\.com"
-)
 
 
 def uses_a_model_api(request: HttpRequest, recorded_roots: Iterable[str]) -> bool:
     """Judge by the known providers, the base-URL variables, and the APIs that the record used."""
     url = urlsplit(request.url)
-    if is_for_a_model(request) or _PROVIDER_HOSTS.fullmatch(url.hostname or ""):
+    if is_for_a_model(request) or is_provider(request.url):
         return True
     if _is_public_page(request):
         return False

@@ -15,9 +15,11 @@ from sfa_logging._base.diagnostics import ErrorBoundary, describe_error
 from sfa_logging._base.ledger import Ledger, Note
 from sfa_logging._base.process_wide import Patches
 from sfa_logging._llm.formats import WIRES
+from sfa_logging._llm.opaque import OPAQUE_API, SideRequest
 from sfa_logging._llm.request import HttpRequest, LlmRequest
 from sfa_logging._llm.volatile import Places, Scanner
 from sfa_logging._masking.values import clean, clean_name
+from sfa_logging._replay import exchanges
 from sfa_logging._replay.answers import masked_in, playback_of, with_new_values
 from sfa_logging._replay.config import LEDGER_VARIABLE, ReplayConfig
 from sfa_logging._replay.folders import AnswerRewriter, FolderMapping
@@ -65,6 +67,7 @@ class Replay:
         self._source: ReplaySource | None = None
         self._call_matcher: Matcher | None = None
         self._tool_matcher: Matcher | None = None
+        self._exchange_matcher: Matcher | None = None
         # A call in the background gets its reply at once, but may still fetch it by its id.
         self._background_replies: dict[str | None, Playback] = {}
         self._progress: dict[str, ReplayProgress] = defaultdict(ReplayProgress)  # by our runs' ids
@@ -113,6 +116,7 @@ class Replay:
             raise NotRecordedError(message) from None
         self._source = source
         config = ReplayConfig.from_environment()
+        source.check_content()
         source.check_tools(config)
         return {
             "reference": source.reference,
@@ -121,6 +125,7 @@ class Replay:
             "newRunId": own_run_id,
             "recorded": len(source.answers(is_resumed=config.may_send)),
             "roots": sorted(source.api_roots()),
+            "captureHosts": exchanges.recorded_capture_hosts(source),
             "places": clean(places()),
         }
 
@@ -155,12 +160,20 @@ class Replay:
             counts = tally.counts(state.run_id)
         state.meta.update(replayOf=self.run_id, replay=counts)
 
+    @property
+    def capture_hosts(self) -> list[str]:
+        """The entries of ``captureHosts`` that the record was made with."""
+        return list(self.tally.opening.get("captureHosts", ()))
+
     def is_for_a_model(self, request: HttpRequest) -> bool:
         """Judge a request that is in no format which we know."""
         return uses_a_model_api(request, self.tally.opening.get("roots", ()))
 
     def take(
-        self, request: HttpRequest, call: LlmRequest | str | None, admit: Callable[[], str | None]
+        self,
+        request: HttpRequest,
+        call: LlmRequest | SideRequest | str | None,
+        admit: Callable[[], str | None],
     ) -> Playback | None:
         """Return the recorded answer or a refusal; None if the request may be sent.
 
@@ -171,6 +184,8 @@ class Replay:
         try:
             if call is None:
                 return self._take_other_request(request, state)
+            if isinstance(call, SideRequest):
+                return self._take_side_request(request, call, state)
             return self._take_call(call, state, admit)
         except NotRecordedError as error:
             cause = str(error)
@@ -182,13 +197,62 @@ class Replay:
     def _take_other_request(self, request: HttpRequest, state: RunState) -> Playback | None:
         if not self.is_for_a_model(request):
             return None
+        playback = self._background_reply(request)
+        if playback or self._may_send(state):
+            return playback
+        raise NotRecordedError(f"{request.method} {request.path} is never recorded")
+
+    def _background_reply(self, request: HttpRequest) -> Playback | None:
         for wire in WIRES.values():
             reply_id = wire.fetched_id(request.method, request.path)
             if reply_id in self._background_replies:
                 return self._background_replies[reply_id]
-        if self._may_send(state):
-            return None
-        raise NotRecordedError(f"{request.method} {request.path} is never recorded")
+        return None
+
+    def _take_side_request(
+        self, request: HttpRequest, side: SideRequest, state: RunState
+    ) -> Playback | None:
+        """Answer a token count, an upload or a request to a host of ``captureHosts``."""
+        playback = self._background_reply(request)
+        if playback is None and not self._may_send(state):
+            playback = exchanges.answer_to_telemetry(side)
+        if playback:
+            return playback
+
+        if isinstance(side.body, dict):
+            asked = _asked(exchanges.target_of(request, side), side.body, state)
+            matcher = self._matcher_for_exchanges()
+            with self._ledger.alone():
+                match = self._find_tool_call(matcher, asked)
+                if match:
+                    return self._give_exchange(match, asked, state)
+        is_public_page = not side.capture_host and not self.is_for_a_model(request)
+        if is_public_page or self._may_send(state):
+            return self._take_other_request(request, state)
+
+        if not isinstance(side.body, dict):
+            raise NotRecordedError(f"the body of {side.name} cannot be compared: {side.body}")
+        if not self._load().has_exchange(clean_name(side.name)):
+            raise NotRecordedError(f"{self.run_id} has no request {side.name}")
+        raise NotRecordedError(matcher.explain(self._likeliest_reading(asked), self.run_id))
+
+    def _give_exchange(self, match: Match, asked: Asked, state: RunState) -> Playback | None:
+        recorded = match.recorded
+        if self.options.may_send and exchanges.is_last_failure(recorded.call, recorded.run):
+            if self._is_past_live_from(state):
+                self._ledger.write(taken=[recorded.name])
+                return None
+            next_number = self._progress[state.run_id].next_number
+            raise NotRecordedError(
+                f"{recorded.call.name} failed or never ended, but may have done its work. To send"
+                f" it again all the same, add --live-from {next_number}"
+            )
+        playback = playback_of(recorded, WIRES[OPAQUE_API], self._rewriter(match, asked))
+        masked_text = masked_in(recorded)
+        if masked_text:
+            self._ledger.write(masked=f"{masked_text!r}, in {recorded.call.name}")
+        self._note(state, "exchange", taken=[recorded.name])
+        return playback
 
     def _take_call(
         self, call: LlmRequest | str, state: RunState, admit: Callable[[], str | None]
@@ -390,13 +454,25 @@ class Replay:
             return self._call_matcher
 
     def _matcher_for_tools(self) -> Matcher:
-        mode = self.options.match
-        if mode == "order":
-            mode = "tolerant"  # An email to somebody else must never pass for the recorded one.
         with self._loading:
             if self._tool_matcher is None:
-                self._tool_matcher = self._new_matcher(list(self._load().tools()), mode)
+                self._tool_matcher = self._new_matcher(list(self._load().tools()), self._safe_mode)
             return self._tool_matcher
+
+    def _matcher_for_exchanges(self) -> Matcher:
+        with self._loading:
+            if self._exchange_matcher is None:
+                is_resumed = self.options.may_send
+                recorded = exchanges.recorded_exchanges(self._load(), is_resumed=is_resumed)
+                self._exchange_matcher = self._new_matcher(recorded, self._safe_mode)
+            return self._exchange_matcher
+
+    @property
+    def _safe_mode(self) -> str:
+        """How to match what has effects: an email to somebody else must never pass for ours."""
+        if self.options.match == "order":
+            return "tolerant"
+        return self.options.match
 
     def _new_matcher(self, calls: list[Call], mode: str) -> Matcher:
         old_places = Places.of(self._load().top.process)

@@ -93,17 +93,34 @@ class ReplaySource:
 
     def check(self, config: ReplayConfig) -> None:
         """Raise `NotFoundError` if there is nothing to replay, or a tool is misnamed."""
+        self.check_content()
         if config.may_send:
             calls = list(self.captured())
         else:
             calls = self.answers(is_resumed=False)
         has_marked_tool = any(tool.attributes.get("replay") for tool, _ in self.tools())
-        if not (calls or has_marked_tool or config.recorded_tools):
+        has_exchange = any(run.exchanges for run in self.runs)
+        if not (calls or has_exchange or has_marked_tool or config.recorded_tools):
             raise NotFoundError(
                 f"{self.top.run_id} has no answer to an LLM call, so there is nothing to replay."
                 " The calls of a program that is not Python are recorded by sfa-log run --proxy"
             )
         self.check_tools(config)
+
+    def check_content(self) -> None:
+        """Raise `NotFoundError` if a run was recorded without its requests and answers."""
+        for run in self.runs:
+            if not run.has_content:
+                raise NotFoundError(
+                    f"{run.run_id} was recorded with recordContent off, so it has no answers"
+                )
+
+    def has_exchange(self, name: str) -> bool:
+        """Tell whether any side exchange has a name such as ``GET /v1/models``."""
+        for run in self.runs:
+            if any(exchange.name == name for exchange in run.exchanges.values()):
+                return True
+        return False
 
     def check_tools(self, config: ReplayConfig) -> None:
         """Raise `NotFoundError` if `--recorded-tool` names a tool that would run all the same.

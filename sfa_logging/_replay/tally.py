@@ -15,7 +15,8 @@ class ReplayTally:
     """The sum of the notes in a replay's ledger.
 
     A note's `outcome` says what became of a request: it was `answered` from the record, sent
-    `live` or `refused`. The outcome `tool` is a marked tool that gave its recorded result.
+    `live` or `refused`. The outcome `tool` is a marked tool that gave its recorded result, and
+    `exchange` a request that is no LLM call and got its recorded answer.
     """
 
     def __init__(self) -> None:
@@ -74,6 +75,8 @@ class ReplayTally:
         details = []
         if self.total["tool"]:
             details.append(f"calls of tools that gave their recorded result: {self.total['tool']}")
+        if self.total["exchange"]:
+            details.append(f"other requests answered from the record: {self.total['exchange']}")
         details += _listed("mapped", self._mapped_values())
         details += _listed("gave the program a masked value", self.masked)
         outdated = sorted(self.outdated_modules)

@@ -79,18 +79,31 @@ class Invocation:
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         state = self._state
-        program = self._program
+        recorder = state.recorder
         try:
-            program.finish(state, self._ending(error))
+            ending = state.ending = self._ending(error)
+            if recorder and ending.code == 0:
+                from sfa_logging._run.calls_in_flight import CallsInFlight
+
+                recorder.companion(CallsInFlight).when_none_is_left(lambda: self._finish(ending))
+            else:
+                self._finish(ending)
         finally:
-            if state.finished:  # If not, the end of the process will log it.
-                program.open_invocations.discard(state)
-            # Both refer back to the state, and a cycle would keep it until the next collection.
-            state.adapter = None
-            state.failure = None
             # A framework may leave the block in another context than it entered it in.
             if self._active.get() is state:
                 self._active.set(self._outer)
+
+    def _finish(self, ending: Ending) -> None:
+        state = self._state
+        try:
+            self._program.finish(state, ending)
+        finally:
+            if state.finished:  # If not, the end of the process will log it.
+                self._program.open_invocations.discard(state)
+            # These refer back to the state, and a cycle would keep it until the next collection.
+            state.adapter = None
+            state.failure = None
+            state.ending = None
 
     async def __aenter__(self) -> Run:
         return self.__enter__()

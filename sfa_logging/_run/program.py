@@ -183,7 +183,7 @@ class Program(ProcessWide):
             if ending.code == 0:
                 cut_short = Ending(1, "the process ended during the call")
             for invocation in list(self.open_invocations):
-                self.finish(invocation, cut_short)
+                self.finish(invocation, invocation.ending or cut_short)
             self.finish(self.main, ending)
 
     def finish(self, state: RunState, ending: Ending) -> None:
@@ -328,6 +328,7 @@ class RunState:
         self.last_error: str | None = None  # the last message that was logged as an error
         self.handled_at_last_error: str | None = None  # the exception being handled at that time
         self.failure: BaseException | str | None = None  # from `Run.fail`
+        self.ending: Ending | None = None  # of an invocation's block, once that is left
         self._exports: Patches | None = None  # our variables in `os.environ`
         self.is_known_to_children = main is None
         self.suppressed = False
@@ -487,6 +488,10 @@ class RunState:
         our_meta = dict(recorded_meta or {})
         if self.lineage.is_wrapped_program:
             our_meta[WRAPPED_KEY] = True
+        input = self.input
+        if self.recorder and not self.recorder.run.has_content:
+            input = None
+            output = type(ending.error).__name__ if ending.error else None
         meta = {}
         if self.meta or our_meta:
             meta = fit_meta(self.meta.to_log(), our_meta)
@@ -498,7 +503,7 @@ class RunState:
             "durationMs": max(0, round((monotonic() - self._start_tick) * 1000)),
             "depth": self.lineage.depth,
             "callChain": self.call_chain,
-            "inputSummary": summarize(self.input),
+            "inputSummary": summarize(input),
             "outputSummary": summarize(output),
             "sessionId": self.lineage.session_id,
             "meta": meta,

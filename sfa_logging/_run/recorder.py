@@ -28,6 +28,7 @@ from sfa_logging._journal.writer import JournalWriter
 from sfa_logging._masking.repeats import clean_sparingly
 from sfa_logging._masking.values import clean_name
 from sfa_logging._process.ending import Signals
+from sfa_logging._run.content import is_only_content, without_content
 from sfa_logging._run.events import RunDescription, new_event
 
 _T = TypeVar("_T")
@@ -67,7 +68,10 @@ class Recorder:
         self._repeat_delay: RepeatDelay[Event] = RepeatDelay()
         self._is_busy = False
         self._is_closed = False
-        self._create_journal(description.start_event(), log_path, totals_only=True)
+        start = description.start_event()
+        if not settings.get("recordContent"):
+            start = without_content(start)
+        self._create_journal(start, log_path, totals_only=True)
 
     def _create_journal(self, start: Event, log_path: str, *, totals_only: bool) -> None:
         """Begin a journal with the start event, under another run id if that one is taken."""
@@ -159,6 +163,10 @@ class Recorder:
     def _write(self, event: Event) -> None:
         if self._is_closed:
             return
+        if not self.run.has_content:
+            if is_only_content(event):
+                return
+            event = without_content(event)
         is_last = event["type"] == "run.end"
         is_read_back = not self._fold.totals_only  # Layouts read payloads from the journal.
         position = self._journal.append(event, is_needed=is_last or is_read_back)
@@ -193,6 +201,8 @@ class Recorder:
         totals_only = self._fold.totals_only
         # Streams stay packed, since a secret may be split over two of their raw events.
         start, *later = [change(old.whole(event, shared=True)) for _, event in old.events()]
+        if start["process"].get("recordContent") is False:
+            later = [event for event in later if not is_only_content(event)]
         if run_id == self.run.run_id and self.is_at(log_path):
             start_position, *positions = old.replace_events([start, *later])
             self._fold = JournalFold(old, start_position, start, totals_only=totals_only)

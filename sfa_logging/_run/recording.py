@@ -15,6 +15,7 @@ from sfa_logging._masking.text import secrets_version
 from sfa_logging._printed.run_output import PrintedOutput
 from sfa_logging._process.ending import Ending
 from sfa_logging._run.attachments import LayoutAttachments, LayoutOutput
+from sfa_logging._run.content import without_content
 from sfa_logging._run.events import RunDescription, error_field, masked_again
 from sfa_logging._run.recorder import NextStep, Recorder
 from sfa_logging._run.work_folder import WorkFolderRecording
@@ -68,6 +69,10 @@ class Recording:
 
     def _rewrite_if_outdated(self, log_path: str, run_id: str) -> None:
         recorder = self.recorder
+        if recorder.run.has_content and not settings.get("recordContent"):
+            self.printing.discard()
+            self._layouts.detach_all()
+            recorder.rewrite(log_path, run_id, without_content)
         if self._holds_new_secrets() or run_id != recorder.run.run_id:
             self._layouts.detach_all()  # `follow` writes them again, from the new journal.
             recorder.rewrite(log_path, run_id, masked_again)

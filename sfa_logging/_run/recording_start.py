@@ -83,6 +83,8 @@ def _describe_process(state: RunState) -> dict[str, Any]:
         "host": socket.gethostname(),
         "python": sys.version.split()[0],
     }
+    if settings.get("captureHosts"):
+        process["captureHosts"] = settings.get("captureHosts")
     if state.is_invocation:
         return process
 

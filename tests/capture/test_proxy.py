@@ -349,7 +349,8 @@ def test_a_call_counts_once_whoever_else_could_capture_it(sandbox, server, depth
     done = sandbox.execute(*launcher * depth, sys.executable, agent)
     assert (done.returncode, done.stderr) == (0, "")
     history = sfa_logging.History(sandbox.log)
-    runs = [history.load(line["meta"]["runId"]) for line in sandbox.lines() if "meta" in line]
+    metas = [line.get("meta", {}) for line in sandbox.lines()]
+    runs = [history.load(meta["runId"]) for meta in metas if "runId" in meta]
     assert [len(run.calls) for run in runs] == [3] + [0] * (depth + is_recording - 1)
     assert {span.attributes["url"] for span in runs[0].calls} == {
         f"{server.url}/v1/chat/completions"

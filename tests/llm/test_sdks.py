@@ -181,5 +181,5 @@ def test_a_call_that_cannot_be_read_counts_as_unpriced(sandbox):
     with recording(sandbox) as recorded, httpx.Client(transport=sound) as http:
         http.post("http://127.0.0.1/v1/audio/speech", json={"model": "tts-1", "input": "Hi"})
     (call,) = recorded.calls
-    assert (call.name, call.status, call.output) == ("tts-1", "ok", "[not stored: not text]")
+    assert (call.name, call.status, call.output) == ("tts-1", "ok", "[binary data: 4 bytes]")
     assert sandbox.line()["meta"]["unpricedCalls"] == 1

@@ -15,6 +15,7 @@ import socket
 import threading
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import AsyncExitStack, contextmanager
+from http import HTTPStatus
 from typing import Any
 from urllib.parse import SplitResult, urljoin, urlsplit
 
@@ -152,6 +153,8 @@ class Proxy:
         FORWARDING.set(request.headers)
         try:
             if request.headers.get("upgrade", "").lower() == "websocket":
+                if _prefers_http(request, url):
+                    return web.Response(status=HTTPStatus.UPGRADE_REQUIRED)
                 headers = _forwarded(request.headers)
                 proxy = self._users_proxies[origin]
                 return await relay_websocket(request, self._session, url, headers, proxy)
@@ -168,7 +171,7 @@ class Proxy:
         return web.Response()
 
     async def _forward(self, request: web.Request, origin: str, url: URL) -> web.StreamResponse:
-        body = await _request_body(request, url)
+        body = await _request_body(request)
         async with self._session.request(
             request.method,
             url,
@@ -200,13 +203,28 @@ class Proxy:
         return location
 
 
-async def _request_body(request: web.Request, url: URL) -> Any:
-    """Return the body to forward: whole if it may be an LLM call's, and else as a stream."""
+def _prefers_http(request: web.Request, url: URL) -> bool:
+    """Codex falls back to HTTP if its WebSocket is turned down, and only that can be replayed."""
+    client = request.headers.get("originator", "") + request.headers.get("user-agent", "")
+    return "codex" in client.lower() and wire_at(url.path) is not None
+
+
+async def _request_body(request: web.Request) -> bytes | AsyncIterator[bytes] | None:
+    """Return the body to forward: whole, so that it can be recorded, unless it is too large."""
     if not request.body_exists:
         return None
-    if wire_at(url.path) and (request.content_length or 0) <= LARGEST_BODY:
-        return await request.content.read()
-    return request.content
+    start = bytearray()
+    async for chunk in request.content.iter_any():
+        start += chunk
+        if len(start) > LARGEST_BODY:
+            return _continued(bytes(start), request.content)
+    return bytes(start)
+
+
+async def _continued(start: bytes, rest: aiohttp.StreamReader) -> AsyncIterator[bytes]:
+    yield start
+    async for chunk in rest.iter_any():
+        yield chunk
 
 
 async def _chunks(reader: aiohttp.StreamReader) -> AsyncIterator[bytes]:

@@ -44,6 +44,8 @@ def describe_params(
         "command": sys.orig_argv,
         "configuration": {**configuration, **options},
     }
+    if not run.has_content:
+        del start["command"]
     return {
         **clean(start),
         "masked": _masked_sources(given["arguments"]),

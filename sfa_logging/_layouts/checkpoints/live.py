@@ -92,6 +92,8 @@ class LiveCheckpoint(CheckpointLayout):
         folder = self.folder
         with self._boundary, output.lock:
             chosen = {key: settings.get(key, output.given.get(key)) for key in _OPTIONS}
+            if not self.run.has_content:
+                chosen.update(codeSnapshot=False, inlineCode=False)
             if self._described_for == (chosen, masking_rules()):
                 return
             self._described_for = chosen, masking_rules()
@@ -104,7 +106,7 @@ class LiveCheckpoint(CheckpointLayout):
     def start_tee(self) -> bool:
         """Start copying the printed output. Return whether it was this call that did so."""
         recording = self._recording()
-        if self._tee or not recording:
+        if self._tee or not recording or not self.run.has_content:
             return False
         with self._boundary:
             self._tee = recording.printing.open_tee(self.folder.output_log)

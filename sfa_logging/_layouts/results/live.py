@@ -27,7 +27,7 @@ class LiveResult(ResultLayout):
         super().start()
         recording = main_state().recording
         # A call to a server has no stdout of its own.
-        if recording and not self.run.process.get("invocation"):
+        if recording and self.run.has_content and not self.run.process.get("invocation"):
             with open(self.stdout_copy, "wb", opener=open_private) as copy:
                 copy.write(self.output.printed_earlier)
             self.output.printed_earlier = b""

@@ -12,6 +12,7 @@ _PATHS = (
     "/images/variations",
     "/rerank",
     "/v1/ocr",
+    "/v1/decisions",
     "/audio/speech",
     "/audio/transcriptions",
     "/audio/translations",
@@ -21,8 +22,6 @@ _PATHS = (
     "/v1/embed",
     "/v2/embed",
     "/v1/complete",
-    "/v1beta/interactions",
-    "/v1beta1/interactions",
     ":predict",
     ":predictLongRunning",
     ":rawPredict",
@@ -31,14 +30,13 @@ _PATHS = (
 
 
 class UnreadFormat(OpenAiFormat):
-    """Images, audio, reranking and the like: known only by their paths."""
+    """Images, audio, reranking and the like, on any host; and all that is new on a model's host."""
 
     api = provider = operation = "other"
     seller = None
     path = ""
     has_common_path = True
     body_keys = ()
-    answers_in_json = False
 
     def is_at(self, path: str) -> bool:
         return path.endswith(_PATHS)

@@ -55,7 +55,6 @@ class WireFormat(ABC):
     path: str  # how the endpoint's path ends
     has_common_path = False  # one that services of other kinds have too
     body_keys: tuple[str, ...] = ("messages",)  # one of which holds what the model is asked
-    answers_in_json = True
     framing: type[Framing] = ServerSentEvents
     assembly: type[StreamAssembly] = StreamAssembly
     growing_keys: tuple[str, ...] = ("delta",)  # under which an event has its pieces of text

@@ -1,0 +1,92 @@
+"""Which requests beside LLM calls are kept, and recording those that run no model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from sfa_logging._base import settings
+from sfa_logging._base.process_wide import ProcessWide
+from sfa_logging._capture.exchange import Exchange, ReceivedResponse, playback_attributes
+from sfa_logging._llm import hosts
+from sfa_logging._llm.formats import WIRES
+from sfa_logging._llm.opaque import OPAQUE_API, SideRequest, opaque_call, side_request
+from sfa_logging._llm.request import HttpRequest, LlmRequest
+from sfa_logging._masking.values import clean, clean_name
+from sfa_logging._replay.playback import Playback
+from sfa_logging._run.events import describe_failure
+from sfa_logging._run.recorder import Recorder
+
+
+class WatchedHosts(ProcessWide):
+    """The hosts whose every request is recorded: the models', and those of ``captureHosts``."""
+
+    def __init__(self) -> None:
+        self.named: list[str] = []
+        self._answering: set[str] = set()  # base URLs
+
+    def follow_settings(self, recorded_entries: Iterable[str]) -> None:
+        """Read ``captureHosts``. A replay adds the entries of its record."""
+        self.named = list(dict.fromkeys([*settings.get("captureHosts"), *recorded_entries]))
+
+    def note_answer(self, call: LlmRequest) -> None:
+        """From now on, take the API that has answered a call for a model's."""
+        if call.wire.api != OPAQUE_API:
+            self._answering.add(hosts.base_url_of(call))
+
+    def describe(self, request: HttpRequest) -> LlmRequest | SideRequest | None:
+        """Describe a request that no wire format reads, if it is to be kept."""
+        if hosts.asks_for_credentials(request):
+            return None
+        if self.is_for_a_model(request):
+            if hosts.may_run_a_model(request):
+                return opaque_call(request)
+            return side_request(request, capture_host=None)
+        entry = self.entry_for(request)
+        if entry:
+            return side_request(request, capture_host=entry)
+        return None
+
+    def entry_for(self, request: HttpRequest) -> str | None:
+        """Return the entry of ``captureHosts`` that names a request."""
+        return hosts.entry_naming(request.url, self.named)
+
+    def is_for_a_model(self, request: HttpRequest) -> bool:
+        """Tell whether a request goes to a model's API, whatever its endpoint."""
+        if hosts.is_sent_by_an_sdk(request) or hosts.is_provider(request.url):
+            return True
+        base_urls = [*self._answering, *hosts.base_urls_in_variables()]
+        if any(hosts.is_under(request.url, base_url) for base_url in base_urls):
+            return True
+        # Only a base-URL variable leads to our proxy, but it may be that of a named host.
+        return request.is_proxied and not self.entry_for(request)
+
+
+class SideExchange(Exchange):
+    """Records a side request as the events ``exchange.start`` and ``exchange.end``."""
+
+    def __init__(self, request: SideRequest, recorder: Recorder, playback: Playback | None) -> None:
+        self._run_recorder = recorder
+        self._id = recorder.new_span_id()
+        attributes = {"url": request.url, "api": request.api, **playback_attributes(playback)}
+        if request.capture_host:
+            attributes["captureHost"] = request.capture_host
+        fields = {
+            "span": self._id,
+            "name": clean_name(request.name),
+            "attributes": clean(attributes),
+        }
+        recorder.note("exchange.start", fields, input=request.body)
+        super().__init__(WIRES[OPAQUE_API], is_stream=False, recorder=recorder)
+
+    def _finish(self, response: ReceivedResponse) -> None:
+        outcome = response.outcome()
+        fields: dict[str, Any] = {
+            "span": self._id,
+            "time": response.end_time,
+            "status": outcome.status,
+            "attributes": {"statusCode": response.status_code},
+        }
+        if outcome.cause is not None:
+            fields["error"] = describe_failure(outcome.cause, with_traceback=False)
+        self._run_recorder.note("exchange.end", fields, **response.payloads())
