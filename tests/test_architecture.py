@@ -224,8 +224,8 @@ def test_public_surface():
     )
     assert sfa_logging.testing.__all__ == ["CapturedRuns", "capture_runs"]
     assert " ".join(COMMANDS) == (
-        "list tail tree stats path run python replay show files restore pack diff render du "
-        "prune requests resend bundle report view export"
+        "list tail tree stats path run python replay show cost grep files restore pack diff "
+        "render du prune requests resend bundle report view export"
     )
     assert " ".join(public_names(sfa_logging.Run)) == (
         "artifact call_chain child_env depth edge fail llm log meta node process run_id session_id "

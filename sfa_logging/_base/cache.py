@@ -76,7 +76,7 @@ class PrefixCache(Generic[_Value]):
         for kept in self._newest_first:
             # To share more than the best so far, it must at least agree on the next item.
             if kept.sequence[longest : longest + 1] == sequence[longest : longest + 1]:
-                shared = _length_of_shared_start(kept.sequence, sequence)
+                shared = length_of_shared_start(kept.sequence, sequence)
                 if shared > longest:
                     longest = shared
                     best = kept
@@ -98,10 +98,11 @@ class PrefixCache(Generic[_Value]):
         self._newest_first = fitting[:_MOST_SEQUENCES]
 
 
-def _length_of_shared_start(one: Sequence[Any], other: Sequence[Any]) -> int:
-    """Compare slices, which is far quicker than a loop over the items.
+def length_of_shared_start(one: Sequence[Any], other: Sequence[Any]) -> int:
+    """Return how many items, or characters, two sequences have in common at their start.
 
-    The slices grow while they are equal, and then shrink around the first difference.
+    It compares slices, which is far quicker than a loop over the items. They grow while they are
+    equal, and then shrink around the first difference.
     """
     shared = 0
     step = 1

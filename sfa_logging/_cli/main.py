@@ -32,6 +32,8 @@ COMMANDS = {
     "python": "run an unchanged Python program with the handler in place",
     "replay": "run a recorded run again, offline or from where it stopped",
     "show": "one recorded run in depth",
+    "cost": "where a run's money went, and what would save most",
+    "grep": "which recorded runs said something, and at which call",
     "files": "what a run changed in its work folder, by call and tool",
     "restore": "the work folder as a run had it, or its changes brought home",
     "pack": "a run and its subagents as one text file",

@@ -38,6 +38,7 @@ class ConversationTurn:
     model: str | None
     tokens: Any
     meta: dict[str, Any]
+    call: RecordedSpan | None = None  # None for a message that the program logged by hand
 
     def as_json(self) -> dict[str, Any]:
         """Return the turn as a line of a checkpoint's `messages.jsonl`."""
@@ -222,7 +223,7 @@ class _NewTurns:
         for index in sorted(new_indexes):
             message, digest = messages[index]
             if self._was_not_logged(digest):
-                yield ConversationTurn(time, message, call.name, None, _place_of(call))
+                yield ConversationTurn(time, message, call.name, None, _place_of(call), call)
 
     def _indexes_of_new(self, digests: list[bytes]) -> set[int]:
         """Where a request has a message more often than it was given, the last copies are new."""
@@ -254,12 +255,13 @@ class _NewTurns:
             digest = message_digest(message)
             self._times_given[digest] = max(self._times_given[digest], request.count(digest) + 1)
             if self._was_not_logged(digest):
-                yield ConversationTurn(time, message, call.name, tokens, meta)
+                yield ConversationTurn(time, message, call.name, tokens, meta, call)
             # Of several choices only the first has the call's figures, so that they add up.
             tokens = None
             meta = {**meta, "input_tokens": None, "cost_usd": None}
         if call.problem:
-            yield ConversationTurn(time, Message("error", call.problem), call.name, tokens, meta)
+            error = Message("error", call.problem)
+            yield ConversationTurn(time, error, call.name, tokens, meta, call)
 
     def in_logged_message(self, event: Event) -> Iterator[ConversationTurn]:
         message = Message(str(event.get("role")), as_text(event.get("content")))

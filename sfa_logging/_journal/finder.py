@@ -166,7 +166,7 @@ class RunFinder:
         if not (run_id and is_file_name(run_id)):
             return None
         has_ended = entry.record["exitCode"] is not None  # If not, `entry_for` has made it up.
-        with self._passing_over(run_id):
+        with self.passing_over(run_id):
             run = self.load(run_id, entry if has_ended else None)
             # An id that the user chose can be used again once its journal is pruned.
             if run.session_id == entry.session_id:
@@ -300,11 +300,11 @@ class RunFinder:
 
     def _loaded(self, heads: Iterable[RunHead]) -> Iterator[RecordedRun]:
         for head in heads:
-            with self._passing_over(head.run_id):
+            with self.passing_over(head.run_id):
                 yield self.load(head.run_id)
 
     @contextmanager
-    def _passing_over(self, run_id: str) -> Iterator[None]:
+    def passing_over(self, run_id: str) -> Iterator[None]:
         """Go on after a journal that cannot be read, and note it in `damage`."""
         try:
             yield

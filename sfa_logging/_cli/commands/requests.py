@@ -6,13 +6,13 @@ import argparse
 import math
 import shutil
 from collections.abc import Callable
-from functools import lru_cache
 from typing import Any
 
 from sfa_logging._base.printable import printable
 from sfa_logging._cli import options, selection
 from sfa_logging._cli.terminal import Cell, is_terminal, note, print_json, print_table
-from sfa_logging._history.conversation import conversation
+from sfa_logging._history.grep import RunSieve, TextHit, TextSearch, compile_pattern, hits_in
+from sfa_logging._history.texts import TextKind
 from sfa_logging._journal.call_figures import tokens_of
 from sfa_logging._journal.calls import (
     RecordedCall,
@@ -23,11 +23,9 @@ from sfa_logging._journal.calls import (
     summarize_call,
 )
 from sfa_logging._journal.finder import RunFinder, RunHead
-from sfa_logging._journal.model import RecordedRun, RecordedSpan
+from sfa_logging._journal.model import RecordedSpan
 from sfa_logging._journal.usage import NO_USAGE, Usage
-from sfa_logging._llm.messages import (
-    request_messages,
-)
+from sfa_logging._llm.messages import request_messages
 from sfa_logging._llm.parts import Message
 
 EXAMPLES = """\
@@ -63,13 +61,23 @@ def run(args: argparse.Namespace) -> int:
     if args.request is not None:
         _show(find_call(finder, args.request, is_wanted_run), args.json)
         return 0
+    search = None
+    if args.grep:
+        search = _CallSearch(finder, args.grep)
+
+    def is_worth_loading(head: RunHead) -> bool:
+        return is_wanted_run(head) and (search is None or search.sieve.passes(head.run_id))
+
+    def is_wanted(call: RecordedCall) -> bool:
+        return _matches(call, args) and (search is None or search.has_hit(call))
+
     since = args.since.timestamp() if args.since else 0
-    calls = newest_calls(
-        finder, is_wanted_run, lambda call: _matches(call, args), limit=args.limit, since=since
-    )
+    calls = newest_calls(finder, is_worth_loading, is_wanted, limit=args.limit, since=since)
     if args.json:
         for call in calls:
             print_json(_facts(call))
+    elif calls and search:
+        _print_hits(calls, search)
     elif calls:
         _print_calls(calls)
     elif finder.ids():
@@ -107,15 +115,38 @@ def _matches(call: RecordedCall, args: argparse.Namespace) -> bool:
         and (not args.failed or span.status in ("error", "unfinished"))
         and args.finish in (None, span.attributes.get("finishReason"))
         and since <= span.start_time <= until
-        and (not args.grep or request_id(span) in _first_to_say(call.run, args.grep.casefold()))
     )
 
 
-@lru_cache(maxsize=1)
-def _first_to_say(run: RecordedRun, wanted: str) -> set[object]:
-    """Return the calls that bring a text up, and not the later ones that repeat it."""
-    turns = conversation(run)
-    return {turn.meta.get("request_id") for turn in turns if wanted in turn.body.casefold()}
+class _CallSearch:
+    """Finds the calls that bring a text up, and not the later ones that repeat it."""
+
+    def __init__(self, finder: RunFinder, text: str) -> None:
+        pattern = compile_pattern(text, is_literal=True, ignore_case=True)
+        self._search = TextSearch(pattern, only_calls=True)
+        self.sieve = RunSieve(finder, self._search)
+        self._lines: dict[str, dict[int | None, str]] = {}  # by run id and call number
+
+    def has_hit(self, call: RecordedCall) -> bool:
+        return self.line_of(call) is not None
+
+    def line_of(self, call: RecordedCall) -> str | None:
+        """Return the first line with the text, in what a call is the first to send or to say."""
+        run = call.run
+        if run.run_id not in self._lines:
+            hits = reversed(hits_in(run, self._search))
+            self._lines[run.run_id] = {_carrying_call(hit): hit.line for hit in hits}
+        return self._lines[run.run_id].get(call.span.call_number)
+
+
+def _carrying_call(hit: TextHit) -> int:
+    """Return the call that has a hit's text. A tool's result is in the next request, if any."""
+    text = hit.text
+    is_from_a_tool = text.span and text.span.kind == "tool" and text.kind is not TextKind.ARGUMENTS
+    if is_from_a_tool:
+        next_call = hit.run.calls_sent_by(math.nextafter(text.time, 0)) + 1
+        return min(next_call, hit.run.calls_sent_by(math.inf))
+    return max(1, text.call)
 
 
 def _facts(call: RecordedCall) -> dict[str, Any]:
@@ -150,6 +181,14 @@ def _print_calls(calls: list[RecordedCall]) -> None:
         rows.append([by_header[header] for header in headers])
     numeric = ("TIME", "IN", "CACHED", "OUT", "COST")
     print_table(headers, rows, numeric=numeric, cropped=("AGENT", "MODEL", "RESULT"))
+
+
+def _print_hits(calls: list[RecordedCall], search: _CallSearch) -> None:
+    rows = []
+    for call in calls:
+        place = [request_id(call.span), call.run.run_id, str(call.span.call_number)]
+        rows.append([*place, search.line_of(call) or ""])
+    print_table(["REQUEST", "RUN", "CALL", "TEXT"], rows, numeric=["CALL"], cropped=["TEXT"])
 
 
 def _cells(call: RecordedCall) -> dict[str, Cell]:
@@ -190,6 +229,7 @@ def _show(call: RecordedCall, as_json: bool) -> None:
 
 
 def print_message(message: Message, indent: str = "") -> None:
+    """Print a message's text, and then a line for each tool that it asks for."""
     lines = message.content.expandtabs(4).splitlines()
     lines += [f"-> {call.name}({call.arguments})" for call in message.tool_calls]
     for line in lines:

@@ -1,0 +1,127 @@
+"""What it cost to carry each message of a conversation, which every later request sends again."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from dataclasses import dataclass
+from typing import Any
+
+from sfa_logging._base.text import brief
+from sfa_logging._history.cost.pricing import PricedCall
+from sfa_logging._history.cost.prompts import PromptItem
+
+_LONGEST_PREVIEW = 80
+
+
+@dataclass(slots=True, eq=False)
+class CarriedMessage:
+    """One message over a whole conversation. Its tokens and cost are estimates."""
+
+    item: PromptItem
+    call: PricedCall  # the one that said it or asked for it, or else the first that sent it
+    tool: str | None  # whose result it is
+    tokens: int
+    times_sent: int = 0
+    dollars: float = 0
+    first_dollars: float = 0  # the part of `dollars` for the first time
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "runId": self.call.run.run_id,
+            "call": self.call.number,
+            "role": self.item.role,
+            "tool": self.tool,
+            "tokens": self.tokens,
+            "timesSent": self.times_sent,
+            "costUsd": round(self.dollars, 9) if self.call.rates else None,
+            "text": self.preview,
+        }
+
+    @property
+    def preview(self) -> str:
+        return brief(self.item.text, _LONGEST_PREVIEW)
+
+
+@dataclass(slots=True)
+class _PromptSlot:
+    """A message's place in the latest prompt, and what it and all before it still owe."""
+
+    message: CarriedMessage
+    dollars_per_character: float = 0
+    times_sent: int = 0
+
+
+class CarryingLedger:
+    """Shares each call's input cost among its messages by their size.
+
+    A call charges all its messages at once, by a note on the last of them. The notes are passed
+    towards the prompt's start when messages leave it. So the work does not grow with its length.
+    """
+
+    def __init__(self) -> None:
+        self._messages: dict[PromptItem, CarriedMessage] = {}
+        self._slots: list[_PromptSlot] = []
+        self._ends: list[int] = []  # the size of the prompt up to and including each slot
+        self._tool_names: dict[str, str] = {}  # by the ids of their calls
+        self._previous: PricedCall | None = None
+
+    def add(self, call: PricedCall, items: list[PromptItem], shared: int) -> None:
+        """Take the next call, whose first `shared` items are those of the call before."""
+        self._settle_from(shared)
+        size = self._ends[-1] if self._ends else 0
+        for item in items[shared:]:
+            size += item.size
+            self._ends.append(size)
+        if size:
+            tokens_per_character = call.input_tokens / size
+            for item in items[shared:]:
+                message = self._messages.get(item) or self._begin(item, call, tokens_per_character)
+                self._slots.append(_PromptSlot(message))
+            self._charge(call, tokens_per_character)
+        self._previous = call
+
+    def close(self) -> list[CarriedMessage]:
+        """Return every message with its totals."""
+        self._settle_from(0)
+        return list(self._messages.values())
+
+    def _begin(
+        self, item: PromptItem, call: PricedCall, tokens_per_character: float
+    ) -> CarriedMessage:
+        self._tool_names.update(item.asks)
+        tool = None
+        if item.role == "tool":
+            tool = item.answers_name or self._tool_names.get(item.answers_id or "")
+        origin = call
+        if self._previous and item.role in ("tool", "assistant"):
+            origin = self._previous
+        tokens = round(item.size * tokens_per_character)
+        message = CarriedMessage(item, origin, tool, tokens)
+        message.first_dollars = tokens * call.price_of_uncached
+        self._messages[item] = message
+        return message
+
+    def _charge(self, call: PricedCall, tokens_per_character: float) -> None:
+        """Charge all at the full price, and refund the difference to the start that was cached."""
+        last = self._slots[-1]
+        last.times_sent += 1
+        last.dollars_per_character += call.price_of_uncached * tokens_per_character
+        refund = (call.price_of_uncached - call.price_of_cached) * tokens_per_character
+        cached_size = call.tokens.cache_read / tokens_per_character
+        wholly_cached = bisect_right(self._ends, cached_size)
+        if wholly_cached:
+            self._slots[wholly_cached - 1].dollars_per_character -= refund
+            cached_size -= self._ends[wholly_cached - 1]
+        if wholly_cached < len(self._slots):
+            self._slots[wholly_cached].message.dollars -= refund * cached_size
+
+    def _settle_from(self, index: int) -> None:
+        """Remove the slots from an index on, and add what they owe to their messages."""
+        while len(self._slots) > index:
+            slot = self._slots.pop()
+            self._ends.pop()
+            slot.message.dollars += slot.dollars_per_character * slot.message.item.size
+            slot.message.times_sent += slot.times_sent
+            if self._slots:
+                self._slots[-1].dollars_per_character += slot.dollars_per_character
+                self._slots[-1].times_sent += slot.times_sent
