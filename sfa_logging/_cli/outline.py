@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from sfa_logging._base.text import brief
 from sfa_logging._cli import cells
@@ -13,75 +14,136 @@ from sfa_logging._history.groups import ConversationGroup, numbers_by_call
 from sfa_logging._history.timeline import TimelineRow
 from sfa_logging._journal.calls import said_in
 from sfa_logging._journal.model import RecordedRun, RecordedSpan, SpanContainer
-from sfa_logging._journal.usage import Usage
+from sfa_logging._journal.usage import NO_USAGE, Usage
 
-_LONGEST_LABEL, _LONGEST_WORDS, _LONGEST_VALUE = 32, 160, 60
-_STYLES = {"ok": "green", "completed": "green", "running": "bold yellow"}
-_NOTICEABLE_SECONDS = 1
+_LONGEST_NAME = 32
+_LONGEST_WORDS = 160
+_LONGEST_ARGUMENT = 60
+_STATUS_STYLES = {"ok": "green", "completed": "green", "running": "bold yellow"}
+_NOTICEABLE_SECONDS = 1  # A span that has run for this long is printed before it ends.
 _MOST_CONVERSATIONS = 20
 
 
-def words_of(call: RecordedSpan) -> str:
+def reply_summary(call: RecordedSpan) -> str:
     """Return the start of what a model said, or else the tools that it asked for."""
-    said = said_in(call)
-    tools = ", ".join(asked.name for message in said for asked in message.tool_calls)
-    text = brief(" ".join(message.content for message in said), _LONGEST_WORDS)
-    return text or (tools and f"(asks for {tools})")
+    messages = said_in(call)
+    words = brief(" ".join(message.content for message in messages), _LONGEST_WORDS)
+    tool_names = []
+    for message in messages:
+        tool_names += [asked.name for asked in message.tool_calls]
+    if tool_names and not words:
+        return f"(asks for {', '.join(tool_names)})"
+    return words
 
 
-def course_of(tool: RecordedSpan) -> str:
+def tool_summary(tool: RecordedSpan) -> str:
     """Return a tool call's arguments and, after an arrow, what came of it."""
-    given = tool.shared_input
-    if isinstance(given, dict):
-        given = " ".join(f"{name}={brief(value, _LONGEST_VALUE)}" for name, value in given.items())
+    arguments = tool.shared_input
+    if isinstance(arguments, dict):
+        pairs = [f"{name}={brief(value, _LONGEST_ARGUMENT)}" for name, value in arguments.items()]
+        arguments = " ".join(pairs)
+    summary = brief(arguments, _LONGEST_WORDS)
     outcome = tool.problem or brief(tool.shared_output, _LONGEST_WORDS)
-    return f"{brief(given, _LONGEST_WORDS)}{' -> ' if outcome else ''}{outcome}".lstrip()
+    if outcome:
+        summary += f" -> {outcome}"
+    return summary.lstrip()
 
 
-class _Rows:
-    """Words runs and spans as cells. A narrow terminal has its room go to the words."""
-
-    def __init__(self, usage_headers: tuple[str, ...]) -> None:
-        self.usage_headers = usage_headers[-1:] if cells.is_narrow() else usage_headers
-        self.headers = ["WHAT", "RESULT", "TOOK", *self.usage_headers, "DETAIL"]
-        self.conversation_of: dict[RecordedSpan, int] = {}
-
-    def of(self, scope: SpanContainer, run: RecordedRun, lead: str, usage: Usage) -> list[Cell]:
-        label, detail = f"run {run.agent}", run.problem or run.run_id
-        if isinstance(scope, RecordedSpan):
-            label, detail = self._label(scope), _detail(scope)
-            if scope in self.conversation_of:
-                label += f" [{self.conversation_of[scope]}]"
-        return self.cells(lead + label, scope.status, scope.duration_text, usage, detail)
-
-    def cells(self, label: str, status: str, took: str, usage: Usage, detail: str) -> list[Cell]:
-        style = _STYLES.get(status, cells.FAILURE)
-        return [
-            (label, "bold" if "run " in label else ""),
-            (status, style),
-            took,
-            *cells.usage(usage)[len(cells.USAGE_HEADERS) - len(self.usage_headers) :],
-            (detail, "red" if style == cells.FAILURE else ""),
-        ]
-
-    def _label(self, span: RecordedSpan) -> str:
-        name = span.iteration if span.kind == "step" else span.name[:_LONGEST_LABEL]
-        if span.call_number:
-            return f"{span.kind} {name} #{span.call_number}"
-        return f"{span.kind} {name}"
-
-
-def _detail(span: RecordedSpan) -> str:
-    if span.kind == "tool":
-        return course_of(span)
-    if span.problem or span.kind == "step":
-        return span.problem or span.name
-    return words_of(span) if span.kind == "llm" else brief(span.shared_input, _LONGEST_WORDS)
-
-
-def is_told_by_others(span: RecordedSpan) -> bool:
-    """An inferred step is its turn's words and its tools once more."""
+def is_inferred_step(span: RecordedSpan) -> bool:
+    """Tell a step that needs no row, since it only repeats its call's words and its tools."""
     return span.kind == "step" and bool(span.attributes.get("inferred"))
+
+
+def _span_label(span: RecordedSpan) -> str:
+    if span.kind == "step":
+        return f"step {span.iteration}"
+    label = f"{span.kind} {span.name[:_LONGEST_NAME]}"
+    if span.call_number:
+        label += f" #{span.call_number}"
+    return label
+
+
+def _span_detail(span: RecordedSpan) -> str:
+    if span.kind == "tool":
+        return tool_summary(span)
+    if span.problem:
+        return span.problem
+    if span.kind == "step":
+        return span.name
+    if span.kind == "llm":
+        return reply_summary(span)
+    return brief(span.shared_input, _LONGEST_WORDS)
+
+
+class _OutlineRow(NamedTuple):
+    """The texts of one row of an outline, apart from its tokens and cost."""
+
+    label: str
+    status: str
+    took: str
+    detail: str
+
+    @classmethod
+    def of_scope(cls, scope: SpanContainer, run: RecordedRun) -> _OutlineRow:
+        """Describe a run, or one of its spans."""
+        if isinstance(scope, RecordedSpan):
+            return cls(_span_label(scope), scope.status, scope.duration_text, _span_detail(scope))
+        return cls(f"run {run.agent}", run.status, run.duration_text, run.problem or run.run_id)
+
+    @classmethod
+    def of_unrecorded(cls, row: TimelineRow) -> _OutlineRow:
+        """Describe a run that has no journal, by its line if it has one."""
+        took = ""
+        detail = "not recorded"
+        if row.node and row.node.entry:
+            took = cells.duration(row.node.entry)
+            if row.node.entry.failed:
+                detail = row.node.entry.output_summary
+        return cls(f"run {row.name}", row.status, took, detail)
+
+    def as_cells(self, indent: str, usage_cells: list[str]) -> list[Cell]:
+        label: Cell = indent + self.label
+        if self.label.startswith("run "):
+            label = (indent + self.label, "bold")
+        status_style = _STATUS_STYLES.get(self.status, cells.FAILURE)
+        detail: Cell = self.detail
+        if status_style == cells.FAILURE:
+            detail = (self.detail, "red")
+        return [label, (self.status, status_style), self.took, *usage_cells, detail]
+
+
+def print_outline(timeline: list[TimelineRow], groups: Iterable[ConversationGroup] = ()) -> None:
+    """Print a timeline. The calls of these `groups` are marked with their group's number."""
+    usage_headers = _usage_headers(timeline[0].usage)
+    conversation_numbers = numbers_by_call(groups)
+    shown = [row for row in timeline if not (row.span and is_inferred_step(row.span))]
+    guides = tree_guides([row.level for row in shown])
+
+    def cells_of(row: TimelineRow, guide: str) -> list[Cell]:
+        if row.run:
+            scope = row.span or row.run
+            texts = _OutlineRow.of_scope(scope, row.run)
+            usage = scope.usage
+        else:
+            texts = _OutlineRow.of_unrecorded(row)
+            usage = NO_USAGE
+        if row.span and row.span in conversation_numbers:
+            texts = texts._replace(label=f"{texts.label} [{conversation_numbers[row.span]}]")
+        by_header = dict(zip(cells.USAGE_HEADERS, cells.usage(usage), strict=True))
+        return texts.as_cells(guide, [by_header[header] for header in usage_headers])
+
+    headers = ["WHAT", "RESULT", "TOOK", *usage_headers, "DETAIL"]
+    rows = map(cells_of, shown, guides)
+    print_table(headers, rows, numeric=["TOOK", *usage_headers], cropped=["DETAIL"])
+
+
+def _usage_headers(total: Usage) -> list[str]:
+    """Choose the columns of tokens and cost. A narrow terminal has its room go to the words."""
+    if not total.as_meta():
+        return []
+    if cells.is_narrow():
+        return ["COST"]
+    return list(cells.USAGE_HEADERS)
 
 
 def print_conversations(groups: list[ConversationGroup]) -> None:
@@ -97,61 +159,53 @@ def print_conversations(groups: list[ConversationGroup]) -> None:
         print(f"and {len(groups) - len(dearest):,} more; --json has them all")
 
 
-def print_outline(timeline: list[TimelineRow], groups: Iterable[ConversationGroup] = ()) -> None:
-    """Print a timeline. The calls of these `groups` are marked with their group's number."""
-    rows = _Rows(cells.USAGE_HEADERS if timeline[0].usage.as_meta() else ())
-    rows.conversation_of = numbers_by_call(groups)
-    shown = [row for row in timeline if not (row.span and is_told_by_others(row.span))]
-    guides = tree_guides([row.level for row in shown])
+class StatusChange(NamedTuple):
+    """A run or span that has a new status, and what the whole tree had used by then."""
 
-    def cells_of(row: TimelineRow, guide: str) -> list[Cell]:
-        if row.run:
-            return rows.of(scope := row.span or row.run, row.run, guide, scope.usage)
-        entry = row.node.entry if row.node else None
-        detail = entry.output_summary if entry and entry.failed else "not recorded"
-        took = cells.duration(entry) if entry else ""
-        return rows.cells(f"{guide}run {row.name}", row.status, took, Usage(), detail)
-
-    numeric = ["TOOK", *rows.usage_headers]
-    print_table(rows.headers, map(cells_of, shown, guides), numeric=numeric, cropped=["DETAIL"])
+    scope: SpanContainer
+    run: RecordedRun
+    spent: Usage
 
 
 class LiveOutline:
     """Prints each span as it ends, and once before that if it takes long, with the cost so far."""
 
     def __init__(self, tree: LiveTree) -> None:
-        self._tree, self._rows = tree, _Rows(("SO FAR",))
-        self._told: dict[SpanContainer, str] = {}
-        self._spent = Usage()
-        self._table = TablePrinter(
-            self._rows.headers, numeric=["TOOK", "SO FAR"], cropped=["DETAIL"]
-        )
+        self._tree = tree
+        self._reported_status: dict[SpanContainer, str] = {}
+        self._spent = NO_USAGE
+        headers = ["WHAT", "RESULT", "TOOK", "SO FAR", "DETAIL"]
+        self._table = TablePrinter(headers, numeric=["TOOK", "SO FAR"], cropped=["DETAIL"])
         self._table.reserve({"WHAT": 22, "RESULT": 9, "TOOK": 5, "SO FAR": 7, "DETAIL": 200})
 
-    def news(self) -> Iterator[tuple[SpanContainer, RecordedRun, Usage]]:
-        """Yield what has changed in order of time, with what the whole tree had used by then."""
-        changed = [(scope, run) for run in self._tree.runs for scope in self._changed(run)]
-        for scope, run in sorted(changed, key=lambda pair: pair[0].end_time or pair[0].start_time):
-            self._told[scope] = scope.status
+    def changes(self) -> Iterator[StatusChange]:
+        """Yield what has changed since the last time, in order of time."""
+        changed = []
+        for run in self._tree.runs:
+            changed += [(scope, run) for scope in self._changed_in(run)]
+        changed.sort(key=lambda pair: pair[0].end_time or pair[0].start_time)
+        for scope, run in changed:
+            self._reported_status[scope] = scope.status
             if isinstance(scope, RecordedSpan) and scope.kind == "llm" and scope.end_time:
                 self._spent += scope.usage - scope.inner_usage
-            yield scope, run, self._spent
+            yield StatusChange(scope, run, self._spent)
 
-    def print_news(self) -> None:
+    def print_changes(self) -> None:
         rows = []
-        for scope, run, spent in self.news():
-            lead = "  " * (run.depth - self._tree.top.depth + (scope is not run))
-            row = self._rows.of(scope, run, lead, spent)
-            row[-2] = spent.cost_text
-            rows.append(row)
+        for scope, run, spent in self.changes():
+            indent = "  " * (run.depth - self._tree.top.depth)
+            if scope is not run:
+                indent += "  "
+            rows.append(_OutlineRow.of_scope(scope, run).as_cells(indent, [spent.cost_text]))
         if rows:
             self._table.print(rows)
 
-    def _changed(self, run: RecordedRun) -> Iterator[SpanContainer]:
-        long_ago = time.time() - _NOTICEABLE_SECONDS
-        if self._told.get(run) != run.status:
+    def _changed_in(self, run: RecordedRun) -> Iterator[SpanContainer]:
+        if self._reported_status.get(run) != run.status:
             yield run
+        noticeably_long_ago = time.time() - _NOTICEABLE_SECONDS
         for span in run.spans.values():
-            is_due = span.status != "running" or span.start_time < long_ago
-            if is_due and self._told.get(span) != span.status and not is_told_by_others(span):
+            if is_inferred_step(span) or self._reported_status.get(span) == span.status:
+                continue
+            if span.status != "running" or span.start_time < noticeably_long_ago:
                 yield span

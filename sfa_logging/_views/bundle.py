@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from sfa_logging._base.clock import format_timestamp
 from sfa_logging._base.printable import log_lines, plain_text, printable
@@ -11,191 +12,252 @@ from sfa_logging._base.text import as_text, shorten, truncate
 from sfa_logging._history.cause import FailureCause, cause_of
 from sfa_logging._history.conversation import conversation
 from sfa_logging._history.story import story
-from sfa_logging._journal import checkpoint as names
+from sfa_logging._journal import checkpoint
 from sfa_logging._journal.calls import said_in
 from sfa_logging._journal.checkpoint import CheckpointFolder
-from sfa_logging._journal.model import RecordedRun, RecordedSpan
+from sfa_logging._journal.model import RecordedRun, RecordedSpan, SpanContainer
 from sfa_logging._llm.messages import request_messages
 from sfa_logging._printed.reading import printed_by
-from sfa_logging._views.markdown import Block, Section, ends_first, fit
+from sfa_logging._views.markdown import MarkdownBlock, MarkdownSection, ends_first, fit
 
-SMALLEST = 2000
-_LONGEST_OF_A_TURN = 2000
+SMALLEST = 2000  # the least `max_chars` that leaves room for each section's heading
+_LONGEST_EXCERPT = 2000  # characters of each text in the turn that led to a failure
 _LONGEST_LABEL = 200
-_LONGEST_TRAIL = 8
-_SURVIVED = "Errors that it got over"
+_LONGEST_TRAIL = 8  # spans
 
 
 def bundle(
-    run: RecordedRun, below: list[RecordedRun], max_chars: int | None
+    run: RecordedRun, subagents: list[RecordedRun], max_chars: int | None
 ) -> tuple[str, list[str]]:
     """Return Markdown of at most `max_chars` (from `SMALLEST` up), and what it leaves out."""
-    writer = _Writer(run, below, max_chars)
+    checkpoints = [
+        CheckpointFolder(note, run) for note in run.layouts if note.kind == checkpoint.KIND
+    ]
+    first_title = "Failure"
+    if not run.problem:
+        first_title = "Errors that it got over"
     sections = [
-        Section(
-            "Failure" if run.problem else _SURVIVED, list(writer.failure()), "parts", weight=12
-        ),
-        Section("Run", list(writer.overview()), "parts", weight=4),
-        Section("Transcript", list(writer.transcript()), "messages", 6, ends_first),
-        Section("Log", list(writer.log()), "parts", weight=3),
-        Section("Subagents", list(writer.subagents()), "parts", weight=2),
-        Section("Code", list(writer.code()), "files", weight=4, shortens_evenly=False),
+        _section(first_title, _failures(run, subagents), weight=12),
+        _section("Run", _overview(run, checkpoints), weight=4),
+        _section("Transcript", _transcript(run), "messages", weight=6, priority=ends_first),
+        _section("Log", _log(run), weight=3),
+        _section("Subagents", (_subagent(each, max_chars) for each in subagents), weight=2),
+        _section("Code", _code(run, checkpoints), "files", weight=4, shortens_evenly=False),
     ]
     title = f"Run {_label(run.run_id)}: {run.status}"
     return fit(title, [section for section in sections if section.blocks], max_chars)
 
 
+def _section(
+    title: str, blocks: Iterable[MarkdownBlock], unit: str = "parts", **fitting: Any
+) -> MarkdownSection:
+    return MarkdownSection(title, list(blocks), unit, **fitting)
+
+
 def _label(text: str) -> str:
-    """Return users' text for a line of ours, where Markdown must take it literally."""
-    return f"`{truncate(printable(text), _LONGEST_LABEL).replace('`', chr(39))}`"
+    """Return users' text as inline code, so that Markdown takes it literally in a line of ours."""
+    one_line = truncate(printable(text), _LONGEST_LABEL)
+    return "`" + one_line.replace("`", "'") + "`"
 
 
-def _block(heading: str, value: object, language: str = "text") -> Block:
-    return Block(heading, plain_text(as_text(value)), language)
+def _block(heading: str, value: object, language: str = "text") -> MarkdownBlock:
+    return MarkdownBlock(heading, plain_text(as_text(value)), language)
+
+
+def _failures(run: RecordedRun, subagents: list[RecordedRun]) -> Iterator[MarkdownBlock]:
+    """Yield how the run ended, what led there, and then each span and subagent that failed."""
+    if run.problem:
+        ending = f"The run ended as {run.status}"
+        if run.exit_code is not None:
+            ending += f", with exit status {run.exit_code}"
+        yield _block(f"{ending}:", _error_text(run))
+    cause = cause_of(run, subagents)
+    if cause:
+        yield from _leading_to(cause, run)
+    for span in reversed(run.spans.values()):
+        if not span.problem or run.needed_no_result_of(span):
+            continue
+        # A span that fails of the same error as one inside it says nothing new.
+        if not any(inner.problem == span.problem for inner in span.children):
+            yield _failed_span(span, run)
+    for subagent in subagents:
+        if subagent.problem:
+            heading = f"Subagent {_label(subagent.run_id)}, {subagent.status}:"
+            yield _block(heading, _error_text(subagent))
+
+
+def _leading_to(cause: FailureCause, top: RecordedRun) -> Iterator[MarkdownBlock]:
+    """Yield the subagent in which a failure began, its last turn, and its last output."""
+    if cause.run is not top:
+        heading = f"It began in the subagent {_label(cause.run.run_id)}:"
+        yield _block(heading, _error_text(cause.run))
+    if cause.call:
+        heading = f"The turn that led to it, number {cause.turn}:"
+        yield _block(heading, _turn_text(cause.call, cause.tools))
+    printed = printed_by(cause.run).rstrip()
+    if printed:
+        yield _block("The last that it printed:", printed[-_LONGEST_EXCERPT:])
+
+
+def _turn_text(call: RecordedSpan, tools: list[RecordedSpan]) -> str:
+    """Return the last message of a request, the reply, and the tools that ran after it."""
+    lines = []
+    for message in request_messages(call.input)[-1:] + said_in(call):
+        lines.append(f"[{message.role}] {shorten(message.content, _LONGEST_EXCERPT)}")
+    if call.problem:
+        lines.append(f"[{call.status}] {call.problem}")
+    for tool in tools:
+        arguments = shorten(as_text(tool.input), _LONGEST_EXCERPT)
+        outcome = shorten(tool.problem or as_text(tool.output), _LONGEST_EXCERPT)
+        lines.append(f"[tool {tool.name}, {tool.status}] {arguments}\n{outcome}")
+    return "\n".join(lines)
+
+
+def _failed_span(span: RecordedSpan, run: RecordedRun) -> MarkdownBlock:
+    text = _error_text(span)
+    if run.error and span.problem == run.error.message:
+        text = run.error.message  # The run's own block has the traceback already.
+    if span.kind == "tool":
+        text = f"Arguments: {as_text(span.input)}\n{text}"
+    return _block(f"{_label(_trail(span))}, {span.status}:", text)
 
 
 def _trail(span: RecordedSpan) -> str:
-    """A label has no room for more than the innermost nodes."""
-    trail = [span]
-    while len(trail) < _LONGEST_TRAIL and (node := trail[-1].enclosing("node")):
-        trail.append(node)
-    start = "... > " if trail[-1].enclosing("node") else ""
-    return start + " > ".join(f"{each.kind} {each.name}" for each in reversed(trail))
+    """Name a span with the innermost nodes around it, as in ``node plan > tool search``."""
+    names = [f"{span.kind} {span.name}"]
+    node = span.enclosing("node")
+    while node and len(names) < _LONGEST_TRAIL:
+        names.append(f"{node.kind} {node.name}")
+        node = node.enclosing("node")
+    if node:
+        names.append("...")
+    return " > ".join(reversed(names))
 
 
-def _leading_to(cause: FailureCause, top: RecordedRun) -> Iterator[Block]:
-    if cause.run is not top:
-        yield _block(f"It began in the subagent {_label(cause.run.run_id)}:", _cause(cause.run))
-    if call := cause.call:
-        asked = request_messages(call.input)[-1:]
-        said = said_in(call)
-        lines = [f"[{m.role}] {shorten(m.content, _LONGEST_OF_A_TURN)}" for m in asked + said]
-        lines += [f"[{call.status}] {call.problem}"] * bool(call.problem)
-        for tool in cause.tools:
-            outcome = shorten(tool.problem or as_text(tool.output), _LONGEST_OF_A_TURN)
-            given = shorten(as_text(tool.input), _LONGEST_OF_A_TURN)
-            lines.append(f"[tool {tool.name}, {tool.status}] {given}\n{outcome}")
-        yield _block(f"The turn that led to it, number {cause.turn}:", "\n".join(lines))
-    if printed := printed_by(cause.run).rstrip():
-        yield _block("The last that it printed:", printed[-_LONGEST_OF_A_TURN:])
+def _error_text(scope: SpanContainer) -> str:
+    """Return the traceback if there is one, and otherwise the line on what went wrong."""
+    if scope.error and scope.error.traceback:
+        return scope.error.traceback
+    return scope.problem or ""
 
 
-class _Writer:
-    def __init__(self, run: RecordedRun, below: list[RecordedRun], max_chars: int | None) -> None:
-        self._run, self._max_chars = run, max_chars
-        self._subagents = below
-        folders = [CheckpointFolder(note, run) for note in run.layouts if note.kind == names.KIND]
-        self._checkpoints = [each for each in folders if each.document(names.SYSTEM_INFO)]
-        self._system = (folders and folders[0].document(names.SYSTEM_INFO)) or {}
+def _overview(run: RecordedRun, checkpoints: list[CheckpointFolder]) -> Iterator[MarkdownBlock]:
+    """Yield the run's facts, and its input, output and plan."""
+    system: dict[str, Any] = {}
+    if checkpoints:
+        system = checkpoints[0].document(checkpoint.SYSTEM_INFO) or {}
+    logged = checkpoint.logged_params(run)
+    facts = _facts(run)
+    facts["Command"] = run.process.get("argv")
+    facts["Working folder"] = run.process.get("cwd")
+    if "wrapped" not in run.process:  # Otherwise it is our launcher's Python, not the program's.
+        facts["Python"] = run.process.get("python")
+    facts["Git commit"] = system.get("git_sha")
+    if system.get("git_sha") and system.get("git_dirty"):
+        facts["Git commit"] = f"{system['git_sha']} with changes"
+    facts["Dependencies"] = system.get("pyproject_deps")
+    facts["Parameters"] = logged["parameters"]
+    facts["Meta"] = logged["metadata"]
+    facts["Artifacts"] = {artifact.path: artifact.description for artifact in run.artifacts}
+    yield _block("Secrets are shown as `***`.", _listed(facts))
 
-    def failure(self) -> Iterator[Block]:
-        run = self._run
-        if run.problem:
-            code = "" if run.exit_code is None else f", with exit status {run.exit_code}"
-            yield _block(f"The run ended as {run.status}{code}:", _cause(run))
-        if cause := cause_of(run, self._subagents):
-            yield from _leading_to(cause, run)
-        troubled = [s for s in run.spans.values() if s.problem and not run.needed_no_result_of(s)]
-        # The innermost say most: those around them fail of the same error.
-        for span in reversed(troubled):
-            if not any(inner.problem == span.problem for inner in span.children):
-                is_told = run.error and span.problem == run.error.message
-                given = "" if span.kind != "tool" else f"Arguments: {as_text(span.input)}\n"
-                why = span.problem if is_told else _cause(span)
-                yield _block(f"{_label(_trail(span))}, {span.status}:", f"{given}{why}")
-        for child in self._subagents:
-            if child.problem:
-                yield _block(f"Subagent {_label(child.run_id)}, {child.status}:", _cause(child))
-
-    def overview(self) -> Iterator[Block]:
-        run, system = self._run, self._system
-        commit = system.get("git_sha")
-        logged = names.logged_params(run)
-        facts = {
-            **_facts(run),
-            "Command": run.process.get("argv"),
-            "Working folder": run.process.get("cwd"),
-            "Python": "wrapped" not in run.process and run.process.get("python"),
-            "Git commit": commit and f"{commit}{' with changes' * bool(system.get('git_dirty'))}",
-            "Dependencies": system.get("pyproject_deps"),
-            "Parameters": logged["parameters"],
-            "Meta": logged["metadata"],
-            "Artifacts": {each.path: each.description for each in run.artifacts},
-        }
-        yield _block("Secrets are shown as `***`.", _listed(facts))
-        for heading, value in (
-            ("Input", logged["input"]),
-            ("Output", run.output),
-            ("Plan", run.spec),
-        ):
-            if value not in (None, "", {}):
-                text = json.dumps(value, ensure_ascii=False, indent=1)
-                yield _block(f"{heading}:", value if isinstance(value, str) else text)
-
-    def transcript(self) -> Iterator[Block]:
-        for turn in conversation(self._run):
-            yield _block(f"{_label(turn.heading)}:", turn.body)
-
-    def log(self) -> Iterator[Block]:
-        if steps := "".join(map(log_lines, story(self._run))):
-            yield _block("Nodes, edges and tool calls:", steps)
-        if messages := "".join(_messages(self._run)):
-            yield _block("Log messages:", messages)
-        if printed := printed_by(self._run):
-            yield _block("Printed output:", printed)
-
-    def subagents(self) -> Iterator[Block]:
-        for child in self._subagents:
-            facts = {"Called by": child.parent_run_id, **_facts(child)}
-            facts.update(Input=child.input, Output=child.output, Error=child.problem)
-            turns = "".join(f"\n[{turn.heading}]\n{turn.body}\n" for turn in conversation(child))
-            text = f"{_listed(facts)}\n{turns}\n{''.join(_messages(child))}"
-            text = shorten(text, self._max_chars) if self._max_chars else text
-            yield _block(f"{_label(child.run_id)}:", text)
-
-    def code(self) -> Iterator[Block]:
-        """The script, then the files that a traceback names, then the rest."""
-        try:
-            files = list(self._checkpoints[0].code()) if self._checkpoints else []
-        except OSError as error:
-            yield _block("The checkpoint's code cannot be read:", str(error))
-            return
-        if not files:
-            yield Block("No code was kept. A checkpoint (`--checkpoint-dir`) keeps it.")
-        scopes = (self._run, *self._run.spans.values())
-        traces = "".join(s.error.traceback or "" for s in scopes if s.error).replace("\\", "/")
-        rest = sorted(files[1:], key=lambda file: f'/{file.path}"' not in traces)
-        for file in files[:1] + rest:
-            if (text := file.text) is not None:
-                language = "python" if file.path.endswith((".py", ".pyi")) else "text"
-                yield _block(f"{_label(file.path)}:", text, language)
-
-
-def _cause(scope: RecordedRun | RecordedSpan) -> str:
-    return (scope.error and scope.error.traceback) or scope.problem or ""
+    for heading, value in {
+        "Input": logged["input"],
+        "Output": run.output,
+        "Plan": run.spec,
+    }.items():
+        if value in (None, "", {}):
+            continue
+        if not isinstance(value, str):
+            value = json.dumps(value, ensure_ascii=False, indent=1)
+        yield _block(f"{heading}:", value)
 
 
 def _facts(run: RecordedRun) -> dict[str, object]:
+    """Return what is said of the run and of each subagent alike."""
     usage = run.usage
-    return {
+    facts: dict[str, object] = {
         "Agent": f"{run.agent}, version {run.version}",
         "Status": run.status,
         "Started": format_timestamp(run.start_time),
-        "Duration": run.duration_text or None,
+        "Duration": run.duration_text,
         "LLM calls": usage.calls,
         "Input tokens": usage.input_tokens,
         "Output tokens": usage.output_tokens,
-        "Calls with estimated figures": usage.estimated_calls or None,
-        "Calls with no count of tokens": usage.uncounted_calls or None,
-        "Cost": usage.calls and usage.cost_text,
+        "Calls with estimated figures": usage.estimated_calls,
+        "Calls with no count of tokens": usage.uncounted_calls,
     }
+    if usage.calls:
+        facts["Cost"] = usage.cost_text
+    return facts
 
 
 def _listed(facts: dict[str, object]) -> str:
+    """Return a line for each fact that is not empty or 0."""
     return "\n".join(f"{label}: {as_text(value)}" for label, value in facts.items() if value)
 
 
-def _messages(run: RecordedRun) -> Iterator[str]:
+def _transcript(run: RecordedRun) -> Iterator[MarkdownBlock]:
+    for turn in conversation(run):
+        yield _block(f"{_label(turn.heading)}:", turn.body)
+
+
+def _log(run: RecordedRun) -> Iterator[MarkdownBlock]:
+    texts = {
+        "Nodes, edges and tool calls:": "".join(log_lines(step) for step in story(run)),
+        "Log messages:": _log_messages(run),
+        "Printed output:": printed_by(run),
+    }
+    for heading, text in texts.items():
+        if text:
+            yield _block(heading, text)
+
+
+def _log_messages(run: RecordedRun) -> str:
+    messages = []
     for event in run.events("log"):
-        text = "\n".join(filter(None, (event["message"], event.get("traceback"))))
-        yield log_lines(f"{format_timestamp(event['time'])} {event['level']} {text}")
+        text = "\n".join(part for part in (event["message"], event.get("traceback")) if part)
+        messages.append(log_lines(f"{format_timestamp(event['time'])} {event['level']} {text}"))
+    return "".join(messages)
+
+
+def _subagent(run: RecordedRun, max_chars: int | None) -> MarkdownBlock:
+    """Return one block with a subagent's facts, conversation and log."""
+    facts = {"Called by": run.parent_run_id, **_facts(run)}
+    facts.update(Input=run.input, Output=run.output, Error=run.problem)
+    turns = "".join(f"\n[{turn.heading}]\n{turn.body}\n" for turn in conversation(run))
+    text = f"{_listed(facts)}\n{turns}\n{_log_messages(run)}"
+    if max_chars:  # More could never be shown, so do not hold it in memory.
+        text = shorten(text, max_chars)
+    return _block(f"{_label(run.run_id)}:", text)
+
+
+def _code(run: RecordedRun, checkpoints: list[CheckpointFolder]) -> Iterator[MarkdownBlock]:
+    """Yield the script, then the files that a traceback names, then the rest."""
+    complete = [folder for folder in checkpoints if folder.document(checkpoint.SYSTEM_INFO)]
+    files = []
+    try:
+        if complete:
+            files = list(complete[0].code())
+    except OSError as error:
+        yield _block("The checkpoint's code cannot be read:", str(error))
+        return
+    if not files:
+        yield MarkdownBlock("No code was kept. A checkpoint (`--checkpoint-dir`) keeps it.")
+        return
+    script, *others = files
+    tracebacks = _all_tracebacks(run).replace("\\", "/")
+    others.sort(key=lambda file: f'/{file.path}"' not in tracebacks)
+    for file in [script, *others]:
+        text = file.text
+        if text is None:
+            continue
+        language = "text"
+        if file.path.endswith((".py", ".pyi")):
+            language = "python"
+        yield _block(f"{_label(file.path)}:", text, language)
+
+
+def _all_tracebacks(run: RecordedRun) -> str:
+    errors = [scope.error for scope in (run, *run.spans.values()) if scope.error]
+    return "".join(error.traceback or "" for error in errors)

@@ -1,12 +1,13 @@
-"""The first place at which two runs part, subagents included."""
+"""Finding the first place at which two runs, A and B, part. Their subagents are compared too."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from enum import Enum
 from itertools import zip_longest
-from typing import Any, TypeVar
+from typing import Any
 
 from sfa_logging._base.cache import PrefixCache
 from sfa_logging._base.settings import MEGABYTE
@@ -14,31 +15,49 @@ from sfa_logging._base.text import as_text
 from sfa_logging._history.conversation import RequestReader
 from sfa_logging._history.timeline import TimelineRow
 from sfa_logging._journal.calls import said_in
-from sfa_logging._journal.model import RecordedRun, RecordedSpan
+from sfa_logging._journal.model import RecordedSpan, SpanContainer
 from sfa_logging._llm.messages import parameters_of
 from sfa_logging._llm.parts import MediaPart, Message, Part, ToolCall, ToolResult
 from sfa_logging._llm.word_diff import DiffSegment, WordDiff
 from sfa_logging._masking.repeats import digest_of
+from sfa_logging._views.pairing import pair_in_order
 
-_Each = TypeVar("_Each")
 _NOTHING = "(nothing)"
-# These name an earlier reply by the id that the provider gave it.
+# These parameters name an earlier reply by the id that the provider gave it.
 _PROVIDERS_IDS = ("previous_response_id", "conversation")
-_MOST_AT_ONCE = 64  # calls that are compared with each other because they overlapped
+
+
+class DiffKind(Enum):
+    """What it is that differs. The values are those of `diff --json`."""
+
+    PROMPT = "prompt"
+    PARAMETERS = "parameters"
+    REPLY = "reply"
+    TOOL_CALL = "tool call"
+    RESULT = "result"
+    INPUT = "input"
+    OUTCOME = "outcome"
 
 
 @dataclass(frozen=True, slots=True)
 class DiffChange:
-    """`kind` is `prompt`, `parameters`, `reply`, `tool call`, `result`, `input` or `outcome`."""
+    """One text that differs. `label` says which, such as ``message 2, user``."""
 
-    kind: str
+    kind: DiffKind
     label: str
     pieces: list[DiffSegment]
+
+    @property
+    def title(self) -> str:
+        """The kind, and the label if that says more."""
+        if self.label in self.kind.value:
+            return self.kind.value
+        return f"{self.kind.value} ({self.label})"
 
 
 @dataclass(frozen=True, slots=True)
 class DiffPosition:
-    """What differs at one call of an agent, counted from 1. `time` orders places, in run A."""
+    """What differs at one call of an agent, counted from 1. `time` is when that was in run A."""
 
     agent: str
     call: int
@@ -56,37 +75,56 @@ class Divergence:
 
 def parting(a: TimelineRow, b: TimelineRow) -> Divergence | None:
     """Compare two runs with all below them. Volatile values and providers' ids do not count."""
-    pairs = [_RunPair(*pair) for pair in _paired_runs(a, b)]
-    places = [place for pair in pairs for place in pair.first_places()]
-    inputs = [place for pair in pairs if (place := pair.input())]
+    pairs = list(_run_pairs(a, b))
+    differences = []
+    for pair in pairs:
+        differences += pair.first_differences()
     # An input that differs nearly always shows in a prompt, which says more.
-    first = min(places or inputs, key=lambda place: place.time, default=None)
+    first = _earliest(differences) or _earliest(pair.input_difference() for pair in pairs)
     if first is None:
         return None
-    decisions = (place for pair in pairs if (place := pair.first_decision()))
-    decision = min(decisions, key=lambda place: place.time, default=None)
-    is_news = decision and not any(change.kind == "tool call" for change in first.changes)
-    return Divergence(first, decision if is_news else None)
+    if _has_other_tool_call(first.changes):
+        return Divergence(first, None)
+    return Divergence(first, _earliest(pair.first_decision() for pair in pairs))
 
 
-def _paired_runs(
-    a: TimelineRow, b: TimelineRow
-) -> Iterator[tuple[TimelineRow | None, TimelineRow | None, float]]:
-    """Yield the runs that stand for each other, with the time of their start in run A."""
-    pending: list[tuple[TimelineRow | None, TimelineRow | None, float]] = [(a, b, a.start)]
+def _earliest(positions: Iterable[DiffPosition | None]) -> DiffPosition | None:
+    found = [position for position in positions if position]
+    return min(found, key=lambda position: position.time, default=None)
+
+
+def _has_other_tool_call(changes: list[DiffChange]) -> bool:
+    return any(change.kind is DiffKind.TOOL_CALL for change in changes)
+
+
+def _run_pairs(a: TimelineRow, b: TimelineRow) -> Iterator[_RunPair]:
+    """Yield the two runs, and each pair of subagents that stand for each other."""
+    pending = [_RunPair(a, b, a.start)]
     while pending:
-        yield (pair := pending.pop())
-        if (one := pair[0]) and (other := pair[1]):
-            ours, theirs = _subagents(one), _subagents(other)
-            for name in dict.fromkeys(row.name for row in ours + theirs):
-                left, right = ([row for row in s if row.name == name] for s in (ours, theirs))
-                for x, y in _paired(left, right, _have_one_input, lambda row: (row.start, row.end)):
-                    start = x.start if x else one.start + (y.start if y else 0) - other.start
-                    pending.append((x, y, start))
+        pair = pending.pop()
+        yield pair
+        if pair.a and pair.b:
+            pending += _subagent_pairs(pair.a, pair.b)
+
+
+def _subagent_pairs(a: TimelineRow, b: TimelineRow) -> Iterator[_RunPair]:
+    """Pair the subagents that two runs started themselves, by name and then by order."""
+    started_by_a = _subagents(a)
+    started_by_b = _subagents(b)
+    for name in dict.fromkeys(row.name for row in started_by_a + started_by_b):
+        of_a = [row for row in started_by_a if row.name == name]
+        of_b = [row for row in started_by_b if row.name == name]
+        for in_a, in_b in pair_in_order(of_a, of_b, _have_same_input, _row_period):
+            if in_a:
+                yield _RunPair(in_a, in_b, in_a.start)
+            elif in_b:
+                yield _RunPair(None, in_b, a.start + in_b.start - b.start)
 
 
 def _subagents(run: TimelineRow) -> list[TimelineRow]:
-    found, pending = [], list(run.children)
+    """Return the runs that a run started itself, from within any of its spans, in order."""
+    found = []
+    pending = list(run.children)
     while pending:
         row = pending.pop()
         if row.node:
@@ -96,191 +134,263 @@ def _subagents(run: TimelineRow) -> list[TimelineRow]:
     return sorted(found, key=lambda row: row.start)
 
 
-def _have_one_input(a: TimelineRow, b: TimelineRow) -> bool:
-    return _RunPair(a, b, 0).input() is None
-
-
-def _paired(
-    ours: Sequence[_Each],
-    theirs: Sequence[_Each],
-    is_same: Callable[[_Each, _Each], bool],
-    period: Callable[[_Each], tuple[float, float]],
-) -> Iterator[tuple[_Each | None, _Each | None]]:
-    """Pair in order. Work that went on at the same time may have begun in another order."""
-    rest = list(theirs)[::-1]
-    for one in ours:
-        until = period(rest[-1])[1] if rest else 0
-        rivals = [each for each in rest[: -_MOST_AT_ONCE - 1 : -1] if period(each)[0] <= until]
-        twins = (each for each in rivals if is_same(one, each)) if rivals[1:] else iter(())
-        other = next(twins, rest[-1] if rest else None)
-        if other is not None:
-            del rest[-1 - rivals.index(other) if other in rivals else -1]
-        yield one, other
-    yield from ((None, other) for other in reversed(rest))
+def _have_same_input(a: TimelineRow, b: TimelineRow) -> bool:
+    return _RunPair(a, b, 0).input_difference() is None
 
 
 class _RunPair:
+    """Compares one run of A's tree with its counterpart in B's. Either may be missing.
+
+    `start` is when the run began, or would have begun, by the clock of run A.
+    """
+
     def __init__(self, a: TimelineRow | None, b: TimelineRow | None, start: float) -> None:
-        self._rows, self._start = (a, b), start
-        self._agent = next(row.name for row in (a, b) if row)
-        self._runs = [row.run for row in (a, b) if row and row.run]
-        self._words = WordDiff(*((run.process, _period(run)) for run in self._runs))
-        self._requests: list[RequestReader[Message]] = [
-            RequestReader(lambda one: one) for _ in "ab"
-        ]
+        self.a = a
+        self.b = b
+        self._start = start
+        rows = [row for row in (a, b) if row]
+        self._agent = rows[0].name
+        self._runs = [row.run for row in rows if row.run]
+        circumstances = [(run.process, _period(run)) for run in self._runs]
+        self._word_diff = WordDiff(*circumstances)
+        self._requests_of_a: RequestReader[Message] = RequestReader(lambda message: message)
+        self._requests_of_b: RequestReader[Message] = RequestReader(lambda message: message)
         self._equal_requests: PrefixCache[None] = PrefixCache(MEGABYTE)
         self._calls: list[tuple[RecordedSpan | None, RecordedSpan | None]] = []
 
-    def input(self) -> DiffPosition | None:
-        changes = self._changes("input", "input", *(_given(row) for row in self._rows))
-        return DiffPosition(self._agent, 1, changes, self._start) if changes else None
+    def input_difference(self) -> DiffPosition | None:
+        changes = self._compare(DiffKind.INPUT, "input", _input_text(self.a), _input_text(self.b))
+        if not changes:
+            return None
+        return DiffPosition(self._agent, 1, changes, self._start)
 
-    def first_places(self) -> Iterator[DiffPosition]:
-        """Yield the first difference in the calls, in the tools, and in how the run ended."""
-        a, b = self._rows
-        if not (a and b):
-            ran = [f"{self._agent} ran" if row else _NOTHING for row in (a, b)]
-            yield DiffPosition(
-                self._agent, 1, self._changes("outcome", "subagent", *ran), self._start
-            )
-            return
-        if len(self._runs) == 2:
-            ours, theirs = (run.calls for run in self._runs)
-            self._calls = list(_paired(ours, theirs, self._ask_the_same, _period))
-            yield from filter(None, (self._first_call(), self._first_tool()))
-        if changes := self._changes("outcome", "outcome", _ending(a), _ending(b)):
-            yield DiffPosition(self._agent, max(1, len(self._calls)), changes, a.end)
+    def first_differences(self) -> list[DiffPosition]:
+        """Return the first difference in the calls, in the tools, and in how the run ended."""
+        if self.a is None or self.b is None:
+            changes = self._compare(DiffKind.OUTCOME, "subagent", _ran(self.a), _ran(self.b))
+            return [DiffPosition(self._agent, 1, changes, self._start)]
+        found = []
+        if self.a.run and self.b.run:
+            calls = pair_in_order(self.a.run.calls, self.b.run.calls, self._ask_the_same, _period)
+            self._calls = list(calls)
+            found += [self._first_in_calls(), self._first_in_tools()]
+        changes = self._compare(DiffKind.OUTCOME, "outcome", _ending(self.a), _ending(self.b))
+        if changes:
+            found.append(DiffPosition(self._agent, max(1, len(self._calls)), changes, self.a.end))
+        return [position for position in found if position]
 
     def first_decision(self) -> DiffPosition | None:
-        """Failed calls are passed over, so that a retry in one run shifts nothing."""
-        ours, theirs = (
-            [call for pair in self._calls if (call := pair[side]) and not call.problem]
-            for side in (0, 1)
-        )
-        for a, b in zip(ours, theirs, strict=False):
+        """Return the first reply that asks for other tools. Call `first_differences` first.
+
+        Failed calls are passed over, so that a retry in one run shifts nothing.
+        """
+        answered_in_a = [a for a, _ in self._calls if a and not a.problem]
+        answered_in_b = [b for _, b in self._calls if b and not b.problem]
+        for a, b in zip(answered_in_a, answered_in_b, strict=False):
             changes = self._in_replies(a, b)
-            if any(change.kind == "tool call" for change in changes):
-                return DiffPosition(self._agent, a.call_number or 1, changes, _period(a)[1])
+            if _has_other_tool_call(changes):
+                return DiffPosition(self._agent, a.call_number or 1, changes, _end(a))
         return None
 
-    def _first_call(self) -> DiffPosition | None:
+    def _first_in_calls(self) -> DiffPosition | None:
         time = self._start
-        for place, (a, b) in enumerate(self._calls, 1):
-            if not (a and b):
-                made = [f"a call to {call.name}" if call else _NOTHING for call in (a, b)]
-                changes, time = self._changes("prompt", "call", *made), a.start_time if a else time
-            elif changes := self._in_requests(a, b):
+        for number, (a, b) in enumerate(self._calls, 1):
+            if a:
                 time = a.start_time
-            else:
-                changes, time = self._in_replies(a, b), _period(a)[1]
+                number = a.call_number or number
+            if a is None or b is None:
+                changes = self._compare(DiffKind.PROMPT, "call", _call_made(a), _call_made(b))
+                return DiffPosition(self._agent, number, changes, time)
+            changes = self._in_requests(a, b)
+            if not changes:
+                time = _end(a)
+                changes = self._in_replies(a, b)
             if changes:
-                number = a.call_number if a else None
-                return DiffPosition(self._agent, number or place, changes, time)
+                return DiffPosition(self._agent, number, changes, time)
         return None
 
-    def _first_tool(self) -> DiffPosition | None:
-        """Tools that were inferred are in the calls already."""
-        ours, theirs = (
-            [tool for tool in run.tool_calls if not tool.attributes.get("inferred")]
-            for run in self._runs
-        )
-        if self._calls and not (ours and theirs):  # Only one of the two has spans for them.
-            return None
+    def _first_in_tools(self) -> DiffPosition | None:
+        """Compare the tools that the programs reported. Inferred ones are in the calls already."""
+        run_a, run_b = self._runs
+        tools_of_a = [tool for tool in run_a.tool_calls if not tool.attributes.get("inferred")]
+        tools_of_b = [tool for tool in run_b.tool_calls if not tool.attributes.get("inferred")]
+        if self._calls and not (tools_of_a and tools_of_b):
+            return None  # One program does not report its tools, so only the calls can tell.
         time = self._start
-        for a, b in _paired(ours, theirs, lambda a, b: not self._in_arguments(a, b), _period):
-            time, changes = a.start_time if a else time, self._in_arguments(a, b)
-            if a and b and not changes:
-                results = (tool.problem or _json(tool.output) for tool in (a, b))
-                time, changes = _period(a)[1], self._changes("result", a.name, *results)
+        for a, b in pair_in_order(tools_of_a, tools_of_b, self._have_same_arguments, _period):
+            if a:
+                time = a.start_time
+            changes = self._in_arguments(a, b)
             if changes:
-                earlier = self._runs[0].calls_sent_by(time)
-                number = earlier + (changes[0].kind == "result")  # The next call is told of it.
-                return DiffPosition(
-                    self._agent, max(1, min(number, len(self._calls))), changes, time
-                )
+                return self._at_tool(run_a.calls_sent_by(time), changes, time)
+            if a and b:
+                time = _end(a)
+                changes = self._compare(DiffKind.RESULT, a.name, _tool_result(a), _tool_result(b))
+            if changes:
+                # A result makes a difference at the next call, which is told of it.
+                return self._at_tool(run_a.calls_sent_by(time) + 1, changes, time)
         return None
+
+    def _at_tool(self, number: int, changes: list[DiffChange], time: float) -> DiffPosition:
+        """Place a tool's difference at the nearest call that exists."""
+        return DiffPosition(self._agent, max(1, min(number, len(self._calls))), changes, time)
+
+    def _have_same_arguments(self, a: RecordedSpan, b: RecordedSpan) -> bool:
+        return not self._in_arguments(a, b)
 
     def _in_arguments(self, a: RecordedSpan | None, b: RecordedSpan | None) -> list[DiffChange]:
-        calls = (f"{tool.name} {_json(tool.input)}" if tool else _NOTHING for tool in (a, b))
-        return self._changes("tool call", "tool", *calls)
+        return self._compare(DiffKind.TOOL_CALL, "tool", _tool_call(a), _tool_call(b))
 
     def _ask_the_same(self, a: RecordedSpan, b: RecordedSpan) -> bool:
         return not self._in_requests(a, b)
 
     def _in_requests(self, a: RecordedSpan, b: RecordedSpan) -> list[DiffChange]:
-        changes = self._changes("parameters", "parameters", _parameters(a), _parameters(b))
-        pairs = list(zip_longest(self._requests[0].of(a), self._requests[1].of(b)))
-        known_equal, _ = self._equal_requests.find(pairs)
-        for number, (one, other) in enumerate(pairs[known_equal:], known_equal):
-            role = (one or other).role
-            kind, label = "result" if role == "tool" else "prompt", f"message {number + 1}, {role}"
-            changes += self._changes(kind, label, _whole_text(one), _whole_text(other))
+        changes = self._compare(DiffKind.PARAMETERS, "parameters", _parameters(a), _parameters(b))
+        messages = list(zip_longest(self._requests_of_a.of(a), self._requests_of_b.of(b)))
+        # A request repeats the one before, whose messages need not be compared again.
+        known_equal, _ = self._equal_requests.find(messages)
+        for number, (in_a, in_b) in enumerate(messages[known_equal:], known_equal + 1):
+            role = (in_a or in_b).role
+            kind = DiffKind.PROMPT
+            if role == "tool":
+                kind = DiffKind.RESULT
+            label = f"message {number}, {role}"
+            changes += self._compare(kind, label, _message_text(in_a), _message_text(in_b))
         if not changes:
-            self._equal_requests.keep(pairs, None)
+            self._equal_requests.keep(messages, None)
         return changes
 
     def _in_replies(self, a: RecordedSpan, b: RecordedSpan) -> list[DiffChange]:
-        parts = [[part for message in said_in(call) for part in message.parts] for call in (a, b)]
-        texts = [
-            "\n".join(
-                [*(_text(p) for p in side if not isinstance(p, ToolCall)), call.problem or ""]
-            )
-            for side, call in zip(parts, (a, b), strict=True)
-        ]
-        tools = ["\n".join(_text(p) for p in side if isinstance(p, ToolCall)) for side in parts]
-        return self._changes("reply", "reply", *texts) + self._changes("tool call", "tool", *tools)
+        words_of_a, tools_of_a = _reply_texts(a)
+        words_of_b, tools_of_b = _reply_texts(b)
+        in_words = self._compare(DiffKind.REPLY, "reply", words_of_a, words_of_b)
+        in_tools = self._compare(DiffKind.TOOL_CALL, "tool", tools_of_a, tools_of_b)
+        return in_words + in_tools
 
-    def _changes(self, kind: str, label: str, old: str, new: str) -> list[DiffChange]:
-        old, new = old.strip() or _NOTHING, new.strip() or _NOTHING
-        is_one_sided = (old == _NOTHING) != (new == _NOTHING)
-        pieces = [DiffSegment(old, new)] if is_one_sided else self._words.between(old, new)
-        return [DiffChange(kind, label, pieces)] if pieces else []
+    def _compare(self, kind: DiffKind, label: str, in_a: str, in_b: str) -> list[DiffChange]:
+        """Return how two texts differ, as a list of one change or of none."""
+        in_a = in_a.strip() or _NOTHING
+        in_b = in_b.strip() or _NOTHING
+        if in_a == in_b:
+            return []
+        if _NOTHING in (in_a, in_b):
+            return [DiffChange(kind, label, [DiffSegment(in_a, in_b)])]
+        pieces = self._word_diff.between(in_a, in_b)
+        if not pieces:
+            return []
+        return [DiffChange(kind, label, pieces)]
 
 
-def _period(scope: RecordedSpan | RecordedRun) -> tuple[float, float]:
-    return scope.start_time, scope.end_time or scope.start_time
+def _end(scope: SpanContainer) -> float:
+    return scope.end_time or scope.start_time
 
 
-def _given(row: TimelineRow | None) -> str:
+def _period(scope: SpanContainer) -> tuple[float, float]:
+    return scope.start_time, _end(scope)
+
+
+def _row_period(row: TimelineRow) -> tuple[float, float]:
+    return row.start, row.end
+
+
+# The rest turns each thing that is compared into text. What a run lacks becomes "".
+
+
+def _ran(row: TimelineRow | None) -> str:
+    if row is None:
+        return ""
+    return f"{row.name} ran"
+
+
+def _input_text(row: TimelineRow | None) -> str:
     if row and row.run:
-        return _json(row.run.input)
-    return row.node.entry.input_summary if row and row.node and row.node.entry else ""
+        return _canonical_json(row.run.input)
+    if row and row.node and row.node.entry:
+        return row.node.entry.input_summary
+    return ""
 
 
 def _ending(row: TimelineRow) -> str:
-    entry = row.node.entry if row.node else None
-    said = (row.run.problem, row.run.output) if row.run else (entry and entry.output_summary,)
-    code = row.run.exit_code if row.run else entry and entry.exit_code
-    return " ".join([row.status, f"(exit {code})" if code else "", *map(_json, said)])
+    """Return a run's status, exit code, error and output."""
+    exit_code = None
+    results: list[Any] = []
+    if row.run:
+        exit_code = row.run.exit_code
+        results = [row.run.problem, row.run.output]
+    elif row.node and row.node.entry:
+        exit_code = row.node.entry.exit_code
+        results = [row.node.entry.output_summary]
+    words = [row.status, ""]
+    if exit_code:
+        words = [row.status, f"(exit {exit_code})"]
+    return " ".join(words + [_canonical_json(result) for result in results])
+
+
+def _call_made(call: RecordedSpan | None) -> str:
+    if call is None:
+        return ""
+    return f"a call to {call.name}"
 
 
 def _parameters(call: RecordedSpan) -> str:
-    given = {**parameters_of(call.shared_input), "model": call.name}
-    return _json({name: value for name, value in given.items() if name not in _PROVIDERS_IDS})
+    parameters = {**parameters_of(call.shared_input), "model": call.name}
+    for name in _PROVIDERS_IDS:
+        parameters.pop(name, None)
+    return _canonical_json(parameters)
 
 
-def _whole_text(message: Message | None) -> str:
-    return f"{message.role}: " + "\n".join(map(_text, message.parts)) if message else ""
+def _reply_texts(call: RecordedSpan) -> tuple[str, str]:
+    """Return a reply's words with the call's error, and the tool calls that it asks for."""
+    words = []
+    tool_calls = []
+    for message in said_in(call):
+        for part in message.parts:
+            if isinstance(part, ToolCall):
+                tool_calls.append(_part_text(part))
+            else:
+                words.append(_part_text(part))
+    words.append(call.problem or "")
+    return "\n".join(words), "\n".join(tool_calls)
 
 
-def _text(part: Part) -> str:
+def _tool_call(tool: RecordedSpan | None) -> str:
+    if tool is None:
+        return ""
+    return f"{tool.name} {_canonical_json(tool.input)}"
+
+
+def _tool_result(tool: RecordedSpan) -> str:
+    return tool.problem or _canonical_json(tool.output)
+
+
+def _message_text(message: Message | None) -> str:
+    if message is None:
+        return ""
+    return f"{message.role}: " + "\n".join(_part_text(part) for part in message.parts)
+
+
+def _part_text(part: Part) -> str:
     if isinstance(part, ToolCall):
         return f"{part.name} {part.arguments}"
     if isinstance(part, ToolResult):
-        return "(error) " * part.is_error + "\n".join(map(_text, part.parts))
+        text = "\n".join(_part_text(inner) for inner in part.parts)
+        if part.is_error:
+            return f"(error) {text}"
+        return text
     if isinstance(part, MediaPart) and part.data:
         return f"{part.text} #{digest_of(part.data).hex()[:8]}"
     return part.text
 
 
-def _json(value: Any) -> str:
+def _canonical_json(value: Any) -> str:
+    """Return text as it is, and any other value as JSON whose keys are sorted."""
     if value is None or isinstance(value, str):
         return value or ""
-    return json.dumps(json.loads(as_text(value), object_hook=_in_order), ensure_ascii=False)
+    return json.dumps(json.loads(as_text(value), object_hook=_sorted_object), ensure_ascii=False)
 
 
-def _in_order(members: dict[str, Any]) -> dict[str, Any]:
+def _sorted_object(members: dict[str, Any]) -> dict[str, Any]:
     """Neither the order of keys nor that of a schema's `required` means anything."""
-    if isinstance(required := members.get("required"), list):
-        members["required"] = sorted(required, key=str)
+    if isinstance(members.get("required"), list):
+        members["required"] = sorted(members["required"], key=str)
     return dict(sorted(members.items()))

@@ -1,53 +1,82 @@
-"""Fitting sections of Markdown into a number of characters, and saying what that cost."""
+"""Fitting sections of Markdown into a number of characters, and saying what had to go."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from sfa_logging._base.text import shorten
 
-_SHORTEST_EXCERPT = 300
-_EXCERPT_SHARE = 12  # No block of a crowded section takes more than this part of it.
-_NOTE_ROOM = 90  # for a line of the last section
+_SHORTEST_EXCERPT = 300  # characters of a block that is shortened to make room for others
+_SHORTEST_LAST_EXCERPT = 100  # characters of a block that only fills the room that is left
+_EXCERPT_SHARE = 12  # In a crowded section, a block may still take this part of the room.
+_ROOM_FOR_A_LOSS = 90  # characters for one line of the closing section
 
 
 @dataclass(frozen=True)
-class Block:
-    """A line of ours, then users' text in a fence that it cannot close."""
+class MarkdownBlock:
+    """A line of ours, then users' text in a code fence that the text cannot close."""
 
     heading: str
     text: str | None = None
     language: str = "text"
 
+    @property
+    def text_length(self) -> int:
+        return len((self.text or "").rstrip("\n"))
+
     def render(self, longest: int | None = None) -> str:
-        heading = f"{self.heading}\n\n" if self.heading else ""
+        """Return the Markdown, with the text shortened to `longest` characters."""
+        heading = ""
+        if self.heading:
+            heading = f"{self.heading}\n\n"
         if self.text is None:
             return heading
         text = self.text.rstrip("\n")
         if longest is not None:
             text = shorten(text, longest)
-        fence = "`" * max(3, 1 + max(map(len, re.findall("`{3,}", text)), default=0))
+        fence = _fence_around(text)
         return f"{heading}{fence}{self.language}\n{text}\n{fence}\n\n"
 
 
+def _fence_around(text: str) -> str:
+    """Return a fence that is longer than any run of backticks in the text."""
+    longest = max(re.findall("`{3,}", text), key=len, default="``")
+    return longest + "`"
+
+
 def first_first(count: int) -> list[int]:
+    """Rank the indexes of `count` blocks in their own order."""
     return list(range(count))
 
 
 def ends_first(count: int) -> list[int]:
-    """The last, the opening two that set the task, then the rest from the end."""
-    backwards = range(count - 1, -1, -1)
-    return list(dict.fromkeys([*backwards[:1], *range(min(2, count)), *backwards]))
+    """Rank the last block first, then the opening two that set the task, then from the end."""
+    backwards = list(reversed(range(count)))
+    opening = list(range(min(2, count)))
+    return list(dict.fromkeys(backwards[:1] + opening + backwards))
+
+
+class FittedSection(NamedTuple):
+    """A section's Markdown, and a sentence on what it lost, if it lost anything."""
+
+    markdown: str
+    loss: str | None
 
 
 @dataclass
-class Section:
-    """`weight` is its share of the room when not all fit. `priority` orders its blocks' indexes."""
+class MarkdownSection:
+    """A titled list of blocks.
+
+    `unit` is what a block is called when some are left out. `weight` decides the section's share
+    of the room when not all sections fit. `priority` ranks the blocks, the last to be dropped
+    first. With `shortens_evenly`, long blocks are shortened before any block is dropped.
+    """
 
     title: str
-    blocks: list[Block]
+    blocks: list[MarkdownBlock]
     unit: str
     weight: int = 1
     priority: Callable[[int], list[int]] = first_first
@@ -58,73 +87,101 @@ class Section:
         self.size = len(self.render_whole())
 
     def render_whole(self) -> str:
-        return f"## {self.title}\n\n" + "".join(block.render() for block in self.blocks)
+        return self._heading() + "".join(block.render() for block in self.blocks)
 
-    def render(self, room: int) -> tuple[str, str | None]:
-        """Return at most `room` characters, and what had to go."""
+    def render(self, room: int) -> FittedSection:
+        """Fit the section into `room` characters."""
         if self.size <= room:
-            return self.render_whole(), None
-        kept = self._choose(room - len(f"## {self.title}\n\n") - len(self._gap(len(self.blocks))))
-        parts, previous = [f"## {self.title}\n\n"], -1
-        for index in (*sorted(kept), len(self.blocks)):
-            parts += [self._gap(index - previous - 1), kept.get(index, "")]
-            previous = index
-        return "".join(parts) if kept else "", self._loss(kept)
+            return FittedSection(self.render_whole(), None)
+        # Blocks can be missing in two places: after the opening ones, and at the end.
+        room_for_gaps = 2 * len(self._gap(len(self.blocks)))
+        kept = self._choose(room - len(self._heading()) - room_for_gaps)
+        if not kept:
+            return FittedSection("", self._loss(kept))
+        parts = [self._heading()]
+        next_index = 0
+        for index in sorted(kept):
+            parts.append(self._gap(index - next_index))
+            parts.append(kept[index])
+            next_index = index + 1
+        parts.append(self._gap(len(self.blocks) - next_index))
+        return FittedSection("".join(parts), self._loss(kept))
+
+    def _heading(self) -> str:
+        return f"## {self.title}\n\n"
 
     def _gap(self, count: int) -> str:
-        return f"[... {self.unit} left out: {count} ...]\n\n" if count else ""
+        """Return the line that stands in for `count` dropped blocks."""
+        if not count:
+            return ""
+        return f"[... {self.unit} left out: {count} ...]\n\n"
 
     def _choose(self, room: int) -> dict[int, str]:
-        room -= len(self._gap(len(self.blocks)))  # A second gap can open, after the first blocks.
+        """Return the Markdown of the most important blocks that fit, by their indexes."""
         longest = self._longest_text(room)
         kept = {}
         for index in self.priority(len(self.blocks)):
             block = self.blocks[index]
-            text = block.render(longest)
-            if len(text) > room:
-                frame = len(block.render()) - len((block.text or "").rstrip("\n"))
-                if block.text and room - frame >= _SHORTEST_EXCERPT // 3:
-                    kept[index] = block.render(room - frame)
+            markdown = block.render(longest)
+            if len(markdown) > room:
+                frame_length = len(block.render()) - block.text_length
+                if block.text and room - frame_length >= _SHORTEST_LAST_EXCERPT:
+                    kept[index] = block.render(room - frame_length)
                 break
-            kept[index] = text
-            room -= len(text)
+            kept[index] = markdown
+            room -= len(markdown)
         return kept
 
     def _longest_text(self, room: int) -> int | None:
-        """Shorten the longest blocks before dropping any, as far as that leaves them useful."""
+        """Return the length to cut long texts to, so that all fit if that leaves them useful."""
         if not self.shortens_evenly:
             return None
-        lengths = [len((block.text or "").rstrip("\n")) for block in self.blocks]
-        shares = _share(room - (self.size - sum(lengths)), lengths, [1] * len(lengths))
+        lengths = [block.text_length for block in self.blocks]
+        frames_length = self.size - sum(lengths)
+        shares = _divide(room - frames_length, lengths, weights=[1] * len(lengths))
         return max(*shares, room // _EXCERPT_SHARE, _SHORTEST_EXCERPT)
 
     def _loss(self, kept: dict[int, str]) -> str:
-        dropped = [block for index, block in enumerate(self.blocks) if index not in kept]
-        shortened = sum(text != self.blocks[index].render() for index, text in kept.items())
-        losses = [f"{len(dropped)} left out"] * bool(dropped)
-        losses += [f"{shortened} shortened"] * bool(shortened)
+        dropped = len(self.blocks) - len(kept)
+        shortened = [index for index in kept if kept[index] != self.blocks[index].render()]
+        losses = []
+        if dropped:
+            losses.append(f"{dropped} left out")
+        if shortened:
+            losses.append(f"{len(shortened)} shortened")
         return f"{self.title}: of {len(self.blocks)} {self.unit}, {' and '.join(losses)}"
 
 
-def _share(room: int, needs: Sequence[int], weights: Sequence[int]) -> list[int]:
-    """Divide by weight. What one does not need goes to the others."""
-    shares, weight_left, room = [0] * len(needs), sum(weights), max(0, room)
-    for index in sorted(range(len(needs)), key=lambda index: needs[index] / weights[index]):
-        shares[index] = min(needs[index], room * weights[index] // weight_left)
-        room -= shares[index]
+def _divide(room: int, needs: Sequence[int], weights: Sequence[int]) -> list[int]:
+    """Divide room by weight. What one party does not need goes to the others."""
+    shares = [0] * len(needs)
+    room_left = max(0, room)
+    weight_left = sum(weights)
+    modest_first = sorted(range(len(needs)), key=lambda index: needs[index] / weights[index])
+    for index in modest_first:
+        shares[index] = min(needs[index], room_left * weights[index] // weight_left)
+        room_left -= shares[index]
         weight_left -= weights[index]
     return shares
 
 
-def fit(title: str, sections: list[Section], max_chars: int | None) -> tuple[str, list[str]]:
-    """Return the document, and the lines of its last section, on what was left out."""
+def fit(
+    title: str, sections: list[MarkdownSection], max_chars: int | None
+) -> tuple[str, list[str]]:
+    """Return the document, and the lines of its closing section on what was left out."""
     opening = f"# {title}\n\n"
-    if max_chars is None or len(opening) + sum(each.size for each in sections) <= max_chars:
-        return opening + "".join(each.render_whole() for each in sections), []
+    sizes = [section.size for section in sections]
+    if max_chars is None or len(opening) + sum(sizes) <= max_chars:
+        return opening + "".join(section.render_whole() for section in sections), []
     closing = f"## Left out\n\nTo fit {max_chars:,} characters:\n\n"
-    room = max_chars - len(opening) - len(closing) - _NOTE_ROOM * len(sections)
-    shares = _share(room, [each.size for each in sections], [each.weight for each in sections])
-    rendered = [each.render(share) for each, share in zip(sections, shares, strict=True)]
-    losses = [loss for _, loss in rendered if loss]
-    body = "".join(text for text, _ in rendered)
-    return opening + body + closing + "".join(f"- {loss}.\n" for loss in losses), losses
+    room = max_chars - len(opening) - len(closing) - _ROOM_FOR_A_LOSS * len(sections)
+    shares = _divide(room, sizes, [section.weight for section in sections])
+    body = ""
+    losses = []
+    for section, share in zip(sections, shares, strict=True):
+        fitted = section.render(share)
+        body += fitted.markdown
+        if fitted.loss:
+            losses.append(fitted.loss)
+            closing += f"- {fitted.loss}.\n"
+    return opening + body + closing, losses

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sfa_logging._views.markdown import Block, Section, ends_first, first_first, fit
+from sfa_logging._views.markdown import MarkdownBlock, MarkdownSection, ends_first, first_first, fit
 from tests.support.checkpoints import Checkpoints
 
 RECORD = {"SFA_LOGGING_RECORD": "1"}
@@ -124,9 +124,9 @@ texts = st.builds(
     lambda piece, count: piece * count, st.text("a`\n", max_size=9), st.integers(0, 900)
 )
 sections = st.builds(
-    Section,
+    MarkdownSection,
     st.just("Transcript"),
-    st.lists(st.builds(Block, st.text("h", max_size=200), st.none() | texts), min_size=1),
+    st.lists(st.builds(MarkdownBlock, st.text("h", max_size=200), st.none() | texts), min_size=1),
     st.just("messages"),
     st.integers(1, 12),
     st.sampled_from([ends_first, first_first]),

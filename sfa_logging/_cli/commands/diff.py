@@ -1,10 +1,9 @@
-"""`sfa-log diff`."""
+"""`sfa-log diff`: where two recorded runs part."""
 
 from __future__ import annotations
 
 import argparse
-from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from rich.console import Console
 from rich.padding import Padding
@@ -17,8 +16,8 @@ from sfa_logging._cli import options, selection
 from sfa_logging._cli.terminal import is_terminal, print_json, print_table
 from sfa_logging._history.timeline import TimelineRow, timeline
 from sfa_logging._history.tree import run_tree
-from sfa_logging._journal.usage import format_cost
-from sfa_logging._views.diff import DiffChange, DiffPosition, parting
+from sfa_logging._journal.model import RecordedRun
+from sfa_logging._views.diff import DiffChange, DiffPosition, Divergence, parting
 
 EXAMPLES = """\
 examples:
@@ -33,7 +32,60 @@ first calls another tool). The last two are null, or have agent, call (counted
 from 1), kind and changes. Calls that overlapped may have begun in either order."""
 ERROR_STATUS = 2
 
-_MOST_CHANGES, _MOST_PIECES, _LONGEST_PIECE = 3, 9, 240
+_MOST_CHANGES = 3  # texts that are printed for one call
+_MOST_PIECES = 18  # changed and unchanged stretches that are printed of one text
+_LONGEST_PIECE = 240
+
+
+class _ComparedRun:
+    """One of the two runs, with its subagents."""
+
+    def __init__(self, args: argparse.Namespace, reference: str) -> None:
+        finder, recorded = selection.named_run(args, reference)
+        self.rows = timeline(finder, [run_tree(finder, recorded)])
+        self.top: TimelineRow = self.rows[0]
+        runs = [row.run for row in self.rows if row.node and row.run]
+        self.run: RecordedRun = runs[0]
+        self._calls = sum(len(run.calls) for run in runs)
+        self._tool_calls = len([row for row in self.rows if row.kind == "tool"])
+        # The row's length, unlike the run's, is known while the run is still going.
+        self._duration_ms = round((self.top.end - self.top.start) * 1000)
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "runId": self.run.run_id,
+            "status": self.top.status,
+            "exitCode": self.run.exit_code,
+            "calls": self._calls,
+            "toolCalls": self._tool_calls,
+            **self.run.duration_as_json(),
+            "durationMs": self._duration_ms,
+            **self.top.usage.as_json(),
+        }
+
+    def figures(self) -> dict[str, str]:
+        """Return the run's column of the table, by the rows' labels."""
+        outcome = self.top.status
+        if self.run.exit_code:
+            outcome += f", exit {self.run.exit_code}"
+        cost = "-"
+        if self._calls:
+            cost = self.top.usage.cost_text
+        is_lower_bound = self.run.duration_is_lower_bound
+        return {
+            "outcome": outcome,
+            "LLM calls": f"{self._calls:,}",
+            "tool calls": f"{self._tool_calls:,}",
+            "time": format_duration(self._duration_ms, is_lower_bound=is_lower_bound),
+            "cost": cost,
+        }
+
+
+class _StyledText(NamedTuple):
+    """A stretch of a compared text. Unchanged text has no style."""
+
+    text: str
+    style: str
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,104 +94,91 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    sides = [_rows(args, reference) for reference in (args.a, args.b)]
-    found = parting(sides[0][0], sides[1][0])
-    a, b = map(_summary, sides)
+    a = _ComparedRun(args, args.a)
+    b = _ComparedRun(args, args.b)
+    divergence = parting(a.top, b.top)
     if args.json:
-        first, decision = (found.first, found.decision) if found else (None, None)
-        places = {"firstDifference": _as_json(first), "firstDecision": _as_json(decision)}
-        print_json({"same": not found, **places, "a": a, "b": b})
-        return int(bool(found))
-    print(printable(f"A  {a['runId']}"), printable(f"B  {b['runId']}"), "", sep="\n")
-    if found:
-        _print_place("They part at", found.first)
-        if found.decision:
-            _print_place("The first other decision is at", found.decision)
+        print_json(_comparison_as_json(a, b, divergence))
     else:
-        print("They asked, answered and did the same.\n")
-    print_table(["", "A", "B"], zip(_LABELS, *map(_column, (a, b)), strict=True))
-    return int(bool(found))
+        _print_comparison(a, b, divergence)
+    if divergence:
+        return 1
+    return 0
 
 
-def _rows(args: argparse.Namespace, reference: str) -> list[TimelineRow]:
-    finder, recorded = selection.named_run(args, reference)
-    return timeline(finder, [run_tree(finder, recorded)])
+def _comparison_as_json(
+    a: _ComparedRun, b: _ComparedRun, divergence: Divergence | None
+) -> dict[str, Any]:
+    result: dict[str, Any] = {"same": True, "firstDifference": None, "firstDecision": None}
+    if divergence:
+        result["same"] = False
+        result["firstDifference"] = _position_as_json(divergence.first)
+    if divergence and divergence.decision:
+        result["firstDecision"] = _position_as_json(divergence.decision)
+    return {**result, "a": a.as_json(), "b": b.as_json()}
 
 
-def _summary(rows: list[TimelineRow]) -> dict[str, Any]:
-    top, runs = rows[0], [row.run for row in rows if row.node and row.run]
+def _position_as_json(position: DiffPosition) -> dict[str, Any]:
+    changes = []
+    for change in position.changes:
+        text = "".join(piece.text for piece in _marked(change))
+        changes.append({"kind": change.kind.value, "where": change.label, "text": text})
     return {
-        "runId": runs[0].run_id,
-        "status": top.status,
-        "exitCode": runs[0].exit_code,
-        "calls": sum(len(run.calls) for run in runs),
-        "toolCalls": sum(row.kind == "tool" for row in rows),
-        **runs[0].duration_as_json(),
-        "durationMs": round((top.end - top.start) * 1000),  # also of a run that is still going
-        **top.usage.as_json(),
-    }
-
-
-_LABELS = ("outcome", "LLM calls", "tool calls", "time", "cost")
-
-
-def _column(side: dict[str, Any]) -> list[str]:
-    return [
-        side["status"] + (f", exit {side['exitCode']}" if side["exitCode"] else ""),
-        f"{side['calls']:,}",
-        f"{side['toolCalls']:,}",
-        format_duration(side["durationMs"], is_lower_bound="durationIsLowerBound" in side),
-        _cost_text(side),
-    ]
-
-
-def _cost_text(side: dict[str, Any]) -> str:
-    if not side["calls"]:
-        return "-"
-    is_estimated = "estimatedCalls" in side
-    return format_cost(side["costUsd"], side["unpricedCalls"], is_estimated=is_estimated)
-
-
-def _as_json(place: DiffPosition | None) -> dict[str, Any] | None:
-    if place is None:
-        return None
-    changes = [
-        {"kind": each.kind, "where": each.label, "text": "".join(t for t, _ in _marked(each))}
-        for each in place.changes
-    ]
-    return {
-        "agent": place.agent,
-        "call": place.call,
+        "agent": position.agent,
+        "call": position.call,
         "kind": changes[0]["kind"],
         "changes": changes,
     }
 
 
-def _marked(change: DiffChange) -> Iterator[tuple[str, str]]:
-    """Yield text and style. The marks are those of `git diff --word-diff`."""
-    for old, new in change.pieces:
-        if old == new:
-            yield old, ""
-            continue
-        if old:
-            yield f"[-{truncate(old, _LONGEST_PIECE)}-]", "red"
-        if new:
-            yield f"{{+{truncate(new, _LONGEST_PIECE)}+}}", "green"
-
-
-def _print_place(lead: str, place: DiffPosition) -> None:
-    print(printable(f"{lead} call {place.call} of {place.agent}:"))
-    for change in place.changes[:_MOST_CHANGES]:
-        marked = list(_marked(change))
-        if more := sum(bool(style) for _, style in marked[2 * _MOST_PIECES :]):
-            marked[2 * _MOST_PIECES :] = [(f" ... and {more} more changes", "dim")]
-        text = Text.assemble(*((printable(words), style) for words, style in marked))
-        where = "" if change.label in change.kind else f" ({change.label})"
-        print(printable(f"  {change.kind}{where}"))
-        if is_terminal():
-            Console(highlight=False).print(Padding(text, (0, 0, 0, 4), expand=False))
-        else:
-            print(f"    {text.plain}")
-    if more := len(place.changes[_MOST_CHANGES:]):
-        print(f"  and {more} more; --json has them all")
+def _print_comparison(a: _ComparedRun, b: _ComparedRun, divergence: Divergence | None) -> None:
+    print(printable(f"A  {a.run.run_id}"))
+    print(printable(f"B  {b.run.run_id}"))
     print()
+    if divergence:
+        _print_position("They part at", divergence.first)
+        if divergence.decision:
+            _print_position("The first other decision is at", divergence.decision)
+    else:
+        print("They asked, answered and did the same.\n")
+    figures_of_b = b.figures()
+    rows = [(label, figure, figures_of_b[label]) for label, figure in a.figures().items()]
+    print_table(["", "A", "B"], rows)
+
+
+def _print_position(lead: str, position: DiffPosition) -> None:
+    print(printable(f"{lead} call {position.call} of {position.agent}:"))
+    for change in position.changes[:_MOST_CHANGES]:
+        _print_change(change)
+    if len(position.changes) > _MOST_CHANGES:
+        print(f"  and {len(position.changes) - _MOST_CHANGES} more; --json has them all")
+    print()
+
+
+def _print_change(change: DiffChange) -> None:
+    pieces = _marked(change)
+    left_out = [piece for piece in pieces[_MOST_PIECES:] if piece.style]
+    if left_out:
+        pieces[_MOST_PIECES:] = [_StyledText(f" ... and {len(left_out)} more changes", "dim")]
+    text = Text()
+    for piece in pieces:
+        text.append(printable(piece.text), piece.style)
+    print(printable(f"  {change.title}"))
+    if is_terminal():
+        Console(highlight=False).print(Padding(text, (0, 0, 0, 4), expand=False))
+    else:
+        print(f"    {text.plain}")
+
+
+def _marked(change: DiffChange) -> list[_StyledText]:
+    """Return a change's text with the marks of `git diff --word-diff`."""
+    marked = []
+    for piece in change.pieces:
+        if piece.old == piece.new:
+            marked.append(_StyledText(piece.old, ""))
+            continue
+        if piece.old:
+            marked.append(_StyledText("[-" + truncate(piece.old, _LONGEST_PIECE) + "-]", "red"))
+        if piece.new:
+            marked.append(_StyledText("{+" + truncate(piece.new, _LONGEST_PIECE) + "+}", "green"))
+    return marked

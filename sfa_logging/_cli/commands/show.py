@@ -1,4 +1,4 @@
-"""`sfa-log show`."""
+"""`sfa-log show`: one recorded run in depth, as it ended or while it goes on."""
 
 from __future__ import annotations
 
@@ -16,21 +16,17 @@ from sfa_logging._cli import log_path, options, selection
 from sfa_logging._cli.commands import tree
 from sfa_logging._cli.outline import (
     LiveOutline,
-    course_of,
-    is_told_by_others,
+    StatusChange,
+    is_inferred_step,
     print_conversations,
     print_outline,
-    words_of,
+    reply_summary,
+    tool_summary,
 )
 from sfa_logging._cli.terminal import is_reader_gone, note, print_json
 from sfa_logging._history.cause import FailureCause, cause_of
 from sfa_logging._history.following import LiveTree
-from sfa_logging._history.groups import (
-    ConversationGroup,
-    are_worth_showing,
-    conversation_groups,
-    numbers_by_call,
-)
+from sfa_logging._history.groups import are_worth_showing, conversation_groups, numbers_by_call
 from sfa_logging._history.timeline import TimelineRow, timeline
 from sfa_logging._history.tree import run_tree
 from sfa_logging._journal.calls import request_id
@@ -48,9 +44,28 @@ examples:
   sfa-log show -f                  follow it and its subagents, with the cost so far
   sfa-log show --json | jq '.outline[] | select(.error)'
   sfa-log show run.pack.jsonl --events | jq 'select(.type == "log")'"""
-_MOST_TOOLS = 5
+_MOST_TOOLS = 5  # of the turn that led to a failure
 _POLL_SECONDS = 0.2
-_PRINTED_LINES, _LONGEST_PRINTED = 20, 500
+_PRINTED_LINES = 20
+_LONGEST_PRINTED_LINE = 500
+_LABEL_WIDTH = 12
+
+_Fact = tuple[str, str | None]  # a label and its text; one without text is not printed
+
+
+class _ShownRun:
+    """A run, with all that both the text and the JSON say about it."""
+
+    def __init__(self, finder: RunFinder, recorded: RecordedRun) -> None:
+        self.rows = timeline(finder, [run_tree(finder, recorded)])
+        self.run = self.rows[0].run or recorded  # the one whose spans are those of the rows
+        self.usage_with_subagents = self.rows[0].usage
+        subagents = [row.run for row in self.rows[1:] if row.node and row.run]
+        self.cause = cause_of(self.run, subagents)
+        self.groups = conversation_groups(self.run)
+        self.paths = {"journal": self.run.journal.path}
+        for layout in layouts_of(self.run):
+            self.paths[layout.note.kind] = layout.place
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -69,13 +84,17 @@ def run(args: argparse.Namespace) -> int:
             print_json(event)
     elif args.follow:
         _follow(LiveTree(finder, recorded.run_id), as_json=args.json)
+    elif args.json:
+        print_json(_as_json(_ShownRun(finder, recorded)))
     else:
-        _show(finder, recorded, args)
+        _print_run(_ShownRun(finder, recorded))
+        if recorded.status == "killed" and recorded.layouts and finder.log_path == log_path(args):
+            print(f"\nTo complete these files: sfa-log render {printable(recorded.run_id)}")
     return 0
 
 
 def _show_lines(args: argparse.Namespace, error: NotFoundError) -> int:
-    """Any session that `list` names can be shown, if only by its lines."""
+    """Show a session that has no journal by its lines, or else raise the `error` again."""
     if args.run == "last" or args.events or args.follow or args.json:
         raise error
     try:
@@ -87,154 +106,128 @@ def _show_lines(args: argparse.Namespace, error: NotFoundError) -> int:
     return tree.run(args)
 
 
-def _show(finder: RunFinder, recorded: RecordedRun, args: argparse.Namespace) -> None:
-    rows = timeline(finder, [run_tree(finder, recorded)])
-    total, cause = rows[0].usage, cause_of(recorded, [r.run for r in rows[1:] if r.node and r.run])
-    files = {"journal": recorded.journal.path}
-    files.update((layout.note.kind, layout.place) for layout in layouts_of(recorded))
-    groups = conversation_groups(rows[0].run or recorded)  # whose spans are those of the rows
-    if args.json:
-        described = _as_json(recorded, rows, total, files)
-        _add_conversations(described, rows, groups)
-        print_json({**described, "cause": _cause_as_json(cause)})
-        return
-    if cause:
-        _print_facts(_lead(recorded, cause))
-        print()
-    _print_facts(_facts(recorded, total))
-    print()
-    if are_worth_showing(groups):
-        print_outline(rows, groups)
-        print()
-        print_conversations(groups)
-    else:
-        print_outline(rows)
-    if recorded.error and recorded.error.traceback:
-        print("\n" + log_lines(f"traceback\n{recorded.error.traceback}"), end="")
-    _print_last_output(printed_by(recorded))
-    print()
-    _print_facts(files.items())
-    if recorded.status == "killed" and recorded.layouts and finder.log_path == log_path(args):
-        print(f"\nTo complete these files: sfa-log render {printable(recorded.run_id)}")
-
-
 def _follow(live: LiveTree, *, as_json: bool) -> None:
+    """Print each change of status until the run ends or nobody reads any more."""
     outline = LiveOutline(live)
     while not is_reader_gone():
         live.advance()
-        for scope, run, spent in outline.news() if as_json else ():
-            facts = _of_span(scope) if isinstance(scope, RecordedSpan) else _of_run(run)
-            print_json({"runId": run.run_id, **facts, "soFar": spent.as_json()})
-        outline.print_news()
+        if as_json:
+            for change in outline.changes():
+                print_json(_change_as_json(change))
+        else:
+            outline.print_changes()
         sys.stdout.flush()
         if live.top.status != "running":
             return
         time.sleep(_POLL_SECONDS)
 
 
-def _lead(run: RecordedRun, cause: FailureCause) -> Iterator[tuple[str, str | None]]:
-    """A failed run begins with why, and with the turn that led there."""
+def _print_run(shown: _ShownRun) -> None:
+    run = shown.run
+    if shown.cause:
+        _print_facts(_failure_facts(run, shown.cause))
+        print()
+    _print_facts(_run_facts(run, shown.usage_with_subagents))
+    print()
+    if are_worth_showing(shown.groups):
+        print_outline(shown.rows, shown.groups)
+        print()
+        print_conversations(shown.groups)
+    else:
+        print_outline(shown.rows)
+    if run.error and run.error.traceback:
+        print("\n" + log_lines(f"traceback\n{run.error.traceback}"), end="")
+    _print_last_output(printed_by(run))
+    print()
+    _print_facts(shown.paths.items())
+
+
+def _failure_facts(run: RecordedRun, cause: FailureCause) -> Iterator[_Fact]:
+    """Yield why a run failed, and the turn that led there."""
     yield "error", run.problem
     if cause.run is not run:
         yield "subagent", f"{cause.run.run_id}: {cause.run.problem}"
-    if call := cause.call:
-        yield f"turn {cause.turn}", f"{call.name}: {call.problem or words_of(call)}"
+    call = cause.call
+    if call:
+        yield f"turn {cause.turn}", f"{call.name}: {call.problem or reply_summary(call)}"
     last_tools = cause.tools[-_MOST_TOOLS:]
     for tool in last_tools:
-        yield "  tool", f"{tool.name} {course_of(tool)}"
-    if (span := cause.span) and span is not cause.call and span not in last_tools:
-        yield span.kind, f"{span.name} {course_of(span)}"
+        yield "  tool", f"{tool.name} {tool_summary(tool)}"
+    span = cause.span
+    if span and span is not call and span not in last_tools:
+        yield span.kind, f"{span.name} {tool_summary(span)}"
     if call:
         yield "  in full", f"sfa-log requests {request_id(call)}"
 
 
-def _cause_as_json(cause: FailureCause | None) -> dict[str, Any] | None:
-    if cause is None:
-        return None
-    place = {"runId": cause.run.run_id, "agent": cause.run.agent, "call": cause.turn}
-    return {**place, "span": cause.span and _of_span(cause.span), "error": cause.problem}
-
-
-def _facts(run: RecordedRun, total: Usage) -> Iterator[tuple[str, str | None]]:
+def _run_facts(run: RecordedRun, with_subagents: Usage) -> Iterator[_Fact]:
     yield "run", run.run_id
-    yield "agent", f"{run.agent} {run.version}" if run.version != "unknown" else run.agent
-    yield "status", run.status + (f", exit {run.exit_code}" if run.exit_code else "")
-    if isinstance(counts := run.meta.get("replay"), dict) and "replayOf" in run.meta:
-        told = ", ".join(f"{count} {name}" for name, count in counts.items())
-        yield "replay of", f"{run.meta['replayOf']}: {told}"
+    if run.version == "unknown":
+        yield "agent", run.agent
+    else:
+        yield "agent", f"{run.agent} {run.version}"
+    if run.exit_code:
+        yield "status", f"{run.status}, exit {run.exit_code}"
+    else:
+        yield "status", run.status
+    yield "replay of", _replay_text(run)
     for span in _in_progress(run):
-        if not is_told_by_others(span):
+        if not is_inferred_step(span):
             yield "in progress", f"{span.kind} {span.name or span.iteration}"
     yield "started", format_timestamp(run.start_time)
     yield "session", run.session_id
     yield "parent", run.parent_run_id
     yield "input", summarize(run.input)
     yield "output", summarize(run.output)
-    if total.as_meta() and total.cost_text != run.usage.cost_text:
-        yield "cost", f"{run.usage.cost_text}; with subagents {total.cost_text}"
-    elif total.as_meta():
-        yield "cost", total.cost_text
+    yield "cost", _cost_text(run.usage, with_subagents)
     if run.journal.skipped_lines:
         yield "skipped", f"{run.journal.skipped_lines} broken lines of the journal"
 
 
-def _print_facts(facts: Iterable[tuple[str, str | None]]) -> None:
-    for label, value in facts:
-        if value:
-            print(f"{label:<12}" + log_lines(value).replace("\n    ", "\n" + " " * 12), end="")
+def _replay_text(run: RecordedRun) -> str | None:
+    """Name the run that was replayed, with the counts of calls by how they were answered."""
+    counts = run.meta.get("replay")
+    if not isinstance(counts, dict) or "replayOf" not in run.meta:
+        return None
+    listed = ", ".join(f"{count} {name}" for name, count in counts.items())
+    return f"{run.meta['replayOf']}: {listed}"
+
+
+def _cost_text(own: Usage, with_subagents: Usage) -> str | None:
+    if not with_subagents.as_meta():
+        return None
+    if with_subagents.cost_text == own.cost_text:
+        return own.cost_text
+    return f"{own.cost_text}; with subagents {with_subagents.cost_text}"
+
+
+def _print_facts(facts: Iterable[_Fact]) -> None:
+    """Print labels and texts in two columns."""
+    for label, text in facts:
+        if text:
+            indented = log_lines(text).replace("\n    ", "\n" + " " * _LABEL_WIDTH)
+            print(label.ljust(_LABEL_WIDTH) + indented, end="")
 
 
 def _print_last_output(printed: str) -> None:
     lines = printed.rstrip().split("\n")
-    last = [truncate(line, _LONGEST_PRINTED) for line in lines[-_PRINTED_LINES:]]
-    if any(last):
-        more = "" if last == lines else " (its end; --json has more)"
-        print("\n" + log_lines("\n".join([f"printed{more}", *last])), end="")
+    last_lines = [truncate(line, _LONGEST_PRINTED_LINE) for line in lines[-_PRINTED_LINES:]]
+    if not any(last_lines):
+        return
+    heading = "printed"
+    if last_lines != lines:
+        heading += " (its end; --json has more)"
+    print("\n" + log_lines("\n".join([heading, *last_lines])), end="")
 
 
 def _in_progress(run: RecordedRun) -> list[RecordedSpan]:
-    open_spans = (span for span in run.spans.values() if span.status in ("running", "unfinished"))
+    """Return the spans that are going on, or that were when the run ended."""
+    open_spans = [span for span in run.spans.values() if span.status in ("running", "unfinished")]
     return [span for span in open_spans if not run.needed_no_result_of(span)]
 
 
-def _describe(row: TimelineRow) -> dict[str, Any]:
-    """Return a row's facts. Its figures are its own, without those of subagents."""
-    if row.span:
-        return _of_span(row.span)
-    facts = {"kind": row.kind, "name": row.name, "status": row.status}
-    if row.run:
-        return {**_of_run(row.run), **facts}
-    entry = row.node.entry if row.node else None
-    error = entry.output_summary if entry and entry.failed else None
-    return {**facts, "id": None, "durationMs": entry and entry.duration_ms, "error": error}
-
-
-def _of_run(run: RecordedRun) -> dict[str, Any]:
-    identity = {"kind": "run", "name": run.agent, "status": run.status, "id": run.run_id}
-    return {**identity, **run.duration_as_json(), "error": run.problem, **run.usage.as_meta()}
-
-
-def _of_span(span: RecordedSpan) -> dict[str, Any]:
-    identity = {"kind": span.kind, "name": span.name, "id": span.id}
-    step = {"iteration": span.iteration} if span.iteration else {}
-    outcome = {"status": span.status, **span.duration_as_json(), "error": span.problem}
-    return {**identity, **step, **outcome, **span.usage.as_meta()}
-
-
-def _add_conversations(
-    described: dict[str, Any], rows: list[TimelineRow], groups: list[ConversationGroup]
-) -> None:
-    """Add the run's conversations to its JSON, and to each of its calls the number of one."""
-    described["conversations"] = [group.as_json() for group in groups]
-    numbers = numbers_by_call(groups)
-    for row, row_facts in zip(rows, described["outline"], strict=True):
-        if row.span and row.span in numbers:
-            row_facts["conversation"] = numbers[row.span]
-
-
-def _as_json(
-    run: RecordedRun, rows: list[TimelineRow], total: Usage, files: dict[str, str]
-) -> dict[str, Any]:
+def _as_json(shown: _ShownRun) -> dict[str, Any]:
+    run = shown.run
     return {
         "runId": run.run_id,
         "agent": run.agent,
@@ -251,8 +244,80 @@ def _as_json(
         "output": run.output,
         "printed": printed_by(run) or None,
         **run.usage.as_meta(),
-        "withSubagents": total.as_json(),
-        "inProgress": [_of_span(span) for span in _in_progress(run)],
-        "outline": [{"level": row.level, **_describe(row)} for row in rows],
-        "files": files,
+        "withSubagents": shown.usage_with_subagents.as_json(),
+        "inProgress": [_span_as_json(span) for span in _in_progress(run)],
+        "outline": _outline_as_json(shown),
+        "files": shown.paths,
+        "conversations": [group.as_json() for group in shown.groups],
+        "cause": shown.cause and _cause_as_json(shown.cause),
     }
+
+
+def _outline_as_json(shown: _ShownRun) -> list[dict[str, Any]]:
+    conversation_numbers = numbers_by_call(shown.groups)
+    outline = []
+    for row in shown.rows:
+        described = {"level": row.level, **_row_as_json(row)}
+        if row.span and row.span in conversation_numbers:
+            described["conversation"] = conversation_numbers[row.span]
+        outline.append(described)
+    return outline
+
+
+def _row_as_json(row: TimelineRow) -> dict[str, Any]:
+    """Describe a row. Its figures are its own, without those of subagents."""
+    if row.span:
+        return _span_as_json(row.span)
+    described: dict[str, Any] = {"kind": row.kind, "name": row.name, "status": row.status}
+    if row.run:
+        return _run_as_json(row.run) | described
+    described.update(id=None, durationMs=None, error=None)
+    if row.node and row.node.entry:
+        entry = row.node.entry
+        described["durationMs"] = entry.duration_ms
+        if entry.failed:
+            described["error"] = entry.output_summary
+    return described
+
+
+def _run_as_json(run: RecordedRun) -> dict[str, Any]:
+    return {
+        "kind": "run",
+        "name": run.agent,
+        "status": run.status,
+        "id": run.run_id,
+        **run.duration_as_json(),
+        "error": run.problem,
+        **run.usage.as_meta(),
+    }
+
+
+def _span_as_json(span: RecordedSpan) -> dict[str, Any]:
+    described: dict[str, Any] = {"kind": span.kind, "name": span.name, "id": span.id}
+    if span.iteration:
+        described["iteration"] = span.iteration
+    return {
+        **described,
+        "status": span.status,
+        **span.duration_as_json(),
+        "error": span.problem,
+        **span.usage.as_meta(),
+    }
+
+
+def _cause_as_json(cause: FailureCause) -> dict[str, Any]:
+    return {
+        "runId": cause.run.run_id,
+        "agent": cause.run.agent,
+        "call": cause.turn,
+        "span": cause.span and _span_as_json(cause.span),
+        "error": cause.problem,
+    }
+
+
+def _change_as_json(change: StatusChange) -> dict[str, Any]:
+    if isinstance(change.scope, RecordedSpan):
+        described = _span_as_json(change.scope)
+    else:
+        described = _run_as_json(change.run)
+    return {"runId": change.run.run_id, **described, "soFar": change.spent.as_json()}

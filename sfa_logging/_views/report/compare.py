@@ -55,9 +55,7 @@ def _place(lead: str, place: DiffPosition, a: Side, b: Side) -> dict[str, Any]:
         ],
         "changes": [
             {
-                "label": facts.one_line(
-                    each.kind + f" ({each.label})" * (each.label not in each.kind)
-                ),
+                "label": facts.one_line(each.title),
                 "pieces": [list(map(facts.visible, piece)) for piece in each.pieces],
             }
             for each in place.changes
