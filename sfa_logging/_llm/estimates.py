@@ -10,10 +10,19 @@ import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from sfa_logging._base.cache import PrefixCache
+from sfa_logging._base.process_wide import ProcessWide
+from sfa_logging._base.settings import MEGABYTE
 from sfa_logging._base.text import to_json
 from sfa_logging._llm.formats.wire import Json, mapping, mappings, word
-from sfa_logging._llm.messages import answered_messages, parameters_of, request_messages
-from sfa_logging._llm.parts import MediaPart, Message, Part, ToolCall, ToolResult
+from sfa_logging._llm.messages import (
+    answered_messages,
+    conversation_key,
+    parameters_of,
+    request_messages,
+)
+from sfa_logging._llm.parts import MediaPart, Part, ToolCall, ToolResult
+from sfa_logging._llm.provider_tools import ProviderToolNote
 
 _PIECE = re.compile(
     r"""
@@ -36,6 +45,7 @@ _PIECE = re.compile(
 _TOKENS_OF_A_MEDIUM = 1000  # an image; its real cost depends on its size
 _TOKENS_AROUND_A_MESSAGE = 4
 _SIGNATURE_CHARACTERS_FOR_A_TOKEN = 5.5
+_BYTES_OF_A_TOKEN = 8  # in memory, roughly
 _DEFINITION_KEYS = ("tools", "functions", "toolConfig", "response_format", "output_config")
 
 
@@ -60,6 +70,25 @@ _FAMILIES = (
 )
 
 
+class _TurnEstimates(ProcessWide):
+    """The tokens of recent requests' turns, so that a conversation's are each counted once."""
+
+    def __init__(self) -> None:
+        self._recent: PrefixCache[tuple[_ModelFamily, list[float]]] = PrefixCache(16 * MEGABYTE)
+
+    def total(self, key: str, turns: list[Any], family: _ModelFamily) -> float:
+        """Estimate the turns that a request lists under `key`."""
+        shared, earlier = self._recent.find(turns)
+        counts: list[float] = []
+        if earlier and earlier[0] is family:
+            counts = earlier[1][:shared]
+        for turn in turns[len(counts) :]:
+            counts.append(_tokens_of_request({key: [turn]}, family))
+        total = sum(counts)
+        self._recent.keep(list(turns), (family, counts), round(total * _BYTES_OF_A_TOKEN))
+        return total
+
+
 def estimate_tokens(text: str, model: str = "") -> int:
     """Estimate how many tokens a model makes of a text."""
     return round(_count_pieces(text) * _family_of(model).text_factor)
@@ -68,8 +97,13 @@ def estimate_tokens(text: str, model: str = "") -> int:
 def estimate_input(request: Json, model: str) -> int:
     """Estimate the tokens of a request's messages and tool definitions."""
     family = _family_of(model)
-    messages = request_messages(request)
-    tokens = _tokens_of_messages(messages, family) + _TOKENS_AROUND_A_MESSAGE * (len(messages) + 1)
+    tokens: float = _TOKENS_AROUND_A_MESSAGE  # which open the reply
+    key = conversation_key(request)
+    if key:
+        tokens += _tokens_of_request({**request, key: []}, family)
+        tokens += _TurnEstimates.get().total(key, request[key], family)
+    else:
+        tokens += _tokens_of_request(request, family)
     parameters = parameters_of(request)
     for key in _DEFINITION_KEYS:
         if parameters.get(key):
@@ -90,7 +124,11 @@ def _tokens_of_signatures(request: Json) -> float:
 
 def estimate_output(reply: Any, model: str) -> int:
     """Estimate the tokens of a reply, as far as it came and its reasoning is shown."""
-    return round(_tokens_of_messages(answered_messages(reply or None, None), _family_of(model)))
+    written: list[Part] = []
+    for message in answered_messages(reply or None, None):
+        # What the provider's own tools found is in the reply too, but the model did not write it.
+        written += [part for part in message.parts if not isinstance(part, ProviderToolNote)]
+    return round(_tokens_of_parts(written, _family_of(model)))
 
 
 def _family_of(model: str) -> _ModelFamily:
@@ -102,8 +140,11 @@ def _count_pieces(text: str) -> int:
     return count
 
 
-def _tokens_of_messages(messages: list[Message], family: _ModelFamily) -> float:
-    return sum(_tokens_of_parts(message.parts, family) for message in messages)
+def _tokens_of_request(request: Json, family: _ModelFamily) -> float:
+    tokens = 0.0
+    for message in request_messages(request):
+        tokens += _TOKENS_AROUND_A_MESSAGE + _tokens_of_parts(message.parts, family)
+    return tokens
 
 
 def _tokens_of_parts(parts: Iterable[Part], family: _ModelFamily) -> float:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from sfa_logging._base.text import as_text
-from sfa_logging._llm.parts import Part, plain_part
+from sfa_logging._llm.parts import TextPart, without_blobs
 
 # Ciphertext and markup, which only the provider can use.
 _UNREADABLE_KEYS = {
@@ -28,6 +28,12 @@ class ProviderToolRun(NamedTuple):
     call_id: str | None = None
 
 
+class ProviderToolNote(TextPart):
+    """The text that stands for such a tool's call or result in a conversation."""
+
+    __slots__ = ()
+
+
 def readable(value: Any) -> Any:
     """Return a copy of a JSON value without what no person can read."""
     if isinstance(value, dict):
@@ -37,6 +43,7 @@ def readable(value: Any) -> Any:
     return value
 
 
-def tool_note(name: str, details: Any) -> Part:
-    """Return the text that stands for such a tool's call or result in a conversation."""
-    return plain_part(f"[{name}] {as_text(readable(details) or '')}".rstrip())
+def tool_note(name: str, details: Any) -> ProviderToolNote:
+    """Return a note such as ``[web_search] {"query":"tides"}``."""
+    text = f"[{name}] {as_text(readable(details) or '')}"
+    return ProviderToolNote(without_blobs(text.rstrip()))

@@ -11,6 +11,7 @@ from sfa_logging._llm.estimates import estimate_input, estimate_tokens
 from sfa_logging._llm.formats.aws_event_stream import AwsEventStream
 from sfa_logging._llm.messages import reply_messages
 from sfa_logging._llm.prices import how_to_price
+from sfa_logging.testing import capture_runs
 from tests.support.llm_calls import call, recording, replaying
 from tests.support.llm_server import Reply
 from tests.support.mocked_calls import HELLO, post, recorded_call
@@ -53,6 +54,25 @@ def test_an_estimate_counts_tools_and_takes_an_image_for_an_image():
     tool = {"type": "function", "function": {"name": "read", "description": PROSE * 10}}
     assert 1000 <= estimate_input(with_image, "gpt-4o") < 1100
     assert estimate_input(GPT | {"tools": [tool]}, "gpt-4o") > estimate_input(GPT, "gpt-4o") + 150
+
+
+def test_an_estimate_does_not_depend_on_the_requests_before_it():
+    def estimate(model, *texts):
+        turns = [{"role": "user", "content": text} for text in texts]
+        return estimate_input({"messages": turns}, model)
+
+    requests = [
+        ("gpt-4o", PROSE),
+        ("gpt-4o", PROSE, CODE),
+        ("claude-3", PROSE, CODE),
+        ("claude-3", PROSE, GERMAN),
+    ]
+    alone = []
+    for request in requests:
+        with capture_runs():  # which starts with no process-wide state
+            alone.append(estimate(*request))
+    assert [estimate(*request) for request in requests] == alone
+    assert len(set(alone)) == len(alone)
 
 
 def test_a_budget_stops_streams_without_usage_and_the_request_is_not_altered(sandbox, server):

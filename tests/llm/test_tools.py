@@ -112,6 +112,7 @@ def test_a_searchs_ciphertext_is_neither_the_reply_nor_the_result(sandbox):
     assert "example.org" in said.content
     assert "CIPHERTEXT" not in said.content
     assert recorded.run.tool_calls[0].output == [PAGE]
+    assert recorded.calls[0].output_tokens == 0  # Nor is a result estimated as the model's output.
 
 
 class Chat:
