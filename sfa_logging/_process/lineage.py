@@ -42,7 +42,7 @@ def program_name() -> str | None:
 def program_version() -> str:
     """Return ``__version__`` of the main module, or "unknown"."""
     version = getattr(sys.modules.get("__main__"), "__dict__", {}).get("__version__")
-    if isinstance(version, (str, int, float)):
+    if version is not None and isinstance(version, (str, int, float)):
         return str(version)
     return "unknown"
 
@@ -119,7 +119,9 @@ class Lineage:
 
     def chain_to(self, agent: str) -> list[str]:
         """Return the ``callChain`` of the line: the callers' names, and then the agent's."""
-        chain = [name.removeprefix(WRAPPER_PREFIX) for name in self.callers]
+        chain = []
+        for name in self.callers:
+            chain.append(name.removeprefix(WRAPPER_PREFIX))
         chain.append(_name_in_chain(agent))
         return chain
 

@@ -36,13 +36,9 @@ def invocation(
     """
     program = Program.get()
     main = program.main
-    lineage = Lineage(
-        session_id=str(session_id or main.lineage.session_id),
-        depth=main.lineage.depth,
-        callers=main.lineage.callers,
-        parent_run_id=main.run_id,
-        parent_span_id=None,
-    )
+    origin = main.lineage
+    session_id = str(session_id or origin.session_id)
+    lineage = Lineage(session_id, origin.depth, origin.callers, main.run_id, None)
     state = RunState(lineage, main.name, main)
     if agent is not None or version is not None:
         state.set_agent(agent, version)

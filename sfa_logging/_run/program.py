@@ -33,6 +33,7 @@ from sfa_logging._process.lineage import (
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Sequence
     from importlib.machinery import ModuleSpec
     from typing import Any, Protocol, TypeVar
 
@@ -305,6 +306,25 @@ class InvocationContext(ProcessWide):
 class RunState:
     """The main run (the whole process), or one invocation in it. `Run` is its public face."""
 
+    # What the agent has said.
+    given_version: str | None = None
+    _input: Any = ""
+    _arguments: list[str] | None = None  # stand for the input until one is set
+    output: Any = None
+    spec: dict[str, Any] | None = None
+
+    # What may explain a failure.
+    last_error: str | None = None  # the last message that was logged as an error
+    handled_at_last_error: str | None = None  # the exception being handled at that time
+    failure: BaseException | str | None = None  # from `Run.fail`
+
+    # What a launcher has said.
+    is_named_by_flag = False
+    proxy_flags: Sequence[str] = ()  # of `sfa-log run`, which a replay gives it again
+
+    _run_id: str | None = None
+    _exports: Patches | None = None  # our variables in `os.environ`
+
     def __init__(
         self, lineage: Lineage, name: str | None, main: RunState | None = None, age: float = 0
     ) -> None:
@@ -312,24 +332,12 @@ class RunState:
         self.lineage = lineage
         self._main = main
         self.name = name
-        self.is_named_by_flag = False
-        self.proxy_flags: list[str] = []  # of `sfa-log run`, which a replay gives it again
-        self.given_version: str | None = None
         if main:
             self.given_version = main.given_version
         self.start_time = now() - age
         self._start_tick = monotonic() - age
-        self._run_id: str | None = None
-        self._arguments: list[str] | None = None  # stand for the input until one is set
-        self._input: Any = ""
-        self.output: Any = None
-        self.spec: dict[str, Any] | None = None
         self.meta = Meta()
-        self.last_error: str | None = None  # the last message that was logged as an error
-        self.handled_at_last_error: str | None = None  # the exception being handled at that time
-        self.failure: BaseException | str | None = None  # from `Run.fail`
         self.ending: Ending | None = None  # of an invocation's block, once that is left
-        self._exports: Patches | None = None  # our variables in `os.environ`
         self.is_known_to_children = main is None
         self.suppressed = False
         self.finished = False
@@ -480,21 +488,24 @@ class RunState:
     @with_spare_descriptor  # Masking loads its rules on need.
     def line_fields(self, ending: Ending, recorded_meta: dict[str, Any] | None) -> dict[str, Any]:
         """Return the keys of the run's line, masked and cut to size."""
+        input = self.input
         output = self.output
         if output is None and ending.code:
             output = self.cause_of(ending)
-        if output is None and self.recording:
-            output = self.recording.printing.summary
-        our_meta = dict(recorded_meta or {})
-        if self.lineage.is_wrapped_program:
-            our_meta[WRAPPED_KEY] = True
-        input = self.input
-        if self.recorder and not self.recorder.run.has_content:
+        recording = self.recording
+        if recording and not recording.recorder.run.has_content:
             input = None
-            output = type(ending.error).__name__ if ending.error else None
+            output = None
+            if ending.error:
+                output = type(ending.error).__name__
+        elif recording and output is None:
+            output = recording.printing.summary
+
+        if self.lineage.is_wrapped_program:
+            recorded_meta = {**(recorded_meta or {}), WRAPPED_KEY: True}
         meta = {}
-        if self.meta or our_meta:
-            meta = fit_meta(self.meta.to_log(), our_meta)
+        if self.meta or recorded_meta:
+            meta = fit_meta(self.meta.to_log(), recorded_meta)
         return {
             "timestamp": format_timestamp(now()),
             "agent": self.agent,
