@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from sfa_logging._base.text import brief
 from sfa_logging._cli import cells
 from sfa_logging._cli.terminal import Cell, TablePrinter, print_table, tree_guides
+from sfa_logging._history.file_changes import RunChanges
 from sfa_logging._history.following import LiveTree
 from sfa_logging._history.groups import ConversationGroup, numbers_by_call
 from sfa_logging._history.timeline import TimelineRow
@@ -22,6 +23,7 @@ _LONGEST_ARGUMENT = 60
 _STATUS_STYLES = {"ok": "green", "completed": "green", "running": "bold yellow"}
 _NOTICEABLE_SECONDS = 1  # A span that has run for this long is printed before it ends.
 _MOST_CONVERSATIONS = 20
+_MOST_FILES = 8  # under one tool
 
 
 def reply_summary(call: RecordedSpan) -> str:
@@ -106,20 +108,49 @@ class _OutlineRow(NamedTuple):
         if self.label.startswith("run "):
             label = (indent + self.label, "bold")
         status_style = _STATUS_STYLES.get(self.status, cells.FAILURE)
+        if self.label == "file":
+            status_style = "cyan"
         detail: Cell = self.detail
         if status_style == cells.FAILURE:
             detail = (self.detail, "red")
         return [label, (self.status, status_style), self.took, *usage_cells, detail]
 
 
-def print_outline(timeline: list[TimelineRow], groups: Iterable[ConversationGroup] = ()) -> None:
-    """Print a timeline. The calls of these `groups` are marked with their group's number."""
+def _file_rows(changes: RunChanges, scope: SpanContainer) -> list[_OutlineRow]:
+    """Describe the files that a tool changed; of many, the first few."""
+    beside = changes.beside(scope)
+    rows = []
+    for diff in changes.diffs(beside[:_MOST_FILES]):
+        rows.append(_OutlineRow("file", diff.change.change, "", f"{diff.path} ({diff.summary})"))
+    if len(beside) > len(rows):
+        more = f"and {len(beside) - len(rows):,} more; `sfa-log files` lists them"
+        rows.append(_OutlineRow("file", "", "", more))
+    return rows
+
+
+def print_outline(
+    timeline: list[TimelineRow],
+    changes: Mapping[RecordedRun, RunChanges],
+    groups: Iterable[ConversationGroup] = (),
+) -> None:
+    """Print a timeline with its file changes. The calls of `groups` get their group's number."""
     usage_headers = _usage_headers(timeline[0].usage)
     conversation_numbers = numbers_by_call(groups)
-    shown = [row for row in timeline if not (row.span and is_inferred_step(row.span))]
-    guides = tree_guides([row.level for row in shown])
+    shown: list[TimelineRow | _OutlineRow] = []
+    levels = []
+    for row in timeline:
+        if row.span and is_inferred_step(row.span):
+            continue
+        file_rows = []
+        if row.run:
+            file_rows = _file_rows(changes[row.run], row.span or row.run)
+        shown += [row, *file_rows]
+        levels += [row.level] + [row.level + 1] * len(file_rows)
+    guides = tree_guides(levels)
 
-    def cells_of(row: TimelineRow, guide: str) -> list[Cell]:
+    def cells_of(row: TimelineRow | _OutlineRow, guide: str) -> list[Cell]:
+        if isinstance(row, _OutlineRow):
+            return row.as_cells(guide, [""] * len(usage_headers))
         if row.run:
             scope = row.span or row.run
             texts = _OutlineRow.of_scope(scope, row.run)

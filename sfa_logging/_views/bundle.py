@@ -8,15 +8,17 @@ from typing import Any
 
 from sfa_logging._base.clock import format_timestamp
 from sfa_logging._base.printable import log_lines, plain_text, printable
-from sfa_logging._base.text import as_text, shorten, truncate
+from sfa_logging._base.text import as_text, brief, shorten, truncate
 from sfa_logging._history.cause import FailureCause, cause_of
 from sfa_logging._history.conversation import conversation
+from sfa_logging._history.file_changes import RunChanges
 from sfa_logging._history.story import story
 from sfa_logging._journal import checkpoint
 from sfa_logging._journal.calls import said_in
 from sfa_logging._journal.checkpoint import CheckpointFolder
 from sfa_logging._journal.model import RecordedRun, RecordedSpan, SpanContainer
 from sfa_logging._llm.messages import request_messages
+from sfa_logging._masking.text import mask_certain
 from sfa_logging._printed.reading import printed_by
 from sfa_logging._views.markdown import MarkdownBlock, MarkdownSection, ends_first, fit
 
@@ -24,6 +26,8 @@ SMALLEST = 2000  # the least `max_chars` that leaves room for each section's hea
 _LONGEST_EXCERPT = 2000  # characters of each text in the turn that led to a failure
 _LONGEST_LABEL = 200
 _LONGEST_TRAIL = 8  # spans
+_MOST_DIFFS = 300
+_MOST_TOOLS = 3  # that are named for one change
 
 
 def bundle(
@@ -40,6 +44,7 @@ def bundle(
         _section(first_title, _failures(run, subagents), weight=12),
         _section("Run", _overview(run, checkpoints), weight=4),
         _section("Transcript", _transcript(run), "messages", weight=6, priority=ends_first),
+        _section("File changes", _file_changes(run), "changes", weight=4, priority=ends_first),
         _section("Log", _log(run), weight=3),
         _section("Subagents", (_subagent(each, max_chars) for each in subagents), weight=2),
         _section("Code", _code(run, checkpoints), "files", weight=4, shortens_evenly=False),
@@ -200,6 +205,29 @@ def _listed(facts: dict[str, object]) -> str:
 def _transcript(run: RecordedRun) -> Iterator[MarkdownBlock]:
     for turn in conversation(run):
         yield _block(f"{_label(turn.heading)}:", turn.body)
+
+
+def _file_changes(run: RecordedRun) -> Iterator[MarkdownBlock]:
+    """Yield each change under the call and tool that made it; of very many, the last ones."""
+    changes = RunChanges(run)
+    if changes.notice:
+        yield _block("Not all changes are known:", changes.notice)
+    earlier = changes.changes[:-_MOST_DIFFS]
+    if earlier:
+        lines = [f"call {one.call}: {one.change} {mask_certain(one.path)}" for one in earlier]
+        yield _block("Earlier changes, without their diffs:", "\n".join(lines))
+    for diff in changes.diffs(changes.changes[-_MOST_DIFFS:]):
+        change = diff.change
+        step = "Before the first call"
+        if change.call:
+            step = f"Call {change.call}"
+        for tool in change.tools[-_MOST_TOOLS:]:
+            step += ", " + _label(f"{tool.name} {brief(tool.input, _LONGEST_LABEL)}")
+        heading = f"{step}: {change.change} {_label(diff.path)} ({diff.summary})"
+        if diff.text:
+            yield _block(f"{heading}:", diff.text, "diff")
+        else:
+            yield MarkdownBlock(f"{heading}.")
 
 
 def _log(run: RecordedRun) -> Iterator[MarkdownBlock]:

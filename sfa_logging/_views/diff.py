@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from itertools import zip_longest
 from typing import Any
@@ -15,7 +15,7 @@ from sfa_logging._base.text import as_text
 from sfa_logging._history.conversation import RequestReader
 from sfa_logging._history.timeline import TimelineRow
 from sfa_logging._journal.calls import said_in
-from sfa_logging._journal.model import RecordedSpan, SpanContainer
+from sfa_logging._journal.model import RecordedRun, RecordedSpan, SpanContainer
 from sfa_logging._llm.messages import parameters_of
 from sfa_logging._llm.parts import MediaPart, Message, Part, ToolCall, ToolResult
 from sfa_logging._llm.word_diff import DiffSegment, WordDiff
@@ -63,6 +63,8 @@ class DiffPosition:
     call: int
     changes: list[DiffChange]
     time: float
+    # The call's run and its number there, in A and in B; empty unless both were recorded.
+    sides: tuple[tuple[RecordedRun, int], ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -177,7 +179,13 @@ class _RunPair:
         changes = self._compare(DiffKind.OUTCOME, "outcome", _ending(self.a), _ending(self.b))
         if changes:
             found.append(DiffPosition(self._agent, max(1, len(self._calls)), changes, self.a.end))
-        return [position for position in found if position]
+        return [self._with_sides(position, position.call) for position in found if position]
+
+    def _with_sides(self, position: DiffPosition, call_in_b: int) -> DiffPosition:
+        if len(self._runs) < 2:
+            return position
+        run_a, run_b = self._runs
+        return replace(position, sides=((run_a, position.call), (run_b, call_in_b)))
 
     def first_decision(self) -> DiffPosition | None:
         """Return the first reply that asks for other tools. Call `first_differences` first.
@@ -189,7 +197,8 @@ class _RunPair:
         for a, b in zip(answered_in_a, answered_in_b, strict=False):
             changes = self._in_replies(a, b)
             if _has_other_tool_call(changes):
-                return DiffPosition(self._agent, a.call_number or 1, changes, _end(a))
+                position = DiffPosition(self._agent, a.call_number or 1, changes, _end(a))
+                return self._with_sides(position, b.call_number or 1)
         return None
 
     def _first_in_calls(self) -> DiffPosition | None:

@@ -572,6 +572,33 @@ def test_a_run_that_a_signal_ends(project, signal, calls):
     assert ("the run is killed" in result.err) == (signal == "SIGKILL")
 
 
+def test_the_last_look_can_run_git_at_exit_on_every_python(every_python, project):
+    code = "open('new.txt', 'w').close(); open('new.log', 'w').close()"
+    project.sandbox.run(code, name="../agent.py", env={"SFA_LOGGING_RECORD": 1})
+    assert project.changes() == [(0, "added", "new.txt")]
+
+
+@pytest.mark.posix
+def test_what_an_ordinary_user_may_not_read_is_listed_and_left_alone(project, monkeypatch):
+    project.write("locked/inner.txt", "inner")
+    project.write("locked.txt", "locked")
+    real_open = os.open
+
+    def refusing(path, *arguments, **options):  # Permissions would not stop root.
+        if os.path.basename(os.path.normpath(path)).startswith("locked"):
+            raise PermissionError(13, "Permission denied")
+        return real_open(path, *arguments, **options)
+
+    with monkeypatch.context() as patched:
+        patched.setattr(os, "open", refusing)
+        with project.recorded(), turn():
+            project.write("a.txt", "a")
+
+    assert not_stored(project) == {"locked.txt": "unreadable", "locked/": "unreadable"}
+    assert project.cli("restore", "last", "--at", "1").status == 0
+    assert project.read("locked/inner.txt") == "inner"
+
+
 def test_the_variables_of_a_git_hook_do_not_lead_to_another_repository(project):
     hook_variables = {"GIT_DIR": "/nowhere", "GIT_INDEX_FILE": "/nowhere/index"}
     with project.recorded(hook_variables), turn():

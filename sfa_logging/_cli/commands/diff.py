@@ -14,6 +14,8 @@ from sfa_logging._base.printable import printable
 from sfa_logging._base.text import truncate
 from sfa_logging._cli import options, selection
 from sfa_logging._cli.terminal import is_terminal, print_json, print_table
+from sfa_logging._files.restore import name_some
+from sfa_logging._history.file_changes import RunChanges, change_as_json, ended_differently
 from sfa_logging._history.timeline import TimelineRow, timeline
 from sfa_logging._history.tree import run_tree
 from sfa_logging._journal.model import RecordedRun
@@ -29,12 +31,16 @@ The status is 0 if the runs did the same, 1 if they differ, and 2 after an error
 
 --json gives same, a, b, firstDifference and firstDecision (where the model
 first calls another tool). The last two are null, or have agent, call (counted
-from 1), kind and changes. Calls that overlapped may have begun in either order."""
+from 1), kind and changes. Calls that overlapped may have begun in either order.
+
+If both runs recorded their files, differentFiles lists those that they left
+different, and a and b have their changes. Files do not decide the status."""
 ERROR_STATUS = 2
 
 _MOST_CHANGES = 3  # texts that are printed for one call
 _MOST_PIECES = 18  # changed and unchanged stretches that are printed of one text
 _LONGEST_PIECE = 240
+_MOST_DIFF_LINES = 10  # of one file
 
 
 class _ComparedRun:
@@ -46,6 +52,7 @@ class _ComparedRun:
         self.top: TimelineRow = self.rows[0]
         runs = [row.run for row in self.rows if row.node and row.run]
         self.run: RecordedRun = runs[0]
+        self.changes = RunChanges(self.run)
         self._calls = sum(len(run.calls) for run in runs)
         self._tool_calls = len([row for row in self.rows if row.kind == "tool"])
         # The row's length, unlike the run's, is known while the run is still going.
@@ -61,6 +68,7 @@ class _ComparedRun:
             **self.run.duration_as_json(),
             "durationMs": self._duration_ms,
             **self.top.usage.as_json(),
+            "changes": [change_as_json(change) for change in self.changes.changes],
         }
 
     def figures(self) -> dict[str, str]:
@@ -115,6 +123,7 @@ def _comparison_as_json(
         result["firstDifference"] = _position_as_json(divergence.first)
     if divergence and divergence.decision:
         result["firstDecision"] = _position_as_json(divergence.decision)
+    result["differentFiles"] = ended_differently(a.changes, b.changes)
     return {**result, "a": a.as_json(), "b": b.as_json()}
 
 
@@ -135,12 +144,17 @@ def _print_comparison(a: _ComparedRun, b: _ComparedRun, divergence: Divergence |
     print(printable(f"A  {a.run.run_id}"))
     print(printable(f"B  {b.run.run_id}"))
     print()
+    different_files = ended_differently(a.changes, b.changes)
     if divergence:
         _print_position("They part at", divergence.first)
         if divergence.decision:
             _print_position("The first other decision is at", divergence.decision)
+    elif different_files:
+        print("They asked and answered the same, and ran the same tools.\n")
     else:
         print("They asked, answered and did the same.\n")
+    if different_files:
+        print(printable(f"They left these files different: {name_some(different_files)}") + "\n")
     figures_of_b = b.figures()
     rows = [(label, figure, figures_of_b[label]) for label, figure in a.figures().items()]
     print_table(["", "A", "B"], rows)
@@ -152,7 +166,25 @@ def _print_position(lead: str, position: DiffPosition) -> None:
         _print_change(change)
     if len(position.changes) > _MOST_CHANGES:
         print(f"  and {len(position.changes) - _MOST_CHANGES} more; --json has them all")
+    for side, (recorded, call) in zip("AB", position.sides, strict=False):
+        _print_files(side, RunChanges(recorded), call)
     print()
+
+
+def _print_files(side: str, changes: RunChanges, call: int) -> None:
+    """Print what the tools of a call changed in one of the runs."""
+    of_call = changes.of_call(call)
+    for diff in changes.diffs(of_call[:_MOST_CHANGES]):
+        change = diff.change
+        maker = change.tool or "the run"
+        print(printable(f"  in {side}, {maker} {change.change} {diff.path} ({diff.summary})"))
+        lines = [line for line in diff.text.split("\n") if line.startswith(("+", "-"))]
+        for line in lines[:_MOST_DIFF_LINES]:
+            print("    " + printable(truncate(line, _LONGEST_PIECE)))
+        if len(lines) > _MOST_DIFF_LINES:
+            print("    ...")
+    if len(of_call) > _MOST_CHANGES:
+        print(f"  and {len(of_call) - _MOST_CHANGES} more in {side}; `sfa-log files` lists them")
 
 
 def _print_change(change: DiffChange) -> None:

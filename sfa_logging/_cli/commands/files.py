@@ -18,6 +18,7 @@ from sfa_logging._files.neighbours import shared_folder_notice
 from sfa_logging._files.patches import FileDiff, diffs_of
 from sfa_logging._files.reading import FileChange, RunFiles, required_files
 from sfa_logging._files.restore import name_some
+from sfa_logging._history.file_changes import change_as_json
 from sfa_logging._masking.text import mask_certain
 
 EXAMPLES = """\
@@ -89,22 +90,12 @@ def _not_stored(files: RunFiles, wanted: str) -> dict[str, Omission]:
 
 
 def _as_json(files: RunFiles, path: str) -> dict[str, Any]:
-    changes = []
-    for change in _below(files.changes, path):
-        changes.append(
-            {
-                "call": change.call,
-                "tool": change.tool,
-                "path": mask_certain(change.path),
-                "change": change.change,
-            }
-        )
     not_stored = _not_stored(files, path)
     return {
         "runId": files.run.run_id,
         "folder": mask_certain(files.folder),
         "commit": files.base.id,
-        "changes": changes,
+        "changes": [change_as_json(change) for change in _below(files.changes, path)],
         "notStored": [{"path": name, "reason": why.value} for name, why in not_stored.items()],
         "stopped": files.stop_reason,
     }

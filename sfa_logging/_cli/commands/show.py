@@ -13,6 +13,7 @@ from sfa_logging._base.errors import NotFoundError
 from sfa_logging._base.printable import log_lines, printable
 from sfa_logging._base.text import truncate
 from sfa_logging._cli import log_path, options, selection
+from sfa_logging._cli.cells import counted
 from sfa_logging._cli.commands import tree
 from sfa_logging._cli.outline import (
     LiveOutline,
@@ -25,6 +26,7 @@ from sfa_logging._cli.outline import (
 )
 from sfa_logging._cli.terminal import is_reader_gone, note, print_json
 from sfa_logging._history.cause import FailureCause, cause_of
+from sfa_logging._history.file_changes import RunChanges, change_as_json
 from sfa_logging._history.following import LiveTree
 from sfa_logging._history.groups import are_worth_showing, conversation_groups, numbers_by_call
 from sfa_logging._history.timeline import TimelineRow, timeline
@@ -34,6 +36,7 @@ from sfa_logging._journal.finder import RunFinder
 from sfa_logging._journal.model import RecordedRun, RecordedSpan
 from sfa_logging._journal.usage import Usage
 from sfa_logging._layouts.stored import layouts_of
+from sfa_logging._masking.text import mask_certain
 from sfa_logging._masking.values import summarize
 from sfa_logging._printed.reading import printed_by
 
@@ -63,6 +66,7 @@ class _ShownRun:
         subagents = [row.run for row in self.rows[1:] if row.node and row.run]
         self.cause = cause_of(self.run, subagents)
         self.groups = conversation_groups(self.run)
+        self.changes = {run: RunChanges(run) for run in [self.run, *subagents]}
         self.paths = {"journal": self.run.journal.path}
         for layout in layouts_of(self.run):
             self.paths[layout.note.kind] = layout.place
@@ -128,13 +132,14 @@ def _print_run(shown: _ShownRun) -> None:
         _print_facts(_failure_facts(run, shown.cause))
         print()
     _print_facts(_run_facts(run, shown.usage_with_subagents))
+    _print_facts(_file_facts(shown.changes[run]))
     print()
     if are_worth_showing(shown.groups):
-        print_outline(shown.rows, shown.groups)
+        print_outline(shown.rows, shown.changes, shown.groups)
         print()
         print_conversations(shown.groups)
     else:
-        print_outline(shown.rows)
+        print_outline(shown.rows, shown.changes)
     if run.error and run.error.traceback:
         print("\n" + log_lines(f"traceback\n{run.error.traceback}"), end="")
     _print_last_output(printed_by(run))
@@ -201,6 +206,13 @@ def _cost_text(own: Usage, with_subagents: Usage) -> str | None:
     return f"{own.cost_text}; with subagents {with_subagents.cost_text}"
 
 
+def _file_facts(changes: RunChanges) -> Iterator[_Fact]:
+    if changes.files and changes.changes:
+        count = counted(len(changes.files.changed_paths()), "file")
+        yield "changed", f"{count} in {mask_certain(changes.files.folder)}"
+    yield "files", changes.notice
+
+
 def _print_facts(facts: Iterable[_Fact]) -> None:
     """Print labels and texts in two columns."""
     for label, text in facts:
@@ -248,6 +260,7 @@ def _as_json(shown: _ShownRun) -> dict[str, Any]:
         "inProgress": [_span_as_json(span) for span in _in_progress(run)],
         "outline": _outline_as_json(shown),
         "files": shown.paths,
+        "changes": [change_as_json(change) for change in shown.changes[run].changes],
         "conversations": [group.as_json() for group in shown.groups],
         "cause": shown.cause and _cause_as_json(shown.cause),
     }
@@ -260,6 +273,10 @@ def _outline_as_json(shown: _ShownRun) -> list[dict[str, Any]]:
         described = {"level": row.level, **_row_as_json(row)}
         if row.span and row.span in conversation_numbers:
             described["conversation"] = conversation_numbers[row.span]
+        if row.run:
+            beside = shown.changes[row.run].beside(row.span or row.run)
+            if beside:
+                described["changes"] = [change_as_json(change) for change in beside]
         outline.append(described)
     return outline
 
