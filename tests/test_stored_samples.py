@@ -12,6 +12,7 @@ import shutil
 import pytest
 
 from sfa_logging import History
+from sfa_logging._journal.call_figures import rates_of, tokens_of
 from tests.support.sandbox import ROOT
 
 WRITTEN_AT = b"/tmp/agents/out"
@@ -132,3 +133,19 @@ def test_journal_of_version_2(sandbox):
     assert run.calls[-1].end_event["events"][1]["data"]["choices"][0]["delta"] == {
         "content": "It i"
     }
+
+
+def test_estimates_finer_counts_and_a_providers_tool(sandbox):
+    """`samples/calls-2` has two calls to a mock: an interaction, and a stream without usage."""
+    shutil.copytree(ROOT / "tests/samples/calls-2", sandbox.log.parent)
+    history = History(sandbox.log)
+
+    run = history.load("searcher")
+
+    searched, streamed = run.calls
+    assert tokens_of(searched) == (1000, 100, 400, 0, 40)
+    assert (streamed.usage.cost_text[0], rates_of(streamed)) == ("~", (2, 8, 2, 2))
+    assert [(tool.name, tool.output) for tool in run.tool_calls] == [
+        ("google_search", "The moon pulls.")
+    ]
+    assert (run.usage.estimated_calls, sandbox.line()["meta"]["estimatedCalls"]) == (1, 1)

@@ -50,6 +50,7 @@ class _WaitingCall:
     asked: ToolCall
     arguments: Any
     step: _ReplyStep
+    asked_by: str | None  # the span of the LLM call
     span: str = ""
 
 
@@ -98,9 +99,7 @@ class InferredTools:
                     asked.append((tool_call, arguments))
         if asked:
             thought = _words_before_calls(said)
-            self._recorder.exclusively(
-                partial(self._start_calls, asked, thought, call.parent, *times)
-            )
+            self._recorder.exclusively(partial(self._start_calls, asked, thought, call, *times))
 
     def take_provider_tools(
         self, runs: list[ProviderToolRun], call: Span, start: float, end: float
@@ -111,7 +110,11 @@ class InferredTools:
             span = self._recorder.new_span_id()
             fields = {"span": span, "parent": around and around.id, "kind": "tool", "time": start}
             fields["name"] = clean_name(run.name)
-            attributes: dict[str, Any] = {"inferred": True, "ranByProvider": True}
+            attributes: dict[str, Any] = {
+                "inferred": True,
+                "askedBy": call.id,
+                "ranByProvider": True,
+            }
             if run.call_id:
                 attributes["callId"] = run.call_id
             self._recorder.note("span.start", fields, attributes=attributes, input=run.arguments)
@@ -124,19 +127,19 @@ class InferredTools:
         self,
         asked: list[tuple[ToolCall, Any]],
         thought: str,
-        around: Span | None,
+        llm_call: Span,
         start: float,
         time: float,
     ) -> None:
         recorder = self._recorder
         recorder.before_end.add(self._end_with_run)
-        around = _around_call(around)
+        around = _around_call(llm_call.parent)
         parent = around.id if around else None
         if around and parent and around.kind == "step":
             step = _ReplyStep(parent, None, "", time, is_inferred=False)
         else:
             step = _ReplyStep(recorder.new_span_id(), parent, thought, time, is_inferred=True)
-        step.calls = [_WaitingCall(one, arguments, step) for one, arguments in asked]
+        step.calls = [_WaitingCall(one, arguments, step, llm_call.id) for one, arguments in asked]
         for real in [real for real in self._early_spans if real["time"] >= start]:
             call = _replaced_by(real, step.calls)
             if call:
@@ -151,7 +154,7 @@ class InferredTools:
         call.span = self._recorder.new_span_id()
         fields = {"span": call.span, "parent": call.step.id, "kind": "tool", "time": call.step.time}
         fields["name"] = clean_name(call.asked.name)
-        attributes: dict[str, Any] = {"inferred": True}
+        attributes: dict[str, Any] = {"inferred": True, "askedBy": call.asked_by}
         if call.asked.id:
             attributes["callId"] = call.asked.id
         self._recorder.note("span.start", fields, attributes=attributes, input=call.arguments)

@@ -51,7 +51,6 @@ class CapturedCall:
         self.recorder = recorder
         self._is_sent = playback is None
         self._budget = budget
-        self._start_time = now()
         attributes = _start_attributes(request, playback)
         self.span = LlmSpan(run, "llm", request.model, request.body, attributes)
         self.span.has_plain_input = True
@@ -60,6 +59,7 @@ class CapturedCall:
                 recorder.companion(InferredTools).take_request(request.body)
             self.span.start()
             self.span.tag_messages()
+        self._start_time = now()
 
     def finish(self, response: ReceivedResponse) -> None:
         """Charge the budget and end the span, which ends even if the reply cannot be read."""
@@ -242,6 +242,8 @@ def _add_account(fields: dict[str, Any], account: CallAccount) -> None:
         "reasoningTokens": tokens.reasoning,
         "estimated": account.is_estimated,
     }
+    if account.own_rates:  # A reader in another shell may not have that setting.
+        fields["attributes"]["rates"] = list(account.own_rates)
     fields["attributes"].update((key, value) for key, value in occasional.items() if value)
 
 

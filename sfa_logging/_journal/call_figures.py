@@ -31,6 +31,9 @@ def tokens_of(call: RecordedSpan) -> Tokens:
 def rates_of(call: RecordedSpan) -> Rates | None:
     """Return the rates for a call's model, size, tier and time: the user's own, or list prices."""
     known = call.attributes
+    match known.get("rates"):
+        case [_, _, _, _] as stored if all(type(rate) in (int, float) for rate in stored):
+            return Rates._make(stored)
     wire = WIRES.get(str(known.get("api")))
     bill = None
     if wire:

@@ -313,8 +313,11 @@ class RecordedRun(SpanContainer):
         """
         if span.call_number:
             return span.call_number
-        # An inferred tool begins just after its call's end, which tells concurrent calls apart.
-        if span.attributes.get("inferred") and not span.attributes.get("ranByProvider"):
+        asking_call = self.spans.get(str(span.attributes.get("askedBy")))
+        if asking_call and asking_call.call_number:
+            return asking_call.call_number
+        # In older journals an inferred tool begins at its call's end, which tells the call too.
+        if span.attributes.get("inferred"):
             ended = bisect_right(self._call_ends, (span.start_time, math.inf))
             if ended:
                 _, number = self._call_ends[ended - 1]

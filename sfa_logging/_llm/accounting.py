@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from sfa_logging._llm.answer import ModelAnswer
-from sfa_logging._llm.bills import Bill, Charge, Tokens
+from sfa_logging._llm.bills import Bill, Charge, Rates, Tokens
 from sfa_logging._llm.formats.wire import Json, WireFormat, mapping
 from sfa_logging._llm.headers import cost_in, tokens_in
 from sfa_logging._llm.messages import answered_messages
-from sfa_logging._llm.prices import price_of
+from sfa_logging._llm.prices import own_rates, price_of
 from sfa_logging._llm.request import LlmRequest
 
 _OLLAMA_URL = re.compile(r"https?://([^/]*:11434|ollama\.com)/")
@@ -25,6 +25,7 @@ class CallAccount(NamedTuple):
     tokens: Tokens
     cost: float | None  # None if the model has no known price, or the tokens are unknown
     is_estimated: bool
+    own_rates: Rates | None = None  # if the setting `prices` priced it
 
 
 def account_for(
@@ -59,10 +60,11 @@ def account_for(
     if bill.stated_cost is None:
         bill = bill._replace(stated_cost=cost_in(headers, is_stream=answer.stream is not None))
     _, answering_model = request.wire.identity(answer.fields)
-    price = price_of(model_names(request.model, answering_model), tokens, bill)
+    models = model_names(request.model, answering_model)
+    price = price_of(models, tokens, bill)
     if price is None:
         return CallAccount(tokens, None, is_estimated)
-    return CallAccount(tokens, price.dollars, is_estimated or not price.is_exact)
+    return CallAccount(tokens, price.dollars, is_estimated or not price.is_exact, own_rates(models))
 
 
 def model_names(asked_for: str, answering: str | None) -> list[str]:

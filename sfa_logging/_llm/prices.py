@@ -26,7 +26,7 @@ def price_of(models: Sequence[str], tokens: Tokens, bill: Bill | None = None) ->
     """Do as `cost_of` does, and also tell whether the figure is exact."""
     with ErrorBoundary("work out the cost of an LLM call"):
         bill = bill or _plain_bill(models[0], tokens)
-        if bill.stated_cost is not None and not _own_rates(models):
+        if bill.stated_cost is not None and not own_rates(models):
             return Price(bill.stated_cost)
         if tokens.input is None or tokens.output is None:
             return None
@@ -48,7 +48,7 @@ def rates_for(
     """Return the rates for a call of this size at this time, or None. Never raises."""
     with ErrorBoundary("look up a model's rates"):
         bill = bill or _plain_bill(models[0], tokens)
-        own = _own_rates(models)
+        own = own_rates(models)
         if own or bill.seller is None:
             return own
         from sfa_logging._llm.list_prices import ListPrices
@@ -59,7 +59,7 @@ def rates_for(
 
 def is_priced_as_free(model: str) -> bool:
     """Tell whether the setting `prices` says that a model costs nothing, whatever it is asked."""
-    rates = _own_rates([model])
+    rates = own_rates([model])
     return rates is not None and not any(rates)
 
 
@@ -84,7 +84,7 @@ def _plain_bill(model: str, tokens: Tokens) -> Bill:
 def _price_of_charge(models: Sequence[str], charge: Charge, bill: Bill) -> Price | None:
     if charge.model:
         models = [charge.model]
-    own = _own_rates(models)
+    own = own_rates(models)
     if own:
         return Price(own.cost_of(charge.tokens))
     if bill.seller is None:
@@ -95,7 +95,7 @@ def _price_of_charge(models: Sequence[str], charge: Charge, bill: Bill) -> Price
     return ListPrices.get().price(models, charge, bill, now())
 
 
-def _own_rates(models: Sequence[str]) -> Rates | None:
+def own_rates(models: Sequence[str]) -> Rates | None:
     """Return the rates of the setting `prices`. A model's exact name wins over a pattern."""
     prices = settings.get("prices")
     names = [model for model in models if model in prices]

@@ -43,7 +43,7 @@ def test_they_are_react_steps_of_the_trace(sandbox, server):
     ]
     asked, answered = recorded.calls
     tool = recorded.run.tool_calls[0]
-    assert tool.attributes == {"inferred": True, "callId": "call_1_0"}
+    assert tool.attributes == {"inferred": True, "askedBy": asked.id, "callId": "call_1_0"}
     assert asked.end_time <= tool.start_time < tool.end_time <= answered.start_time
 
 

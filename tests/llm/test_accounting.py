@@ -223,6 +223,14 @@ def test_readers_get_the_finer_counts_and_the_rates_also_from_an_older_journal(s
     assert tokens_of(span) == Tokens(1700, 100, 500, 200, 30)
 
 
+def test_the_users_own_rates_are_known_to_a_reader_without_that_setting(sandbox):
+    with recording(
+        sandbox, prices={"gpt-*": {"input": 2, "output": 3, "cacheRead": 1}}
+    ) as recorded:
+        post(CHAT, GPT, CHAT_USAGE)
+    assert rates_of(recorded.calls[0]) == Rates(2, 3, 1, 2)
+
+
 def test_pricing_is_no_part_of_the_first_tools_time(sandbox, server, monkeypatch):
     priced_at = []
     price = list_prices.ListPrices.price

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from sfa_logging._llm import accounting
 from sfa_logging._llm.exit_codes import exit_code_in
 from sfa_logging._llm.messages import reply_messages
 from sfa_logging._llm.tool_definitions import tool_definitions
@@ -102,7 +103,10 @@ def test_each_tool_that_the_provider_runs_has_a_row(sandbox, path, reply, rows):
     tools = recorded.run.tool_calls
     assert [(tool.name, tool.input, tool.status) for tool in tools] == rows
     assert all(tool.attributes["ranByProvider"] for tool in tools)
-    assert recorded.calls[0].attributes["toolCallsEmitted"] == 0
+    (call,) = recorded.calls
+    assert all(call.start_time <= tool.start_time for tool in tools)
+    assert all(recorded.run.call_number_of(tool) == 1 for tool in tools)
+    assert call.attributes["toolCallsEmitted"] == 0
 
 
 def test_a_searchs_ciphertext_is_neither_the_reply_nor_the_result(sandbox):
@@ -172,6 +176,20 @@ def test_a_conversations_old_results_do_not_answer_anothers_calls(sandbox):
         second.answer("three")
         second.ask()
     assert results(recorded) == [("ls", "one"), ("pwd", "two"), ("ls", "three")]
+
+
+def test_a_tool_stands_under_its_own_call_though_another_ends_during_pricing(sandbox, monkeypatch):
+    def price_while_another_call_ends(*arguments):
+        monkeypatch.setattr(accounting, "price_of", price_of)
+        Chat().ask("second")
+
+    price_of = accounting.price_of
+    monkeypatch.setattr(accounting, "price_of", price_while_another_call_ends)
+    with recording(sandbox) as recorded:
+        Chat().ask("first")
+    run = recorded.run
+    numbers = {tool.input["run"]: run.call_number_of(tool) for tool in run.tool_calls}
+    assert numbers == {"first": 1, "second": 2}
 
 
 def test_a_stated_exit_code_decides_a_tools_status(sandbox):
