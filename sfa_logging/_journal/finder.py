@@ -321,7 +321,10 @@ class RunFinder:
         return list_journals(self.log_path).keys() - {self._except_run}
 
     def journal(self, run_id: str) -> Journal:
-        return Journal(os.path.join(self._folder, run_id + ".jsonl"))
+        return Journal(self._path_of(run_id))
+
+    def _path_of(self, run_id: str) -> str:
+        return f"{self._folder}{os.sep}{run_id}.jsonl"
 
     @cached_property
     def _folder(self) -> str:
@@ -331,10 +334,12 @@ class RunFinder:
         """Return when each journal was last written to, and its run id, the latest first."""
         found = []
         for run_id in self.run_ids():
-            with suppress(OSError):
-                written = os.path.getmtime(self.journal(run_id).path)
-                if written >= since - CLOCK_SLACK_SECONDS:
-                    found.append((written, run_id))
+            try:
+                written = os.stat(self._path_of(run_id)).st_mtime
+            except OSError:
+                continue  # It may have been pruned meanwhile.
+            if written >= since - CLOCK_SLACK_SECONDS:
+                found.append((written, run_id))
         return sorted(found, reverse=True)
 
 

@@ -90,11 +90,11 @@ def has_marker(journal_path: str) -> bool:
 
 def has_writer(journal_path: str) -> bool:
     """Tell whether the process that writes a journal is alive, and has not finished with it."""
-    from sfa_logging._base import locks
-
     marker = _read_marker(journal_path)
     if marker is None:
         return False
+    from sfa_logging._base import locks  # slow to import, and most runs have ended
+
     if locks.is_held(marker.lock_path):
         return True
     # A program that closes all descriptors is without the lock until its next event.
