@@ -23,6 +23,7 @@ NAMES = (
     "pricing",
     "replay",
     "files",
+    "scratch",
     "checkpoints",
     "layouts",
     "viewing",

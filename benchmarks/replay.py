@@ -49,7 +49,7 @@ def figures(folder: Path) -> Iterator[Figure]:
 
         def run(*words: object) -> list[float]:
             command = [sys.executable, *map(str, words)]
-            done = subprocess.run(command, env=env, check=True, capture_output=True)
+            done = subprocess.run(command, env=env, cwd=folder, check=True, capture_output=True)
             return json.loads(done.stdout)
 
         def replayed(*arguments: object) -> list[float]:

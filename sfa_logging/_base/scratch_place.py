@@ -21,6 +21,7 @@ class ScratchPlace(NamedTuple):
     copy: str  # where the program finds the copy; the same path, if it is only mounted there
     root: str  # the temporary folder that holds the copy
     is_mounted: bool  # whether the copy hides the real folder
+    exposed: list[str]  # the real folders that the copy stands for, and that no mount hides
 
     @classmethod
     def from_text(cls, text: str) -> ScratchPlace:

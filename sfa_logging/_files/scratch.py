@@ -93,7 +93,9 @@ def catch_up(files: RunFiles, call: int, folder: str, paths: Iterable[str] | Non
             target.remove(path)
         elif entry and not entry.is_masked and not target.matches(path, [entry]):
             outdated[path] = entry
-    target.write_all(outdated, files.contents)
+    ids = {path: entry.content_id for path, entry in outdated.items() if entry.content_id}
+    for path, data in files.contents.read_all(ids):
+        target.rewrite(path, outdated[path], data)
 
 
 def differences(state: FolderState, folder: str, paths: Iterable[str] | None = None) -> list[str]:

@@ -130,6 +130,18 @@ class TargetFolder:
         self.remove(path)
         create_file(self.full_path(path), entry, data)
 
+    def rewrite(self, path: str, entry: FileEntry, data: bytes) -> None:
+        """Like `write`, but keep the file itself if possible, since a program may have it open."""
+        signature = self.signature(path)
+        full_path = self.full_path(path)
+        is_plain = signature is not None and stat.S_ISREG(signature.mode) and not entry.is_link
+        if not is_plain or os.stat(full_path).st_nlink > 1 or not os.access(full_path, os.W_OK):
+            self.write(path, entry, data)
+            return
+        with open(full_path, "wb") as file:
+            file.write(data)
+        os.chmod(full_path, entry.mode & 0o777)
+
     def write_all(self, entries: Mapping[str, FileEntry], contents: ContentReader) -> None:
         """Write each entry that has contents."""
         ids = {path: entry.content_id for path, entry in entries.items() if entry.content_id}

@@ -7,6 +7,7 @@ import os
 from dataclasses import dataclass, field
 
 from sfa_logging._base import settings
+from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._base.documents import replacing
 from sfa_logging._base.scratch_place import UNCOVERED_PREFIX, is_inside
 from sfa_logging._files.errors import FilesError
@@ -18,7 +19,7 @@ from sfa_logging._journal.model import RecordedRun
 from sfa_logging._replay.tally import ReplayTally
 from sfa_logging._replay.workspace import Workspace
 from sfa_logging._scratch.folder import ScratchFolder
-from sfa_logging._scratch.kept import keep_files
+from sfa_logging._scratch.kept import keep_files, keep_files_temporarily, remove_kept_files
 from sfa_logging._scratch.listing import FolderListing
 
 
@@ -28,7 +29,7 @@ class ScratchOutcome:
 
     refused_paths: list[str] = field(default_factory=list)  # in the real folder
     real_changes: list[str] = field(default_factory=list)  # made meanwhile, by anybody
-    was_mounted: bool = False
+    was_hidden: bool = False  # whether a mount kept every path from leading there
     can_be_restored: bool = False  # whether `sfa-log restore` has changes to bring home
     kept_folder: str | None = None  # has the written files that `restore` cannot bring
     kept_paths: list[str] = field(default_factory=list)
@@ -36,7 +37,7 @@ class ScratchOutcome:
     @property
     def has_reached_real_folder(self) -> bool:
         """Behind a mount no path leads there, so a change is most likely the user's own."""
-        return bool(self.refused_paths or (self.real_changes and not self.was_mounted))
+        return bool(self.refused_paths or (self.real_changes and not self.was_hidden))
 
 
 def wind_up_scratch(workspace: Workspace, tally: ReplayTally, log_path: str) -> ScratchOutcome:
@@ -47,7 +48,8 @@ def wind_up_scratch(workspace: Workspace, tally: ReplayTally, log_path: str) -> 
     new_log = tally.opening.get("log", log_path).removeprefix(UNCOVERED_PREFIX)
     runs = _new_runs(new_log, tally.opening.get("newRunId"))
     for run in runs:
-        _note_true_layout_folders(run)
+        with ErrorBoundary(f"note where the layouts of {run.run_id} are"):
+            _note_true_layout_folders(run)
     can_be_restored = False
     kept_folder = None
     unstored = FolderListing(scratch.work_copy)
@@ -57,16 +59,26 @@ def wind_up_scratch(workspace: Workspace, tally: ReplayTally, log_path: str) -> 
         can_be_restored = bool(stored)
         unstored.files = {path: s for path, s in written.files.items() if path not in stored}
         unstored.links = {path: s for path, s in written.links.items() if path not in stored}
-    if unstored.path_count and runs:
-        kept_folder = keep_files(unstored, runs[0].journal.path)
+    if unstored.path_count:
+        kept_folder = _keep(unstored, runs, scratch)
     return ScratchOutcome(
         refused_paths=scratch.refused_paths(),
         real_changes=scratch.real_changes(_own_outputs(scratch, runs, [log_path, new_log])),
-        was_mounted=scratch.place.is_mounted,
+        was_hidden=not scratch.place.exposed,
         can_be_restored=can_be_restored,
         kept_folder=kept_folder,
         kept_paths=sorted([*unstored.files, *unstored.links]),
     )
+
+
+def _keep(files: FolderListing, runs: list[RecordedRun], scratch: ScratchFolder) -> str:
+    """Save paid-for files, also if nothing is logged or the journals' disk is full."""
+    if runs:
+        try:
+            return keep_files(files, runs[0].journal.path)
+        except OSError:
+            remove_kept_files(runs[0].journal.path)
+    return keep_files_temporarily(files, scratch.root)
 
 
 def _new_runs(log_path: str, run_id: str | None) -> list[RecordedRun]:

@@ -15,6 +15,8 @@ from sfa_logging._replay.locations import RecordedLocation
 from sfa_logging._replay.source import ReplaySource
 from sfa_logging._scratch.spellings import FolderMove, FolderSpellings
 
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+SFA_LOG_SCRIPT = os.path.join(_PACKAGE, "_cli", "launch", "entry", "sfa_log.py")
 _NAME_THE_SCRIPT = "name the program yourself: sfa-log python --replay RUN SCRIPT..."
 _NAME_THE_COMMAND = "name the program yourself: sfa-log run --proxy --replay RUN -- COMMAND..."
 # The interpreter's options: any but -c and -m, of which a few take the next word as their value.
@@ -66,7 +68,7 @@ class RecordedCommand:
     def words(self, flags: list[str]) -> list[str]:
         """Return the whole command line. `flags` are further ones for the launcher."""
         name, *own_flags = self.launcher
-        return [*self.python, "-m", "sfa_logging", name, *flags, *own_flags, *self.program]
+        return [*self.python, SFA_LOG_SCRIPT, name, *flags, *own_flags, *self.program]
 
 
 def _with_real_paths(run: RecordedRun, words: list[str]) -> list[str]:

@@ -42,7 +42,7 @@ class RecordedLocation:
         work_folder = real_work_folder
         if copy and real_folder:
             work_folder = moved_path(real_work_folder, real_folder, copy)
-        shell_cwd = _path_in(process, "pwd")
+        shell_cwd = _path_in(process, "shellCwd")
         home = _path_in(process, "home")
         return cls(cwd, work_folder, real_cwd, real_work_folder, shell_cwd, home)
 

@@ -60,24 +60,28 @@ class FileMender:
         self._unmasked_until = 0  # a call's number
 
     def before_answer(self, run: RecordedRun, number: int) -> None:
+        """Mend the files before the answer to a recorded call is handed over."""
         self.unmask(run, number)
-        if self._is_to_catch_up() and self.is_last_known_call(run, number):
+        recorded_bytes = self._is_to_catch_up() and self._bytes_of(run)
+        if recorded_bytes and self.is_last_known_call(run, number):
             # What its tools did was never seen, so the files cannot be set right any later.
-            self._catch_up(run, number)
+            recorded_bytes.catch_up(number)
 
     def before_live_call(self, progress: ReplayProgress) -> None:
+        """Before the replay's first live call, set the files as the record has them there."""
         run = progress.run
         if run is None or self._tally.total["live"]:
             return
-        self.unmask(run, progress.number + 1)
+        number = progress.number + 1
         recorded_bytes = self._is_to_catch_up() and self._bytes_of(run)
-        if not recorded_bytes:
-            return
-        # A changed program may ask something new first, and run the last reply's tools after it.
-        if progress.has_spared_a_tool or recorded_bytes.has_run_tools_of(progress.number):
-            self._catch_up(run, progress.number + 1)
-        else:
-            self._catch_up(run, progress.number)
+        has_run_tools = True
+        if recorded_bytes and not progress.has_spared_a_tool:
+            has_run_tools = recorded_bytes.has_run_tools_of(progress.number)
+        if not has_run_tools:  # A changed program may ask something new first, and run them later.
+            number = progress.number
+        self.unmask(run, number)
+        if recorded_bytes:
+            recorded_bytes.catch_up(number)
 
     def is_last_known_call(self, run: RecordedRun, number: int) -> bool:
         """Tell whether files were recorded up to a call, but not after its tools had run."""
@@ -93,7 +97,8 @@ class FileMender:
             with ErrorBoundary("put the recorded bytes in the place of a masked value"):
                 recorded_bytes = self._bytes_of(run)
                 if recorded_bytes:
-                    recorded_bytes.unmask(self._unmasked_until, number)
+                    mends_all = self._is_to_catch_up()
+                    recorded_bytes.unmask(self._unmasked_until, number, mends_all=mends_all)
         self._masked_answers_seen = masked_count
         self._unmasked_until = number
 
@@ -102,11 +107,6 @@ class FileMender:
         scratch = self._config.scratch
         is_as_recorded = scratch is not None and scratch.is_as_recorded
         return is_as_recorded and self._config.may_send and not self._tally.total["live"]
-
-    def _catch_up(self, run: RecordedRun, number: int) -> None:
-        recorded_bytes = self._bytes_of(run)
-        if recorded_bytes:
-            recorded_bytes.catch_up(number)
 
     def _bytes_of(self, run: RecordedRun) -> RecordedBytes | None:
         if run not in self._bytes_by_run:

@@ -11,6 +11,7 @@ from sfa_logging._base.errors import CommandError
 from sfa_logging._base.scratch_place import is_inside, moved_path
 from sfa_logging._files.errors import FilesError, MissingCommitError
 from sfa_logging._files.location import find_work_folder, scratch_variables
+from sfa_logging._files.neighbours import running_in_folder, shared_folder_notice
 from sfa_logging._files.reading import RunFiles, files_of, required_files
 from sfa_logging._files.restore import name_some, undo_in_place
 from sfa_logging._files.scratch import differences, undo_in_copy
@@ -94,9 +95,24 @@ class Workspace:
     def _prepare_in_place(self) -> None:
         self.files = files_of(self._request.source.top, self.folder)
         self.description = f"in the real folder {self.folder}"
-        if self.files and self.files.changes:
-            undo_in_place(self.files, self.folder)
-            self.description += ", with the run's own changes undone"
+        if not self.files or not self.files.changes:
+            return
+        running = running_in_folder(self.files)
+        if running:
+            raise CommandError(f"{running[0]} is at work in {self.folder}; leave out --in-place")
+        result = undo_in_place(self.files, self.folder)
+        self.description += ", with the run's own changes undone"
+        if result.not_stored:
+            self._note_not_undone(sorted(result.not_stored))
+        self._note_limits_of(self.files)
+
+    def _note_not_undone(self, paths: list[str]) -> None:
+        self.notices.append(f"the run's changes to {name_some(paths)} could not be undone")
+
+    def _note_limits_of(self, files: RunFiles) -> None:
+        for notice in (shared_folder_notice(files), files.stop_notice()):
+            if notice:
+                self.notices.append(notice)
 
     def _prepare_scratch(self) -> None:
         request = self._request
@@ -117,6 +133,8 @@ class Workspace:
             self._undo_the_runs_changes(scratch)
         scratch.seal(notes_writes=request.may_send)
         self.notices += scratch.notices
+        if self.files:
+            self._note_limits_of(self.files)
 
     def _choose_start(self) -> None:
         """Read the run's files, and fail before anything is copied if they are of no use."""
@@ -150,7 +168,8 @@ class Workspace:
     def _undo_the_runs_changes(self, scratch: ScratchFolder) -> None:
         self.description = f"in a scratch copy of {self.folder} as it is today"
         if not self.files:
-            self.leftovers = self._written_during_the_run(scratch)
+            if self._request.source.is_local:
+                self.leftovers = self._written_during_the_run(scratch)
             return
         try:
             left = undo_in_copy(self.files, scratch.work_copy)
@@ -159,19 +178,19 @@ class Workspace:
             return
         self.description += ", with the run's own changes undone"
         if left:
-            self.notices.append(f"the run's changes to {name_some(left)} could not be undone")
+            self._note_not_undone(left)
 
     def _written_during_the_run(self, scratch: ScratchFolder) -> list[str]:
         run = self._request.source.top
-        ours = [self._request.log_path] + [layout.directory for layout in run.layouts]
+        end_time = run.end_time or os.stat(run.journal.path).st_mtime
+        ours = (self._request.log_path, *[layout.directory for layout in run.layouts])
         paths = []
         for path, status in scratch.listing.files.items():
-            is_during = run.start_time <= status.st_mtime <= (run.end_time or 0)
-            if is_during and "__pycache__" not in path:
+            is_during = run.start_time <= status.st_mtime <= end_time
+            is_ours = scratch.listing.full_path(path).startswith(ours) or "__pycache__" in path
+            if is_during and not is_ours:
                 paths.append(path)
-        return sorted(
-            path for path in paths if not scratch.listing.full_path(path).startswith(tuple(ours))
-        )
+        return sorted(paths)
 
     def _bring_in_todays_code(self, scratch: ScratchFolder, files: RunFiles) -> None:
         """Copy the program's own files that somebody has changed since the run ended."""

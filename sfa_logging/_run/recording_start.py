@@ -112,7 +112,7 @@ def _other_names_of_the_folder() -> dict[str, Any]:
     with suppress(OSError):
         cwd = os.getcwd()
         if os.path.isabs(shell_cwd) and shell_cwd != cwd and os.path.realpath(shell_cwd) == cwd:
-            names["pwd"] = shell_cwd
+            names["shellCwd"] = shell_cwd
     scratch = os.environ.get(settings.SCRATCH_PLACE_VARIABLE)
     if scratch:
         place = ScratchPlace.from_text(scratch)

@@ -62,7 +62,8 @@ def _copy_in_the_kernel(source: str, destination: str, status: os.stat_result) -
 
 
 def _transfer(reader: int, writer: int, size: int) -> None:
-    assert sys.platform == "linux"
+    if sys.platform != "linux":
+        raise OSError("only Linux can do this")
     while size > 0:
         count = os.copy_file_range(reader, writer, min(size, _CHUNK_BYTES))
         if count == 0:

@@ -26,7 +26,6 @@ _NOT_FOUND = 127
 def _call_libc(function: str, *arguments: object) -> None:
     libc = ctypes.CDLL(None, use_errno=True)
     if getattr(libc, function)(*arguments) != 0:
-        assert sys.platform == "linux"
         number = ctypes.get_errno()
         raise OSError(number, f"{function}: {os.strerror(number)}")
 
@@ -46,7 +45,8 @@ def _make_namespace() -> None:
 
 
 def _make_user_namespace() -> None:
-    assert sys.platform == "linux"
+    if sys.platform != "linux":
+        raise OSError("only Linux can do this")
     user = os.geteuid()
     group = os.getegid()
     _call_libc("unshare", _CLONE_NEWUSER | _CLONE_NEWNS)
@@ -76,7 +76,8 @@ def _given_environment() -> dict[bytes, bytes]:
 
 def _become(folder: str, command: list[str], environment: dict[bytes, bytes]) -> int:
     """Return only if the command cannot be started, with the status that a shell would give."""
-    assert sys.platform == "linux"
+    if sys.platform != "linux":
+        raise OSError("only Linux can do this")
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these.
         signal.signal(number, signal.SIG_DFL)
     try:

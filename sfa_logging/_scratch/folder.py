@@ -67,12 +67,14 @@ class ScratchFolder:
         shown_folder = _shown_folder(shown_as or work_folder, work_folder, self.folder)
         self.copy = relocation.mirrored_path(self._base, shown_folder)
         self._is_renamed = shown_folder != self.folder
+        self._recorded_folder = _other_checkout(shown_folder, self.folder, self.root)
         self._may_mount = may_mount and not os.environ.get(settings.SCRATCH_PLACE_VARIABLE)
         self._mounts: namespace.MountPlan | None = None
         self._repositories = PrivateRepositories()
         self._ignored: list[str] = []
         self.listing = FolderListing(self.folder)  # of the real folder, when it was copied
         self._watch = RealFolderWatch(self.listing, ())
+        self._recorded_folder_watch: RealFolderWatch | None = None
         self._sealed: FolderListing | None = None
 
     @property
@@ -93,7 +95,12 @@ class ScratchFolder:
     @property
     def place(self) -> ScratchPlace:
         seen_at = self.copy if self.is_moved else self.folder
-        return ScratchPlace(self.folder, seen_at, self.root, self._mounts is not None)
+        exposed = []
+        if self._mounts is None:
+            exposed.append(self.folder)
+        if self._recorded_folder:
+            exposed.append(self._recorded_folder)
+        return ScratchPlace(self.folder, seen_at, self.root, self._mounts is not None, exposed)
 
     def fill(self, *, left_empty: Iterable[str] = (), will_change: Collection[str] = ()) -> None:
         """Copy today's folder. Raises `NotCopiedError` if it is too large.
@@ -176,6 +183,11 @@ class ScratchFolder:
             if self.is_moved:
                 relocation.link_neighbours(self.folder, self.copy, self._base, temporary.PREFIX)
                 relocation.relocate(self.copy, self.folder, set(self._ignored))
+            if self._recorded_folder:
+                relocation.relocate(self.copy, self._recorded_folder, set(self._ignored))
+                with suppress(TooLargeError):
+                    listing = list_folder(self._recorded_folder, limit=LARGEST_COPIED)
+                    self._recorded_folder_watch = RealFolderWatch(listing, ())
             if self._mounts:
                 self._repositories.prepare_for_mount(self.folder)
             if notes_writes:
@@ -200,7 +212,7 @@ class ScratchFolder:
             if given.get(name, "").strip():
                 variables[name] = place.real_place(settings.as_path(given[name].strip()))
         variables[settings.SCRATCH_PLACE_VARIABLE] = place.to_text()
-        if not place.is_mounted:
+        if place.exposed:
             _prepend(variables, "PYTHONPATH", _STARTUP)
         if find_work_tree(self.folder) not in (None, self.folder):
             # Git must not climb from the copy to a real repository above, such as one of dotfiles.
@@ -236,7 +248,11 @@ class ScratchFolder:
 
     def real_changes(self, own_outputs: Collection[str] = ()) -> list[str]:
         """Return what has changed in the real folder since it was copied, but for our outputs."""
-        return self._watch.changes(own_outputs)
+        changes = self._watch.changes(own_outputs)
+        if self._recorded_folder and self._recorded_folder_watch:
+            for path in self._recorded_folder_watch.changes(own_outputs):
+                changes.append(os.path.join(self._recorded_folder, path))
+        return changes
 
     def refused_paths(self) -> list[str]:
         """Return the real paths that a Python process in the copy was kept from changing."""
@@ -292,6 +308,17 @@ def _shown_folder(shown_work_folder: str, work_folder: str, folder: str) -> str:
     if shown_work_folder.endswith(below) and has_a_name and "\0" not in shown:
         return shown
     return folder
+
+
+def _other_checkout(recorded_folder: str, folder: str, root: str) -> str | None:
+    """Return the recorded folder if it is on this machine too, as when `folder` is a copy of it."""
+    if not os.path.isdir(recorded_folder):
+        return None
+    path = os.path.realpath(recorded_folder)
+    overlaps = is_inside(path, folder) or is_inside(folder, path) or is_inside(root, path)
+    if overlaps or is_too_wide(path):
+        return None
+    return path
 
 
 def _one_holds_the_other(path: str, other: str) -> bool:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import shutil
+import tempfile
+from collections.abc import Iterator
 
 from sfa_logging._scratch.copying import remove_tree
 from sfa_logging._scratch.listing import FolderListing, list_folder
@@ -16,17 +18,30 @@ def kept_folder(journal_path: str) -> str:
 
 
 def keep_files(written: FolderListing, journal_path: str) -> str:
-    """Move some files out of a scratch folder, and return where they are now."""
+    """Copy some files out of a scratch folder, beside a run's journal. Return the new folder."""
     folder = kept_folder(journal_path)
     parent = os.path.dirname(folder)
     os.makedirs(parent, mode=0o700, exist_ok=True)
     with open(os.path.join(parent, ".gitignore"), "w", encoding="ascii") as file:
         file.write("*\n")  # The journals may lie in a repository.
+    for source, destination in _places(written, folder):
+        shutil.copy2(source, destination, follow_symlinks=False)
+    return folder
+
+
+def keep_files_temporarily(written: FolderListing, scratch_root: str) -> str:
+    """Move some files into a new folder beside the scratch folder, which takes no more space."""
+    folder = tempfile.mkdtemp(prefix="sfa-kept-", dir=os.path.dirname(scratch_root))
+    for source, destination in _places(written, folder):
+        os.rename(source, destination)
+    return folder
+
+
+def _places(written: FolderListing, folder: str) -> Iterator[tuple[str, str]]:
     for path in [*written.files, *written.links]:
         destination = os.path.join(folder, path)
         os.makedirs(os.path.dirname(destination), exist_ok=True)
-        shutil.move(written.full_path(path), destination)
-    return folder
+        yield written.full_path(path), destination
 
 
 def kept_bytes(journal_path: str) -> int:

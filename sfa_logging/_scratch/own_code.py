@@ -22,7 +22,7 @@ _LARGEST_SOURCE = 2 * MEGABYTE
 # Words of a command line that run the program which a later word names.
 _STARTS_ANOTHER = re.compile(
     r"(python|pypy)[\d.]*|node(js)?|deno|bun|tsx|ts-node|npx|(ba|da|z)?sh|ruby|perl|go"
-    r"|uv|poetry|pipenv|run|exec|env|timeout|nice|\d+|\w+=.*|pdb|cProfile|coverage|debugpy|utf8"
+    r"|uv|poetry|pipenv|run|exec|env|timeout|nice|\d+|\w+=.*|pdb|cProfile|coverage|debugpy"
 )
 _JAVASCRIPT_IMPORT = re.compile(r"""\b(?:from|import|require)\s*\(?\s*["'](\.\.?/[^"']*)["']""")
 _JAVASCRIPT_SUFFIXES = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx")
@@ -66,7 +66,7 @@ class OwnCodeFinder:
                 self._add_inline_code(word, words[0], working_folder)
                 break
             is_starter = _STARTS_ANOTHER.fullmatch(os.path.basename(word).removesuffix(".exe"))
-            if is_starter or word.startswith("-") or previous == "-c":
+            if is_starter or word.startswith("-") or previous in ("-c", "-X", "-W"):
                 continue
             if previous == "-m":
                 self._roots.insert(0, working_folder)

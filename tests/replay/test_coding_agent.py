@@ -8,7 +8,8 @@ import pytest
 
 from tests.support.llm_server import Reply
 from tests.support.sandbox import wait_until
-from tests.support.workshop import SETTINGS, TASK, TOOLS, bash, opened_workshop, thirty_turns
+from tests.support.scratches import bash, counts
+from tests.support.workshop import SETTINGS, TASK, TOOLS, opened_workshop, thirty_turns
 
 pytestmark = pytest.mark.posix
 WHOLE_CHANGES = "first\nsecond\nthird\n" + "".join(f"step {number}\n" for number in range(20, 27))
@@ -30,7 +31,7 @@ def replayed_whole(shop, *arguments, **options):
     """Replay offline, and check that every call was answered and nothing real has changed."""
     before = shop.state()
     result = shop.cli(*arguments, **options)
-    assert (result.returncode, shop.counts()) == (0, (30, 0, 0)), result.stderr
+    assert (result.returncode, counts(shop.sandbox)) == (0, (30, 0, 0)), result.stderr
     assert shop.state() == before
     assert (len(shop.server.requests), shop.payments.read_text()) == (30, "5\n")
     return result
@@ -92,7 +93,7 @@ def test_the_folder_at_call_12_can_be_had_and_forked_from(shop):
     look = "cat CHANGES settings.py src/calc/__init__.py; git log --format=%s"
     shop.server.script(bash(look), bash("echo forked >> CHANGES"), "Forked.")
     forked = shop.cli("replay", "last", "--live-from", 12)
-    assert (forked.stdout, shop.counts(), shop.state()) == ("Forked.\n", (11, 3, 0), before)
+    assert (forked.stdout, counts(shop.sandbox), shop.state()) == ("Forked.\n", (11, 3, 0), before)
     seen = shop.server.requests[-2].body["messages"][-1]["content"]
     assert seen == f"first\n{SETTINGS}def add(a, b):\n    return a + b\nFix add\nStart\nstatus 0"
 
@@ -118,7 +119,7 @@ def test_a_stopped_run_is_resumed_and_brought_home(shop, stop):
 
     shop.server.script(*replies[19:])
     resumed = shop.cli(*command)
-    assert (resumed.returncode, shop.counts()) == (0, (19, 11, 0)), resumed.stderr
+    assert (resumed.returncode, counts(shop.sandbox)) == (0, (19, 11, 0)), resumed.stderr
     assert (len(shop.server.requests) - paid, shop.state()) == (11, before)
 
     said = bring_home(shop, resumed)
@@ -136,7 +137,7 @@ def test_a_stopped_run_is_resumed_and_brought_home(shop, stop):
     assert shop.sh("git show FETCH_HEAD~2:settings.py") == SETTINGS
 
     again = shop.cli("replay", "last")  # The resumed run is a whole record of its own.
-    assert (again.returncode, shop.counts()) == (0, (30, 0, 0)), again.stderr
+    assert (again.returncode, counts(shop.sandbox)) == (0, (30, 0, 0)), again.stderr
 
 
 def test_a_pack_replays_in_a_clone_of_another_name_with_no_key(shop):

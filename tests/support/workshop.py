@@ -20,6 +20,7 @@ from tests.support import pythons
 from tests.support.llm_server import Reply
 from tests.support.projects import GIT_IDENTITY, snapshot
 from tests.support.sandbox import Sandbox
+from tests.support.scratches import bash
 
 NOBODY = 65534
 TASK = "Finish the calculator"
@@ -86,10 +87,6 @@ FILES = {
     ".gitignore": ".venv/\nbuild/\n__pycache__/\n",
 }
 SETTINGS = 'DATABASE = dict(user="app", password="testpass123")\n'
-
-
-def bash(command):
-    return Reply("", [("bash", {"command": command})])
 
 
 def write(path, text):
@@ -210,11 +207,6 @@ class Workshop:
         """Return all of a folder, with its repository and its ignored files."""
         files = snapshot(folder or self.folder, with_git=True)
         return {path: files[path] for path in files if "__pycache__" not in path}
-
-    def counts(self):
-        """Return how many calls the last replay had answered, sent and refused."""
-        counts = self.sandbox.lines()[-1]["meta"]["replay"]
-        return counts["answered"], counts["live"], counts["refused"]
 
     def can_mount(self):
         command = "unshare --map-current-user --keep-caps --mount true"

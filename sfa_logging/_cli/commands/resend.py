@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from sfa_logging._base.errors import CommandError, NotFoundError
-from sfa_logging._base.settings import MEGABYTE
+from sfa_logging._base.settings import MEGABYTE, REPLAY_VARIABLE
 from sfa_logging._base.text import to_json
 from sfa_logging._cli.commands.requests import print_message
 from sfa_logging._cli.resending import choose_destination, guess_wire, key_headers, send
@@ -61,7 +61,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    if replayed := os.environ.get("SFA_REPLAY", "").strip():
+    replayed = os.environ.get(REPLAY_VARIABLE, "").strip()
+    if replayed:
         raise CommandError(f"nothing is sent while SFA_REPLAY is set (to {replayed})")
     body, attributes = _load(args)
     if args.api:

@@ -14,6 +14,7 @@ from sfa_logging._cli.launch.interpreter import interpreter_command
 from sfa_logging._cli.terminal import note
 from sfa_logging._files.restore import name_some
 from sfa_logging._replay.aftermath import ScratchOutcome
+from sfa_logging._replay.command import SFA_LOG_SCRIPT
 from sfa_logging._replay.config import ReplayConfig
 from sfa_logging._replay.launcher import PreparedReplay, ReplayJob, ReplayResult
 from sfa_logging._replay.source import ReplaySource
@@ -37,7 +38,7 @@ def replay_own_command(args: argparse.Namespace, program: list[str]) -> int:
     """For `python` and `run`: start this very command line again, as a supervised child."""
     source, config = find_record(args)
     python = [sys.executable, *interpreter_command()[1:]]
-    command = [*python, "-m", "sfa_logging", flags.SUPERVISED, *sys.argv[1:]]
+    command = [*python, SFA_LOG_SCRIPT, flags.SUPERVISED, *sys.argv[1:]]
     job = ReplayJob(source, config, command, program, os.getcwd(), log_path(args))
     return replay_in_foreground(args, job)
 
@@ -107,7 +108,7 @@ def _print_real_changes(outcome: ScratchOutcome, folder: str) -> None:
     if not outcome.real_changes:
         return
     changed = f"{name_some(outcome.real_changes)} changed in the real folder {folder} meanwhile"
-    if outcome.was_mounted:
+    if outcome.was_hidden:
         note(f"sfa-log: {changed}. The program could do that only through a server such as Docker")
     else:
         note(f"sfa-log: {changed}. Unless somebody else did that, the program has reached it")

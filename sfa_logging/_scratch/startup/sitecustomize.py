@@ -1,4 +1,4 @@
-"""Runs first in each Python inside a scratch copy that no mount namespace protects.
+"""Runs first in each Python inside a scratch copy, if no mount hides the folder it stands for.
 
 It leads imports from the real folder into the copy, and refuses to change the real folder. That
 Python may be old and may lack our package, so this imports nothing of ours.
@@ -48,8 +48,10 @@ class RealFolderGuard:
         return os.path.join(path, "").startswith(os.path.join(self._folder, ""))
 
     def _in_copy(self, path: str) -> str:
-        if self._is_real(path):
-            return self._copy + path[len(self._folder) :]
+        """Return the copy of a folder or module, if it has one."""
+        copy = self._copy + path[len(self._folder) :]
+        if self._is_real(path) and (os.path.exists(copy) or os.path.exists(copy + ".py")):
+            return copy
         return path
 
     def redirect_imports(self) -> None:
@@ -128,8 +130,8 @@ def _begin() -> None:
     here = os.path.dirname(__file__)
     sys.path[:] = [path for path in sys.path if path != here]
     place = json.loads(os.environ.get("SFA_REPLAY_SCRATCH") or "{}")
-    if place and not place["is_mounted"]:
-        guard = RealFolderGuard(place["folder"], place["copy"], place["root"])
+    for folder in place.get("exposed", ()):
+        guard = RealFolderGuard(folder, place["copy"], place["root"])
         guard.redirect_imports()
         if hasattr(sys, "addaudithook"):
             sys.addaudithook(guard.audit)
