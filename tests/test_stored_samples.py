@@ -13,6 +13,7 @@ import pytest
 
 from sfa_logging import History
 from sfa_logging._journal.call_figures import rates_of, tokens_of
+from tests.support.networks import closed_port
 from tests.support.sandbox import ROOT
 
 WRITTEN_AT = b"/tmp/agents/out"
@@ -149,3 +150,28 @@ def test_estimates_finer_counts_and_a_providers_tool(sandbox):
         ("google_search", "The moon pulls.")
     ]
     assert (run.usage.estimated_calls, sandbox.line()["meta"]["estimatedCalls"]) == (1, 1)
+
+
+def test_opaque_exchanges_are_read_and_replayed(sandbox):
+    shutil.copytree(ROOT / "tests/samples/exchanges-1", sandbox.log.parent)
+    run = History(sandbox.log).load("narrator")
+    assert [(exchange.name, exchange.status) for exchange in run.exchanges.values()] == [
+        ("GET 127.0.0.1/search", "ok"),
+        ("POST /v1/conversations", "ok"),
+    ]
+
+    code = """
+        import os
+        from urllib.request import urlopen
+        base = os.environ["OPENAI_BASE_URL"]
+        print(urlopen(base.removesuffix("v1") + "search?q=tides").read())
+        print(urlopen(base + "/conversations", b"{}").read())
+        print(urlopen(base + "/audio/speech", b'{"model": "tts-1", "input": "Tides"}').read())
+    """
+    with closed_port() as nowhere:
+        done = sandbox.run(code, env={"SFA_REPLAY": run.run_id, "OPENAI_BASE_URL": f"{nowhere}/v1"})
+    assert done.stdout.splitlines() == [
+        repr(b"The moon.\r\n"),
+        repr(b'{ "id" : "thing_1", "text": "Heard", "input_tokens": 7 }'),
+        repr(b"\xff\xfb\x90\0"),
+    ]
