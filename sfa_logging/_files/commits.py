@@ -50,8 +50,10 @@ def fetch_command(files: RunFiles, state: FolderState) -> str | None:
     Return None if it had made none. Raises `FilesError` if they cannot be given.
     """
     store = files.store
-    tips = _new_tips(files, state) if store else {}
-    if not (store and tips):
+    if store is None:
+        return None
+    tips = _new_tips(files, state)
+    if not tips:
         return None
     path = store.bundle_path(files.run.run_id)
     try:
@@ -76,7 +78,9 @@ def _bundle(store: FileStore, repository: str, kept_ids: list[str], tips: dict[s
     """Have git pack the commits, in a temporary repository that borrows the user's objects."""
     is_sha256 = len(kept_ids[0]) == 64
     with tempfile.TemporaryDirectory() as folder:
-        object_format = ["--object-format=sha256"] if is_sha256 else []
+        object_format = []
+        if is_sha256:
+            object_format = ["--object-format=sha256"]
         run_git(folder, "init", "--quiet", "--template=", *object_format)
         objects = os.path.join(folder, ".git", "objects")
         _borrow_objects(objects, repository)
@@ -90,7 +94,9 @@ def _bundle(store: FileStore, repository: str, kept_ids: list[str], tips: dict[s
         bases = sorted(parents - set(kept_ids))
         revisions = as_lines([*tips.values(), *("^" + base for base in bases)])
         packed = run_git(folder, "pack-objects", "--quiet", "--revs", "--stdout", stdin=revisions)
-    lines = ["# v3 git bundle", "@object-format=sha256"] if is_sha256 else ["# v2 git bundle"]
+    lines = ["# v2 git bundle"]
+    if is_sha256:
+        lines = ["# v3 git bundle", "@object-format=sha256"]
     lines += ["-" + base for base in bases]
     lines += [f"{target} {name}" for name, target in tips.items()]
     return os.fsencode("\n".join(lines)) + b"\n\n" + packed
@@ -103,7 +109,9 @@ def _parents_of(commit: bytes) -> list[str]:
 
 def _borrow_objects(objects: str, repository: str) -> None:
     work_tree = find_work_tree(repository)
-    directory = git_directory(work_tree) if work_tree else None
+    if work_tree is None:
+        return
+    directory = git_directory(work_tree)
     if directory:
         with replacing(os.path.join(objects, "info", "alternates"), "wb") as file:
             file.write(os.fsencode(os.path.join(common_directory(directory), "objects")) + b"\n")

@@ -59,7 +59,9 @@ class GitProcess:
             self.stop()
         if self._process.returncode not in statuses:
             lines = os.fsdecode(stderr or b"").strip().splitlines()
-            cause = lines[0] if lines else f"exit status {self._process.returncode}"
+            cause = f"exit status {self._process.returncode}"
+            if lines:
+                cause = lines[0]
             raise GitError(f"git {self._name} failed: {cause}")
         return stdout
 

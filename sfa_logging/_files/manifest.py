@@ -69,7 +69,9 @@ class Manifest:
 
     def stop_after_last_look(self, reason: str) -> None:
         self.stop_reason = reason
-        self.stop_time = self.looks[-1].time if self.looks else self.start.time
+        self.stop_time = self.start.time
+        if self.looks:
+            self.stop_time = self.looks[-1].time
 
 
 def is_safe_path(path: str) -> bool:
@@ -79,7 +81,7 @@ def is_safe_path(path: str) -> bool:
     for name in path.removesuffix("/").split("/"):
         if name in ("", ".", ".."):
             return False
-        visible = name if name.isascii() else re.sub(_IGNORED_BY_MACOS, "", name)
+        visible = re.sub(_IGNORED_BY_MACOS, "", name)
         if re.fullmatch(_GIT_NAME, visible):
             return False
     return True
@@ -232,8 +234,12 @@ class ManifestDecoder:
         for name, target in self._table(fields["refs"]).items():
             if name.startswith(RECORDED_REFS) and "\0" not in name:
                 refs[name] = _checked_id(target)
-        head = None if fields["head"] is None else _checked_id(fields["head"])
-        branch = None if fields["branch"] is None else str(fields["branch"])
+        head = None
+        if fields["head"] is not None:
+            head = _checked_id(fields["head"])
+        branch = None
+        if fields["branch"] is not None:
+            branch = str(fields["branch"])
         return GitState(head, branch, refs, self._entries(fields["staged"]))
 
     def _entries(self, table: Line) -> Differences:
@@ -261,7 +267,9 @@ class ManifestDecoder:
         if mode and mode != LINK_MODE:
             mode = stat.S_IFREG | (mode & 0o777)
         if "omitted" in fields:
-            stamp = str(fields["stamp"]) if "stamp" in fields else None
+            stamp = None
+            if "stamp" in fields:
+                stamp = str(fields["stamp"])
             return FileEntry(mode, omission=Omission(fields["omitted"]), stamp=stamp)
         content_id = _checked_id(fields["id"])
         if content_id in self._secret_ids:

@@ -54,11 +54,12 @@ class FilesPacker:
             self._packed_as[path, content_id] = Omission.SECRET
             return
         # The true id of a masked file would let a guess at its password be checked.
-        packed_id = content_id if masked == data else object_id(masked, len(content_id))
+        packed_id = content_id
+        if masked != data:
+            packed_id = object_id(masked, len(content_id))
+            self.masked_paths.add(mask_certain(path))
         self._packed_as[path, content_id] = packed_id
         self.taken_paths.add(mask_certain(path))
-        if masked != data:
-            self.masked_paths.add(mask_certain(path))
         if packed_id not in self._written_ids:
             self._written_ids.add(packed_id)
             yield encode_line({"id": packed_id, **_as_text(masked)})

@@ -127,9 +127,11 @@ def _patch(
     new_name = _quoted("b/" + path)
     header = f"diff --git {old_name} {new_name}\n"
     mode_lines = _mode_lines(before, after)
-    if old == new:
-        return (header + mode_lines).encode() if mode_lines else b""
     header += mode_lines
+    if old == new and not mode_lines:
+        return b""
+    if old == new:
+        return header.encode()
     if is_binary_data(old) or is_binary_data(new):
         header += _index_line(before, old, after, new)
         return header.encode() + _binary_patch(new)

@@ -65,7 +65,9 @@ class RunFiles:
     def store(self) -> FileStore | None:
         """None for a run in a pack."""
         kept = self.contents.kept
-        return kept if isinstance(kept, FileStore) else None
+        if isinstance(kept, FileStore):
+            return kept
+        return None
 
     @property
     def stop_reason(self) -> str | None:
@@ -106,7 +108,9 @@ class RunFiles:
         if self.manifest.stop_time is None:
             return None
         call = self.run.calls_sent_by(self.manifest.stop_time)
-        when = f"after call {call}" if call else "before the first call"
+        when = "before the first call"
+        if call:
+            when = f"after call {call}"
         return f"recording of files stopped {when}, because {self.stop_reason}"
 
     @cached_property

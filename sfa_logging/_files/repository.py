@@ -94,7 +94,9 @@ def committed_files(
     for record in split_records(output):
         facts, _, path = record.partition("\t")
         fields = facts.split()
-        size = int(fields[-1]) if with_sizes and fields[-1].isdecimal() else -1
+        size = -1
+        if with_sizes and fields[-1].isdecimal():
+            size = int(fields[-1])
         if fields[1] == "blob":
             files[path.removeprefix(prefix)] = CommittedFile(int(fields[0], 8), fields[2], size)
     return files
@@ -119,7 +121,9 @@ class Repository:
         return [path.removeprefix(lead) for path in split_records(answer)]
 
     def status(self, timeout: float) -> GitStatus:
-        pathspec = [f":(literal){self.prefix}"] if self.prefix else []
+        pathspec = []
+        if self.prefix:
+            pathspec = [f":(literal){self.prefix}"]
         output = run_git(
             self.work_tree,
             "status",

@@ -174,13 +174,15 @@ class RestorePlan:
     def _in_the_way(self, path: str) -> list[str]:
         """Return what stands where a file or its folders belong, and will not be deleted."""
         obstacle = self._target.obstacle_above(path)
-        blocking = [obstacle] if obstacle else []
-        if self._target.is_folder(path):
+        blocking = []
+        if obstacle:
+            blocking.append(obstacle)
+        elif self._target.is_folder(path):
             for folder, subfolders, names in os.walk(self._target.full_path(path)):
                 links = [one for one in subfolders if os.path.islink(os.path.join(folder, one))]
                 prefix = os.path.relpath(folder, self._target.root).replace(os.sep, "/")
                 blocking += [f"{prefix}/{name}" for name in names + links]
-        return [one for one in blocking if self.changes.get(one, "stays") is not None]
+        return [one for one in blocking if one not in self.changes or self.changes[one]]
 
 
 def _made_as_ignored(manifest: Manifest, path: str) -> bool:

@@ -96,7 +96,9 @@ class FolderWatcher:
         differences: Differences = dict.fromkeys(committed.keys() - self._sightings.keys())
         for path, sighting in self._sightings.items():
             in_commit = committed.get(path)
-            checked_out = in_commit.entry(self.umask) if in_commit else None
+            checked_out = None
+            if in_commit:
+                checked_out = in_commit.entry(self.umask)
             if in_commit and path not in doubtful and self._is_unchanged(sighting, in_commit):
                 assert isinstance(sighting, FileSignature)
                 entry: FileEntry | None = FileEntry(sighting.entry_mode, in_commit.content_id)
@@ -128,7 +130,9 @@ class FolderWatcher:
     def _is_racy(self, signature: FileSignature) -> bool:
         """Tell whether a file is so new that a further write might leave its signature as it is."""
         has_whole_seconds = signature.ctime_ns % _SECOND_NS == 0
-        tick = 2 * _SECOND_NS if has_whole_seconds else _CLOCK_TICK_NS
+        tick = _CLOCK_TICK_NS
+        if has_whole_seconds:
+            tick = 2 * _SECOND_NS
         return signature.ctime_ns > self._scan_time_ns - tick
 
     def read_changes(self) -> Changes:

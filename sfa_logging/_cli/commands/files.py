@@ -44,7 +44,9 @@ def run(args: argparse.Namespace) -> int:
         raise CommandError("--patch prints a diff, and cannot be combined with --json")
     _, recorded = selection.named_run(args, args.run)
     files = required_files(recorded)
-    path = "" if args.path is None else _path_in_folder(args.path, files)
+    path = ""
+    if args.path is not None:
+        path = _path_in_folder(args.path, files)
     if args.patch:
         _print_patch(files, _below(files.net_changes(), path))
     elif args.json:
@@ -133,7 +135,9 @@ def _row(diff: FileDiff) -> list[str]:
 
 def _heading(diff: FileDiff) -> str:
     change = diff.change
-    where = f"Call {change.call}" if change.call else "Before the first call"
+    where = "Before the first call"
+    if change.call:
+        where = f"Call {change.call}"
     if change.tool:
         where += f", {change.tool}"
     return f"{where}: {change.change} {diff.path} ({diff.summary})".replace("\n", r"\n")

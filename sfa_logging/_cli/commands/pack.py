@@ -36,7 +36,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    path = None if args.output == "-" else _target(args)
+    path = None
+    if args.output != "-":
+        path = _target(args)
     finder, top = selection.named_run(args, args.run)
     runs, entries = pack_contents(finder, top)
     running = [run.run_id for run in runs if run.status == "running"]
