@@ -120,8 +120,7 @@ def _names_in(folder: str) -> set[str]:
 def search_runs(finder: RunFinder, search: TextSearch, query: Query) -> Iterator[TextHit]:
     """Yield the hits in the runs that match a query, the latest run first. Replays are left out."""
     sieve = RunSieve(finder, search, query)
-    since = query.since.timestamp() if query.since else 0
-    for run_id in filter(sieve.passes, finder.ids(since)):
+    for run_id in filter(sieve.passes, finder.ids(query.earliest_time)):
         hits = []
         with finder.passing_over(run_id):
             run = finder.load(run_id)

@@ -149,7 +149,10 @@ def _add_calls(
     run = finder.skim_behind(entry, with_tools="tool" in keys)
     if run:
         names_of_run = _names_of_run(entry, run.process)
-        calls = _tool_calls(run) if "tool" in keys else _model_calls(run)
+        if "tool" in keys:
+            calls = _tool_calls(run)
+        else:
+            calls = _model_calls(run)
         for call, usage, names in calls:
             names |= {**names_of_run, "day": _day(call.start_time)}
             groups[_in_key_order(keys, names)].add_call(run, call, usage)

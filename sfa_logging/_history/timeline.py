@@ -69,7 +69,7 @@ def _starting_row(
 
 def _row_of_run(finder: RunFinder, node: TreeNode) -> TimelineRow:
     entry = node.entry
-    run = finder.behind(entry) if entry else node.recorded
+    run = node.load(finder)
     if run and (run.end_time or not entry):
         start = run.start_time
         end = run.end_time or time.time()

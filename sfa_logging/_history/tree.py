@@ -56,6 +56,12 @@ class TreeNode:
         """Whatever tells of the run itself: its line, or else its journal."""
         return self.entry or self.recorded
 
+    def load(self, finder: RunFinder) -> RecordedRun | None:
+        """Return the recorded run; None if it was not recorded, or its journal is gone."""
+        if self.entry:
+            return finder.behind(self.entry)
+        return self.recorded
+
     def walk(self) -> Iterator[tuple[int, TreeNode]]:
         """Yield this node and all below, each before its children, with its level from 0.
 

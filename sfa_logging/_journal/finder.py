@@ -268,7 +268,7 @@ class RunFinder:
 
     def with_killed(self, lines: Iterable[Entry], query: Query) -> Iterator[Entry]:
         """Put the killed runs that match among the lines. No journal is read before its turn."""
-        since = query.since.timestamp() if query.since else 0
+        since = query.earliest_time
         # The journals whose line has not come by, with the one that was written last at the end.
         waiting = {run_id: written for written, run_id in reversed(self._by_time(since))}
 

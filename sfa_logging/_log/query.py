@@ -41,6 +41,13 @@ class Query:
     def __post_init__(self) -> None:
         self.text = (self.text or "").lower() or None
 
+    @property
+    def earliest_time(self) -> float:
+        """`since` in Unix seconds; 0 without one."""
+        if self.since is None:
+            return 0
+        return self.since.timestamp()
+
     def matches(self, entry: Entry) -> bool:
         return (
             (self.agent is None or entry.agent == self.agent)

@@ -243,6 +243,24 @@ def test_the_command_leads_with_its_findings_and_marks_estimates(sandbox, server
     assert "--all shows" not in sandbox.cli("cost", "--all").stdout
 
 
+def test_without_content_it_does_not_say_that_nothing_could_be_saved(sandbox, server):
+    run_coder(sandbox, server, writes(1), "Done", SFA_LOGGING_RECORDCONTENT=0)
+
+    report = analysed(sandbox)
+
+    assert (report["costUsd"], report["heaviest"], report["repeats"]) == (0.02, [], [])
+    assert "Its messages were not recorded" in sandbox.cli("cost").stdout
+
+
+def test_the_prices_that_the_agent_had_are_used_in_any_shell(sandbox, server):
+    report = work(sandbox, CachedChat("anthropic", server), turns=3)
+
+    elsewhere = sandbox.cli("cost", "--json", env={"SFA_LOGGING_PRICES": "{}"})
+
+    assert json.loads(elsewhere.stdout)["parts"] == report["parts"]
+    assert report["parts"]["cachedUsd"] > 0
+
+
 def test_without_prices_or_calls_it_says_so_and_invents_nothing(sandbox, server, monkeypatch):
     unpriced = {"SFA_LOGGING_PRICES": "{}"}
     sandbox.env.update(unpriced)

@@ -70,6 +70,12 @@ def test_an_agent_of_another_sdk_counts_once_with_what_the_proxy_saw(sandbox):
     assert rows == [("lint", 1, None), ("make", 1, None), ("review", 1, 0.5)]
 
 
+def test_the_stored_lines_of_a_wrapped_program_count_once(sandbox):
+    sample = ROOT / "tests/samples/wrapped/executions.jsonl"
+
+    assert runs_by_agent(sandbox, "--file", sample) == {"job": (1, 0)}
+
+
 def test_the_manuals_example_skips_only_the_very_page_that_is_done(sandbox):
     _, example = next(code_blocks(ROOT / "docs" / "history.rst"))
 

@@ -102,16 +102,23 @@ class _CostPrinter:
             text += f", with {cells.counted(len(report.runs) - 1, 'subagent')}"
         if top.status == "running":
             text += ", so far"
-        share = _cached_share(report.calls)
-        if share:
-            text += f". Of its input, {share} came from the prompt cache"
+        if any(call.tokens.cache_read for call in report.calls):
+            text += f". Of its input, {_cached_share(report.calls)} came from the prompt cache"
+        else:
+            text += ". No cached input was reported"
         return text + "."
 
     def _print_findings(self) -> None:
         print()
         findings = self._report.findings()
-        if findings:
+        if len(findings) > 1:
+            print("What would save most, each by itself:")
+        elif findings:
             print("What would save most:")
+        elif not self._report.has_messages:
+            self._paragraph(
+                "Its messages were not recorded, so what would save money is not known."
+            )
         elif any(call.rates for call in self._report.calls):
             print("Nothing stands out that would save money.")
         else:
@@ -181,7 +188,7 @@ class _CostPrinter:
     def _print_heaviest(self) -> None:
         rows = []
         for message in self._report.heaviest():
-            cost = _estimate(message.dollars if message.call.rates else None)
+            cost = _estimate(message.known_dollars)
             figures = [f"~{message.tokens:,}", f"{message.times_sent:,}", cost]
             what = [message.tool or message.item.role, message.preview]
             rows.append([*self._place(message.call.run, message.call.number), *figures, *what])
@@ -232,7 +239,9 @@ class _CostPrinter:
         print()
         if title:
             print(title)
-        shown = rows if self._is_complete else rows[:most]
+        shown = rows
+        if not self._is_complete:
+            shown = rows[:most]
         print_table(headers, shown, numeric=_NUMERIC, cropped=["AGENT", headers[-1]])
         if len(shown) < len(rows):
             print(f"and {len(rows) - len(shown):,} more; --all shows them")
@@ -270,7 +279,7 @@ def _why(cache_break: CacheBreak) -> str:
         return f"the model changed to {cache_break.call.span.name}"
     if cache_break.cause is BreakCause.COMPACTION:
         return "the conversation was compacted"
-    return "no message changed; the provider did not use its cache"
+    return "not known: no recorded message changed"
 
 
 def _bar(call: PricedCall, largest: int) -> str:

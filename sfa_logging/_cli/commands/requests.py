@@ -107,14 +107,13 @@ def _choose_runs(args: argparse.Namespace) -> tuple[RunFinder, Callable[[RunHead
 
 def _matches(call: RecordedCall, args: argparse.Namespace) -> bool:
     span = call.span
-    since = args.since.timestamp() if args.since else 0
-    until = args.until.timestamp() if args.until else math.inf
     return (
         args.agent in (None, call.run.agent)
         and (args.model or "").casefold() in span.name.casefold()
         and (not args.failed or span.status in ("error", "unfinished"))
         and args.finish in (None, span.attributes.get("finishReason"))
-        and since <= span.start_time <= until
+        and (args.since is None or args.since.timestamp() <= span.start_time)
+        and (args.until is None or span.start_time <= args.until.timestamp())
     )
 
 

@@ -26,6 +26,9 @@ class CarriedMessage:
     first_dollars: float = 0  # the part of `dollars` for the first time
 
     def as_json(self) -> dict[str, Any]:
+        dollars = self.known_dollars
+        if dollars is not None:
+            dollars = round(dollars, 9)
         return {
             "runId": self.call.run.run_id,
             "call": self.call.number,
@@ -33,9 +36,16 @@ class CarriedMessage:
             "tool": self.tool,
             "tokens": self.tokens,
             "timesSent": self.times_sent,
-            "costUsd": round(self.dollars, 9) if self.call.rates else None,
+            "costUsd": dollars,
             "text": self.preview,
         }
+
+    @property
+    def known_dollars(self) -> float | None:
+        """Like `dollars`, but None if the model's rates are not known."""
+        if self.call.rates is None:
+            return None
+        return self.dollars
 
     @property
     def preview(self) -> str:

@@ -61,7 +61,9 @@ def findings_in_breaks(breaks: list[CacheBreak]) -> Iterator[CostFinding]:
     alike: dict[tuple[str, BreakCause, str], list[CacheBreak]] = {}
     for each in breaks:
         if each.cause not in (BreakCause.COMPACTION, BreakCause.UNKNOWN):
-            role = each.change.role if each.change and each.cause is BreakCause.TEXT else ""
+            role = ""
+            if each.change and each.cause is BreakCause.TEXT:
+                role = each.change.role
             alike.setdefault((each.call.run.agent, each.cause, role), []).append(each)
     for group in alike.values():
         first = group[0]

@@ -65,7 +65,7 @@ class PromptReader:
             self._definitions = definitions
             self._definition_items = []
             if definitions:
-                text = to_json(_without_cache_marks(definitions))
+                text = "\n".join(map(to_json, _without_cache_marks(definitions)))
                 self._definition_items = [PromptItem(text, TOOLS_ROLE, len(text))]
         return self._definition_items
 
@@ -112,7 +112,10 @@ def _item_of(message: Message) -> PromptItem:
             answers_name = part.name
         for inner in _flattened(part):
             texts.append(_text_of(inner))
-            size += _SIZE_OF_A_MEDIUM if isinstance(inner, MediaPart) else len(texts[-1])
+            if isinstance(inner, MediaPart):
+                size += _SIZE_OF_A_MEDIUM
+            else:
+                size += len(texts[-1])
     asks = tuple((asked.id, asked.name) for asked in message.tool_calls)
     text = "\n".join(texts)
     return PromptItem(text, message.role, size, asks, message.tool_call_id, answers_name)

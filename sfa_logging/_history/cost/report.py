@@ -130,6 +130,11 @@ class CostReport:
         self.breaks = list(chain.from_iterable(each.breaks for each in self.conversations))
         self._messages = list(chain.from_iterable(each.messages for each in self.conversations))
 
+    @property
+    def has_messages(self) -> bool:
+        """False if the content of the calls was not recorded."""
+        return bool(self._messages)
+
     def parts(self) -> CostParts:
         """Return the whole cost by kind of token. What no call accounts for is in `other`."""
         parts = add_parts(call.parts for call in self.calls)
@@ -208,7 +213,7 @@ def cost_report(finder: RunFinder, top: RecordedRun) -> CostReport:
     for level, node in run_tree(finder, top).walk():
         if level == 0:
             continue
-        run = finder.behind(node.entry) if node.entry else node.recorded
+        run = node.load(finder)
         if run:
             runs.append(run)
         elif node.entry:
