@@ -12,6 +12,7 @@ from sfa_logging._base import settings
 from sfa_logging._base.clock import monotonic
 from sfa_logging._base.diagnostics import ErrorBoundary, raise_if_the_apps, report, warn
 from sfa_logging._base.files import RealFiles
+from sfa_logging._base.scratch_place import UNCOVERED_PREFIX
 from sfa_logging._files.location import (
     WorkFolder,
     current_branch,
@@ -191,10 +192,10 @@ class WorkFolderRecording:
         paths += filter(None, map(settings.get, _LAYOUT_SETTINGS))
         for root in {self._folder.path, self._folder.real_path}:
             paths += self._layout_paths(root)
-            if is_inside(os.path.realpath(log), root):
+            if is_inside(_true_path(log), root):
                 paths += readable_archives(log)
             for path in paths:
-                real_path = os.path.realpath(path)
+                real_path = _true_path(path)
                 if real_path != root and is_inside(real_path, root):
                     relative = os.path.relpath(real_path, root).replace(os.sep, "/")
                     yield relative
@@ -211,3 +212,8 @@ class WorkFolderRecording:
         with ErrorBoundary(f"clear {files.store.path}"):
             remove_runs(files.store, [files.run_id])
             remove_unneeded(files.store)
+
+
+def _true_path(path: str) -> str:
+    """Resolve links, and the detour by which a mounted scratch copy reaches the real folder."""
+    return os.path.realpath(path).removeprefix(UNCOVERED_PREFIX)

@@ -134,6 +134,7 @@ def test_logs_and_layouts_inside_the_folder_go_to_their_real_places(
     for folder in ("results/executions", "checkpoints"):
         assert sorted(os.listdir(project.path / folder)) == [first, second]
     assert len(list(project.path.glob("sessions/*/"))) == 2
+    assert project.changes(second) == []  # The copies of our own files are not the run's.
     sandbox.cli("prune", "--older-than", "0s")
     assert list(project.path.glob("results/executions/*")) == []
     assert list(project.path.glob("checkpoints/*")) == []
