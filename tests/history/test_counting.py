@@ -7,7 +7,7 @@ import pytest
 
 from sfa_logging._journal.finder import RunFinder
 from sfa_logging._log.query import Query
-from sfa_logging._views.report.overview import Overview
+from sfa_logging._views.report.overview import HistoryPage
 from tests.support.manual import code_blocks
 from tests.support.records import append, record
 from tests.support.sandbox import ROOT
@@ -30,7 +30,7 @@ def test_a_program_that_logs_itself_under_the_wrapper_counts_once_everywhere(san
     assert runs_by_agent(sandbox, "--agent", "cron") == {"cron": (1, 1)}
     assert "1 run, 1 failed" in sandbox.cli("tree").stdout
     finder = RunFinder(str(sandbox.log))
-    assert Overview(finder).page(finder.search(Query()))["tiles"][0][:2] == ("Runs", "1")
+    assert HistoryPage(finder).data(finder.search(Query()))["tiles"][0][:2] == ("Runs", "1")
     assert '["Runs","1",' in sandbox.cli("report", "last", "-o", "-").stdout
 
 

@@ -10,7 +10,7 @@ from sfa_logging._history.timeline import timeline
 from sfa_logging._history.tree import run_tree
 from sfa_logging._journal.call_usage import usage_by_call
 from sfa_logging._journal.finder import RunFinder
-from sfa_logging._views.report.session import Session
+from sfa_logging._views.report.session import SessionPage
 from tests.support.llm_calls import recording
 from tests.support.mocked_calls import post
 
@@ -67,8 +67,8 @@ def test_show_and_the_viewer_have_the_groups(sandbox, team):
 
     shown = json.loads(sandbox.cli("show", "last", "--json").stdout)
     finder = RunFinder(str(sandbox.log))
-    session = Session("s", timeline(finder, [run_tree(finder, team.run)]))
-    page = session.page(session.rows)
+    session = SessionPage("s", timeline(finder, [run_tree(finder, team.run)]))
+    page = session.data(session.rows)
     for groups, rows in (
         (shown["conversations"], shown["outline"]),
         (page["conversations"], page["rows"]),

@@ -14,8 +14,9 @@ from sfa_logging._cli import options, selection
 from sfa_logging._cli.terminal import note, print_json
 from sfa_logging._history.timeline import timeline
 from sfa_logging._history.tree import session_tree
-from sfa_logging._views.report.overview import Overview
-from sfa_logging._views.report.session import Session
+from sfa_logging._views.report.overview import HistoryPage
+from sfa_logging._views.report.session import SessionPage
+from sfa_logging._views.report.session_file import file_data
 
 EXAMPLES = """\
 examples:
@@ -49,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
     else:
         finder, _, entries = selection.filtered_runs(args)
         template = "overview"
-        page = Overview(finder).page(entries)
+        page = HistoryPage(finder).data(entries)
         if not page["rows"]:
             selection.explain_no_runs(args, finder)
             return 1
@@ -74,7 +75,7 @@ def _session(args: argparse.Namespace) -> dict[str, Any]:
     rows = timeline(finder, session_tree(finder, session_id, entries))
     if not rows:
         raise CommandError(f"no run of the session {session_id} can be read")
-    return Session(session_id, rows).file()
+    return file_data(SessionPage(session_id, rows))
 
 
 def _target(output: str) -> str | None:

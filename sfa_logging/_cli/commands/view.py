@@ -37,13 +37,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     try:
-        from sfa_logging._views.report.server import HOST, Named, Viewer
+        from sfa_logging._views.report.server import HOST, RequestedRun, ViewerServer
     except ImportError:
         raise CommandError(install_hint("view", "view")) from None
     references = [each for each in (args.reference, args.other) if each is not None]
-    named = [Named(*_find(args, reference)) for reference in references]
+    named = [RequestedRun(*_find(args, reference)) for reference in references]
     finder, query, _ = selection.filtered_runs(args)
-    viewer = Viewer(finder, query, named)
+    viewer = ViewerServer(finder, query, named)
     try:
         listener = socket.create_server((HOST, args.port))
     except OSError as error:

@@ -1,39 +1,30 @@
-"""What a click on a row of the timeline opens."""
+"""What a click on a row of the timeline opens: its facts, and its texts in sections."""
 
 from __future__ import annotations
 
-import json
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
 from typing import Any
 
 from sfa_logging._base.clock import format_timestamp
-from sfa_logging._base.printable import printable
 from sfa_logging._base.text import as_text
 from sfa_logging._history.conversation import RequestReader
 from sfa_logging._history.timeline import TimelineRow
 from sfa_logging._history.tree import TreeNode
 from sfa_logging._journal.model import RecordedRun, RecordedSpan, SpanContainer
 from sfa_logging._llm.messages import parameters_of, reply_messages
-from sfa_logging._llm.parts import MediaPart, Message, Part, ThinkingPart, ToolCall, ToolResult
+from sfa_logging._log.entry import Entry
 from sfa_logging._masking.text import mask
 from sfa_logging._printed.reading import printed_by
-from sfa_logging._views.report.facts import (
-    Fact,
-    duration_text,
-    line_facts,
-    shown,
-    usage_facts,
-    visible,
-)
-from sfa_logging._views.report.pool import Pool
+from sfa_logging._views.report import facts
+from sfa_logging._views.report.blocks import MessageBlocks, TextBlock, blocks_of
+from sfa_logging._views.report.log_messages import SpanLogReader
+from sfa_logging._views.report.pool import ValuePool
 
-Block = dict[str, str]  # `style`, `label`, `text`, and perhaps `image`
-Section = tuple[str, list[Block]]
+_Sections = dict[str, list[TextBlock]]  # by their titles, in the order in which they are shown
 
-_ATTRIBUTES = {
+_ATTRIBUTE_NAMES = {
     "type": "Type",
     "maxIterations": "Most steps",
     "tools": "Tools",
@@ -44,165 +35,144 @@ _ATTRIBUTES = {
     "replayed": "Replayed",
     "requestId": "Request id",
 }
-_PAYLOADS = {"tool": ("Arguments", "Result"), "step": ("Thought", "Output")}
-_STYLES = {
-    "developer": "system",
-    **{role: role for role in ("system", "user", "assistant", "tool", "error")},
-}
-_PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+# What the input and the output are called, by the kind of row.
+_PAYLOAD_TITLES = {"tool": ("Arguments", "Result"), "step": ("Thought", "Output")}
 _OPENING_BLOCKS = 4  # The instructions and the user's task are among these.
 _NO_ROOM = "Left out: the page has reached its limit of text."
 
 
-class Logs:
-    """Runs' log messages by the span in which each was logged. A journal is read on, not again."""
+class RowDetails:
+    """Gives rows' details. Their blocks and raw JSON go into `pool`, and are named by index."""
 
-    def __init__(self) -> None:
-        self._positions: dict[RecordedRun, int] = {}
-        self._lines: dict[tuple[RecordedRun, str], list[str]] = defaultdict(list)
-        self._complete: set[RecordedRun] = set()
-
-    def of(self, run: RecordedRun, span: RecordedSpan | None) -> str:
-        if run not in self._complete:
-            self._read_on(run)
-        return "\n".join(self._lines.get((run, span.id if span else ""), ()))
-
-    def _read_on(self, run: RecordedRun) -> None:
-        for position, line, stored in run.journal.lines(self._positions.get(run, 0)):
-            self._positions[run] = position + len(line)
-            if stored and stored["type"] == "log":
-                event = run.journal.whole(stored)
-                clock = format_timestamp(event["time"])[11:-1]
-                lines = self._lines[run, as_text(event.get("span") or "")]
-                lines.append(f"{clock} {event['level']} {event['message']}")
-                lines += filter(None, [event.get("traceback")])
-        if run.status != "running":
-            self._complete.add(run)
-
-
-class Details:
-    """Gives rows' details, whose blocks and raw JSON are indexes into `pool`."""
-
-    def __init__(self, pool: Pool, logs: Logs) -> None:
-        self._pool, self._logs = pool, logs
-        self._requests = RequestReader(self._message)
-        self._tool_names: dict[str, str] = {}  # by the id of the call
+    def __init__(self, pool: ValuePool, logs: SpanLogReader) -> None:
+        self._pool = pool
+        self._logs = logs
+        self._message_blocks = MessageBlocks()
+        self._requests = RequestReader(self._message_blocks.of)
 
     def of(self, row: TimelineRow, *, is_vital: bool = False) -> dict[str, Any]:
-        """Once the pool is full, only a vital row still has its short texts."""
-        facts, pool = shown(_facts(row)), self._pool
-        if pool.is_full and not is_vital:
-            pool.left_out += 1
-            notice = _blocks(_NO_ROOM, "remark")
-            return {"facts": facts, "sections": [("Details", pool.add(notice))]}
-        sections = dict(self._sections(row))
-        request = sections.get("Request", [])
-        pool.add(sections.get("Problem", []) + sections.get("Reply", []))
-        # When room runs out, the middle of a conversation is what is missed least.
-        for block in chain(request[:_OPENING_BLOCKS], reversed(request)) if is_vital else ():
-            pool.add(block)
-        indexes = [(title, pool.add(blocks)) for title, blocks in sections.items() if blocks]
-        return {"facts": facts, "sections": indexes, "raw": list(self._raw(row.span))}
+        """Return a row's details. Once the pool is full, only a vital row still has its texts."""
+        row_facts = facts.known_facts(_row_facts(row))
+        if self._pool.is_full and not is_vital:
+            self._pool.left_out += 1
+            remark = self._pool.add(blocks_of(_NO_ROOM, "remark"))
+            return {"facts": row_facts, "sections": [("Details", remark)]}
+        sections = self._sections(row)
+        self._store_most_needed(sections, is_vital)
+        indexes = [(title, self._pool.add(blocks)) for title, blocks in sections.items() if blocks]
+        return {"facts": row_facts, "sections": indexes, "raw": self._raw_json(row.span)}
 
-    def _raw(self, span: RecordedSpan | None) -> Iterator[tuple[str, int]]:
-        if span and span.kind == "llm":
-            for title, value in (("Request", span.shared_input), ("Reply", span.shared_output)):
+    def _store_most_needed(self, sections: _Sections, is_vital: bool) -> None:
+        """Store these first, so that if room runs out, it is a conversation's middle that goes."""
+        self._pool.add(sections.get("Problem", []) + sections.get("Reply", []))
+        if is_vital:
+            request = sections.get("Request", [])
+            for block in chain(request[:_OPENING_BLOCKS], reversed(request)):
+                self._pool.add(block)
+
+    def _raw_json(self, span: RecordedSpan | None) -> list[tuple[str, int]]:
+        """Store an LLM call's request and reply as they were, and return titles and indexes."""
+        if span is None or span.kind != "llm":
+            return []
+        stored = []
+        for title, value in {"Request": span.shared_input, "Reply": span.shared_output}.items():
+            if value is not None:
                 with suppress(RecursionError):  # Only an edited journal nests so deeply.
-                    yield from [] if value is None else [(title, self._pool.add(value))]
+                    stored.append((title, self._pool.add(value)))
+        return stored
 
-    def _sections(self, row: TimelineRow) -> Iterator[Section]:
-        scope, entry = row.span or row.run, row.node and row.node.entry
-        if scope:
-            ended_it = row.run if row.run and row.status == "unfinished" else None
-            yield "Problem", _problem(scope) + (_problem(ended_it) if ended_it else [])
-            yield from self._payloads(scope, row.kind)
-        elif entry:  # Agents in other languages do not mask their lines.
-            yield "Input", _blocks(mask(entry.input_summary))
-            yield "Output", _blocks(mask(entry.output_summary), "error" if entry.failed else "")
+    def _sections(self, row: TimelineRow) -> _Sections:
         if row.run:
-            yield "Log", _blocks(self._logs.of(row.run, row.span))
-        if row.run and not row.span:
-            yield "Printed output", _blocks(printed_by(row.run))
+            return self._recorded_sections(row, row.run)
+        if row.node and row.node.entry:
+            return _line_sections(row.node.entry)
+        return {}
 
-    def _payloads(self, scope: SpanContainer, kind: str) -> Iterator[Section]:
-        if isinstance(scope, RecordedSpan) and kind == "llm":
-            yield "Request", list(chain.from_iterable(self._requests.of(scope)))
-            reply = reply_messages(scope.output, scope.attributes.get("statusCode"))
-            yield "Reply", list(chain.from_iterable(map(self._message, reply)))
-            yield "Parameters", list(_parameters(scope))
+    def _recorded_sections(self, row: TimelineRow, run: RecordedRun) -> _Sections:
+        scope = row.span or run
+        sections = {"Problem": _problem_blocks(scope)}
+        if row.status == "unfinished":  # What ended the run ended this span too.
+            sections["Problem"] += _problem_blocks(run)
+        if row.span and row.kind == "llm":
+            sections.update(self._call_sections(row.span))
         else:
-            asked, answered = _PAYLOADS.get(kind, ("Input", "Output"))
-            yield asked, _blocks(scope.input)
-            yield answered, _blocks(scope.output)
+            input_title, output_title = _PAYLOAD_TITLES.get(row.kind, ("Input", "Output"))
+            sections[input_title] = blocks_of(scope.input)
+            sections[output_title] = blocks_of(scope.output)
+        sections["Log"] = blocks_of(self._logs.text_of(run, row.span))
+        if row.span is None:
+            sections["Printed output"] = blocks_of(printed_by(run))
+        return sections
 
-    def _message(self, message: Message) -> list[Block]:
-        style = _STYLES.get(message.role, "")
-        return [block for part in message.parts for block in self._part(part, style, message.role)]
-
-    def _part(self, part: Part, style: str, speaker: str) -> list[Block]:
-        match part:
-            case ToolCall():
-                self._tool_names[part.id] = part.name
-                return _blocks(part.arguments or "{}", "call", f"{speaker} calls {part.name}")
-            case ToolResult():
-                name = part.name or self._tool_names.get(part.call_id or "", speaker)
-                style, verb = ("error", "fails") if part.is_error else ("tool", "returns")
-                inner = (self._part(each, style, f"{name} {verb}") for each in part.parts)
-                return [*chain.from_iterable(inner)] or _blocks("(nothing)", style, name)
-            case ThinkingPart():
-                return _blocks(part.text or "(encrypted)", "thinking", f"{speaker} thinks")
-            case MediaPart(data=str()) if part.media_type in _PICTURES:
-                image = f"data:{part.media_type};base64,{part.data}"
-                return [block | {"image": image} for block in _blocks(part.text, style, speaker)]
-        return _blocks(part.text, style, speaker)
+    def _call_sections(self, call: RecordedSpan) -> _Sections:
+        request = list(chain.from_iterable(self._requests.of(call)))
+        reply = []
+        for message in reply_messages(call.output, call.attributes.get("statusCode")):
+            reply += self._message_blocks.of(message)
+        return {"Request": request, "Reply": reply, "Parameters": _parameter_blocks(call)}
 
 
-def _blocks(value: Any, style: str = "", label: str = "") -> list[Block]:
-    if value is None or value == "":
-        return []
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2)
-    return [{"style": style, "label": printable(label), "text": visible(text)}]
+def _line_sections(entry: Entry) -> _Sections:
+    """Show a line's summaries. They are masked here, since other languages' agents do not."""
+    output_style = ""
+    if entry.failed:
+        output_style = "error"
+    return {
+        "Input": blocks_of(mask(entry.input_summary)),
+        "Output": blocks_of(mask(entry.output_summary), output_style),
+    }
 
 
-def _problem(scope: SpanContainer) -> list[Block]:
+def _problem_blocks(scope: SpanContainer) -> list[TextBlock]:
     traceback = scope.error and scope.error.traceback
-    return _blocks(scope.problem, "error") + _blocks(traceback, "traceback", "Traceback")
+    return blocks_of(scope.problem, "error") + blocks_of(traceback, "traceback", "Traceback")
 
 
-def _parameters(call: RecordedSpan) -> Iterator[Block]:
-    """The short ones together, and each long one, such as the tools, by itself."""
-    given = {k: v for k, v in parameters_of(call.shared_input).items() if v != call.name}
-    long = [name for name, value in given.items() if isinstance(value, dict | list) and value]
-    short = (f"{name}: {as_text(value)}" for name, value in given.items() if name not in long)
-    yield from _blocks("\n".join(short))
-    for name in long:
-        yield from _blocks(given[name], "", name)
+def _parameter_blocks(call: RecordedSpan) -> list[TextBlock]:
+    """Put the short parameters in one block, and each long one, such as the tools, in its own."""
+    short_lines = []
+    long_blocks = []
+    for name, value in parameters_of(call.shared_input).items():
+        if value == call.name:
+            continue  # The model is the row's name already.
+        if value and isinstance(value, dict | list):
+            long_blocks += blocks_of(value, label=name)
+        else:
+            short_lines.append(f"{name}: {as_text(value)}")
+    return blocks_of("\n".join(short_lines)) + long_blocks
 
 
-def _facts(row: TimelineRow) -> Iterator[Fact]:
+def _row_facts(row: TimelineRow) -> Iterator[facts.Fact]:
     if row.status != "missing":
         yield "Started", format_timestamp(row.start)
-        yield "Duration", None if row.status == "running" else duration_text(row)
-    yield from usage_facts(row.usage)
+    if row.status != "running":
+        yield "Duration", facts.duration_text(row)
+    yield from facts.usage_facts(row.usage)
     if row.node:
         yield from _run_facts(row.node, row.run)
     elif row.span:
-        yield from ((name, row.span.attributes.get(key)) for key, name in _ATTRIBUTES.items())
-        if row.span.attributes.get("estimated"):
-            yield "Note", "The provider did not state all of these figures, so they are estimates."
-        if row.span.attributes.get("ranByProvider"):
-            yield "Note", "The provider ran it within the LLM call, whose times these are."
-        elif row.span.attributes.get("inferred"):
-            yield "Note", "Inferred from the conversation, so its times are approximate."
+        yield from _span_facts(row.span)
 
 
-def _run_facts(node: TreeNode, run: RecordedRun | None) -> Iterator[Fact]:
+def _span_facts(span: RecordedSpan) -> Iterator[facts.Fact]:
+    for key, name in _ATTRIBUTE_NAMES.items():
+        yield name, span.attributes.get(key)
+    if span.attributes.get("estimated"):
+        yield "Note", "The provider did not state all of these figures, so they are estimates."
+    if span.attributes.get("ranByProvider"):
+        yield "Note", "The provider ran it within the LLM call, whose times these are."
+    elif span.attributes.get("inferred"):
+        yield "Note", "Inferred from the conversation, so its times are approximate."
+
+
+def _run_facts(node: TreeNode, run: RecordedRun | None) -> Iterator[facts.Fact]:
     if node.entry:
-        yield from line_facts(node.entry)
+        yield from facts.line_facts(node.entry)
         if run is None:
             yield "Note", "There is no journal of this run, so only its line is shown."
     elif run:
-        yield from (("Version", run.version), ("Run id", run.run_id))
+        yield "Version", run.version
+        yield "Run id", run.run_id
     else:
         yield "Note", "This agent left no line. Only its subagents' call chains tell of it."
     if node.ambiguous:

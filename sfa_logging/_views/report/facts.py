@@ -1,33 +1,40 @@
-"""The short facts and figures that the pages give about runs."""
+"""How the pages word the short facts and figures of runs."""
 
 from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from sfa_logging._base.clock import format_duration, format_timestamp
 from sfa_logging._base.printable import printable, printable_lines
 from sfa_logging._base.text import as_text, truncate
 from sfa_logging._history.timeline import TimelineRow
-from sfa_logging._journal.model import RecordedRun
+from sfa_logging._journal.model import RecordedRun, RecordedSpan
 from sfa_logging._journal.usage import NO_USAGE, Usage
 from sfa_logging._log.entry import Entry
 from sfa_logging._masking.values import clean
 
 LONGEST_FACT = 2000
-Fact = tuple[str, Any]
-Tile = tuple[str, str, str]  # a label, a figure, and what is wrong
-_SHOWN_ELSEWHERE = {"runId", "parentRunId", "estimatedCalls", *NO_USAGE.as_json()}
+Fact = tuple[str, Any]  # a name and a value, which is None or "" if it is not known
+_META_SHOWN_ELSEWHERE = {"runId", "parentRunId", "estimatedCalls", *NO_USAGE.as_json()}
 
 
-def shown(facts: Iterable[Fact]) -> list[tuple[str, str]]:
-    """Return the facts that are known, each as one line of text."""
-    known = ((name, value) for name, value in facts if value not in (None, ""))
-    return [(name, one_line(as_text(value))) for name, value in known]
+class Tile(NamedTuple):
+    """One large figure at the head of a page. `trouble` is a few words in red beside it."""
+
+    label: str
+    figure: str
+    trouble: str = ""
+
+
+def known_facts(facts: Iterable[Fact]) -> list[tuple[str, str]]:
+    """Return the facts that have a value, each as one line of text."""
+    return [(name, one_line(as_text(value))) for name, value in facts if value not in (None, "")]
 
 
 def one_line(text: str) -> str:
+    """Return the start of users' text as one line, with its control characters spelt out."""
     return printable(truncate(text, LONGEST_FACT))
 
 
@@ -41,23 +48,50 @@ def run_key(run: Entry | RecordedRun) -> str:
     return short_key(run.run_id or f"{run.agent} {run.start_time} {run.end_time}")
 
 
+def span_key(run: RecordedRun, span: RecordedSpan) -> str:
+    """Name a span in a page's address."""
+    return short_key(f"{run.run_id} {span.id}")
+
+
 def short_key(name: str) -> str:
     return hashlib.blake2s(name.encode(errors="replace"), digest_size=5).hexdigest()
 
 
+def numbered_keys(keys: Iterable[str]) -> Iterator[str]:
+    """Make keys unique by numbering their repeats. Two lines of a log can be alike in all."""
+    repeats: dict[str, int] = {}
+    for key in keys:
+        if key in repeats:
+            repeats[key] += 1
+            yield f"{key}-{repeats[key]}"
+        else:
+            repeats[key] = 0
+            yield key
+
+
 def duration_text(row: TimelineRow) -> str:
-    """How long a span went on after its run's last event, nobody knows."""
-    if row.status in ("missing", "unfinished"):
-        return "no end" if row.span else ""
+    """Say how long a row took. For a span that outlived its run's last event, nobody knows."""
+    if row.status == "missing":
+        return ""
+    if row.status == "unfinished":
+        return "no end"
     return format_duration((row.end - row.start) * 1000, is_lower_bound=row.status == "killed")
 
 
+def moment_text(unix_time: float) -> str:
+    """Return a time such as ``2026-02-21 14:30:22 UTC``."""
+    to_the_second, _, _ = format_timestamp(unix_time).partition(".")
+    return to_the_second.replace("T", " ") + " UTC"
+
+
 def line_facts(entry: Entry) -> Iterator[Fact]:
+    """Yield what a run's line says, apart from its summaries, times and usage."""
     yield "Exit code", entry.record["exitCode"]
     yield "Version", entry.version
     yield "Run id", entry.run_id
-    own = {key: value for key, value in entry.meta.items() if key not in _SHOWN_ELSEWHERE}
-    yield "Meta", clean(own) if own else None
+    meta = {key: value for key, value in entry.meta.items() if key not in _META_SHOWN_ELSEWHERE}
+    if meta:
+        yield "Meta", clean(meta)
 
 
 def usage_facts(usage: Usage) -> Iterator[Fact]:
@@ -70,39 +104,44 @@ def usage_facts(usage: Usage) -> Iterator[Fact]:
 
 
 def cost_text(usage: Usage) -> str:
-    """Empty where no model was called, or every call was refused."""
-    is_nothing = usage.known_cost is None and not usage.unpriced_calls
-    return "" if is_nothing else usage.cost_text
+    """Return the cost; nothing where no model was called, or every call was refused."""
+    if usage.known_cost is None and not usage.unpriced_calls:
+        return ""
+    return usage.cost_text
 
 
 def short_cost_text(usage: Usage) -> str:
-    """For a narrow column: a plus stands for the calls whose price is unknown."""
+    """Return the cost for a narrow column. A plus stands for the calls whose price is unknown."""
     dollars, plus, _ = cost_text(usage).partition(" + ")
     return dollars + plus.strip()
 
 
 def tokens_text(usage: Usage) -> str:
+    """Return the sum of the tokens in and out; nothing if neither is known."""
     known = [count for count in (usage.input_tokens, usage.output_tokens) if count is not None]
     if not known:
         return ""
     return usage.count_text(sum(known))
 
 
-def usage_tiles(parts: Iterable[Usage]) -> Iterator[Tile]:
-    total = sum(parts, NO_USAGE)
-    counts = {"Tokens in": total.input_tokens, "Tokens out": total.output_tokens}
-    for label, count in counts.items() if tokens_text(total) else ():
-        yield label, "unknown" if count is None else total.count_text(count), ""
-    if cost := cost_text(total):
-        yield "Cost", cost, ""
+def usage_tiles(total: Usage) -> Iterator[Tile]:
+    """Yield the tiles of tokens and cost, unless nothing is known of them."""
+    if tokens_text(total):
+        yield Tile("Tokens in", _count_or_unknown(total.input_tokens, total))
+        yield Tile("Tokens out", _count_or_unknown(total.output_tokens, total))
+    if cost_text(total):
+        yield Tile("Cost", cost_text(total))
 
 
-def tally(label: str, failures: Iterable[bool]) -> list[Tile]:
+def _count_or_unknown(count: int | None, usage: Usage) -> str:
+    if count is None:
+        return "unknown"
+    return usage.count_text(count)
+
+
+def count_tile(label: str, have_failed: list[bool]) -> Tile:
     """Count things and the failures among them, given whether each one failed."""
-    outcomes = list(failures)
-    note = f"{sum(outcomes):,} failed" if any(outcomes) else ""
-    return [(label, f"{len(outcomes):,}", note)] if outcomes else []
-
-
-def moment_text(unix_time: float) -> str:
-    return format_timestamp(unix_time)[:-5].replace("T", " ") + " UTC"
+    failures = have_failed.count(True)
+    if failures:
+        return Tile(label, f"{len(have_failed):,}", f"{failures:,} failed")
+    return Tile(label, f"{len(have_failed):,}")

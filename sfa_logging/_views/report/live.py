@@ -1,9 +1,9 @@
-"""Keeping the pages' data up with the log and the journals, by reading what they gain."""
+"""Keeping the pages' data up with the log and the journals, by reading only what they gain."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from typing import Any
@@ -20,115 +20,154 @@ from sfa_logging._log.entry import Entry
 from sfa_logging._log.follow import Follower
 from sfa_logging._log.query import Query
 from sfa_logging._log.search import real_file
-from sfa_logging._views.report.details import Details, Logs
-from sfa_logging._views.report.overview import MOST_RUNS, Overview
-from sfa_logging._views.report.pool import Pool
-from sfa_logging._views.report.session import Session
+from sfa_logging._views.report.details import RowDetails
+from sfa_logging._views.report.log_messages import SpanLogReader
+from sfa_logging._views.report.overview import MOST_RUNS, HistoryPage
+from sfa_logging._views.report.pool import ValuePool
+from sfa_logging._views.report.session import SessionPage
 
 
-class _Watch:
-    """The lines that match a query, oldest first, and the journals that have turned up."""
+class _LogWatcher:
+    """Watches a log and its journals. `lines` has the latest that match a query, oldest first."""
 
     def __init__(self, finder: RunFinder, query: Query, limit: int | None) -> None:
-        self._finder, self._limit = finder, limit
-        self._seen: set[str] = set()
-        path = None if isinstance(finder, FileFinder) else real_file(finder.log_path)
-        self._follower = Follower(path, query, finder.skipped) if path else None
-        self.lines = (
-            self._follower.start(limit)
-            if self._follower
-            else list(islice(finder.search(query), limit))[::-1]
-        )
+        self._finder = finder
+        self._limit = limit
+        self._seen_run_ids: set[str] = set()
+        self._follower: Follower | None = None
+        path = real_file(finder.log_path)
+        if path and not isinstance(finder, FileFinder):
+            self._follower = Follower(path, query, finder.skipped)
+            self.lines = self._follower.start(limit)
+        else:  # A pack, a pipe or a device gains nothing that could be read.
+            self.lines = list(islice(finder.search(query), limit))[::-1]
 
-    def has_new_lines(self) -> bool:
-        new = list(self._follower.poll()) if self._follower else []
-        self.lines = (self.lines + new)[-(self._limit or 0) :]
-        return bool(new)
+    def read_new_lines(self) -> bool:
+        """Add the log's new lines to `lines`, and tell whether there were any."""
+        if self._follower is None:
+            return False
+        new_lines = list(self._follower.poll())
+        self.lines += new_lines
+        if self._limit:
+            del self.lines[: -self._limit]
+        return bool(new_lines)
 
     def new_journals(self) -> Iterator[tuple[str, str]]:
-        """Yield each one's run id and session id, once its first line is there."""
-        for run_id in set(self._finder.run_ids()) - self._seen:
+        """Yield each new journal's run id and session id, once its first line is there."""
+        for run_id in set(self._finder.run_ids()) - self._seen_run_ids:
             with suppress(OSError, JournalError):
                 journal = self._finder.journal(run_id)
                 _, start = first_event(journal.events(), journal.path)
-                self._seen.add(run_id)
-                if start["runId"] == run_id:
+                self._seen_run_ids.add(run_id)
+                if start["runId"] == run_id:  # Otherwise it is the user's copy of another.
                     yield run_id, start["sessionId"]
 
 
-def _loaded(finder: RunFinder, run_ids: Iterable[str]) -> Iterator[RecordedRun]:
-    for run_id in run_ids:
-        with suppress(OSError, JournalError):  # It has been pruned or suppressed.
-            yield finder.load(run_id)
+def _load_if_there(finder: RunFinder, run_id: str) -> RecordedRun | None:
+    """Return None for a run that has been pruned or suppressed meanwhile."""
+    with suppress(OSError, JournalError):
+        return finder.load(run_id)
+    return None
 
 
 class LiveSession:
-    """`version` tells one state from another. While a run goes on, so does its clock."""
+    """One session as it goes on. `version` changes with it, and while a run's clock is going."""
 
     def __init__(self, finder: RunFinder, session_id: str) -> None:
-        self._finder, self._id = finder.following(), session_id
-        self._watch = _Watch(self._finder, Query(session=session_id), None)
-        self._run_ids: list[str] = []
-        self._logs = Logs()
-        self._session: Session | None = None
-        self._conversations = ConversationFinder()
         self.version = 0
+        self._id = session_id
+        self._finder = finder.following()
+        self._watcher = _LogWatcher(self._finder, Query(session=session_id), limit=None)
+        self._run_ids: list[str] = []
+        self._logs = SpanLogReader()
+        self._conversations = ConversationFinder()
+        self._page: SessionPage | None = None
 
-    def advance(self) -> Session | None:
+    def advance(self) -> SessionPage | None:
         """Return the session as it is now; None if nothing tells of it."""
-        has_new_lines = self._watch.has_new_lines()
-        new = [run_id for run_id, session in self._watch.new_journals() if session == self._id]
-        self._run_ids += new
-        rows = self._session.rows if self._session else []
-        if has_new_lines or new or not rows or any(row.status == "running" for row in rows):
-            lines = self._watch.lines
-            logged = {line.run_id for line in lines}
-            runs = _loaded(self._finder, (each for each in self._run_ids if each not in logged))
-            rows = timeline(self._finder, build_tree(lines, runs))
-            self._session = Session(self._id, rows, self._conversations) if rows else None
+        has_new_lines = self._watcher.read_new_lines()
+        journals = self._watcher.new_journals()
+        new_run_ids = [run_id for run_id, session_id in journals if session_id == self._id]
+        self._run_ids += new_run_ids
+        if has_new_lines or new_run_ids or self._may_change_by_itself():
+            self._page = self._read_page()
             self.version = time.time_ns()
-        return self._session
+        return self._page
+
+    def _may_change_by_itself(self) -> bool:
+        return self._page is None or any(row.status == "running" for row in self._page.rows)
+
+    def _read_page(self) -> SessionPage | None:
+        lines = self._watcher.lines
+        logged = {line.run_id for line in lines}
+        unlogged = [run_id for run_id in self._run_ids if run_id not in logged]
+        runs = [_load_if_there(self._finder, run_id) for run_id in unlogged]
+        rows = timeline(self._finder, build_tree(lines, [run for run in runs if run]))
+        if not rows:
+            return None
+        return SessionPage(self._id, rows, self._conversations)
 
     def details(self, keys: list[str]) -> dict[str, Any]:
-        """Return those of some rows as they were last shown, or without `keys` of all."""
-        if not (session := self._session or self.advance()):
+        """Return the details of some rows as they were last shown, or without `keys` of all."""
+        page = self._page or self.advance()
+        if page is None:
             return {"rows": {}, "pool": []}
-        pool = Pool(is_limited=False)
-        details = Details(pool, self._logs)
-        rows = filter(None, map(session.by_key.get, keys)) if keys else session.rows
-        return session.packed({row: details.of(row) for row in rows}, pool)
+        rows = page.rows
+        if keys:
+            rows = [page.by_key[key] for key in keys if key in page.by_key]
+        pool = ValuePool(is_limited=False)
+        details = RowDetails(pool, self._logs)
+        by_key = {page.keys[row]: details.of(row) for row in rows}
+        return {"rows": by_key, "pool": pool.entries}
 
 
 class LiveHistory:
     """The runs that match a query: those that have ended or were killed, and those that go on."""
 
     def __init__(self, finder: RunFinder, query: Query) -> None:
-        self._finder, self._query = finder, query
-        self._watch = _Watch(finder, query, MOST_RUNS + 1)
-        self._overview = Overview(finder)
-        self._running: dict[str, RunFinder] = {}  # A finder each, to let go of an ended run.
-        self._killed: list[Entry] = []
-        self._entries: list[Entry] = []
         self.version = 0
+        self._finder = finder
+        self._query = query
+        self._watcher = _LogWatcher(finder, query, limit=MOST_RUNS + 1)
+        self._page = HistoryPage(finder)
+        # Each running agent has a finder of its own, so that its spans are let go when it ends.
+        self._running: dict[str, RunFinder] = {}
+        self._killed: list[Entry] = []
+        self._oldest_first: list[Entry] = []
 
     def advance(self) -> None:
-        for run_id, _ in self._watch.new_journals():
+        """Take in what has happened since the last call."""
+        for run_id, _ in self._watcher.new_journals():
             if not self._finder.journal(run_id).has_ended():
                 self._running[run_id] = self._finder.following()
-        was_busy = bool(self._running)
-        running: list[Entry] = []
-        for run_id, finder in list(self._running.items()):
-            run = next(_loaded(finder, [run_id]), None)
-            if run and run.exit_code is None:
-                found = running if run.status == "running" else self._killed
-                found.extend(filter(self._query.matches, [entry_for(run)]))
-            if not (run and run.status == "running"):
-                del self._running[run_id]
-        if self._watch.has_new_lines() or was_busy or not self.version:
-            logged = {line.run_id for line in self._watch.lines}
-            unlogged = (each for each in running + self._killed if each.run_id not in logged)
-            self._entries = sorted([*self._watch.lines, *unlogged], key=lambda e: e.timestamp)
+        was_any_running = bool(self._running)
+        running = self._read_running()
+        # Lines are read last, so that a run which has just ended is not missed in both places.
+        has_new_lines = self._watcher.read_new_lines()
+        if has_new_lines or was_any_running or not self.version:
+            lines = self._watcher.lines
+            logged = {line.run_id for line in lines}
+            unlogged = [entry for entry in running + self._killed if entry.run_id not in logged]
+            self._oldest_first = sorted(lines + unlogged, key=lambda entry: entry.timestamp)
             self.version = time.time_ns()
 
-    def page(self) -> dict[str, Any]:
-        return self._overview.page(reversed(self._entries))
+    def _read_running(self) -> list[Entry]:
+        """Return the matching runs that still go on, and note those that have been killed."""
+        running = []
+        for run_id, finder in list(self._running.items()):
+            run = _load_if_there(finder, run_id)
+            if run is None or run.status != "running":
+                del self._running[run_id]
+            if run is None or run.exit_code is not None:
+                continue
+            entry = entry_for(run)
+            if not self._query.matches(entry):
+                continue
+            if run.status == "running":
+                running.append(entry)
+            else:
+                self._killed.append(entry)
+        return running
+
+    def data(self) -> dict[str, Any]:
+        return self._page.data(reversed(self._oldest_first))

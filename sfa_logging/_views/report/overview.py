@@ -1,4 +1,4 @@
-"""What the page of the recent history shows."""
+"""The data of the history's page: its heading, each agent's figures, and a row for each run."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import shlex
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import islice
-from math import log
 from typing import Any
 
 from sfa_logging._base.clock import format_duration
@@ -17,30 +16,33 @@ from sfa_logging._history.wrappers import each_run_once
 from sfa_logging._journal.finder import RunFinder, was_killed
 from sfa_logging._journal.fold import status_of
 from sfa_logging._journal.model import RecordedSpan
-from sfa_logging._journal.usage import Usage
+from sfa_logging._journal.usage import NO_USAGE, Usage
 from sfa_logging._log.entry import Entry
 from sfa_logging._masking.values import clean_text
 from sfa_logging._views.report import facts
+from sfa_logging._views.report.facts import Tile
+from sfa_logging._views.report.failure_trends import failure_trends
 
 MOST_RUNS = 5000
-MOST_EXPLAINED = 200
-_LAST_STEPS, _LONGEST_STEP, _LONGEST_TRACEBACK = 6, 160, 10_000
-# The gain in log-likelihood below which a change in the rate of failures is taken for chance.
-_CLEAR_CHANGE = 4
+MOST_EXPLAINED = 200  # failed runs whose journals are read for the error
+_LAST_STEPS = 6
+_LONGEST_STEP = 160
+_LONGEST_TRACEBACK = 10_000
 
 
-class Overview:
+class HistoryPage:
     """Makes the data for `overview.js`, and remembers each run's part for the next time."""
 
     def __init__(self, finder: RunFinder) -> None:
         self._finder = finder
-        self._row = lru_cache(2 * MOST_RUNS)(_row)
-        self._failure = lru_cache(2 * MOST_EXPLAINED)(self._read_failure)
+        self._row_of = lru_cache(2 * MOST_RUNS)(_row_data)
+        self._failure_of = lru_cache(2 * MOST_EXPLAINED)(self._read_failure)
 
-    def page(self, newest_first: Iterable[Entry]) -> dict[str, Any]:
+    def data(self, newest_first: Iterable[Entry]) -> dict[str, Any]:
+        """Return the page of the first `MOST_RUNS` entries."""
         entries = list(islice(newest_first, MOST_RUNS + 1))
         notices = []
-        if entries[MOST_RUNS:]:
+        if len(entries) > MOST_RUNS:
             entries.pop()
             notices.append(
                 f"Older runs are left out, also from the figures, since a page holds {MOST_RUNS:,}."
@@ -49,56 +51,87 @@ class Overview:
         entries.sort(key=lambda entry: entry.timestamp, reverse=True)
         runs = list(each_run_once(entries))
         real = [entry for entry in runs if not entry.is_replay]
+        ended = [entry for entry in real if _status(entry) != "running"]
         agents = statistics_by_agent(real)
-        explained = set(islice((e for e in entries if e.failed and e.run_id), MOST_EXPLAINED))
-        ends = entries[-1:] + entries[:1]
         return {
             "title": "Recent runs",
-            "subtitle": " to ".join(facts.moment_text(entry.end_time) for entry in ends),
+            "subtitle": _period_text(entries),
             "tiles": list(_tiles(real, len(runs) - len(real), agents)),
             "notices": notices,
             "agents": list(_agents(agents)),
-            "failing": list(_failing(real[::-1])),
-            "rows": [
-                self._row(entry) | (self._failure(entry) if entry in explained else {})
-                for entry in entries
-            ],
+            "failing": failure_trends(ended[::-1]),
+            "rows": self._rows(entries),
         }
+
+    def _rows(self, newest_first: list[Entry]) -> list[dict[str, Any]]:
+        rows = []
+        explained = 0
+        for entry in newest_first:
+            row = self._row_of(entry)
+            if entry.failed and entry.run_id and explained < MOST_EXPLAINED:
+                explained += 1
+                row = row | self._failure_of(entry)
+            rows.append(row)
+        return rows
 
     def _read_failure(self, entry: Entry) -> dict[str, Any]:
-        """The line of a run that set its output and then raised does not tell of the error."""
+        """Read a failure from the journal. If a run set its output first, its line has no error."""
         run = self._finder.behind(entry)
-        if not (run and (cause := cause_of(run, []))):
+        if run is None:
             return {}
-        errors = (scope.error for scope in (run, cause.span) if scope and scope.error)
-        traceback = next(filter(None, (error.traceback for error in errors)), "")
-        spans = [span for span in run.spans.values() if span.kind in ("llm", "tool")]
+        cause = cause_of(run, [])
+        if cause is None:
+            return {}
+        traceback = run.error and run.error.traceback
+        if not traceback and cause.span and cause.span.error:
+            traceback = cause.span.error.traceback
+        steps = [span for span in run.spans.values() if span.kind in ("llm", "tool")]
         return {
             "error": facts.one_line(run.problem or ""),
-            "steps": "\n".join(map(_step, spans[-_LAST_STEPS:])),
-            "traceback": facts.visible(traceback[-_LONGEST_TRACEBACK:]),
+            "steps": "\n".join(_step_text(span) for span in steps[-_LAST_STEPS:]),
+            "traceback": facts.visible((traceback or "")[-_LONGEST_TRACEBACK:]),
         }
 
 
-def _step(span: RecordedSpan) -> str:
-    given = "" if span.kind == "llm" or span.input is None else f" {as_text(span.input)}"
-    call = truncate(f"{span.kind} {span.name}{given}", _LONGEST_STEP)
-    return facts.one_line(f"{call}: {truncate(span.problem or span.status, _LONGEST_STEP)}")
+def _step_text(span: RecordedSpan) -> str:
+    """Return one line with an LLM call or a tool call, and how it ended."""
+    call = f"{span.kind} {span.name}"
+    if span.kind == "tool" and span.input is not None:
+        call += f" {as_text(span.input)}"
+    outcome = span.problem or span.status
+    return facts.one_line(f"{truncate(call, _LONGEST_STEP)}: {truncate(outcome, _LONGEST_STEP)}")
 
 
-def _tiles(real: list[Entry], replays: int, agents: dict[str, Statistics]) -> Iterator[facts.Tile]:
-    yield from facts.tally("Runs", (entry.failed for entry in real)) or [("Runs", "0", "")]
-    if killed := [entry for entry in real if _status(entry) == "killed"]:
-        spent = facts.short_cost_text(sum(map(Usage.of_line, killed), Usage()))
-        yield "Killed", f"{len(killed):,}", spent and f"spent {spent}"
-    yield "Sessions", f"{len({entry.session_id for entry in real} - {''}):,}", ""
-    yield "Agents", f"{len(agents):,}", ""
-    yield from facts.usage_tiles(totals.usage for totals in agents.values())
+def _period_text(newest_first: list[Entry]) -> str:
+    if not newest_first:
+        return ""
+    earliest = facts.moment_text(newest_first[-1].end_time)
+    latest = facts.moment_text(newest_first[0].end_time)
+    return f"{earliest} to {latest}"
+
+
+def _tiles(real: list[Entry], replays: int, agents: dict[str, Statistics]) -> Iterator[Tile]:
+    yield facts.count_tile("Runs", [entry.failed for entry in real])
+    killed = [entry for entry in real if was_killed(entry)]
+    if killed:
+        yield _killed_tile(killed)
+    sessions = {entry.session_id for entry in real if entry.session_id}
+    yield Tile("Sessions", f"{len(sessions):,}")
+    yield Tile("Agents", f"{len(agents):,}")
+    yield from facts.usage_tiles(sum((totals.usage for totals in agents.values()), NO_USAGE))
     if replays:
-        yield "Replays, apart", f"{replays:,}", ""
+        yield Tile("Replays, apart", f"{replays:,}")
+
+
+def _killed_tile(killed: list[Entry]) -> Tile:
+    spent = facts.short_cost_text(sum(map(Usage.of_line, killed), NO_USAGE))
+    if spent:
+        return Tile("Killed", f"{len(killed):,}", f"spent {spent}")
+    return Tile("Killed", f"{len(killed):,}")
 
 
 def _agents(agents: dict[str, Statistics]) -> Iterator[dict[str, Any]]:
+    """Yield each agent's figures. Its `shares` are of the slowest and the dearest agent's."""
     durations = {
         name: totals.percentiles(50, 95) or [Duration(0, False)] * 2
         for name, totals in agents.items()
@@ -123,66 +156,23 @@ def _agents(agents: dict[str, Statistics]) -> Iterator[dict[str, Any]]:
         }
 
 
-def _failing(oldest_first: list[Entry]) -> Iterator[dict[str, Any]]:
-    """Yield the agents that have failed, those that began to at some time first."""
-    by_agent: dict[str, list[Entry]] = {}
-    for entry in oldest_first:
-        if _status(entry) != "running":
-            by_agent.setdefault(entry.agent, []).append(entry)
-    found = []
-    for name, runs in by_agent.items():
-        outcomes = [run.failed for run in runs]
-        if any(outcomes):
-            start = _onset(outcomes)
-            when = facts.moment_text(runs[start or outcomes.index(True)].end_time)
-            text = f"{_rate(outcomes)}, first at {when}"
-            if start:
-                text = f"{_rate(outcomes[start:])} since {when}; before, {_rate(outcomes[:start])}"
-            found.append((not start, -sum(outcomes[start:]) / len(runs[start:]), name, text))
-    for is_steady, _, name, text in sorted(found):
-        yield {"name": facts.one_line(name), "text": text, "began": not is_steady}
-
-
-def _rate(outcomes: list[bool]) -> str:
-    return f"{sum(outcomes) / len(outcomes):.0%} failed ({sum(outcomes):,} of {len(outcomes):,})"
-
-
-def _onset(outcomes: list[bool]) -> int:
-    """Return the run from which on failures are clearly more frequent; 0 if there is none."""
-
-    def fit(failed: int, runs: int) -> float:
-        return sum(count * log(count / runs) for count in (failed, runs - failed) if count)
-
-    runs, total, before = len(outcomes), sum(outcomes), 0
-    best, onset = fit(total, runs) + _CLEAR_CHANGE, 0
-    for index, has_failed in enumerate(outcomes):
-        is_rise = has_failed and before * runs < total * index
-        if is_rise and (split := fit(before, index) + fit(total - before, runs - index)) > best:
-            best, onset = split, index
-        before += has_failed
-    return onset
-
-
 def _status(entry: Entry) -> str:
-    if entry.record["exitCode"] is None:
+    if entry.record["exitCode"] is None:  # It was made from the journal of a run without a line.
         return str(entry.record["status"])
-    return status_of(entry.exit_code) if entry.failed else "ok"
+    if entry.failed:
+        return status_of(entry.exit_code)
+    return "ok"
 
 
-def _row(entry: Entry) -> dict[str, Any]:
+def _row_data(entry: Entry) -> dict[str, Any]:
     usage = Usage.of_line(entry)
-    place = [("Session", entry.session_id), ("Called by", " → ".join(entry.call_chain[:-1]))]
-    # Agents in other languages do not mask their lines.
-    given, answer = (
-        facts.one_line(clean_text(summary, facts.LONGEST_FACT))
-        for summary in (entry.input_summary, entry.output_summary)
-    )
-    reference = entry.run_id or entry.session_id
-    is_typable = reference.isprintable() and reference[:1] not in "-"
+    row_facts = [("Session", entry.session_id), ("Called by", " → ".join(entry.call_chain[:-1]))]
+    row_facts += facts.usage_facts(usage)
+    row_facts += facts.line_facts(entry)
     return {
         "key": facts.run_key(entry),
         "session": entry.session_id,
-        "command": f"sfa-log view {shlex.quote(reference)}" if is_typable else "",
+        "command": _view_command(entry),
         "time": entry.end_time,
         "agent": facts.one_line(entry.agent),
         "status": _status(entry),
@@ -192,7 +182,20 @@ def _row(entry: Entry) -> dict[str, Any]:
         "duration": format_duration(entry.duration_ms, is_lower_bound=was_killed(entry)),
         "usd": entry.cost or 0,
         "cost": facts.short_cost_text(usage),
-        "input": given,
-        "output": answer,
-        "facts": facts.shown([*place, *facts.usage_facts(usage), *facts.line_facts(entry)]),
+        "input": _summary_text(entry.input_summary),
+        "output": _summary_text(entry.output_summary),
+        "facts": facts.known_facts(row_facts),
     }
+
+
+def _summary_text(summary: str) -> str:
+    """Mask a summary here, since agents in other languages do not mask their lines."""
+    return facts.one_line(clean_text(summary, facts.LONGEST_FACT))
+
+
+def _view_command(entry: Entry) -> str:
+    """Return the command that opens a run; nothing if its id cannot be typed safely."""
+    reference = entry.run_id or entry.session_id
+    if not reference or not reference.isprintable() or reference.startswith("-"):
+        return ""
+    return f"sfa-log view {shlex.quote(reference)}"

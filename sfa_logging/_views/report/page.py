@@ -13,29 +13,34 @@ from markupsafe import Markup
 
 import sfa_logging
 
-COMPACT: dict[str, Any] = {"ensure_ascii": False, "separators": (",", ":")}
-_ASSETS = {
-    "session": ("session.css", "details.js", "ruler.js", "session.js"),
-    "overview": ("overview.css", "chart.js", "overview.js"),
-    "compare": ("compare.css", "compare.js"),
+COMPACT_JSON: dict[str, Any] = {"ensure_ascii": False, "separators": (",", ":")}
+# Each page's scripts are joined in this order, and share one scope.
+_COMMON_SCRIPTS = ["dom.js", "base.js"]
+_SCRIPTS = {
+    "session": ["details.js", "ruler.js", "session.js"],
+    "overview": ["periods.js", "chart.js", "overview.js"],
+    "compare": ["compare.js"],
 }
 
 
 def render(name: str, page: dict[str, Any], *, is_live: bool = False) -> Iterator[str]:
-    """Yield a page's HTML piece by piece. Only a live one may ask its server for anything."""
-    assets = ("base.css", "base.js", *_ASSETS[name])
-    style, script = (
-        Markup("\n".join(_read(asset) for asset in assets if asset.endswith(suffix)))
-        for suffix in (".css", ".js")
-    )
+    """Yield a page's HTML piece by piece. Only a live one may ask its server for anything.
+
+    `page` is the data for the scripts. Its `details` go into an element of their own, which the
+    browser parses only when they are needed.
+    """
     return _TEMPLATES.get_template(f"{name}.html").generate(
         page={key: value for key, value in page.items() if key != "details"},
         details=page.get("details"),
         is_live=is_live,
-        style=style,
-        script=script,
+        style=_joined(["base.css", f"{name}.css"]),
+        script=_joined(_COMMON_SCRIPTS + _SCRIPTS[name]),
         version=sfa_logging.__version__,
     )
+
+
+def _joined(names: list[str]) -> Markup:
+    return Markup("\n".join(_read(name) for name in names))
 
 
 def _read(name: str) -> str:
@@ -55,4 +60,4 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.filters["digest"] = _digest
-_TEMPLATES.policies["json.dumps_kwargs"] = COMPACT
+_TEMPLATES.policies["json.dumps_kwargs"] = COMPACT_JSON

@@ -8,28 +8,36 @@ from typing import Any
 
 from sfa_logging._base.text import shorten
 
-LONGEST_TEXT = 1_000_000
-ALL_TEXT = 10_000_000
-_ALWAYS_KEPT = 300  # characters
+LONGEST_TEXT = 1_000_000  # characters of one text in a file
+ALL_TEXT = 10_000_000  # characters of all texts in a file
+_ALWAYS_KEPT = 300  # A text of up to this length is kept even when the pool is full.
 _OBJECTS_REMEMBERED = 30_000
-_STRETCH = 29  # items, on average
+_AVERAGE_CHUNK = 29  # items of a list
 
 
-class Pool:
-    """`add` gives an index into `entries`, which `unpack` in `details.js` turns into the value.
+class ValuePool:
+    """Stores JSON values as a table of entries, in which equal parts are shared.
 
-    An entry is a text, or a tag and its operands: `=` and a scalar as JSON, `[` and items, `{` and
-    keys and members by turns, or `+` and lists to join. Values must not change once added.
+    `add` gives an index into `entries`, which `pool.js` turns into the value again. An entry is a
+    text, or a tag and its operands:
+
+    - ``=`` and a number, a boolean or null, as JSON text
+    - ``[`` and the indexes of a list's items
+    - ``{`` and the indexes of an object's keys and members, by turns
+    - ``+`` and the indexes of lists that are to be joined
+
+    Values must not change once added. A pool that `is_limited` shortens and drops long texts.
     """
 
     def __init__(self, *, is_limited: bool) -> None:
-        self.shortened = self.left_out = 0
+        self.shortened = 0
+        self.left_out = 0
         self._is_limited = is_limited
-        self._size = 0
+        self._characters = 0
         self._indexes: dict[Hashable, int] = {}
-        # Requests share the objects of their messages. These are held, so that ids stay theirs.
-        self._by_identity: dict[int, int] = {}
-        self._held: list[object] = []
+        # Requests share the objects of their messages, which are found again by identity.
+        self._indexes_by_id: dict[int, int] = {}
+        self._kept_alive: list[object] = []  # so that no other object gets one of those ids
 
     @property
     def entries(self) -> list[Hashable]:
@@ -37,48 +45,66 @@ class Pool:
 
     @property
     def is_full(self) -> bool:
-        return self._is_limited and self._size >= ALL_TEXT
+        return self._is_limited and self._characters >= ALL_TEXT
 
     def add(self, value: Any) -> int:
+        """Store a value, unless it is there already, and return its index."""
         if isinstance(value, dict):
-            return self._by_identity.get(id(value)) or self._add_object(value)
+            return self._indexes_by_id.get(id(value)) or self._add_object(value)
         if isinstance(value, list):
-            known = self._by_identity.get
-            indexes = [known(id(item)) or self.add(item) for item in value]
-            lists = [self._index(("[", *each)) for each in _stretches(indexes)]
-            return lists[0] if len(lists) == 1 else self._index(("+", *lists))
+            return self._add_list(value)
         if isinstance(value, str):
-            return self._index(self._fitted(value) if self._is_limited else value)
-        return self._index(("=", json.dumps(value).replace("Infinity", "1e999")))
+            return self._index_of(self._within_limits(value))
+        as_json = json.dumps(value).replace("Infinity", "1e999")  # JSON has no word for it.
+        return self._index_of(("=", as_json))
 
-    def _add_object(self, value: dict[str, Any]) -> int:
-        index = self._index(("{", *(self.add(each) for pair in value.items() for each in pair)))
-        if len(self._held) == _OBJECTS_REMEMBERED:
-            self._by_identity.clear()
-            self._held.clear()
-        self._by_identity[id(value)] = index
-        self._held.append(value)
+    def _add_list(self, items: list[Any]) -> int:
+        known_index = self._indexes_by_id.get  # This spares a call for most items of most lists.
+        indexes = [known_index(id(item)) or self.add(item) for item in items]
+        chunks = [self._index_of(("[", *chunk)) for chunk in _chunks(indexes)]
+        if len(chunks) == 1:
+            return chunks[0]
+        return self._index_of(("+", *chunks))
+
+    def _add_object(self, members: dict[str, Any]) -> int:
+        operands = []
+        for key, member in members.items():
+            operands += [self.add(key), self.add(member)]
+        index = self._index_of(("{", *operands))
+        if len(self._kept_alive) == _OBJECTS_REMEMBERED:
+            self._indexes_by_id.clear()
+            self._kept_alive.clear()
+        self._indexes_by_id[id(members)] = index
+        self._kept_alive.append(members)
         return index
 
-    def _fitted(self, whole: str) -> str:
+    def _within_limits(self, whole: str) -> str:
+        """Return a text as it is to be stored, and count what it takes and what it loses."""
+        if not self._is_limited:
+            return whole
         text = shorten(whole, LONGEST_TEXT)
         if text in self._indexes:
             return text
         if self.is_full and len(text) > _ALWAYS_KEPT:
             self.left_out += 1
             return f"[{len(whole):,} characters left out: the page has reached its limit of text]"
-        self._size += len(text)
-        self.shortened += len(whole) > LONGEST_TEXT
+        self._characters += len(text)
+        if len(whole) > LONGEST_TEXT:
+            self.shortened += 1
         return text
 
-    def _index(self, entry: Hashable) -> int:
+    def _index_of(self, entry: Hashable) -> int:
         return self._indexes.setdefault(entry, len(self._indexes))
 
 
-def _stretches(indexes: list[int]) -> Iterator[list[int]]:
-    """An item itself decides whether a stretch ends, so a list that grows shares its stretches."""
+def _chunks(indexes: list[int]) -> Iterator[list[int]]:
+    """Cut a list into chunks, at places that its items decide and not their positions.
+
+    So a list that grows, or loses its start, still has most of its earlier chunks.
+    """
+    ends = [end for end, index in enumerate(indexes[:-1], 1) if index % _AVERAGE_CHUNK == 0]
     start = 0
-    for end in [end for end, index in enumerate(indexes[:-1], 1) if index % _STRETCH == 0]:
+    for end in ends:
         yield indexes[start:end]
         start = end
     yield indexes[start:]

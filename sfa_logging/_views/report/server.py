@@ -22,10 +22,10 @@ from sfa_logging._base.errors import NotFoundError
 from sfa_logging._journal.file import JournalError
 from sfa_logging._journal.finder import RunFinder
 from sfa_logging._log.query import Query
-from sfa_logging._views.report.compare import Side, compare_page
+from sfa_logging._views.report.compare import ComparedSide, compare_data
 from sfa_logging._views.report.live import LiveHistory, LiveSession
-from sfa_logging._views.report.page import COMPACT, render
-from sfa_logging._views.report.session import Session
+from sfa_logging._views.report.page import COMPACT_JSON, render
+from sfa_logging._views.report.session import SessionPage
 
 HOST = "127.0.0.1"
 _SESSIONS_KEPT = 8
@@ -38,7 +38,7 @@ _HEADERS = {
 }
 
 
-class Named(NamedTuple):
+class RequestedRun(NamedTuple):
     """A run that the command was given: where it is, its session, and the key of its row."""
 
     finder: RunFinder
@@ -46,30 +46,36 @@ class Named(NamedTuple):
     key: str
 
 
-class Viewer:
+class ViewerServer:
     """Serves the runs of `history` that match `query`, their sessions, and those of `named`."""
 
-    def __init__(self, history: RunFinder, query: Query, named: Sequence[Named]) -> None:
+    def __init__(self, history: RunFinder, query: Query, named: Sequence[RequestedRun]) -> None:
         self._secret = secrets.token_urlsafe(24)
         self._named = named
-        self._finders = {"": history} | {str(at): each.finder for at, each in enumerate(named)}
-        self._history = lru_cache(1)(lambda: LiveHistory(history, query))
+        self._finders = {"": history}  # by the parameter `source`
+        for number, requested in enumerate(named):
+            self._finders[str(number)] = requested.finder
+        self._history = lru_cache(1)(lambda: LiveHistory(history, query))  # made when first needed
         self._sessions = lru_cache(_SESSIONS_KEPT)(LiveSession)
 
     def address(self, port: int) -> str:
-        """Return that of the history, of the one run that was named, or of the two."""
-        pairs = [
-            pair
-            for at, each in enumerate(self._named)
-            for pair in (("id", each.session_id), ("source", at), ("run", each.key))
-        ]
-        page = ("", "session?", "compare?")[len(self._named)] + urlencode(pairs)
-        return f"http://{HOST}:{port}/{self._secret}/{page}"
+        """Return the address of the history, of the one run that was named, or of the two."""
+        root = f"http://{HOST}:{port}/{self._secret}/"
+        parameters = []
+        for number, requested in enumerate(self._named):
+            parameters.append(("id", requested.session_id))
+            parameters.append(("source", str(number)))
+            parameters.append(("run", requested.key))
+        if len(self._named) == 1:
+            return f"{root}session?{urlencode(parameters)}"
+        if len(self._named) == 2:
+            return f"{root}compare?{urlencode(parameters)}"
+        return root
 
     async def serve(self, listener: socket.socket) -> None:
         """Answer until cancelled."""
-        for each in self._named:  # while the browser starts
-            self._sessions(each.finder, each.session_id).advance()
+        for requested in self._named:  # Read these while the browser starts.
+            self._sessions(requested.finder, requested.session_id).advance()
         app = web.Application(middlewares=[self._guard])
         routes = {
             "": self._overview,
@@ -77,7 +83,8 @@ class Viewer:
             "details": self._details,
             "compare": self._compare,
         }
-        app.add_routes(web.get(f"/{self._secret}/{path}", each) for path, each in routes.items())
+        for path, handler in routes.items():
+            app.router.add_get(f"/{self._secret}/{path}", handler)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
         await runner.setup()
         try:
@@ -88,11 +95,14 @@ class Viewer:
 
     @web.middleware
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        # Any port, for the sake of `ssh -L`. A site that points its name at us has another name.
+        """Refuse a request without the secret, and turn a run that is gone into a 404."""
+        # The name keeps out a site that points its DNS at us. Any port passes, for `ssh -L`.
         if request.headers.get("Host", "").partition(":")[0] not in (HOST, "localhost"):
             raise web.HTTPForbidden(text="This server answers only as 127.0.0.1 or localhost.")
-        given = request.path[1:].partition("/")[0].encode(errors="replace")
-        if not secrets.compare_digest(given, self._secret.encode()):
+        first_segment, _, _ = request.path[1:].partition("/")
+        if not secrets.compare_digest(
+            first_segment.encode(errors="replace"), self._secret.encode()
+        ):
             raise web.HTTPForbidden(text="Open the whole address that `sfa-log view` printed.")
         try:
             response = await handler(request)
@@ -104,43 +114,52 @@ class Viewer:
     async def _overview(self, request: web.Request) -> web.Response:
         history = self._history()
         history.advance()
-        return _answer(request, "overview", history.version, history.page)
+        return _answer(request, "overview", history.version, history.data)
 
     async def _session(self, request: web.Request) -> web.Response:
         live = self._live(request)
         session = _present(live)
-        return _answer(request, "session", live.version, lambda: session.page(session.rows))
+        return _answer(request, "session", live.version, lambda: session.data(session.rows))
 
     async def _details(self, request: web.Request) -> web.Response:
         return _json(self._live(request).details(request.query.getall("row", [])))
 
     async def _compare(self, request: web.Request) -> web.Response:
-        page = compare_page(self._side(request, 0), self._side(request, 1))
+        page = compare_data(self._side(request, 0), self._side(request, 1))
         return _answer(request, "compare", 0, lambda: page)
 
-    def _side(self, request: web.Request, number: int) -> Side:
+    def _side(self, request: web.Request, number: int) -> ComparedSide:
+        """Return the first (0) or second (1) run that a request names; by default, a top run."""
         session = _present(self._live(request, number))
         key = _parameter(request, "run", number)
-        row = session.by_key.get(key) if key else session.rows[0]
+        row = session.by_key.get(key or session.keys[session.rows[0]])
         if not (row and row.node):
             raise NotFoundError("The session has no such run.")
-        return session, row
+        return ComparedSide(session, row)
 
     def _live(self, request: web.Request, number: int = 0) -> LiveSession:
+        """Return the first (0) or second (1) session that a request names."""
         finder = self._finders.get(_parameter(request, "source", number))
-        if not (finder and (session_id := _parameter(request, "id", number))):
+        session_id = _parameter(request, "id", number)
+        if finder is None or not session_id:
             raise NotFoundError("The address names no session.")
         return self._sessions(finder, session_id)
 
 
 def _parameter(request: web.Request, name: str, number: int) -> str:
-    return "".join(request.query.getall(name, [])[number : number + 1])
+    """Return one of the values of a parameter that may be repeated; "" if there is none."""
+    values = request.query.getall(name, [])
+    if number < len(values):
+        return values[number]
+    return ""
 
 
-def _present(live: LiveSession) -> Session:
-    if session := live.advance():
-        return session
-    raise NotFoundError("There is no such session, or none any more.")
+def _present(live: LiveSession) -> SessionPage:
+    """Return a session as it is now. Raises `NotFoundError`."""
+    session = live.advance()
+    if session is None:
+        raise NotFoundError("There is no such session, or none any more.")
+    return session
 
 
 def _answer(
@@ -158,5 +177,5 @@ def _answer(
 
 
 def _json(value: object) -> web.Response:
-    body = json.dumps(value, **COMPACT).encode(errors="replace")
+    body = json.dumps(value, **COMPACT_JSON).encode(errors="replace")
     return web.Response(body=body, content_type="application/json")

@@ -5,7 +5,7 @@ import pytest
 from playwright.sync_api import expect
 
 from sfa_logging._views.report.pool import ALL_TEXT, LONGEST_TEXT
-from sfa_logging._views.report.session import MOST_ROWS
+from sfa_logging._views.report.session_file import MOST_ROWS
 from tests.support.browser import IS_FIREFOX
 from tests.support.llm_server import LlmServer, Reply
 from tests.support.pages import RECORD, chosen, row, tile

@@ -154,7 +154,7 @@ def test_a_pack_from_elsewhere_can_be_compared_with_a_run(sandbox, serve):
 def test_only_what_was_appended_is_read(sandbox, agent, monkeypatch):
     tell(agent, "for n in range(50):|  with run.tool('early'): run.info('hello')")
     live = LiveSession(RunFinder(str(sandbox.log)), "live")
-    top = live.advance().page([])["first"]
+    top = live.advance().data([])["first"]
     live.details([top])
     size, starts, lines = sandbox.journals()[0].stat().st_size, [], Journal.lines
     monkeypatch.setattr(Journal, "lines", lambda self, at=0: starts.append(at) or lines(self, at))

@@ -1,172 +1,150 @@
-"use strict";
+// What all pages share: their data, their address, the viewer's server, the heading and the theme.
 
-const byId = (id) => document.getElementById(id);
-const dataOf = (id) => JSON.parse(byId(id).textContent);
-const number = (value) => value.toLocaleString("en-US");
-const percent = (fraction) => `${100 * fraction}%`;
-const isPressed = (button) => button.getAttribute("aria-pressed") === "true";
-const press = (button, isOn) => button.setAttribute("aria-pressed", isOn);
-const isShortcut = (event) =>
-  !(event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input, select"));
+function embeddedData(id) {
+  return JSON.parse(byId(id).textContent);
+}
 
-let page = dataOf("page-data");
+/** The data that Python made for this page. In the viewer, `keepUp` replaces it with newer data. */
+let page = embeddedData("page-data");
+/** True in the viewer, and false in a file. */
 const isLive = "version" in page;
+/** The part of the address after `?`, which names the session or the runs. */
 const query = new URLSearchParams(location.search);
 
-/** The only way in which logged text gets onto the page: `append` makes text nodes of strings. */
-function element(tag, className, ...children) {
-  const made = document.createElement(tag);
-  if (className) made.className = className;
-  made.append(...children.filter(Boolean));
-  return made;
+/** Whether a key is meant for the page, and not for the browser or a field. */
+function isShortcut(event) {
+  const hasModifier = event.ctrlKey || event.metaKey || event.altKey;
+  return !hasModifier && !event.target.matches("input, select");
 }
 
-function button(className, onclick, ...children) {
-  return Object.assign(element("button", className, ...children), { type: "button", onclick });
-}
+/** Keeps the view, an object of short values, in the part of the address after `#`. */
+class ViewAddress {
+  #wantedHash = location.hash;
+  #isKeyHeld = false;
 
-/**
- * Give a parent these children by changing what is there as little as possible, so that focus,
- * scrolling and selected text survive. Children are paired by id, and otherwise in order.
- */
-function fill(parent, children) {
-  const present = [...parent.childNodes];
-  const named = new Map(present.filter((node) => node.id).map((node) => [node.id, node]));
-  const nameless = present.filter((node) => !node.id).values();
-  const nodes = children.filter(Boolean).map((wanted) => {
-    const old = wanted.id ? named.get(wanted.id) : nameless.next().value;
-    return old?.nodeName === wanted.nodeName ? patch(old, wanted) : wanted;
-  });
-  const kept = new Set(nodes);
-  for (const node of present) if (!kept.has(node)) node.remove();
-  let next = parent.firstChild;
-  for (const node of nodes) {
-    if (node === next) next = next.nextSibling;
-    else parent.insertBefore(node, next);
+  constructor() {
+    // Browsers ignore a page that changes its address too often, as a held arrow key would.
+    addEventListener("keydown", (event) => (this.#isKeyHeld = event.repeat), { capture: true });
+    addEventListener("keyup", () => {
+      if (!this.#isKeyHeld) return;
+      this.#isKeyHeld = false;
+      this.#flush();
+    });
+  }
+
+  /** Call `apply` with the view, now and whenever the user changes the address. */
+  watch(apply) {
+    const applyNow = () => apply(Object.fromEntries(new URLSearchParams(location.hash.slice(1))));
+    addEventListener("hashchange", applyNow);
+    applyNow();
+  }
+
+  /** Put a view into the address, without its empty values. */
+  write(view) {
+    const given = Object.entries(view).filter(([, value]) => value);
+    this.#wantedHash = "";
+    if (given.length) this.#wantedHash = `#${new URLSearchParams(given)}`;
+    this.#flush();
+  }
+
+  #flush() {
+    if (this.#isKeyHeld || this.#wantedHash === location.hash) return;
+    const [withoutHash] = location.href.split("#");
+    history.replaceState(history.state, "", withoutHash + this.#wantedHash);
   }
 }
 
-function patch(old, wanted) {
-  if (old.nodeType === Node.TEXT_NODE) {
-    if (wanted.data.startsWith(old.data)) old.appendData(wanted.data.slice(old.length));
-    else old.data = wanted.data;
-    return old;
-  }
-  for (const { name } of [...old.attributes]) if (!wanted.hasAttribute(name)) old.removeAttribute(name);
-  for (const { name, value } of wanted.attributes) {
-    if (name === "style") old.style.cssText = value; // The security policy forbids the attribute.
-    else if (old.getAttribute(name) !== value) old.setAttribute(name, value);
-  }
-  Object.assign(old, { onclick: wanted.onclick, ondblclick: wanted.ondblclick });
-  fill(old, [...wanted.childNodes]);
-  return old;
-}
-
-function factList(facts, show = (text) => [text]) {
-  const pairs = facts.flatMap(([name, value]) => [element("dt", "", name), element("dd", "", ...show(value))]);
-  return element("dl", "facts", ...pairs);
-}
-
-function copyButton(label, text) {
-  const made = button("copy", async ({ currentTarget }) => {
-    await navigator.clipboard.writeText(text());
-    currentTarget.classList.add("done");
-    setTimeout(() => currentTarget.classList.remove("done"), 1500);
-  });
-  made.setAttribute("aria-label", label);
-  made.hidden = !navigator.clipboard; // A page that another host serves over plain HTTP has none.
-  return made;
-}
-
-function onToggle(toggle, action) {
-  toggle.addEventListener("click", () => {
-    press(toggle, !isPressed(toggle));
-    action();
-  });
-}
-
-/** The view, as the part of the address after `#`. */
-const address = (() => {
-  let wanted = location.hash;
-  let isKeyHeld = false; // Browsers ignore a page that changes its address too often.
-  const flush = () => {
-    if (!isKeyHeld && wanted !== location.hash) history.replaceState(null, "", wanted || location.href.split("#")[0]);
-  };
-  addEventListener("keydown", (event) => (isKeyHeld = event.repeat), true);
-  addEventListener("keyup", () => isKeyHeld && ((isKeyHeld = false), flush()));
-  return {
-    /** Call `apply` with the view, now and whenever the user changes the address. */
-    read(apply) {
-      const now = () => apply(Object.fromEntries(new URLSearchParams(location.hash.slice(1))));
-      addEventListener("hashchange", now);
-      now();
-    },
-    write(view) {
-      const text = String(new URLSearchParams(Object.entries(view).filter(([, value]) => value)));
-      wanted = text && `#${text}`;
-      flush();
-    },
-  };
-})();
+const address = new ViewAddress();
 
 /** Ask the viewer's server about what this page shows. Null stands for nothing new. */
-async function ask(path, parameters) {
-  const response = await fetch(`${path}?${new URLSearchParams([...query, ...parameters])}`);
+async function ask(path, parameters = []) {
+  let response;
+  try {
+    response = await fetch(`${path}?${new URLSearchParams([...query, ...parameters])}`);
+  } catch {
+    throw new Error("sfa-log view has ended.");
+  }
   if (!response.ok) throw new Error(await response.text());
-  return response.status === 204 ? null : response.json();
+  if (response.status === 204) return null;
+  return response.json();
 }
 
-function tellOffline(error) {
-  const why = error instanceof TypeError ? "sfa-log view has ended." : error?.message;
-  Object.assign(byId("offline"), { hidden: !error, textContent: error ? `Not live: ${why}` : "" });
+/** Say why the page is no longer live, or with null, that it is again. */
+function showOffline(error) {
+  const notice = byId("offline");
+  notice.hidden = !error;
+  if (error) notice.textContent = `Not live: ${error.message}`;
 }
 
-/** In the viewer, call `update` whenever `page` has changed. */
+/** In the viewer, poll for newer data, and call `update` whenever `page` has changed. */
 async function keepUp(update) {
-  const PAUSE = 250;
-  for (let spent = 0; isLive; ) {
-    await new Promise((resume) => setTimeout(resume, Math.max(PAUSE, spent)));
+  const SHORTEST_PAUSE = 250;
+  const PAUSE_AFTER_ERROR = 2000;
+  let pause = SHORTEST_PAUSE;
+  while (isLive) {
+    await new Promise((resume) => setTimeout(resume, pause));
     if (document.hidden) continue;
     const started = performance.now();
-    const newer = await ask("", [["after", page.version]]).catch((error) => error);
-    tellOffline(newer instanceof Error ? newer : null);
-    if (newer?.version) {
+    let newer;
+    try {
+      newer = await ask("", [["after", page.version]]);
+    } catch (error) {
+      showOffline(error);
+      pause = PAUSE_AFTER_ERROR;
+      continue;
+    }
+    showOffline(null);
+    if (newer) {
       page = newer;
       drawHeading();
       await update();
     }
-    spent = newer instanceof Error ? 8 * PAUSE : performance.now() - started;
+    // Rest for as long as the work took, so that a large page leaves the processor half free.
+    pause = Math.max(SHORTEST_PAUSE, performance.now() - started);
   }
 }
 
 function drawHeading() {
-  const badge = page.status && element("span", `badge ${page.status}`, page.status);
   const subtitle = element("p", "", page.subtitle, page.code && element("code", "", page.code));
-  const tiles = page.tiles.map(([label, figure, trouble]) => {
-    const value = element("dd", "", element("b", "", figure), " ", element("small", "", trouble));
-    return element("div", "tile", element("dt", "", label), value);
-  });
-  const notices = page.notices.map((text) => Object.assign(element("p", "notice", text), { role: "note" }));
-  const heading = element("div", "heading", element("h1", "", page.title), badge, subtitle);
-  fill(byId("heading"), [heading, tiles.length && element("dl", "tiles", ...tiles), ...notices]);
+  const badge = page.status && statusBadge(page.status);
+  const parts = [element("div", "heading", element("h1", "", page.title), badge, subtitle)];
+  if (page.tiles.length) {
+    parts.push(element("dl", "tiles", ...page.tiles.map((texts) => tile(...texts))));
+  }
+  for (const text of page.notices) {
+    const notice = element("p", "notice", text);
+    notice.role = "note";
+    parts.push(notice);
+  }
+  fill(byId("heading"), parts);
 }
 
-/** The viewer's pages share what is chosen in one of them. */
-const remembered = {
-  get: (name) => (isLive && sessionStorage.getItem(name)) || "",
-  set: (name, value) => isLive && sessionStorage.setItem(name, value),
-};
+/** Keep a text for the viewer's other pages in this tab. A file keeps nothing. */
+function remember(name, text) {
+  if (isLive) sessionStorage.setItem(name, text);
+}
 
-const { style: rootStyle } = document.documentElement;
-rootStyle.colorScheme = remembered.get("theme");
-addEventListener("storage", () => (rootStyle.colorScheme = remembered.get("theme")));
-byId("theme").addEventListener("click", () => {
-  const preferred = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
-  rootStyle.colorScheme = (rootStyle.colorScheme || preferred) === "dark" ? "light" : "dark";
-  remembered.set("theme", rootStyle.colorScheme);
-});
-if (byId("back")) byId("back").href = `./${remembered.get("history")}`;
+function remembered(name) {
+  if (!isLive) return "";
+  return sessionStorage.getItem(name) ?? "";
+}
 
+function applyRememberedTheme() {
+  document.documentElement.style.colorScheme = remembered("theme");
+}
+
+function switchTheme() {
+  const style = document.documentElement.style;
+  let isDark = matchMedia("(prefers-color-scheme: dark)").matches;
+  if (style.colorScheme) isDark = style.colorScheme === "dark";
+  style.colorScheme = isDark ? "light" : "dark";
+  remember("theme", style.colorScheme);
+}
+
+applyRememberedTheme();
+addEventListener("storage", applyRememberedTheme); // The page around a frame has switched it.
+byId("theme").addEventListener("click", switchTheme);
+if (byId("back")) byId("back").href = `./${remembered("history")}`;
 document.addEventListener("keydown", (event) => {
   if (event.key === "/" && isShortcut(event)) {
     event.preventDefault();

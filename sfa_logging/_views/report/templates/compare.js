@@ -1,34 +1,54 @@
-/** Two runs. Each side is the page of its session, in a frame. */
-const sides = [...document.querySelectorAll(".side")];
+// The page of two runs. Each side is the page of its session, in a frame.
 
+const SIDE_NAMES = ["A", "B"];
+const sideElements = [...document.querySelectorAll(".side")];
+
+/** Open a row on each side, given their two keys. */
 function showRows(keys) {
-  sides.forEach((side, at) => {
-    const session = new URLSearchParams({ id: query.getAll("id")[at], source: query.getAll("source")[at] ?? "" });
-    const target = new URL(`session?${session}#row=${keys[at]}`, location);
-    side.querySelector("iframe").contentWindow.location.replace(target);
-  });
+  for (const [side, sideElement] of sideElements.entries()) {
+    const id = query.getAll("id")[side];
+    const source = query.getAll("source")[side] ?? "";
+    const url = `session?${new URLSearchParams({ id, source })}#row=${keys[side]}`;
+    // Unlike setting `src`, this adds nothing to the browser's history.
+    sideElement.querySelector("iframe").contentWindow.location.replace(new URL(url, location));
+  }
 }
 
-function drawChange({ label, pieces }) {
-  const version = (side, tag) => {
-    const parts = pieces.map((piece) => (piece[0] === piece[1] ? piece[0] : piece[side] && element(tag, "", piece[side])));
-    return element("div", "block", element("b", "", `${"AB"[side]}: ${label}`), element("pre", "", ...parts));
-  };
-  return element("div", "change", version(0, "del"), version(1, "ins"));
+/** Draw one side's version of a text. Each piece has A's text and B's. */
+function drawVersion(change, side, changeTag) {
+  const parts = [];
+  for (const piece of change.pieces) {
+    const [inA, inB] = piece;
+    if (inA === inB) parts.push(piece[side]);
+    else if (piece[side]) parts.push(element(changeTag, "", piece[side]));
+  }
+  return textBox("", `${SIDE_NAMES[side]}: ${change.label}`, ...parts);
 }
 
-function drawPlace({ title, rows, changes }) {
-  const heading = element("h2", "", button("link", () => showRows(rows), title));
-  return element("div", "place", heading, ...changes.map(drawChange));
+function drawChange(change) {
+  return element("div", "change", drawVersion(change, 0, "del"), drawVersion(change, 1, "ins"));
 }
 
-sides.forEach((side, at) => {
-  const tiles = Object.entries(page.figures[at]).filter(([, value]) => value).map(([label, value]) => {
-    const name = label === "Outcome" ? `Run ${"AB"[at]}` : label;
-    return element("div", "tile", element("dt", "", name), element("dd", "", element("b", "", value)));
-  });
-  fill(side.querySelector(".tiles"), tiles);
-});
-const same = element("h2", "", "They asked, answered and did the same.");
-fill(byId("places"), page.places.length ? page.places.map(drawPlace) : [same]);
-showRows(page.places[0]?.rows ?? page.runs);
+function drawPlace(place) {
+  const link = button("link", () => showRows(place.rows), place.title);
+  return element("div", "place", element("h2", "", link), ...place.changes.map(drawChange));
+}
+
+function drawFigures(sideElement, side) {
+  const { Outcome: outcome, ...figures } = page.figures[side];
+  const tiles = [tile(`Run ${SIDE_NAMES[side]}`, outcome)];
+  for (const [label, figure] of Object.entries(figures)) {
+    if (figure) tiles.push(tile(label, figure));
+  }
+  fill(sideElement.querySelector(".tiles"), tiles);
+}
+
+function drawComparison() {
+  sideElements.forEach(drawFigures);
+  const parts = page.places.map(drawPlace);
+  if (!parts.length) parts.push(element("h2", "", "They asked, answered and did the same."));
+  fill(byId("places"), parts);
+  showRows(page.places[0]?.rows ?? page.runs);
+}
+
+drawComparison();

@@ -32,7 +32,7 @@ const contents = (() => {
     const missing = wanted.filter((row) => known.get(row.key)?.state !== stateOf(row));
     if (!missing.length) return;
     const names = missing.length > MOST_BY_NAME ? [] : missing.map((row) => ["row", row.key]);
-    const found = isLive ? await ask("details", names).catch(tellOffline) : dataOf("details-data");
+    const found = isLive ? await ask("details", names).catch(showOffline) : embeddedData("details-data");
     const unpack = found && unpacker(found.pool);
     for (const row of isLive ? missing : page.rows) {
       if (found?.rows[row.key]) known.set(row.key, { ...found.rows[row.key], unpack, state: stateOf(row) });
@@ -106,7 +106,7 @@ const details = (() => {
     const end = start + CHARACTERS_AT_FIRST;
     const part = `${start ? "…" : ""}${text.slice(start, end)}${end < text.length ? "…" : ""}`;
     const shown = element("pre", "", ...marked(expanded.has(name) ? text : part));
-    return [shown, expander(name, `All ${number(text.length)} characters`)];
+    return [shown, expander(name, `All ${formatNumber(text.length)} characters`)];
   }
 
   function drawBlock(block, name) {
@@ -128,7 +128,7 @@ const details = (() => {
     const earlier = isLong ? blocks.length - MESSAGES_IN_VIEW : 0;
     const isDrawn = (block, at) => at >= earlier || expanded.has(title) || block === row.hit;
     const drawn = blocks.map((block, at) => isDrawn(block, at) && drawBlock(block, `${title} ${at}`));
-    const more = isLong && expander(title, `Earlier in the conversation (${number(earlier)})`);
+    const more = isLong && expander(title, `Earlier in the conversation (${formatNumber(earlier)})`);
     return Object.assign(element("section", "", element("h3", "", title), more, ...drawn), { id: `section-${title}` });
   }
 

@@ -24,7 +24,7 @@ function draw() {
   );
   const period = view.period ? view.period.split("_").map(Number) : null;
   const matches = period ? found.filter(({ time }) => period[0] <= time && time < period[1]) : found;
-  const periods = periodsOf(page.rows);
+  const periods = new Periods(page.rows);
   drawChart(periods, found, period, (chosen) => change({ period: chosen?.join("_") }));
   drawAgents(periods);
   drawControls(matches.length, ofKind.length);
@@ -42,10 +42,10 @@ function drawControls(matches, total) {
   fill(agentChoice, [new Option("All agents", ""), ...[...names].map((name) => new Option(name, name))]);
   agentChoice.value = view.agent ?? "";
   if (search.value !== (view.q ?? "")) search.value = view.q ?? "";
-  for (const name of ["failures", "replays"]) press(byId(name), Boolean(view[name]));
+  for (const name of ["failures", "replays"]) setPressed(byId(name), Boolean(view[name]));
   byId("replays").hidden = !page.rows.some((run) => run.replay);
   byId("clear").hidden = !isFiltered;
-  byId("count").value = `${isFiltered ? `${number(matches)} of ` : ""}${number(total)}`;
+  byId("count").value = `${isFiltered ? `${formatNumber(matches)} of ` : ""}${formatNumber(total)}`;
   byId("end").hidden = drawnCount >= matches;
   byId("none").hidden = matches > 0;
 }
@@ -62,8 +62,8 @@ function drawAgents(periods) {
       "tr",
       "",
       Object.assign(element("th", "", chooser(name)), { scope: "row" }),
-      element("td", "number", number(runs)),
-      element("td", failed ? "number bad" : "number", number(failed)),
+      element("td", "number", formatNumber(runs)),
+      element("td", failed ? "number bad" : "number", formatNumber(failed)),
       element("td", "number", p50),
       element("td", "number roomy", p95),
       meter(shares, "p95", "p50"),
@@ -79,7 +79,7 @@ function drawAgents(periods) {
     return element("li", "", summary, drawStrip(periods, runsOf.get(name)));
   });
   fill(byId("failing-rows"), failing);
-  fill(byId("failing-axis"), periods.axis());
+  fill(byId("failing-axis"), periods.axisLabels());
   byId("failing").hidden = !failing.length;
 }
 
@@ -176,9 +176,9 @@ search.addEventListener("input", () => change({ q: search.value }));
 agentChoice.addEventListener("change", () => change({ agent: agentChoice.value }));
 byId("more").addEventListener("click", () => ((drawnCount += ROWS_AT_A_TIME), draw()));
 addEventListener("resize", draw); // An opened run spans the columns that are shown.
-addEventListener("pagehide", () => remembered.set("history", location.hash));
+addEventListener("pagehide", () => remember("history", location.hash));
 
-address.read((given) => {
+address.watch((given) => {
   view = given;
   draw();
   document.querySelector("tr.more")?.previousSibling.scrollIntoView({ block: "center" });

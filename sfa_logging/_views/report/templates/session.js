@@ -4,7 +4,7 @@ const [tree, canvas, search, failures, order] = ["tree", "rows", "search", "fail
 const isFramed = window !== top;
 const isNarrow = matchMedia("(max-width: 900px)");
 const isCovered = () => isNarrow.matches && !isFramed; // by the details, when they are open
-const ruler = makeRuler(() => (drawRowsInView(), writeAddress()));
+const ruler = new Ruler(() => (drawRowsInView(), writeAddress()));
 const folded = new Set();
 let rows, byKey, current, pattern;
 let listed = [];
@@ -26,7 +26,7 @@ function takeRows() {
   });
   tree.style.setProperty("--widest", `${widest + 70}px`);
   current = byKey.get(current?.key) ?? byKey.get(page.first) ?? rows[0];
-  ruler.setLength(page.length);
+  ruler.setSessionLength(page.length);
 }
 
 /** Mark the rows that match and those around them. Tell whether the search is still the same. */
@@ -45,8 +45,8 @@ async function filter() {
     }
   }
   const matches = rows.filter((row) => row.isMatch).length;
-  const total = `${number(rows.length)} ${rows.length === 1 ? "row" : "rows"}`;
-  byId("count").value = pattern || isPressed(failures) || order.value ? `${number(matches)} of ${total}` : total;
+  const total = `${formatNumber(rows.length)} ${rows.length === 1 ? "row" : "rows"}`;
+  byId("count").value = pattern || isPressed(failures) || order.value ? `${formatNumber(matches)} of ${total}` : total;
   return true;
 }
 
@@ -147,7 +147,7 @@ function closeDetails() {
 
 function writeAddress() {
   const filters = { q: search.value, failures: isPressed(failures), order: order.value };
-  address.write({ row: current.key, ...filters, zoom: ruler.zoomed(), closed: !details.isOpen() });
+  address.write({ row: current.key, ...filters, zoom: ruler.zoomText(), closed: !details.isOpen() });
 }
 
 /** `run` stands for that run's row or, if it failed, for the cause. */
@@ -156,8 +156,8 @@ function readAddress(view) {
   const wanted = view.row ?? run?.cause ?? run?.key;
   search.value = view.q ?? "";
   order.value = view.order ?? "";
-  press(failures, Boolean(view.failures));
-  ruler.restore(view.zoom);
+  setPressed(failures, Boolean(view.failures));
+  ruler.restoreZoom(view.zoom);
   details.panel.hidden = Boolean(view.closed) || (isCovered() && !view.row && !view.run);
   applyFilters(wanted ?? (view.q || view.order ? undefined : page.first));
 }
@@ -217,7 +217,10 @@ document.addEventListener("keydown", (event) => {
 });
 search.addEventListener("input", () => applyFilters());
 order.addEventListener("change", () => applyFilters());
-onToggle(failures, applyFilters);
+failures.addEventListener("click", () => {
+  setPressed(failures, !isPressed(failures));
+  applyFilters();
+});
 for (const heading of document.querySelectorAll("[data-order]")) {
   heading.addEventListener("click", () => {
     order.value = order.value === heading.dataset.order ? "" : heading.dataset.order;
@@ -236,6 +239,6 @@ new ResizeObserver(() => (ruler.draw(), drawRowsInView())).observe(tree);
 
 document.body.classList.toggle("framed", isFramed);
 takeRows();
-address.read(readAddress);
+address.watch(readAddress);
 if (!isFramed) tree.focus();
 keepUp(takeNewer);
