@@ -57,7 +57,12 @@ class ContentKeeper:
         """Store contents, or return the reason not to. Raises `LimitError`."""
         if content_id in self.kept_ids and os.path.exists(self.store.object_path(content_id)):
             return None
-        if content_id in self._secret_ids or self._search.finds_one_in(data):
+        if content_id in self._secret_ids:
+            return Omission.SECRET
+        if self._search.finds_one_in(data):
+            # A subagent or an earlier run may have stored it, without knowing the secret.
+            if os.path.exists(self.store.object_path(content_id)):
+                self.store.withdraw_secret(content_id)
             return Omission.SECRET
         self._count(len(data))
         self.store.put(content_id, data, kind)

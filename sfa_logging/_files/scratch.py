@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 import tempfile
 from collections.abc import Iterable
 
@@ -33,7 +34,7 @@ def apply_state(state: FolderState, copy: str, original: str) -> None:
     for path in removed:
         if target.is_folder(path) == path.endswith("/"):
             target.remove(path)
-    _remove_emptied_folders(target, removed, wanted)
+    _remove_emptied_folders(target, removed, folders_holding(wanted) | wanted.keys())
     outdated = {}
     for path, entry in wanted.items():
         if entry.omission is Omission.EMPTY_FOLDER:
@@ -43,6 +44,8 @@ def apply_state(state: FolderState, copy: str, original: str) -> None:
     target.write_all(outdated, state.contents)
     if state.git and repository.exists():
         repository.set_state(state, state.git)
+    elif repository.exists():  # The folder has become a repository since.
+        shutil.rmtree(os.path.join(copy, ".git"))
 
 
 def _has_to_go(path: str, today: FileEntry, state: FolderState) -> bool:
@@ -58,7 +61,10 @@ def _remove_emptied_folders(
     target: TargetFolder, removed: Iterable[str], wanted: Iterable[str]
 ) -> None:
     for folder in sorted(folders_holding(removed) - set(wanted), reverse=True):
-        target.remove_if_empty(folder)
+        if target.is_folder(folder) and os.listdir(target.full_path(folder)) == [".git"]:
+            target.remove(folder)  # A repository that was cloned or made since.
+        else:
+            target.remove_if_empty(folder)
 
 
 def _is_masked_form(target: TargetFolder, path: str, entry: FileEntry, state: FolderState) -> bool:
@@ -175,7 +181,9 @@ def _undo(
     known = dict(files.contents.available(ids))
     data = known.get(first.content_id or "")
     if data is not None and not is_as_recorded:
-        recorded = known.get(last.content_id or "") if last else None
+        recorded = None
+        if last:
+            recorded = known.get(last.content_id or "")
         data = _merge(target.read(path), recorded, data)
     if data is None:
         return False

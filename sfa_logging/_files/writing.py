@@ -20,6 +20,8 @@ from sfa_logging._files.entries import (
 from sfa_logging._files.errors import FilesError
 from sfa_logging._files.manifest import is_safe_path
 
+_WINDOWS_JUNCTION = 0xA0000003  # a link to a folder that `lstat` calls a folder
+
 
 def create_file(path: str, entry: FileEntry, data: bytes) -> None:
     """Make a file or link where there is nothing yet."""
@@ -49,7 +51,7 @@ class TargetFolder:
                 status = os.lstat(self.full_path(folder))
             except FileNotFoundError:
                 return None
-            is_junction = getattr(status, "st_reparse_tag", 0) == 0xA0000003
+            is_junction = getattr(status, "st_reparse_tag", 0) == _WINDOWS_JUNCTION
             if is_junction or not stat.S_ISDIR(status.st_mode):
                 return folder.removesuffix("/")
         return None
@@ -86,7 +88,9 @@ class TargetFolder:
                 return True
             if version and version.content_id and _is_same_kind(version.git_mode, git_mode):
                 ids.add(version.content_id)
-        data = self.read(path) if ids else None
+        if not ids:
+            return False
+        data = self.read(path)
         if data is None:
             return False
         return any(object_id(data, length) in ids for length in set(map(len, ids)))

@@ -352,6 +352,17 @@ def test_a_secret_that_is_learnt_late_is_taken_out_of_the_store(project):
     assert project.json("files", earlier.id)["notStored"][0]["reason"] == "secret"
 
 
+def test_a_run_that_knows_a_secret_takes_out_what_another_stored(project):
+    project.write("config.yaml", f"key: {SECRET}")
+    with project.recorded() as unknowing:
+        pass
+    with project.recorded(secrets=[SECRET]):
+        pass
+
+    assert project.stored_contents() == []
+    assert SECRET not in project.cli("pack", unknowing.id, "-o", "-").out
+
+
 def test_an_everyday_word_as_a_password_keeps_no_file_out(project):
     with project.recorded({"DB_PASSWORD": "postgres"}), turn():
         project.write("README", "Install postgres first.")

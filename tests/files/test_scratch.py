@@ -79,6 +79,17 @@ def test_what_was_not_stored_is_todays(project):
     assert not (copy.path / "server.key").exists()
 
 
+def test_a_repository_that_the_run_made_or_cloned_is_not_there_yet(project):
+    plain = Project(project.sandbox, project.sandbox.root / "plain")
+    plain.write("task.txt", "task")
+    before = snapshot(plain.path, with_git=True)
+    with plain.recorded(record_files=True) as result, turn():
+        plain.git("clone", "--quiet", project.path, "vendor/library")
+        plain.git("init", "--quiet")
+
+    assert snapshot(applied(plain, result.files.at_start()).path, with_git=True) == before
+
+
 def test_the_repository_of_a_linked_worktree_is_never_written(project):
     linked = Project(project.sandbox, project.sandbox.root / "linked")
     project.git("worktree", "add", "--quiet", linked.path)
