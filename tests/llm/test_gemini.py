@@ -130,9 +130,12 @@ def test_a_stream_that_is_cut_ends_at_once_with_an_estimate(sandbox):
     assert (call.status, call.usage.estimated_calls) == ("error", 1)
 
 
-def test_an_interaction_in_the_background_lasts_until_it_is_fetched(sandbox):
+@pytest.mark.parametrize("always_polls", [False, True])
+def test_an_interaction_in_the_background_lasts_until_it_is_fetched(sandbox, always_polls):
     def program(client):
         reply = client.interactions.create(model=MODEL, input="Weather?", background=True)
+        if always_polls:
+            reply = client.interactions.get(reply.id)
         while reply.status != "completed":
             reply = client.interactions.get(reply.id)
         return reply.output_text

@@ -24,7 +24,6 @@ from sfa_logging._llm.parts import Part, ThinkingPart, tool_result, type_of
 from sfa_logging._llm.provider_tools import ProviderToolRun, tool_note
 
 _PATH = re.compile(r"/v1(?:alpha|beta)?\d*/(?:.*/)?interactions$")
-_FETCH_PATH = re.compile(r"/interactions/([^/:]+)([/:]cancel)?$")
 _UNDER_WAY = ("queued", "in_progress")
 _REASONS = {
     "completed": "stop",
@@ -127,6 +126,7 @@ class GeminiInteractions(WireFormat):
     seller: str | None = "google"
     path = "/interactions"
     has_common_path = True
+    fetch_path = r"/interactions/([^/:]+)([/:]cancel)?$"
     body_keys = ("input",)
     assembly = _InteractionAssembly
     changing_keys = ("event_id",)
@@ -175,15 +175,6 @@ class GeminiInteractions(WireFormat):
     def awaited_id(self, body: Json) -> str | None:
         if body.get("status") in _UNDER_WAY:
             return word(body.get("id"))
-        return None
-
-    def fetched_id(self, method: str, path: str) -> str | None:
-        found = _FETCH_PATH.search(path)
-        if not found:
-            return None
-        interaction_id, cancel = found.groups()
-        if (cancel and method == "POST") or (not cancel and method == "GET"):
-            return interaction_id
         return None
 
     def tokens(self, usage: Json) -> Tokens:

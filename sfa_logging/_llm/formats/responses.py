@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from itertools import pairwise
 from typing import Any
 
@@ -48,7 +47,6 @@ _GROWING = {
 _PART_LISTS = {"content_part": "content", "reasoning_summary_part": "summary"}
 _REASONS = {"max_output_tokens": "length", "failed": "error"}
 _UNDER_WAY = ("queued", "in_progress")
-_FETCH_PATH = re.compile(r"/responses/([^/]+)(/cancel)?$")
 # The calls that the program answers, and the keys under which they have their arguments.
 _PROGRAM_CALLS = (
     "function_call",
@@ -104,6 +102,7 @@ class OpenAiResponses(OpenAiFormat):
     api = price_flavor = "responses"
     path = "/responses"
     has_common_path = True
+    fetch_path = r"/responses/([^/]+)(/cancel)?$"
     body_keys = ("input",)
     assembly = _ResponsesAssembly
 
@@ -119,15 +118,6 @@ class OpenAiResponses(OpenAiFormat):
     def awaited_id(self, body: Json) -> str | None:
         if body.get("background") and body.get("status") in _UNDER_WAY:
             return word(body.get("id"))
-        return None
-
-    def fetched_id(self, method: str, path: str) -> str | None:
-        found = _FETCH_PATH.search(path)
-        if not found:
-            return None
-        response_id, cancel = found.groups()
-        if (cancel and method == "POST") or (not cancel and method == "GET"):
-            return response_id
         return None
 
     def finish_reason(self, body: Json) -> str | None:

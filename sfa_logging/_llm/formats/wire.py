@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from enum import IntEnum
@@ -54,6 +55,7 @@ class WireFormat(ABC):
     price_flavor = "default"  # and this format
     path: str  # how the endpoint's path ends
     has_common_path = False  # one that services of other kinds have too
+    fetch_path: str | None = None  # a pattern with groups for a promised reply's id, and "cancel"
     body_keys: tuple[str, ...] = ("messages",)  # one of which holds what the model is asked
     framing: type[Framing] = ServerSentEvents
     assembly: type[StreamAssembly] = StreamAssembly
@@ -117,7 +119,15 @@ class WireFormat(ABC):
         return None
 
     def fetched_id(self, method: str, path: str) -> str | None:
-        """Return the id of the promised reply that a request asks for."""
+        """Return the id of the promised reply that a request asks for, or cancels."""
+        if self.fetch_path is None:
+            return None
+        found = re.search(self.fetch_path, path)
+        if not found:
+            return None
+        reply_id, cancel = found.groups()
+        if (cancel and method == "POST") or (not cancel and method == "GET"):
+            return reply_id
         return None
 
     def usage(self, body: Json) -> Any:
