@@ -23,7 +23,7 @@ class WatchedHosts(ProcessWide):
 
     def __init__(self) -> None:
         self.named: list[str] = []
-        self._answering: set[str] = set()  # base URLs
+        self._base_urls: set[str] = set()  # of the models' APIs that this process has used
 
     def follow_settings(self, recorded_entries: Iterable[str]) -> None:
         """Read ``captureHosts``. A replay adds the entries of its record."""
@@ -32,12 +32,15 @@ class WatchedHosts(ProcessWide):
     def note_answer(self, call: LlmRequest) -> None:
         """From now on, take the API that has answered a call for a model's."""
         if call.wire.api != OPAQUE_API:
-            self._answering.add(hosts.base_url_of(call))
+            self._base_urls.add(hosts.base_url_of(call))
 
     def describe(self, request: HttpRequest) -> LlmRequest | SideRequest | None:
         """Describe a request that no wire format reads, if it is to be kept."""
         if hosts.asks_for_credentials(request):
             return None
+        base_url = hosts.up_to_version(request.url)
+        if base_url and hosts.is_sent_by_an_sdk(request):
+            self._base_urls.add(base_url)  # Gemini's SDK sends an upload's second step unnamed.
         if self.is_for_a_model(request):
             if hosts.may_run_a_model(request):
                 return opaque_call(request)
@@ -55,7 +58,7 @@ class WatchedHosts(ProcessWide):
         """Tell whether a request goes to a model's API, whatever its endpoint."""
         if hosts.is_sent_by_an_sdk(request) or hosts.is_provider(request.url):
             return True
-        base_urls = [*self._answering, *hosts.base_urls_in_variables()]
+        base_urls = [*self._base_urls, *hosts.base_urls_in_variables()]
         if any(hosts.is_under(request.url, base_url) for base_url in base_urls):
             return True
         # Only a base-URL variable leads to our proxy, but it may be that of a named host.

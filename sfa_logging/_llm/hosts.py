@@ -72,16 +72,25 @@ def base_urls_in_variables() -> list[str]:
 
 def base_url_of(call: LlmRequest) -> str:
     """Return the base URL that a client was probably given, to make this call."""
-    url = urlsplit(call.url)
-    versioned = re.match(_VERSIONED_PATH, url.path)
-    endpoint = getattr(call.wire, "path", "")  # Bedrock's have none, since they name the model.
+    versioned = up_to_version(call.url)
     if versioned:
-        path = versioned[0]
-    elif endpoint and url.path.endswith(endpoint):
+        return versioned
+    url = urlsplit(call.url)
+    endpoint = getattr(call.wire, "path", "")  # Bedrock's have none, since they name the model.
+    if endpoint and url.path.endswith(endpoint):
         path = url.path.removesuffix(endpoint)
     else:
         path, _, _ = url.path.rpartition("/")
     return url._replace(path=path, query="").geturl()
+
+
+def up_to_version(url: str) -> str | None:
+    """Return a URL as far as its API's version, such as ``/v1``, if its path has one."""
+    parts = urlsplit(url)
+    versioned = re.match(_VERSIONED_PATH, parts.path)
+    if versioned is None:
+        return None
+    return parts._replace(path=versioned[0], query="").geturl()
 
 
 def is_under(url: str, base_url: str) -> bool:

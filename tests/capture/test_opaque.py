@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import random
+import ssl
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -12,7 +13,10 @@ import anthropic
 import openai
 import pytest
 import requests
+import trustme
 
+from sfa_logging._capture.proxy import routes
+from sfa_logging._capture.proxy.server import Proxy
 from sfa_logging._llm import hosts
 from sfa_logging._llm.request import HttpRequest
 from tests.support.any_server import any_server
@@ -148,6 +152,53 @@ def test_a_form_is_the_same_whichever_client_and_boundary_it_has(sandbox, api):
     with replaying(sandbox, recorded, api.env):
         again = requests.post(url, {"model": "ear"}, files={"file": ("a.wav", AUDIO)})
     assert (again.content, [AUDIO in got.raw for got in api.requests]) == (first, [True])
+
+
+def test_files_and_forms_are_replayed_over_tls(sandbox, tmp_path):
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    trusted = str(tmp_path / "authority.pem")
+    authority.cert_pem.write_to_path(trusted)
+
+    def upload():
+        whole = requests.put(f"{shop.url}/a", io.BytesIO(AUDIO), verify=trusted)
+        form = requests.post(f"{shop.url}/b", files={"file": AUDIO}, verify=trusted)
+        return whole.content, form.content
+
+    with any_server(context) as shop:
+        with recording(sandbox, capture_hosts="127.0.0.1") as recorded:
+            first = upload()
+        with replaying(sandbox, recorded):
+            assert upload() == first
+    assert [AUDIO in got.raw for got in shop.requests] == [True, True]
+
+
+def test_geminis_upload_in_two_steps_and_its_token_count_are_replayed(sandbox, api):
+    from google import genai
+
+    next_step = {"x-goog-upload-url": f"{api.url}/upload/v1/files/a?upload_id=AHxI1nN2k3j4h5g6f7d8"}
+    done = {"x-goog-upload-status": "final"}
+    api.answers["/upload/v1/files"] = Reply(body=b"", headers=next_step)
+    api.answers["/upload/v1/files/a"] = Reply(body=b'{"file": {"name": "files/a"}}', headers=done)
+    api.answers["/v1/models/gemini:countTokens"] = Reply(body=b'{"totalTokens": 4}')
+
+    def work():
+        options = {"base_url": api.url, "api_version": "v1"}
+        with genai.Client(api_key=OPENAI_KEY, vertexai=False, http_options=options) as sdk:
+            file = sdk.files.upload(file=io.BytesIO(AUDIO), config={"mime_type": "audio/wav"})
+            return file.name, sdk.models.count_tokens(model="gemini", contents="Hi").total_tokens
+
+    with recording(sandbox) as recorded:
+        assert work() == ("files/a", 4)
+    with replaying(sandbox, recorded):
+        assert work() == ("files/a", 4)
+    assert (recorded.calls, len(api.requests)) == ([], 3)
+
+    proxy = Proxy(routes.upstreams([f"GEMINI={api.url}"], {}))
+    entrance = proxy.variables()["GEMINI"]
+    with proxy.serving():
+        headers = requests.post(f"{entrance}/upload/v1/files").headers
+    assert headers["x-goog-upload-url"].startswith(f"{entrance}/upload/v1/files/a?")
 
 
 def test_a_server_that_has_answered_a_call_is_a_models_host_within_its_base_path(sandbox, api):

@@ -1,12 +1,19 @@
 """The proxy reaches a server as the program alone would."""
 
+import datetime
+import ipaddress
 import json
 import ssl
 import urllib.request
 
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from sfa_logging._capture.proxy import network
+from tests.support.any_server import any_server
 from tests.support.clients import by_proxy
 from tests.support.llm_server import Reply
 from tests.support.networks import forward_proxy
@@ -59,13 +66,45 @@ def test_python_children_still_find_the_systems_proxy(monkeypatch):
     assert as_on_macos() == {"https": THEIRS, "no": "127.0.0.1"}
 
 
-def test_a_companys_authority_need_not_pass_the_strict_checks(monkeypatch):
-    as_from_3_13 = ssl.create_default_context()
-    as_from_3_13.verify_flags |= ssl.VERIFY_X509_STRICT
-    monkeypatch.setattr(ssl, "create_default_context", lambda: as_from_3_13)
-    context = network.tls_context()
-    assert not context.verify_flags & ssl.VERIFY_X509_STRICT
-    assert (context.verify_mode, context.check_hostname) == (ssl.CERT_REQUIRED, True)
+def sloppy_certificates():
+    """Return an authority that lacks the usual extensions, and a server's key and certificate."""
+    key = ec.generate_private_key(ec.SECP256R1())
+    today = datetime.datetime.now(datetime.timezone.utc)
+
+    def signed(name, extension):
+        builder = x509.CertificateBuilder(
+            issuer_name=x509.Name.from_rfc4514_string("CN=Company"),
+            subject_name=x509.Name.from_rfc4514_string(f"CN={name}"),
+            public_key=key.public_key(),
+            serial_number=x509.random_serial_number(),
+            not_valid_before=today - datetime.timedelta(1),
+            not_valid_after=today + datetime.timedelta(1),
+        )
+        certificate = builder.add_extension(extension, False).sign(key, hashes.SHA256())
+        return certificate.public_bytes(Encoding.PEM)
+
+    address = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
+    private = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+    return signed("Company", x509.BasicConstraints(True, None)), private + signed("Model", address)
+
+
+def test_a_companys_authority_need_not_pass_the_strict_checks(every_python, tmp_path):
+    authority, servers = tmp_path / "authority.pem", tmp_path / "server.pem"
+    for path, content in zip((authority, servers), sloppy_certificates(), strict=True):
+        path.write_bytes(content)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(servers)
+    code = """
+        import ssl, sys, urllib.request
+        from sfa_logging._capture.proxy.network import tls_context
+        strict = tls_context()
+        strict.verify_flags |= ssl.VERIFY_X509_STRICT
+        for context in (tls_context(), strict):
+            print(urllib.request.urlopen(sys.argv[1], context=context).status, flush=True)
+    """
+    with any_server(context) as secure:
+        done = every_python.run(code, secure.url, set_up="", env={"NODE_EXTRA_CA_CERTS": authority})
+    assert (done.stdout, "CERTIFICATE_VERIFY_FAILED" in done.stderr) == ("200\n", True)
 
 
 def test_headers_that_connection_names_are_not_forwarded(server):

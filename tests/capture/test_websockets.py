@@ -150,3 +150,15 @@ def test_the_proxy_has_codex_fall_back_to_http_so_that_its_run_can_be_replayed(s
     with recording(sandbox), pytest.raises(websockets.InvalidStatus, match="426"):
         by_proxy(f"{sockets.url}/v1/responses", {"originator": "codex_exec"})
     assert sockets.requests == []
+
+
+@pytest.mark.warns("not sent, because a WebSocket")
+def test_under_a_budget_the_proxy_turns_down_a_program_that_is_not_captured(sandbox, sockets):
+    code = """
+        import os, websockets.sync.client
+        websockets.sync.client.connect("ws" + os.environ["OPENAI_BASE_URL"][4:] + "/responses")
+    """
+    command = sandbox.python, "-I", sandbox.write("agent.py", code)
+    flags = "--proxy-var", "OPENAI_BASE_URL", "--max-calls", 1
+    done = sandbox.cli("run", *flags, "--", *command, env=sockets.env)
+    assert (done.returncode, "HTTP 426" in done.stderr, sockets.requests) == (1, True, [])

@@ -54,11 +54,14 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def any_server():
+def any_server(tls_context=None):
     """It keeps all `requests`. `answers` may give a `Reply` with a body for a path."""
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         server.requests, server.answers = [], {}
         server.url = f"http://127.0.0.1:{server.server_port}"
+        if tls_context:
+            server.socket = tls_context.wrap_socket(server.socket, server_side=True)
+            server.url = server.url.replace("http:", "https:")
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()

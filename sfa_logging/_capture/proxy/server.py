@@ -48,6 +48,8 @@ _NOT_FORWARDED = {
 # aiohttp would add these to a request or a response that lacks them.
 _CLIENTS_DEFAULTS = ("Accept", "Accept-Encoding", "Content-Type", "User-Agent")
 _SERVERS_DEFAULTS = ("Content-Type", "Date", "Server")
+# These tell the program where to send its next request.
+_URL_HEADERS = ("Location", "x-goog-upload-url")
 _LONGEST_HEADER = 1 << 17
 _HEADER_LIMITS: dict[str, Any] = {
     "max_line_size": _LONGEST_HEADER,
@@ -187,9 +189,10 @@ class Proxy:
             answer.absent_headers = tuple(
                 name for name in _SERVERS_DEFAULTS if name not in upstream.headers
             )
-            location = upstream.headers.get("location")
-            if location:
-                answer.headers["Location"] = self._redirect_url(urljoin(str(url), location), origin)
+            for name in _URL_HEADERS:
+                if upstream.headers.get(name):
+                    next_url = urljoin(str(url), upstream.headers[name])
+                    answer.headers[name] = self._redirect_url(next_url, origin)
             await answer.prepare(request)
             async for chunk in _chunks(upstream.content):
                 await answer.write(chunk)
