@@ -27,6 +27,7 @@ NAMES = (
     "checkpoints",
     "layouts",
     "viewing",
+    "questions",
     "retention",
 )
 

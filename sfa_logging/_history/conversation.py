@@ -123,8 +123,13 @@ class RequestReader(Generic[_Treated]):
         key = conversation_key(request)
         if not (key and request[key]):
             return self._read(request)
-        instructions = self._read({**request, key: []})
-        return instructions + self._read_turns(key, request[key])
+        # The system prompt is read apart from the other turns, since it may change on every call.
+        turns = request[key]
+        system_turns = []
+        if len(turns) > 1 and _is_system_prompt(turns[0]):
+            system_turns = turns[:1]
+        instructions = self._read({**request, key: system_turns})
+        return instructions + self._read_turns(key, turns[len(system_turns) :])
 
     def _read_turns(self, key: str, turns: list[Any]) -> list[_Treated]:
         shared, earlier = self._recent.find(turns)
@@ -157,6 +162,10 @@ class RequestReader(Generic[_Treated]):
 
     def _read(self, request: Any) -> list[_Treated]:
         return [self._treat(message) for message in request_messages(request)]
+
+
+def _is_system_prompt(turn: Any) -> bool:
+    return isinstance(turn, dict) and turn.get("role") in ("system", "developer")
 
 
 def _is_to_model(turn: Any) -> bool:
