@@ -40,7 +40,8 @@ class WatchedHosts(ProcessWide):
             return None
         base_url = hosts.up_to_version(request.url)
         if base_url and hosts.is_sent_by_an_sdk(request):
-            self._base_urls.add(base_url)  # Gemini's SDK sends an upload's second step unnamed.
+            # Gemini's SDK sends the second step of an upload without its own User-Agent.
+            self._base_urls.add(base_url)
         if self.is_for_a_model(request):
             if hosts.may_run_a_model(request):
                 return opaque_call(request)

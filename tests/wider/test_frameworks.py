@@ -57,13 +57,13 @@ def test_what_the_manual_says_of_it(sandbox, server, framework):
 
     assert (result.returncode, "It is 3" in result.stdout) == (0, True), result.stderr
     run = History(sandbox.log).load("last")
-    assert run.usage.calls == len(server.requests)
+    assert (run.usage.calls, run.cost > 0) == (len(server.requests), True)
     tools = [f"{call.name}: {(call.output or call.status).split()[-1]}" for call in run.tool_calls]
     seen = [
         name,
         " ".join(launcher[:2]),
         str(run.usage.calls),
-        "no usage sent" if run.cost is None else "yes",
+        "estimated" if run.meta.get("estimatedCalls") else "yes",
         ", ".join(tools) or "none",
     ]
     manual = (ROOT / "docs/frameworks.rst").read_text(encoding="utf-8")
