@@ -15,7 +15,7 @@ from benchmarks.measure import Figure, environment, medians, python
 from sfa_logging._replay.source import ReplaySource
 from sfa_logging._replay.workspace import Workspace, WorkspaceRequest
 
-ROUNDS = {5_000: 7, 50_000: 3}
+ROUNDS = {5_000: 5, 50_000: 2}  # Deleting the copies takes most of the time.
 AGENT = """
 import pathlib, sys, sfa_logging
 sfa_logging.configure(record=True)
