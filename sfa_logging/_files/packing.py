@@ -41,14 +41,17 @@ class FilesPacker:
                 paths_by_id.setdefault(content_id, []).append(path)
         for content_id, data in files.contents.available(paths_by_id):
             for path in paths_by_id[content_id]:
-                yield from self._take(path, content_id, data)
-        for path, content_id in sorted(needed - self._packed_as.keys()):
+                yield from self._pack_version(path, content_id, data)
+        missing = needed - self._packed_as.keys()
+        if missing:
+            path, content_id = min(missing)
             raise DamagedStoreError(
                 f"cannot pack {path}: {files.contents.why_missing(content_id)}."
                 " --no-files packs the run without its files"
             )
 
-    def _take(self, path: str, content_id: str, data: bytes) -> Iterator[bytes]:
+    def _pack_version(self, path: str, content_id: str, data: bytes) -> Iterator[bytes]:
+        """Mask one version of a file, and yield its line unless the pack has those contents."""
         masked = masked_contents(path, data)
         if masked is None:
             self._packed_as[path, content_id] = Omission.SECRET
@@ -62,22 +65,28 @@ class FilesPacker:
         self.taken_paths.add(mask_certain(path))
         if packed_id not in self._written_ids:
             self._written_ids.add(packed_id)
-            yield encode_line({"id": packed_id, **_as_text(masked)})
+            yield encode_line({"id": packed_id, **_contents_field(masked)})
 
     def manifest_lines(self, files: RunFiles) -> Iterator[bytes]:
+        """Yield a run's manifest with masked names, and with the ids that the pack uses."""
         manifest = files.manifest
         encoder = ManifestEncoder()
         start = manifest.start._replace(
             folder=mask_certain(manifest.start.folder),
-            git=self._git(manifest.start.git),
-            files=self._entries(manifest.start.files),
+            git=self._packed_git_state(manifest.start.git),
+            files=self._packed_entries(manifest.start.files),
         )
         yield encode_line(encoder.start(start))
         for look in manifest.looks:
             changes = {}
             for path, (before, after) in look.changes.items():
-                changes[mask_certain(path)] = self._entry(path, before), self._entry(path, after)
-            packed = look._replace(changes=changes, git=self._git(look.git), commit_objects=[])
+                changes[mask_certain(path)] = (
+                    self._packed_entry(path, before),
+                    self._packed_entry(path, after),
+                )
+            packed = look._replace(
+                changes=changes, git=self._packed_git_state(look.git), commit_objects=[]
+            )
             yield encode_line(encoder.look(packed))
         if manifest.stop_reason:
             reason = mask_certain(manifest.stop_reason)
@@ -85,17 +94,21 @@ class FilesPacker:
         elif manifest.end_time:
             yield encode_line({"type": "end", "time": manifest.end_time})
 
-    def _git(self, git: GitState | None) -> GitState | None:
+    def _packed_git_state(self, git: GitState | None) -> GitState | None:
+        """Mask a repository's state. A ref with a secret in its name is left out."""
         if git is None:
             return None
         refs = {name: target for name, target in git.refs.items() if mask_certain(name) == name}
         branch = git.branch and mask_certain(git.branch)
-        return GitState(git.head, branch, refs, self._entries(git.staged))
+        return GitState(git.head, branch, refs, self._packed_entries(git.staged))
 
-    def _entries(self, entries: Differences) -> Differences:
-        return {mask_certain(path): self._entry(path, entry) for path, entry in entries.items()}
+    def _packed_entries(self, entries: Differences) -> Differences:
+        return {
+            mask_certain(path): self._packed_entry(path, entry) for path, entry in entries.items()
+        }
 
-    def _entry(self, path: str, entry: FileEntry | None) -> FileEntry | None:
+    def _packed_entry(self, path: str, entry: FileEntry | None) -> FileEntry | None:
+        """Return an entry with the id of its masked contents, or the reason why it has none."""
         if entry is None or entry.content_id is None:
             return entry
         packed = self._packed_as.get((path, entry.content_id), entry.content_id)
@@ -105,7 +118,8 @@ class FilesPacker:
         return FileEntry(entry.mode, packed, is_masked=is_masked)
 
 
-def _as_text(data: bytes) -> Line:
+def _contents_field(data: bytes) -> Line:
+    """Return a line's `text` for contents in UTF-8, and its `base64` for any others."""
     if not is_binary_data(data):
         with suppress(UnicodeDecodeError):
             return {"text": data.decode()}
@@ -113,7 +127,7 @@ def _as_text(data: bytes) -> Line:
 
 
 def _versions_in(files: RunFiles) -> tuple[set[_FileVersion], set[_FileVersion]]:
-    """Return what a replay needs, and what only a diff or the index does."""
+    """Return the versions that a replay needs, and those that only a diff or git's index needs."""
     manifest = files.manifest
     needed = _with_contents(manifest.start.files.items())
     with suppress(MissingCommitError):
@@ -130,4 +144,5 @@ def _versions_in(files: RunFiles) -> tuple[set[_FileVersion], set[_FileVersion]]
 
 
 def _with_contents(entries: Iterable[tuple[str, FileEntry | None]]) -> set[_FileVersion]:
+    """Return the path and content id of each entry that has contents."""
     return {(path, entry.content_id) for path, entry in entries if entry and entry.content_id}

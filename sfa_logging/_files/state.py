@@ -23,11 +23,13 @@ class BaseCommit:
     def __init__(self, manifest: Manifest, repository: str) -> None:
         self._start = manifest.start
         self._repository = repository
-        self.id = manifest.start.git.head if manifest.start.git else None
+        self.id: str | None = None
+        if manifest.start.git:
+            self.id = manifest.start.git.head
 
     @cached_property
     def entries(self) -> dict[str, FileEntry]:
-        """Raises `MissingCommitError`."""
+        """The commit's files in the work folder, by path. Raises `MissingCommitError`."""
         if self.id is None:
             return {}
         try:
@@ -102,19 +104,21 @@ class FolderState:
         for path, before in self._before_later_changes.items():
             if before is None and not self.entry(path):
                 paths.add(path)
-        # A folder that is there now gets its first entry when it becomes empty or ignored.
+        # A folder has an entry only while it is empty or ignored. So one that holds a file now
+        # looks absent, and must not count as made later.
         present = [path for path in self._before_later_changes if self.entry(path)]
         return paths - folders_holding(present)
 
 
 def _hides_a_secret(entry: FileEntry | None) -> bool:
-    """The base commit has the true contents of a file that was masked or withheld."""
+    """Tell whether a file was masked or withheld. The base commit may have its true contents."""
     if entry is None:
         return False
     return entry.is_masked or entry.omission in (Omission.SECRET, Omission.CREDENTIAL)
 
 
 def _first_entries(looks: list[Look]) -> Differences:
+    """Return what each path that some looks changed held before the first of those changes."""
     entries: Differences = {}
     for look in looks:
         for path, (before, _) in look.changes.items():
@@ -123,7 +127,10 @@ def _first_entries(looks: list[Look]) -> Differences:
 
 
 def _own_output(manifest: Manifest) -> dict[str, FileEntry]:
-    """Our logs and layouts belong to no state, even if a look saw them before they were set up."""
+    """Return the paths of our own logs and layouts, whichever look recognised them.
+
+    They belong to no state, even if an earlier look saw them before they were set up.
+    """
     seen = list(manifest.start.files.items())
     for look in manifest.looks:
         seen += [(path, after) for path, (_, after) in look.changes.items()]

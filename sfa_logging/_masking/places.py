@@ -186,11 +186,13 @@ def find_in_urls(text: str) -> Iterator[Span]:
 
 
 def find_before_odd_words(text: str, words: list[Span]) -> Iterator[Span]:
+    """Yield the secrets of `BEFORE_ODD_WORDS`. `words` are what `shapes.odd_words` found."""
     near_words = " ".join([text[max(0, start - 80) : end] for start, end in words])
     return _find(text, BEFORE_ODD_WORDS, near_words)
 
 
 def find_after_words(text: str, outline: str) -> list[Span]:
+    """Return the secrets of `AFTER_WORDS`. `outline` has the words of the text in lower case."""
     spans: list[Span] = []
     for word in AFTER_WORDS:
         if word in outline:
@@ -199,6 +201,7 @@ def find_after_words(text: str, outline: str) -> list[Span]:
 
 
 def find_near_names(text: str, name_starts: list[int]) -> Iterator[Span]:
+    """Yield the secrets of `NEAR_NAMES`, given where names such as `password` begin."""
     return _find(text, NEAR_NAMES, _excerpt(text, name_starts, before=300, after=20))
 
 

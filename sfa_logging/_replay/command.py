@@ -72,13 +72,17 @@ class RecordedCommand:
 
 
 def _with_real_paths(run: RecordedRun, words: list[str]) -> list[str]:
-    """If the run was itself a replay, its command names a scratch copy that is gone."""
+    """Replace the path of a scratch copy, which is gone, by that of the real folder.
+
+    Only a run that was itself a replay has such paths.
+    """
     location = RecordedLocation.of(run)
     spellings = FolderSpellings([FolderMove(location.work_folder, location.real_work_folder)])
     return [spellings.to_new(word) for word in words]
 
 
 def _wrapped_command(run: RecordedRun, folder: str) -> RecordedCommand:
+    """Rebuild the command of a run that `sfa-log run` started."""
     program = _with_real_paths(run, run.process["argv"])
     launcher = ["run", *run.process["wrapped"]["proxy"]]
     if run.agent != command_name(program):  # The flag also changes the logged input.
@@ -87,6 +91,7 @@ def _wrapped_command(run: RecordedRun, folder: str) -> RecordedCommand:
 
 
 def _python_command(run: RecordedRun, folder: str) -> RecordedCommand:
+    """Rebuild the command of a Python program, to be started by `sfa-log python`."""
     process = run.process
     # A journal of format 1 has only the program's own view of its arguments.
     has_command_line = "command" in process
@@ -127,6 +132,7 @@ def _split_interpreter_options(words: list[str]) -> tuple[list[str], list[str]]:
 
 
 def _check_script(program: list[str], folder: str, has_command_line: bool) -> None:
+    """Raise `CommandError` unless the script is still there, and is known to be Python's."""
     is_named = bool(program) and program[0] not in ("", "-")
     if not is_named or not os.path.exists(os.path.join(folder, program[0])):
         raise CommandError(f"the run's script is not in {folder}; {_NAME_THE_SCRIPT}")

@@ -56,7 +56,10 @@ def _may_have_acted(exchange: RecordedSpan) -> bool:
 
 
 def target_of(request: HttpRequest, side: SideRequest) -> Target:
-    """Return what a side request is put to. A token count is put to a model, as a call is."""
+    """Return the API and name under which a side request is looked up in the record.
+
+    A token count goes by its model's name, as a call does. Any other goes by its method and path.
+    """
     model = None
     if side.api in WIRES:
         model = WIRES[side.api].model(request.path, side.body)

@@ -50,6 +50,7 @@ class IsolatedBlock:
 
     @contextmanager
     def running(self) -> Iterator[None]:
+        """Run the block as a program of its own, and write its line when it is left."""
         with _fresh_program(self._initial_variables) as program:
             configure(**self._options)
             self.variables = {name: os.environ[name] for name in _our_variable_names()}
@@ -77,6 +78,7 @@ class IsolatedBlock:
 
 
 def _variables_for_replay(config: ReplayConfig) -> dict[str, str]:
+    """Return the environment for a replay, with a dummy key for each API that it uses."""
     from sfa_logging._llm.formats import WIRES
     from sfa_logging._replay.source import ReplaySource
 
@@ -109,6 +111,7 @@ def _our_variable_names() -> list[str]:
 
 @contextmanager
 def _fresh_program(variables: dict[str, str]) -> Iterator[Program]:
+    """Put our state, variables and handlers aside for a block, which gets only `variables`."""
     logger = logging.getLogger(LOGGER_NAME)
     with mock.patch.dict(os.environ), mock.patch.object(logger, "handlers", list(logger.handlers)):
         for name in _our_variable_names():

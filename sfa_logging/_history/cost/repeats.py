@@ -48,7 +48,10 @@ class RepeatedTool(NamedTuple):
 
 
 def repeated_tools(run: RecordedRun, usages: dict[RecordedSpan, Usage]) -> list[RepeatedTool]:
-    """`usages` has each LLM call's share of the run's."""
+    """Group the tool calls that have the same name, arguments and result, if there are several.
+
+    `usages` is what `usage_by_call` returns for the run.
+    """
     alike: dict[bytes, list[RecordedSpan]] = {}
     for tool in run.tool_calls:
         key = _key_of(tool)
@@ -58,14 +61,32 @@ def repeated_tools(run: RecordedRun, usages: dict[RecordedSpan, Usage]) -> list[
     found = []
     for spans in alike.values():
         if len(spans) > 1:
-            # A call that asked for several tools shares its cost among them.
-            shares = []
-            for number in filter(None, map(run.call_number_of, spans[1:])):
-                cost = usages[run.call(number)].cost
-                if cost is not None:
-                    shares.append(cost / tools_by_call[number])
-            found.append(RepeatedTool(run, spans, sum(shares) if shares else None))
+            dollars = _cost_of_asking_for(spans[1:], run, usages, tools_by_call)
+            found.append(RepeatedTool(run, spans, dollars))
     return found
+
+
+def _cost_of_asking_for(
+    tools: list[RecordedSpan],
+    run: RecordedRun,
+    usages: dict[RecordedSpan, Usage],
+    tools_by_call: Counter[int],
+) -> float | None:
+    """Return the cost of the LLM calls that asked for some tools; None if none has a price.
+
+    A call that asked for several tools shares its cost equally among them.
+    """
+    shares = []
+    for tool in tools:
+        number = run.call_number_of(tool)
+        if number == 0:  # It ran before the first call.
+            continue
+        cost = usages[run.call(number)].cost
+        if cost is not None:
+            shares.append(cost / tools_by_call[number])
+    if not shares:
+        return None
+    return sum(shares)
 
 
 def _key_of(tool: RecordedSpan) -> bytes | None:

@@ -54,6 +54,7 @@ def describe_params(
 
 
 def _as_in_environ(name: str) -> str:
+    """Spell a variable's name as `os.environ` does, which on Windows is in capitals."""
     if os.name == "nt":
         return name.upper()
     return name
@@ -91,17 +92,17 @@ def _digest(key: bytes, name: str, value: str) -> str:
 def _installation_key() -> bytes:
     """Return this user's key for hashing variables, which is made on first use."""
     path = Path(settings.as_path(_KEY_FILE))
-    if not _is_whole(path):
+    if not _holds_a_whole_key(path):
         from sfa_logging._base import locks  # portalocker is slow to import
 
         with locks.holding(f"{path}.lock", _LOCK_SECONDS):
-            if not _is_whole(path):
+            if not _holds_a_whole_key(path):
                 with replacing(str(path), "wb") as file:
                     file.write(os.urandom(_KEY_BYTES))
     return path.read_bytes()
 
 
-def _is_whole(path: Path) -> bool:
+def _holds_a_whole_key(path: Path) -> bool:
     return path.is_file() and path.stat().st_size >= _KEY_BYTES
 
 
@@ -113,7 +114,7 @@ def describe_system(project: Project, checkpoints: str) -> dict[str, Any]:
         "sfa_logging": sfa_logging.__version__,
     }
     try:
-        info["git_sha"], info["git_dirty"] = _work_tree(project, checkpoints)
+        info["git_sha"], info["git_dirty"] = _commit_and_dirtiness(project, checkpoints)
     except OSError as error:
         info["notes"].append(f"no git commit: {error}")
     try:
@@ -123,7 +124,7 @@ def describe_system(project: Project, checkpoints: str) -> dict[str, Any]:
     return info
 
 
-def _work_tree(project: Project, checkpoints: str) -> tuple[str | None, bool]:
+def _commit_and_dirtiness(project: Project, checkpoints: str) -> tuple[str | None, bool]:
     """Return the current commit, and whether anything but the checkpoints has changed since."""
     if not is_in_repository(project.root):
         raise OSError("the project is not in a repository")
