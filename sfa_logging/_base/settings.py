@@ -1,6 +1,7 @@
 """Every setting, and where its value comes from.
 
-Highest first: command-line flag, environment variable, argument in code, shared config, default.
+Highest first: command-line flag, environment variable, argument in code, what a recorded caller
+has passed on, shared config, default.
 A wrong value in code raises. One in the environment or the config warns and is passed over.
 """
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 MEGABYTE = 1 << 20
 REPLAY_VARIABLE = "SFA_REPLAY"  # names the run that answers this process's LLM calls
+RECORDING_VARIABLE = "SFA_RECORDING"  # what a recorded process passes on; see `children.passing`
 SCRATCH_PLACE_VARIABLE = "SFA_REPLAY_SCRATCH"  # set inside a scratch copy; see `ScratchPlace`
 DEFAULT_LOG = "~/.local/share/single-file-agents/logs/executions.jsonl"
 NO_LOG_VARIABLE = "SFA_NO_LOG"
@@ -84,6 +86,10 @@ class SettingSources(ProcessWide):
         self.keywords: dict[str, Any] = {}  # from `configure()`
         self.configs: dict[object, dict[str, Any]] = {}  # the shared configs that have been read
         self.log_in_use: str | None = None
+        try:
+            self.inherited = dict(json.loads(os.environ.get(RECORDING_VARIABLE, "{}")))
+        except (ValueError, TypeError):
+            self.inherited = {}
 
 
 def get(key: str, argument: object = None) -> Any:
@@ -100,6 +106,8 @@ def get(key: str, argument: object = None) -> Any:
         return from_environment
     if from_code is not None:
         return from_code
+    if key in sources.inherited:
+        return sources.inherited[key]
     from_config = _from_config(key)
     if from_config is not None:
         return from_config

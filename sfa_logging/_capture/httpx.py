@@ -15,8 +15,9 @@ from typing import Any
 from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._base.process_wide import Patches
 from sfa_logging._capture.adapting import failing, needs_body, sending, take
+from sfa_logging._capture.children.scope import uses_a_socket
 from sfa_logging._capture.exchange import CLOSED, EXHAUSTED, Exchange
-from sfa_logging._capture.interception import Interception
+from sfa_logging._capture.interception import CaptureState, Interception
 from sfa_logging._capture.proxy.routes import TAKEN_HEADER
 from sfa_logging._capture.rewriting import BODY_HEADERS
 from sfa_logging._journal.model import Failure
@@ -32,6 +33,8 @@ def patch(httpx: Any, patches: Patches) -> None:
     played_stream = type("Played", (_PlayedStream, httpx.SyncByteStream, httpx.AsyncByteStream), {})
 
     def send(original: Callable[..., Any], client: Any, request: Any) -> Any:
+        if _is_mocked_in_a_child(httpx, client, request):
+            return original(client, request)
         if _is_worth_reading(httpx, request, httpx.SyncByteStream):
             request.read()
         with _intercepted(httpx, request) as interception:
@@ -43,6 +46,8 @@ def patch(httpx: Any, patches: Patches) -> None:
             return response
 
     async def send_async(original: Callable[..., Any], client: Any, request: Any) -> Any:
+        if _is_mocked_in_a_child(httpx, client, request):
+            return await original(client, request)
         if _is_worth_reading(httpx, request, httpx.AsyncByteStream):
             await request.aread()
         with _intercepted(httpx, request) as interception:
@@ -55,6 +60,13 @@ def patch(httpx: Any, patches: Patches) -> None:
 
     patches.wrap(httpx.Client, "_send_single_request", send)
     patches.wrap(httpx.AsyncClient, "_send_single_request", send_async)
+
+
+def _is_mocked_in_a_child(httpx: Any, client: Any, request: Any) -> bool:
+    """A child with no handler may be a project's own tests, whose mocks are left alone."""
+    if CaptureState.get().child_scope is None:
+        return False
+    return not uses_a_socket(httpx, client._transport_for_url(request.url))
 
 
 def _is_worth_reading(httpx: Any, request: Any, stream_class: type) -> bool:

@@ -55,6 +55,7 @@ def install() -> None:
     It may be called again after the settings have changed.
     """
     state = CaptureState.get()
+    state.child_scope = None
     state.capture = settings.get("capture")
     _set_up_budget(state)
     _set_up_replay(state)
@@ -75,17 +76,25 @@ def install() -> None:
             main.recorder.before_end.add(partial(state.replay.mark, main))
 
 
-def guard_unrecorded() -> None:
-    """Keep a process that a replay has started, and that may have no handler, from spending."""
+def install_guards() -> None:
+    """In a child with no handler, hold every socket to an inherited budget or replay."""
     state = CaptureState.get()
     if state.budget is None:
         inherited = Budget(state.patches)
         if inherited.has_limits:
             state.budget = inherited
     _set_up_replay(state)
-    if state.replay:
-        WatchedHosts.get().follow_settings(state.replay.capture_hosts)
+    WatchedHosts.get().follow_settings(state.replay.capture_hosts if state.replay else ())
+    if state.may_refuse:
         _guard_sockets(state)
+
+
+def install_http_clients() -> None:
+    """In a child with no handler, capture what its HTTP clients send."""
+    state = CaptureState.get()
+    state.capture = settings.get("capture")
+    if state.may_refuse or state.capture:
+        _patch_on_import(state, _HTTP_CLIENTS)
 
 
 def _set_up_budget(state: CaptureState) -> None:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, TypeGuard
 from sfa_logging._base.diagnostics import ErrorBoundary, warn
 from sfa_logging._base.process_wide import Patches, ProcessWide
 from sfa_logging._budget.budget import Budget
+from sfa_logging._capture.children.scope import ChildScope
 from sfa_logging._capture.exchange import Exchange
 from sfa_logging._capture.llm_calls import BackgroundCalls, CapturedCall, LlmExchange
 from sfa_logging._capture.proxy.routes import behind_proxy
@@ -22,6 +23,7 @@ from sfa_logging._llm.opaque import OPAQUE_API, SideRequest, opaque_call
 from sfa_logging._llm.request import HttpRequest, LlmRequest, is_for_a_model, recognise
 from sfa_logging._replay.playback import Playback, refusal
 from sfa_logging._run.program import current_state
+from sfa_logging._run.workers import WorkerRecording
 
 if TYPE_CHECKING:
     from sfa_logging._replay.replay import Replay
@@ -41,6 +43,7 @@ class CaptureState(ProcessWide):
         self.replay: Replay | None = None
         self.budget: Budget | None = None
         self.model: str | None = None  # replaces the model in every LLM request
+        self.child_scope: ChildScope | None = None  # set in a child that has no handler
         self.patches = Patches()
         self.watched: set[str] = set()  # the modules that are patched, or will be on import
 
@@ -101,8 +104,11 @@ def intercept(request: HttpRequest) -> Interception:
     """Decide about any request that this process is about to send."""
     state = CaptureState.get()
     run = current_state()
-    recorder = run.recorder if state.capture else None
-    if not recorder and not state.may_refuse:
+    workers = WorkerRecording.get()
+    may_record = state.capture and (run.recorder or workers.stands_in_for(run))
+    if not may_record and not state.may_refuse:
+        return Interception()
+    if state.child_scope and not state.child_scope.covers(request):
         return Interception()
     if is_model_websocket(request):
         return Interception(playback=_judge_websocket(request, state))
@@ -117,6 +123,11 @@ def intercept(request: HttpRequest) -> Interception:
             return Interception(playback=own_refusal(request, message))
         request = rewritten
         call = _read_call(request)
+
+    recorder = None
+    if may_record:
+        run = workers.state_for(run, may_begin=call is not None)
+        recorder = run.recorder
 
     # This has no error boundary: if judging fails, the request must not be sent.
     playback = state.judge(request, call)
@@ -204,6 +215,8 @@ def judge_unread(request: HttpRequest, cause: str = "") -> str | None:
     state = CaptureState.get()
     if behind_proxy(request.url):  # The proxy will judge it.
         return None
+    if not cause and _is_a_childs_own_server(request, state):
+        return None
     if is_model_websocket(request):
         turned_down = _judge_websocket(request, state)
         return turned_down.refusal if turned_down else None
@@ -224,6 +237,16 @@ def judge_unread(request: HttpRequest, cause: str = "") -> str | None:
         if state.budget:
             state.budget.charge_unpriced(request.path, has_tokens=False)
     return None
+
+
+def _is_a_childs_own_server(request: HttpRequest, state: CaptureState) -> bool:
+    """Tell a server that a project's tests have started from one that the replayed run called."""
+    if state.child_scope is None or not state.child_scope.is_own_server(request):
+        return False
+    if state.replay is None:
+        return True
+    address = request.url.partition("://")[2]
+    return not address.startswith(tuple(state.replay.tally.opening.get("roots", ())))
 
 
 def _is_for_a_model(request: HttpRequest, state: CaptureState) -> bool:

@@ -10,7 +10,7 @@ from datetime import datetime
 from sfa_logging._base.clock import format_duration
 from sfa_logging._base.times import UTC
 from sfa_logging._cli.terminal import Cell, TablePrinter, is_terminal
-from sfa_logging._journal.finder import was_killed
+from sfa_logging._journal.finder import is_worker, was_killed
 from sfa_logging._journal.usage import Usage
 from sfa_logging._log.entry import Entry
 
@@ -26,7 +26,9 @@ def is_narrow() -> bool:
 
 def outcome(entry: Entry) -> Cell:
     """`ok`, the exit code of a failure, or the state of a run that has not ended."""
-    if entry.record["exitCode"] is None:
+    if is_worker(entry) and entry.record["status"] != "running":
+        text, style = "worker", "dim"
+    elif entry.record["exitCode"] is None:
         text, style = entry.record["status"], "bold yellow"
     elif entry.failed:
         text, style = f"exit {entry.exit_code}", FAILURE

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from sfa_logging._base import settings
 from sfa_logging._base.diagnostics import ErrorBoundary
+from sfa_logging._capture.children.passing import PassingOn, take_over_from_caller
 from sfa_logging._capture.install import install as install_capture
 from sfa_logging._layouts.late_secrets import LateSecretSweep
 
@@ -13,6 +14,7 @@ from sfa_logging._run import invocations, message_events, spans, tools  # noqa: 
 from sfa_logging._run.program import Program
 from sfa_logging._run.recording import RetentionInForce, SecretSweepInForce
 from sfa_logging._run.recording_start import begin_recording
+from sfa_logging._run.workers import WorkerRecording
 
 
 def start_recording(*, even_if_suppressed: bool = False) -> None:
@@ -20,7 +22,10 @@ def start_recording(*, even_if_suppressed: bool = False) -> None:
     program = Program.get()
     if program.main.suppressed and not even_if_suppressed:
         return
+    if not program.is_recording:
+        take_over_from_caller()
     program.is_recording = True
+    WorkerRecording.get().switch_on()
     SecretSweepInForce.get().sweep = LateSecretSweep.get()
     megabytes = settings.get("keepRecordedMB")
     days = settings.get("keepRecordedDays")
@@ -29,6 +34,9 @@ def start_recording(*, even_if_suppressed: bool = False) -> None:
 
         RetentionInForce.get().retention = AutoPrune(megabytes, days)
     if program.owns_main_run:
+        WorkerRecording.get().end()  # It may have made a call before it was set up.
         begin_recording(program.main)
     with ErrorBoundary("capture LLM calls"):
         install_capture()
+    with ErrorBoundary("pass the recording on to child processes"):
+        PassingOn.get().update()

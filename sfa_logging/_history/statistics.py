@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from sfa_logging._base.clock import format_duration, format_timestamp
 from sfa_logging._history.wrappers import each_run_once
 from sfa_logging._journal.call_usage import usage_by_call
-from sfa_logging._journal.finder import RunFinder, was_killed
+from sfa_logging._journal.finder import RunFinder, is_worker, was_killed
 from sfa_logging._journal.model import RecordedRun, RecordedSpan
 from sfa_logging._journal.usage import NO_USAGE, Usage
 from sfa_logging._log.entry import Entry
@@ -62,8 +62,12 @@ class Statistics:
         return Duration(sum(self._durations), self._least_lower_bound < math.inf)
 
     def add(self, entry: Entry) -> None:
-        """Count a run."""
+        """Count a run. A worker is none, so only its calls are counted."""
         if entry.meta:
+            if is_worker(entry):
+                if not entry.is_replay:
+                    self.usage += Usage.of_line(entry)
+                return
             if entry.is_replay:
                 self.replays += 1
                 return

@@ -31,7 +31,7 @@ _START_UP = 1.0
 class TreeNode:
     """A run and those that it started, in order of their start.
 
-    A run that left no line has no `entry`. If it is running or was killed while recording,
+    A run that left no line has no `entry`. If it is a worker, is running or was killed,
     `recorded` has it; otherwise only its children's call chains tell of it. `ambiguous` says
     that the lines do not settle who its parent is, and the likeliest was taken.
     """
@@ -102,7 +102,7 @@ def session_tree(
 ) -> list[TreeNode]:
     """Return the roots of a session, given its entries. Its runs without a line are added."""
     unended = [run for run in finder.unended() if run.session_id == session_id]
-    return build_tree(list(newest_first)[::-1], unended)
+    return build_tree(list(newest_first)[::-1], [*unended, *finder.workers_in(session_id)])
 
 
 def run_tree(finder: RunFinder, run: RecordedRun) -> TreeNode:

@@ -70,6 +70,11 @@ class Journal:
         """Holds what the run prints until its end, when that goes into the journal."""
         return self.path.removesuffix(_SUFFIX) + ".out"
 
+    @property
+    def roster_path(self) -> str:
+        """Lists the run's workers until its end."""
+        return self.path.removesuffix(_SUFFIX) + ".workers"
+
     def has_writer(self) -> bool:
         return has_writer(self.path)
 
@@ -211,6 +216,6 @@ class Journal:
     def remove(self) -> None:
         """Delete the journal and the files beside it."""
         remove_marker(self.path)
-        for path in {self.path, self.printed_path}:
+        for path in {self.path, self.printed_path, self.roster_path}:
             with suppress(FileNotFoundError):
                 os.unlink(path)

@@ -24,6 +24,7 @@ from sfa_logging._journal.file import (
 from sfa_logging._journal.fold import JournalCursor, JournalFold, agree_with_line, first_event
 from sfa_logging._journal.model import RecordedRun
 from sfa_logging._journal.skimming import skim
+from sfa_logging._journal.workers import may_be_worker
 from sfa_logging._log.entry import LONGEST_CHAIN, Entry, SkippedLines
 from sfa_logging._log.query import Query
 from sfa_logging._log.search import search
@@ -45,6 +46,7 @@ class RunHead:
     depth: int
     start_time: float
     written: float
+    is_worker: bool = False
 
 
 class RunFinder:
@@ -201,7 +203,8 @@ class RunFinder:
         if self.has(reference):
             return [reference]
         if reference == "last":
-            return [head.run_id for head in islice(self.heads(), 1)]
+            runs = (head.run_id for head in self.heads() if not head.is_worker)
+            return list(islice(runs, 1))
         return [run_id for run_id in self.run_ids() if reference and run_id.startswith(reference)]
 
     def load(self, run_id: str, entry: Entry | None = None) -> RecordedRun:
@@ -263,8 +266,19 @@ class RunFinder:
 
     def unended(self, since: float = 0) -> Iterator[RecordedRun]:
         """Load the runs that have no line, because they are running or were killed."""
-        heads = (head for head in self.heads(since) if not self.journal(head.run_id).has_ended())
+        runs = (head for head in self.heads(since) if not head.is_worker)
+        heads = (head for head in runs if not self.journal(head.run_id).has_ended())
         return (run for run in self._loaded(heads) if run.exit_code is None)
+
+    def worker_heads(self) -> Iterator[RunHead]:
+        """Yield the workers and children with no handler, which have a journal and no line."""
+        for run_id in filter(may_be_worker, self.run_ids()):
+            head = self._head(run_id, 0)
+            if head and head.is_worker:
+                yield head
+
+    def workers_in(self, session_id: str) -> Iterator[RecordedRun]:
+        return self._loaded(head for head in self.worker_heads() if head.session_id == session_id)
 
     def with_killed(self, lines: Iterable[Entry], query: Query) -> Iterator[Entry]:
         """Put the killed runs that match among the lines. No journal is read before its turn."""
@@ -288,11 +302,15 @@ class RunFinder:
 
     def _entry_if_killed(self, run_id: str) -> Entry | None:
         with suppress(OSError, JournalError):
-            if not self.journal(run_id).has_ended():
+            if not self.journal(run_id).has_ended() and not self._is_worker(run_id):
                 run = self.load(run_id)
                 if run.status == "killed" and run.run_id == run_id:
                     return entry_for(run)
         return None
+
+    def _is_worker(self, run_id: str) -> bool:
+        head = self._head(run_id, 0)
+        return head is not None and head.is_worker
 
     def started_by(self, run: RecordedRun) -> list[RecordedRun]:
         """Load the subagents and invocations below a run, each before those that it started."""
@@ -357,6 +375,7 @@ def head_of(start: Event, written: float) -> RunHead:
         depth=start["depth"],
         start_time=start["time"],
         written=written,
+        is_worker=start["process"].get("worker") is True,
     )
 
 
@@ -409,7 +428,7 @@ def entry_for(run: RecordedRun) -> Entry:
         end_time = time.time()
     output = run.output
     if run.exit_code is None:
-        exit_code = 0 if run.status == "running" else 1
+        exit_code = 1 if run.status == "killed" else 0
     else:
         exit_code = run.exit_code
         if output is None:
@@ -430,9 +449,16 @@ def entry_for(run: RecordedRun) -> Entry:
     entry = Entry(record)
     if run.exit_code is None:
         entry.record.update(exitCode=None, status=run.status)
+    if run.is_worker:
+        entry.record["isWorker"] = True
     if run.duration_is_lower_bound:
         entry.record["durationIsLowerBound"] = True
     return entry
+
+
+def is_worker(entry: Entry) -> bool:
+    """Tell whether `entry_for` made an entry for a worker, which is no run of its own."""
+    return "isWorker" in entry.record
 
 
 def was_killed(entry: Entry) -> bool:

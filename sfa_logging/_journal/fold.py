@@ -52,7 +52,9 @@ class JournalCursor:
         was_alive = self._journal.has_writer()
         self._fold.extend(self._unread_events())
         if self.run.status == "running" and not was_alive and not self._journal.has_writer():
-            self._fold.close("killed", self._fold.latest_time)
+            # A worker never records its end, and is not at fault if its pool stops it.
+            status = "completed" if self.run.is_worker else "killed"
+            self._fold.close(status, self._fold.latest_time)
         has_just_ended = old_status == "running" and self.run.status != "running"
         if has_just_ended and self._journal.size() > self._position:
             self._journal.skipped_lines += 1  # Its half-written last line will stay so.

@@ -330,6 +330,11 @@ class RecordedRun(SpanContainer):
         return bool(is_unanswered) and self.status == "completed"
 
     @property
+    def is_worker(self) -> bool:
+        """Whether it is a worker or a child with no handler, which has no line and no exit code."""
+        return self.process.get("worker") is True
+
+    @property
     def has_content(self) -> bool:
         """False if ``recordContent`` was off, so that the run has only names and figures."""
         return self.process.get("recordContent") is not False

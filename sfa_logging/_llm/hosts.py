@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from urllib.parse import SplitResult, urlsplit
 
@@ -60,11 +60,11 @@ def is_sent_by_an_sdk(request: HttpRequest) -> bool:
     return bool(re.match(_SDK_USER_AGENT, request.headers.get("user-agent", "")))
 
 
-def base_urls_in_variables() -> list[str]:
-    """Return where variables such as ``OPENAI_BASE_URL`` lead now."""
-    base_urls = [os.environ.get(name, "").strip() for name in _FURTHER_VARIABLES]
+def base_urls_in_variables(environment: Mapping[str, str] = os.environ) -> list[str]:
+    """Return where variables such as ``OPENAI_BASE_URL`` lead."""
+    base_urls = [environment.get(name, "").strip() for name in _FURTHER_VARIABLES]
     for wire in WIRES.values():
-        value = os.environ.get(wire.base_url_variable, "").strip()
+        value = environment.get(wire.base_url_variable, "").strip()
         if value:
             base_urls.append(wire.complete_base_url(value))
     return [url for url in dict.fromkeys(base_urls) if url]

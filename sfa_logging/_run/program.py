@@ -92,6 +92,7 @@ class Program(ProcessWide):
         self.is_set_up = False
         self.is_isolated = False  # by `testing`, which ends the run itself
         self.is_recording = False
+        self.recording_variables: dict[str, str | None] = {}  # for children, while it is
         self._owner_pid: int | None = None  # of the process that writes the line
         self._exit_watch = ExitWatch()
         self._end_lock = threading.RLock()
@@ -458,6 +459,7 @@ class RunState:
         self.is_known_to_children = True
         variables = self.lineage.variables_for_child(self.agent, self.run_id, span_id)
         variables.update(settings.path_variables())
+        variables.update(Program.get().recording_variables)
         if self.is_suppressed or settings.logging_is_off():
             variables[settings.NO_LOG_VARIABLE] = "1"
         return variables

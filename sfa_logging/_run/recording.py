@@ -3,13 +3,20 @@
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, Protocol
 
 from sfa_logging._base import settings
 from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._base.process_wide import ProcessWide
+from sfa_logging._journal.file import Journal, JournalError
+from sfa_logging._journal.fold import JournalCursor
 from sfa_logging._journal.model import RecordedRun
+from sfa_logging._journal.presence import remove_marker
+from sfa_logging._journal.usage import NO_USAGE
+from sfa_logging._journal.workers import USAGE_KEY, take_roster
 from sfa_logging._masking.late import KnownAtOneTime
 from sfa_logging._masking.text import secrets_version
 from sfa_logging._printed.run_output import PrintedOutput
@@ -60,6 +67,7 @@ class Recording:
         self._layouts = LayoutAttachments(self.recorder)
         self.work_folder = WorkFolderRecording(self.recorder, self._layouts.paths_within)
         self._has_run_last_hooks = False
+        self._worker_ids: list[str] = []
 
     def catch_up(self, log_path: str, run_id: str) -> None:
         """Apply a later set-up, which may bring another log, another run id or more secrets."""
@@ -106,7 +114,39 @@ class Recording:
         self.printing.wind_up()
         if identity["version"] != recorder.run.version:
             recorder.note("run.agent", identity)
-        return recorder.run.line_meta()
+        meta = recorder.run.line_meta()
+        with ErrorBoundary("add up the calls of workers"):
+            meta.update(self._usage_of_workers())
+        return meta
+
+    def _workers(self) -> list[Journal]:
+        """Return the journals of the workers that have made a call so far."""
+        own = self.recorder.run.journal
+        self._worker_ids += take_roster(own)
+        folder = os.path.dirname(own.path)
+        return [Journal(os.path.join(folder, f"{name}.jsonl")) for name in self._worker_ids]
+
+    def _usage_of_workers(self) -> dict[str, Any]:
+        """Workers have no line, so this run's says what they have spent."""
+        workers = self._workers()
+        if not workers:
+            return {}
+        usage = NO_USAGE
+        running = 0
+        for journal in workers:
+            with suppress(OSError, JournalError):  # It may have been killed before its first event.
+                cursor = JournalCursor(journal)
+                cursor.advance()
+                run = cursor.run
+                usage += run.usage
+                if run.status == "running":
+                    running += 1
+                else:
+                    remove_marker(journal.path)
+        totals = {"workers": len(workers), **usage.as_meta()}
+        if running:
+            totals["stillRunning"] = running
+        return {USAGE_KEY: totals}
 
     def end(self, line: logging.LogRecord, ending: Ending, last_error: str | None) -> None:
         """Record the end and complete the layouts."""
@@ -117,6 +157,10 @@ class Recording:
         outcome = {key: line.__dict__[key] for key in ("exitCode", "durationMs", "meta")}
         self.recorder.note("run.end", {**outcome, **error_field(ending, last_error)})
         self._layouts.render()
+        self.close()
+
+    def close(self) -> None:
+        """Let go of the journal, and take the secrets that were learnt late out of the files."""
         self.recorder.close()
         sweep = SecretSweepInForce.get().sweep
         if sweep:
@@ -137,4 +181,8 @@ class Recording:
         self._layouts.remove()
         self.printing.discard()
         self.work_folder.discard()
+        with ErrorBoundary("remove the journals of workers"):
+            for journal in self._workers():
+                if not journal.has_writer():
+                    journal.remove()
         self.recorder.discard()

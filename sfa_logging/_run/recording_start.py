@@ -11,7 +11,7 @@ from typing import Any
 
 from sfa_logging._base import WRAPPED_KEY, settings
 from sfa_logging._base.clock import now
-from sfa_logging._base.diagnostics import ErrorBoundary
+from sfa_logging._base.diagnostics import ErrorBoundary, warn
 from sfa_logging._base.files import RealFiles
 from sfa_logging._base.scratch_place import ScratchPlace
 from sfa_logging._process.ending import Signals
@@ -19,6 +19,8 @@ from sfa_logging._run.events import RunDescription
 from sfa_logging._run.program import Program, RunState
 from sfa_logging._run.recording import Recording
 from sfa_logging._run.work_folder import describe_work_folder
+
+LACKS_SECRETS = "lacksSecrets"  # among the inherited settings, if the caller's could not be had
 
 
 def begin_recording(state: RunState) -> None:
@@ -62,10 +64,10 @@ def _new_recording(state: RunState, log_path: str) -> Recording:
         version=state.version,
         lineage=state.lineage,
         start_time=state.start_time,
-        process=_describe_process(state),
+        process=describe_process(state),
         input=state.input,
     )
-    recording = Recording(description, log_path)
+    recording = open_recording(description, log_path)
     if state.spec is not None:
         recording.recorder.note("run.spec", spec=state.spec)
     if state.output is not None:
@@ -73,7 +75,17 @@ def _new_recording(state: RunState, log_path: str) -> Recording:
     return recording
 
 
-def _describe_process(state: RunState) -> dict[str, Any]:
+def open_recording(description: RunDescription, log_path: str) -> Recording:
+    """Start a journal. Only now is it worth saying that it will have no content."""
+    if settings.SettingSources.get().inherited.pop(LACKS_SECRETS, False):
+        warn(
+            "recording no prompt or reply, for lack of the caller's secrets to mask: the caller"
+            " has ended, or gave this program too few of its variables"
+        )
+    return Recording(description, log_path)
+
+
+def describe_process(state: RunState) -> dict[str, Any]:
     """Return where the run takes place and, for a main run, how a replay can start it again."""
     process: dict[str, Any] = {
         "invocation": state.is_invocation,

@@ -21,6 +21,7 @@ from sfa_logging._run.decoration import decorate
 from sfa_logging._run.events import describe_failure, new_event
 from sfa_logging._run.program import RunState, current_state
 from sfa_logging._run.recorder import NextStep, Recorder
+from sfa_logging._run.workers import WorkerRecording
 
 if TYPE_CHECKING:
     from sfa_logging._run.recording import Recording
@@ -86,7 +87,7 @@ class Span:
 
     def start(self, parent: Span | EllipsisType | None = ...) -> None:
         """Record the start, below `parent` (None for the top) or else the span that is open."""
-        state = self.state or current_state()
+        state = self._state_to_record_in()
         self.state = state
         recorder = state.recorder
         if not recorder:
@@ -100,6 +101,13 @@ class Span:
             self._is_open = True
             recorder.add(self._start_event())
         self._input = None
+
+    def _state_to_record_in(self) -> RunState | Recording:
+        """In a worker, the journal begins with the first span that a budget or a replay needs."""
+        if self.state:
+            return self.state
+        is_call = self.kind == "llm" or bool(self._attributes.get("replay"))
+        return WorkerRecording.get().state_for(current_state(), may_begin=is_call)
 
     def _start_event(self) -> Event:
         event = new_event("span.start")
@@ -221,7 +229,7 @@ class Span:
     def _start_for_call(self, get_arguments: Callable[[], object]) -> DecoratedCall:
         """Start a copy of this span for one call of the function that it decorates."""
         span_input = self._input
-        state = self.state or current_state()
+        state = self._state_to_record_in()
         if span_input is None and state.recorder:
             with _RECORDING:
                 span_input = get_arguments()

@@ -334,8 +334,8 @@ def test_the_extra_is_named_if_it_is_missing(sandbox):
 
 @pytest.mark.parametrize(("depth", "is_recording"), [(1, False), (1, True), (2, True)])
 def test_a_call_counts_once_whoever_else_could_capture_it(sandbox, server, depth, is_recording):
-    agent = sandbox.agent(f"""
-        import aiohttp, asyncio, httpx, json, os, urllib.request
+    code = f"""
+        import aiohttp, asyncio, httpx, json, os, urllib.request, sfa_logging
         sfa_logging.configure(record={is_recording})
         url, body = os.environ["OPENAI_BASE_URL"] + "/chat/completions", {BODY!r}
         async def ask():
@@ -344,7 +344,8 @@ def test_a_call_counts_once_whoever_else_could_capture_it(sandbox, server, depth
         asyncio.run(ask())
         httpx.post(url, json=body, verify=False)
         urllib.request.urlopen(url, json.dumps(body).encode()).read()
-    """)
+    """
+    agent = sandbox.write("agent.py", code)
     launcher = [sys.executable, "-m", "sfa_logging", "run", "--proxy", "--"]
     done = sandbox.execute(*launcher * depth, sys.executable, agent)
     assert (done.returncode, done.stderr) == (0, "")

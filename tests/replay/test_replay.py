@@ -231,7 +231,7 @@ def test_a_forked_worker_sends_nothing_even_with_no_log(sandbox, server):
     """
     first, second = record_and_replay(sandbox, code, "--no-log")
     assert (first, second[0], len(server.requests)) == (["Reply 1", "Reply 2"], "Reply 1", 2)
-    assert "SFA_REPLAY: not sent" in second[1]
+    assert second[1] == "Reply 2"
 
 
 @pytest.mark.parametrize("reference", ["last", "agent", "run.pack"])

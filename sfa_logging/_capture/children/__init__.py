@@ -1,1 +1,1 @@
-"""Keeping the programs that a replay starts from calling a model, though they have no handler."""
+"""Reaching the processes that a recorded program starts, whether or not they have a handler."""

@@ -1,6 +1,6 @@
 """Keeping the programs that a replay starts from calling a model, though they have no handler.
 
-Python finds our `sitecustomize`, which guards its sockets. Any other program is given base URLs
+Python finds our `sitecustomize`, which has it take part. Any other program is given base URLs
 that lead to a server which only refuses.
 """
 
@@ -17,6 +17,7 @@ from typing import Any
 
 from sfa_logging._base.process_wide import Patches
 from sfa_logging._base.settings import REPLAY_VARIABLE
+from sfa_logging._capture.children.passing import ENV_POSITION, python_path
 from sfa_logging._capture.interception import judge_unread
 from sfa_logging._capture.proxy import routes
 from sfa_logging._llm.formats import WIRES
@@ -24,27 +25,25 @@ from sfa_logging._llm.request import HttpRequest
 from sfa_logging._replay.config import replay_variables
 from sfa_logging._replay.playback import refusal
 
-_STARTUP = os.path.join(os.path.dirname(__file__), "startup")
 _TRUE_URLS = "SFA_REPLAY_BASE_URLS"  # what `sitecustomize` puts back
-_ENV_POSITION = 10  # among the arguments of `Popen`
 
 
 def guard(patches: Patches, *, is_offline: bool) -> None:
     """Change the environment of every program that this process starts from now on."""
-    patches.set_item(os.environ, "PYTHONPATH", _python_path(os.environ))
+    patches.set_item(os.environ, "PYTHONPATH", python_path(os.environ))
     refusing_server = _RefusingServer(patches)
 
     def guarded(given: Mapping[Any, Any]) -> dict[str, str]:
         env = {os.fsdecode(name): os.fsdecode(value) for name, value in given.items()}
         if REPLAY_VARIABLE not in env:  # as when a tool gives its command few variables
             env.update(replay_variables(os.environ))
-        env["PYTHONPATH"] = _python_path(env)
+        env["PYTHONPATH"] = python_path(env)
         if is_offline and _TRUE_URLS not in env and not routes.announced():
             _redirect_base_urls(env, refusing_server.url)
         return env
 
     def start(original: Callable[..., None], process: Any, *args: Any, **options: Any) -> None:
-        if len(args) <= _ENV_POSITION:
+        if len(args) <= ENV_POSITION:
             given = options.get("env")
             if given is None:
                 given = os.environ
@@ -70,14 +69,6 @@ def _redirect_base_urls(env: dict[str, str], url: str) -> None:
     env[_TRUE_URLS] = json.dumps({name: env.get(name) for name in names})
     for name in names:
         env[name] = url
-
-
-def _python_path(env: Mapping[str, str]) -> str:
-    """Return PYTHONPATH with the folder of our `sitecustomize` first."""
-    others = [path for path in env.get("PYTHONPATH", "").split(os.pathsep) if path != _STARTUP]
-    if not any(others):
-        return _STARTUP
-    return os.pathsep.join([_STARTUP, *others])
 
 
 class _RefusingServer:

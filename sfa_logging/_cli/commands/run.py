@@ -70,7 +70,7 @@ def run(args: argparse.Namespace) -> int | Callable[[], int]:
         return replay_own_command(args, command)
     proxy = proxying.open_proxy(args)
     if flags.budget_flags(args) and not proxy:
-        note("sfa-log: without --proxy, the budget binds only Python programs that have a handler")
+        note("sfa-log: without --proxy, the budget binds only Pythons that have sfa-logging")
     return partial(_run_logged, args, command, proxy)
 
 

@@ -16,6 +16,7 @@ from sfa_logging._history.statistics import (
     counts_runs,
     statistics_by,
 )
+from sfa_logging._history.workers import with_workers
 
 EXAMPLES = """\
 examples:
@@ -31,6 +32,7 @@ calls are, and with tool, tool calls. All but agent read the journals. Spend
 whose journal is gone is listed as "(journal pruned)", or under the day on which
 the run ended.
 
+A worker or a child with no handler adds its calls, and is not counted as a run.
 A killed run counts as failed, with what it had spent. A replay that called no
 model is in no figure but "replays". P50 and P95 are durations that occurred;
 > marks one that may be too short, since nobody saw the end of a killed run.
@@ -55,10 +57,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     keys = list(dict.fromkeys(args.by or ["agent"]))
-    finder, _, entries = selection.filtered_runs(args)
+    finder, query, entries = selection.filtered_runs(args)
     if counts_runs(keys):
         gc.disable()  # Entries hold no cycles, and looking for some would only take time.
-    groups = statistics_by(keys, finder, entries)
+    groups = statistics_by(keys, finder, with_workers(finder, entries, query))
     total = Statistics()
     for group in groups.values():
         total.merge(group)

@@ -22,6 +22,7 @@ examples:
   sfa-log tree --json | jq .total.costUsd
 
 Each row has the run's own LLM calls, so the total counts each call once.
+"worker" is a pool's process or a child with no handler, and is no run of its own.
 "no line" is a caller that only its children tell of, and "?" marks a run whose
 parent is uncertain. From 120 columns, recorded runs show their ids.
 

@@ -1,1 +1,1 @@
-"""A replay puts this folder on PYTHONPATH, so it holds nothing but `sitecustomize`."""
+"""A recorded process puts this folder on PYTHONPATH, so it holds nothing but `sitecustomize`."""

@@ -1,29 +1,119 @@
-"""Runs first in each Python that a replay starts, which may be old and may lack our package."""
+"""Runs first in each Python that a recorded process starts, which may be old or lack our package.
+
+Most of them never call a model, so this imports nothing. It waits until an HTTP client begins a
+request, and only then loads `children.joining`.
+"""
 
 import os
 import sys
-from importlib.util import find_spec
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+# For each client's module, a class that it builds before it sends a request.
+_BUILT_FOR_A_REQUEST = {
+    "http.client": "HTTPConnection",
+    "urllib3.connectionpool": "HTTPConnectionPool",
+    "httpx": "Request",
+    "httpx2": "Request",
+    "aiohttp": "ClientRequest",
+}
+_JOINING = "sfa_logging._capture.children.joining"
 
 
-def _guard_at_the_first_socket() -> None:
-    """Most programs never make one, and are spared our imports."""
-    waiting = [True]
+class SendingWatch:
+    """Notices that the program is about to send. As a finder, it sees which clients are loaded."""
 
-    def hook(event: str, details: object) -> None:
-        if event == "socket.__new__" and waiting and waiting.pop():
-            __import__("sfa_logging._capture.install", fromlist=["_"]).guard_unrecorded()
+    def __init__(self) -> None:
+        self._inherited_environment = dict(os.environ)
+        self._searched_for: set[str] = set()
+        self._lacks_package = False
 
-    sys.addaudithook(hook)
+    def start(self) -> None:
+        sys.meta_path.insert(0, self)
+        for name in _BUILT_FOR_A_REQUEST:
+            if name in sys.modules:  # A `.pth` file may have imported it.
+                self.watch_client(sys.modules[name])
+        # These must also stop the clients that we do not know.
+        if os.environ.get("SFA_REPLAY") or os.environ.get("SFA_BUDGET"):
+            sys.addaudithook(self._audit)
+
+    def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
+        if name not in _BUILT_FOR_A_REQUEST or name in self._searched_for or name in sys.modules:
+            return None
+        from importlib.util import find_spec
+
+        self._searched_for.add(name)  # The search comes to this finder again.
+        try:
+            spec = find_spec(name)
+        finally:
+            self._searched_for.discard(name)
+        if spec and hasattr(spec.loader, "exec_module"):
+            spec.loader = _WatchingLoader(spec.loader, self)  # type: ignore[assignment]
+        return spec
+
+    def watch_client(self, module: "Any") -> None:
+        from functools import wraps
+
+        built = getattr(module, _BUILT_FOR_A_REQUEST.get(module.__name__, ""), None)
+        if not isinstance(built, type):  # The project has a module of that name.
+            return
+        original = vars(built).get("__init__")
+        if original is None:
+            return
+
+        @wraps(original)
+        def initialize(*args: "Any", **options: "Any") -> None:
+            self._join("before_request")
+            original(*args, **options)
+
+        built.__init__ = initialize  # type: ignore[misc]
+
+    def _audit(self, event: str, details: object) -> None:
+        if event == "socket.connect":
+            self._join("before_connection")
+
+    def _join(self, step: str) -> None:
+        if self._lacks_package:
+            return
+        try:
+            joining = __import__(_JOINING, fromlist=["Joining"])
+        except ImportError:
+            self._lacks_package = True
+        except Exception as error:  # for example, no descriptor is free
+            sys.stderr.write(f"[sfa] warning: cannot record this request: {error}\n")
+        else:
+            getattr(joining.Joining.get(), step)(self._inherited_environment)
+
+
+class _WatchingLoader:
+    """Stands in for a client's loader until its module runs."""
+
+    def __init__(self, real: "Any", watch: SendingWatch) -> None:
+        self._real = real
+        self._watch = watch
+
+    def __getattr__(self, name: str) -> "Any":
+        return getattr(self._real, name)
+
+    def exec_module(self, module: "Any") -> None:
+        module.__loader__ = self._real
+        module.__spec__.loader = self._real
+        self._real.exec_module(module)
+        self._watch.watch_client(module)
 
 
 def _restore_base_urls() -> None:
-    """Undo the redirection that is meant for other languages, since our guard works here."""
-    true_urls = os.environ.pop("SFA_REPLAY_BASE_URLS", None)
-    if not true_urls:
+    """Undo a replay's redirection, which is meant for programs that we cannot reach."""
+    if "SFA_REPLAY_BASE_URLS" not in os.environ:
         return
     import json
+    from importlib.util import find_spec
 
-    for name, url in json.loads(true_urls).items():
+    if not find_spec("sfa_logging"):
+        return
+    for name, url in json.loads(os.environ.pop("SFA_REPLAY_BASE_URLS")).items():
         if url is None:
             os.environ.pop(name, None)
         else:
@@ -33,18 +123,21 @@ def _restore_base_urls() -> None:
 def _run_the_hidden_sitecustomize() -> None:
     """The user or the distribution may have one too, further along `sys.path`."""
     ours = sys.modules.pop(__name__)
-    if find_spec(__name__):
+    try:
         __import__(__name__)
-    sys.modules.setdefault(__name__, ours)
+    except ImportError as error:
+        if error.name != __name__:
+            raise
+    finally:
+        sys.modules.setdefault(__name__, ours)
 
 
 def _begin() -> None:
     here = os.path.dirname(__file__)
     sys.path[:] = [path for path in sys.path if path != here]
-    # The variable is spelt out, since importing our package for it would slow every child down.
-    if os.environ.get("SFA_REPLAY") and sys.version_info[:2] > (3, 9) and find_spec("sfa_logging"):
+    if sys.version_info >= (3, 10):  # noqa: UP036 - the child may be an older Python
         _restore_base_urls()
-        _guard_at_the_first_socket()
+        SendingWatch().start()
     _run_the_hidden_sitecustomize()
 
 

@@ -1,0 +1,127 @@
+"""The journal of a process that writes no line: a worker, or a Python child with no handler.
+
+It begins with the process's first call. No signal is caught for it, so a pool can end its worker at
+any moment, and each finished call is on disk by then.
+"""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+import threading
+
+from sfa_logging._base import WRAPPED_KEY, settings
+from sfa_logging._base.clock import now
+from sfa_logging._base.diagnostics import ErrorBoundary
+from sfa_logging._base.files import RealFiles
+from sfa_logging._base.process_wide import ProcessWide
+from sfa_logging._journal.file import Journal, journal_path
+from sfa_logging._journal.workers import add_to_roster, new_worker_id
+from sfa_logging._process.lineage import Lineage, is_worker
+from sfa_logging._run.events import RunDescription
+from sfa_logging._run.program import Program, RunState
+from sfa_logging._run.recording_start import describe_process, open_recording
+
+
+class WorkerRecording(ProcessWide):
+    """Records in place of the main run, where another process owns that run or nobody does."""
+
+    def __init__(self) -> None:
+        self._is_on = False
+        self._state: RunState | None = None
+        self._lock = threading.RLock()
+
+    def switch_on(self) -> None:
+        self._is_on = True
+
+    def after_fork(self) -> None:
+        self._lock = threading.RLock()
+        state = self._state
+        self._state = None
+        if state and state.recorder:
+            state.recorder.abandon()
+            state.recording = None
+
+    def stands_in_for(self, run: RunState) -> bool:
+        """Tell whether the calls of a run go to a worker's journal."""
+        if not self._is_on or run.is_invocation or Program.get().owns_main_run:
+            return False
+        return not run.suppressed and not settings.logging_is_off()
+
+    def state_for(self, run: RunState, *, may_begin: bool) -> RunState:
+        """Return the run that has the journal for this one's work, which is mostly itself."""
+        if not self.stands_in_for(run):
+            return run
+        with self._lock:
+            if self._state is None and may_begin:
+                with ErrorBoundary("start recording"):
+                    self._begin(run)
+            return self._state or run
+
+    def _begin(self, main: RunState) -> None:
+        RealFiles.get().ensure()
+        log_path = settings.own_log()
+        state = RunState(_lineage_of_worker(main), main.name)
+        self._state = state  # If the rest fails, it is not tried again for each call.
+        description = _describe_worker(state, main)
+        state.recording = open_recording(description, log_path)
+        recorder = state.recording.recorder
+        recorder.level = settings.get("level")
+        state.run_id = recorder.run.run_id
+        atexit.register(self.end)
+        pools = sys.modules.get("multiprocessing.util")
+        if pools:  # Its workers leave by `os._exit`, which skips `atexit`.
+            pools.Finalize(None, self.end, exitpriority=0)
+        owner_id = state.lineage.parent_run_id
+        if owner_id and os.path.basename(owner_id) == owner_id:
+            add_to_roster(Journal(journal_path(log_path, owner_id)), state.run_id)
+
+    def end(self) -> None:
+        """Record what is pending and close the journal. A later call would begin another."""
+        with self._lock:
+            state = self._state
+            self._state = None
+        if state is None or state.recording is None:
+            return
+        recording = state.recording
+        with ErrorBoundary("end the recording"):
+            if Program.get().main.suppressed:
+                recording.discard()
+            else:
+                recording.wind_up(state.identity())
+                recording.recorder.stop()
+                recording.close()
+
+
+def _is_part_of_a_program() -> bool:
+    """Tell a worker, whose main run stands for its parent's, from a child with no handler."""
+    return Program.get().is_set_up or is_worker()
+
+
+def _lineage_of_worker(main: RunState) -> Lineage:
+    origin = main.lineage
+    if _is_part_of_a_program():
+        return Lineage(origin.session_id, origin.depth, origin.callers, main.run_id, None)
+    return origin
+
+
+def _describe_worker(state: RunState, main: RunState) -> RunDescription:
+    state.given_version = main.given_version
+    process = {**describe_process(state), "worker": True}
+    process.pop(WRAPPED_KEY, None)  # With no line of its own, it is not counted twice.
+    arguments = main.input
+    start_time = main.start_time
+    if _is_part_of_a_program():
+        process.pop("command", None)  # It cannot be started by itself.
+        arguments = ""
+        start_time = now()
+    return RunDescription(
+        run_id=new_worker_id(state.agent),
+        agent=state.agent,
+        version=state.version,
+        lineage=state.lineage,
+        start_time=start_time,
+        process=process,
+        input=arguments,
+    )
