@@ -187,7 +187,10 @@ def scratch_folder_of(item: Any) -> Path:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_fixture_setup(fixturedef: Any, request: pytest.FixtureRequest) -> None:
-    """The test's own fixtures belong to its run. Those that other tests share do not."""
+    """Begin a marked test's replay before the first fixture of its own.
+
+    The test's own fixtures belong to its run. Those that other tests share do not.
+    """
     if fixturedef.scope == "function":
         _begin_if_marked(request.node)
 

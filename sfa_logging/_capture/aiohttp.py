@@ -25,7 +25,10 @@ _INTERCEPTION = "_sfa_interception"  # an attribute of a request, and then of it
 
 
 def patch(aiohttp: Any, patches: Patches) -> None:
-    """Each attempt asks for a connection, sends on it, and starts to read the response."""
+    """Wrap the three methods that make up one attempt at a request.
+
+    Each attempt asks for a connection, sends on it, and starts to read the response.
+    """
     patches.wrap(aiohttp.BaseConnector, "connect", partial(_connect, aiohttp))
     patches.wrap(aiohttp.ClientRequest, "send", _send)
     patches.wrap(aiohttp.ClientResponse, "start", partial(_start_response, aiohttp))

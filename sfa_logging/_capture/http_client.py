@@ -33,6 +33,7 @@ _pool_request: ContextVar[Callable[[], HttpRequest] | None] = ContextVar("reques
 
 
 def patch(client: Any, patches: Patches) -> None:
+    """Wrap the methods through which a connection sends a request and reads its answer."""
     # Within a cassette of vcrpy, the name leads to a stub that sends through the real class.
     connection_class = getattr(client.HTTPConnection, "_baseclass", client.HTTPConnection)
     patches.wrap(connection_class, "endheaders", _end_headers)
@@ -42,7 +43,10 @@ def patch(client: Any, patches: Patches) -> None:
 
 
 def patch_pools(pools: Any, patches: Patches) -> None:
-    """For HTTPS, urllib3 connects before it sends, so a request is intercepted before that."""
+    """Wrap urllib3's HTTPS pools.
+
+    For HTTPS, urllib3 connects before it sends, so a request is intercepted before that.
+    """
     pool_class = pools.HTTPSConnectionPool
 
     def urlopen(_: object, pool: Any, *args: Any, **options: Any) -> Any:
@@ -173,7 +177,10 @@ def _size_to_await(request: HttpRequest) -> int:
 
 
 def _may_be_kept(request: HttpRequest) -> bool:
-    """On a host that we do not know, only its body tells an LLM call from other traffic."""
+    """Tell by its head whether a request may be one that is recorded.
+
+    On a host that we do not know, only its body tells an LLM call from other traffic.
+    """
     is_form = request.headers.get("content-type", "").startswith("multipart/")  # such as mail
     if request.method == "POST" and not is_form and wire_at(request.path):
         return True

@@ -131,6 +131,7 @@ class InferredTools:
         start: float,
         time: float,
     ) -> None:
+        """Start the spans of a reply's tools, except those that the program has started itself."""
         recorder = self._recorder
         recorder.before_end.add(self._end_with_run)
         around = _around_call(llm_call.parent)
@@ -221,6 +222,7 @@ class InferredTools:
         return next(iter(same or completed or same_id), None)
 
     def _end_span(self, call: _WaitingCall, ending: Event) -> None:
+        """End a tool's span, having written the start of its step if that is still due."""
         step = call.step
         note = self._recorder.note
         if step.is_inferred and not step.is_written:
@@ -264,7 +266,10 @@ class InferredTools:
                 self._early_spans.append({**event, "input": None})  # which may be large
 
     def _move_into(self, real: Event) -> None:
-        """A program may open a step of its own for the reply that it has just got."""
+        """Move the latest reply's inferred tools into a step that the program has just opened.
+
+        A program may open a step of its own for the reply that it has just got.
+        """
         step = self._waiting[-1].step
         if step.is_inferred and not step.is_written and step.parent == real.get("parent"):
             step.id = real["span"]
@@ -324,7 +329,10 @@ def _replaced_by(real: Event, calls: list[_WaitingCall]) -> _WaitingCall | None:
 def _is_of_another_conversation(
     call: _WaitingCall, later: list[tuple[_WaitingCall, ToolResult]]
 ) -> bool:
-    """One conversation cannot be waiting for the same id from two replies."""
+    """Tell whether a later result has taken the same id from another reply.
+
+    One conversation cannot be waiting for the same id from two replies.
+    """
     return any(
         other.asked.id == call.asked.id and other.step is not call.step for other, _ in later
     )
@@ -339,7 +347,10 @@ def _with_name(calls: list[_WaitingCall], name: str) -> list[_WaitingCall]:
 
 
 def _is_part_of(asked: Any, repeated: Any) -> bool:
-    """A program may fill in a call's defaults before it repeats the call to the model."""
+    """Tell whether the repeated arguments have all that the model asked for.
+
+    A program may fill in a call's defaults before it repeats the call to the model.
+    """
     are_objects = isinstance(asked, dict) and isinstance(repeated, dict)
     return are_objects and asked.items() <= repeated.items()
 

@@ -147,7 +147,10 @@ class LangChainTracker(ProcessWide):
         return run
 
     def _begin_call(self, serialized: Any, details: dict[str, Any]) -> _LangChainRun | None:
-        """A model or tool that is a link of a chain gets a node around it."""
+        """Start to follow the run of a model or a tool.
+
+        A model or tool that is a link of a chain gets a node around it.
+        """
         run = self._begin(details)
         if run is None:
             return None
@@ -357,7 +360,10 @@ def _is_in_step(span: Span | None) -> bool:
 
 
 def _end_step(run: _LangChainRun) -> None:
-    """A step lasts until its node ends, or asks the model again."""
+    """End a node's open step, if it has one.
+
+    A step lasts until its node ends, or asks the model again.
+    """
     if run.step:
         run.step.finish()
         run.step = None

@@ -58,6 +58,7 @@ def _anchors(old: Sequence[bytes], new: Sequence[bytes]) -> list[tuple[int, int]
 def _within_gap(
     old: Sequence[bytes], new: Sequence[bytes], gap: Replacement
 ) -> Iterator[Replacement]:
+    """Yield the ranges that differ between two anchors. A large gap counts as one range."""
     old_start, old_end, new_start, new_end = gap
     while old_start < old_end and new_start < new_end and old[old_start] == new[new_start]:
         old_start += 1

@@ -155,7 +155,10 @@ def _mode_lines(before: FileEntry | None, after: FileEntry | None) -> str:
 
 
 def _index_line(before: FileEntry | None, old: bytes, after: FileEntry | None, new: bytes) -> str:
-    """Git applies a binary patch only to the very contents that this line names."""
+    """Return the `index` line of a patch, with the ids of the old and new contents.
+
+    Git applies a binary patch only to the very contents that this line names.
+    """
     entry = before or after
     assert entry
     assert entry.content_id

@@ -179,7 +179,10 @@ class ToolFinder:
             self._by_call.setdefault(run.call_number_of(tool), []).append(tool)
 
     def behind(self, path: str, call: int, time: float) -> tuple[RecordedSpan, ...]:
-        """Of several tools, prefer those that do more than read, then those that name the file."""
+        """Return the tool calls that may have changed a path, under the LLM call with this number.
+
+        Of several tools, prefer those that do more than read, then those that name the file.
+        """
         if call not in self._by_call:
             self._by_call[call] = self._running_at(call, time)
         tools = self._by_call[call]
@@ -190,7 +193,10 @@ class ToolFinder:
         return tuple(tools)
 
     def _running_at(self, call: int, time: float) -> list[RecordedSpan]:
-        """A tool that calls a model itself is still at work after that call."""
+        """Return the tools that were running when an LLM call was sent.
+
+        A tool that calls a model itself is still at work after that call.
+        """
         if not call:
             return []
         sent = self._run.call(call).start_time
@@ -198,6 +204,7 @@ class ToolFinder:
         return [tool for tool in finished if tool.start_time <= sent <= (tool.end_time or time)]
 
     def _names(self, tool: RecordedSpan, name: str) -> bool:
+        """Tell whether a tool's arguments mention a file's name."""
         if tool.id not in self._arguments:
             self._arguments[tool.id] = json.dumps(tool.shared_input, ensure_ascii=False)
         return name in self._arguments[tool.id]

@@ -84,6 +84,7 @@ class ContentKeeper:
         return part_id
 
     def _count(self, size: int) -> None:
+        """Add to the bytes stored, and raise `LimitError` past a limit."""
         self._bytes_in_look += size
         self._bytes_in_run += size
         if self._bytes_in_look > limits.MOST_BYTES_PER_LOOK:
@@ -139,6 +140,7 @@ class GitRecorder:
             self._known_tips |= tips
 
     def _keep_commits(self, tips: set[str], deadline: Deadline) -> list[str]:
+        """Store the objects that these new tips add, and return the ids of those stored."""
         if not tips:
             return []
         folder = self._watcher.folder
@@ -178,6 +180,7 @@ class GitRecorder:
         self._watcher.ids_in_git.update(file.content_id for file in files.values())
 
     def _keep_staged(self, staged: Differences) -> Differences:
+        """Store the staged contents that neither the store nor a commit has. Return `staged`."""
         missing = []
         for path, entry in staged.items():
             if entry is None or entry.content_id is None or is_credential_path(path):
@@ -261,14 +264,20 @@ class FilesRecorder:
             self._append({"type": "end", "time": now()})
 
     def _note_committed_secrets(self, deadline: Deadline) -> None:
-        """A diff would show git's version of a file, in a process that may not know its secret."""
+        """List in the manifest those of git's versions of changed files that hold a secret.
+
+        A diff would show git's version of a file, in a process that may not know its secret.
+        """
         timeout = deadline.seconds_left()
         found = self._keeper.search_git(self._watcher.folder, self._changed_ids_in_git, timeout)
         if found:
             self._append({"type": "masking", "time": now(), "ids": sorted(found)})
 
     def _note_patterns(self) -> None:
-        """A pattern that was given in code is unknown to the commands that show the files."""
+        """Write the secret patterns to the manifest, if they have changed.
+
+        A pattern that was given in code is unknown to the commands that show the files.
+        """
         patterns = known_patterns()
         if patterns != self._patterns:
             self._append({"type": "masking", "time": now(), "patterns": patterns})

@@ -114,6 +114,7 @@ class RestorePlan:
             self._plan(path, state.entry(path))
 
     def _plan(self, path: str, wanted: FileEntry | None) -> None:
+        """Put a path among the `changes` or the `not_stored`, unless it is as wanted already."""
         if wanted and not wanted.is_watched:
             return
         if self._target.matches(path, [wanted]) and not self._needs_other_permissions(path, wanted):
@@ -127,7 +128,10 @@ class RestorePlan:
             self.changes[path] = wanted
 
     def _needs_other_permissions(self, path: str, wanted: FileEntry | None) -> bool:
-        """Only a change of permissions that the run made counts, and not another umask."""
+        """Tell whether a file has the wanted contents under another of its recorded modes.
+
+        Only a change of permissions that the run made counts, and not another umask.
+        """
         signature = self.signatures[path]
         if not (wanted and signature) or signature.entry_mode == wanted.mode:
             return False

@@ -49,7 +49,7 @@ def apply_state(state: FolderState, copy: str, original: str) -> None:
 
 
 def _has_to_go(path: str, today: FileEntry, state: FolderState) -> bool:
-    """Judge something that is in today's folder."""
+    """Tell whether something in today's folder was not there in a past state."""
     if state.entry(path):
         return False
     if today.omission is Omission.IGNORED:
@@ -171,6 +171,7 @@ def _undo(
     last: FileEntry | None,
     is_as_recorded: bool,
 ) -> bool:
+    """Put one file back as the run found it. Return False if it has to stay as it is."""
     if first is None:
         if is_as_recorded:
             target.remove(path)

@@ -103,7 +103,10 @@ class FileTransaction:
 
 
 def _duplicate(path: str, backup: str) -> None:
-    """The file stays where it is, so that at no moment it is missing."""
+    """Make a backup of a file, as a hard link if possible.
+
+    The file stays where it is, so that at no moment it is missing.
+    """
     try:
         os.link(path, backup, follow_symlinks=False)
     except (OSError, NotImplementedError):

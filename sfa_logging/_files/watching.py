@@ -122,7 +122,7 @@ class FolderWatcher:
         return committed, status.changed | self.repository.paths_that_status_may_miss(timeout)
 
     def _is_unchanged(self, sighting: Sighting, in_commit: CommittedFile) -> bool:
-        """Judge a file that git calls clean. Converted line endings show in the size."""
+        """Confirm git's word that a file is clean. Converted line endings show in the size."""
         if not isinstance(sighting, FileSignature):
             return False
         return sighting.size == in_commit.size and not self._is_racy(sighting)

@@ -261,7 +261,10 @@ def prepare_process(**hooks: bool | None) -> None:
 
 
 def must_see_calls() -> bool:
-    """A replay or a budget needs every LLM call, even those of a run that is not logged."""
+    """Tell whether there is a replay or a budget.
+
+    A replay or a budget needs every LLM call, even those of a run that is not logged.
+    """
     has_limit = settings.get("maxCostUsd") is not None or settings.get("maxCalls") is not None
     return has_limit or settings.is_replaying() or bool(os.environ.get("SFA_BUDGET"))
 

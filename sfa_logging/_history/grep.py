@@ -46,7 +46,10 @@ class TextSearch:
 
 
 def compile_pattern(text: str, *, is_literal: bool, ignore_case: bool) -> re.Pattern[str]:
-    """Raises `ValueError` with advice if the text is no regular expression."""
+    """Compile what `sfa-log grep` is to search for.
+
+    Raises `ValueError` with advice if the text is no regular expression.
+    """
     flags = re.MULTILINE
     if ignore_case:
         flags |= re.IGNORECASE

@@ -106,7 +106,10 @@ class ByteSieve:
 
 
 def _rarity(clue: _Clue) -> int:
-    """The longer a clue is, the fewer files have it, and the sooner it is searched for."""
+    """Return the length of a clue's shortest spelling.
+
+    The longer a clue is, the fewer files have it, and the sooner it is searched for.
+    """
     return min(map(len, clue))
 
 

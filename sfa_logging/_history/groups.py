@@ -152,7 +152,10 @@ def _referred_reply(request: dict[str, Any]) -> _Key | None:
 
 
 def _last_reply(messages: list[tuple[Message, bytes]]) -> _Key | None:
-    """An assistant's message at the very end is the start of the next reply, not an earlier one."""
+    """Return the digest of the last reply that a request repeats.
+
+    An assistant's message at the very end is the start of the next reply, not an earlier one.
+    """
     for message, digest in reversed(messages[:-1]):
         if message.role == "assistant":
             return digest

@@ -100,7 +100,10 @@ def _texts_of_turn(run: RecordedRun, turn: ConversationTurn) -> Iterator[RunText
 
 
 def _texts_of_span(run: RecordedRun, span: RecordedSpan) -> Iterator[RunText]:
-    """An LLM call's own texts are in the conversation, and a node's state is not searched."""
+    """Yield a tool's arguments and result, a step's text, and any span's error.
+
+    An LLM call's own texts are in the conversation, and a node's state is not searched.
+    """
     number = run.call_number_of(span)
     start = span.start_time
     end = span.end_time or start

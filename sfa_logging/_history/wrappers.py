@@ -34,7 +34,10 @@ def each_run_once(entries: Iterable[Entry]) -> Iterator[Entry]:
 
 
 def _may_be_wrapped(entry: Entry) -> bool:
-    """We mark a wrapped program's line. Other SDKs log the wrapper's name with its prefix."""
+    """Tell whether a line may be that of a program under `sfa-log run`.
+
+    We mark a wrapped program's line. Other SDKs log the wrapper's name with its prefix.
+    """
     return WRAPPED_KEY in entry.meta or entry.call_chain[-2].startswith(WRAPPER_PREFIX)
 
 
@@ -56,7 +59,10 @@ def _names(wrapper: Entry, agent: str) -> bool:
 
 
 def _as_one(program: Entry, wrapper: Entry) -> Entry:
-    """The program's line says more, unless the process failed after writing it."""
+    """Join the lines of a program and its wrapper into one entry.
+
+    The program's line says more, unless the process failed after writing it.
+    """
     if wrapper.failed and not program.failed:
         kept, dropped = wrapper, program
     else:

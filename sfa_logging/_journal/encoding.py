@@ -299,7 +299,10 @@ class Unpacker:
         return value
 
     def _unpack(self, packed: Any, line_id: float, depth: int) -> Any:
-        """`line_id` is that of the line that `packed` is in."""
+        """Return a value with each reference replaced by what it stands for.
+
+        `line_id` is that of the line that `packed` is in.
+        """
         if type(packed) is list:
             self._check_limits(len(packed) * _BYTES_OF_AN_ITEM, depth)
             return [self._unpack(item, line_id, depth + 1) for item in packed]

@@ -72,7 +72,10 @@ class _LineMasking:
         return self._late.mask_json_line(line, _OWN_FIELDS)
 
     def _without_outcome(self, event: Event) -> Event:
-        """A replay must not give the masked result of a tool as if it were the real one."""
+        """Remove the `outcome` from the end of a tool whose result has a secret.
+
+        A replay must not give the masked result of a tool as if it were the real one.
+        """
         if event.get("type") != "span.end" or event.get("span") not in self._masked_tools:
             return event
         return {key: value for key, value in event.items() if key != "outcome"}

@@ -142,7 +142,10 @@ def _mask_layouts(run: RecordedRun, late: LateSecrets, *, journal_has_changed: b
 
 
 def _has_checkpoint(journal: Journal) -> bool:
-    """Only a checkpoint has files that do not come from the journal."""
+    """Tell by a journal's bytes whether its run has a checkpoint.
+
+    Only a checkpoint has files that do not come from the journal.
+    """
     with open(journal.path, "rb") as file:
         return any(b'"layout":"checkpoints"' in line for line in file)
 

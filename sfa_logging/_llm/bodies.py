@@ -43,7 +43,10 @@ class Bodies(ProcessWide):
         return parse_body(text, DECODER.decode)
 
     def _parse_new_turns(self, text: str) -> dict[str, Any]:
-        """Raises `ValueError` if the text is no JSON object with a list of turns."""
+        """Parse a body, and reuse the turns that a recent body began with.
+
+        Raises `ValueError` if the text is no JSON object with a list of turns.
+        """
         shared, known = self._recent.find(text)
         if known is None or shared < known.length:
             known = _parse_to_first_turn(text)

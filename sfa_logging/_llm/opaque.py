@@ -61,7 +61,10 @@ def side_request(request: HttpRequest, capture_host: str | None) -> SideRequest:
 
 
 def _api_of(request: HttpRequest) -> str:
-    """A token count has the body of a call, and is compared as that would be."""
+    """Return the format of a token count's body, and `http` for any other side request.
+
+    A token count has the body of a call, and is compared as that would be.
+    """
     call_path, count = re.subn(TOKEN_COUNT_PATH, "", request.path)
     wire = wire_at(call_path) or wire_at(f"{call_path}:generateContent")
     if count and wire:

@@ -80,7 +80,10 @@ def is_random_word(value: str) -> bool:
 
 
 def _is_jumble(run: str) -> bool:
-    """`OAuth2Client` falls into a few parts that can be spoken, `x7Kq2mZp` into many scraps."""
+    """Tell whether a run of letters and digits looks drawn by chance.
+
+    `OAuth2Client` falls into a few parts that can be spoken, `x7Kq2mZp` into many scraps.
+    """
     words = words_of(_space_before_title_words(run))
     numbers = sum(1 for is_number, _ in groupby(run, str.isdigit) if is_number)
     parts = len(words) + numbers

@@ -158,7 +158,10 @@ def _scripts_in(command: list[str]) -> list[str]:
 
 
 def _name_in_chain(agent: str) -> str:
-    """The chain travels as one comma-separated environment variable."""
+    """Return an agent's name without commas or NULs.
+
+    The chain travels as one comma-separated environment variable.
+    """
     return agent.replace(",", "_").replace("\0", "_")
 
 

@@ -37,7 +37,10 @@ class RecordedCommand:
 
     @classmethod
     def of(cls, source: ReplaySource) -> RecordedCommand:
-        """Raises `CommandError` if the record does not allow it, and says what to do instead."""
+        """Rebuild the command that started a record's top run.
+
+        Raises `CommandError` if the record does not allow it, and says what to do instead.
+        """
         run = source.top
         is_wrapped = "wrapped" in run.process
         advice = _NAME_THE_COMMAND if is_wrapped else _NAME_THE_SCRIPT

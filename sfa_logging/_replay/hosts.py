@@ -25,13 +25,19 @@ def uses_a_model_api(request: HttpRequest, recorded_roots: Iterable[str]) -> boo
 
 
 def _is_public_page(request: HttpRequest) -> bool:
-    """A model's server may also have pages that anybody can read."""
+    """Tell whether a request is a plain GET without credentials.
+
+    A model's server may also have pages that anybody can read.
+    """
     has_credentials = any(is_secret_key(name) for name in request.headers)
     return request.method == "GET" and "upgrade" not in request.headers and not has_credentials
 
 
 def _roots_in_variables() -> list[str]:
-    """A base URL without a path is left out, since its server may have other services."""
+    """Return the roots of the APIs that variables such as `OPENAI_BASE_URL` name.
+
+    A base URL without a path is left out, since its server may have other services.
+    """
     roots = []
     for wire in WIRES.values():
         base_url = os.environ.get(wire.base_url_variable, "")

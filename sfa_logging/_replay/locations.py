@@ -55,7 +55,10 @@ class RecordedLocation:
 
 
 def _path_in(values: dict[str, Any], key: str) -> str:
-    """A record may come from another system, and from anybody."""
+    """Return the absolute path under a key, or "" if the value is anything else.
+
+    A record may come from another system, and from anybody.
+    """
     path = values.get(key)
     is_absolute = isinstance(path, str) and (path.startswith("/") or ntpath.isabs(path))
     if not is_absolute or "\0" in str(path):
@@ -64,7 +67,10 @@ def _path_in(values: dict[str, Any], key: str) -> str:
 
 
 def _work_folder_around(cwd: str) -> str:
-    """An old journal has only the working folder, whose repository may still be there."""
+    """Return the git work tree that holds a folder today, or else the folder.
+
+    An old journal has only the working folder, whose repository may still be there.
+    """
     if cwd and os.path.isdir(cwd):
         return find_work_tree(cwd) or cwd
     return cwd

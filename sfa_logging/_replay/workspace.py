@@ -71,7 +71,10 @@ class Workspace:
             raise
 
     def _find_real_folder(self) -> str:
-        """A program that starts where the run did has its work folder, however that was set."""
+        """Return the user's folder that the replay works on, or on a copy of.
+
+        A program that starts where the run did has its work folder, however that was set.
+        """
         recorded = self._recorded
         if self._request.cwd == recorded.real_cwd and os.path.isdir(recorded.real_work_folder):
             return os.path.realpath(recorded.real_work_folder)

@@ -49,7 +49,10 @@ def without_content(event: Event) -> Event:
 
 
 def _bare_error(error: dict[str, Any]) -> dict[str, Any]:
-    """An error's message and traceback may quote anything."""
+    """Return only an error's type or HTTP status.
+
+    An error's message and traceback may quote anything.
+    """
     if error.get("type"):
         return {"message": error["type"], "type": error["type"]}
     status = re.match(r"HTTP \d+", str(error.get("message")))

@@ -108,7 +108,10 @@ class Invocation:
         self.__exit__(*details)
 
     def _ending(self, error: BaseException | None) -> Ending:
-        """An exception out of the block decides; without one, what `Run.fail` was given."""
+        """Return how the invocation's block ended.
+
+        An exception out of the block decides; without one, what `Run.fail` was given.
+        """
         if error is not None:
             return Ending.by_exception(error)
         failure = self._state.failure

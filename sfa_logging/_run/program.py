@@ -160,7 +160,10 @@ class Program(ProcessWide):
             keep_ending(ending)
 
     def _on_signal(self, number: int, is_last_chance: bool) -> bool:
-        """Take a fatal signal for the run's ending. Return False if the line is past changing."""
+        """Make a fatal signal the run's ending. Return False if its line can no longer change.
+
+        With `is_last_chance` the process is about to die of it, so the run is ended now.
+        """
         ending = Ending.by_signal(number)
         line = self.main.line
         is_in_time = line is None or not line.is_settled
@@ -474,6 +477,7 @@ class RunState:
         self._export()
 
     def _export(self) -> None:
+        """Bring the variables for subagents in `os.environ` up to date, if they are exported."""
         if self._exports is not None:
             for name, value in self.child_variables().items():
                 self._exports.set_item(os.environ, name, value)

@@ -155,7 +155,10 @@ class WorkFolderRecording:
             self._burst_end = began + (monotonic() - began) * _BURST_IN_LOOKS
 
     def _notice_event(self, event: Event) -> None:
-        """A call that follows a reply or a tool always gets a look of its own."""
+        """End the present burst of calls when any span ends.
+
+        A call that follows a reply or a tool always gets a look of its own.
+        """
         if event["type"] == "span.end":
             self._burst_end = 0.0
 

@@ -67,7 +67,10 @@ def _state_at(files: RunFiles, call: int | None) -> FolderState:
 
 
 def _own_folder(files: RunFiles, *, is_local: bool) -> str:
-    """A file from elsewhere does not get to say where we write."""
+    """Return the folder to restore into without `--to`, or raise `CommandError`.
+
+    A file from elsewhere does not get to say where we write.
+    """
     if not is_local:
         folder = find_work_folder()
         if is_too_wide(folder):
@@ -83,6 +86,7 @@ def _own_folder(files: RunFiles, *, is_local: bool) -> str:
 
 
 def _keeping_all_on_error(files: RunFiles, state: FolderState, folder: str) -> RestoreResult:
+    """Restore in place. An error of the file system says that nothing has changed."""
     try:
         return restore_in_place(files, state, folder)
     except OSError as error:

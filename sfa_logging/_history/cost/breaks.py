@@ -107,7 +107,10 @@ class CacheCheck:
         return self._has_changed and self._current.call.input_tokens < largest
 
     def cache_break(self, *, has_used_cache: bool) -> CacheBreak | None:
-        """`has_used_cache` if any call of the conversation read from it or wrote to it."""
+        """Return the break of the cache at the current call, or None if there was none.
+
+        `has_used_cache` if any call of the conversation read from it or wrote to it.
+        """
         call = self._current.call
         previous = self._previous.call
         cacheable = self._cacheable_tokens()

@@ -98,6 +98,7 @@ class CarryingLedger:
     def _begin(
         self, item: PromptItem, call: PricedCall, tokens_per_character: float
     ) -> CarriedMessage:
+        """Start the account of a message that is sent for the first time."""
         self._tool_names.update(item.asks)
         tool = None
         if item.role == "tool":

@@ -97,7 +97,7 @@ def _reason_and_advice(first: CacheBreak) -> str:
 
 
 def findings_in_unmarked(savings: list[tuple[PricedCall, float]]) -> Iterator[CostFinding]:
-    """`savings` has the calls that repeated much which was not marked for the cache."""
+    """Yield one for each agent that resent much of its prompt without asking for the cache."""
     by_agent: dict[str, list[tuple[PricedCall, float]]] = {}
     for call, dollars in savings:
         by_agent.setdefault(call.run.agent, []).append((call, dollars))

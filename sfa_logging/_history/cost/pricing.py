@@ -76,7 +76,10 @@ class CallPricer:
         self._last_rates: dict[str, Rates | None] = {}
 
     def price(self, run: RecordedRun, span: RecordedSpan, usage: Usage) -> PricedCall:
-        """`usage` is the call's share of the run's."""
+        """Divide a call's cost by kind of token.
+
+        `usage` is the call's share of the run's.
+        """
         tokens = tokens_of(span)._replace(input=usage.input_tokens, output=usage.output_tokens)
         tokens = tokens._replace(cache_read=min(tokens.cache_read, tokens.input or 0))
         rates = None

@@ -51,7 +51,10 @@ class PromptReader:
     def prompt_of(
         self, call: RecordedSpan, previous_call: RecordedSpan | None, previous: list[PromptItem]
     ) -> list[PromptItem]:
-        """`previous` is the prompt of the call before it in its conversation."""
+        """Return a call's whole prompt: the tools' definitions, and then the messages.
+
+        `previous` is the prompt of the call before it in its conversation.
+        """
         request = mapping(call.shared_input)
         messages = self._messages.of(call)
         if previous_call and any(request.get(key) for key in _CONTINUATION_KEYS):
@@ -94,7 +97,10 @@ def has_cache_mark(call: RecordedSpan) -> bool:
 
 
 def _without_cache_marks(value: Any) -> Any:
-    """A mark that moves changes nothing that is cached."""
+    """Return a copy of some JSON without `cache_control` and `cachePoint`.
+
+    A mark that moves changes nothing that is cached.
+    """
     if isinstance(value, list):
         return [_without_cache_marks(item) for item in value]
     if isinstance(value, dict):

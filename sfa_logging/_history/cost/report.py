@@ -39,7 +39,10 @@ class ConversationCost:
         )
 
     def analyse(self, reader: PromptReader, earlier_opening: SentPrompt | None) -> None:
-        """`earlier_opening` is the first prompt of the run's conversation before this one."""
+        """Fill in the breaks, compactions and carried messages, by comparing successive calls.
+
+        `earlier_opening` is the first prompt of the run's conversation before this one.
+        """
         ledger = CarryingLedger()
         previous = None
         for call in self.calls:
@@ -72,7 +75,10 @@ class ConversationCost:
             self.unmarked.append((call, saving))
 
     def _compare_openings(self, earlier: SentPrompt, own: SentPrompt) -> None:
-        """Separate tasks can share their instructions in the cache, unless those keep changing."""
+        """Add a break if this conversation's instructions differ from the last one's.
+
+        Separate tasks can share their instructions in the cache, unless those keep changing.
+        """
         earlier_end = earlier.call.span.end_time
         if earlier_end is None or earlier_end > own.call.span.start_time:
             return  # Nothing was in the cache yet.
@@ -189,7 +195,10 @@ class CostReport:
 
 
 def _tells_of_the_cache(call: PricedCall) -> bool:
-    """Tokens that were only estimated say nothing of it, and a replayed call was not paid for."""
+    """Tell whether a call's counts show how the prompt cache was used.
+
+    Tokens that were only estimated say nothing of it, and a replayed call was not paid for.
+    """
     is_guessed = call.usage.estimated_calls and not call.span.attributes.get("usage")
     return not is_guessed and not call.span.attributes.get("replayed")
 

@@ -91,7 +91,10 @@ def _without_trailing_spaces(line: bytes) -> bytes:
 
 
 def _as_regex(pattern: bytes) -> bytes:
-    """Raises `ValueError` for an unfinished escape or class, and `KeyError` for an unknown one."""
+    """Translate a pattern of `.gitignore` into a regular expression.
+
+    Raises `ValueError` for an unfinished escape or class, and `KeyError` for an unknown one.
+    """
     tokens = _TOKEN.findall(pattern)
     parts: list[bytes] = []
     while tokens:

@@ -195,7 +195,10 @@ class SessionLayout(Layout):
         return os.path.join(self.note.directory, os.path.normpath(self._path_of(call)))
 
     def own_files(self) -> Iterator[tuple[str, str]]:
-        """The files that runs share count as this run's once it is the only one left."""
+        """Yield the files of the run's requests, each as a root and a path below it.
+
+        The files that runs share count as this run's once it is the only one left.
+        """
         root = self.note.directory
         folder = self._folder
         for call in self.run.walk("llm"):

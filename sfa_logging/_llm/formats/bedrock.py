@@ -260,7 +260,10 @@ class MessagesOnBedrock(_BedrockFormat, AnthropicMessages):
         return "anthropic_version" in body and "messages" in body
 
     def identity(self, body: Json) -> tuple[str | None, str | None]:
-        """The reply names the model without its region, on which the price depends."""
+        """Return the reply's id, and no model.
+
+        The reply names the model without its region, on which the price depends.
+        """
         return word(body.get("id")), None
 
     def match_body(self, body: Json) -> FormatMatch:

@@ -142,7 +142,7 @@ class ChatCompletions(OpenAiFormat):
         return openai_tokens(usage, "prompt_tokens", "completion_tokens")
 
     def provider_tools(self, body: Json) -> list[ProviderToolRun]:
-        """Only Groq tells of any."""
+        """Return the `executed_tools` of a reply, which only Groq has."""
         message = mapping(_first_choice(body).get("message"))
         # A stream lists a tool when it starts, and again with its output.
         latest = {}
@@ -290,7 +290,10 @@ class _ChoiceAssembly:
     def _continued_call(
         self, index: int | None, call_id: str | None, function: Json
     ) -> Json | None:
-        """Some servers number no calls, some number them all 0, and some give them no id."""
+        """Return the tool call that a streamed piece continues; None if it begins one.
+
+        Some servers number no calls, some number them all 0, and some give them no id.
+        """
         if index is None and call_id:
             return self._latest_call.get(call_id)
         call = self._latest_call.get(index)
@@ -335,7 +338,10 @@ def _merge_delta(whole: Json, delta: Json) -> None:
 
 
 def _as_parts(text: object) -> list[Any]:
-    """A content may change between a text and a list of parts while it is streamed."""
+    """Return a text as a list of parts.
+
+    A content may change between a text and a list of parts while it is streamed.
+    """
     if not word(text):
         return []
     return [{"type": "text", "text": text}]

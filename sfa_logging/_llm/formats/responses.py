@@ -107,7 +107,10 @@ class OpenAiResponses(OpenAiFormat):
     assembly = _ResponsesAssembly
 
     def is_request(self, body: Json, is_from_sdk: bool) -> bool:
-        """The model may be set by a stored prompt, an earlier response or the endpoint."""
+        """Tell whether a body is for this API, even if it names no model.
+
+        The model may be set by a stored prompt, an earlier response or the endpoint.
+        """
         has_options = "input" in body and bool(body.keys() & {"instructions", "tools", "stream"})
         is_named = bool(body.keys() & {"model", "previous_response_id"})
         return is_from_sdk or is_named or has_options or "id" in mapping(body.get("prompt"))

@@ -74,7 +74,10 @@ class Redirection:
         os.dup2(target, number)
 
     def _freeze_position(self) -> None:
-        """A stream that began on a file calls `tell` in `reconfigure`, which fails on a pipe."""
+        """Make `tell` on Python's stream return its present position from now on.
+
+        A stream that began on a file calls `tell` in `reconfigure`, which fails on a pipe.
+        """
         stream = python_stream(self._number)
         if stream and stream.seekable() and "tell" not in vars(stream.buffer):
             position = os.lseek(self._number, 0, os.SEEK_CUR)

@@ -160,7 +160,10 @@ class RelayCopier:
 
 
 def _relay_dies_with_us() -> bool:
-    """A container ends with its first process, which is ours or only waits for ours."""
+    """Tell whether we, or our parent, are the first process of a container.
+
+    A container ends with its first process, which is ours or only waits for ours.
+    """
     return 1 in (os.getpid(), os.getppid())
 
 
@@ -197,7 +200,10 @@ def _occupy_closed_streams(owner: ExitStack) -> None:
 
 
 def _has_reader(descriptor: int) -> bool:
-    """A pipe that is broken already is left alone, so that the very first write fails."""
+    """Tell whether a descriptor can still be written to.
+
+    A pipe that is broken already is left alone, so that the very first write fails.
+    """
     poll = select.poll()
     poll.register(descriptor, select.POLLOUT)
     return not any(events & (select.POLLERR | select.POLLHUP) for _, events in poll.poll(0))

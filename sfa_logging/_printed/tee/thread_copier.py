@@ -138,7 +138,10 @@ class _RealThread:
 
 
 def _as_utf8(data: bytes, code_page: str) -> bytes:
-    """On Windows, Python prints to a pipe in a code page, and many other programs in UTF-8."""
+    """Convert output from a code page to UTF-8, unless it is UTF-8 already.
+
+    On Windows, Python prints to a pipe in a code page, and many other programs in UTF-8.
+    """
     if code_page == "utf-8":
         return data
     try:

@@ -179,7 +179,10 @@ def _with_journal(finder: RunFinder, run: PlacedRun) -> PlacedRun:
 
 
 def trace_id_of(session_id: str) -> int:
-    """A session's UUID is its trace id, so that one can be pasted where the other is asked for."""
+    """Return the OpenTelemetry trace id of a session.
+
+    A session's UUID is its trace id, so that one can be pasted where the other is asked for.
+    """
     trace_id = 0
     if _UUID.fullmatch(session_id):
         trace_id = int(session_id.replace("-", ""), 16)

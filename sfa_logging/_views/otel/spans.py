@@ -150,7 +150,10 @@ class OtelSpanMaker:
         return sendable
 
     def _make_resource(self, agent: str, version: str, host: str) -> Resource:
-        """The `OTEL_*` variables win over what the run says of itself."""
+        """Return the OpenTelemetry resource of an agent on a host.
+
+        The `OTEL_*` variables win over what the run says of itself.
+        """
         own = {}
         if host:
             own["host.name"] = host
