@@ -54,6 +54,9 @@ _FIELDS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "live": ("SFA_REPLAY_LIVE", as_switch),
     "live_from": ("SFA_REPLAY_LIVE_FROM", as_count),
     "recorded_tools": ("SFA_REPLAY_RECORDED_TOOL", _parse_lines),
+    "allowed_hosts": ("SFA_REPLAY_ALLOW_HOST", _parse_lines),
+    "trial": ("SFA_REPLAY_TRIAL", as_switch),
+    "own_stdin": ("SFA_REPLAY_OWN_STDIN", as_switch),
     "namespace": ("SFA_REPLAY_NAMESPACE", as_switch),
     "scratch": ("SFA_REPLAY_SETUP", _parse_scratch_setup),
 }
@@ -74,6 +77,9 @@ class ReplayConfig:
     live: bool = False
     live_from: int | None = None
     recorded_tools: tuple[str, ...] = ()
+    allowed_hosts: tuple[str, ...] = ()  # which get requests that may change something
+    trial: bool = False  # It may part from the record anywhere, and never sends such requests.
+    own_stdin: bool = False  # whether the program reads the launcher's input, not the recorded one
     namespace: bool = True  # whether a scratch copy may be mounted at the real folder's path
     scratch: ScratchSetup | None = None
 
