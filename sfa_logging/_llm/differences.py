@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from sfa_logging._base.text import to_json
 
-_ABSENT = object()
+ABSENT = object()  # in the place of a value that one side lacks
 _MOST_SHOWN = 5
 _CHARACTERS_BEFORE = 30
 _EXCERPT_LENGTH = 100
@@ -24,7 +24,7 @@ class Difference(NamedTuple):
     @property
     def is_appended(self) -> bool:
         """Whether the new request has a list's item where the recorded list had ended."""
-        return self.recorded is _ABSENT and self.path.endswith("]")
+        return self.recorded is ABSENT and self.path.endswith("]")
 
 
 def differences(recorded: Any, sent: Any, path: str = "") -> Iterator[Difference]:
@@ -32,11 +32,11 @@ def differences(recorded: Any, sent: Any, path: str = "") -> Iterator[Difference
     if isinstance(recorded, dict) and isinstance(sent, dict):
         prefix = f"{path}." if path else ""
         for key in {**recorded, **sent}:
-            old = recorded.get(key, _ABSENT)
-            new = sent.get(key, _ABSENT)
+            old = recorded.get(key, ABSENT)
+            new = sent.get(key, ABSENT)
             yield from differences(old, new, f"{prefix}{key}")
     elif isinstance(recorded, list) and isinstance(sent, list):
-        for index, (old, new) in enumerate(zip_longest(recorded, sent, fillvalue=_ABSENT)):
+        for index, (old, new) in enumerate(zip_longest(recorded, sent, fillvalue=ABSENT)):
             yield from differences(old, new, f"{path}[{index}]")
     elif recorded != sent or type(recorded) is not type(sent):
         yield Difference(path, recorded, sent)
@@ -68,7 +68,7 @@ def describe(found: list[Difference]) -> str:
 
 
 def _as_json(value: Any) -> str:
-    if value is _ABSENT:
+    if value is ABSENT:
         return "(nothing)"
     return to_json(value)
 

@@ -6,8 +6,11 @@ import re
 from difflib import SequenceMatcher
 from typing import Any, NamedTuple
 
-from sfa_logging._llm.moments import Clocks
-from sfa_logging._llm.volatile import Places, Scanner, Value
+from sfa_logging._llm.volatile.folders import Places, RunFolders
+from sfa_logging._llm.volatile.kinds import IDENTITIES, ToleratedChange, Value
+from sfa_logging._llm.volatile.moments import Clocks, utc_offset_in
+from sfa_logging._llm.volatile.origins import Origin
+from sfa_logging._llm.volatile.scanner import Scanner, given_to
 
 _WORD = re.compile(r"\w+|\s+|.", re.DOTALL)
 _MOST_ALIGNED = 4000  # words; aligning takes up to the square of that
@@ -36,7 +39,10 @@ class _AlignedWords(NamedTuple):
 
 
 class WordDiff:
-    """Compares texts. Given both runs' circumstances, it sets volatile values aside."""
+    """Compares texts. Given both runs' circumstances, it sets volatile values aside.
+
+    It goes by the rules of a replay. `set_aside` lists each change that they let through, once.
+    """
 
     def __init__(self, *runs: Circumstances) -> None:
         unknown: Circumstances = ({}, (0, 0))
@@ -44,15 +50,23 @@ class WordDiff:
             runs = (unknown, unknown)
         (earlier, earlier_period), (later, later_period) = sorted(runs, key=lambda run: run[1])
         self._new_is_earlier = runs[1][1] < runs[0][1]
-        self._scanner = Scanner(Places.of(earlier), Places.of(later))
-        self._clocks = Clocks(*earlier_period, *later_period)
+        folders = RunFolders(Places.of(earlier), Places.of(later))
+        self._scanner = Scanner(folders, given=given_to(earlier, earlier.get("input")))
+        offsets = utc_offset_in(earlier), utc_offset_in(later)
+        self._clocks = Clocks(*earlier_period, *later_period, *offsets)
+        self._tolerated: dict[ToleratedChange, None] = {}
+        self._mapped: set[tuple[str, str]] = set()  # ids, which may then differ in any text
 
-    def between(self, old: str, new: str) -> list[DiffSegment]:
+    @property
+    def set_aside(self) -> list[ToleratedChange]:
+        return list(self._tolerated)
+
+    def between(self, old: str, new: str, origin: Origin = Origin.TASK) -> list[DiffSegment]:
         """Return the changes with the text around them; nothing if only volatile values differ."""
         if old == new:
             return []
         segments: list[DiffSegment] = []
-        for stretch in _align(self._words(old), self._words(new)):
+        for stretch in _align(self._words(old, origin), self._words(new, origin)):
             if stretch.is_word_for_word:
                 segments += map(self._compare_word, stretch.old, stretch.new)
             else:
@@ -61,9 +75,9 @@ class WordDiff:
             return []
         return _shorten_context(_merge_neighbours(segments))
 
-    def _words(self, text: str) -> _Words:
+    def _words(self, text: str, origin: Origin) -> _Words:
         words: _Words = []
-        for part in self._scanner.split(text):
+        for part in self._scanner.split(text, origin):
             if isinstance(part, str):
                 words += _WORD.findall(part)
             else:
@@ -76,9 +90,14 @@ class WordDiff:
         earlier, later = old, new
         if self._new_is_earlier:
             earlier, later = new, old
-        if old == new or self._scanner.may_become(earlier, later, self._clocks):
-            return DiffSegment(new.text, new.text)
-        return DiffSegment(old.text, new.text)
+        if old.text != new.text and (old.text, new.text) not in self._mapped:
+            rule = self._scanner.rule_for(earlier, later, self._clocks)
+            if rule is None:
+                return DiffSegment(old.text, new.text)
+            self._tolerated[ToleratedChange(rule.name, old.text, new.text)] = None
+            if old.kind in IDENTITIES:
+                self._mapped.add((old.text, new.text))
+        return DiffSegment(new.text, new.text)
 
 
 def _align(old: _Words, new: _Words) -> list[_AlignedWords]:

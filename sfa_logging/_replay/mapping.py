@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
-from sfa_logging._llm.volatile import WORD_START
+from sfa_logging._llm.volatile.kinds import WORD_START
 
+SHORT_HASH_LENGTHS = (7, 8, 10, 12)  # to which a commit's hash is commonly cut
 _START = re.compile(WORD_START + r"\S")
 _SHORTEST = 4  # A shorter value turns up by chance.
 # A provider checks these against a signature when a resumed run sends them back.
@@ -35,24 +36,33 @@ class Replacements:
         for _ in range(3):  # A Windows path, as it is and within one or two layers of JSON.
             self._by[text] = by
             lengths[:] = sorted({*lengths, len(text)}, reverse=True)
-            text, by = text.replace("\\", "\\\\"), by.replace("\\", "\\\\")
+            text = text.replace("\\", "\\\\")
+            by = by.replace("\\", "\\\\")
 
     def find(self, text: str) -> Iterator[tuple[int, int, str]]:
+        """Yield where each text to replace starts and ends, and what is to replace it."""
+        if not self._by:
+            return
         end = 0
-        for start in (found.start() for found in _START.finditer(text)) if self._by else ():
+        for word_start in _START.finditer(text):
+            start = word_start.start()
             for length in self._lengths.get(text[start : start + _SHORTEST], ()):
-                word, after = text[start : start + length], text[start + length :][:1]
-                goes_on = after.isalnum() or (after in ("-", "_") and word[0] == "/")
+                word = text[start : start + length]
+                following = text[start + length : start + length + 1]
+                goes_on = following.isalnum() or (following in ("-", "_") and word[0] == "/")
                 if start >= end and word in self._by and not goes_on:
                     end = start + len(word)
                     yield start, end, self._by[word]
 
     def in_text(self, text: str) -> str:
+        if not self._by or len(text) < _SHORTEST:
+            return text
         return self.in_pieces([text])[0]
 
     def in_pieces(self, pieces: list[str]) -> list[str]:
         """Replace in a text that comes in pieces. A new value goes where the old one began."""
-        whole, results = "".join(pieces), []
+        whole = "".join(pieces)
+        results = []
         changes = list(self.find(whole))[::-1]
         position = end = 0
         for piece in pieces:
@@ -68,38 +78,59 @@ class Replacements:
 
     def in_events(self, events: list[Any]) -> None:
         """Change the events of a stream, or any other list of JSON values, in place."""
-        for slots in texts_in(events) if self._by else ():
+        if not self._by:
+            return
+        for slots in texts_in(events):
             texts = [owner[key] for owner, key in slots]
-            is_repeated = len(set(texts)) == 1  # as a reply's id is, in each event
-            new = [self.in_text(texts[0])] * len(texts) if is_repeated else self.in_pieces(texts)
-            for (owner, key), text in zip(slots, new, strict=True):
+            if len(set(texts)) == 1:  # It is repeated in each event, as a reply's id is.
+                new_texts = [self.in_text(texts[0])] * len(texts)
+            else:
+                new_texts = self.in_pieces(texts)
+            for (owner, key), text in zip(slots, new_texts, strict=True):
                 owner[key] = text
 
 
 def texts_in(events: list[Any]) -> list[list[_Slot]]:
     """Return where the texts are, with those together that a client would join."""
-    found: dict[tuple[Any, ...], list[_Slot]] = defaultdict(list)
+    slots_by_place: dict[tuple[Any, ...], list[_Slot]] = defaultdict(list)
 
     def visit(owner: Any, key: Any, place: tuple[Any, ...]) -> None:
         value = owner[key]
         if isinstance(value, str):
-            found[place].append((owner, key))
+            slots_by_place[place].append((owner, key))
         elif isinstance(value, list):
             for index, item in enumerate(value):
-                is_numbered = isinstance(item, dict) and "index" in item
-                visit(value, index, place if is_numbered else (*place, index))
+                if isinstance(item, dict) and "index" in item:  # It says itself where it belongs.
+                    visit(value, index, place)
+                else:
+                    visit(value, index, (*place, index))
         elif isinstance(value, dict):
-            marks = (name for name in value if name == "type" or name.lower().endswith("index"))
-            place = (*place, *(str(value[name]) for name in marks if value[name] not in _UNTELLING))
+            place += _place_marks(value)
             if key in _SENT_WHOLE:
-                place = (*place, id(value))
+                place += (id(value),)
             for name in value:
                 if name not in _SIGNED:
                     visit(value, name, (*place, name))
 
     for number in range(len(events)):
         visit(events, number, ())
-    return list(found.values())
+    return list(slots_by_place.values())
+
+
+def _place_marks(fields: dict[str, Any]) -> tuple[str, ...]:
+    """Return the type and indexes by which an event says which text it goes on with."""
+    marks = []
+    for name, value in fields.items():
+        if (name == "type" or name.lower().endswith("index")) and value not in _UNTELLING:
+            marks.append(str(value))
+    return tuple(marks)
+
+
+class MappedValue(NamedTuple):
+    """What stands for a recorded value. A unique one means that wherever it turns up."""
+
+    new: str
+    is_unique: bool = False
 
 
 class ValueMap:
@@ -108,17 +139,23 @@ class ValueMap:
     def __init__(self) -> None:
         self.new_for: dict[str, str] = {}
         self.old_for: dict[str, str] = {}
-        self.forward, self.back = Replacements(), Replacements()
-        # The name of a temporary folder may be given alone, where nothing shows what it is.
-        self.names_back = Replacements()
+        self.forward = Replacements()
+        self.back = Replacements()
+        # Not the home folder, say, which a text may also name in both runs alike.
+        self.unique_forward = Replacements()
+        self.unique_back = Replacements()
 
-    def add(self, old: str, new: str, *, is_name: bool = False) -> None:
-        self.new_for[old], self.old_for[new] = new, old
-        if old != new:
-            self.forward.add(old, new)
-            self.back.add(new, old)
-            if is_name:
-                self.names_back.add(new, old)
+    def add(self, old: str, mapped: MappedValue) -> None:
+        new = mapped.new
+        self.new_for[old] = new
+        self.old_for[new] = old
+        if old == new:
+            return
+        self.forward.add(old, new)
+        self.back.add(new, old)
+        if mapped.is_unique:
+            self.unique_forward.add(old, new)
+            self.unique_back.add(new, old)
 
     def changed(self) -> dict[str, str]:
         return {old: new for old, new in self.new_for.items() if old != new}

@@ -5,17 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby, pairwise
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from sfa_logging._journal.calls import request_id
 from sfa_logging._journal.model import RecordedRun, RecordedSpan
-from sfa_logging._llm.formats import WIRES
-from sfa_logging._llm.formats.wire import mapping
-from sfa_logging._llm.volatile import IDENTITIES, USERS_OWN
-from sfa_logging._replay.pieces import CHUNKS, Piece
+from sfa_logging._llm.volatile.kinds import IDENTITIES, Kind
+from sfa_logging._replay.pieces import Piece, RequestPieces
 
-TOOL = "tool"  # in the place of an API
+_NAMING_KINDS = IDENTITIES | {Kind.USERS_OWN, Kind.PROCESS_ID}
 
 
 class NotRecordedError(LookupError):
@@ -27,6 +25,8 @@ class AmbiguousError(NotRecordedError):
 
 
 class Agent(NamedTuple):
+    """Who makes a request: the names of the agents down to it, and its command-line arguments."""
+
     chain: tuple[str, ...]
     arguments: tuple[str, ...]
 
@@ -37,88 +37,91 @@ class Target(NamedTuple):
     api: str
     model: str
     is_stream: bool = False
+    fingerprint: str = ""  # of a tool's masked arguments
 
 
 @dataclass(frozen=True, slots=True)
 class Asked:
+    """A request of this run."""
+
     target: Target
     body: Any
     agent: Agent
     start_time: float  # of the run that asks
+    server: str = ""  # as from `servers.server_of`, if it is an LLM call
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Recorded:
+    """A request of the recorded run."""
+
     call: RecordedSpan
     run: RecordedRun
     target: Target
     agent: Agent
-    pieces: tuple[Piece, ...]
+    server: str
+    request: RequestPieces
 
-    @property
+    @cached_property
     def name(self) -> str:
+        """What the ledger calls it."""
         return name_of_call(self.call, self.run)
 
     @property
     def label(self) -> str:
+        """What the user calls it."""
         return request_id(self.call)
 
-    def identities(self) -> list[str]:
-        values = (value for piece in self.pieces for value in piece.values)
-        return [text for kind, text in values if kind in IDENTITIES or kind in (USERS_OWN, "pid")]
+    @property
+    def pieces(self) -> tuple[Piece, ...]:
+        return self.request.pieces
 
     def is_followed_by(self, other: Recorded) -> bool:
         """Tell whether one agent made the two calls, the second only when the first was over."""
         return self.agent == other.agent and (self.call.end_time or 0) <= other.call.start_time
+
+    def differing_kinds(self, other: Recorded) -> set[Kind]:
+        """Return the kinds of value in which two calls of one shape differ."""
+        kinds = set()
+        for ours, theirs in zip(self.pieces, other.pieces, strict=True):
+            if ours is not theirs:
+                pairs = zip(ours.values, theirs.values, strict=True)
+                kinds |= {our.kind for our, their in pairs if our.text != their.text}
+        return kinds
+
+    def names_the_same_things(self, other: Recorded) -> bool:
+        return self.differing_kinds(other).isdisjoint(_NAMING_KINDS)
+
+    def is_repeated_by(self, other: Recorded) -> bool:
+        """Tell whether a later call of the same shape asks this again, so that they go by order."""
+        if not self.differing_kinds(other) - {Kind.CALL_ID}:
+            return True
+        return self.is_followed_by(other) and self.names_the_same_things(other)
 
 
 def name_of_call(call: RecordedSpan, run: RecordedRun) -> str:
     return f"{run.run_id}/{call.id}"
 
 
-def turns_key(api: str, body: Any) -> str | None:
-    """Return where a request has its conversation."""
-    keys = WIRES[api].body_keys if api in WIRES and isinstance(body, dict) else ()
-    lists = (key for key in keys if isinstance(body.get(key), list))
-    return next((key for key in lists if body[key] and isinstance(body[key][0], dict)), None)
-
-
-def parts_of(api: str, body: Any) -> list[Any]:
-    """Return a request's options, and then each of its turns."""
-    key = turns_key(api, body)
-    if key != "contents":
-        return [{**body, key: []}, *body[key]] if key else [body]
-    # Gemini's SDK sends each chunk of a reply back as a turn, so a path may lie across two.
-    parts: list[Any] = [{**body, key: []}]
-    for is_reply, group in groupby(body[key], lambda turn: mapping(turn).get("role") == "model"):
-        turns = list(group)
-        parts += [{CHUNKS: turns}] if is_reply else turns
-    return parts
-
-
-def is_series(calls: Iterable[Recorded]) -> bool:
-    """Tell whether calls of one shape are a request that was repeated, and so go by their order."""
-    return all(
-        one.pieces == other.pieces
-        or (one.is_followed_by(other) and one.identities() == other.identities())
-        for one, other in pairwise(calls)
-    )
-
-
 class Pool:
     """Recorded calls, in the order in which they began. `taken` is shared, and only grows."""
 
     def __init__(self, calls: list[Recorded], taken: set[str]) -> None:
-        self.calls, self._taken = calls, taken
-        self._first = 0
+        self.calls = calls
+        self._taken = taken
+        self._first_waiting = 0
         self._splits: dict[Hashable, dict[Hashable, Pool]] = {}
 
     def waiting(self) -> Iterator[Recorded]:
-        for index in range(self._first, len(self.calls)):
+        """Yield the calls whose answers have not been given yet."""
+        for index in range(self._first_waiting, len(self.calls)):
             if self.calls[index].name not in self._taken:
                 yield self.calls[index]
-            elif index == self._first:
-                self._first += 1
+            elif index == self._first_waiting:
+                self._first_waiting += 1
+
+    def is_taken(self, call: Recorded) -> bool:
+        return call.name in self._taken
 
     def first(self) -> Recorded | None:
         return next(self.waiting(), None)
@@ -135,29 +138,53 @@ class Pool:
             self._splits[name] = {key: Pool(calls, self._taken) for key, calls in groups.items()}
         return self._splits[name]
 
+    def with_exact_key(self, target: Target, server: str, key: bytes) -> Pool | None:
+        pools = self.split(
+            "exact", lambda call: [(call.target, call.server, call.request.exact_key)]
+        )
+        return pools.get((target, server, key))
+
+    def with_shape(self, target: Target, server: str, key: bytes) -> Pool | None:
+        pools = self.split(
+            "shape", lambda call: [(call.target, call.server, call.request.shape_key)]
+        )
+        return pools.get((target, server, key))
+
+    def with_value(self, position: int, slot: int, text: str) -> Pool | None:
+        """Of calls of one shape, return those that have a text as one value of one piece."""
+        by_text = self.split(
+            (position, slot), lambda call: [call.pieces[position].values[slot].text]
+        )
+        return by_text.get(text)
+
     def own_first(self, agent: Agent) -> Iterator[Pool]:
         """Of several agents that asked the same, each gets the answers that were its own."""
         if len(self.calls) > 1:
-            pools = self.split("agent", lambda call: _likenesses(call.agent))
-            yield from (pools[key] for key in _likenesses(agent) if key in pools)
+            pools = self.split("agent", lambda call: _ways_to_resemble(call.agent))
+            for key in _ways_to_resemble(agent):
+                if key in pools and len(pools[key].calls) < len(self.calls):
+                    yield pools[key]
         yield self
 
     @cached_property
     def is_series(self) -> bool:
-        return is_series(self.calls)
+        """Whether its calls, which must have one shape, are one request that was repeated."""
+        return all(earlier.is_repeated_by(later) for earlier, later in pairwise(self.calls))
 
     @cached_property
     def varying(self) -> list[tuple[int, int]]:
         """Where calls of one shape have different values: the piece, and the value in it."""
-        columns = map(set, zip(*(call.pieces for call in self.calls), strict=True))
-        return [
-            (position, slot)
-            for position, pieces in enumerate(columns)
-            if len(pieces) > 1
-            for slot, values in enumerate(zip(*(piece.values for piece in pieces), strict=True))
-            if len(set(values)) > 1
-        ]
+        places = []
+        for position, first in enumerate(self.calls[0].pieces):
+            pieces = {call.pieces[position] for call in self.calls}
+            if len(pieces) == 1:
+                continue
+            for slot, value in enumerate(first.values):
+                if any(piece.values[slot].text != value.text for piece in pieces):
+                    places.append((position, slot))
+        return places
 
 
-def _likenesses(agent: Agent) -> list[Hashable]:
+def _ways_to_resemble(agent: Agent) -> list[Hashable]:
+    """Return keys for the very same agent, for one of its name, and for one with its arguments."""
     return [agent, (agent.chain, None), (None, agent.arguments)]

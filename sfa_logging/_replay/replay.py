@@ -7,6 +7,7 @@ import sys
 import threading
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -17,17 +18,19 @@ from sfa_logging._base.process_wide import Patches
 from sfa_logging._llm.formats import WIRES
 from sfa_logging._llm.opaque import OPAQUE_API, SideRequest
 from sfa_logging._llm.request import HttpRequest, LlmRequest
-from sfa_logging._llm.volatile import Places, Scanner
-from sfa_logging._masking.values import clean, clean_name
+from sfa_logging._llm.volatile.folders import Places, RunFolders, name_of
+from sfa_logging._llm.volatile.scanner import Scanner, given_to
+from sfa_logging._masking.values import clean, clean_name, snapshot
 from sfa_logging._replay import exchanges
 from sfa_logging._replay.answers import masked_in, playback_of, with_new_values
+from sfa_logging._replay.comparison import Match
 from sfa_logging._replay.config import LEDGER_VARIABLE, ReplayConfig
 from sfa_logging._replay.folders import AnswerRewriter, FolderMapping
 from sfa_logging._replay.hosts import uses_a_model_api
-from sfa_logging._replay.matching import Match, Matcher
+from sfa_logging._replay.matching import Matcher
+from sfa_logging._replay.pieces import TOOL
 from sfa_logging._replay.playback import Playback, refusal
 from sfa_logging._replay.pools import (
-    TOOL,
     Agent,
     AmbiguousError,
     Asked,
@@ -37,8 +40,10 @@ from sfa_logging._replay.pools import (
     name_of_call,
 )
 from sfa_logging._replay.progress import FileMender, ReplayProgress
+from sfa_logging._replay.servers import server_of
 from sfa_logging._replay.source import Call, ReplaySource
 from sfa_logging._replay.tally import ReplayTally
+from sfa_logging._run.fingerprints import fingerprint_of
 from sfa_logging._run.outcomes import ToolOutcome, outcome_from
 from sfa_logging._run.program import RunState, current_state, main_state
 from sfa_logging._run.recording_start import places
@@ -291,7 +296,7 @@ class Replay:
         if not isinstance(call.body, dict):
             raise NotRecordedError(f"its body cannot be compared: {call.body}")
         target = Target(call.wire.api, clean_name(call.model), call.is_stream)
-        asked = _asked(target, call.body, state)
+        asked = _asked(target, call.body, state, server_of(target.api, clean(call.url)))
         matcher = self._matcher_for_calls()
         with self._ledger.alone():
             match = self._find(matcher, asked)
@@ -319,8 +324,8 @@ class Replay:
 
     def _rewriter(self, match: Match, asked: Asked) -> AnswerRewriter:
         """Share the values that a match has mapped, and return what puts them into its answer."""
-        if match.learnt:
-            self._ledger.write(learnt=match.learnt)
+        if match.learnt or match.tolerated:
+            self._ledger.write(learnt=match.learnt, tolerated=match.tolerated)
         return self._folders.rewriter(match.recorded.run, asked, self.tally.values.forward)
 
     def _give(self, match: Match, asked: Asked, call: LlmRequest, state: RunState) -> Playback:
@@ -347,10 +352,7 @@ class Replay:
         """Say why a request has no answer."""
         if self.options.live and self.tally.total["live"]:
             return ""  # Explaining is slow, and only the first live call's cause is shown.
-        source = self._load()
-        answered = {call for call, _ in source.answers(is_resumed=self.options.may_send)}
-        unanswered = [(call, run) for call, run in source.captured() if call not in answered]
-        if self._new_matcher(unanswered, "tolerant").has(asked):
+        if self._matcher_for_unanswered.has(asked):
             return f"this request got no answer in {self.run_id} either"
         return matcher.explain(asked, self.run_id)
 
@@ -362,7 +364,9 @@ class Replay:
             return None
         state = current_state()
         try:
-            asked = _asked(Target(TOOL, name), arguments(), state)
+            given = arguments()
+            fingerprint = fingerprint_of(given, clean(given), settings.own_log())
+            asked = _asked(Target(TOOL, name, fingerprint=fingerprint), snapshot(given), state)
             return self._tool_outcome(asked, state)
         except LookupError as error:
             reason = str(error)
@@ -376,6 +380,10 @@ class Replay:
         matcher = self._matcher_for_tools()
         with self._ledger.alone():
             match = self._find_tool_call(matcher, asked)
+            if match is None and asked.target.fingerprint:
+                # A pack or an older record has no fingerprint that we can compare.
+                target = asked.target._replace(fingerprint="")
+                match = self._find_tool_call(matcher, replace(asked, target=target))
             if match is None:
                 if self._may_send(state):
                     return None
@@ -453,6 +461,13 @@ class Replay:
                 self._call_matcher = self._new_matcher(answers, self.options.match)
             return self._call_matcher
 
+    @cached_property
+    def _matcher_for_unanswered(self) -> Matcher:
+        source = self._load()
+        answered = {call for call, _ in source.answers(is_resumed=self.options.may_send)}
+        unanswered = [(call, run) for call, run in source.captured() if call not in answered]
+        return self._new_matcher(unanswered, "tolerant")
+
     def _matcher_for_tools(self) -> Matcher:
         with self._loading:
             if self._tool_matcher is None:
@@ -475,9 +490,11 @@ class Replay:
         return self.options.match
 
     def _new_matcher(self, calls: list[Call], mode: str) -> Matcher:
-        old_places = Places.of(self._load().top.process)
-        new_places = Places.of(self._folders.in_scratch_as_recorded(self.tally.opening["places"]))
-        scanner = Scanner(old_places, new_places, self.options.volatile)
+        top = self._load().top
+        our_places = self.tally.opening["places"]
+        new_places = Places.of(self._folders.in_scratch_as_recorded(our_places))
+        folders = RunFolders(Places.of(top.process), new_places, name_of(our_places["cwd"] or ""))
+        scanner = Scanner(folders, self.options.volatile, given_to(top.process, top.input))
         return Matcher(calls, mode, scanner, self.tally.taken, self.tally.values)
 
     def _note(self, state: RunState, outcome: str, **details: Any) -> None:
@@ -490,10 +507,10 @@ class Replay:
             self._note(state, "refused", cause=clean(cause))
 
 
-def _asked(target: Target, body: Any, state: RunState) -> Asked:
+def _asked(target: Target, body: Any, state: RunState, server: str = "") -> Asked:
     arguments = tuple(str(argument) for argument in clean(sys.argv)[1:])
     agent = Agent(tuple(state.call_chain), arguments)
-    return Asked(target, body, agent, state.start_time)
+    return Asked(target, body, agent, state.start_time, server)
 
 
 def _subagents_started_by(tool: Recorded, source: ReplaySource) -> set[str]:

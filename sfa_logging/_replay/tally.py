@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 
 from sfa_logging._base.ledger import Note
-from sfa_logging._llm.volatile import name_of
-from sfa_logging._replay.mapping import ValueMap
+from sfa_logging._llm.volatile.folders import name_of
+from sfa_logging._llm.volatile.kinds import ToleratedChange
+from sfa_logging._replay.mapping import SHORT_HASH_LENGTHS, MappedValue, ValueMap
 
 _MOST_SHOWN = 10
+_LONGEST_EXAMPLE = 80
 
 
 class ReplayTally:
@@ -23,6 +25,9 @@ class ReplayTally:
         self.opening: Note = {}  # what the first process found out about the record
         self.taken: set[str] = set()  # the names of the recorded calls that have been used
         self.values = ValueMap()
+        # The differences that were let through, by the rule that allowed them.
+        self._tolerated_counts: Counter[str] = Counter()
+        self._first_tolerated: dict[str, ToleratedChange] = {}
         self.total: Counter[str] = Counter()
         self.by_run: dict[str, Counter[str]] = defaultdict(Counter)
         self.first_causes: dict[str, str] = {}  # by outcome
@@ -33,8 +38,11 @@ class ReplayTally:
         if not self.opening:
             self.opening = note.get("opening", {})
         self.taken.update(note.get("taken", ()))
-        for old, (new, is_name) in note.get("learnt", {}).items():
-            self.values.add(old, new, is_name=is_name)
+        for old, mapped in note.get("learnt", {}).items():
+            self.values.add(old, MappedValue(*mapped))
+        for rule, old, new in note.get("tolerated", ()):
+            self._tolerated_counts[rule] += 1
+            self._first_tolerated.setdefault(rule, ToleratedChange(rule, old, new))
         self.total["spared"] += note.get("spared", 0)
         self.outdated_modules.update(note.get("outdated", ()))
         if note.get("masked"):
@@ -77,6 +85,7 @@ class ReplayTally:
             details.append(f"calls of tools that gave their recorded result: {self.total['tool']}")
         if self.total["exchange"]:
             details.append(f"other requests answered from the record: {self.total['exchange']}")
+        details += self._tolerated_lines()
         details += _listed("mapped", self._mapped_values())
         details += _listed("gave the program a masked value", self.masked)
         outdated = sorted(self.outdated_modules)
@@ -86,11 +95,27 @@ class ReplayTally:
                 details += f"first {verb} because {self.first_causes[outcome]}".splitlines()
         return [summary] + [f"  {detail}" for detail in details]
 
+    def _tolerated_lines(self) -> list[str]:
+        """Return a line for each rule that let differences through, with the first of them."""
+        lines = []
+        for rule, count in self._tolerated_counts.items():
+            line = f"let through: {rule}"
+            if count > 1:
+                line += f", {count} times"
+            first = self._first_tolerated[rule]
+            if first.old:
+                line += f": {first.old[:_LONGEST_EXAMPLE]} -> {first.new[:_LONGEST_EXAMPLE]}"
+            lines.append(line)
+        return lines
+
     def _mapped_values(self) -> list[str]:
-        """List the values that changed. A folder's bare name is left out if its path is there."""
+        """List the values that changed, without the short forms of folders and hashes."""
         changed = self.values.changed()
-        folder_names = {name_of(old) for old in changed if name_of(old) != old}
-        return [f"{old} -> {new}" for old, new in changed.items() if old not in folder_names]
+        short_forms = set()
+        for old in changed:
+            forms = {name_of(old)} | {old[:length] for length in SHORT_HASH_LENGTHS}
+            short_forms |= forms - {old}
+        return [f"{old} -> {new}" for old, new in changed.items() if old not in short_forms]
 
 
 def _listed(title: str, items: list[str]) -> list[str]:

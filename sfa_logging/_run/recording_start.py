@@ -91,6 +91,7 @@ def describe_process(state: RunState) -> dict[str, Any]:
         "invocation": state.is_invocation,
         "argv": sys.argv,
         **places(),
+        "utcOffset": time.localtime().tm_gmtoff,
         "pid": os.getpid(),
         "host": socket.gethostname(),
         "python": sys.version.split()[0],

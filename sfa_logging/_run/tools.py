@@ -7,12 +7,16 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Protocol
 
+from sfa_logging._base import settings
 from sfa_logging._base.diagnostics import ErrorBoundary, warn
 from sfa_logging._base.process_wide import ProcessWide
+from sfa_logging._journal.events import Event
+from sfa_logging._masking.text import MASK
 from sfa_logging._masking.values import clean_name, snapshot
 from sfa_logging._run.outcomes import ToolOutcome, describe_exception, describe_result
 from sfa_logging._run.spans import DecoratedCall, Span
 
+_FINGERPRINTING = ErrorBoundary("note which secrets a tool was given")
 _RECORDING_OUTCOME = ErrorBoundary("record the outcome of a tool")
 
 
@@ -47,13 +51,24 @@ class ToolSpan(Span):
         """Whether the tool was given ``replay=True``."""
         return bool(self._attributes.get("replay"))
 
+    def _start_event(self) -> Event:
+        event = super()._start_event()
+        with _FINGERPRINTING:
+            if MASK in str(event.get("input")):
+                from sfa_logging._run.fingerprints import fingerprint_of  # Few runs need it.
+
+                fingerprint = fingerprint_of(self._input, event["input"], settings.own_log())
+                if fingerprint:
+                    event.setdefault("attributes", {})["fingerprint"] = fingerprint
+        return event
+
     def _recorded_outcome(self, get_arguments: Callable[[], object]) -> ToolOutcome | None:
         """In a replay, return what to give instead of running the tool; None if it is to run."""
         source = ToolReplay.get().source
         if source is None:
             return None
         name = clean_name(self.name)
-        return source.take_tool(name, lambda: snapshot(get_arguments()), self.is_marked)
+        return source.take_tool(name, get_arguments, self.is_marked)
 
     def _as_call(self, get_arguments: Callable[[], object]) -> DecoratedCall:
         return _DecoratedToolCall(self, get_arguments)

@@ -18,6 +18,8 @@ from sfa_logging._journal.calls import said_in
 from sfa_logging._journal.model import RecordedRun, RecordedSpan, SpanContainer
 from sfa_logging._llm.messages import parameters_of
 from sfa_logging._llm.parts import MediaPart, Message, Part, ToolCall, ToolResult
+from sfa_logging._llm.volatile.origins import Origin, origin_of_role
+from sfa_logging._llm.volatile.sections import comparable_instructions, comparable_options
 from sfa_logging._llm.word_diff import DiffSegment, WordDiff
 from sfa_logging._masking.repeats import digest_of
 from sfa_logging._views.pairing import pair_in_order
@@ -140,6 +142,17 @@ def _have_same_input(a: TimelineRow, b: TimelineRow) -> bool:
     return _RunPair(a, b, 0).input_difference() is None
 
 
+_ORIGINS = {
+    DiffKind.INPUT: Origin.TASK,
+    DiffKind.PROMPT: Origin.TASK,
+    DiffKind.PARAMETERS: Origin.ENVIRONMENT,
+    DiffKind.RESULT: Origin.ENVIRONMENT,
+    DiffKind.OUTCOME: Origin.ENVIRONMENT,
+    DiffKind.REPLY: Origin.REPLY,
+    DiffKind.TOOL_CALL: Origin.REPLY,
+}
+
+
 class _RunPair:
     """Compares one run of A's tree with its counterpart in B's. Either may be missing.
 
@@ -153,7 +166,7 @@ class _RunPair:
         rows = [row for row in (a, b) if row]
         self._agent = rows[0].name
         self._runs = [row.run for row in rows if row.run]
-        circumstances = [(run.process, _period(run)) for run in self._runs]
+        circumstances = [({**run.process, "input": run.input}, _period(run)) for run in self._runs]
         self._word_diff = WordDiff(*circumstances)
         self._requests_of_a: RequestReader[Message] = RequestReader(lambda message: message)
         self._requests_of_b: RequestReader[Message] = RequestReader(lambda message: message)
@@ -264,7 +277,8 @@ class _RunPair:
             if role == "tool":
                 kind = DiffKind.RESULT
             label = f"message {number}, {role}"
-            changes += self._compare(kind, label, _message_text(in_a), _message_text(in_b))
+            texts = _message_text(in_a), _message_text(in_b)
+            changes += self._compare(kind, label, *texts, origin_of_role(role))
         if not changes:
             self._equal_requests.keep(messages, None)
         return changes
@@ -276,7 +290,9 @@ class _RunPair:
         in_tools = self._compare(DiffKind.TOOL_CALL, "tool", tools_of_a, tools_of_b)
         return in_words + in_tools
 
-    def _compare(self, kind: DiffKind, label: str, in_a: str, in_b: str) -> list[DiffChange]:
+    def _compare(
+        self, kind: DiffKind, label: str, in_a: str, in_b: str, origin: Origin | None = None
+    ) -> list[DiffChange]:
         """Return how two texts differ, as a list of one change or of none."""
         in_a = in_a.strip() or _NOTHING
         in_b = in_b.strip() or _NOTHING
@@ -284,7 +300,7 @@ class _RunPair:
             return []
         if _NOTHING in (in_a, in_b):
             return [DiffChange(kind, label, [DiffSegment(in_a, in_b)])]
-        pieces = self._word_diff.between(in_a, in_b)
+        pieces = self._word_diff.between(in_a, in_b, origin or _ORIGINS[kind])
         if not pieces:
             return []
         return [DiffChange(kind, label, pieces)]
@@ -342,7 +358,7 @@ def _call_made(call: RecordedSpan | None) -> str:
 
 
 def _parameters(call: RecordedSpan) -> str:
-    parameters = {**parameters_of(call.shared_input), "model": call.name}
+    parameters = {**comparable_options(parameters_of(call.shared_input)), "model": call.name}
     for name in _PROVIDERS_IDS:
         parameters.pop(name, None)
     return _canonical_json(parameters)
@@ -375,7 +391,10 @@ def _tool_result(tool: RecordedSpan) -> str:
 def _message_text(message: Message | None) -> str:
     if message is None:
         return ""
-    return f"{message.role}: " + "\n".join(_part_text(part) for part in message.parts)
+    text = "\n".join(_part_text(part) for part in message.parts)
+    if message.role in ("system", "developer"):
+        text = comparable_instructions(text)
+    return f"{message.role}: {text}"
 
 
 def _part_text(part: Part) -> str:

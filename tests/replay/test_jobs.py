@@ -47,7 +47,9 @@ def test_next_week_the_runs_own_command_fails_as_it_did_with_nothing_sent(sandbo
     for _ in range(2):  # `last` is still the run that called the model.
         again = sandbox.cli("replay", "last", cwd=sandbox.root)
         assert (again.returncode, again.stdout) == (3, first.stdout)
-        folder, summary, mapped = again.stderr.splitlines()
+        folder, summary, *let_through, mapped = again.stderr.splitlines()
+        rules = {re.match(r"  let through: ([\w ]+)", line)[1] for line in let_through}
+        assert rules == {"clock", "temporary name", "timing"}
         assert folder == f"sfa-log: replaying in a scratch copy of {sandbox.work} as it is today"
         assert (
             summary == f"sfa-log: replay of {run_id}: 8 answered of 8 recorded, 0 live, 0 refused"

@@ -1,5 +1,7 @@
 import json
 import random
+import re
+import shlex
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +10,9 @@ from datetime import datetime, timedelta
 
 import pytest
 
+from sfa_logging import current_run
+from sfa_logging._capture.interception import CaptureState
+from sfa_logging._replay.comparison import Match
 from sfa_logging._replay.mapping import Replacements
 from tests.support.llm_calls import FREE, recording
 from tests.support.replays import RefusedError, age, ask, begin
@@ -32,7 +37,41 @@ def answered(turns, **options):
         return ask(turns, **options)
 
 
+def as_result(text):
+    """Return a conversation that ends in a tool's result."""
+    return ["Go on", calls("c1"), result("c1", text)]
+
+
+def calls(*ids):
+    functions = [{"name": "run", "arguments": f'{{"step": {n}}}'} for n in range(len(ids))]
+    tool_calls = [
+        {"id": call_id, "type": "function", "function": function}
+        for call_id, function in zip(ids, functions, strict=True)
+    ]
+    return {"role": "assistant", "tool_calls": tool_calls}
+
+
+def result(call_id, text):
+    return {"role": "tool", "tool_call_id": call_id, "content": text}
+
+
+def as_system_prompt(text):
+    return [{"role": "system", "content": text}, {"role": "user", "content": "Go on"}]
+
+
+def day(offset):
+    return f"{datetime.now() + timedelta(days=offset):%Y-%m-%d}"
+
+
+def report():
+    return CaptureState.get().replay.caught_up().report()
+
+
+# These may differ even in the task.
 VOLATILE = [
+    ("Observation: [main 3f2a9c1] Fix", "Observation: [main 81be07d] Fix"),
+    ("<output>\nid f54045\n</output>", "<output>\nid 0c19ab\n</output>"),
+    ("I committed it with git hash 3f2a9c1 & more", "I committed it with git hash 81be07d & more"),
     (f"job_{A}.log", f"job_{B}.log"),
     (uuid.UUID(A).hex, uuid.UUID(B).hex),
     ("see /tmp/tmpab_d1234/src/a.py.", "see /tmp/tmpzzzzzzzz/src/a.py."),
@@ -64,7 +103,42 @@ VOLATILE = [
         json.dumps({"out": f"a\n{B}\n/tmp/tmp3a3b4c4d"}),
     ),
 ]
+# These may differ only in what the environment said.
+PRINTED = [
+    ("Revert commit 3f2a9c1", "Revert commit 81be07d"),
+    ("Chunk ID: f54045", "Chunk ID: 0c19ab"),
+    ("Chunk ID: 154045", "Chunk ID: 901933"),
+    ("1234567 Fix the parser", "81be07d Fix the parser"),
+    ("agentId: aa96945d9aefa3288", "agentId: a0c51e7b44d2f9c13"),
+    ("running with ID: b3x9k2m1p", "running with ID: bq7w0z5r8"),
+    ("Refund ch_3MtwBwLkdIwHu7ix28a3tqPa", "Refund ch_1NirD82eZvKYlo2CIvbtLWuY"),
+    ("Kill the process with pid 4711", "Kill the process with pid 4712"),
+    ("Fade out in 0.25s", "Fade out in 0.75s"),
+    ("Use a short pause (100 ms)", "Use a short pause (900 ms)"),
+    ('{"duration_ms": 500}', '{"duration_ms": 900}'),
+    ("Empty /tmp/agent-1000", "Empty /tmp/agent-1001"),
+    ("Made 0 seconds ago", "Made 1 second ago"),
+]
 REAL = [
+    (f"Book the hotel for {day(0)}", f"Book the hotel for {day(1)}"),
+    (f"Book the hotel for {day(0)}", f"Book the hotel for {day(-1)}"),
+    (f"Meet on {day(0)} 15:00", f"Meet on {day(0)} 15:05"),
+    ("delay(100ms)", "delay(900ms)"),
+    ("sleep(0.125s)", "sleep(0.250s)"),
+    ("Give the user 30s", "Give the user 60s"),
+    ("Sum /tmp/sales_2024.csv", "Sum /tmp/sales_2025.csv"),
+    ("Sum /tmp/sales_2024/a", "Sum /tmp/sales_2025/a"),
+    ("Sum /tmp/customers.csv", "Sum /tmp/suppliers.csv"),
+    ("Sum /tmp/report_jan2024.csv", "Sum /tmp/report_feb2025.csv"),
+    ("Open localhost:3000", "Open localhost:8080"),
+    ("The balance is 1234567", "The balance is 7654321"),
+    ("order id: 123456", "order id: 654321"),
+    ("It is 1.234567e10", "It is 1.765432e10"),
+    ("color: #ff00aa", "color: #00ff11"),
+    ("a facade", "a decade"),
+    ("SKU ab1234", "SKU ab1235"),
+    ("Paid 2 days ago", "Paid 5 days ago"),
+    ("class AbstractRequestHandler", "class ConcreteResponseWriter"),
     ("3 passed in 0.05s", "2 passed in 0.05s"),
     ("Set the timeout to 30s", "Set the timeout to 60s"),
     ("Remind me in 5 seconds", "Remind me in 9 seconds"),
@@ -81,7 +155,6 @@ REAL = [
     ("process pid 4711", "process ppid 4712"),
     ('Describe {"pid": 4711}', 'Describe {"pid": 4712}'),
     ("Process 4711 orders", "Process 4712 orders"),
-    ("Refund ch_3MtwBwLkdIwHu7ix28a3tqPa", "Refund ch_1NirD82eZvKYlo2CIvbtLWuY"),
     ("def task_CreateTheUserAccountV2", "def task_DeleteTheUserAccountV2"),
     ("-rw-r--r-- 1 ann staff  165 Dec  5  2019 a", "-rw-r--r-- 1 ann staff  166 Dec  5  2019 a"),
     ("Paid 165 Dec  5  2019 a", "Paid 165 Dec  5  2020 a"),
@@ -96,14 +169,163 @@ REAL = [
 ]
 
 
-@pytest.mark.parametrize(("old", "new"), VOLATILE + REAL)
-def test_a_volatile_value_may_differ_and_no_other(sandbox, old, new):
+@pytest.mark.parametrize(("old", "new"), VOLATILE + PRINTED + REAL)
+def test_what_may_differ_depends_on_where_a_text_came_from(sandbox, old, new):
+    places = {"task": str, "result": as_result, "system": as_system_prompt}
     with record(sandbox) as recorded:
-        ask(old, "recorded")
+        for name, conversation in places.items():
+            ask(conversation(old), name)
     with replay(sandbox, recorded, match="exact"):
         assert answered(new) is None
     with replay(sandbox, recorded):
-        assert answered(new) == ("recorded" if (old, new) in VOLATILE else None)
+        given = {answered(conversation(new)) for conversation in places.values()} - {None}
+    if (old, new) in VOLATILE:
+        assert given == {"task", "result", "system"}
+    else:
+        assert given == ({"result", "system"} if (old, new) in PRINTED else set())
+
+
+def test_a_uuid_in_the_runs_input_was_not_made_up(sandbox):
+    with record(sandbox) as recorded:
+        current_run().set_input({"order": A})
+        ask(f"Refund {A}", "task"), ask(as_result(f"Refund {A}"), "result"), ask(f"As {B}", "own")
+    with replay(sandbox, recorded):
+        assert (answered(f"Refund {C}"), answered(as_result(f"Refund {C}"))) == (None, None)
+        assert answered(f"As {D}") == "own"
+
+
+def test_a_new_commit_is_mapped_both_ways_also_by_its_short_hash(sandbox):
+    def talk(commit, reply="live"):
+        turns = as_result(f"commit {commit}")
+        reply = ask(turns, reply)
+        return reply, ask([*turns, reply, {"role": "user", "content": f"Tag {commit[:8]}"}], "ok")
+
+    old, new = (f"{random.Random(seed).getrandbits(160):040x}" for seed in "ab")
+    with record(sandbox) as recorded:
+        talk(old, f"git show {old[:7]}")
+    with replay(sandbox, recorded):
+        assert talk(new) == (f"git show {new[:7]}", "ok")
+        assert report()[1:] == [
+            f"  let through: id or hash: {old} -> {new}",
+            f"  mapped: {old} -> {new}",
+        ]
+
+
+def test_bookkeeping_and_order_may_differ_and_are_reported(sandbox):
+    def talk(number, step, reply="live"):
+        tools = [{"type": "function", "function": {"name": name}} for name in "ab"[::step]]
+        skills = "".join(f"<skill><name>{name}</name></skill>" for name in "xy"[::step])
+        system = {"role": "system", "content": f"x-billing-header: cch={number}\n{skills}"}
+        ids = f"one{number}", f"two{number}"
+        results = [result(ids[0], "first"), result(ids[1], "second")][::step]
+        options = {"metadata": {"user_id": number}, "user": str(number), "tools": tools}
+        return answered([system, calls(*ids), *results], reply=reply, **options)
+
+    with record(sandbox) as recorded:
+        talk(1, 1, "recorded")
+    with replay(sandbox, recorded, match="exact"):
+        assert talk(2, -1) is None
+    with replay(sandbox, recorded):
+        assert talk(2, -1) == "recorded"
+        assert {line.removeprefix("  let through: ") for line in report()[1:]} == {
+            "bookkeeping (metadata)",
+            "bookkeeping (user)",
+            "bookkeeping (billing line)",
+            "order (tools)",
+            "order (tools in the prompt)",
+            "order (parallel results)",
+            "tool call's id, 4 times: one1 -> one2",
+        }
+
+
+def test_results_that_answer_each_others_calls_are_a_difference(sandbox):
+    with record(sandbox) as recorded:
+        ask(["Go", calls("a", "b"), result("a", "yes"), result("b", "no")], "recorded")
+    with replay(sandbox, recorded):
+        assert answered(["Go", calls("a", "b"), result("b", "yes"), result("a", "no")]) is None
+        assert answered(["Go", calls("b", "a"), result("a", "yes"), result("b", "no")]) is None
+        assert answered(["Go", calls("b", "a"), result("a", "no"), result("b", "yes")])
+
+
+def test_true_is_not_1_in_a_turn_that_an_earlier_request_had(sandbox):
+    def turns(value, *more):
+        return [{"role": "user", "content": [{"json": value}]}, "a", "b", *more]
+
+    with record(sandbox) as recorded:
+        ask(turns(1), "c"), ask(turns(1, "c", "d"))
+    with replay(sandbox, recorded):
+        assert (answered(turns(1)), answered(turns(True, "c", "d"))) == ("c", None)
+
+
+@pytest.mark.parametrize("match", ["exact", "tolerant", "order"])
+def test_each_server_gives_its_own_answers(sandbox, match):
+    with record(sandbox) as recorded:
+        ask("Hi", "left", address="left.test"), ask("Hi", "right", address="right.test")
+    with replay(sandbox, recorded, match=match):
+        assert ask("Hi", address="right.test") == "right"
+        assert ask("Hi", address="moved.test") == "left"
+
+
+def test_servers_that_have_moved_map_one_to_one(sandbox):
+    with record(sandbox) as recorded:
+        for name in ("left", "right"):
+            for text in (name, "Hi", f"Bye, {name}"):
+                ask(text, name, address=f"{name}.test")
+    with replay(sandbox, recorded):
+        with pytest.raises(RefusedError, match="nothing tells which"):
+            ask("Hi", address="one.test")
+        assert ask("right", address="one.test") == "right"
+        with pytest.raises(RefusedError, match="server"):
+            ask("left", address="one.test")
+        assert answered("Bye, right", address="two.test") is None
+        assert [ask("Hi", address=f"{name}.test") for name in ("two", "one")] == ["left", "right"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "pattern"),
+    [
+        ("On build-41 today", "On build-97 today", r"build-\d+"),
+        ("x\nQueue: 41 jobs", "x\nQueue: 7 jobs", r"Queue: \d+"),
+        ("41 jobs wait", "7 jobs wait", r"\d+ jobs"),
+        ("slug=brave-otter.", "slug=calm-heron.", r"slug=\w+-\w+"),
+        ("Motto: so it goes", "Motto: onward", "Motto: .*"),
+    ],
+)
+def test_a_refusal_suggests_the_pattern_that_matches(sandbox, old, new, pattern):
+    with record(sandbox) as recorded:
+        ask(f"As {A}\n{old}", "recorded")
+    with replay(sandbox, recorded), pytest.raises(RefusedError) as refused:
+        ask(f"As {B}\n{new}")
+    assert shlex.split(str(refused.value))[-2:] == ["--volatile", pattern]
+    with replay(sandbox, recorded, volatile=pattern):
+        assert ask(f"As {B}\n{new}") == "recorded"
+
+
+def test_refusing_many_ambiguous_requests_compares_few_for_each(sandbox, monkeypatch):
+    with record(sandbox) as recorded:
+        for end in [begin(f"Do {uuid.uuid4()}") for _ in range(150)]:
+            end("recorded")
+    compared = []
+    compare = Match.compare
+    monkeypatch.setattr(Match, "compare", lambda *both: compared.append(1) or compare(*both))
+    with replay(sandbox, recorded):
+        assert not any(answered(f"Do {uuid.uuid4()}") for _ in range(150))
+    assert len(compared) == 2 * 150
+
+
+def test_the_clock_may_be_read_in_another_time_zone(sandbox):
+    def prompt(hours):
+        return f"It is {datetime.now() + timedelta(hours=hours):%Y-%m-%d %H:%M:%S}"
+
+    with record(sandbox) as recorded:
+        ask(prompt(9), "recorded")
+    with replay(sandbox, recorded):
+        assert answered(prompt(0)) is None
+    path = sandbox.log.parent / "runs" / f"{recorded.run.run_id}.jsonl"
+    offset = time.localtime().tm_gmtoff + 9 * 3600
+    path.write_text(re.sub(r'"utcOffset":-?\d+', f'"utcOffset":{offset}', path.read_text()))
+    with replay(sandbox, recorded):
+        assert answered(prompt(0)) == "recorded"
 
 
 @pytest.mark.parametrize(
@@ -133,9 +355,9 @@ def test_a_date_must_have_moved_with_the_clock(sandbox, form):
 )
 def test_no_answer_is_given_that_would_act_on_another_process(sandbox, pid, reply, is_given):
     with record(sandbox) as recorded:
-        ask(f"A server with PID {pid}", reply)
+        ask(as_result(f"A server with PID {pid}"), reply)
     with replay(sandbox, recorded):
-        assert answered("A server with PID 900") == (reply if is_given else None)
+        assert answered(as_result("A server with PID 900")) == (reply if is_given else None)
 
 
 def test_today_and_yesterday_are_told_apart_next_week(sandbox):
@@ -242,7 +464,7 @@ def test_a_refusal_shows_the_real_change_and_not_the_volatile_ones(sandbox):
         ask([f"Work in {A}", "Test", f"{A}: " + "x" * 200 + " 3 passed in 0.05s"])
     with replay(sandbox, recorded), pytest.raises(RefusedError) as refused:
         ask([f"Work in {B}", "Test", f"{B}: " + "x" * 200 + " 2 passed in 0.07s"])
-    place, old, new = str(refused.value).splitlines()[1:]
+    place, old, new = str(refused.value).splitlines()[1:4]
     assert (place.strip(), old[-19:-10], new[-19:-10]) == (
         "messages[2].content",
         " 3 passed",
@@ -371,6 +593,53 @@ def test_a_real_change_is_always_noticed_where_it_begins(sandbox, seed):
     for number, (got, due) in results.items():
         is_alone = world.tasks.count(world.tasks[number]) == 1
         assert got == due[: changes[number][0] if is_alone else 0]
+
+
+def chosen_values(chance):
+    """Return, for each kind of thing that a person puts into a task, a way to choose one."""
+    words = ["customers", "suppliers", "invoices", "payments", "sales", "costs", "north", "south"]
+    return [
+        lambda: f"the hotel for {day(chance.randint(-3, 5))}",
+        lambda: f"a call on {day(0)} at {chance.randint(8, 18)}:{chance.choice(['00', '30'])}",
+        lambda: f"{chance.choice(['Monday', 'Tuesday', 'Friday', 'Sunday'])}'s rota",
+        lambda: f"delay({chance.randint(1, 999)}ms)",
+        lambda: f"a pause of {chance.randint(1, 9999) / 1000:.3f}s",
+        lambda: f"a retry in {chance.randint(1, 99)} seconds",
+        lambda: f"/tmp/sales_{chance.randint(2019, 2030)}.csv",
+        lambda: f"/tmp/invoice-{chance.randint(10_000, 99_999)}.pdf",
+        lambda: f"/tmp/{chance.choice(words)}_{chance.choice(words)}/all.csv",
+        lambda: f"commit {chance.getrandbits(28):07x}",
+        lambda: f"the image sha256:{chance.getrandbits(256):064x}",
+        lambda: f"order {chance.randint(10**5, 10**10)}",
+        lambda: f"the process with pid {chance.randint(2, 99_999)}",
+        lambda: f"localhost:{chance.randint(1024, 9999)}",
+        lambda: f"ticket id: {''.join(chance.choices('abcxyz0123456789', k=9))}",
+    ]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_no_request_gets_the_answer_to_a_different_task(sandbox, seed):
+    chance = random.Random(seed)
+
+    def some_tasks():
+        return [f"See to {choose()}" for choose in chosen_values(chance) for _ in range(3)]
+
+    def conversation(task):
+        run = uuid.UUID(int=chance.getrandbits(128), version=4)
+        reminder = f"<system-reminder>At {chance.getrandbits(28):07x}a</system-reminder>"
+        system = {"role": "system", "content": f"It is {datetime.now()}. You are {run}."}
+        return [system, {"role": "user", "content": f"{reminder}\n{task}"}]
+
+    tasks = list(dict.fromkeys(some_tasks()))
+    others = [task for task in some_tasks() if task not in tasks]
+    with record(sandbox) as recorded:
+        for task in tasks:
+            ask(conversation(task), task)
+    asked = tasks + others
+    chance.shuffle(asked)
+    with replay(sandbox, recorded):
+        given = [answered(conversation(task)) for task in asked]
+    assert given == [task if task in tasks else None for task in asked]
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -95,6 +95,39 @@ def test_other_arguments_are_refused_and_run_only_when_live(sandbox):
     assert ran == ["ann", "bob"]
 
 
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("0b9c6b0e-6f0f-4d5c-9a35-0c1c4f6b7a11", "5d1f2a3c-7e4b-4c6d-8f90-a1b2c3d4e5f6"),
+        (f"{datetime.date.today()}", f"{datetime.date.today() + datetime.timedelta(days=1)}"),
+        ("/tmp/tmpaaaa1111", "/tmp/tmpbbbb2222"),
+        ("took 0.0123s", "took 0.0456s"),
+        ({"user": "ann"}, {"user": "bob"}),
+        ({"password": "first-Secret-1"}, {"password": "other-Secret-2"}),
+        ("postgres://ann:first-Secret-1@db/x", "postgres://ann:other-Secret-2@db/x"),
+    ],
+)
+def test_no_argument_is_volatile(sandbox, old, new):
+    ran = []
+    with recording(sandbox) as recorded:
+        tool("old", ran, replay=True)(old)
+    with replay(sandbox, recorded), pytest.raises(RuntimeError, match="differs in"):
+        tool("new", ran, replay=True)(new)
+    with replay(sandbox, recorded, live="1"):
+        assert [tool("new", ran, replay=True)(to) for to in (new, old)] == ["new", "old"]
+    assert ran == [old, new]
+    assert not any("-Secret-" in path.read_text() for path in sandbox.journals())
+
+
+def test_without_the_key_of_its_fingerprints_a_masked_argument_matches_any(sandbox):
+    with recording(sandbox) as recorded:
+        tool("old", [], replay=True)({"password": "first-Secret-1"})
+    (key,) = sandbox.log.parent.rglob("fingerprint.key")
+    key.unlink()
+    with replay(sandbox, recorded):
+        assert tool("new", [], replay=True)({"password": "a colleague's"}) == "old"
+
+
 def test_a_tool_that_never_ended_runs_again_only_when_asked_to(sandbox):
     with recording(sandbox) as recorded, pytest.raises(KeyboardInterrupt):
         tool(KeyboardInterrupt(), [], replay=True)("ann")
@@ -111,6 +144,7 @@ def test_an_async_tool_gets_new_paths_and_spares_the_calls_inside_it(sandbox):
         return write(folder)
 
     def agent(folder):
+        ask(f"Work in {folder}")
         marked = (current_run().tool("write", replay=True)(f) for f in (write, behind_a_decorator))
         return [asyncio.run(function(folder)) for function in marked]
 
@@ -119,7 +153,7 @@ def test_an_async_tool_gets_new_paths_and_spares_the_calls_inside_it(sandbox):
     with replay(sandbox, recorded) as replayed:
         assert agent("/tmp/tmpbbbb2222") == [["draft", "/tmp/tmpbbbb2222/mail.txt"]] * 2
         assert CaptureState.get().replay.tally.unused == 0
-    assert replayed.calls == []
+    assert len(replayed.calls) == 1
 
 
 @pytest.mark.warns("only a function")

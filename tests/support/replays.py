@@ -27,15 +27,20 @@ class RefusedError(Exception):
     pass
 
 
-def begin(turns, model="local", **options):
-    """Start a call. The result takes the server's reply, and returns the one that is given."""
+def begin(turns, model="local", address="127.0.0.1:1", **options):
+    """Start a call. The result takes the server's reply, and returns the one that is given.
+
+    A turn is a whole message, or the text of a user's and an assistant's in turn.
+    """
     turns = [turns] if isinstance(turns, str) else turns
     messages = [
-        {"role": ("user", "assistant")[number % 2], "content": text}
-        for number, text in enumerate(turns)
+        turn
+        if isinstance(turn, dict)
+        else {"role": ("user", "assistant")[number % 2], "content": turn}
+        for number, turn in enumerate(turns)
     ]
     body = json.dumps({"model": model, "messages": messages, **options}).encode()
-    url = "http://127.0.0.1:1/v1/chat/completions"  # Nothing here has a socket.
+    url = f"http://{address}/v1/chat/completions"  # Nothing here has a socket.
     interception = intercept(HttpRequest("POST", url, {}, body))
     exchange, playback = interception.exchange, interception.playback
 

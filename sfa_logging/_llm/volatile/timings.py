@@ -1,0 +1,118 @@
+"""Telling a time that was measured from one that was chosen, such as a time-out."""
+
+from __future__ import annotations
+
+import re
+
+from sfa_logging._llm.volatile.change import ValueChange
+from sfa_logging._llm.volatile.kinds import NUMBER
+from sfa_logging._llm.volatile.moments import DAY
+
+_AFTER_A_TIMERS_LABEL = re.compile(
+    r"(?:(?:took|taken|elapsed|latency|(?:run|wall|cpu|execution|total) ?time)(?: time)?"
+    r"(?:\W|\\t){0,4}"
+    r"|^(?:real|user|sys)(?:\s|\\t)+"
+    r"|(?:[a-z]ed|done|built|complete|tests?|errors?|warnings?) (?:in|after) )$",
+    re.IGNORECASE,
+)
+_AS_A_DEMAND = re.compile(
+    r"(?:\b(?:be|get|gets|it|this|that|them|the|all) \w+ (?:in|after) "
+    r"|\b(?:max|maximum|min|minimum|set|target|limit|add|simulate)\b[\w ]{0,20}\W{0,4})$",
+    re.IGNORECASE,
+)
+# A bracket that follows a name at once holds an argument, as in `delay(100ms)`.
+_PERHAPS_AFTER_A_LABEL = re.compile(r"(?i)(?:\bin|\btime|duration|(?<!\w)[(\[])[^\w(]{0,4}$")
+_AFTER_A_SETTINGS_NAME = re.compile(r"(?i)(?:\w\(|(?:timeout|delay|sleep|wait|interval)\W{0,4})$")
+_END_OF_A_TESTS_LINE = re.compile(r"\)(?:$|\r|\n|\\n)")
+_SECONDS_IN = {
+    "second": 1,
+    "minute": 60,
+    "hour": 3600,
+    "day": DAY,
+    "week": 7 * DAY,
+    "month": 30 * DAY,
+}
+# What `ls -l` gives before a file's time.
+_LISTED_FILE = re.compile(r"[-dl](?:[-r][-w][-xsStT]){3}[.+@]? +\d+ +\S+ +\S+ +[\d.,]+[BKMG]? +$")
+
+
+def is_printed_timing(change: ValueChange) -> bool:
+    """``3 passed in 0.05s`` was measured, and ``wait 0.05s`` was not."""
+    line = change.line_before
+    if _AS_A_DEMAND.search(line):
+        return False
+    if ":" in change.old or _AFTER_A_TIMERS_LABEL.search(line):
+        return True
+    if line.endswith(("\t", "\\t")):  # a column, as of `go test`
+        return _has_decimals(change, 3)
+    if line.endswith(" (") and _END_OF_A_TESTS_LINE.match(change.after):
+        return not _are_round(change)
+    is_precise = _has_decimals(change, 3) and not _are_round(change)
+    return is_precise and bool(_PERHAPS_AFTER_A_LABEL.search(line))
+
+
+def is_likely_timing(change: ValueChange) -> bool:
+    """In a program's output less of a label is enough, since timers do not give round numbers."""
+    line = change.line_before
+    if _AFTER_A_SETTINGS_NAME.search(line):
+        return False
+    if not _PERHAPS_AFTER_A_LABEL.search(line):
+        return _has_decimals(change, 3)
+    return bool(re.search("[mµun]s$", change.old)) or _has_decimals(change, 1)
+
+
+def _has_decimals(change: ValueChange, count: int) -> bool:
+    return bool(re.search(rf"\.\d{{{count}}}|e-", f"{change.old} {change.new}"))
+
+
+def _are_round(change: ValueChange) -> bool:
+    """Tell whether both are such as people write: 3, 250 or 0.125."""
+    for text in (change.old, change.new):
+        significant = re.sub(r"\D", "", text).strip("0")
+        if len(significant) > 1 and not significant.endswith("5"):
+            return False
+    return not re.fullmatch(r"\d ms\d ms", change.old + change.new)
+
+
+def is_timing_field(change: ValueChange) -> bool:
+    """``"elapsed": 3`` was measured. ``"duration": 30`` may be that of a meeting."""
+    old_label = re.sub(rf"{NUMBER}$", "", change.old)
+    new_label = re.sub(rf"{NUMBER}$", "", change.new)
+    return old_label == new_label and not _is_chosen_duration(change)
+
+
+def _is_chosen_duration(change: ValueChange) -> bool:
+    whole_duration = re.compile(r"duration(?!_?ms)\D*\d+")
+    return bool(whole_duration.fullmatch(change.old) and whole_duration.fullmatch(change.new))
+
+
+def is_printed_timing_field(change: ValueChange) -> bool:
+    """``"duration_ms": 500`` in a task is more likely a setting."""
+    is_setting = change.old.startswith(("duration", "latency")) and _are_round(change)
+    return is_timing_field(change) and not is_setting
+
+
+def is_time_of_listed_file(change: ValueChange) -> bool:
+    """Every checkout or copy sets the times of its files anew."""
+    return bool(_LISTED_FILE.search(change.before))
+
+
+def has_aged_with_the_clock(change: ValueChange) -> bool:
+    """``2 days ago`` is ``9 days ago`` a week later, unless each run made the thing itself."""
+    clocks = change.clocks
+    old_age, old_unit = _age_and_unit(change.old)
+    new_age, new_unit = _age_and_unit(change.new)
+    rounding = old_unit + new_unit
+    is_of_old_run = old_age <= clocks.old_call - clocks.old_start + old_unit
+    is_of_new_run = new_age <= clocks.new_call - clocks.new_start + new_unit
+    if is_of_old_run and is_of_new_run:
+        return True
+    least, most = clocks.range_of_shifts(1)
+    return new_age > old_age and least - rounding < new_age - old_age < most + rounding
+
+
+def _age_and_unit(text: str) -> tuple[int, int]:
+    """Return both in seconds."""
+    count, unit_name, _ = text.split()
+    unit = _SECONDS_IN[unit_name.removesuffix("s")]
+    return int(count) * unit, unit
