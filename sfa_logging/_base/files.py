@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 PRIVATE_FILE = 0o600
 PRIVATE_FOLDER = 0o700
-PATIENCE_SECONDS = 1.0  # for a lock or a full pipe
+LONGEST_WAIT_SECONDS = 1.0  # for a lock or a full pipe
 _LONGEST_NAME = 100
 _MOST_REMEMBERED_FOLDERS = 1000  # A server never stops making folders; the first are the roots.
 _BINARY: int = getattr(os, "O_BINARY", 0)
@@ -196,7 +196,7 @@ class LockBackoff(ProcessWide):
 
     def wait_for(self, place: object, attempt: Callable[[float], _Result]) -> _Result:
         """Return ``attempt(seconds)``, with no time if the last one here raised `TimeoutError`."""
-        seconds = PATIENCE_SECONDS
+        seconds = LONGEST_WAIT_SECONDS
         if place in self._stuck:
             seconds = 0
         try:

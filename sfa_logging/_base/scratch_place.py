@@ -1,6 +1,6 @@
 """What a process inside a scratch folder knows about it, so that its logs go to their real places.
 
-Only a process that has the variable `settings.SCRATCH_PLACE_VARIABLE` loads this module.
+A run that does not record loads this module only under `settings.SCRATCH_PLACE_VARIABLE`.
 """
 
 from __future__ import annotations

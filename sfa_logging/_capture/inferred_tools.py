@@ -106,10 +106,10 @@ class InferredTools:
     ) -> None:
         """Record the tools that the provider ran. Each is given the whole call's time."""
         around = _around_call(call.parent)
+        parent = around.id if around else None
         for run in runs:
             span = self._recorder.new_span_id()
-            fields = {"span": span, "parent": around and around.id, "kind": "tool", "time": start}
-            fields["name"] = clean_name(run.name)
+            fields = _start_fields(span, parent, "tool", start, run.name)
             attributes: dict[str, Any] = {
                 "inferred": True,
                 "askedBy": call.id,
@@ -141,7 +141,8 @@ class InferredTools:
         else:
             step = _ReplyStep(recorder.new_span_id(), parent, thought, time, is_inferred=True)
         step.calls = [_WaitingCall(one, arguments, step, llm_call.id) for one, arguments in asked]
-        for real in [real for real in self._early_spans if real["time"] >= start]:
+        begun_during_call = [real for real in self._early_spans if real["time"] >= start]
+        for real in begun_during_call:
             call = _replaced_by(real, step.calls)
             if call:
                 step.calls.remove(call)
@@ -153,8 +154,7 @@ class InferredTools:
 
     def _start_span(self, call: _WaitingCall) -> None:
         call.span = self._recorder.new_span_id()
-        fields = {"span": call.span, "parent": call.step.id, "kind": "tool", "time": call.step.time}
-        fields["name"] = clean_name(call.asked.name)
+        fields = _start_fields(call.span, call.step.id, "tool", call.step.time, call.asked.name)
         attributes: dict[str, Any] = {"inferred": True, "askedBy": call.asked_by}
         if call.asked.id:
             attributes["callId"] = call.asked.id
@@ -227,8 +227,7 @@ class InferredTools:
         note = self._recorder.note
         if step.is_inferred and not step.is_written:
             step.is_written = True
-            fields = {"span": step.id, "parent": step.parent, "kind": "step", "time": step.time}
-            fields["name"] = clean_name(step.thought)
+            fields = _start_fields(step.id, step.parent, "step", step.time, step.thought)
             note("span.start", fields, attributes={"inferred": True}, input=step.thought)
         note("span.end", {"span": call.span, **ending})
         if ending["status"] == "unfinished":
@@ -285,6 +284,11 @@ def _around_call(span: Span | None) -> Span | None:
     while span and span.kind == "llm":
         span = span.parent
     return span
+
+
+def _start_fields(span: str, parent: str | None, kind: str, time: float, name: str) -> Event:
+    """Return the fields of a span's start."""
+    return {"span": span, "parent": parent, "kind": kind, "time": time, "name": clean_name(name)}
 
 
 def _ending(output: Any, is_error: bool, time: float) -> Event:

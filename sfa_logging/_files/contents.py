@@ -81,10 +81,12 @@ class ContentReader:
         for content_id, data in self.available(list(paths_by_id)):
             for path in paths_by_id.pop(content_id):
                 yield path, data
-        for content_id, paths in paths_by_id.items():
+        if paths_by_id:
+            content_id, paths = next(iter(paths_by_id.items()))
             raise DamagedStoreError(f"cannot read {paths[0]}: {self.why_missing(content_id)}")
 
     def why_missing(self, content_id: str) -> str:
+        """Say why some contents could not be read."""
         try:
             self.kept.read(content_id)
         except DamagedStoreError as error:

@@ -32,12 +32,15 @@ def split_lines(data: bytes) -> list[bytes]:
 
 
 def _anchors(old: Sequence[bytes], new: Sequence[bytes]) -> list[tuple[int, int]]:
-    """Return the longest ordered chain of the lines that each text has exactly once."""
+    """Return the longest ordered chain of the lines that each text has exactly once.
+
+    Each is a pair of places, in the old and the new text. This is the patience diff algorithm.
+    """
     old_counts = Counter(old)
     new_counts = Counter(new)
     new_places = {line: place for place, line in enumerate(new) if new_counts[line] == 1}
     old_places = {}  # by the line's place in the new text
-    previous: dict[int, int | None] = {}
+    previous: dict[int, int] = {}  # the place before each one in its chain
     chain_ends: list[int] = []  # the lowest end of a chain of each length
     for old_place, line in enumerate(old):
         if old_counts[line] != 1 or line not in new_places:
@@ -45,13 +48,17 @@ def _anchors(old: Sequence[bytes], new: Sequence[bytes]) -> list[tuple[int, int]
         place = new_places[line]
         old_places[place] = old_place
         length = bisect_left(chain_ends, place)
-        previous[place] = chain_ends[length - 1] if length else None
-        chain_ends[length : length + 1] = [place]
+        if length:
+            previous[place] = chain_ends[length - 1]
+        if length == len(chain_ends):
+            chain_ends.append(place)
+        else:
+            chain_ends[length] = place
     chain = []
     link = chain_ends[-1] if chain_ends else None
     while link is not None:
         chain.append((old_places[link], link))
-        link = previous[link]
+        link = previous.get(link)
     return chain[::-1]
 
 

@@ -7,6 +7,7 @@ import os
 from typing import NamedTuple
 
 from sfa_logging._base import settings
+from sfa_logging._base.scratch_place import is_inside
 
 SCRATCH_VARIABLE = "SFA_SCRATCH"
 _BRANCH_PREFIX = "ref: refs/heads/"
@@ -75,11 +76,6 @@ def locate_work_folder() -> WorkFolder:
     if not is_the_copy:
         return WorkFolder(path, path, find_work_tree(path), None)
     return WorkFolder(copy, replay.real_folder, find_work_tree(copy), replay)
-
-
-def is_inside(path: str, folder: str) -> bool:
-    """Tell whether an absolute path is a folder, or lies below it."""
-    return os.path.join(path, "").startswith(os.path.join(folder, ""))
 
 
 def is_too_wide(folder: str) -> bool:

@@ -32,7 +32,7 @@ def runs_in_folder(store: FileStore, folder: str, since: float) -> Iterator[Fold
         journal = Journal(os.path.join(os.path.dirname(store.path), name))
         path = store.manifest_path(run_id)
         with suppress(OSError, ValueError, LookupError, TypeError):  # Pruned, or damaged.
-            is_running = os.path.exists(journal.path + ".lock") and journal.has_writer()
+            is_running = journal.has_writer()
             if suffix != ".jsonl" or not (is_running or os.path.getmtime(path) >= since):
                 continue
             with open(path, "rb") as file:

@@ -18,6 +18,7 @@ from sfa_logging._files.reading import RunFiles, describe_change, read_manifest
 from sfa_logging._files.state import FolderState
 from sfa_logging._files.transaction import transaction
 from sfa_logging._files.writing import TargetFolder
+from sfa_logging._masking.text import mask_certain
 
 Versions = dict[str, set[FileEntry | None]]
 _MOST_NAMED_PATHS = 10
@@ -38,6 +39,17 @@ def name_some(paths: Sequence[str]) -> str:
     if len(paths) > _MOST_NAMED_PATHS:
         return f"{named} and {len(paths) - _MOST_NAMED_PATHS:,} more"
     return named
+
+
+def describe_omissions(reasons_by_path: dict[str, Omission]) -> list[str]:
+    """Return a line for each reason why some paths are not stored, with the first of them."""
+    paths_by_reason: dict[Omission, list[str]] = {}
+    for path, reason in reasons_by_path.items():
+        paths_by_reason.setdefault(reason, []).append(mask_certain(path))
+    lines = []
+    for reason, paths in paths_by_reason.items():
+        lines.append(f"Not stored, as {reason.explanation}: {name_some(paths)}")
+    return lines
 
 
 def write_state(state: FolderState, folder: str) -> RestoreResult:

@@ -31,7 +31,8 @@ _ENVIRONMENT_MARKERS = ("pyvenv.cfg", "conda-meta/")
 _Listing = dict[str, tuple[int, ...] | Omission]
 _SUBFOLDER = ()
 
-Sighting = FileSignature | Omission | None  # None for a path that has gone
+# What a scan found at a path: a file, the reason why it is passed over, or None if it has gone.
+PathStatus = FileSignature | Omission | None
 
 
 class Deadline:
@@ -40,8 +41,12 @@ class Deadline:
     def __init__(self) -> None:
         self._end = monotonic() + limits.LONGEST_LOOK_SECONDS
 
+    def check(self) -> None:
+        """Raise `LimitError` if the time is up."""
+        self.seconds_left()
+
     def seconds_left(self) -> float:
-        """Raises `LimitError` if there are none."""
+        """Return a timeout for the next step, or raise `LimitError` if the time is up."""
         seconds = self._end - monotonic()
         if seconds <= 0:
             raise LimitError(f"a look at it takes over {limits.LONGEST_LOOK_SECONDS} seconds")
@@ -70,7 +75,7 @@ class FolderScanner:
         self._deadline = Deadline()
         self._files_left = 0
 
-    def scan(self, deadline: Deadline) -> dict[str, Sighting]:
+    def scan(self, deadline: Deadline) -> dict[str, PathStatus]:
         """Return each path that is new, changed or gone since the last `accept`."""
         self._deadline = deadline
         self._files_left = limits.MOST_FILES
@@ -125,6 +130,7 @@ class FolderScanner:
         return True
 
     def _was_a_new_folder_changed(self, known: dict[str, _Listing], since_ns: int) -> bool:
+        """Tell whether a folder that this scan has just found has changed since git listed it."""
         if not self._ignored:
             return False
         for folder in self._on_disk.keys() - known.keys():
@@ -136,7 +142,7 @@ class FolderScanner:
         return False
 
     def _read(self, folder: str) -> _Listing:
-        self._deadline.seconds_left()
+        self._deadline.check()
         try:
             listing = read_listing(os.path.join(self._root, folder), self._files_left + 1)
         except OSError as error:
@@ -287,9 +293,10 @@ def _marked(folder: str, listing: _Listing, marks: dict[str, Omission]) -> _List
     return marked
 
 
-def _differences(before: dict[str, _Listing], after: dict[str, _Listing]) -> dict[str, Sighting]:
-    gone: dict[str, Sighting] = {}
-    changed: dict[str, Sighting] = {}
+def _differences(before: dict[str, _Listing], after: dict[str, _Listing]) -> dict[str, PathStatus]:
+    """Return the paths that have gone, and then those that are new or changed."""
+    gone: dict[str, PathStatus] = {}
+    changed: dict[str, PathStatus] = {}
     for folder in before.keys() | after.keys():
         old = before.get(folder, {})
         new = after.get(folder, {})

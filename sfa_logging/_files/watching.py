@@ -23,7 +23,7 @@ from sfa_logging._files.location import find_work_tree
 from sfa_logging._files.manifest import is_safe_path
 from sfa_logging._files.privacy import is_credential_path
 from sfa_logging._files.repository import CommittedFile, GitStatus, Repository, committed_files
-from sfa_logging._files.scanning import Deadline, FolderScanner, Sighting, files_below
+from sfa_logging._files.scanning import Deadline, FolderScanner, PathStatus, files_below
 
 Changes = dict[str, tuple[FileEntry | None, FileEntry | None]]  # before and after, by path
 # Stores contents under an id, or returns the reason why it does not.
@@ -64,17 +64,17 @@ class FolderWatcher:
         self._keep = keep
         self._deadline = Deadline()
         self._scan_time_ns = 0
-        self._sightings: dict[str, Sighting] = {}
-        self._racy: dict[str, Sighting] = {}  # to be read again at the next look
+        self._scanned: dict[str, PathStatus] = {}
+        self._racy: dict[str, PathStatus] = {}  # to be read again at the next look
         self._found: Differences = {}
 
     def scan(self, deadline: Deadline) -> bool:
         """Find the paths that need reading, and tell whether there are any."""
         self._deadline = deadline
         self._scan_time_ns = time_ns()
-        self._sightings = {**self._racy, **self.scanner.scan(deadline)}
+        self._scanned = {**self._racy, **self.scanner.scan(deadline)}
         self._found = {}
-        return bool(self._sightings)
+        return bool(self._scanned)
 
     def accept(self) -> None:
         """Take what was read as recorded. Without this, the next look finds it again."""
@@ -84,26 +84,26 @@ class FolderWatcher:
             else:
                 self.entries.pop(path, None)
         self._racy = {}
-        for path, sighting in self._sightings.items():
-            if isinstance(sighting, FileSignature) and self._is_racy(sighting):
-                self._racy[path] = sighting
+        for path, seen in self._scanned.items():
+            if isinstance(seen, FileSignature) and self._is_racy(seen):
+                self._racy[path] = seen
         self.scanner.accept()
 
     def read_start(self) -> Differences:
         """Return how the folder differs from the commit that is checked out."""
-        self.umask = _usual_umask(self._sightings.values())
+        self.umask = _usual_umask(self._scanned.values())
         committed, doubtful = self._ask_git(self.scanner.status)
-        differences: Differences = dict.fromkeys(committed.keys() - self._sightings.keys())
-        for path, sighting in self._sightings.items():
+        differences: Differences = dict.fromkeys(committed.keys() - self._scanned.keys())
+        for path, seen in self._scanned.items():
             in_commit = committed.get(path)
             checked_out = None
             if in_commit:
                 checked_out = in_commit.entry(self.umask)
-            if in_commit and path not in doubtful and self._is_unchanged(sighting, in_commit):
-                assert isinstance(sighting, FileSignature)
-                entry: FileEntry | None = FileEntry(sighting.entry_mode, in_commit.content_id)
+            if in_commit and path not in doubtful and self._is_unchanged(seen, in_commit):
+                assert isinstance(seen, FileSignature)
+                entry: FileEntry | None = FileEntry(seen.entry_mode, in_commit.content_id)
             else:
-                entry = self._entry_for(path, sighting)
+                entry = self._entry_for(path, seen)
             self._found[path] = entry
             if entry != checked_out:
                 differences[path] = entry
@@ -121,11 +121,11 @@ class FolderWatcher:
         self.ids_in_git = {file.content_id for file in committed.values()}
         return committed, status.changed | self.repository.paths_that_status_may_miss(timeout)
 
-    def _is_unchanged(self, sighting: Sighting, in_commit: CommittedFile) -> bool:
+    def _is_unchanged(self, seen: PathStatus, in_commit: CommittedFile) -> bool:
         """Confirm git's word that a file is clean. Converted line endings show in the size."""
-        if not isinstance(sighting, FileSignature):
+        if not isinstance(seen, FileSignature):
             return False
-        return sighting.size == in_commit.size and not self._is_racy(sighting)
+        return seen.size == in_commit.size and not self._is_racy(seen)
 
     def _is_racy(self, signature: FileSignature) -> bool:
         """Tell whether a file is so new that a further write might leave its signature as it is."""
@@ -137,7 +137,7 @@ class FolderWatcher:
 
     def read_changes(self) -> Changes:
         """Return what has changed since the last look."""
-        self._found = {path: self._entry_for(path, seen) for path, seen in self._sightings.items()}
+        self._found = {path: self._entry_for(path, seen) for path, seen in self._scanned.items()}
         updated = ChainMap(self._found, cast(Differences, self.entries))
         changes = {}
         for path in sorted(self._found):
@@ -153,19 +153,19 @@ class FolderWatcher:
         ignored = [path for path, one in self.entries.items() if one.omission is Omission.IGNORED]
         for path in ignored:
             for found in files_below(self.folder, path):
-                self._deadline.seconds_left()
+                self._deadline.check()
                 yield found
 
-    def _entry_for(self, path: str, sighting: Sighting) -> FileEntry | None:
-        if sighting is None or not is_safe_path(path):
+    def _entry_for(self, path: str, seen: PathStatus) -> FileEntry | None:
+        if seen is None or not is_safe_path(path):
             return None
-        if isinstance(sighting, Omission):
-            return FileEntry(omission=sighting)
-        return self.read_file(path, sighting)
+        if isinstance(seen, Omission):
+            return FileEntry(omission=seen)
+        return self.read_file(path, seen)
 
     def read_file(self, path: str, signature: FileSignature) -> FileEntry | None:
         """Return a file's entry, having kept its contents if need be; None if it has gone."""
-        self._deadline.seconds_left()
+        self._deadline.check()
         if signature.size > self.largest_file:
             return signature.omitted(Omission.TOO_LARGE)
         full_path = os.path.join(self.folder, path)
@@ -186,13 +186,14 @@ class FolderWatcher:
         return FileEntry(signature.entry_mode, content_id)
 
 
-def _usual_umask(sightings: Iterable[Sighting]) -> int:
+def _usual_umask(scanned: Iterable[PathStatus]) -> int:
     """Return the umask that explains the permissions of most files."""
-    modes = Counter(seen.mode for seen in sightings if isinstance(seen, FileSignature))
+    modes = Counter(seen.mode for seen in scanned if isinstance(seen, FileSignature))
     for mode, _ in modes.most_common():
         if stat.S_ISREG(mode):
-            readable = mode & 0o444
-            return 0o777 & ~(mode & 0o666 | readable >> 2)
+            read_and_write = mode & 0o666
+            execute = (mode & 0o444) >> 2  # Whoever may read would also be allowed to execute.
+            return 0o777 & ~(read_and_write | execute)
     return 0o022
 
 

@@ -97,9 +97,7 @@ class ConversationFinder:
         if "embed" in str(call.attributes.get("api")):
             return _CallLinks("(embeddings)", "embeddings", None, [], may_join_by_opening=True)
         messages = self._reader.of(call)
-        first = next(
-            (pair for pair in messages if pair[0].role not in ("system", "developer")), None
-        )
+        first = _first_after_instructions(messages)
         label = ""
         opening: _Key = ""  # All calls whose content was not recorded make one group.
         if first:
@@ -134,6 +132,15 @@ def numbers_by_call(groups: Iterable[ConversationGroup]) -> dict[RecordedSpan, i
 def are_worth_showing(groups: list[ConversationGroup]) -> bool:
     """Tell whether the groups say more than the list of calls does."""
     return len(groups) > 1 and any(len(group.calls) > 1 for group in groups)
+
+
+def _first_after_instructions(
+    messages: list[tuple[Message, bytes]],
+) -> tuple[Message, bytes] | None:
+    for message, digest in messages:
+        if message.role not in ("system", "developer"):
+            return message, digest
+    return None
 
 
 def _label_of(first: Message) -> str:

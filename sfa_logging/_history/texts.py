@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from enum import Enum
+from functools import partial
 from typing import Any, NamedTuple
 
 from sfa_logging._base.printable import without_colour
@@ -108,11 +109,12 @@ def _texts_of_span(run: RecordedRun, span: RecordedSpan) -> Iterator[RunText]:
     start = span.start_time
     end = span.end_time or start
     if span.kind == "tool":
-        of_tool = span, span.name, span.status == "error"
-        yield RunText(span.shared_input, TextKind.ARGUMENTS, start, number, *of_tool)
-        yield RunText(span.shared_output, TextKind.RESULT, end, number, *of_tool)
-        if span.status == "error":
-            yield RunText(_error_of(span), TextKind.ERROR, end, number, *of_tool)
+        has_failed = span.status == "error"
+        of_tool = partial(RunText, call=number, span=span, tool=span.name, is_error=has_failed)
+        yield of_tool(span.shared_input, TextKind.ARGUMENTS, start)
+        yield of_tool(span.shared_output, TextKind.RESULT, end)
+        if has_failed:
+            yield of_tool(_error_of(span), TextKind.ERROR, end)
         return
     if span.kind == "step" and not span.attributes.get("inferred"):
         yield RunText(span.shared_input, TextKind.STEP, start, number, span)

@@ -15,7 +15,7 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from sfa_logging._base.files import (
-    PATIENCE_SECONDS,
+    LONGEST_WAIT_SECONDS,
     OwnedDescriptor,
     open_private,
     open_to_keep,
@@ -67,7 +67,7 @@ class Presence:
         if not (self._lock and self._lock.is_ours and os.path.exists(self._lock_path)):
             self.let_go()
             self._lock = open_to_keep(self._lock_path, os.O_RDWR)
-            locks.acquire(self._lock.fileno(), PATIENCE_SECONDS)
+            locks.acquire(self._lock.fileno(), LONGEST_WAIT_SECONDS)
 
     def withdraw(self, journal_path: str) -> None:
         """Remove a journal's marker, and with the last one the lock."""

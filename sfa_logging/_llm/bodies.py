@@ -51,7 +51,9 @@ class Bodies(ProcessWide):
         if known is None or shared < known.length:
             known = _parse_to_first_turn(text)
         # One empty object stands in for the known turns, so that the rest is a list of its own.
-        stand_in = "[{}" if known.turns else "[{},"
+        stand_in = "[{}"
+        if not known.turns:  # Otherwise the rest begins with a comma of its own.
+            stand_in += ","
         (_, *new_turns), end_in_rest = DECODER.raw_decode(stand_in + text[known.length :])
         list_end = known.length + end_in_rest - len(stand_in)
         separator = _AFTER_LIST.match(text, list_end)

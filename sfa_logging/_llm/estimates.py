@@ -89,11 +89,6 @@ class _TurnEstimates(ProcessWide):
         return total
 
 
-def estimate_tokens(text: str, model: str = "") -> int:
-    """Estimate how many tokens a model makes of a text."""
-    return round(_count_pieces(text) * _family_of(model).text_factor)
-
-
 def estimate_input(request: Json, model: str) -> int:
     """Estimate the tokens of a request's messages and tool definitions."""
     family = _family_of(model)

@@ -13,14 +13,14 @@ from sfa_logging._log.entry import LONGEST_LINE, Entry, SkippedLines, parse_line
 from sfa_logging._log.query import Query
 from sfa_logging._log.search import (
     archives_before,
+    decompressed,
     head,
-    is_packed,
+    is_compressed,
     is_same_file,
     line_start,
     open_each,
     open_if_there,
     search_file,
-    unpacked,
 )
 
 # A writer that opened the log just before a rotation appends to the archive.
@@ -45,12 +45,12 @@ class _FileCursor:
         """Tell whether this is the cursor's file, perhaps renamed, or a compressed copy."""
         status = os.fstat(file.fileno())
         is_same = os.path.samestat(status, self.status) and status.st_size >= self.position
-        is_copy = bool(self.head) and is_packed(file)
+        is_copy = bool(self.head) and is_compressed(file)
         return (is_same or is_copy) and head(file).startswith(self.head)
 
     def new_entries(self, file: IO[bytes], skipped: SkippedLines) -> Iterator[Entry]:
         self.head = head(file)
-        with unpacked(file, skipped) as plain:
+        with decompressed(file, skipped) as plain:
             yield from self._read_on(plain, file.name, skipped)
 
     def _read_on(self, file: IO[bytes], name: str, skipped: SkippedLines) -> Iterator[Entry]:
@@ -95,7 +95,7 @@ class Follower:
             self._archives = dict.fromkeys(older)
             ends = {}  # of the files that may still grow
             for file in open_each(older[-1:]):
-                if not is_packed(file):
+                if not is_compressed(file):
                     cursor = _cursor_at_end(file)
                     cursor.archived_at = time.monotonic()
                     self._archives[file.name] = cursor
@@ -146,7 +146,7 @@ class Follower:
                 cursor = _FileCursor(file)
             cursor.archived_at = cursor.archived_at or now
             yield from cursor.new_entries(file, self._skipped)
-            if now - cursor.archived_at < _GRACE_SECONDS and not is_packed(file):
+            if now - cursor.archived_at < _GRACE_SECONDS and not is_compressed(file):
                 self._archives[file.name] = cursor
 
 

@@ -21,7 +21,7 @@ BLOCK = 112 * 1024
 _HEAD = 4096
 # The modules for compressed files, by a file's first bytes, since its name may say otherwise.
 # Some builds of Python lack these modules, so each is imported when a file needs it.
-_PACKERS = {b"\x1f\x8b\x08": "gzip", b"BZh": "bz2", b"\xfd7z": "lzma"}
+_COMPRESSION_MODULES = {b"\x1f\x8b\x08": "gzip", b"BZh": "bz2", b"\xfd7z": "lzma"}
 
 
 def search(log_path: str, query: Query, skipped: SkippedLines) -> Generator[Entry]:
@@ -45,7 +45,7 @@ def search_file(
     file: IO[bytes], query: Query, skipped: SkippedLines, end: int | None = None
 ) -> Iterator[Entry]:
     """Yield the matching entries of one file, or of its part before `end`, backwards."""
-    with unpacked(file, skipped) as plain:
+    with decompressed(file, skipped) as plain:
         yield from _search_plain(plain, file.name, end, query, skipped)
 
 
@@ -144,12 +144,12 @@ def archives_before(live: IO[bytes] | None, path: str) -> list[str]:
     if live is None:
         return archives
     if is_same_file(live, path):
-        if archives and _is_being_packed(live, archives[-1]):
+        if archives and _is_being_compressed(live, archives[-1]):
             return archives[:-1]
         return archives
     # The live file has been rotated since it was opened, so look for it among the archives.
     for file in open_each(archives):
-        if is_same_file(live, file.name) or (is_packed(file) and _begins_alike(live, file)):
+        if is_same_file(live, file.name) or (is_compressed(file) and _begins_alike(live, file)):
             return archives[: archives.index(file.name)]
     if os.fstat(live.fileno()).st_nlink == 0:
         return []  # Retention has deleted it, and so all that were older.
@@ -165,14 +165,14 @@ def open_each(paths: list[str]) -> Iterator[IO[bytes]]:
                 yield file
 
 
-def _is_being_packed(live: IO[bytes], archive: str) -> bool:
+def _is_being_compressed(live: IO[bytes], archive: str) -> bool:
     """Tell whether an archive is a compressed copy of the log that a rotator is still making."""
     file = open_if_there(archive)
     if file is None:
         return False
     with file:
         is_later = os.fstat(file.fileno()).st_mtime >= os.fstat(live.fileno()).st_mtime
-        is_begun = is_packed(file) or not _read(file, 0, 1)
+        is_begun = is_compressed(file) or not _read(file, 0, 1)
         return is_later and is_begun and head(live).startswith(head(file))
 
 
@@ -180,35 +180,35 @@ def _begins_alike(live: IO[bytes], archive: IO[bytes]) -> bool:
     return head(live) == head(archive) != b""
 
 
-def is_packed(file: IO[bytes]) -> bool:
-    """Tell whether a file is compressed."""
-    return _read(file, 0, 3) in _PACKERS
+def is_compressed(file: IO[bytes]) -> bool:
+    return _read(file, 0, 3) in _COMPRESSION_MODULES
 
 
 def head(file: IO[bytes]) -> bytes:
-    """Return the first bytes of a file's lines, by which it is known under any name or packing."""
-    if not is_packed(file):
+    """Return the first bytes of a file's lines, by which it is known even renamed or compressed."""
+    if not is_compressed(file):
         return _read(file, 0, _HEAD)
-    return bytes(islice(chain.from_iterable(_unpack(file, SkippedLines())), _HEAD))
+    return bytes(islice(chain.from_iterable(_decompress(file, SkippedLines())), _HEAD))
 
 
 @contextmanager
-def unpacked(file: IO[bytes], skipped: SkippedLines) -> Iterator[IO[bytes]]:
+def decompressed(file: IO[bytes], skipped: SkippedLines) -> Iterator[IO[bytes]]:
     """Yield a plain file as it is, and a compressed one as a nameless copy, to seek in."""
-    if not is_packed(file):
+    if not is_compressed(file):
         yield file
         return
     with tempfile.TemporaryFile() as copy:
-        copy.writelines(_unpack(file, skipped))
+        copy.writelines(_decompress(file, skipped))
         copy.flush()
         yield copy
 
 
-def _unpack(file: IO[bytes], skipped: SkippedLines) -> Iterator[bytes]:
-    packer = _PACKERS[_read(file, 0, 3)]
+def _decompress(file: IO[bytes], skipped: SkippedLines) -> Iterator[bytes]:
+    """Yield a compressed file's contents in blocks. Damage is noted in `skipped`."""
+    module_name = _COMPRESSION_MODULES[_read(file, 0, 3)]
     file.seek(0)
     try:
-        with importlib.import_module(packer).open(file) as source:
+        with importlib.import_module(module_name).open(file) as source:
             while block := source.read1(BLOCK):
                 yield block
     except Exception as error:  # Each module has errors of its own for a damaged file.

@@ -12,11 +12,10 @@ from sfa_logging._base import settings
 from sfa_logging._base.clock import monotonic
 from sfa_logging._base.diagnostics import ErrorBoundary, raise_if_the_apps, report, warn
 from sfa_logging._base.files import RealFiles
-from sfa_logging._base.scratch_place import UNCOVERED_PREFIX
+from sfa_logging._base.scratch_place import UNCOVERED_PREFIX, is_inside
 from sfa_logging._files.location import (
     WorkFolder,
     current_branch,
-    is_inside,
     is_too_wide,
     locate_work_folder,
 )

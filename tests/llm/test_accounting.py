@@ -7,7 +7,7 @@ from sfa_logging._base.clock import now
 from sfa_logging._journal.call_figures import rates_of, tokens_of
 from sfa_logging._llm import list_prices
 from sfa_logging._llm.bills import Rates, Tokens
-from sfa_logging._llm.estimates import estimate_input, estimate_tokens
+from sfa_logging._llm.estimates import estimate_input, estimate_output
 from sfa_logging._llm.formats.aws_event_stream import AwsEventStream
 from sfa_logging._llm.messages import reply_messages
 from sfa_logging._llm.prices import how_to_price
@@ -45,7 +45,7 @@ JAPANESE = "ファイルが見つかりませんでした。パスを確認し�
     ids=["prose", "code", "german", "japanese"],
 )
 def test_an_estimate_is_within_a_quarter_of_a_real_tokenizer(text, tokens):
-    assert estimate_tokens(text, "gpt-4o") == pytest.approx(tokens, rel=0.25)
+    assert estimate_output(text, "gpt-4o") == pytest.approx(tokens, rel=0.25)
 
 
 def test_an_estimate_counts_tools_and_takes_an_image_for_an_image():

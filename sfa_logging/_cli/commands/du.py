@@ -1,4 +1,4 @@
-"""`sfa-log du`."""
+"""`sfa-log du`: how much disk the recorded runs take, by agent and layout."""
 
 from __future__ import annotations
 
@@ -20,7 +20,8 @@ examples:
 Sizes are those of each run's own files. What the runs of a session folder share
 counts once a single run is left. Contents in the file store count for the last
 run that needs them. Logs in one folder share their recorded runs."""
-_SIZES = ("journal", *LAYOUTS, "files", "bytes")
+_PARTS = ("journal", *LAYOUTS, "files")
+_SIZES = (*_PARTS, "bytes")  # `bytes` is the sum of the parts.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,8 +33,9 @@ def run(args: argparse.Namespace) -> int:
     agents: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for stored in stored_runs(selection.local_finder(args)):
         counter = agents[stored.agent]
-        for key, amount in (*stored.sizes.items(), ("runs", 1), ("bytes", stored.size)):
-            counter[key] += amount
+        counter.update(stored.sizes)
+        counter["runs"] += 1
+        counter["bytes"] += stored.size
     total = sum(agents.values(), Counter[str]())
     largest_first = sorted(agents.items(), key=lambda item: -item[1]["bytes"])
     log_size = size_of([log, *readable_archives(log)])
@@ -42,8 +44,9 @@ def run(args: argparse.Namespace) -> int:
         print_json({"agents": listed, "total": _as_json(total), "executionLog": log_size})
         return 0
     if agents:
-        headers = ["AGENT", "RUNS", *(name.upper() for name in _SIZES[:-1]), "TOTAL"]
-        rows = [_row(agent, counter) for agent, counter in (*largest_first, ("(all)", total))]
+        headers = ["AGENT", "RUNS", *map(str.upper, _PARTS), "TOTAL"]
+        rows = [_row(agent, counter) for agent, counter in largest_first]
+        rows.append(_row("(all)", total))
         print_table(headers, rows, numeric=headers[1:])
     else:
         print("No run has been recorded.")
@@ -56,5 +59,10 @@ def _as_json(counter: Counter[str]) -> dict[str, int]:
 
 
 def _row(agent: str, counter: Counter[str]) -> list[str]:
-    sizes = (format_size(counter[key]) if counter[key] else "-" for key in _SIZES)
-    return [agent, f"{counter['runs']:,}", *sizes]
+    row = [agent, f"{counter['runs']:,}"]
+    for key in _SIZES:
+        if counter[key]:
+            row.append(format_size(counter[key]))
+        else:
+            row.append("-")
+    return row

@@ -10,14 +10,15 @@ from typing import Any
 
 from sfa_logging._base.errors import CommandError
 from sfa_logging._base.printable import printable_lines
+from sfa_logging._base.scratch_place import is_inside
 from sfa_logging._cli import options, selection
 from sfa_logging._cli.terminal import is_terminal, note, print_json, print_table
 from sfa_logging._files.entries import Omission
-from sfa_logging._files.location import find_work_folder, is_inside
+from sfa_logging._files.location import find_work_folder
 from sfa_logging._files.neighbours import shared_folder_notice
 from sfa_logging._files.patches import FileDiff, diffs_of
 from sfa_logging._files.reading import FileChange, RunFiles, required_files
-from sfa_logging._files.restore import name_some
+from sfa_logging._files.restore import describe_omissions, name_some
 from sfa_logging._history.file_changes import change_as_json
 from sfa_logging._masking.text import mask_certain
 
@@ -114,11 +115,7 @@ def _print_changes(files: RunFiles, path: str, *, with_diffs: bool) -> None:
     else:
         rows = (_row(diff) for diff in diffs_of(files, changes))
         print_table(["CALL", "TOOL", "CHANGE", "PATH", "LINES"], rows, numeric=["CALL"])
-    by_reason: dict[Omission, list[str]] = {}
-    for name, reason in _not_stored(files, path).items():
-        by_reason.setdefault(reason, []).append(name)
-    for reason, names in by_reason.items():
-        line = f"Not stored, as {reason.explanation}: {name_some(names)}"
+    for line in describe_omissions(_not_stored(files, path)):
         print(printable_lines(line).replace("\n", r"\n"))
 
 

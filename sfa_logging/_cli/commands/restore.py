@@ -11,12 +11,17 @@ from sfa_logging._cli import options, selection
 from sfa_logging._cli.cells import counted
 from sfa_logging._cli.terminal import note, print_json
 from sfa_logging._files.commits import fetch_command
-from sfa_logging._files.entries import Omission
 from sfa_logging._files.errors import FilesError
 from sfa_logging._files.location import find_work_folder, is_too_wide
 from sfa_logging._files.neighbours import running_in_folder, shared_folder_notice
 from sfa_logging._files.reading import RunFiles, required_files
-from sfa_logging._files.restore import RestoreResult, name_some, restore_in_place, write_state
+from sfa_logging._files.restore import (
+    RestoreResult,
+    describe_omissions,
+    name_some,
+    restore_in_place,
+    write_state,
+)
 from sfa_logging._files.state import FolderState
 from sfa_logging._masking.text import mask_certain
 
@@ -142,11 +147,7 @@ def _report(folder: str, result: RestoreResult, fetch: str | None) -> None:
         lines.append(f"Wrote {counted(len(result.written), 'file')} in {folder}.")
     else:
         lines.append(f"No file in {folder} had to change.")
-    by_reason: dict[Omission, list[str]] = {}
-    for path, reason in result.not_stored.items():
-        by_reason.setdefault(reason, []).append(mask_certain(path))
-    for reason, paths in by_reason.items():
-        lines.append(f"Not stored, as {reason.explanation}: {name_some(paths)}")
+    lines += describe_omissions(result.not_stored)
     if fetch:
         lines += ["To fetch the run's commits as FETCH_HEAD, run in the repository:", f"  {fetch}"]
     for line in lines:

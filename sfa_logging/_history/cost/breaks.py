@@ -123,7 +123,7 @@ class CacheCheck:
             return None
         # With no sign of a cache, only a price for cached tokens tells that the model has one.
         has_discount = call.rates is not None and call.rates.cache_read < call.rates.input
-        if not has_used_cache and not (has_discount and cause is not BreakCause.UNKNOWN):
+        if not has_used_cache and (not has_discount or cause is BreakCause.UNKNOWN):
             return None
         lost_dollars = None
         if call.rates:
@@ -154,7 +154,9 @@ class CacheCheck:
         if previous.tokens.cache_read:  # Its marks stand no further than this.
             return min(self._repeated_tokens, previous.tokens.cache_read)
         # A gateway may leave the tokens that were written out of its account.
-        return self._repeated_tokens if has_cache_mark(previous.span) else 0
+        if has_cache_mark(previous.span):
+            return self._repeated_tokens
+        return 0
 
     def _count_repeated_tokens(self) -> int:
         """Estimate how much of the earlier prompt is in this one, at whatever place."""
@@ -173,7 +175,7 @@ class CacheCheck:
         old_items = self._previous.items[self.shared :]
         new_items = self._current.items[self.shared :]
         repeated = set(old_items).intersection(new_items)
-        size = size_of(list(filter(repeated.__contains__, new_items)))
+        size = size_of([item for item in new_items if item in repeated])
         old = old_items[0]
         new = new_items[0]
         if old.role == new.role and not repeated.intersection((old, new)):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from enum import Enum
+from statistics import median_low
 from typing import Any, NamedTuple
 
 from sfa_logging._base.clock import format_duration
@@ -75,8 +76,8 @@ def findings_in_breaks(breaks: list[CacheBreak]) -> Iterator[CostFinding]:
             details = (f"before: {first.change.before}", f"after:  {first.change.after}")
         text = f"The prompt cache broke at {calls}, because {_reason_and_advice(first)}"
         dollars = sum(each.lost_dollars or 0 for each in group)
-        place = first.call.run, first.call.number
-        yield CostFinding(FindingKind.CACHE_BREAK, dollars, *place, text, details)
+        call = first.call
+        yield CostFinding(FindingKind.CACHE_BREAK, dollars, call.run, call.number, text, details)
 
 
 def _reason_and_advice(first: CacheBreak) -> str:
@@ -115,10 +116,10 @@ def findings_in_unmarked(savings: list[tuple[PricedCall, float]]) -> Iterator[Co
 def findings_in_messages(messages: list[CarriedMessage]) -> Iterator[CostFinding]:
     """Yield one for each tool result that is far larger than others, and was sent on and on."""
     results = [message for message in messages if message.item.role == "tool"]
-    sizes = sorted(result.tokens for result in results)
+    sizes = [result.tokens for result in results]
     fewest_tokens = _FEWEST_HEAVY_TOKENS
     if len(sizes) > _FEWEST_TIMES:
-        fewest_tokens = max(fewest_tokens, _TIMES_THE_USUAL_SIZE * sizes[(len(sizes) - 1) // 2])
+        fewest_tokens = max(fewest_tokens, _TIMES_THE_USUAL_SIZE * median_low(sizes))
     for result in results:
         if result.tokens >= fewest_tokens and result.times_sent >= _FEWEST_TIMES:
             text = (
@@ -126,9 +127,10 @@ def findings_in_messages(messages: list[CarriedMessage]) -> Iterator[CostFinding
                 f" {result.tokens:,} tokens, and was sent {result.times_sent:,} times."
                 " Have the tool return less."
             )
-            place = result.call.run, result.call.number
+            kind = FindingKind.HEAVY_RESULT
             dollars = result.dollars - result.first_dollars
-            yield CostFinding(FindingKind.HEAVY_RESULT, dollars, *place, text, (result.preview,))
+            details = (result.preview,)
+            yield CostFinding(kind, dollars, result.call.run, result.call.number, text, details)
 
 
 def findings_in_repeats(repeats: list[RepeatedTool]) -> Iterator[CostFinding]:
