@@ -25,6 +25,7 @@ FOLDERS = [
     "_run",
     "_budget",
     "_replay",
+    "_trials",
     "_capture",
     "_layouts",
     "_handlers",

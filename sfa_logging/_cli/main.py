@@ -36,6 +36,8 @@ COMMANDS = {
     "grep": "which recorded runs said something, and at which call",
     "files": "what a run changed in its work folder, by call and tool",
     "restore": "the work folder as a run had it, or its changes brought home",
+    "bisect": "find the call after which a command began to fail",
+    "label": "mark a recorded run, to choose it by and to keep it",
     "pack": "a run and its subagents as one text file",
     "diff": "where two recorded runs part",
     "render": "complete the files of a killed run",
@@ -50,7 +52,7 @@ COMMANDS = {
 }
 _LAUNCHERS = ("run", "python", "replay")
 # The options of the bare command whose value could be mistaken for a command's name.
-_TAKE_A_VALUE = ("--file", "--agent", "--session", "--since", "--until", "--grep", "-n")
+_TAKE_A_VALUE = ("--file", "--agent", "--session", "--since", "--until", "--grep", "--label", "-n")
 _EXAMPLES = """\
 examples:
   sfa-log                          the last 20 runs

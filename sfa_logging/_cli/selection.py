@@ -15,7 +15,7 @@ from typing import NamedTuple
 from sfa_logging._cli import log_path
 from sfa_logging._cli.options import filters
 from sfa_logging._cli.terminal import note
-from sfa_logging._journal.finder import RunFinder
+from sfa_logging._journal.finder import RunFinder, entry_for
 from sfa_logging._journal.model import RecordedRun
 from sfa_logging._journal.naming import locate
 from sfa_logging._log.entry import Entry, SkippedLines
@@ -87,17 +87,32 @@ def filtered_runs(args: argparse.Namespace) -> FilteredRuns:
     """Apply the options of `add_filters`. Killed runs, which have no line, are included."""
     if args.session is None:
         finder = local_finder(args)
-        query = filters(args, None)
+        query = filters(args, finder, None)
         entries = finder.search(query)
     else:
         finder, session_id, session_entries = named_session(args, args.session)
-        query = filters(args, session_id)
+        query = filters(args, finder, session_id)
         entries = filter(query.matches, session_entries)
+    if query.label is not None:
+        entries = _with_rotated_lines(finder, query, entries)
     entries = finder.with_killed(entries, query)
     limit = getattr(args, "limit", 0)
     if limit:
         entries = islice(entries, limit)
     return FilteredRuns(finder, query, entries)
+
+
+def _with_rotated_lines(finder: RunFinder, query: Query, lines: Iterable[Entry]) -> Iterator[Entry]:
+    """A labelled run is never pruned, so it outlives its line. Its journal then stands in."""
+    entries = list(lines)
+    logged = {entry.run_id for entry in entries}
+    unlogged = query.labelled_ids.intersection(finder.run_ids()) - logged
+    for run_id in unlogged:
+        with finder.passing_over(run_id):
+            run = finder.load(run_id)
+            if run.exit_code is not None and query.matches(entry_for(run)):
+                entries.append(entry_for(run))
+    return iter(sorted(entries, key=lambda entry: entry.timestamp, reverse=True))
 
 
 def explain_no_runs(args: argparse.Namespace, finder: RunFinder) -> None:

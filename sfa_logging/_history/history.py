@@ -13,6 +13,7 @@ from sfa_logging._base.errors import NotFoundError
 from sfa_logging._base.times import Moment, parse_moment
 from sfa_logging._history.tree import TreeNode, session_tree
 from sfa_logging._journal.finder import RunFinder
+from sfa_logging._journal.labels import read_labels
 from sfa_logging._journal.model import RecordedRun
 from sfa_logging._journal.naming import Reference, locate
 from sfa_logging._log.entry import Entry
@@ -63,6 +64,7 @@ class History:
         since: Moment | None = None,
         until: Moment | None = None,
         text: str | None = None,
+        label: str | None = None,
         limit: int | None = None,
     ) -> Iterator[Entry]:
         """Yield the runs that meet every condition, newest first, reading only as far as needed::
@@ -77,11 +79,14 @@ class History:
             before now, or text such as ``"2h"`` or ``"2026-02-21"``.
         :param until: The latest end, likewise. A date includes that whole day.
         :param text: Sought, in any case, in the agent's name, the summaries and `meta`'s strings.
+        :param label: A label that ``sfa-log label`` has given to the run.
         :param limit: The most runs to yield.
         """
         if limit is not None and limit < 0:
             raise ValueError(f"limit must be 0 or more, not {limit}")
-        query = Query(agent=agent, failed=failed, text=text)
+        query = Query(agent=agent, failed=failed, text=text, label=label)
+        if label is not None:
+            query.labelled_ids = read_labels(self._finder).runs_with(label)
         if since is not None:
             query.since = parse_moment(since)
         if until is not None:
@@ -97,6 +102,7 @@ class History:
         since: Moment | None = None,
         until: Moment | None = None,
         text: str | None = None,
+        label: str | None = None,
     ) -> Entry | None:
         """Return the newest run that `find` would yield, or None::
 
@@ -104,7 +110,13 @@ class History:
             print("no backup has succeeded for a day")
         """
         runs = self.find(
-            agent=agent, session=session, failed=failed, since=since, until=until, text=text
+            agent=agent,
+            session=session,
+            failed=failed,
+            since=since,
+            until=until,
+            text=text,
+            label=label,
         )
         return next(runs, None)
 

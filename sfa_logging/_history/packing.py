@@ -11,6 +11,7 @@ from sfa_logging._files.packing import FilesPacker
 from sfa_logging._files.reading import RunFiles, files_of
 from sfa_logging._history.tree import run_tree
 from sfa_logging._journal.finder import RunFinder
+from sfa_logging._journal.labels import RunLabels
 from sfa_logging._journal.model import RecordedRun
 from sfa_logging._journal.pack import VERSION
 from sfa_logging._log.entry import Entry
@@ -47,8 +48,9 @@ def write_pack(
     entries: Iterable[Entry],
     *,
     with_files: bool = False,
+    labels: RunLabels | None = None,
 ) -> FilesPacker:
-    """Write the lines, each run's journal, and then their files. The result lists those."""
+    """Write the lines, each run's journal, their labels and their files. The result lists those."""
 
     def write(value: object) -> None:
         file.write(to_json(value).encode() + b"\n")
@@ -59,6 +61,9 @@ def write_pack(
     for run in runs:
         write({"sfaPack": VERSION, "part": "journal", "runId": run.run_id})
         file.writelines(travelling_lines(run))
+    if labels:
+        write({"sfaPack": VERSION, "part": "labels"})
+        write(labels.as_document())
     packer = FilesPacker()
     all_files = _files_of_each(runs) if with_files else []
     if all_files:

@@ -1,8 +1,8 @@
 """A pack: a run, its subagents and their lines in one text file.
 
 Marks of our own divide it. After the first come the lines of the execution log, after each further
-one a journal as it was stored or the runs' files, and the last shows that nothing is missing.
-No mark holds a length, so a pack survives git's line endings and an editor.
+one a journal as it was stored, the runs' labels or their files. The last shows that nothing is
+missing. No mark holds a length, so a pack survives git's line endings and an editor.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from sfa_logging._log.entry import Entry, SkippedLines, parse_line
 VERSION = 1
 # A mark's line, also with a byte-order mark, with spaces, or with its keys sorted by a tool.
 _MARK = re.compile(rb'(?m)^(?:\xef\xbb\xbf)? *{(?:\s*"(?:part|runId)"\s*:\s*"[^"]*",)*\s*"sfaPack"')
-_FILE_PARTS = ("files", "contents")
+_PARTS_READ_LATER = ("files", "contents", "labels")
 
 
 class PackPart(NamedTuple):
@@ -64,7 +64,7 @@ def read_pack(path: str) -> Pack:
                 lines = PackPart(path, part_start, position)
                 if part == "journal":
                     _add_journal(pack, run_id, PackedJournal(pack, lines))
-                elif part in _FILE_PARTS:
+                elif part in _PARTS_READ_LATER:
                     pack.parts[part, run_id] = lines
                 elif part == "end":
                     raise JournalError(f"{path} is several packs joined; keep one to a file")
@@ -72,7 +72,7 @@ def read_pack(path: str) -> Pack:
                 part_start = position + len(line)
             elif part == "log":
                 _add_log_line(pack, path, line)
-            elif mark and part not in ("journal", "end", *_FILE_PARTS):
+            elif mark and part not in ("journal", "end", *_PARTS_READ_LATER):
                 pack.skipped.add(path, "it is in a part of an unknown kind")
             position += len(line)
     if mark.get("part") != "end":

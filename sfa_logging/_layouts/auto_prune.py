@@ -21,6 +21,7 @@ from sfa_logging._files.pruning import bytes_by_run, remove_unneeded
 from sfa_logging._journal.file import Journal, JournalError, journal_folder, list_journals
 from sfa_logging._journal.finder import RunFinder
 from sfa_logging._journal.fold import first_event
+from sfa_logging._journal.labels import LabelsError, RunLabels, read_labels
 from sfa_logging._layouts.retention import (
     StoredRun,
     choose_expired,
@@ -60,7 +61,7 @@ class AutoPrune:
                 self._step(RunFinder(log_path), ledger, run_id)
         except TimeoutError:
             pass  # Another process has the lock.
-        except OSError as error:
+        except (OSError, LabelsError) as error:
             report("prune recorded runs", error)
         self._next_step = began + (monotonic() - began) / _SERVERS_SHARE
 
@@ -77,7 +78,7 @@ class AutoPrune:
             file_sizes = bytes_by_run(store)
         measured = {run_id: run.with_files(file_sizes) for run_id, run in known.items()}
         running = [run.with_files(file_sizes) for run in running]
-        expired = self._choose(measured, running, unmeasured, own_id, paths)
+        expired = self._choose(measured, running, unmeasured, own_id, paths, read_labels(finder))
         is_complete = _delete_some(finder, expired, known)
         if expired:
             remove_unneeded(store)
@@ -92,6 +93,7 @@ class AutoPrune:
         unmeasured: list[str],
         own_id: str,
         paths: dict[str, str],
+        labels: RunLabels,
     ) -> list[StoredRun]:
         """Return the runs that have expired. One that must stay is passed on as running."""
         ended = [run for run in known.values() if run.time]
@@ -110,7 +112,7 @@ class AutoPrune:
         max_size = None
         if self._megabytes:
             max_size = self._megabytes * MEGABYTE
-        return choose_expired(runs, before=before, max_size=max_size)
+        return choose_expired(runs, before=before, max_size=max_size, labels=labels)
 
 
 def _measure_some(

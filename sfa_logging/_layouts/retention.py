@@ -26,6 +26,7 @@ from sfa_logging._journal.file import (
 )
 from sfa_logging._journal.finder import RunFinder
 from sfa_logging._journal.fold import JournalFold
+from sfa_logging._journal.labels import RunLabels, editing_labels, read_labels
 from sfa_logging._journal.model import RecordedRun
 from sfa_logging._layouts.base import MapFunction
 from sfa_logging._layouts.stored import layouts_of
@@ -74,6 +75,13 @@ class StoredTree:
         self.time = max(run.time for run in runs)
         self.size = sum(run.size for run in runs)
         self.is_running = any(run.is_running for run in runs)
+
+    def labels(self, stored: RunLabels) -> set[str]:
+        """Return the labels that any of its runs has."""
+        found = set()
+        for run in self.runs:
+            found.update(stored.of(run.run_id))
+        return found
 
     def is_cheaper_than(self, limit: float) -> bool:
         """A tree with a run of unknown cost is never cheaper."""
@@ -230,27 +238,37 @@ def choose_expired(
     before: float | None,
     cheaper_than: float | None = None,
     max_size: float | None,
+    labels: RunLabels,
+    only_label: str | None = None,
 ) -> list[StoredRun]:
     """Return the runs of the trees that are to go, each after its parent.
 
     These are the trees that meet both conditions, and then the oldest until the rest fit
     `max_size`. For its size alone, the newest tree never goes.
+
+    A tree with a labelled run stays. With `only_label`, the trees with that label are the only
+    ones that are looked at, and without any other condition they all go.
     """
+
+    def must_stay(tree: StoredTree) -> bool:
+        return tree.is_running or (only_label is None and bool(tree.labels(labels)))
 
     def meets_conditions(tree: StoredTree) -> bool:
         if before is None and cheaper_than is None:
-            return False
+            return only_label is not None and max_size is None
         is_old = before is None or tree.time < before
         is_cheap = cheaper_than is None or tree.is_cheaper_than(cheaper_than)
         return is_old and is_cheap
 
     oldest_first = sorted(group_into_trees(runs), key=lambda tree: tree.time)
-    expired = [tree for tree in oldest_first if not tree.is_running and meets_conditions(tree)]
+    if only_label is not None:
+        oldest_first = [tree for tree in oldest_first if only_label in tree.labels(labels)]
+    expired = [tree for tree in oldest_first if not must_stay(tree) and meets_conditions(tree)]
     remaining = sum(tree.size for tree in oldest_first) - sum(tree.size for tree in expired)
     for tree in oldest_first[:-1]:
         if max_size is None or remaining <= max_size:
             break
-        if not (tree.is_running or meets_conditions(tree)):
+        if not (must_stay(tree) or meets_conditions(tree)):
             expired.append(tree)
             remaining -= tree.size
     expired_runs = []
@@ -314,7 +332,17 @@ def _delete(
         if run.process.get("scratch"):
             remove_kept_files(run.journal.path)
     list(map_function(Journal.remove, [run.journal for run in runs.values()]))
+    _forget_labels(finder, runs.keys())
     return gone
+
+
+def _forget_labels(finder: RunFinder, run_ids: Iterable[str]) -> None:
+    """An id that the user chose can be used again, and the new run must not inherit a label."""
+    labelled = read_labels(finder).labelled_runs().intersection(run_ids)
+    if labelled:
+        with editing_labels(finder.log_path) as labels:
+            for run_id in labelled:
+                labels.forget(run_id)
 
 
 def _exists(finder: RunFinder, run_id: str) -> bool:

@@ -37,6 +37,8 @@ class Query:
     since: datetime | None = None
     until: datetime | None = None
     text: str | None = None
+    label: str | None = None
+    labelled_ids: frozenset[str] = frozenset()  # of the runs that have `label`
 
     def __post_init__(self) -> None:
         self.text = (self.text or "").lower() or None
@@ -54,6 +56,7 @@ class Query:
             and (self.session is None or entry.session_id == self.session)
             and (self.session_prefix is None or entry.session_id.startswith(self.session_prefix))
             and (self.run_prefix is None or (entry.run_id or "").startswith(self.run_prefix))
+            and (self.label is None or entry.run_id in self.labelled_ids)
             and (self.failed is None or entry.failed == self.failed)
             and (self.since is None or entry.timestamp >= self.since)
             and (self.until is None or entry.timestamp <= self.until)
@@ -69,6 +72,8 @@ class Query:
             sieves.append(_sieve_for_string(self.session_prefix, is_whole=False))
         if self.run_prefix:
             sieves.append(_sieve_for_string(self.run_prefix, is_whole=False))
+        if self.label is not None:
+            sieves.append(Sieve('"runId"'))
         if self.agent:
             sieves.append(_sieve_for_string(self.agent))
         if self.since or self.until:

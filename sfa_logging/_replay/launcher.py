@@ -89,19 +89,22 @@ class PreparedReplay:
                 scratch=self.workspace.setup(),
             )
             variables = self.workspace.environment(self._given_variables())
-            status = self._run(runner, job.command, variables | config.to_environment())
+            status = self._run(runner, job.command, job.cwd, variables | config.to_environment())
             Ledger(ledger_folder, tally.add).catch_up()
         if not tally.opening:
             answers = job.source.answers(is_resumed=config.may_send)
             tally.add({"opening": {"runId": job.source.top.run_id, "recorded": len(answers)}})
         return ReplayResult(status, tally, wind_up_scratch(self.workspace, tally, job.log_path))
 
-    def run_in_folder(self, command: list[str], runner: CommandRunner) -> int:
-        """Run another command, such as a check, in the same folder but outside the replay."""
+    def run_in_folder(self, command: list[str], runner: CommandRunner, cwd: str = "") -> int:
+        """Run another command, such as a check, in the same folder but outside the replay.
+
+        `cwd` is its working folder among the real ones, by default the program's.
+        """
         variables = self._given_variables()
         if self.workspace.scratch:
             variables = self.workspace.scratch.environment(variables)
-        return self._run(runner, command, variables)
+        return self._run(runner, command, cwd or self._job.cwd, variables)
 
     def _given_variables(self) -> dict[str, str]:
         variables = without_replay_variables(os.environ)
@@ -122,8 +125,9 @@ class PreparedReplay:
             return source.reference
         return self.workspace.scratch.place.real_place(source.reference)
 
-    def _run(self, runner: CommandRunner, command: list[str], variables: dict[str, str]) -> int:
-        cwd = self._job.cwd
+    def _run(
+        self, runner: CommandRunner, command: list[str], cwd: str, variables: dict[str, str]
+    ) -> int:
         if self.workspace.scratch:
             return self.workspace.scratch.run(runner, command, cwd, variables)
         if cwd != os.getcwd():

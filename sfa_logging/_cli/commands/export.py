@@ -103,5 +103,5 @@ def _chosen_runs(args: argparse.Namespace) -> tuple[RunFinder, Iterator[PlacedRu
     else:
         finder, session_id, session_entries = selection.named_session(args, args.session)
         entries = iter(session_entries)
-    runs = placed_runs(finder, entries, options.filters(args, session_id))
+    runs = placed_runs(finder, entries, options.filters(args, finder, session_id))
     return finder, islice(runs, args.limit or None)

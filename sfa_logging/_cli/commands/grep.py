@@ -68,7 +68,7 @@ def run(args: argparse.Namespace) -> int:
     session_id = None
     if args.session is not None:
         finder, session_id, _ = selection.named_session(args, args.session)
-    hits = search_runs(finder, search, options.filters(args, session_id))
+    hits = search_runs(finder, search, options.filters(args, finder, session_id))
     has_colour = is_terminal() and not os.environ.get("NO_COLOR")
     status = 1
     for hit in islice(hits, args.limit or None):

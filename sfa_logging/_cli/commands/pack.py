@@ -14,6 +14,7 @@ from sfa_logging._cli.terminal import note, print_json
 from sfa_logging._files.packing import FilesPacker
 from sfa_logging._history.packing import pack_contents, write_pack
 from sfa_logging._journal.file import journal_folder
+from sfa_logging._journal.labels import labels_to_show
 from sfa_logging._journal.pack import is_pack
 
 EXAMPLES = """\
@@ -44,11 +45,14 @@ def run(args: argparse.Namespace) -> int:
     running = [run.run_id for run in runs if run.status == "running"]
     if running:
         note(f"sfa-log: {running[0]} is still running; in the pack it will read as killed")
+    labels = labels_to_show(finder).only_of(run.run_id for run in runs)
+    with_files = not args.no_files
     if path is None:
-        _list_files(write_pack(sys.stdout.buffer, runs, entries, with_files=not args.no_files))
+        packer = write_pack(sys.stdout.buffer, runs, entries, with_files=with_files, labels=labels)
+        _list_files(packer)
         return 0
     with replacing(path, "wb") as file:
-        packer = write_pack(file, runs, entries, with_files=not args.no_files)
+        packer = write_pack(file, runs, entries, with_files=with_files, labels=labels)
     size = os.path.getsize(path)
     if args.json:
         summary = {"path": path, "runId": top.run_id, "runs": len(runs), "bytes": size}

@@ -14,6 +14,7 @@ from sfa_logging._cli import options, selection
 from sfa_logging._cli.terminal import note, print_json, print_table
 from sfa_logging._files import pruning
 from sfa_logging._journal.finder import RunFinder
+from sfa_logging._journal.labels import read_labels
 from sfa_logging._journal.usage import format_cost
 from sfa_logging._layouts import retention
 from sfa_logging._layouts.retention import StoredRun, format_size
@@ -22,12 +23,14 @@ EXAMPLES = """\
 A run must meet both --older-than and --cheaper-than, if both are given.
 --max-size then takes the oldest of the rest, but never the newest. A run and
 its subagents count as one, and go together. Running runs and the execution
-log are never touched.
+log are never touched. Labelled runs stay too, unless --label names one of
+their labels; then only the runs with that label are looked at.
 
 examples:
   sfa-log prune --older-than 7d --dry-run
   sfa-log prune --older-than 1d --cheaper-than 0.01
-  sfa-log prune --max-size 1GB"""
+  sfa-log prune --max-size 1GB
+  sfa-log prune --label flaky --older-than 30d"""
 _THREADS = 8  # Deleting a file is mostly waiting for the disk.
 
 
@@ -44,22 +47,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--older-than", type=age, metavar="AGE", help="ended longer ago than 7d, 12h")
     add("--cheaper-than", type=dollars, metavar="USD", help="spares runs of unknown cost")
     add("--max-size", type=size, metavar="SIZE", help="the oldest, until the rest fit in 1GB")
+    add("--label", metavar="NAME", help="the runs with this label, which otherwise stay")
     add("--dry-run", action="store_true", help="only say what would be deleted")
 
 
 def run(args: argparse.Namespace) -> int:
-    if (args.older_than, args.cheaper_than, args.max_size) == (None, None, None):
-        raise CommandError("say what to delete: --older-than, --cheaper-than or --max-size")
+    if (args.older_than, args.cheaper_than, args.max_size, args.label) == (None, None, None, None):
+        raise CommandError(
+            "say what to delete: --older-than, --cheaper-than, --max-size or --label"
+        )
     finder = selection.local_finder(args)
     before = None if args.older_than is None else time.time() - args.older_than.total_seconds()
+    stored = list(retention.stored_runs(finder))
+    labels = read_labels(finder)  # Measuring takes a while, and a label may be given meanwhile.
     expired = retention.choose_expired(
-        retention.stored_runs(finder),
+        stored,
         before=before,
         cheaper_than=args.cheaper_than,
         max_size=args.max_size,
+        labels=labels,
+        only_label=args.label,
     )
     deleted, status = (expired, 0) if args.dry_run else _delete(finder, expired)
     _report(deleted, args)
+    spared = labels.only_of(run.run_id for run in stored).labelled_runs()
+    if spared and args.label is None and not args.json:
+        print(f"Labelled runs, which stay unless --label names them: {len(spared):,}")
     return status
 
 

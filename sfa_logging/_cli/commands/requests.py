@@ -23,6 +23,7 @@ from sfa_logging._journal.calls import (
     summarize_call,
 )
 from sfa_logging._journal.finder import RunFinder, RunHead
+from sfa_logging._journal.labels import read_labels
 from sfa_logging._journal.model import RecordedSpan
 from sfa_logging._journal.usage import NO_USAGE, Usage
 from sfa_logging._llm.messages import request_messages
@@ -45,6 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--run", metavar="ID", help="calls of this run: id, prefix, 'last' or path")
     group.add_argument("--session", metavar="ID", help="of this session, likewise")
     group.add_argument("--agent", metavar="NAME", help="of this agent")
+    group.add_argument("--label", metavar="NAME", help="of the runs with this label")
     group.add_argument("--model", metavar="TEXT", help="to a model with this in its name")
     group.add_argument("--failed", action="store_true", help="that failed or never ended")
     group.add_argument("--finish", metavar="REASON", help="that ended by stop, length, tool_calls")
@@ -88,7 +90,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _choose_runs(args: argparse.Namespace) -> tuple[RunFinder, Callable[[RunHead], bool]]:
-    """Return where to look for calls, and a test for the runs that --run and --session allow."""
+    """Return where to look for calls, and a test for the runs that the filters allow."""
     finder = selection.local_finder(args)
     run_id = session_id = None
     if args.run:
@@ -98,8 +100,13 @@ def _choose_runs(args: argparse.Namespace) -> tuple[RunFinder, Callable[[RunHead
         session_id, _ = finder.session(args.session)
     elif args.session:
         finder, session_id, _ = selection.named_session(args, args.session)
+    labelled_ids = None
+    if args.label is not None:
+        labelled_ids = read_labels(finder).runs_with(args.label)
 
     def is_wanted(head: RunHead) -> bool:
+        if labelled_ids is not None and head.run_id not in labelled_ids:
+            return False
         return run_id in (None, head.run_id) and session_id in (None, head.session_id)
 
     return finder, is_wanted

@@ -33,6 +33,7 @@ from sfa_logging._history.timeline import TimelineRow, timeline
 from sfa_logging._history.tree import run_tree
 from sfa_logging._journal.calls import request_id
 from sfa_logging._journal.finder import RunFinder
+from sfa_logging._journal.labels import labels_to_show
 from sfa_logging._journal.model import RecordedRun, RecordedSpan
 from sfa_logging._journal.usage import Usage
 from sfa_logging._layouts.stored import layouts_of
@@ -67,6 +68,7 @@ class _ShownRun:
         self.cause = cause_of(self.run, subagents)
         self.groups = conversation_groups(self.run)
         self.changes = {run: RunChanges(run) for run in [self.run, *subagents]}
+        self.labels = labels_to_show(finder).of(self.run.run_id)
         self.paths = {"journal": self.run.journal.path}
         for layout in layouts_of(self.run):
             self.paths[layout.note.kind] = layout.place
@@ -132,6 +134,7 @@ def _print_run(shown: _ShownRun) -> None:
         _print_facts(_failure_facts(run, shown.cause))
         print()
     _print_facts(_run_facts(run, shown.usage_with_subagents))
+    _print_facts([("labels", printable(", ".join(shown.labels)))])
     _print_facts(_file_facts(shown.changes[run]))
     print()
     if are_worth_showing(shown.groups):
@@ -252,6 +255,7 @@ def _as_json(shown: _ShownRun) -> dict[str, Any]:
         **run.duration_as_json(),
         "sessionId": run.session_id,
         "parentRunId": run.parent_run_id,
+        "labels": shown.labels,
         "input": run.input,
         "output": run.output,
         "printed": printed_by(run) or None,
