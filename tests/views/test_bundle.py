@@ -84,6 +84,26 @@ def test_a_run_with_only_a_journal_is_bundled_to_a_file(sandbox):
     assert "No code was kept" in markdown
 
 
+def test_a_dash_for_the_file_is_stdout(sandbox):
+    sandbox.run("run.set_output('fine')", env=RECORD)
+    result = sandbox.cli("bundle", "last", "-o", "-")
+    assert headings(result.stdout) == ["Run", "Code"]
+    assert not (sandbox.work / "-").exists()
+
+
+def test_it_replaces_neither_the_log_nor_a_journal(sandbox):
+    log = sandbox.log.with_suffix(".log")
+    environment = {**RECORD, "SFA_LOG_FILE": str(log)}
+    sandbox.run("pass", env=environment)
+    (journal,) = (log.parent / "runs").glob("*.jsonl")
+
+    for path in (log, journal):
+        before = path.read_bytes()
+        result = sandbox.cli("bundle", "last", "-o", str(path), env=environment)
+        assert (result.returncode, path.read_bytes()) == (1, before)
+        assert "is named like a log" in result.stderr
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX")
 def test_a_killed_run_shows_what_was_in_progress(sandbox):
     sandbox.run("import os\nwith run.tool('slow', 5): os.kill(os.getpid(), 9)", env=RECORD)

@@ -8,7 +8,7 @@ import sys
 from sfa_logging._base.errors import CommandError
 from sfa_logging._base.files import open_private
 from sfa_logging._base.settings import as_path
-from sfa_logging._cli import options, selection
+from sfa_logging._cli import options, refuse_to_replace_a_log, selection
 from sfa_logging._cli.terminal import note, print_json
 from sfa_logging._views.bundle import SMALLEST, bundle
 
@@ -39,6 +39,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if 0 < args.max_chars < SMALLEST:
         raise CommandError(f"--max-chars must be at least {SMALLEST}, or 0 for no limit")
+    if args.output == "-":
+        args.output = None
+    if args.output:
+        refuse_to_replace_a_log(args)
     finder, recorded = selection.named_run(args, args.run)
     subagents = finder.started_by(recorded)
     markdown, left_out = bundle(recorded, subagents, args.max_chars or None)
