@@ -35,6 +35,10 @@ FOLDERS = [
 RECORDING = {"_process", "_run", "_budget", "_replay", "_capture", "_handlers"}
 READERS = {"_log", "_llm", "_journal", "_files", "_history", "_views"}
 PACKAGE = ROOT / "sfa_logging"
+FILES = {
+    path.relative_to(PACKAGE).as_posix(): path.read_text(encoding="utf-8")
+    for path in PACKAGE.rglob("*.py")
+}
 SOURCES = {
     ".".join(path.relative_to(PACKAGE).with_suffix("").parts).removesuffix(".__init__"): (
         path.read_text(encoding="utf-8")
@@ -184,10 +188,10 @@ def state_in(source):
 
 def test_process_wide_state_has_one_home():
     state = {}
-    for path in PACKAGE.rglob("*.py"):
-        names = state_in(path.read_text(encoding="utf-8"))
+    for path, source in FILES.items():
+        names = state_in(source)
         if names:
-            state[path.relative_to(PACKAGE).as_posix()] = names
+            state[path] = names
     assert state == {"_base/process_wide.py": ["_scopes"]}
 
 
@@ -205,6 +209,53 @@ def test_process_wide_state_has_one_home():
 )
 def test_the_search_for_state_finds(source):
     assert len(state_in(source)) == 1
+
+
+def class_names_in(source):
+    """Return a module's classes, without a leading underscore. Platforms may each define one."""
+    nodes = ast.walk(ast.parse(source))
+    return {node.name.lstrip("_") for node in nodes if isinstance(node, ast.ClassDef)}
+
+
+def repeated_class_names(sources):
+    homes = {}
+    for path, source in sources.items():
+        for name in class_names_in(source):
+            homes.setdefault(name, []).append(path)
+    return {name: paths for name, paths in homes.items() if len(paths) > 1}
+
+
+def without_docstring(sources):
+    return [path for path, source in sources.items() if not ast.get_docstring(ast.parse(source))]
+
+
+def packages_with_classes(sources):
+    packages = [path for path in sources if path.endswith("__init__.py")]
+    return [path for path in packages if class_names_in(sources[path])]
+
+
+def test_each_class_name_is_used_once():
+    assert repeated_class_names(FILES) == {}
+
+
+def test_every_module_has_a_docstring():
+    assert without_docstring(FILES) == []
+
+
+def test_no_init_file_defines_a_class():
+    assert packages_with_classes(FILES) == []
+
+
+def test_the_checks_of_names_and_docstrings_find_what_is_wrong():
+    sources = {
+        "a/__init__.py": '"""A folder."""\nif True:\n    class Span: ...',
+        "a/b.py": "# A comment is no docstring.\ndef make():\n    class _Span: ...",
+        "c/__init__.py": '"""A folder that is in order."""',
+    }
+    assert repeated_class_names(sources) == {"Span": ["a/__init__.py", "a/b.py"]}
+    assert without_docstring(sources) == ["a/b.py"]
+    assert packages_with_classes(sources) == ["a/__init__.py"]
+    assert {"__init__.py", "testing.py", "_run/program.py"} <= FILES.keys()
 
 
 def test_fork_hooks_have_one_home():

@@ -81,7 +81,7 @@ class ConversationTurn:
 
 
 @dataclass(slots=True)
-class _ReadTurns(Generic[_Treated]):
+class _TurnGroups(Generic[_Treated]):
     """A request's list of turns, as far as it has been read, group by group.
 
     A group is one turn of the user or of a tool, and all that the model said after it. It is
@@ -94,10 +94,10 @@ class _ReadTurns(Generic[_Treated]):
     message_counts: list[int]
     sizes: list[int]
 
-    def copy_within(self, turn_count: int) -> _ReadTurns[_Treated]:
+    def copy_within(self, turn_count: int) -> _TurnGroups[_Treated]:
         """Return the groups that lie, with the turn that follows them, in the first turns."""
         kept = bisect_left(self.turn_counts, turn_count)
-        return _ReadTurns(
+        return _TurnGroups(
             treated=self.treated[: self.message_counts[kept - 1]],
             turn_counts=self.turn_counts[:kept],
             message_counts=self.message_counts[:kept],
@@ -110,7 +110,7 @@ class RequestReader(Generic[_Treated]):
 
     def __init__(self, treat: Callable[[Message], _Treated]) -> None:
         self._treat = treat
-        self._recent: PrefixCache[_ReadTurns[_Treated]] = PrefixCache(32 * MEGABYTE)
+        self._recent: PrefixCache[_TurnGroups[_Treated]] = PrefixCache(32 * MEGABYTE)
         # For a window that slides. Each entry holds its turns, so that their ids stay theirs.
         self._groups_by_ids: BoundedCache[tuple[list[_Treated], int, list[Any]]]
         self._groups_by_ids = BoundedCache(16 * MEGABYTE)
@@ -136,7 +136,7 @@ class RequestReader(Generic[_Treated]):
         if earlier:
             read = earlier.copy_within(shared)
         else:
-            read = _ReadTurns([], turn_counts=[0], message_counts=[0], sizes=[0])
+            read = _TurnGroups([], turn_counts=[0], message_counts=[0], sizes=[0])
         first = read.turn_counts[-1]
         starts = [index for index in range(first + 1, len(turns)) if _is_to_model(turns[index])]
         last_size = 0

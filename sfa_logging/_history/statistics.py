@@ -191,7 +191,10 @@ def _model_calls(run: RecordedRun) -> Iterator[tuple[RecordedSpan, Usage, dict[s
 
 
 def _tool_calls(run: RecordedRun) -> Iterator[tuple[RecordedSpan, Usage, dict[str, str]]]:
-    """A tool's model is the one that asked for it."""
+    """Yield each tool call with its usage, and its groups by key.
+
+    A tool's model is the one that asked for it.
+    """
     for tool in run.tool_calls:
         number = run.call_number_of(tool)
         model = run.call(number).name if number else _NONE

@@ -164,7 +164,10 @@ def _unknown_run(run_id: str) -> StoredRun:
 
 
 def _is_resting(ledger: str) -> bool:
-    """A step takes longer the more runs there are, so steps are then further apart."""
+    """Tell whether the last step of pruning is too recent for another.
+
+    A step takes longer the more runs there are, so steps are then further apart.
+    """
     try:
         status = os.stat(ledger)
     except OSError:
@@ -208,7 +211,10 @@ def _write_ledger(ledger: str, known: dict[str, StoredRun]) -> None:
 
 
 def _rough_time(run_id: str, paths: dict[str, str]) -> float:
-    """A generated id ends in its time, which is quicker to read than that of the file."""
+    """Return about when a run took place, in Unix seconds.
+
+    A generated id ends in its time, which is quicker to read than that of the file.
+    """
     nanoseconds = run_id[-19:]
     if nanoseconds.isdecimal() and len(run_id) > 19:
         return int(nanoseconds) / 1e9

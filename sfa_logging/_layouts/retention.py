@@ -128,7 +128,10 @@ def measure(finder: RunFinder, run_id: str, path: str) -> StoredRun | None:
 
 
 def parent_to_stay_with(run: RecordedRun) -> str | None:
-    """An invocation begins a tree of its own, or a server's runs could never be pruned."""
+    """Return the id of the run that this one is pruned together with, if any.
+
+    An invocation begins a tree of its own, or a server's runs could never be pruned.
+    """
     if run.process.get("invocation"):
         return None
     return run.parent_run_id

@@ -64,21 +64,21 @@ def _wrap_function(function: Function, start: Starter) -> Function:
     """Return a function of the same kind, since frameworks choose by it how to call one."""
 
     def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, SpanInProgress]:
-        work = start(lambda: _named_arguments(function, args, kwargs))
-        with work:
-            return work.call(function, args, kwargs), work
+        span = start(lambda: _named_arguments(function, args, kwargs))
+        with span:
+            return span.call(function, args, kwargs), span
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        result, work = begin(args, kwargs)
-        return _follow_result(result, work)
+        result, span = begin(args, kwargs)
+        return _follow_result(result, span)
 
     async def call_async(*args: Any, **kwargs: Any) -> Any:
-        coroutine, work = begin(args, kwargs)
-        return await _await_in_span(coroutine, work)
+        coroutine, span = begin(args, kwargs)
+        return await _await_in_span(coroutine, span)
 
     def generate(*args: Any, **kwargs: Any) -> Any:
-        items, work = begin(args, kwargs)
-        return (yield from _generate_in_span(items, work))
+        items, span = begin(args, kwargs)
+        return (yield from _generate_in_span(items, span))
 
     if inspect.iscoroutinefunction(function):
         wrapper: Function = call_async
@@ -91,48 +91,48 @@ def _wrap_function(function: Function, start: Starter) -> Function:
     return functools.wraps(function)(wrapper)
 
 
-def _follow_result(result: Any, work: SpanInProgress) -> Any:
+def _follow_result(result: Any, span: SpanInProgress) -> Any:
     """Finish the span with a call's result, unless the work is still to be done.
 
     A plain function, such as another decorator's wrapper, may return a coroutine, a generator or a
     `@contextmanager`. The span then stays open until that is done.
     """
-    if not work.is_recorded:
+    if not span.is_recorded:
         return result
     if type(result) is CoroutineType:
-        return _await_in_span(result, work)
+        return _await_in_span(result, span)
     if type(result) is GeneratorType and not inspect.isawaitable(result):
-        return _generate_in_span(result, work)
+        return _generate_in_span(result, span)
     if type(result) is AsyncGeneratorType:
-        generate = _wrap_async_generator(lambda: (result, work))
+        generate = _wrap_async_generator(lambda: (result, span))
         return generate()
     is_manager = isinstance(result, (AbstractContextManager, AbstractAsyncContextManager))
     if is_manager and type(result).__module__ == "contextlib" and hasattr(result, "gen"):
-        result.gen = _follow_result(result.gen, work)
+        result.gen = _follow_result(result.gen, span)
     else:
-        work.finish(result)
+        span.finish(result)
     return result
 
 
-async def _await_in_span(coroutine: Coroutine[Any, Any, Any], work: SpanInProgress) -> Any:
-    with work:
+async def _await_in_span(coroutine: Coroutine[Any, Any, Any], span: SpanInProgress) -> Any:
+    with span:
         result = await coroutine
-    work.finish(result)
+    span.finish(result)
     return result
 
 
 def _generate_in_span(
-    items: Generator[Any, Any, Any], work: SpanInProgress
+    items: Generator[Any, Any, Any], span: SpanInProgress
 ) -> Generator[Any, Any, Any]:
     """Do what ``yield from items`` does, with the span active only while `items` runs."""
     resume: Function = items.send
     sent = None
     while True:
-        with work:
+        with span:
             try:
                 item = resume(sent)
             except StopIteration as stop:
-                work.finish(stop.value)
+                span.finish(stop.value)
                 return stop.value
         try:
             sent = yield item
@@ -148,14 +148,14 @@ def _wrap_async_generator(
     """Return an async generator function that passes on the items of the one `begin` gives."""
 
     async def generate(*args: Any, **kwargs: Any) -> Any:
-        items, work = begin(*args, **kwargs)
+        items, span = begin(*args, **kwargs)
         step = _first_step(items)
         while True:
-            with work:
+            with span:
                 try:
                     item = await step
                 except StopAsyncIteration:
-                    work.finish(None)
+                    span.finish(None)
                     return
             try:
                 sent = yield item

@@ -60,13 +60,17 @@ def _hidden_parts(plain: Any, masked: Any) -> Iterator[str]:
 
 
 def _text_of_secret(secret: Any) -> str:
-    """An object's `repr` may hide its value, as pydantic's `SecretStr` does, or have an address."""
+    """Return a text for a masked object that is the same in every run.
+
+    Its `repr` may hide its value, as pydantic's `SecretStr` does, or have an address.
+    """
     if hasattr(secret, "get_secret_value"):
         secret = secret.get_secret_value()
     return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(secret))
 
 
 def _hidden_stretches(text: str, kept: list[str]) -> Iterator[str]:
+    """Yield the parts of a text that lie between the stretches which masking kept."""
     rest = text.removeprefix(kept[0]).removesuffix(kept[-1])
     for stretch in kept[1:-1]:
         if stretch:

@@ -76,7 +76,7 @@ def _new_recording(state: RunState, log_path: str) -> Recording:
 
 
 def open_recording(description: RunDescription, log_path: str) -> Recording:
-    """Start a journal. Only now is it worth saying that it will have no content."""
+    """Start a journal, and warn if it will lack its content for want of the caller's secrets."""
     if settings.SettingSources.get().inherited.pop(LACKS_SECRETS, False):
         warn(
             "recording no prompt or reply, for lack of the caller's secrets to mask: the caller"

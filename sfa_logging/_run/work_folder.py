@@ -27,7 +27,6 @@ from sfa_logging._run.recorder import NextStep, Recorder
 if TYPE_CHECKING:
     from sfa_logging._files.recorder import FilesRecorder
 
-_LAYOUT_SETTINGS = ("resultDir", "resultLogDir", "sessionDir", "checkpointDir")
 # Calls that are sent together share one look, for this many times as long as it took.
 _BURST_IN_LOOKS = 10
 
@@ -46,7 +45,7 @@ def describe_work_folder() -> dict[str, str]:
 
 
 def _folder_to_record() -> WorkFolder | None:
-    """Apply the settings."""
+    """Return the folder whose files the settings ask to record, if any."""
     is_asked_for = settings.get("recordFiles")
     if is_asked_for is False or not settings.get("recordContent"):
         return None
@@ -66,9 +65,9 @@ def _folder_to_record() -> WorkFolder | None:
 
 
 class WorkFolderRecording:
-    """The files of a process's main run.
+    """Records the work folder of a process's main run, with a look before each LLM call.
 
-    `layout_paths` is `LayoutAttachments.paths_within`.
+    `layout_paths` names the layouts' own files in a folder, which are left out.
     """
 
     def __init__(self, recorder: Recorder, layout_paths: Callable[[str], Iterable[str]]) -> None:
@@ -120,6 +119,7 @@ class WorkFolderRecording:
             self._recorder.listeners.append(self._notice_event)
 
     def _follow_journal(self) -> None:
+        """Move what was recorded, if the journal has got another folder or run id."""
         files = self._files
         if files is None:
             return
@@ -133,6 +133,7 @@ class WorkFolderRecording:
             files.move(store, run.run_id)
 
     def _look(self, step: NextStep) -> None:
+        """Record what has changed in the folder, unless a look has only just been taken."""
         if self._files is None:
             return
         with Signals.get(), self._lock:
@@ -191,7 +192,7 @@ class WorkFolderRecording:
         journal_folder = os.path.dirname(self._recorder.run.journal.path)
         paths = [log, log + ".lock", journal_folder]
         paths += [journal_folder + ".sizes", journal_folder + ".sizes.lock"]
-        paths += filter(None, map(settings.get, _LAYOUT_SETTINGS))
+        paths += filter(None, map(settings.get, settings.OUTPUT_FOLDER_KEYS))
         for root in {self._folder.path, self._folder.real_path}:
             paths += self._layout_paths(root)
             if is_inside(_true_path(log), root):

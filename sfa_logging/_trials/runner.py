@@ -159,7 +159,7 @@ else:
                     os.kill(process_id, signal.SIGKILL)
 
     def _marked_processes(mark: str) -> list[int]:
-        """Only Linux shows the variables of other processes, so elsewhere this finds none."""
+        """Return the processes whose environment has the mark. Only Linux shows that."""
         if sys.platform != "linux" or not os.path.isdir("/proc"):
             return []
         variable = f"{_MARK_VARIABLE}={mark}".encode()

@@ -5,17 +5,18 @@ import os
 import re
 import shutil
 import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from sfa_logging._process.background import BackgroundRunner
 from sfa_logging._replay.command import RecordedCommand
 from sfa_logging._replay.config import ReplayConfig
 from sfa_logging._replay.launcher import PreparedReplay, ReplayJob
 from sfa_logging._replay.locations import RecordedLocation
 from sfa_logging._replay.source import ReplaySource
+from sfa_logging._trials.runner import BackgroundRunner
 from tests.support.llm_server import Reply
 from tests.support.programs import require
 from tests.support.projects import git, snapshot
@@ -399,9 +400,10 @@ def test_the_launcher_runs_several_replays_at_once_and_prints_nothing(
     environment = dict(os.environ)
 
     def replay_and_check(_):
+        runner = BackgroundRunner(600, threading.Event())
         with PreparedReplay(job) as prepared:
-            result = prepared.run(BackgroundRunner())
-            check = prepared.run_in_folder(["grep", "-qx", "x", "made"], BackgroundRunner())
+            result = prepared.run(runner)
+            check = prepared.run_in_folder(["grep", "-qx", "x", "made"], runner)
         return result, check
 
     outcomes = list(ThreadPoolExecutor(2).map(replay_and_check, range(2)))

@@ -2,9 +2,11 @@
 
 import errno
 import os
+import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -13,11 +15,11 @@ from pathlib import Path
 import pytest
 
 from sfa_logging._files.errors import FilesError
-from sfa_logging._process.background import BackgroundRunner
 from sfa_logging._scratch import copying, folder, repositories
 from sfa_logging._scratch.folder import NotCopiedError, ScratchFolder
 from sfa_logging._scratch.listing import FolderSize
 from sfa_logging._scratch.temporary import ScratchRoot
+from sfa_logging._trials.runner import BackgroundRunner
 from tests.support.projects import GIT_IDENTITY, git, snapshot
 from tests.support.sandbox import wait_until
 from tests.support.scratches import require_mount_namespace
@@ -50,10 +52,11 @@ def shell(scratch, command):
     """Run a command in the copy, and return what it printed."""
     with tempfile.NamedTemporaryFile("r") as output:
         variables = scratch.environment({**os.environ, **GIT_IDENTITY})
-        runner = BackgroundRunner(output.name)
-        status = scratch.run(runner, ["sh", "-c", command], scratch.work_folder, variables)
+        runner = BackgroundRunner(600, threading.Event())
+        words = ["sh", "-c", f"exec > '{output.name}' 2>&1\n{command}"]
+        status = scratch.run(runner, words, scratch.work_folder, variables)
         printed = output.read()
-    assert status == 0, printed
+    assert status == 0, printed + runner.last_output
     return printed
 
 
@@ -298,14 +301,16 @@ def test_several_copies_at_once_do_not_see_each_other(project, may_mount):
 
 def test_a_background_command_is_stopped_with_all_that_it_started(tmp_path):
     os.mkfifo(tmp_path / "pipe")
-    runner = BackgroundRunner()
+    stop = threading.Event()
+    runner = BackgroundRunner(600, stop)
     command = ["sh", "-c", "sleep 600 > pipe & sleep 600"]
     status = ThreadPoolExecutor(1).submit(runner.run, command, str(tmp_path), os.environ)
     with open(tmp_path / "pipe") as pipe:
-        runner.stop()
+        stop.set()
         assert pipe.read() == ""  # It ends only when the grandchild has gone.
     assert wait_until(status.done)
-    assert (status.result(), runner.has_timed_out) == (-9, False)
+    assert (status.result(), runner.has_timed_out) == (-signal.SIGTERM, False)
 
-    slow = BackgroundRunner(timeout=0.01)
-    assert (slow.run(["sleep", "600"], str(tmp_path), os.environ), slow.has_timed_out) == (-9, True)
+    slow = BackgroundRunner(0.01, threading.Event())
+    assert slow.run(["sleep", "600"], str(tmp_path), os.environ) == -signal.SIGTERM
+    assert slow.has_timed_out

@@ -207,7 +207,10 @@ class Proxy:
 
 
 def _prefers_http(request: web.Request, url: URL) -> bool:
-    """Codex falls back to HTTP if its WebSocket is turned down, and only that can be replayed."""
+    """Tell whether a WebSocket is one that Codex opens to a model.
+
+    Codex falls back to HTTP if it is turned down, and only HTTP can be replayed.
+    """
     client = request.headers.get("originator", "") + request.headers.get("user-agent", "")
     return "codex" in client.lower() and wire_at(url.path) is not None
 
