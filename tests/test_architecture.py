@@ -305,3 +305,19 @@ def test_public_methods_have_docstrings_with_examples(name):
         member = vars(owner)[member_name]
         if callable(member) or isinstance(member, property):
             assert "Example::" in member.__doc__, member_name
+
+
+def test_the_contributing_page_names_what_exists():
+    page = (ROOT / "docs" / "contributing.rst").read_text(encoding="utf-8")
+    assert re.findall(r"(?m)^``(_[a-z]+)``  ", page) == FOLDERS
+
+    paths = re.findall(r"``(\w+/[\w/.]+)``", page)
+    missing = {path for path in paths if not ((PACKAGE / path).exists() or (ROOT / path).exists())}
+    assert missing <= {"build/pythons"}  # CI makes it.
+
+    code = "\n".join(FILES.values())
+    names = re.findall(r"``(_?[A-Z][A-Za-z_]+)``", page)
+    assert [name for name in names if name not in code and not name.startswith("TEST_")] == []
+
+    targets = re.search(r"\.PHONY: (.*)", (ROOT / "Makefile").read_text(encoding="utf-8"))[1]
+    assert set(re.findall(r"``make ([\w-]+)``", page)) == set(targets.split())
