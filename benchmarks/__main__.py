@@ -17,6 +17,7 @@ NAMES = (
     "throughput",
     "reading",
     "recording",
+    "tree",
     "masking",
     "capture",
     "clients",

@@ -321,3 +321,13 @@ def test_the_contributing_page_names_what_exists():
 
     targets = re.search(r"\.PHONY: (.*)", (ROOT / "Makefile").read_text(encoding="utf-8"))[1]
     assert set(re.findall(r"``make ([\w-]+)``", page)) == set(targets.split())
+
+
+def test_a_recorded_process_that_does_nothing_loads_nothing_slow(sandbox):
+    code = "import sys; print(*sys.modules)"
+    loaded = sandbox.run(code, env={"SFA_LOGGING_RECORD": "1"}).stdout.split()
+
+    slow = {"portalocker", "pythonjsonlogger", "dataclasses", "inspect", "shutil", "tempfile"}
+    slow |= {"sfa_logging._llm.formats", "sfa_logging._journal.finder"}
+    assert "sfa_logging._journal.writer" in loaded
+    assert slow.intersection(loaded) == set()

@@ -1,67 +1,46 @@
-"""Locks between processes. Importing portalocker is slow, so import this module on need."""
+"""Locks between processes. On POSIX they are `flock`, as portalocker's are, without its import."""
 
 from __future__ import annotations
 
-import io
 import os
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from sfa_logging._base.clock import monotonic
 from sfa_logging._base.files import RealFiles, open_private
 
-try:
-    import portalocker
-except RuntimeError:
-    # portalocker imports redis if it is installed, and that cannot be imported at exit.
-    sys.modules["redis"] = None  # type: ignore[assignment]
-    try:
-        import portalocker
-    finally:
-        del sys.modules["redis"]
+_POLL_SECONDS = 0.0005
+
+if sys.platform == "win32":
+    from sfa_logging._base.portable_locks import try_lock, unlock
+else:
+    import fcntl
+
+    def try_lock(descriptor: int, kind: int = fcntl.LOCK_EX) -> bool:
+        """Return False if another holds the lock. Raise ``OSError`` where locks do not work."""
+        try:
+            fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+        except (BlockingIOError, PermissionError):
+            return False
+        except OSError as error:
+            raise OSError(f"locking failed: {error}") from error
+        return True
+
+    def unlock(descriptor: int) -> None:
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+
 
 RealFiles.get().ensure()
 
-_POLL_SECONDS = 0.0005
-_EXCLUSIVE = portalocker.LOCK_EX | portalocker.LOCK_NB
 
-
-class _DescriptorFile(io.RawIOBase):
-    """A descriptor as the file object that portalocker 2 needs. It never closes the descriptor."""
-
-    def __init__(self, descriptor: int) -> None:
-        self._descriptor = descriptor
-
-    def fileno(self) -> int:
-        return self._descriptor
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        return os.lseek(self._descriptor, offset, whence)
-
-
-def _try_lock(descriptor: int, flags: portalocker.LockFlags) -> bool:
-    """Return False if another holds the lock. Raise ``OSError`` where locks do not work."""
-    try:
-        portalocker.lock(_DescriptorFile(descriptor), flags)
-    except portalocker.AlreadyLocked:
-        return False
-    except Exception as error:  # Before portalocker 4, pywin32's own errors come through.
-        if any(isinstance(cause, BlockingIOError) for cause in error.args):  # 2.7 on POSIX
-            return False
-        reason: object = error
-        if error.args:
-            reason = error.args[-1]
-        raise OSError(f"locking failed: {reason}") from error
-    return True
-
-
-def acquire(descriptor: int, timeout: float) -> None:
+def acquire(descriptor: int, timeout: float, try_lock: Callable[[int], bool] = try_lock) -> None:
     """Lock an open file, or raise ``OSError`` (``TimeoutError`` if it stays taken)."""
     deadline = monotonic() + timeout
-    while not _try_lock(descriptor, _EXCLUSIVE):
+    while not try_lock(descriptor):
         if monotonic() >= deadline:
             raise TimeoutError("another process holds the lock")
         time.sleep(_POLL_SECONDS)
@@ -69,16 +48,15 @@ def acquire(descriptor: int, timeout: float) -> None:
 
 def release(descriptor: int) -> None:
     """Unlock and close. Closing alone would leave the lock with a child forked meanwhile."""
-    with suppress(Exception):  # Its type differs by platform and by release of portalocker.
-        portalocker.unlock(_DescriptorFile(descriptor))
+    unlock(descriptor)
     os.close(descriptor)
 
 
-def take(path: str, timeout: float) -> int:
+def take(path: str, timeout: float, try_lock: Callable[[int], bool] = try_lock) -> int:
     """Lock a side file and return the descriptor to `release`. Never delete that file."""
     descriptor = open_private(path, os.O_RDWR)
     try:
-        acquire(descriptor, timeout)
+        acquire(descriptor, timeout, try_lock)
     except BaseException:
         os.close(descriptor)
         raise
@@ -119,4 +97,4 @@ def _is_free(descriptor: int) -> bool:
         msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
         msvcrt.locking(descriptor, msvcrt.LK_UNLCK, 1)
         return True
-    return _try_lock(descriptor, portalocker.LOCK_SH | portalocker.LOCK_NB)
+    return try_lock(descriptor, fcntl.LOCK_SH)

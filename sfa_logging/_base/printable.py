@@ -7,11 +7,12 @@ import re
 _TERMINAL_CODE = re.compile(
     r"\x1b(?:\[[0-?]{0,64}[ -/]{0,8}[@-~]|\][^\a\x1b\n]{0,2048}(?:\a|\x1b\\))"
 )
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
+# This and `_DECEPTIVE` are slow to compile, and most processes never use them.
+_CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]"
 _HARMLESS_ASCII = bytes([*b"\t\n", *range(0x20, 0x7F)])
 # Many scripts and emoji need these invisible characters, so they are spelt out only in ASCII words.
 _JOINERS_AND_MARKS = r"\u061c\u200b-\u200f\u2060"
-_DECEPTIVE = re.compile(
+_DECEPTIVE = (
     r"(?P<flag>\U0001f3f4[\U000e0030-\U000e007a]{3,6}\U000e007f)"
     r"|[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2061-\u206f\ud800-\udfff\ufeff\ufff9-\ufffb"
     r"\U000e0000-\U000e007f]"
@@ -30,7 +31,7 @@ def printable_lines(text: str) -> str:
     """Like `printable`, but leave line feeds and tabs."""
     if _is_harmless(text):
         return text
-    return _DECEPTIVE.sub(_spell_out, text)
+    return re.sub(_DECEPTIVE, _spell_out, text)
 
 
 def _spell_out(found: re.Match[str]) -> str:
@@ -56,7 +57,7 @@ def plain_text(text: str) -> str:
     if _is_harmless(text):
         return text
     lines = text.replace("\r\n", "\n").replace("\r", "\n")
-    return _CONTROL.sub(lambda found: printable(found[0]), lines)
+    return re.sub(_CONTROL, lambda found: printable(found[0]), lines)
 
 
 def without_colour(text: str) -> str:

@@ -17,9 +17,10 @@ from sfa_logging._base.process_wide import Patches
 from sfa_logging._capture.adapting import failing, needs_body, sending, take
 from sfa_logging._capture.children.scope import uses_a_socket
 from sfa_logging._capture.exchange import CLOSED, EXHAUSTED, Exchange
-from sfa_logging._capture.interception import CaptureState, Interception
+from sfa_logging._capture.interception import Interception
 from sfa_logging._capture.proxy.routes import TAKEN_HEADER
 from sfa_logging._capture.rewriting import BODY_HEADERS
+from sfa_logging._capture.state import CaptureState
 from sfa_logging._journal.model import Failure
 from sfa_logging._llm.request import HttpRequest
 from sfa_logging._replay.playback import Playback

@@ -1,51 +1,45 @@
-"""Switching on capture, the budget and a replay, and patching the libraries that they need."""
+"""Switching on capture, the budget and a replay, and patching the libraries that they need.
+
+Each part is imported only when it is needed. An adapter is imported along with its library, and so
+at a moment when the program can import.
+"""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Mapping
 from functools import partial
+from importlib import import_module
+from types import ModuleType
 
 from sfa_logging._base import settings
 from sfa_logging._base.diagnostics import ErrorBoundary
-from sfa_logging._budget.budget import Budget
-from sfa_logging._capture import (
-    aiohttp,
-    http_client,
-    httpx,
-    langchain,
-    openai_agents,
-    opentelemetry,
-    sockets,
-    thread_pools,
-    unseen,
-    websockets,
-)
-from sfa_logging._capture.interception import CaptureState
-from sfa_logging._capture.side_exchanges import WatchedHosts
-from sfa_logging._process.on_import import ImportAction, when_imported
+from sfa_logging._base.files import RealFiles
+from sfa_logging._base.process_wide import Patches
+from sfa_logging._capture import unseen
+from sfa_logging._capture.state import CaptureState
+from sfa_logging._process.on_import import when_imported
 from sfa_logging._run.program import main_state
-from sfa_logging._run.tools import ToolReplay
 
-# Each maps the name of a module to the function that patches it.
-_HTTP_CLIENTS: Mapping[str, ImportAction] = {
-    "httpx": httpx.patch,
-    "httpx2": httpx.patch,
-    "http.client": http_client.patch,
-    "urllib3.connectionpool": http_client.patch_pools,
-    "aiohttp": aiohttp.patch,
-    "aiohttp.client": websockets.patch_aiohttp,
-    "websockets.protocol": websockets.patch_protocol,
-    "websockets.sync.client": websockets.patch_sync_client,
-    "websockets.asyncio.client": websockets.patch_async_client,
+# Each maps the name of a library's module to the function in this folder that patches it.
+_HTTP_CLIENTS = {
+    "httpx": "httpx.patch",
+    "httpx2": "httpx.patch",
+    "http.client": "http_client.patch",
+    "urllib3.connectionpool": "http_client.patch_pools",
+    "aiohttp": "aiohttp.patch",
+    "aiohttp.client": "websockets.patch_aiohttp",
+    "websockets.protocol": "websockets.patch_protocol",
+    "websockets.sync.client": "websockets.patch_sync_client",
+    "websockets.asyncio.client": "websockets.patch_async_client",
 }
-_FRAMEWORKS: Mapping[str, ImportAction] = {
-    "langchain_core.tracers.context": langchain.patch,
-    "opentelemetry.trace": opentelemetry.patch_api,
-    "opentelemetry.sdk.trace": opentelemetry.patch_sdk,
-    "pydantic_ai": opentelemetry.patch_pydantic_ai,
-    "agents.tracing.spans": openai_agents.patch,
-    "concurrent.futures.thread": thread_pools.patch,
+_FRAMEWORKS = {
+    "langchain_core.tracers.context": "langchain.patch",
+    "opentelemetry.trace": "opentelemetry.patch_api",
+    "opentelemetry.sdk.trace": "opentelemetry.patch_sdk",
+    "pydantic_ai": "opentelemetry.patch_pydantic_ai",
+    "agents.tracing.spans": "openai_agents.patch",
+    "concurrent.futures.thread": "thread_pools.patch",
 }
 
 
@@ -59,7 +53,7 @@ def install() -> None:
     state.capture = settings.get("capture")
     _set_up_budget(state)
     _set_up_replay(state)
-    WatchedHosts.get().follow_settings(state.replay.capture_hosts if state.replay else ())
+    _set_up_capture_hosts(state)
 
     if state.may_refuse:
         _guard_sockets(state)
@@ -79,12 +73,14 @@ def install() -> None:
 def install_guards() -> None:
     """In a child with no handler, hold every socket to an inherited budget or replay."""
     state = CaptureState.get()
-    if state.budget is None:
+    if state.budget is None and os.environ.get("SFA_BUDGET"):
+        from sfa_logging._budget.budget import Budget
+
         inherited = Budget(state.patches)
         if inherited.has_limits:
             state.budget = inherited
     _set_up_replay(state)
-    WatchedHosts.get().follow_settings(state.replay.capture_hosts if state.replay else ())
+    _set_up_capture_hosts(state)
     if state.may_refuse:
         _guard_sockets(state)
 
@@ -98,6 +94,11 @@ def install_http_clients() -> None:
 
 
 def _set_up_budget(state: CaptureState) -> None:
+    has_limit = settings.get("maxCostUsd") is not None or settings.get("maxCalls") is not None
+    if not has_limit and not os.environ.get("SFA_BUDGET"):
+        return
+    from sfa_logging._budget.budget import Budget
+
     budget = state.budget or Budget(state.patches)
     with ErrorBoundary("set up the budget"):
         budget.follow_settings()
@@ -114,6 +115,7 @@ def _set_up_replay(state: CaptureState) -> None:
         return
 
     from sfa_logging._replay.replay import Replay
+    from sfa_logging._run.tools import ToolReplay
 
     replay = Replay(reference, state.patches)
     state.replay = replay
@@ -125,14 +127,30 @@ def _set_up_replay(state: CaptureState) -> None:
         guard(state.patches, is_offline=not replay.options.may_send)
 
 
-def _patch_on_import(state: CaptureState, libraries: Mapping[str, ImportAction]) -> None:
-    for name, patch in libraries.items():
+def _set_up_capture_hosts(state: CaptureState) -> None:
+    entries = list(settings.get("captureHosts"))
+    if state.replay:
+        entries += state.replay.capture_hosts
+    state.capture_hosts = list(dict.fromkeys(entries))
+
+
+def _patch_on_import(state: CaptureState, libraries: Mapping[str, str]) -> None:
+    for name, adapter in libraries.items():
         if name not in state.watched:
             state.watched.add(name)
-            when_imported(name, patch, state.patches)
+            when_imported(name, partial(_apply_adapter, adapter), state.patches)
+
+
+def _apply_adapter(adapter: str, library: ModuleType, patches: Patches) -> None:
+    module_name, function_name = adapter.split(".")
+    module = import_module(f"sfa_logging._capture.{module_name}")
+    RealFiles.get().ensure()
+    getattr(module, function_name)(library, patches)
 
 
 def _guard_sockets(state: CaptureState) -> None:
     if "socket" not in state.watched:
+        from sfa_logging._capture import sockets
+
         state.watched.add("socket")
         sockets.guard(state.patches)

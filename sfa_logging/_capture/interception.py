@@ -6,17 +6,15 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import partial
 from http import HTTPStatus
-from typing import TYPE_CHECKING, TypeGuard
+from typing import TypeGuard
 
 from sfa_logging._base.diagnostics import ErrorBoundary, warn
-from sfa_logging._base.process_wide import Patches, ProcessWide
-from sfa_logging._budget.budget import Budget
-from sfa_logging._capture.children.scope import ChildScope
 from sfa_logging._capture.exchange import Exchange
 from sfa_logging._capture.llm_calls import BackgroundCalls, CapturedCall, LlmExchange
 from sfa_logging._capture.proxy.routes import behind_proxy
 from sfa_logging._capture.rewriting import RewriteError, with_model
 from sfa_logging._capture.side_exchanges import SideExchange, WatchedHosts
+from sfa_logging._capture.state import CaptureState as CaptureState
 from sfa_logging._llm.formats import wire_at
 from sfa_logging._llm.hosts import may_run_a_model
 from sfa_logging._llm.opaque import OPAQUE_API, SideRequest, opaque_call
@@ -25,58 +23,11 @@ from sfa_logging._replay.playback import Playback, refusal
 from sfa_logging._run.program import current_state
 from sfa_logging._run.workers import WorkerRecording
 
-if TYPE_CHECKING:
-    from sfa_logging._replay.replay import Replay
-
 _CAPTURING = ErrorBoundary("capture an LLM call")
 _UNKNOWN_CLIENT = "its HTTP client is not captured. Record and replay it with sfa-log run --proxy"
 _NO_WEBSOCKETS = (
     "a WebSocket's calls can be neither budgeted nor replayed. Have the program use HTTP"
 )
-
-
-class CaptureState(ProcessWide):
-    """What is to become of this process's LLM calls."""
-
-    def __init__(self) -> None:
-        self.capture = False  # whether calls are recorded
-        self.replay: Replay | None = None
-        self.budget: Budget | None = None
-        self.model: str | None = None  # replaces the model in every LLM request
-        self.child_scope: ChildScope | None = None  # set in a child that has no handler
-        self.patches = Patches()
-        self.watched: set[str] = set()  # the modules that are patched, or will be on import
-
-    @property
-    def may_refuse(self) -> bool:
-        """Whether a request has to be judged before it is sent."""
-        return bool(self.replay or self.budget or self.model)
-
-    def after_fork(self) -> None:
-        if self.replay:
-            self.replay.after_fork()
-        if self.budget:
-            self.budget.after_fork()
-
-    def judge(
-        self, request: HttpRequest, call: LlmRequest | SideRequest | str | None
-    ) -> Playback | None:
-        """Return what to give in place of sending a request. `call` is as for `Replay.take`."""
-        model = call.model if isinstance(call, LlmRequest) else request.path
-        if self.replay:
-            return self.replay.take(request, call, partial(self._admit, model))
-        if call is None or isinstance(call, SideRequest):
-            return None
-        cause = self._admit(model)
-        if cause:
-            return own_refusal(request, f"SFA_BUDGET: not sent, because {cause}")
-        return None
-
-    def _admit(self, model: str) -> str | None:
-        """Count a call against the budget, or return why it must not be sent."""
-        if self.budget is None:
-            return None
-        return self.budget.admit(model)
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,7 +81,7 @@ def intercept(request: HttpRequest) -> Interception:
         recorder = run.recorder
 
     # This has no error boundary: if judging fails, the request must not be sent.
-    playback = state.judge(request, call)
+    playback = _judge(state, request, call)
     if playback:
         _clearance.set(None)
     elif state.may_refuse:
@@ -146,6 +97,28 @@ def intercept(request: HttpRequest) -> Interception:
             if exchange is None and isinstance(call, SideRequest):
                 exchange = SideExchange(call, recorder, playback)
     return Interception(exchange, playback, rewritten)
+
+
+def _judge(
+    state: CaptureState, request: HttpRequest, call: LlmRequest | SideRequest | str | None
+) -> Playback | None:
+    """Return what to give in place of sending a request. `call` is as for `Replay.take`."""
+    model = call.model if isinstance(call, LlmRequest) else request.path
+    if state.replay:
+        return state.replay.take(request, call, partial(_admit, state, model))
+    if call is None or isinstance(call, SideRequest):
+        return None
+    cause = _admit(state, model)
+    if cause:
+        return own_refusal(request, f"SFA_BUDGET: not sent, because {cause}")
+    return None
+
+
+def _admit(state: CaptureState, model: str) -> str | None:
+    """Count a call against the budget, or return why it must not be sent."""
+    if state.budget is None:
+        return None
+    return state.budget.admit(model)
 
 
 def own_refusal(request: HttpRequest, message: str) -> Playback:
@@ -228,7 +201,7 @@ def judge_unread(request: HttpRequest, cause: str = "") -> str | None:
         is_call = request.method != "GET"
     if is_call and not cause:
         cause = _UNKNOWN_CLIENT
-    playback = state.judge(request, cause or None)
+    playback = _judge(state, request, cause or None)
     if playback:
         return playback.refusal
     if is_call:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import Any
 
-from sfa_logging._base import settings
 from sfa_logging._base.process_wide import ProcessWide
 from sfa_logging._capture.exchange import Exchange, ReceivedResponse, playback_attributes
+from sfa_logging._capture.state import CaptureState
 from sfa_logging._llm import hosts
 from sfa_logging._llm.formats import WIRES
 from sfa_logging._llm.opaque import OPAQUE_API, SideRequest, opaque_call, side_request
@@ -22,12 +21,7 @@ class WatchedHosts(ProcessWide):
     """The hosts whose every request is recorded: the models', and those of ``captureHosts``."""
 
     def __init__(self) -> None:
-        self.named: list[str] = []
         self._base_urls: set[str] = set()  # of the models' APIs that this process has used
-
-    def follow_settings(self, recorded_entries: Iterable[str]) -> None:
-        """Read ``captureHosts``. A replay adds the entries of its record."""
-        self.named = list(dict.fromkeys([*settings.get("captureHosts"), *recorded_entries]))
 
     def note_answer(self, call: LlmRequest) -> None:
         """From now on, take the API that has answered a call for a model's."""
@@ -53,7 +47,7 @@ class WatchedHosts(ProcessWide):
 
     def entry_for(self, request: HttpRequest) -> str | None:
         """Return the entry of ``captureHosts`` that names a request."""
-        return hosts.entry_naming(request.url, self.named)
+        return hosts.entry_naming(request.url, CaptureState.get().capture_hosts)
 
     def is_for_a_model(self, request: HttpRequest) -> bool:
         """Tell whether a request goes to a model's API, whatever its endpoint."""

@@ -6,7 +6,6 @@ import sys
 
 from sfa_logging._base.diagnostics import warn
 from sfa_logging._base.process_wide import ProcessWide
-from sfa_logging._capture.proxy import routes
 from sfa_logging._run.program import main_state
 
 _GRPC_CLIENTS = ("google.generativeai", "vertexai.generative_models", "xai_sdk")
@@ -30,8 +29,11 @@ def _explain() -> None:
     recorder = main_state().recorder
     if SeenCalls.get().has_seen_a_call or not recorder or recorder.run.usage.calls:
         return
-    if "dspy" in sys.modules and not routes.announced():
-        warn("no LLM call was recorded: dspy has its own client; use `sfa-log run --proxy`")
+    if "dspy" in sys.modules:
+        from sfa_logging._capture.proxy import routes  # It loads every wire format.
+
+        if not routes.announced():
+            warn("no LLM call was recorded: dspy has its own client; use `sfa-log run --proxy`")
     for name in _GRPC_CLIENTS:
         if name in sys.modules:
             warn(

@@ -14,9 +14,10 @@ from typing import Any
 
 from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._capture.exchange import CLOSED, EXHAUSTED, Exchange
-from sfa_logging._capture.interception import CaptureState, is_model_websocket
+from sfa_logging._capture.interception import is_model_websocket
 from sfa_logging._capture.llm_calls import CapturedCall, LlmExchange
 from sfa_logging._capture.proxy.routes import behind_proxy
+from sfa_logging._capture.state import CaptureState
 from sfa_logging._llm.formats import WIRES
 from sfa_logging._llm.formats.wire import mapping
 from sfa_logging._llm.framing import parse_body

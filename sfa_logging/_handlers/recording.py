@@ -9,8 +9,8 @@ from sfa_logging._capture.install import install as install_capture
 from sfa_logging._layouts.late_secrets import LateSecretSweep
 
 # Loaded now, since later the program may have no descriptor left, or have faked its files.
-from sfa_logging._masking import colours, objects, rules  # noqa: F401
-from sfa_logging._run import invocations, message_events, spans, tools  # noqa: F401
+from sfa_logging._masking import colours, rules  # noqa: F401
+from sfa_logging._run import calls_in_flight, invocations, message_events, spans, tools  # noqa: F401
 from sfa_logging._run.program import Program
 from sfa_logging._run.recording import RetentionInForce, SecretSweepInForce
 from sfa_logging._run.recording_start import begin_recording

@@ -102,7 +102,7 @@ def session_tree(
 ) -> list[TreeNode]:
     """Return the roots of a session, given its entries. Its runs without a line are added."""
     unended = [run for run in finder.unended() if run.session_id == session_id]
-    return build_tree(list(newest_first)[::-1], [*unended, *finder.workers_in(session_id)])
+    return build_tree(list(newest_first)[::-1], [*unended, *finder.workers(session_id)])
 
 
 def run_tree(finder: RunFinder, run: RecordedRun) -> TreeNode:

@@ -277,8 +277,10 @@ class RunFinder:
             if head and head.is_worker:
                 yield head
 
-    def workers_in(self, session_id: str) -> Iterator[RecordedRun]:
-        return self._loaded(head for head in self.worker_heads() if head.session_id == session_id)
+    def workers(self, session_id: str | None = None) -> Iterator[RecordedRun]:
+        """Load the workers of a session, or of all."""
+        heads = self.worker_heads()
+        return self._loaded(head for head in heads if session_id in (None, head.session_id))
 
     def with_killed(self, lines: Iterable[Entry], query: Query) -> Iterator[Entry]:
         """Put the killed runs that match among the lines. No journal is read before its turn."""

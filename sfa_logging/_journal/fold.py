@@ -122,20 +122,7 @@ class JournalFold:
         # Only with `totals_only`: the latest ended spans, and the open ones that no total needs.
         self._ended: deque[RecordedSpan] = deque()
         self._ignored_ids: set[str] = set()
-        self.run = RecordedRun(
-            journal=journal,
-            start_time=start["time"],
-            input_position=position,
-            run_id=start["runId"],
-            session_id=start["sessionId"],
-            agent=start["agent"],
-            version=start["version"],
-            depth=start["depth"],
-            call_chain=list(map(str, start["callChain"])),
-            parent_run_id=start.get("parentRunId"),
-            parent_span_id=start.get("parentSpanId"),
-            process=start["process"],
-        )
+        self.run = RecordedRun(journal, position, start)
 
     def apply(self, position: int, event: Event) -> None:
         """Take one event of a live run. Steps are numbered as they come, until the run ends."""
@@ -233,6 +220,7 @@ class JournalFold:
             kind="exchange",
             name=event["name"],
             attributes=dict(event["attributes"]),
+            known_enclosing=self._known_enclosing,
         )
 
     def _end_exchange(self, position: int, event: Event) -> None:

@@ -1,7 +1,8 @@
 """A recorded run as a tree of spans. Times are Unix seconds.
 
 Inputs and outputs stay in the journal and are read each time that they are asked for, so the
-model is small however much the run recorded.
+model is small however much the run recorded. Every recorded process loads it, so it has no
+dataclass: those would take a quarter of the time that recording adds to a start.
 """
 
 from __future__ import annotations
@@ -9,7 +10,6 @@ from __future__ import annotations
 import math
 from bisect import bisect_right
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from sfa_logging._base import WRAPPED_KEY
@@ -29,8 +29,7 @@ _UNEXPLAINED = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Failure:
+class Failure(NamedTuple):
     """Why a span or run failed. `message` is one short text, such as ``KeyError: 'x'``."""
 
     message: str
@@ -38,8 +37,7 @@ class Failure:
     traceback: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class RecordedEdge:
+class RecordedEdge(NamedTuple):
     """The run went from the node `source` to the node `target`, for the reason `outcome`."""
 
     source: str
@@ -48,8 +46,7 @@ class RecordedEdge:
     time: float
 
 
-@dataclass(frozen=True, slots=True)
-class Artifact:
+class Artifact(NamedTuple):
     """A file that the run said it made."""
 
     path: str
@@ -57,8 +54,7 @@ class Artifact:
     time: float
 
 
-@dataclass(frozen=True, slots=True)
-class LayoutNote:
+class LayoutNote(NamedTuple):
     """Where one layout of the run is, and all that it needs to be rendered again."""
 
     kind: str
@@ -74,20 +70,23 @@ class ReportedFigures(NamedTuple):
     cost: float | None = None
 
 
-@dataclass(kw_only=True, slots=True, eq=False, repr=False)
+_NOTHING_REPORTED = ReportedFigures()
+
+
 class SpanContainer:
     """What a run and a span have in common. The positions are those of events in the journal."""
 
-    journal: Journal
-    start_time: float
-    end_time: float | None = None
-    status: str = "running"
-    error: Failure | None = None
-    children: list[RecordedSpan] = field(default_factory=list)
-    usage: Usage = NO_USAGE
-    steps: int = 0
-    input_position: int | None = None
-    output_position: int | None = None
+    def __init__(self, journal: Journal, start_time: float, input_position: int) -> None:
+        self.journal = journal
+        self.start_time = start_time
+        self.end_time: float | None = None
+        self.status = "running"
+        self.error: Failure | None = None
+        self.children: list[RecordedSpan] = []
+        self.usage: Usage = NO_USAGE
+        self.steps = 0
+        self.input_position: int | None = input_position
+        self.output_position: int | None = None
 
     @property
     def input(self) -> Any:
@@ -177,7 +176,6 @@ class SpanContainer:
         return event
 
 
-@dataclass(kw_only=True, slots=True, eq=False, repr=False)
 class RecordedSpan(SpanContainer):
     """A `node`, `step`, `llm` call or `tool` call.
 
@@ -185,21 +183,32 @@ class RecordedSpan(SpanContainer):
     then it ends when the run does.
     """
 
-    id: str
-    kind: str
-    name: str
-    attributes: dict[str, Any]
-    parent: RecordedSpan | None = None
-    parent_id: str | None = None  # also of a parent that the journal does not have
-    iteration: int | None = None  # of a step, within its node or run
-    call_number: int | None = None  # see `RecordedRun.number_calls`
-    inner_usage: Usage = NO_USAGE
-    reported: ReportedFigures = field(default_factory=ReportedFigures)
-    reported_cached_tokens: int | None = None
-    # The answers of `enclosing`, shared by a run's spans, so that deep nesting is walked once.
-    known_enclosing: dict[tuple[RecordedSpan, str], RecordedSpan | None] = field(
-        default_factory=dict
-    )
+    def __init__(
+        self,
+        *,
+        journal: Journal,
+        start_time: float,
+        input_position: int,
+        id: str,
+        kind: str,
+        name: str,
+        attributes: dict[str, Any],
+        known_enclosing: dict[tuple[RecordedSpan, str], RecordedSpan | None],
+    ) -> None:
+        super().__init__(journal, start_time, input_position)
+        self.id = id
+        self.kind = kind
+        self.name = name
+        self.attributes = attributes
+        self.parent: RecordedSpan | None = None
+        self.parent_id: str | None = None  # also of a parent that the journal does not have
+        self.iteration: int | None = None  # of a step, within its node or run
+        self.call_number: int | None = None  # see `RecordedRun.number_calls`
+        self.inner_usage: Usage = NO_USAGE
+        self.reported = _NOTHING_REPORTED
+        self.reported_cached_tokens: int | None = None
+        # The answers of `enclosing`, shared by a run's spans, so that deep nesting is walked once.
+        self.known_enclosing = known_enclosing
 
     @property
     def end_event(self) -> Event:
@@ -229,7 +238,6 @@ class RecordedSpan(SpanContainer):
         return f"<Span {self.kind} {self.name!r} {self.status}>"
 
 
-@dataclass(kw_only=True, slots=True, eq=False, repr=False)
 class RecordedRun(SpanContainer):
     """One run of an agent, as its journal tells it.
 
@@ -238,28 +246,31 @@ class RecordedRun(SpanContainer):
     A killed run ends at its last event.
     """
 
-    run_id: str
-    session_id: str
-    agent: str
-    version: str
-    depth: int
-    call_chain: list[str]
-    parent_run_id: str | None
-    parent_span_id: str | None
-    process: dict[str, Any]
-    exit_code: int | None = None
-    has_gap: bool = False  # The journal has lost events, so its totals are the line's.
-    printed_position: int | None = None
-    meta: dict[str, Any] = field(default_factory=dict)
-    spec: dict[str, Any] = field(default_factory=dict)
-    edges: list[RecordedEdge] = field(default_factory=list)
-    artifacts: list[Artifact] = field(default_factory=list)
-    layouts: list[LayoutNote] = field(default_factory=list)
-    spans: dict[str, RecordedSpan] = field(default_factory=dict)
-    # HTTP exchanges that are no LLM calls, by their ids. They stand outside the tree of spans.
-    exchanges: dict[str, RecordedSpan] = field(default_factory=dict)
-    _numbered_calls: list[RecordedSpan] = field(default_factory=list)
-    _call_ends: list[tuple[float, int]] = field(default_factory=list)  # with numbers, in order
+    def __init__(self, journal: Journal, position: int, start: Event) -> None:
+        """`start` is the journal's first event, and `position` is where that stands."""
+        super().__init__(journal, start["time"], position)
+        self.run_id: str = start["runId"]
+        self.session_id: str = start["sessionId"]
+        self.agent: str = start["agent"]
+        self.version: str = start["version"]
+        self.depth: int = start["depth"]
+        self.call_chain = [str(name) for name in start["callChain"]]
+        self.parent_run_id: str | None = start.get("parentRunId")
+        self.parent_span_id: str | None = start.get("parentSpanId")
+        self.process: dict[str, Any] = start["process"]
+        self.exit_code: int | None = None
+        self.has_gap = False  # The journal has lost events, so its totals are the line's.
+        self.printed_position: int | None = None
+        self.meta: dict[str, Any] = {}
+        self.spec: dict[str, Any] = {}
+        self.edges: list[RecordedEdge] = []
+        self.artifacts: list[Artifact] = []
+        self.layouts: list[LayoutNote] = []
+        self.spans: dict[str, RecordedSpan] = {}
+        # HTTP exchanges that are no LLM calls, by their ids. They stand outside the tree of spans.
+        self.exchanges: dict[str, RecordedSpan] = {}
+        self._numbered_calls: list[RecordedSpan] = []
+        self._call_ends: list[tuple[float, int]] = []  # with numbers, in order
 
     @property
     def nodes(self) -> list[RecordedSpan]:

@@ -455,13 +455,13 @@ class SideLock:
     def _take(self) -> int | None:
         """Return the descriptor of the lock, or warn and return None."""
         try:
-            from sfa_logging._base import locks
+            from sfa_logging._base import locks, portable_locks
 
             if self._is_first_use:
                 self._create_like_the_file()
                 self._is_first_use = False
             return LockBackoff.get().wait_for(
-                self.path, lambda seconds: locks.take(self.path, seconds)
+                self.path, lambda seconds: locks.take(self.path, seconds, portable_locks.try_lock)
             )
         except Exception as error:
             report(f"lock {self.path}", error, topic=self._file_path)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import marshal
 from collections.abc import Callable
-from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any, NamedTuple
 
@@ -35,8 +34,7 @@ class _MaskedValue(NamedTuple):
     value: Any
 
 
-@dataclass(slots=True)
-class _MaskedMessage:
+class _MaskedMessage(NamedTuple):
     """A masked object of a list, with what is known of the one that was given."""
 
     masked: Any

@@ -9,6 +9,7 @@ from __future__ import annotations
 from functools import lru_cache, partial
 
 from sfa_logging._base.diagnostics import raise_if_the_apps
+from sfa_logging._base.files import with_spare_descriptor
 from sfa_logging._base.process_wide import ProcessWide
 from sfa_logging._base.text import CUT, as_text, truncate
 from sfa_logging._masking.text import (
@@ -116,9 +117,7 @@ class _Copy:
             return self._mapping(value, secret)
         if isinstance(value, (list, tuple)):
             return self._sequence(value, secret)
-        from sfa_logging._masking.objects import simplify
-
-        return self.of(simplify(value, self._default or JsonDefault.get().default), secret)
+        return self.of(_simplify(value, self._default or JsonDefault.get().default), secret)
 
     def _mapping(self, mapping: dict[Any, Any], secret: int) -> dict[str, Any]:
         copy: dict[str, Any] = {}
@@ -364,3 +363,10 @@ def join_arguments(arguments: Iterable[object]) -> str:
     """Return a command's arguments as one line, without the values of secret flags."""
     secrets_version()  # Looks for secrets in the environment, which an argument may repeat.
     return " ".join(map(as_text, snapshot(list(arguments))))
+
+
+@with_spare_descriptor
+def _simplify(value: object, default: Callable[[Any], Any] | None) -> Any:
+    from sfa_logging._masking.objects import simplify  # It loads python-json-logger.
+
+    return simplify(value, default)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
 import threading
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Protocol
@@ -54,6 +53,8 @@ class PrintedOutput:
         path = self._recorder.run.journal.printed_path
         with _KEEPING:
             if self._own and self._own.path != path:
+                import shutil  # slow to import, and seldom needed
+
                 self._own.stop(flush=True)
                 shutil.move(self._own.path, path)
             elif any(tee.is_open and not tee.stdout_only for tee in self._tees):

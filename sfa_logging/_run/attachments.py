@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._journal.events import Event
@@ -42,8 +41,7 @@ class LayoutOutput(Protocol):
     def deliver(self, layout: Any, event: Event) -> None: ...
 
 
-@dataclass
-class _Attachment:
+class _Attachment(NamedTuple):
     """A layout of the run, and the output that it belongs to."""
 
     output: LayoutOutput
@@ -73,7 +71,7 @@ class LayoutAttachments:
         self._detach(self._attached.keys() - wanted.keys())
         for key, output in wanted.items():
             if key in self._attached:
-                self._attached[key].output = output
+                self._attached[key] = self._attached[key]._replace(output=output)
             else:
                 self._attach(key, output, is_pinned=False)
 

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import traceback
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from sfa_logging._base.clock import now
 from sfa_logging._base.diagnostics import describe_error
@@ -26,8 +25,7 @@ def new_event(kind: str) -> Event:
     return {"v": VERSION, "type": kind, "time": now()}
 
 
-@dataclass(frozen=True, kw_only=True)
-class RunDescription:
+class RunDescription(NamedTuple):
     """All that is known of a run at its start, whichever process it happens in."""
 
     run_id: str

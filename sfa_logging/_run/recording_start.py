@@ -13,7 +13,6 @@ from sfa_logging._base import WRAPPED_KEY, settings
 from sfa_logging._base.clock import now
 from sfa_logging._base.diagnostics import ErrorBoundary, warn
 from sfa_logging._base.files import RealFiles
-from sfa_logging._base.scratch_place import ScratchPlace
 from sfa_logging._process.ending import Signals
 from sfa_logging._run.events import RunDescription
 from sfa_logging._run.program import Program, RunState
@@ -128,6 +127,8 @@ def _other_names_of_the_folder() -> dict[str, Any]:
             names["shellCwd"] = shell_cwd
     scratch = os.environ.get(settings.SCRATCH_PLACE_VARIABLE)
     if scratch:
+        from sfa_logging._base.scratch_place import ScratchPlace
+
         place = ScratchPlace.from_text(scratch)
         names["scratch"] = {"folder": place.folder, "copy": place.copy}
     return names

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from sfa_logging._base.clock import now
 from sfa_logging._base.diagnostics import ErrorBoundary
+from sfa_logging._base.files import with_spare_descriptor
 from sfa_logging._base.process_wide import ProcessWide
 from sfa_logging._journal.events import Event
 from sfa_logging._llm.bills import Tokens
 from sfa_logging._llm.prices import cost_of
 from sfa_logging._masking.repeats import clean_plain, clean_sparingly
 from sfa_logging._masking.values import clean, clean_name, snapshot
-from sfa_logging._run.decoration import decorate
 from sfa_logging._run.events import describe_failure, new_event
 from sfa_logging._run.program import RunState, current_state
 from sfa_logging._run.recorder import NextStep, Recorder
@@ -215,6 +215,7 @@ class Span:
     async def __aexit__(self, *details: Any) -> None:
         self.__exit__(*details)
 
+    @with_spare_descriptor
     def __call__(self, function: _Function) -> _Function:
         """Record each call of a function, with its arguments and what it returns.
 
@@ -224,6 +225,8 @@ class Span:
             def read(path):
                 return Path(path).read_text()
         """
+        from sfa_logging._run.decoration import decorate  # It loads `inspect`, which is slow.
+
         return cast(_Function, decorate(function, self._start_for_call))
 
     def _start_for_call(self, get_arguments: Callable[[], object]) -> DecoratedCall:

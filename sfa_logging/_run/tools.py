@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable
 from functools import partial
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, Protocol
 
 from sfa_logging._base import settings
@@ -88,7 +88,7 @@ class _DecoratedToolCall(DecoratedCall):
             result = outcome.give()
         else:
             result = function(*args, **kwargs)
-        if inspect.iscoroutine(result):
+        if isinstance(result, CoroutineType):
             self._call_facts = {"awaited": True}
         elif _is_generator(result):
             self._call_facts = {"flaw": "it is a generator"}
@@ -111,6 +111,6 @@ class _DecoratedToolCall(DecoratedCall):
 
 def _is_generator(result: object) -> bool:
     """Tell whether a result is a generator of either kind, or a `@contextmanager` around one."""
-    if inspect.isgenerator(result) or inspect.isasyncgen(result):
+    if isinstance(result, (GeneratorType, AsyncGeneratorType)):
         return True
     return type(result).__module__ == "contextlib"

@@ -16,7 +16,7 @@ from sfa_logging._base.process_wide import ProcessWide
 from sfa_logging._capture import install
 from sfa_logging._capture.children.passing import take_over_from_caller
 from sfa_logging._capture.children.scope import ChildScope
-from sfa_logging._capture.interception import CaptureState
+from sfa_logging._capture.state import CaptureState
 from sfa_logging._process.lineage import is_worker
 from sfa_logging._run.program import Program
 from sfa_logging._run.workers import WorkerRecording
@@ -42,9 +42,10 @@ class Joining(ProcessWide):
             sources = settings.SettingSources.get()
             if not Program.get().is_set_up:
                 sources.log_in_use = sources.inherited.get("log")
-            if not _is_callers_own_worker(sources.inherited.get("pid")):
-                CaptureState.get().child_scope = ChildScope(inherited_environment)
             install.install_guards()
+            if not _is_callers_own_worker(sources.inherited.get("pid")):
+                state = CaptureState.get()
+                state.child_scope = ChildScope(inherited_environment, state.capture_hosts)
 
     def before_request(self, inherited_environment: Mapping[str, str]) -> None:
         """Capture the requests of the HTTP clients that we know, from this one on."""

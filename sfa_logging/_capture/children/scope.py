@@ -10,7 +10,6 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
-from sfa_logging._capture.side_exchanges import WatchedHosts
 from sfa_logging._llm import hosts
 from sfa_logging._llm.request import HttpRequest
 
@@ -21,7 +20,8 @@ _DEEPEST_WRAPPING = 3  # of one transport in another
 class ChildScope:
     """The known providers, the base URLs that the child began with, and ``captureHosts``."""
 
-    def __init__(self, inherited_environment: Mapping[str, str]) -> None:
+    def __init__(self, inherited_environment: Mapping[str, str], capture_hosts: list[str]) -> None:
+        self._capture_hosts = capture_hosts
         self._base_urls = hosts.base_urls_in_variables(inherited_environment)
 
     def covers(self, request: HttpRequest) -> bool:
@@ -37,7 +37,7 @@ class ChildScope:
         return is_loopback and not self._is_known(request)
 
     def _is_known(self, request: HttpRequest) -> bool:
-        if hosts.is_provider(request.url) or WatchedHosts.get().entry_for(request):
+        if hosts.is_provider(request.url) or hosts.entry_naming(request.url, self._capture_hosts):
             return True
         return any(hosts.is_under(request.url, base_url) for base_url in self._base_urls)
 

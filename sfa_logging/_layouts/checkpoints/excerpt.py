@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import asdict
 
 from sfa_logging._base.clock import milliseconds_between
 from sfa_logging._journal.events import Event
@@ -44,7 +43,7 @@ def missing_end(run: RecordedRun, covered: RecordedRun) -> Event | None:
         "exitCode": covered.exit_code,
         "durationMs": milliseconds_between(run.start_time, end),
         "meta": covered.meta,
-        "error": covered.error and asdict(covered.error),
+        "error": covered.error and covered.error._asdict(),
     }
 
 

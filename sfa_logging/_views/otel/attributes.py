@@ -37,9 +37,9 @@ def describe_run(run: PlacedRun) -> tuple[str, Attributes]:
         "sfa.call_chain": entry.call_chain,
         "sfa.parent_is_ambiguous": run.is_ambiguous or None,
     }
-    if run.is_killed:
+    if not run.has_line:
         attributes["process.exit.code"] = None
-        attributes["sfa.status"] = "killed"
+        attributes["sfa.status"] = entry.record["status"]
     if run.recorded:
         attributes["process.pid"] = run.recorded.process.get("pid")
     if run.run_id:

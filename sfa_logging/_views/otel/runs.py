@@ -6,13 +6,14 @@ Backends keep them, so a change to them splits the traces that were sent before 
 
 from __future__ import annotations
 
+import copy
 import hashlib
 import json
 import re
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice
 
 from sfa_logging._history.tree import TreeNode, build_tree
 from sfa_logging._journal.finder import CLOCK_SLACK_SECONDS, RunFinder, entry_for
@@ -27,25 +28,32 @@ _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 @dataclass(slots=True, eq=False)
 class PlacedRun:
-    """A run that has ended. If it `is_killed`, its `entry` only stands in for the missing line."""
+    """A run that has ended. For a killed one or a worker, `entry` stands in for the line."""
 
     entry: Entry
     run_id: str | None
     span_id: int
-    is_killed: bool = False
+    has_line: bool = True
     parent_id: int | None = None
     parent_run_id: str | None = None
     is_ambiguous: bool = False
     recorded: RecordedRun | None = None
 
 
+def _without_spans(run: RecordedRun) -> RecordedRun:
+    outline = copy.copy(run)
+    outline.children = []
+    outline.spans = {}
+    return outline
+
+
 def placed_runs(
     finder: RunFinder, newest_first: Iterable[Entry], wanted: Query
 ) -> Iterator[PlacedRun]:
-    """Yield the wanted runs, and last the killed ones. Unwanted entries can still be parents."""
-    unended = {run.run_id: replace(run, children=[], spans={}) for run in finder.unended()}
+    """Yield the wanted runs, and last those with no line. Unwanted ones can still be parents."""
+    unended = {run.run_id: _without_spans(run) for run in chain(finder.unended(), finder.workers())}
     lines = _with_ids(finder, newest_first, unended)
-    for run in _with_parents(_then_killed(lines, unended), unended):
+    for run in _with_parents(_then_lineless(lines, unended), unended):
         if wanted.matches(run.entry):
             # The window still holds the run, and must not hold its journal.
             yield _with_journal(finder, replace(run))
@@ -76,14 +84,14 @@ def _with_ids(
         yield PlacedRun(entry, run_id, span_id)
 
 
-def _then_killed(
+def _then_lineless(
     lines: Iterator[PlacedRun], unended: dict[str, RecordedRun]
 ) -> Iterator[PlacedRun]:
     yield from lines
     for run in list(unended.values()):
-        if run.status == "killed":
+        if run.status != "running":
             span_id = span_id_of(run.session_id, run.run_id)
-            yield PlacedRun(entry_for(run), run.run_id, span_id, is_killed=True)
+            yield PlacedRun(entry_for(run), run.run_id, span_id, has_line=False)
 
 
 def _with_parents(
@@ -126,8 +134,8 @@ def _possible_parents(later: list[PlacedRun], older: list[PlacedRun]) -> list[Pl
 
 def _link_session(members: list[PlacedRun], unended: list[RecordedRun]) -> None:
     """Set the parent of each run of one session, as `sfa-log tree` would find it."""
-    by_entry = {id(run.entry): run for run in members if not run.is_killed}
-    killed = {run.run_id: run for run in members if run.is_killed}
+    by_entry = {id(run.entry): run for run in members if run.has_line}
+    lineless = {run.run_id: run for run in members if not run.has_line}
     lines = [run.entry for run in by_entry.values()]
     # Each node, with the span id and the run id of its parent.
     pending: list[tuple[TreeNode, int | None, str | None]]
@@ -135,7 +143,7 @@ def _link_session(members: list[PlacedRun], unended: list[RecordedRun]) -> None:
     while pending:
         node, span_id, run_id = pending.pop()
         if node.recorded:
-            run = killed.get(node.recorded.run_id)
+            run = lineless.get(node.recorded.run_id)
         else:
             run = by_entry.get(id(node.entry))
         if run:

@@ -13,6 +13,7 @@ from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, Trace
 
 import sfa_logging
 from sfa_logging._journal.call_usage import usage_by_call
+from sfa_logging._journal.finder import was_killed
 from sfa_logging._journal.model import KILLED, Failure, RecordedRun, RecordedSpan
 from sfa_logging._log.entry import encodable
 from sfa_logging._masking.text import mask
@@ -163,7 +164,7 @@ class OtelSpanMaker:
 
 
 def _run_problem(run: PlacedRun) -> _SpanProblem | None:
-    if run.is_killed:
+    if was_killed(run.entry):
         return _SpanProblem("killed", KILLED, None)
     code = run.entry.exit_code
     if not code:
