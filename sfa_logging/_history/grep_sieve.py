@@ -15,7 +15,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 # The parser behind `re`. It has no public name.
-_PARSER = importlib.import_module("re._parser" if sys.version_info >= (3, 11) else "sre_parse")
+if sys.version_info >= (3, 11):
+    _PARSER = importlib.import_module("re._parser")
+else:
+    _PARSER = importlib.import_module("sre_parse")
 _PIECE = re.compile(r"[A-Za-z0-9_]{1,100}|[^\x00-\x7f\ud800-\udfff\ufffd]")
 _BLOCK = 112 * 1024  # The allocator reuses so small a block; a larger one is mapped each time.
 _OVERLAP = 400  # bytes; more than any piece has

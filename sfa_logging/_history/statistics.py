@@ -197,7 +197,9 @@ def _tool_calls(run: RecordedRun) -> Iterator[tuple[RecordedSpan, Usage, dict[st
     """
     for tool in run.tool_calls:
         number = run.call_number_of(tool)
-        model = run.call(number).name if number else _NONE
+        model = _NONE
+        if number:
+            model = run.call(number).name
         yield tool, tool.usage, {"tool": tool.name, "model": model}
 
 
@@ -217,15 +219,17 @@ def _sorted_groups(
     def place(names: GroupNames) -> list[tuple[float, str]]:
         ranks = []
         for length, (key, name) in enumerate(zip(keys, names, strict=True), 1):
-            rank = 0 if key == "day" else -sizes[names[:length]]
-            ranks.append((rank, name))
+            if key == "day":
+                ranks.append((0.0, name))
+            else:
+                ranks.append((-sizes[names[:length]], name))
         return ranks
 
     return {names: groups[names] for names in sorted(groups, key=place)}
 
 
 def _size(keys: Sequence[str], group: Statistics) -> float:
-    """Runs are ranked by their number, tools by their time, and LLM calls by their cost."""
+    """Return what groups are ranked by: the number of runs, the time of tools, or calls' cost."""
     if counts_runs(keys):
         return group.count
     if "tool" in keys:

@@ -179,7 +179,10 @@ class Packer:
                     places.append(known_id)
                     continue
             is_message = isinstance(item, dict) and "role" in item
-            packed, length = self._pack(item, 0 if is_message else large)
+            if is_message:  # It gets a line of its own, however short it is.
+                packed, length = self._pack(item, large=0)
+            else:
+                packed, length = self._pack(item, large)
             is_reference = type(packed) is dict and type(packed.get(MARK)) is int
             if is_reference and "prefix" not in packed:
                 places.append(packed[MARK])

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
+from sfa_logging._base.cache import length_of_shared_start
 from sfa_logging._base.text import to_json
 
 ABSENT = object()  # in the place of a value that one side lacks
@@ -48,7 +49,7 @@ def distance(found: list[Difference]) -> tuple[int, int]:
     for difference in found:
         old = _as_json(difference.recorded)
         new = _as_json(difference.sent)
-        characters += max(len(old), len(new)) - _common_prefix_length(old, new)
+        characters += max(len(old), len(new)) - length_of_shared_start(old, new)
     return len(found), characters
 
 
@@ -58,7 +59,7 @@ def describe(found: list[Difference]) -> str:
     for difference in found[:_MOST_SHOWN]:
         old = _as_json(difference.recorded)
         new = _as_json(difference.sent)
-        start = max(0, _common_prefix_length(old, new) - _CHARACTERS_BEFORE)
+        start = max(0, length_of_shared_start(old, new) - _CHARACTERS_BEFORE)
         lines.append(f"  {difference.path}")
         lines.append(f"    recorded: {_excerpt(old, start)}")
         lines.append(f"    now:      {_excerpt(new, start)}")
@@ -71,13 +72,6 @@ def _as_json(value: Any) -> str:
     if value is ABSENT:
         return "(nothing)"
     return to_json(value)
-
-
-def _common_prefix_length(old: str, new: str) -> int:
-    for index, (old_character, new_character) in enumerate(zip(old, new, strict=False)):
-        if old_character != new_character:
-            return index
-    return min(len(old), len(new))
 
 
 def _excerpt(text: str, start: int) -> str:

@@ -1,4 +1,4 @@
-"""`sfa-log prune`."""
+"""`sfa-log prune`: deleting recorded runs by age, cost, size or label."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from sfa_logging._base.clock import format_timestamp
 from sfa_logging._base.errors import CommandError
 from sfa_logging._base.times import parse_duration
 from sfa_logging._cli import options, selection
+from sfa_logging._cli.cells import counted
 from sfa_logging._cli.terminal import note, print_json, print_table
 from sfa_logging._files import pruning
 from sfa_logging._journal.finder import RunFinder
@@ -43,7 +44,8 @@ def dollars(text: str) -> float:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    age, size = options.argument_type(parse_duration), options.argument_type(retention.parse_size)
+    age = options.argument_type(parse_duration)
+    size = options.argument_type(retention.parse_size)
     add("--older-than", type=age, metavar="AGE", help="ended longer ago than 7d, 12h")
     add("--cheaper-than", type=dollars, metavar="USD", help="spares runs of unknown cost")
     add("--max-size", type=size, metavar="SIZE", help="the oldest, until the rest fit in 1GB")
@@ -57,7 +59,9 @@ def run(args: argparse.Namespace) -> int:
             "say what to delete: --older-than, --cheaper-than, --max-size or --label"
         )
     finder = selection.local_finder(args)
-    before = None if args.older_than is None else time.time() - args.older_than.total_seconds()
+    before = None
+    if args.older_than is not None:
+        before = time.time() - args.older_than.total_seconds()
     stored = list(retention.stored_runs(finder))
     labels = read_labels(finder)  # Measuring takes a while, and a label may be given meanwhile.
     expired = retention.choose_expired(
@@ -68,7 +72,10 @@ def run(args: argparse.Namespace) -> int:
         labels=labels,
         only_label=args.label,
     )
-    deleted, status = (expired, 0) if args.dry_run else _delete(finder, expired)
+    deleted = expired
+    status = 0
+    if not args.dry_run:
+        deleted, status = _delete(finder, expired)
     _report(deleted, args)
     spared = labels.only_of(run.run_id for run in stored).labelled_runs()
     if spared and args.label is None and not args.json:
@@ -77,7 +84,9 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _delete(finder: RunFinder, expired: list[StoredRun]) -> tuple[list[StoredRun], int]:
-    deleted, status = [], 0
+    """Return the runs that could be deleted, and the command's exit status."""
+    deleted = []
+    status = 0
     with ThreadPool(_THREADS) as pool:
         for stored, error in retention.delete_runs(finder, expired, pool.map):
             if error:
@@ -102,5 +111,5 @@ def _report(deleted: list[StoredRun], args: argparse.Namespace) -> None:
         for run in deleted
     )
     print_table(["RUN", "ENDED", "COST", "SIZE"], rows, numeric=["COST", "SIZE"])
-    count = f"{len(deleted):,} run{'' if len(deleted) == 1 else 's'}"
-    print(f"{'Would delete' if args.dry_run else 'Deleted'} {count}, {format_size(freed)}.")
+    verb = "Would delete" if args.dry_run else "Deleted"
+    print(f"{verb} {counted(len(deleted), 'run')}, {format_size(freed)}.")

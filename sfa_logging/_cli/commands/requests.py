@@ -92,7 +92,8 @@ def run(args: argparse.Namespace) -> int:
 def _choose_runs(args: argparse.Namespace) -> tuple[RunFinder, Callable[[RunHead], bool]]:
     """Return where to look for calls, and a test for the runs that the filters allow."""
     finder = selection.local_finder(args)
-    run_id = session_id = None
+    run_id = None
+    session_id = None
     if args.run:
         finder, recorded = selection.named_run(args, args.run)
         run_id = recorded.run_id
@@ -202,6 +203,9 @@ def _cells(call: RecordedCall) -> dict[str, Cell]:
     span = call.span
     result = span.problem or span.attributes.get("finishReason") or span.status
     style = {"ok": "", "error": "red"}.get(span.status, "yellow")
+    cost = "-"
+    if span.cost is not None:
+        cost = span.usage.cost_text
     return {
         "REQUEST": request_id(span),
         "AGENT": call.run.agent,
@@ -210,7 +214,7 @@ def _cells(call: RecordedCall) -> dict[str, Cell]:
         "IN": _count(span.input_tokens, span.usage),
         "CACHED": _count(_cached_tokens(span)),
         "OUT": _count(span.output_tokens, span.usage),
-        "COST": "-" if span.cost is None else span.usage.cost_text,
+        "COST": cost,
         "RESULT": (str(result), style),
     }
 

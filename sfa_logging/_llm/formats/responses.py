@@ -260,7 +260,10 @@ def _image_charge(reply: Json) -> Charge | None:
     for item in mappings(reply.get("output")):
         if type_of(item) == "image_generation_call" and item.get("status") != "failed":
             square, oblong = _IMAGE_TOKENS.get(str(item.get("quality")), _IMAGE_TOKENS["high"])
-            guessed += square if item.get("size") in (None, "1024x1024") else oblong
+            if item.get("size") in (None, "1024x1024"):
+                guessed += square
+            else:
+                guessed += oblong
     if not guessed:
         return None
     return Charge(model, Tokens(0, guessed))
