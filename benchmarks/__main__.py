@@ -25,6 +25,7 @@ NAMES = (
     "replay",
     "files",
     "scratch",
+    "trials",
     "checkpoints",
     "layouts",
     "viewing",

@@ -1,4 +1,5 @@
 """Runs example agents on this repository, shows what they logged, and replays a failure.
+Last, it finds the step at which an agent broke a small repository in a temporary folder.
 
 The log is `.demo/executions.jsonl` unless `SFA_LOG_FILE` names another, so that a first look
 leaves the shared log alone.
@@ -6,30 +7,34 @@ leaves the shared log alone.
 
 import os
 import re
+import shlex
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
-from stand_in_model import Model, serving
+import broken_project
+from stand_in_model import Model, ScriptedModel, serving
 
 ROOT = Path(__file__).resolve().parents[1]
 LOG = ROOT / (os.environ.get("SFA_LOG_FILE") or ".demo/executions.jsonl")
 
 
-def show(*command: str) -> None:
-    print(f"\n$ {' '.join(command)}", flush=True)
-    program = [sys.executable] if command[0] == "python" else [sys.executable, "-m", "sfa_logging"]
-    # These agents only read this repository, so there is no need to record its files.
-    environment = {**os.environ, "SFA_LOG_FILE": str(LOG), "SFA_LOGGING_RECORDFILES": "0"}
-    result = subprocess.run(
-        [*program, *command[1:]], cwd=ROOT, env=environment, stderr=subprocess.PIPE, text=True
-    )
+def show(*command: str, folder: Path = ROOT) -> None:
+    """Print a command and run it. Of a failure's traceback, only the last line is shown."""
+    print(f"\n$ {shlex.join(command)}", flush=True)
+    words = [sys.executable if word == "python" else word for word in command]
+    if command[0] == "sfa-log":
+        words[:2] = [sys.executable, "-m", "sfa_logging", command[1]]
+    result = subprocess.run(words, cwd=folder, stderr=subprocess.PIPE, text=True)
     if result.returncode:
-        print(
-            re.sub(r"(?m)^Traceback.*\n( .*\n)*", f"exit {result.returncode}: ", result.stderr),
-            end="",
-        )
+        traceback = r"(?m)^Traceback.*\n( .*\n)*"
+        print(re.sub(traceback, f"exit {result.returncode}: ", result.stderr), end="")
 
+
+os.environ["SFA_LOG_FILE"] = str(LOG)
+os.environ["XDG_CACHE_HOME"] = str(LOG.parent / "cache")
+os.environ["SFA_LOGGING_RECORDFILES"] = "0"  # The first agents only read this repository.
 
 show("python", "examples/json_checker.py", "setup.cfg")
 show("python", "examples/project_surveyor.py", "sfa_logging", "tests")
@@ -52,3 +57,16 @@ show("sfa-log", "show", "last")
 
 print("\nThe model is gone now, yet the failure comes back, in a new temporary folder.")
 show("sfa-log", "replay", "last")
+
+print("\nA coding agent works on a small repository, and says that all is done.")
+os.environ["SFA_LOGGING_RECORDFILES"] = "1"
+ScriptedModel.replies = broken_project.REPLIES
+with tempfile.TemporaryDirectory() as temporary:
+    shop = Path(temporary, "shop")
+    broken_project.create(shop)
+    with serving(ScriptedModel):
+        agent = str(ROOT / "examples" / "shell_agent.py")
+        show("sfa-log", "python", agent, "Tidy up the shop", folder=shop)
+    show("python", "test_shop.py", folder=shop)
+    print("\nWhich step broke the test?")
+    show("sfa-log", "bisect", "last", "--", "python", "test_shop.py", folder=shop)

@@ -7,10 +7,10 @@ from tests.support.sandbox import ROOT
 EXAMPLES = ROOT / "examples"
 
 
-def test_demo_shows_lines_that_the_four_searches_find_and_replays_a_failure(sandbox):
+def test_demo_shows_lines_that_the_four_searches_find_replays_and_bisects(sandbox, home):
     result = sandbox.execute(sandbox.python, EXAMPLES / "demo.py")
 
-    failed, *children, parent, explainer, crash, replay = sandbox.lines()
+    failed, *children, parent, explainer, crash, replay, coder = sandbox.lines()
     assert (result.returncode, result.stderr) == (0, "")
     assert all(line in result.stdout for line in sandbox.log.read_text().splitlines()[:4])
     assert failed["outputSummary"].startswith("JSONDecodeError")
@@ -19,7 +19,11 @@ def test_demo_shows_lines_that_the_four_searches_find_and_replays_a_failure(sand
     ]
     assert explainer["outputSummary"].startswith("fit_meta (sfa_logging/_log/")
     assert "turn 3 " in result.stdout
-    assert "3 answered of 3 recorded, 0 live, 0 refused" in result.stdout.rpartition("\n$ ")[2]
+    *_, replayed, _, _, bisected = result.stdout.split("\n$ ")
+    assert "3 answered of 3 recorded, 0 live, 0 refused" in replayed
+    assert (coder["exitCode"], "began to fail after call 6." in bisected) == (0, True)
+    assert "+    return sum(prices) + discount" in bisected
+    assert list(home.iterdir()) == []
     assert {run["outputSummary"].partition(":")[0] for run in (crash, replay)} == {
         "FileNotFoundError"
     }

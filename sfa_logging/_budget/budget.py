@@ -7,7 +7,9 @@ and its cost is added when it ends. So the cost can pass its limit by the calls 
 from __future__ import annotations
 
 import os
-from contextlib import ExitStack
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from sfa_logging._base import settings
@@ -30,7 +32,7 @@ class _BudgetAccount:
         """Join the ledger in a folder, or start one if the name is empty."""
         self.max_calls: int | None = None
         self.max_cost: float | None = None
-        self.run_id: str | None = None  # of the run that set the limits
+        self.run_id: str | None = None  # of the run that set the limits; None for a trial
         self.calls = 0
         self.cost = 0.0
         self.unpriced: dict[str, str] = {}  # the models whose cost is unknown, each with its cure
@@ -83,6 +85,8 @@ class _BudgetAccount:
         )
 
     def _used_up(self, limit: str, flag: str) -> str:
+        if self.run_id is None:
+            return f"the trial's budget of {limit} is used up"
         return (
             f"the budget of {limit} is used up. To go on from here, paying only for new calls:"
             f" sfa-log replay {self.run_id} --live {flag}"
@@ -192,3 +196,28 @@ class Budget:
         folders = "\n".join(account.ledger.folder for account in self._accounts)
         self._patches.set_item(os.environ, VARIABLE, folders)
         return opened
+
+
+class SharedBudget:
+    """A limit on cost that a trial sets for all the programs that it starts."""
+
+    def __init__(self, folder: str, max_cost: float) -> None:
+        self._account = _BudgetAccount(folder)
+        self._account.write(limits={"maxCalls": None, "maxCostUsd": max_cost, "runId": None})
+
+    def variables(self) -> dict[str, str]:
+        """Return what puts a program under this budget, besides any that this process is under."""
+        inherited = os.environ.get(VARIABLE, "").splitlines()
+        return {VARIABLE: "\n".join([*inherited, self._account.ledger.folder])}
+
+    def why_used_up(self) -> str | None:
+        """Return why no call to any model would be sent, if so."""
+        with self._account.ledger.alone():
+            return self._account.why_closed("")
+
+
+@contextmanager
+def shared_budget(max_cost: float, parent_folder: str) -> Iterator[SharedBudget]:
+    """Give a block a budget. Its programs must end within the block, as the ledger does."""
+    with tempfile.TemporaryDirectory(prefix="sfa-ledger-", dir=parent_folder) as folder:
+        yield SharedBudget(folder, max_cost)

@@ -120,6 +120,7 @@ def _set_up_replay(state: CaptureState) -> None:
     replay = Replay(reference, state.patches)
     state.replay = replay
     replay.begin()
+    state.model = replay.options.model or None
     ToolReplay.get().source = replay
     with ErrorBoundary("keep child processes from calling a model"):
         from sfa_logging._capture.children.guard import guard  # It loads an HTTP server.

@@ -70,8 +70,8 @@ def intercept(request: HttpRequest) -> Interception:
         try:
             rewritten = with_model(request, call, state.model)
         except RewriteError as error:
-            message = f"sfa-log: not sent, because its model cannot be replaced: {error}"
-            return Interception(playback=own_refusal(request, message))
+            cause = f"its model cannot be replaced: {error}"
+            return Interception(playback=_refuse(request, cause, state))
         request = rewritten
         call = _read_call(request)
 
@@ -119,6 +119,13 @@ def _admit(state: CaptureState, model: str) -> str | None:
     if state.budget is None:
         return None
     return state.budget.admit(model)
+
+
+def _refuse(request: HttpRequest, cause: str, state: CaptureState) -> Playback | None:
+    """Refuse a call. A replay counts that, so that it cannot pass for a success."""
+    if state.replay:
+        return state.replay.take(request, cause, admit=lambda: cause)
+    return own_refusal(request, f"sfa-log: not sent, because {cause}")
 
 
 def own_refusal(request: HttpRequest, message: str) -> Playback:

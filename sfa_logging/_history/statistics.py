@@ -13,15 +13,18 @@ from sfa_logging._base.clock import format_duration, format_timestamp
 from sfa_logging._history.wrappers import each_run_once
 from sfa_logging._journal.call_usage import usage_by_call
 from sfa_logging._journal.finder import RunFinder, is_worker, was_killed
+from sfa_logging._journal.labels import RunLabels, read_labels
 from sfa_logging._journal.model import RecordedRun, RecordedSpan
 from sfa_logging._journal.usage import NO_USAGE, Usage
 from sfa_logging._log.entry import Entry
 
-RUN_KEYS = ("agent", "project", "branch")  # What they name is the same for all of a run's calls.
+# What these name is the same for all of a run's calls.
+RUN_KEYS = ("agent", "project", "branch", "label")
 CALL_KEYS = ("model", "day", "tool")
 NO_JOURNAL = "(journal pruned)"
 _NOT_RECORDED = "(not recorded)"
 _NONE = "(none)"
+_LABEL_SEPARATOR = "\0"  # No argument of a command can hold it.
 
 GroupNames = tuple[str, ...]  # one for each key
 
@@ -131,28 +134,50 @@ def statistics_by(
     """Group by some of `RUN_KEYS` and `CALL_KEYS`, and return the groups in order for a table.
 
     With `tool` among the keys, tool calls are counted; else with `model` or `day`, LLM calls.
+    Each is in one group, so runs with several labels have their own. See `split_by_label`.
     """
     if list(keys) == ["agent"]:  # This needs no journal, and is the quickest.
         return {(agent,): each for agent, each in statistics_by_agent(newest_first).items()}
     groups: dict[GroupNames, Statistics] = defaultdict(Statistics)
+    labels = RunLabels()
+    if "label" in keys:
+        labels = read_labels(finder)
     if counts_runs(keys):
         for entry in each_run_once(newest_first):
-            names = _names_of_run(entry, finder.process_behind(entry))
+            names = _names_of_run(entry, finder.process_behind(entry), labels)
             groups[_in_key_order(keys, names)].add(entry)
     else:
         for entry in newest_first:
             if not entry.is_replay:
-                _add_calls(groups, keys, finder, entry)
+                _add_calls(groups, keys, finder, entry, labels)
     return _sorted_groups(keys, groups)
 
 
+def split_by_label(
+    keys: Sequence[str], groups: dict[GroupNames, Statistics]
+) -> dict[GroupNames, Statistics]:
+    """Count each run under each of its labels. The groups then no longer add up to the total."""
+    if "label" not in keys:
+        return groups
+    split: dict[GroupNames, Statistics] = defaultdict(Statistics)
+    for names, group in groups.items():
+        by_key = dict(zip(keys, names, strict=True))
+        for label in by_key["label"].split(_LABEL_SEPARATOR):
+            split[_in_key_order(keys, by_key | {"label": label})].merge(group)
+    return _sorted_groups(keys, split)
+
+
 def _add_calls(
-    groups: dict[GroupNames, Statistics], keys: Sequence[str], finder: RunFinder, entry: Entry
+    groups: dict[GroupNames, Statistics],
+    keys: Sequence[str],
+    finder: RunFinder,
+    entry: Entry,
+    labels: RunLabels,
 ) -> None:
     """Add the calls of one run to their groups."""
     run = finder.skim_behind(entry, with_tools="tool" in keys)
     if run:
-        names_of_run = _names_of_run(entry, run.process)
+        names_of_run = _names_of_run(entry, run.process, labels)
         if "tool" in keys:
             calls = _tool_calls(run)
         else:
@@ -163,7 +188,8 @@ def _add_calls(
     elif "tool" not in keys:  # The line still tells what was spent.
         usage = Usage.of_line(entry)
         if usage.as_meta():
-            names = {**_names_of_run(entry, None), "model": NO_JOURNAL, "day": _day(entry.end_time)}
+            names = _names_of_run(entry, None, labels)
+            names.update(model=NO_JOURNAL, day=_day(entry.end_time))
             groups[_in_key_order(keys, names)].usage += usage
 
 
@@ -171,16 +197,23 @@ def _in_key_order(keys: Sequence[str], names: dict[str, str]) -> GroupNames:
     return tuple(names[key] for key in keys)
 
 
-def _names_of_run(entry: Entry, process: dict[str, Any] | None) -> dict[str, str]:
+def _names_of_run(
+    entry: Entry, process: dict[str, Any] | None, labels: RunLabels
+) -> dict[str, str]:
     """Return a run's groups under `RUN_KEYS`. `process` is from its journal, if it has one."""
+    labelled_id = entry.run_id
+    if is_worker(entry):  # Its calls are those of the run that started it.
+        labelled_id = entry.parent_run_id
+    label = _LABEL_SEPARATOR.join(labels.of(labelled_id)) or _NONE
     if process is None:
         unknown = NO_JOURNAL if entry.run_id else _NOT_RECORDED
-        return {"agent": entry.agent, "project": unknown, "branch": unknown}
+        return {"agent": entry.agent, "project": unknown, "branch": unknown, "label": label}
     folder = str(process.get("workFolder") or process.get("cwd") or "")
     return {
         "agent": entry.agent,
         "project": os.path.basename(folder) or folder or _NONE,
         "branch": str(process.get("branch") or _NONE),
+        "label": label,
     }
 
 

@@ -53,6 +53,7 @@ _FIELDS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "volatile": ("SFA_REPLAY_VOLATILE", _parse_patterns),
     "live": ("SFA_REPLAY_LIVE", as_switch),
     "live_from": ("SFA_REPLAY_LIVE_FROM", as_count),
+    "model": ("SFA_REPLAY_MODEL", str.strip),
     "recorded_tools": ("SFA_REPLAY_RECORDED_TOOL", _parse_lines),
     "allowed_hosts": ("SFA_REPLAY_ALLOW_HOST", _parse_lines),
     "trial": ("SFA_REPLAY_TRIAL", as_switch),
@@ -76,12 +77,21 @@ class ReplayConfig:
     volatile: tuple[str, ...] = ()
     live: bool = False
     live_from: int | None = None
+    model: str = ""  # replaces the model in every request
     recorded_tools: tuple[str, ...] = ()
     allowed_hosts: tuple[str, ...] = ()  # which get requests that may change something
     trial: bool = False  # It may part from the record anywhere, and never sends such requests.
     own_stdin: bool = False  # whether the program reads the launcher's input, not the recorded one
     namespace: bool = True  # whether a scratch copy may be mounted at the real folder's path
     scratch: ScratchSetup | None = None
+
+    def __post_init__(self) -> None:
+        """Make every call live if the model is replaced, since the record has another's answers."""
+        if not self.model:
+            return
+        if self.live_from not in (None, 1):
+            raise ValueError("--model makes every call live, so it cannot go with --live-from")
+        object.__setattr__(self, "live_from", 1)
 
     @property
     def may_send(self) -> bool:

@@ -23,7 +23,7 @@ class ScratchRoot:
     """A private temporary folder outside of `folder`. A lock shows that it is still in use."""
 
     def __init__(self, folder: str) -> None:
-        parent = _temporary_folder_outside(folder)
+        parent = temporary_folder_outside(folder)
         _remove_abandoned(parent)
         self.path = tempfile.mkdtemp(prefix=PREFIX, dir=parent)
         self._lock: int | None = None
@@ -37,14 +37,17 @@ class ScratchRoot:
         remove_tree(self.path)
 
 
-def _temporary_folder_outside(folder: str) -> str:
+def temporary_folder_outside(*folders: str) -> str:
+    """Return a place for temporary files that no copy of these folders can hide."""
     usable = []
     for candidate in (tempfile.gettempdir(), "/tmp", "/var/tmp"):
         path = os.path.realpath(candidate)
-        if os.path.isdir(path) and os.access(path, os.W_OK) and not is_inside(path, folder):
+        is_hidden = any(is_inside(path, folder) for folder in folders)
+        if os.path.isdir(path) and os.access(path, os.W_OK) and not is_hidden:
             usable.append(path)
     if not usable:
-        raise FilesError(f"there is no temporary folder outside {folder}; name one with TMPDIR")
+        listed = ", ".join(dict.fromkeys(folders))
+        raise FilesError(f"there is no temporary folder outside {listed}; name one with TMPDIR")
     # A recorded shell command has no quotes around a path that needed none.
     plain = [path for path in usable if _NEEDS_NO_QUOTES.fullmatch(path)]
     return (plain or usable)[0]

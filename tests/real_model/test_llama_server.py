@@ -1,4 +1,4 @@
-"""Capture, resend and replay against a real model. `make test-model` runs this.
+"""Capture, resend, replay and a trial against a real model. `make test-model` runs this.
 
 It needs `llama-server` on PATH. The model is the file that GGUF_MODEL names, or else
 SmolLM2-135M-Instruct, which is downloaded and converted once.
@@ -161,3 +161,37 @@ def test_a_killed_run_is_resumed_and_replayed_a_week_later_without_the_server(sa
     again = sandbox.cli("replay", "last")
     print(again.stderr)
     assert (again.stdout, "5 answered of 5 recorded" in again.stderr) == (resumed.stdout, True)
+
+
+GEOGRAPHER = """
+import json, os, pathlib, sys, urllib.request
+system = "Answer the question."
+messages = [{"role": "system", "content": system}, {"role": "user", "content": sys.argv[1]}]
+body = json.dumps({"model": "smollm2", "messages": messages, "max_tokens": 20}).encode()
+reply = urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body)
+pathlib.Path("answer").write_text(json.load(reply)["choices"][0]["message"]["content"])
+"""
+
+
+def test_a_trial_tells_a_harmless_change_from_one_that_cuts_the_answers_short(sandbox, llama):
+    sandbox.env["SFA_LOGGING_PRICES"] = '{"smollm2": {"input": 1, "output": 2}}'
+    folder = sandbox.work / "geographer"  # The server's log keeps changing the folder above.
+    record = {"SFA_LOGGING_RECORD": 1, "SFA_LOGGING_RECORDFILES": 1}
+    for question in (QUESTION, "What is the capital of Italy?"):
+        sandbox.run(GEOGRAPHER, question, name="geographer/agent.py", cwd=folder, env=record)
+        (folder / "answer").unlink()
+        sandbox.cli("label", "last", "good")
+
+    def trial_of(new_code):
+        sandbox.agent(new_code, "geographer/agent.py")
+        options = "--label", "good", "--check", "grep -E 'Paris|Rome' answer", "--max-cost", 0.01
+        done = sandbox.cli("trial", *options, cwd=folder)
+        print(f"\n{done.stdout}{done.stderr}")
+        return done.returncode, done.stdout.splitlines()[-1].partition(",")[0]
+
+    assert trial_of(GEOGRAPHER) == (0, "2 same. 0 live calls")
+    assert trial_of(GEOGRAPHER.replace("the question", "truthfully")) == (0, "2 same. 2 live calls")
+    assert trial_of(GEOGRAPHER.replace('"max_tokens": 20', '"max_tokens": 2')) == (
+        1,
+        "2 worse. 2 live calls",
+    )

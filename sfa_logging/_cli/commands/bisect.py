@@ -187,7 +187,9 @@ def _print_finding(files: RunFiles, finding: BisectFinding, args: argparse.Names
         if os.path.exists(args.run):
             reference = args.run
         words = ["restore", reference, "--at", str(finding.suspects[0].call), "--to", "DIR"]
-        print(printable(f"\nFor the folder before that step: {options.own_command(args, words)}"))
+        print(
+            "\n" + printable(f"For the folder before that step: {options.own_command(args, words)}")
+        )
 
 
 def _print_step(files: RunFiles, point: BisectPoint) -> None:
