@@ -183,6 +183,5 @@ class Recording:
         self.work_folder.discard()
         with ErrorBoundary("remove the journals of workers"):
             for journal in self._workers():
-                if not journal.has_writer():
-                    journal.remove()
+                journal.remove()
         self.recorder.discard()

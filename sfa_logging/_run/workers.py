@@ -29,13 +29,16 @@ class WorkerRecording(ProcessWide):
 
     def __init__(self) -> None:
         self._is_on = False
+        self._is_forked = False
         self._state: RunState | None = None
+        self._owner: Journal | None = None  # of the run that this process works for
         self._lock = threading.RLock()
 
     def switch_on(self) -> None:
         self._is_on = True
 
     def after_fork(self) -> None:
+        self._is_forked = True
         self._lock = threading.RLock()
         state = self._state
         self._state = None
@@ -53,19 +56,27 @@ class WorkerRecording(ProcessWide):
         """Return the run that has the journal for this one's work, which is mostly itself."""
         if not self.stands_in_for(run):
             return run
+        RealFiles.get().ensure()
         with self._lock:
-            if self._state is None and may_begin:
+            if may_begin and self._state is None:
+                self._owner = _journal_of_owner(run)
+            if may_begin and self._is_owner_suppressed():
+                self.end()
+            elif may_begin and self._state is None:
                 with ErrorBoundary("start recording"):
                     self._begin(run)
             return self._state or run
 
+    def _is_owner_suppressed(self) -> bool:
+        """A run that is suppressed after it has started a worker shows that by its lost journal."""
+        has_recorded_owner = self._is_forked or settings.SettingSources.get().inherited
+        return bool(has_recorded_owner and self._owner and not os.path.exists(self._owner.path))
+
     def _begin(self, main: RunState) -> None:
-        RealFiles.get().ensure()
-        log_path = settings.own_log()
         state = RunState(_lineage_of_worker(main), main.name)
         self._state = state  # If the rest fails, it is not tried again for each call.
         description = _describe_worker(state, main)
-        state.recording = open_recording(description, log_path)
+        state.recording = open_recording(description, settings.own_log())
         recorder = state.recording.recorder
         recorder.level = settings.get("level")
         state.run_id = recorder.run.run_id
@@ -73,9 +84,8 @@ class WorkerRecording(ProcessWide):
         pools = sys.modules.get("multiprocessing.util")
         if pools:  # Its workers leave by `os._exit`, which skips `atexit`.
             pools.Finalize(None, self.end, exitpriority=0)
-        owner_id = state.lineage.parent_run_id
-        if owner_id and os.path.basename(owner_id) == owner_id:
-            add_to_roster(Journal(journal_path(log_path, owner_id)), state.run_id)
+        if self._owner:
+            add_to_roster(self._owner, state.run_id)
 
     def end(self) -> None:
         """Record what is pending and close the journal. A later call would begin another."""
@@ -86,7 +96,7 @@ class WorkerRecording(ProcessWide):
             return
         recording = state.recording
         with ErrorBoundary("end the recording"):
-            if Program.get().main.suppressed:
+            if Program.get().main.suppressed or self._is_owner_suppressed():
                 recording.discard()
             else:
                 recording.wind_up(state.identity())
@@ -104,6 +114,14 @@ def _lineage_of_worker(main: RunState) -> Lineage:
     if _is_part_of_a_program():
         return Lineage(origin.session_id, origin.depth, origin.callers, main.run_id, None)
     return origin
+
+
+def _journal_of_owner(main: RunState) -> Journal | None:
+    """Return the journal of the run that this process works for."""
+    owner_id = _lineage_of_worker(main).parent_run_id
+    if not owner_id or os.path.basename(owner_id) != owner_id:
+        return None
+    return Journal(journal_path(settings.own_log(), owner_id))
 
 
 def _describe_worker(state: RunState, main: RunState) -> RunDescription:

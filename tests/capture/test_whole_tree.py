@@ -1,13 +1,14 @@
 """Workers, subagents and children with no handler: each call is recorded, budgeted and replayed."""
 
 import json
+import shutil
 import textwrap
 
 import pytest
 
 from sfa_logging import History
 from tests.support.llm_server import LlmServer, Reply
-from tests.support.sandbox import wait_until
+from tests.support.sandbox import ROOT, wait_until
 
 TALK = """
 import json, os, urllib.error, urllib.request
@@ -154,6 +155,7 @@ def test_every_command_counts_each_call_once(sandbox, server):
     run(sandbox, code)
 
     assert len(as_json(sandbox, "requests")) == 4
+    assert len(as_json(sandbox, "requests", "--run", "last")) == 4
     assert total(sandbox, "stats") == total(sandbox, "tree") == (1, 0, 4)
     assert total(sandbox, "stats", "--by", "model") == (4, 0, 4)
     assert total(sandbox, "stats", "--by", "project", "--agent", "agent") == (1, 0, 4)
@@ -427,3 +429,54 @@ def test_no_log_holds_everywhere_and_so_does_the_budget(sandbox, server, argumen
 def test_suppressing_a_run_removes_what_its_workers_recorded(sandbox):
     run(sandbox, "run = set_up(record=True)\nchild('say(\"quince\")')\nrun.suppress()")
     assert sandbox.journals() == []
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_suppressing_a_run_reaches_the_workers_that_are_running(sandbox, server, method):
+    code = f"""
+        if __name__ == "__main__":
+            run = set_up(record=True)
+            context = multiprocessing.get_context({method!r})
+            with context.Pool(1) as busy, context.Pool(1) as idle:
+                busy.apply(ask, ["quince"])
+                run.suppress()
+                busy.apply(ask, ["quince"])
+                idle.apply(ask, ["quince"])
+    """
+    run(sandbox, code)
+    assert (len(server.requests), b"quince" in sandbox.stored_bytes()) == (3, False)
+
+
+@pytest.mark.posix
+@pytest.mark.parametrize(("flags", "method"), [([], "forkserver"), (["-E"], "spawn")])
+def test_workers_that_miss_the_variables_are_reached(sandbox, server, flags, method):
+    code = f"""
+        if __name__ == "__main__":
+            context = multiprocessing.get_context({method!r})
+            with context.Pool(1) as pool:
+                pool.apply(len, ["A fork server starts here, before set-up."])
+            set_up(max_calls=1)
+            with context.Pool(1) as pool:
+                pool.map(ask, ["a", "b"])
+    """
+    result = sandbox.execute(sandbox.python, *flags, sandbox.agent(code, set_up=SET_UP))
+    assert (result.returncode, result.stderr) == (0, "")
+    assert (len(server.requests), recorded_prompts(sandbox)) == (1, ["a", "b"])
+
+
+def test_the_calls_of_a_killed_runs_workers_still_count(sandbox):
+    code = "set_up(record=True)\nchild('say(1)')\nos.kill(os.getpid(), 9)"
+    sandbox.run(code, set_up=SET_UP)
+    assert total(sandbox, "stats") == total(sandbox, "tree") == (1, 1, 1)
+    assert sandbox.cli("prune", "--older-than", "0s").returncode == 0
+    assert list(sandbox.log.parent.glob("runs/*")) == []
+
+
+def test_stored_sample(sandbox):
+    shutil.copytree(ROOT / "tests/samples/workers-1", sandbox.log.parent)
+    (root,) = History(sandbox.log).tree("last")
+
+    workers = [(node.agent, node.status, node.recorded.cost) for node in root.children]
+    assert workers == [("mapper", "completed", 2), ("check", "completed", 1)]
+    assert root.entry.meta["workerUsage"]["costUsd"] == 3
+    assert total(sandbox, "stats") == (1, 0, 4)

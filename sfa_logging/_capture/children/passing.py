@@ -27,6 +27,7 @@ from sfa_logging._run.recording_start import LACKS_SECRETS
 
 ENV_POSITION = 10  # among the arguments of `Popen`
 _STARTUP = os.path.join(os.path.dirname(__file__), "startup")
+_STARTUP_FILE = os.path.join(_STARTUP, "sitecustomize.py")
 _SHARED_SETTINGS = (
     "recordContent",
     "recordFiles",
@@ -56,25 +57,17 @@ class PassingOn(ProcessWide):
         program.recording_variables = {RECORDING_VARIABLE: json.dumps(self._passed, default=str)}
         program.main.export_environment(program.hooks["export_env"])
         if _must_reach_children():
-            self._keep_python_path()
+            self._patches.set_item(os.environ, "PYTHONPATH", python_path(os.environ))
         if not self._is_watching:
             self._is_watching = True
             when_imported("subprocess", self._patch_subprocess, self._patches)
-            when_imported("multiprocessing.util", self._patch_multiprocessing, self._patches)
-
-    def _keep_python_path(self) -> None:
-        self._patches.set_item(os.environ, "PYTHONPATH", python_path(os.environ))
+            when_imported("multiprocessing.spawn", self._patch_multiprocessing, self._patches)
 
     def _patch_subprocess(self, subprocess: Any, patches: Patches) -> None:
         patches.wrap(subprocess.Popen, "__init__", self._start_process)
 
-    def _patch_multiprocessing(self, util: Any, patches: Patches) -> None:
-        patches.wrap(util, "spawnv_passfds", self._spawn_worker)
-
-    def _spawn_worker(self, original: Callable[..., int], *args: Any, **options: Any) -> int:
-        if _must_reach_children():
-            self._keep_python_path()  # The program may have replaced it.
-        return original(*args, **options)
+    def _patch_multiprocessing(self, spawn: Any, patches: Patches) -> None:
+        patches.wrap(spawn, "get_preparation_data", _prepare_worker)
 
     def _start_process(self, original: Callable[..., None], /, *args: Any, **options: Any) -> None:
         if len(args) <= ENV_POSITION + 1:
@@ -108,6 +101,28 @@ class PassingOn(ProcessWide):
             passed["sealed"] = False
         variables[RECORDING_VARIABLE] = json.dumps(passed, default=str)
         return variables
+
+
+def _prepare_worker(original: Callable[..., dict[str, Any]], *args: Any) -> dict[str, Any]:
+    """Add to what `multiprocessing` sends a new worker before anything else."""
+    preparation = original(*args)
+    if _must_reach_children() and os.path.isfile(_STARTUP_FILE):  # A frozen program has none.
+        preparation["sfa_logging"] = _WorkerStart()
+    return preparation
+
+
+class _WorkerStart:
+    """Runs our `sitecustomize` with our present variables, in the worker that unpickles it.
+
+    A fork server has the variables of the time when it began, and ``-I`` ignores PYTHONPATH.
+    """
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        import runpy
+
+        variables = {name: value for name, value in os.environ.items() if name.startswith("SFA_")}
+        variables["PYTHONPATH"] = python_path(os.environ)
+        return runpy.run_path, (_STARTUP_FILE, {"CALLERS_VARIABLES": variables}, "sfa_worker")
 
 
 def _must_reach_children() -> bool:

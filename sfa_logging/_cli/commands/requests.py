@@ -106,9 +106,12 @@ def _choose_runs(args: argparse.Namespace) -> tuple[RunFinder, Callable[[RunHead
         labelled_ids = read_labels(finder).runs_with(args.label)
 
     def is_wanted(head: RunHead) -> bool:
-        if labelled_ids is not None and head.run_id not in labelled_ids:
+        ids = {head.run_id}
+        if head.is_worker and head.parent_run_id:  # Its calls are also its run's.
+            ids.add(head.parent_run_id)
+        if labelled_ids is not None and ids.isdisjoint(labelled_ids):
             return False
-        return run_id in (None, head.run_id) and session_id in (None, head.session_id)
+        return run_id in (None, *ids) and session_id in (None, head.session_id)
 
     return finder, is_wanted
 

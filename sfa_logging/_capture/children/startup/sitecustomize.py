@@ -141,5 +141,16 @@ def _begin() -> None:
     _run_the_hidden_sitecustomize()
 
 
+def _begin_worker(callers_variables: "dict[str, str]") -> None:
+    """Catch up with the process that starts a worker; `children.passing` runs this file again."""
+    ours = {name: value for name, value in os.environ.items() if name.startswith("SFA_")}
+    for name in ours.keys() - callers_variables.keys():
+        del os.environ[name]
+    os.environ.update(callers_variables)
+    SendingWatch().start()  # If one is there already, it finds nothing left to do.
+
+
 if __name__ == "sitecustomize":
     _begin()
+elif __name__ == "sfa_worker":
+    _begin_worker(globals()["CALLERS_VARIABLES"])
