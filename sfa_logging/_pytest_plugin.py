@@ -24,8 +24,8 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
-        "sfa_replay(path=None, match=None, volatile=(), recorded_tools=(), files=False,"
-        " **settings): answer the test's LLM calls from a pack beside it",
+        "sfa_replay(path=None, match=None, volatile=(), recorded_tools=(), allow_hosts=(),"
+        " files=False, **settings): answer the test's LLM calls from a pack beside it",
     )
 
 

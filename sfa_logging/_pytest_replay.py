@@ -36,6 +36,7 @@ from sfa_logging.testing import CapturedRuns
 _LONGEST_NAME = 100
 _RECORD_FILES = "SFA_LOGGING_RECORDFILES"
 _TEST = pytest.StashKey["_MarkedTest"]()
+_CURRENT_ITEM = pytest.StashKey[pytest.Item]()
 
 
 class _MarkedTest:
@@ -62,6 +63,7 @@ class _MarkedTest:
         match: str | None = None,
         volatile: str | Iterable[str] | None = None,
         recorded_tools: str | Iterable[str] | None = None,
+        allow_hosts: str | Iterable[str] | None = None,
         files: bool = False,
         **options: Any,
     ) -> None:
@@ -73,7 +75,15 @@ class _MarkedTest:
             match=match or "tolerant",
             volatile=_as_tuple(volatile),
             recorded_tools=_as_tuple(recorded_tools),
+            allowed_hosts=_as_tuple(allow_hosts),
         )
+
+    @property
+    def replayed_pack(self) -> str | None:
+        """The path of the pack; None if the test is to call the model."""
+        if self._is_recording:
+            return None
+        return str(self._pack)
 
     def begin(self, stack: ExitStack) -> None:
         """Start the test's run, which lasts until `stack` is closed."""
@@ -186,6 +196,11 @@ def scratch_folder_of(item: Any) -> Path:
 
 
 @pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    item.config.stash[_CURRENT_ITEM] = item
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_fixture_setup(fixturedef: Any, request: pytest.FixtureRequest) -> None:
     """Begin a marked test's replay before the first fixture of its own.
 
@@ -193,6 +208,36 @@ def pytest_fixture_setup(fixturedef: Any, request: pytest.FixtureRequest) -> Non
     """
     if fixturedef.scope == "function":
         _begin_if_marked(request.node)
+
+
+@pytest.hookimpl(wrapper=True, specname="pytest_fixture_setup")
+def pytest_shared_fixture_setup(
+    fixturedef: Any, request: pytest.FixtureRequest
+) -> Generator[None, object, object]:
+    """Keep a shared fixture that is set up for a replayed test from calling a model."""
+    pack = None
+    if fixturedef.scope != "function":
+        pack = _pack_to_be_replayed(request.config.stash.get(_CURRENT_ITEM, None))
+    if pack is None:
+        return (yield)
+    from sfa_logging._testing.shared_fixtures import refusing_calls
+
+    with refusing_calls(fixturedef.argname, pack) as refusals:
+        try:
+            return (yield)
+        finally:
+            if refusals:
+                pytest.fail(refusals[0], pytrace=False)
+
+
+def _pack_to_be_replayed(item: pytest.Item | None) -> str | None:
+    """Return the pack of a marked test whose own run has not begun yet."""
+    if item is None or _TEST in item.stash:
+        return None
+    mark = item.get_closest_marker("sfa_replay")
+    if mark is None:
+        return None
+    return _MarkedTest(item, mark).replayed_pack
 
 
 @pytest.hookimpl(wrapper=True)

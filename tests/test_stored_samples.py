@@ -14,6 +14,7 @@ import pytest
 from sfa_logging import History
 from sfa_logging._journal.call_figures import rates_of, tokens_of
 from tests.support.networks import closed_port
+from tests.support.replays import TALK
 from tests.support.sandbox import ROOT
 
 WRITTEN_AT = b"/tmp/agents/out"
@@ -175,3 +176,13 @@ def test_opaque_exchanges_are_read_and_replayed(sandbox):
         repr(b'{ "id" : "thing_1", "text": "Heard", "input_tokens": 7 }'),
         repr(b"\xff\xfb\x90\0"),
     ]
+
+
+def test_recorded_standard_input_is_given_again(sandbox):
+    shutil.copytree(ROOT / "tests/samples/stdin-1", sandbox.log.parent)
+    code = "import sys\nprint(ask(sys.stdin.buffer.read().decode('latin-1')))"
+    script = sandbox.write("reader.py", TALK + code)
+    with closed_port() as nowhere:
+        variables = {"OPENAI_BASE_URL": f"{nowhere}/v1"}
+        done = sandbox.cli("python", "--replay", "reader", script, env=variables)
+    assert (done.returncode, done.stdout) == (0, "Reply 1\n")

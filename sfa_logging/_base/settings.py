@@ -44,7 +44,7 @@ KEYS: dict[str, tuple[str, Any]] = {
     "keepRecordedMB": ("megabytes", None),
     "keepRecordedDays": ("number", None),
     "capture": ("switch", True),
-    "captureOutput": ("switch", False),
+    "captureOutput": ("switch", None),  # None: only under a launcher
     "captureHosts": ("list", ()),
     "prices": ("object", {}),
     "resultDir": ("path", None),

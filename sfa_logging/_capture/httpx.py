@@ -22,6 +22,7 @@ from sfa_logging._capture.proxy.routes import TAKEN_HEADER
 from sfa_logging._capture.rewriting import BODY_HEADERS
 from sfa_logging._capture.state import CaptureState
 from sfa_logging._journal.model import Failure
+from sfa_logging._llm.formats import wire_at
 from sfa_logging._llm.request import HttpRequest
 from sfa_logging._replay.playback import Playback
 
@@ -34,7 +35,7 @@ def patch(httpx: Any, patches: Patches) -> None:
     played_stream = type("Played", (_PlayedStream, httpx.SyncByteStream, httpx.AsyncByteStream), {})
 
     def send(original: Callable[..., Any], client: Any, request: Any) -> Any:
-        if _is_mocked_in_a_child(httpx, client, request):
+        if _is_left_to_a_mock(httpx, client, request):
             return original(client, request)
         if _is_worth_reading(httpx, request, httpx.SyncByteStream):
             request.read()
@@ -47,7 +48,7 @@ def patch(httpx: Any, patches: Patches) -> None:
             return response
 
     async def send_async(original: Callable[..., Any], client: Any, request: Any) -> Any:
-        if _is_mocked_in_a_child(httpx, client, request):
+        if _is_left_to_a_mock(httpx, client, request):
             return await original(client, request)
         if _is_worth_reading(httpx, request, httpx.AsyncByteStream):
             await request.aread()
@@ -63,11 +64,21 @@ def patch(httpx: Any, patches: Patches) -> None:
     patches.wrap(httpx.AsyncClient, "_send_single_request", send_async)
 
 
-def _is_mocked_in_a_child(httpx: Any, client: Any, request: Any) -> bool:
-    """A child with no handler may be a project's own tests, whose mocks are left alone."""
-    if CaptureState.get().child_scope is None:
+def _is_left_to_a_mock(httpx: Any, client: Any, request: Any) -> bool:
+    """Tell whether a request goes to a transport that may be a mock, and is to be left alone.
+
+    A child with no handler may be a project's own tests. And a replay need not hold back what
+    goes to a mock; if it reaches a socket after all, it is judged there.
+    """
+    state = CaptureState.get()
+    if state.child_scope is None and state.replay is None:
         return False
-    return not uses_a_socket(httpx, client._transport_for_url(request.url))
+    if uses_a_socket(httpx, client._transport_for_url(request.url)):
+        return False
+    if state.child_scope:
+        return True
+    head = _describe(httpx, request)
+    return head.method != "GET" and not wire_at(head.path) and not needs_body(head)
 
 
 def _is_worth_reading(httpx: Any, request: Any, stream_class: type) -> bool:

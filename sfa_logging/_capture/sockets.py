@@ -1,20 +1,25 @@
-"""The last check in a replay or under a budget: requests to a model by clients we do not know.
+"""The last check in a replay or under a budget: the requests of clients that we do not know.
 
 It looks at what Python's sockets are given to send, before any encryption.
 """
 
 from __future__ import annotations
 
+import _socket
 import re
 import socket
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from sfa_logging._base.diagnostics import warn
 from sfa_logging._base.process_wide import Patches
 from sfa_logging._capture.adapting import FORWARDING, parse_headers
 from sfa_logging._capture.interception import has_clearance, judge_unread
+from sfa_logging._capture.side_exchanges import WatchedHosts
+from sfa_logging._capture.state import CaptureState
 from sfa_logging._llm.request import HttpRequest
 from sfa_logging._process.on_import import when_imported
 
@@ -23,53 +28,135 @@ _REQUEST_LINE = re.compile(rb"(GET|POST|PUT|PATCH|DELETE|PRI) (\S+) HTTP/[12]")
 _LONGEST_HEAD = 16_384
 # These send from compiled code, and not through Python's sockets.
 _NATIVE_CLIENTS = ("grpc", "pycurl", "curl_cffi", "pyreqwest", "awscrt.http")
+# The module, the class and the sending methods of each kind of socket beside `socket.socket`.
+_OTHER_SOCKETS = (
+    ("ssl", "SSLSocket", ("send", "write")),
+    ("ssl", "SSLObject", ("write",)),
+    ("gevent.socket", "socket", ("send", "sendall")),
+    ("gevent.ssl", "SSLSocket", ("send", "write")),
+    ("eventlet.greenio", "GreenSocket", ("send", "sendall")),
+    ("eventlet.green.ssl", "SSLSocket", ("send", "write")),
+)
+# The check that has let through the request which this thread is sending.
+_passing: ContextVar[object] = ContextVar("sfa_passing", default=None)
 
 
 def guard(patches: Patches) -> None:
     """Make sockets raise `PermissionError` for a request that a replay or the budget refuses."""
-    patches.wrap(socket.socket, "send", _send)
-    patches.wrap(socket.socket, "sendall", _send)
-    if sys.platform != "win32":
-        patches.wrap(socket.socket, "sendmsg", _send_buffers)
-    when_imported("ssl", _guard_tls, patches)
+    _SocketCheck(_judge_unless_cleared).install(patches)
+    when_imported("smtplib", _guard_mail, patches)
     for name in _NATIVE_CLIENTS:
         when_imported(name, _warn_of_native_client, patches)
 
 
-def _guard_tls(ssl: Any, patches: Patches) -> None:
-    patches.wrap(ssl.SSLSocket, "send", _send)
-    patches.wrap(ssl.SSLSocket, "write", _send)
-    patches.wrap(ssl.SSLObject, "write", _send)
+def check_requests(patches: Patches, judge: Callable[[HttpRequest], str | None]) -> None:
+    """Make sockets raise `PermissionError` for each request that `judge` gives a refusal for."""
+    _SocketCheck(lambda request, channel: judge(request)).install(patches)
+
+
+class _SocketCheck:
+    """Puts each request to a judge, which returns a refusal's message if it must not be sent."""
+
+    def __init__(self, judge: Callable[[HttpRequest, Any], str | None]) -> None:
+        self._judge = judge
+
+    def install(self, patches: Patches) -> None:
+        self._wrap_class("socket", ("send", "sendall"), socket, patches)
+        if hasattr(socket.socket, "sendmsg"):
+            patches.wrap(socket.socket, "sendmsg", self._send_buffers)
+        for module, class_name, methods in _OTHER_SOCKETS:
+            when_imported(module, partial(self._wrap_class, class_name, methods), patches)
+
+    def _wrap_class(
+        self, class_name: str, methods: tuple[str, ...], module: Any, patches: Patches
+    ) -> None:
+        for method in methods:
+            patches.wrap(getattr(module, class_name), method, self._send)
+
+    def _send(
+        self, original: Callable[..., Any], channel: Any, data: Any, *args: Any, **more: Any
+    ) -> Any:
+        with self._checked(channel, data):
+            return original(channel, data, *args, **more)
+
+    def _send_buffers(
+        self, original: Callable[..., Any], channel: Any, buffers: Any, *args: Any
+    ) -> Any:
+        buffers = list(buffers)
+        with self._checked(channel, next(iter(buffers), b"")):
+            return original(channel, buffers, *args)
+
+    def _checked(self, channel: Any, data: Any) -> AbstractContextManager[None]:
+        """Raise if the data begins a request that must not be sent."""
+        request = _request_in(data, channel)
+        if request is None or _passing.get() is self:
+            return nullcontext()
+        refusal = self._judge(request, channel)
+        if refusal:
+            _end_reading(channel)
+            raise PermissionError(refusal)
+        return self._passing_on()
+
+    @contextmanager
+    def _passing_on(self) -> Iterator[None]:
+        """One wrapped method may send by another, and the request must be counted only once."""
+        token = _passing.set(self)
+        try:
+            yield
+        finally:
+            _passing.reset(token)
+
+
+def _judge_unless_cleared(request: HttpRequest, channel: Any) -> str | None:
+    is_from_our_proxy = FORWARDING.get() is not None
+    if is_from_our_proxy or has_clearance(request, channel):
+        return None
+    refusal = judge_unread(request) or _hold_back(request)
+    if refusal:
+        warn(refusal, topic="refused")  # Many clients report the error as a lost connection.
+    return refusal
+
+
+def _hold_back(request: HttpRequest) -> str | None:
+    """Return a refusal's message if a replay does not send a request that is not for a model."""
+    replay = CaptureState.get().replay
+    if replay is None or WatchedHosts.get().is_for_a_model(request):
+        return None
+    if replay.is_for_a_model(request):
+        return None
+    playback = replay.take(request, None, admit=lambda: None)
+    if playback is None:
+        return None
+    return playback.refusal or "SFA_REPLAY: telemetry is not sent"
+
+
+def _end_reading(channel: Any) -> None:
+    """httpcore passes over an error in sending, and would wait for an answer for ever."""
+    # gevent's and eventlet's sockets hold the real one. The method of a TLS socket ends its TLS.
+    real = getattr(channel, "_sock", None) or getattr(channel, "fd", channel)
+    with suppress(OSError, TypeError):
+        _socket.socket.shutdown(real, socket.SHUT_RD)
+
+
+def _guard_mail(smtplib: Any, patches: Patches) -> None:
+    patches.wrap(smtplib.SMTP, "mail", _begin_mail)
+
+
+def _begin_mail(original: Callable[..., Any], client: Any, *args: Any, **more: Any) -> Any:
+    """Judge an email as a request that may change something at its server."""
+    from sfa_logging._replay.side_effects import MAIL
+
+    host = client._host or _peer_of(client.sock)
+    if host.count(":") > 1 and "[" not in host:  # IPv6
+        host = f"[{host}]"
+    refusal = _hold_back(HttpRequest(MAIL, f"smtp://{host}/", {}, None))
+    if refusal:
+        raise PermissionError(refusal)
+    return original(client, *args, **more)
 
 
 def _warn_of_native_client(module: Any, patches: Patches) -> None:
     warn(f"neither a replay nor a budget can stop what is sent through {module.__name__}")
-
-
-def _send(original: Callable[..., Any], channel: Any, data: Any, *args: Any, **more: Any) -> Any:
-    _check(channel, data)
-    return original(channel, data, *args, **more)
-
-
-def _send_buffers(original: Callable[..., Any], channel: Any, buffers: Any, *args: Any) -> Any:
-    buffers = list(buffers)
-    if buffers:
-        _check(channel, buffers[0])
-    return original(channel, buffers, *args)
-
-
-def _check(channel: Any, data: Any) -> None:
-    """Raise if the data begins a request that must not be sent."""
-    request = _request_in(data, channel)
-    if request is None:
-        return
-    is_from_our_proxy = FORWARDING.get() is not None
-    if is_from_our_proxy or has_clearance(request, channel):
-        return
-    refusal = judge_unread(request)
-    if refusal:
-        warn(refusal, topic="refused")  # Many clients report the error as a lost connection.
-        raise PermissionError(refusal)
 
 
 def _request_in(data: Any, channel: Any) -> HttpRequest | None:

@@ -34,6 +34,7 @@ _FIELDS: dict[str, _FieldTypes] = {
     },
     "run.agent": _IDENTITY,
     "run.spec": {"spec": _OBJECT},
+    "run.stdin": {"text": _TEXT},
     "run.end": {
         "exitCode": _WHOLE,
         "durationMs": _WHOLE,

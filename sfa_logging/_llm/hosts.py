@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from urllib.parse import SplitResult, urlsplit
 
+from sfa_logging._llm.credential_endpoints import is_credential_endpoint
 from sfa_logging._llm.formats import WIRES
 from sfa_logging._llm.request import HttpRequest, LlmRequest
 
@@ -141,4 +142,4 @@ def may_run_a_model(request: HttpRequest) -> bool:
 
 def asks_for_credentials(request: HttpRequest) -> bool:
     """Tell whether the answer to a request is likely to be a key, which is never stored."""
-    return bool(re.search(_CREDENTIAL_PATH, request.path))
+    return bool(re.search(_CREDENTIAL_PATH, request.path)) or is_credential_endpoint(request.url)

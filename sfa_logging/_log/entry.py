@@ -199,6 +199,12 @@ def is_replay(meta: dict[str, Any]) -> bool:
     return "replayOf" in meta
 
 
+def had_a_refusal(meta: dict[str, Any]) -> bool:
+    """Tell by its `meta` whether a replay refused a run a request, whatever its exit code."""
+    counts = meta.get("replay")
+    return type(counts) is dict and bool(counts.get("refused"))
+
+
 def _lenient_fields(record: dict[str, Any]) -> tuple[str, str, str, int, int, int, list[str]]:
     """Read what `_required_fields` does, from a line that another writer may have made."""
     timestamp = _read_text(record, "timestamp")

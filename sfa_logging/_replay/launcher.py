@@ -15,6 +15,8 @@ from sfa_logging._base import settings
 from sfa_logging._base.ledger import Ledger
 from sfa_logging._replay.aftermath import ScratchOutcome, wind_up_scratch
 from sfa_logging._replay.config import ReplayConfig, without_replay_variables
+from sfa_logging._replay.recorded_input import RecordedInput
+from sfa_logging._replay.resuming import check_is_whole
 from sfa_logging._replay.source import ReplaySource
 from sfa_logging._replay.tally import ReplayTally
 from sfa_logging._replay.workspace import StartingPoint, Workspace, WorkspaceRequest
@@ -53,11 +55,13 @@ class ReplayResult:
 class PreparedReplay:
     """A replay whose folder is ready. Use it in a `with` block, which throws a scratch copy away.
 
-    Building it raises `CommandError` if the replay cannot be run safely.
+    Building it raises `CommandError` or `NotFoundError` if the replay cannot be run safely.
     """
 
     def __init__(self, job: ReplayJob) -> None:
         self._job = job
+        check_is_whole(job.source, job.config, job.log_path)
+        self.input = RecordedInput.of(job.source.top, job.config)
         request = WorkspaceRequest(
             source=job.source,
             cwd=job.cwd,
@@ -89,6 +93,7 @@ class PreparedReplay:
                 scratch=self.workspace.setup(),
             )
             variables = self.workspace.environment(self._given_variables())
+            variables |= self.input.variables(ledger_folder)
             status = self._run(runner, job.command, job.cwd, variables | config.to_environment())
             Ledger(ledger_folder, tally.add).catch_up()
         if not tally.opening:

@@ -6,7 +6,8 @@ import os
 import sys
 import threading
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -21,7 +22,7 @@ from sfa_logging._llm.request import HttpRequest, LlmRequest
 from sfa_logging._llm.volatile.folders import Places, RunFolders, name_of
 from sfa_logging._llm.volatile.scanner import Scanner, given_to
 from sfa_logging._masking.values import clean, clean_name, snapshot
-from sfa_logging._replay import exchanges
+from sfa_logging._replay import exchanges, resuming
 from sfa_logging._replay.answers import masked_in, playback_of, with_new_values
 from sfa_logging._replay.comparison import Match
 from sfa_logging._replay.config import LEDGER_VARIABLE, ReplayConfig
@@ -40,6 +41,7 @@ from sfa_logging._replay.pools import (
     name_of_call,
 )
 from sfa_logging._replay.progress import FileMender, ReplayProgress
+from sfa_logging._replay.restraint import Restraint
 from sfa_logging._replay.servers import server_of
 from sfa_logging._replay.source import Call, ReplaySource
 from sfa_logging._replay.tally import ReplayTally
@@ -123,6 +125,7 @@ class Replay:
         config = ReplayConfig.from_environment()
         source.check_content()
         source.check_tools(config)
+        resuming.check_is_whole(source, config, log)
         return {
             "reference": source.reference,
             "log": log,
@@ -131,6 +134,7 @@ class Replay:
             "recorded": len(source.answers(is_resumed=config.may_send)),
             "roots": sorted(source.api_roots()),
             "captureHosts": exchanges.recorded_capture_hosts(source),
+            "resume": resuming.describe_resume(source, config),
             "places": clean(places()),
         }
 
@@ -201,7 +205,7 @@ class Replay:
 
     def _take_other_request(self, request: HttpRequest, state: RunState) -> Playback | None:
         if not self.is_for_a_model(request):
-            return None
+            return self._restraint(state).judge_unrecorded(request)
         playback = self._background_reply(request)
         if playback or self._may_send(state):
             return playback
@@ -231,9 +235,15 @@ class Replay:
                 match = self._find_tool_call(matcher, asked)
                 if match:
                     return self._give_exchange(match, asked, state)
+        if side.capture_host and self._may_send(state):
+            has_namesake = self._has_unused(self._recorded_exchanges(), clean_name(side.name))
+            self._restraint(state).judge_unmatched(request, has_unused_namesake=has_namesake)
+            return None
         is_public_page = not side.capture_host and not self.is_for_a_model(request)
         if is_public_page or self._may_send(state):
             return self._take_other_request(request, state)
+        if side.capture_host and self._restraint(state).is_allowed(request):
+            return None
 
         if not isinstance(side.body, dict):
             raise NotRecordedError(f"the body of {side.name} cannot be compared: {side.body}")
@@ -267,9 +277,16 @@ class Replay:
         try:
             return self._answer(call, state)
         except NotRecordedError as error:
+            if self.tally.position.stop_cause:
+                raise NotRecordedError(self.tally.position.stop_cause) from None
             if not self._may_send(state):
                 raise
             cause = str(error)
+        self._restraint(state).judge_live_call(
+            cause,
+            was_cut_off=lambda: self._was_cut_off(call, state),
+            is_due=lambda: self._has_answer_due(call, state),
+        )
         budget_refusal = admit()
         if budget_refusal:
             raise NotRecordedError(budget_refusal)
@@ -278,7 +295,32 @@ class Replay:
             self._note(state, "live", cause=cause)
         return None
 
+    def _restraint(self, state: RunState) -> Restraint:
+        progress = self._progress[state.run_id]
+        return Restraint(self.options, self._ledger, self.tally, state, progress)
+
+    def _was_cut_off(self, call: LlmRequest | str, state: RunState) -> bool:
+        """Tell whether the recorded run made this very call, and got no answer to it."""
+        return self._is_known_to(self._matcher_for_unanswered, call, state)
+
+    def _has_answer_due(self, call: LlmRequest | str, state: RunState) -> bool:
+        """Tell whether the record has an unused answer at this call's place in a conversation."""
+        return self._is_known_to(self._matcher_by_order, call, state)
+
+    def _is_known_to(self, matcher: Matcher, call: LlmRequest | str, state: RunState) -> bool:
+        with self._ledger.alone(), suppress(NotRecordedError):
+            readings = self._folders.readings_of(_asked_by_call(call, state))
+            return any(matcher.has(reading) for reading in readings)
+        return False
+
+    def _has_unused(self, recorded: Iterable[Call], name: str) -> bool:
+        """Tell whether one of these tool calls or exchanges has a name, and is not taken yet."""
+        namesakes = [name_of_call(call, run) for call, run in recorded if call.name == name]
+        return not self.caught_up().taken.issuperset(namesakes)
+
     def _may_send(self, state: RunState) -> bool:
+        if self.tally.position.stop_cause:
+            return False
         return self.options.live or self._is_past_live_from(state)
 
     def _is_past_live_from(self, state: RunState) -> bool:
@@ -291,12 +333,8 @@ class Replay:
 
     def _answer(self, call: LlmRequest | str, state: RunState) -> Playback:
         """Take a call's answer from the record, or raise `NotRecordedError`."""
-        if isinstance(call, str):
-            raise NotRecordedError(call)
-        if not isinstance(call.body, dict):
-            raise NotRecordedError(f"its body cannot be compared: {call.body}")
-        target = Target(call.wire.api, clean_name(call.model), call.is_stream)
-        asked = _asked(target, call.body, state, server_of(target.api, clean(call.url)))
+        asked = _asked_by_call(call, state)
+        assert isinstance(call, LlmRequest)
         matcher = self._matcher_for_calls()
         with self._ledger.alone():
             match = self._find(matcher, asked)
@@ -337,6 +375,7 @@ class Replay:
         masked_text = masked_in(recorded)
         if masked_text:
             if self.options.may_send and self._mender.is_last_known_call(recorded.run, number):
+                self._ledger.write(taken=[recorded.name], spared=1)  # A resume ends here.
                 raise NotRecordedError(
                     "its answer has a masked value, and the run ended before the files that it"
                     " led to were recorded"
@@ -345,7 +384,8 @@ class Replay:
         if not self.tally.total["live"]:
             self._mender.before_answer(recorded.run, number)
         self._progress[state.run_id].advance_to(recorded.call, recorded.run)
-        self._note(state, "answered", **details)
+        details["goesOn"] = resuming.got_past(recorded.call, recorded.run)
+        self._note(state, "answered", depth=state.lineage.depth, **details)
         return playback
 
     def _explain(self, matcher: Matcher, asked: Asked) -> str:
@@ -386,6 +426,7 @@ class Replay:
                 match = self._find_tool_call(matcher, replace(asked, target=target))
             if match is None:
                 if self._may_send(state):
+                    self._judge_live_tool(matcher, asked, state)
                     return None
                 raise NotRecordedError(matcher.explain(self._likeliest_reading(asked), self.run_id))
             recorded = match.recorded
@@ -408,6 +449,12 @@ class Replay:
             taken = [recorded.name] + [name_of_call(call, run) for call, run in spared]
             self._note(state, "tool", taken=taken, spared=len(spared))
             return outcome
+
+    def _judge_live_tool(self, matcher: Matcher, asked: Asked, state: RunState) -> None:
+        self._restraint(state).judge_live_tool(
+            lambda: matcher.explain(self._likeliest_reading(asked), self.run_id),
+            has_unused_namesake=self._has_unused(self._load().tools(), asked.target.model),
+        )
 
     def _find_tool_call(self, matcher: Matcher, asked: Asked) -> Match | None:
         try:
@@ -441,6 +488,10 @@ class Replay:
         return FolderMapping(self._load().top, moves, first_cwd)
 
     @cached_property
+    def _recorded_stdin(self) -> str:
+        return "".join(event["text"] for event in self._load().top.events("run.stdin"))
+
+    @cached_property
     def _mender(self) -> FileMender:
         return FileMender(self._load().top, self.options, self.tally)
 
@@ -468,6 +519,10 @@ class Replay:
         unanswered = [(call, run) for call, run in source.captured() if call not in answered]
         return self._new_matcher(unanswered, "tolerant")
 
+    @cached_property
+    def _matcher_by_order(self) -> Matcher:
+        return self._new_matcher(self._load().answers(is_resumed=True), "order")
+
     def _matcher_for_tools(self) -> Matcher:
         with self._loading:
             if self._tool_matcher is None:
@@ -477,10 +532,12 @@ class Replay:
     def _matcher_for_exchanges(self) -> Matcher:
         with self._loading:
             if self._exchange_matcher is None:
-                is_resumed = self.options.may_send
-                recorded = exchanges.recorded_exchanges(self._load(), is_resumed=is_resumed)
+                recorded = self._recorded_exchanges()
                 self._exchange_matcher = self._new_matcher(recorded, self._safe_mode)
             return self._exchange_matcher
+
+    def _recorded_exchanges(self) -> list[Call]:
+        return exchanges.recorded_exchanges(self._load(), is_resumed=self.options.may_send)
 
     @property
     def _safe_mode(self) -> str:
@@ -494,7 +551,8 @@ class Replay:
         our_places = self.tally.opening["places"]
         new_places = Places.of(self._folders.in_scratch_as_recorded(our_places))
         folders = RunFolders(Places.of(top.process), new_places, name_of(our_places["cwd"] or ""))
-        scanner = Scanner(folders, self.options.volatile, given_to(top.process, top.input))
+        given = given_to(top.process, [top.input, self._recorded_stdin])
+        scanner = Scanner(folders, self.options.volatile, given)
         return Matcher(calls, mode, scanner, self.tally.taken, self.tally.values)
 
     def _note(self, state: RunState, outcome: str, **details: Any) -> None:
@@ -505,6 +563,16 @@ class Replay:
     def _note_refusal(self, state: RunState, cause: str) -> None:
         with ErrorBoundary("count a refused request"):
             self._note(state, "refused", cause=clean(cause))
+
+
+def _asked_by_call(call: LlmRequest | str, state: RunState) -> Asked:
+    """Describe an LLM call for a matcher, or raise `NotRecordedError` if it cannot be read."""
+    if isinstance(call, str):
+        raise NotRecordedError(call)
+    if not isinstance(call.body, dict):
+        raise NotRecordedError(f"its body cannot be compared: {call.body}")
+    target = Target(call.wire.api, clean_name(call.model), call.is_stream)
+    return _asked(target, call.body, state, server_of(target.api, clean(call.url)))
 
 
 def _asked(target: Target, body: Any, state: RunState, server: str = "") -> Asked:

@@ -8,8 +8,13 @@ from sfa_logging._base.ledger import Note
 from sfa_logging._llm.volatile.folders import name_of
 from sfa_logging._llm.volatile.kinds import ToleratedChange
 from sfa_logging._replay.mapping import SHORT_HASH_LENGTHS, MappedValue, ValueMap
+from sfa_logging._replay.position import RecordPosition
 
 _MOST_SHOWN = 10
+_BYPASSED = (
+    "the program ended early, or its calls may have gone past the replay to the real model, as"
+    " those of python -I or of another language do if they ignore the base-URL variables"
+)
 _LONGEST_EXAMPLE = 80
 
 
@@ -25,6 +30,7 @@ class ReplayTally:
         self.opening: Note = {}  # what the first process found out about the record
         self.taken: set[str] = set()  # the names of the recorded calls that have been used
         self.values = ValueMap()
+        self.position = RecordPosition()
         # The differences that were let through, by the rule that allowed them.
         self._tolerated_counts: Counter[str] = Counter()
         self._first_tolerated: dict[str, ToleratedChange] = {}
@@ -43,6 +49,7 @@ class ReplayTally:
         for rule, old, new in note.get("tolerated", ()):
             self._tolerated_counts[rule] += 1
             self._first_tolerated.setdefault(rule, ToleratedChange(rule, old, new))
+        self.position.add(note)
         self.total["spared"] += note.get("spared", 0)
         self.outdated_modules.update(note.get("outdated", ()))
         if note.get("masked"):
@@ -61,6 +68,16 @@ class ReplayTally:
         recorded: int = self.opening.get("recorded", 0)
         return recorded - self.total["answered"] - self.total["spared"]
 
+    @property
+    def may_have_been_bypassed(self) -> bool:
+        """Whether answers are unused with no cause that we know, as if a child went its own way."""
+        return self.unused > 0 and not self.total["live"] and not self.total["refused"]
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether the replay must not pass for a success, whatever its program's status."""
+        return bool(self.total["refused"]) or self.may_have_been_bypassed
+
     def counts(self, run_id: str | None = None) -> dict[str, int]:
         """Return `meta.replay` for one run, or for the whole tree."""
         outcomes = self.total
@@ -78,9 +95,14 @@ class ReplayTally:
         counts = self.counts()
         summary = (
             f"replay of {self.opening.get('runId')}: {counts['answered']} answered of"
-            f" {counts['recorded']} recorded, {counts['live']} live, {counts['refused']} refused"
+            f" {counts['recorded']} recorded"
         )
         details = []
+        if self.may_have_been_bypassed:
+            summary += f", {self.unused} unused"
+            details.append(_BYPASSED)
+        else:
+            summary += f", {counts['live']} live, {counts['refused']} refused"
         if self.total["tool"]:
             details.append(f"calls of tools that gave their recorded result: {self.total['tool']}")
         if self.total["exchange"]:
@@ -90,10 +112,20 @@ class ReplayTally:
         details += _listed("gave the program a masked value", self.masked)
         outdated = sorted(self.outdated_modules)
         details += _listed("ran as recorded, and needs --from today to run as it is now", outdated)
-        for outcome, verb in (("live", "sent"), ("refused", "refused")):
-            if outcome in self.first_causes:
-                details += f"first {verb} because {self.first_causes[outcome]}".splitlines()
+        details += _listed("held back", _with_counts(self.position.held))
+        details += _listed("telemetry that was not sent", _with_counts(self.position.dropped))
+        details += self._cause_lines()
         return [summary] + [f"  {detail}" for detail in details]
+
+    def _cause_lines(self) -> list[str]:
+        stop_cause = self.position.stop_cause
+        lines = []
+        for outcome, verb in (("live", "sent"), ("refused", "refused")):
+            if self.first_causes.get(outcome, stop_cause) != stop_cause:
+                lines += f"first {verb} because {self.first_causes[outcome]}".splitlines()
+        if stop_cause:
+            lines += f"stopped, because {stop_cause}".splitlines()
+        return lines
 
     def _tolerated_lines(self) -> list[str]:
         """Return a line for each rule that let differences through, with the first of them."""
@@ -116,6 +148,16 @@ class ReplayTally:
             forms = {name_of(old)} | {old[:length] for length in SHORT_HASH_LENGTHS}
             short_forms |= forms - {old}
         return [f"{old} -> {new}" for old, new in changed.items() if old not in short_forms]
+
+
+def _with_counts(counts: Counter[str]) -> list[str]:
+    lines = []
+    for name, count in counts.items():
+        if count > 1:
+            lines.append(f"{name}, {count} times")
+        else:
+            lines.append(name)
+    return lines
 
 
 def _listed(title: str, items: list[str]) -> list[str]:

@@ -83,7 +83,10 @@ def _variables_for_replay(config: ReplayConfig) -> dict[str, str]:
     from sfa_logging._replay.source import ReplaySource
 
     source = ReplaySource.find(settings.log_path(), config.reference)
-    variables = replace(config, reference=source.path).to_environment()
+    config = replace(config, reference=source.path)
+    if not config.allowed_hosts:
+        config = replace(config, allowed_hosts=ReplayConfig.from_environment().allowed_hosts)
+    variables = config.to_environment()
     for call, _ in source.captured():
         wire = WIRES.get(call.attributes["api"])
         if wire and not os.environ.get(wire.key_variable):

@@ -8,7 +8,7 @@ from functools import partial
 
 from sfa_logging._base.errors import CommandError
 from sfa_logging._cli import share_log
-from sfa_logging._cli.launch import flags
+from sfa_logging._cli.launch import flags, streams
 from sfa_logging._cli.launch.interpreter import run_as_main
 from sfa_logging._handlers import configuration
 from sfa_logging._process.lineage import program_name
@@ -49,6 +49,7 @@ def run(args: argparse.Namespace) -> int | Callable[[], int]:
 
         program = ["python", flag, *words] if flag else ["python", *words]
         return replay_own_command(args, program)
+    streams.take_recorded_input()
     share_log(args)
     return partial(run_as_main, flag, words[0], words[1:], partial(_set_up, args))
 
@@ -69,3 +70,4 @@ def _set_up(args: argparse.Namespace) -> None:
     handler = configuration.configure(args, agent=args.agent or program_name())
     handler.close()  # so that a handler which the program builds itself takes its place
     main_state().is_named_by_flag = bool(args.agent)
+    streams.record_streams(is_own_process=True)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from sfa_logging._base.errors import CommandError
 from sfa_logging._cli import share_log
-from sfa_logging._cli.launch import child, flags, proxying
+from sfa_logging._cli.launch import child, flags, proxying, streams
 from sfa_logging._cli.terminal import note
 from sfa_logging._handlers.configuration import configure
 from sfa_logging._masking.values import join_arguments
@@ -36,6 +36,7 @@ The program keeps its streams, open files, terminal and job control. Signals are
 passed on, and sfa-log ends as the program did. The exceptions:
 - A signal to the whole process group, other than by a key, arrives twice.
 - kill -9 of sfa-log itself leaves no line. On Linux it also kills the program.
+- While the run is recorded, the program's output and piped input pass through us.
 - SIGPIPE is at its default, even if sfa-log was started with it ignored.
 - Except on Linux, in the C locale the program gets the LC_CTYPE of Python.
 - On macOS, SIGINT, SIGQUIT and SIGTSTP are not passed on in the foreground of a
@@ -68,6 +69,7 @@ def run(args: argparse.Namespace) -> int | Callable[[], int]:
         from sfa_logging._cli.launch.replaying import replay_own_command
 
         return replay_own_command(args, command)
+    streams.take_recorded_input()
     proxy = proxying.open_proxy(args)
     if flags.budget_flags(args) and not proxy:
         note("sfa-log: without --proxy, the budget binds only Pythons that have sfa-logging")
@@ -77,6 +79,7 @@ def run(args: argparse.Namespace) -> int | Callable[[], int]:
 def _run_logged(args: argparse.Namespace, command: list[str], proxy: Proxy | None) -> int:
     supervisor = child.Supervisor()  # first, so that no signal is lost during set-up
     _set_up(args, command, proxy)
+    streams.record_streams(is_own_process=False)
     last_call = proxying.LastCallWatcher()
     try:
         with proxying.serving(proxy, command[0]):

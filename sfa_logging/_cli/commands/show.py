@@ -37,6 +37,7 @@ from sfa_logging._journal.labels import labels_to_show
 from sfa_logging._journal.model import RecordedRun, RecordedSpan
 from sfa_logging._journal.usage import Usage
 from sfa_logging._layouts.stored import layouts_of
+from sfa_logging._log.entry import had_a_refusal
 from sfa_logging._masking.text import mask_certain
 from sfa_logging._masking.values import summarize
 from sfa_logging._printed.reading import printed_by
@@ -176,6 +177,8 @@ def _run_facts(run: RecordedRun, with_subagents: Usage) -> Iterator[_Fact]:
         yield "agent", f"{run.agent} {run.version}"
     if run.exit_code:
         yield "status", f"{run.status}, exit {run.exit_code}"
+    elif had_a_refusal(run.meta):
+        yield "status", f"{run.status}, but a request was refused"
     else:
         yield "status", run.status
     yield "replay of", _replay_text(run)

@@ -71,6 +71,18 @@ _CONFIG_FLAGS: dict[str, dict[str, Any]] = {
         "metavar": "NAME",
         "help": "have this @run.tool function give its recorded result, and not run",
     },
+    "--allow-host": {
+        "dest": "allowed_hosts",
+        "action": "append",
+        "metavar": "HOST",
+        "help": "really send this host the unrecorded requests that may change something",
+    },
+    "--own-stdin": {
+        "dest": "own_stdin",
+        "action": "store_const",
+        "const": True,
+        "help": "give the program this command's standard input, and not the recorded one",
+    },
 }
 _FOLDER_FLAGS: dict[str, dict[str, Any]] = {
     "--from": {

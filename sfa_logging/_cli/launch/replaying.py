@@ -53,6 +53,8 @@ def replay_in_foreground(args: argparse.Namespace, job: ReplayJob) -> int:
         note(f"sfa-log: replaying {workspace.description}")
         for notice in workspace.notices:
             note(f"sfa-log: {notice}")
+        if replay.input.notice:
+            note(f"sfa-log: {replay.input.notice}")
         advice = _advice_on_leftovers(workspace, job.config)
         if advice and job.config.may_send:  # At the end, the calls would have been paid for.
             note(f"sfa-log: {advice}")
@@ -60,7 +62,8 @@ def replay_in_foreground(args: argparse.Namespace, job: ReplayJob) -> int:
     _print_tally(result, job.config, advice)
     _print_what_to_bring_home(result, args)
     _print_real_changes(result.scratch, workspace.folder)
-    if result.scratch.has_reached_real_folder and result.status == 0:
+    has_failed = result.scratch.has_reached_real_folder or result.tally.has_failed
+    if has_failed and result.status == 0:
         return 1
     return child.pass_on(result.status)
 
@@ -76,7 +79,8 @@ def _advice_on_leftovers(workspace: Workspace, config: ReplayConfig) -> str | No
 
 def _print_tally(result: ReplayResult, config: ReplayConfig, advice: str | None) -> None:
     summary, *details = result.tally.report()
-    if result.tally.total["refused"] and not config.may_send:
+    unanswered = result.tally.total["refused"] - result.tally.position.held.total()
+    if unanswered and not config.may_send:
         if advice and result.tally.unused:
             details.append(f"  {advice}")
         details.append("  to ask the model for what the record lacks, add --live")

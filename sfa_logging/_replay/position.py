@@ -1,0 +1,54 @@
+"""Where the processes of a replay stand in the record, as far as their ledger tells."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import NamedTuple
+
+from sfa_logging._base.ledger import Note
+
+
+class _HeldRequest(NamedTuple):
+    name: str
+    run_id: str
+    depth: int
+
+
+class RecordPosition:
+    """Knows which runs are still repeating the record, and what has been held back from them."""
+
+    def __init__(self) -> None:
+        # By the replay's run ids: whether the recorded run got past the answer given last.
+        self.is_repeating: dict[str, bool] = {}
+        self.held: Counter[str] = Counter()  # the requests that were not sent, by name
+        self.dropped: Counter[str] = Counter()  # the same for telemetry, which fails no replay
+        self.stop_cause = ""  # why nothing may be sent any more
+        self._unsettled: list[_HeldRequest] = []
+
+    def add(self, note: Note) -> None:
+        if note.get("dropped"):
+            self.dropped[note["dropped"]] += 1
+        if note.get("held"):
+            self.held[note["held"]] += 1
+            self._unsettled.append(_HeldRequest(note["held"], note["run"], note["depth"]))
+        if note.get("stop") and not self.stop_cause:
+            self.stop_cause = note["stop"]
+        if note.get("outcome") == "live":
+            self.is_repeating[note["run"]] = False
+            self._unsettled = [held for held in self._unsettled if held.run_id != note["run"]]
+        elif note.get("outcome") == "answered":
+            self.is_repeating[note["run"]] = note["goesOn"]
+            self._settle(note["run"], note["depth"])
+
+    def _settle(self, run_id: str, depth: int) -> None:
+        """A call that fits the record shows that what its agent was denied made no difference."""
+        self._unsettled = [
+            held for held in self._unsettled if held.run_id != run_id and held.depth <= depth
+        ]
+
+    @property
+    def unsettled_request(self) -> str | None:
+        """The name of a held request whose failure may be what the program now tells the model."""
+        if self._unsettled:
+            return self._unsettled[0].name
+        return None

@@ -1,0 +1,147 @@
+"""Keeping a replay from repeating a side effect, or from paying for a call on a guess."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from sfa_logging._base.diagnostics import warn
+from sfa_logging._base.ledger import Ledger
+from sfa_logging._llm.hosts import entry_naming
+from sfa_logging._llm.request import HttpRequest
+from sfa_logging._masking.values import clean
+from sfa_logging._replay import resuming, side_effects
+from sfa_logging._replay.config import ReplayConfig
+from sfa_logging._replay.playback import Playback
+from sfa_logging._replay.pools import NotRecordedError
+from sfa_logging._replay.progress import ReplayProgress
+from sfa_logging._replay.tally import ReplayTally
+from sfa_logging._run.program import RunState
+
+
+class Restraint:
+    """Judges, for one run of a replay, what has no recorded answer and could be sent.
+
+    Each method raises `NotRecordedError` to refuse.
+    """
+
+    def __init__(
+        self,
+        config: ReplayConfig,
+        ledger: Ledger,
+        tally: ReplayTally,
+        state: RunState,
+        progress: ReplayProgress,
+    ) -> None:
+        self._config = config
+        self._ledger = ledger
+        self._tally = tally
+        self._state = state
+        self._progress = progress
+
+    def judge_unrecorded(self, request: HttpRequest) -> Playback | None:
+        """Judge a request of a kind that is never recorded. Return None if it may be sent."""
+        if not side_effects.may_change_something(request) or self.is_allowed(request):
+            return None
+        if side_effects.is_sign_in(request, self._tally.opening.get("captureHosts", ())):
+            return None
+        if not self._config.trial and not self._may_be_repeating():
+            return None
+        if side_effects.is_telemetry(request):
+            self._ledger.write(dropped=side_effects.name_of_request(request))
+            return Playback(200, {"content-type": "application/json"}, [b"{}"])
+        raise self._held_back(request, is_captured=False)
+
+    def judge_unmatched(self, request: HttpRequest, *, has_unused_namesake: bool) -> None:
+        """Judge a request to a host of ``captureHosts`` that fits no recorded one.
+
+        In a resume it may be a recorded payment with a new timestamp, say.
+        """
+        if not side_effects.is_unsafe(request) or self.is_allowed(request):
+            return
+        tally = self._caught_up()
+        is_repeated = bool(tally.opening.get("resume")) and has_unused_namesake
+        is_too_early = self._config.trial or self._is_behind_the_record()
+        if is_repeated or (is_too_early and side_effects.may_change_something(request)):
+            raise self._held_back(request, is_captured=True)
+
+    def judge_live_tool(self, explain: Callable[[], str], *, has_unused_namesake: bool) -> None:
+        """Judge a marked tool that has new arguments, and so would really run."""
+        tally = self._caught_up()
+        if not tally.opening.get("resume") or tally.total["live"]:
+            return
+        is_sequential = not tally.opening["resume"]["isConcurrent"]
+        if has_unused_namesake or (is_sequential and resuming.has_answers_ahead(tally)):
+            raise self._parted_early(explain())
+
+    def judge_live_call(
+        self, cause: str, *, was_cut_off: Callable[[], bool], is_due: Callable[[], bool]
+    ) -> None:
+        """Judge an LLM call before it is sent.
+
+        `cause` says why it has no answer. `was_cut_off` tells whether the recorded run made this
+        very request and got none, and `is_due` whether its conversation has an unused answer.
+        """
+        tally = self._caught_up()
+        is_fork = self._config.trial or self._config.live_from is not None
+        has_forked = tally.total["live"] and not tally.opening.get("resume")
+        if is_fork or has_forked:
+            return
+        held = tally.position.unsettled_request
+        may_have_parted = not tally.total["live"] and resuming.has_answers_ahead(tally)
+        if not (held or may_have_parted) or was_cut_off():
+            return
+        if held:
+            number = self._progress.next_number
+            was_in_doubt = self._is_at_the_records_end() and not tally.unused
+            raise self._stop(
+                resuming.misled_by_held_request(held, number, was_in_doubt=was_in_doubt)
+            )
+        if resuming.has_parted_early(self._caught_up, is_due):
+            raise self._parted_early(cause)
+
+    def _caught_up(self) -> ReplayTally:
+        self._ledger.catch_up()
+        return self._tally
+
+    def is_allowed(self, request: HttpRequest) -> bool:
+        """Tell whether `--allow-host` names a request."""
+        return entry_naming(request.url, self._config.allowed_hosts) is not None
+
+    def _may_be_repeating(self) -> bool:
+        """Tell whether the recorded run may have done what this run is doing now."""
+        if self._caught_up().total["live"]:
+            return self._is_behind_the_record()
+        live_from = self._config.live_from
+        if live_from is None or self._progress.next_number < live_from:
+            return True
+        return not self._is_at_the_records_end()
+
+    def _is_behind_the_record(self) -> bool:
+        """Tell whether the recorded run is known to have got further than this one is."""
+        if resuming.has_answers_ahead(self._tally):
+            return True
+        is_repeating = self._tally.position.is_repeating
+        if self._state.run_id in is_repeating:
+            return is_repeating[self._state.run_id]
+        return is_repeating.get(self._state.lineage.parent_run_id or "", False)
+
+    def _is_at_the_records_end(self) -> bool:
+        run = self._progress.run
+        return run is None or not resuming.has_call_after(self._progress.number, run)
+
+    def _held_back(self, request: HttpRequest, *, is_captured: bool) -> NotRecordedError:
+        name = side_effects.name_of_request(request)
+        self._ledger.write(held=name, run=self._state.run_id, depth=self._state.lineage.depth)
+        cause = side_effects.why_held_back(request, is_captured=is_captured)
+        if self._ledger.is_first:  # No launcher will tell of it, and the program may not look.
+            warn(f"SFA_REPLAY: not sent, because {cause}", topic="refused")
+        return NotRecordedError(cause)
+
+    def _parted_early(self, cause: str) -> NotRecordedError:
+        number = self._progress.next_number
+        return self._stop(resuming.parted_early(cause, number, self._tally.unused))
+
+    def _stop(self, cause: str) -> NotRecordedError:
+        """From now on nothing is sent, whatever the program makes of this refusal."""
+        self._ledger.write(stop=clean(cause))
+        return NotRecordedError(cause)

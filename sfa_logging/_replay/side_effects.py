@@ -1,0 +1,88 @@
+"""Which unrecorded requests a replay holds back, since they may change something elsewhere."""
+
+from __future__ import annotations
+
+import ipaddress
+import re
+from collections.abc import Iterable
+from urllib.parse import urlsplit
+
+from sfa_logging._llm.credential_endpoints import is_credential_endpoint
+from sfa_logging._llm.hosts import entry_naming
+from sfa_logging._llm.request import HttpRequest
+
+MAIL = "MAIL"  # stands for the method of a message that `smtplib` sends
+# CONNECT only opens a tunnel, and PRI a connection of HTTP/2.
+_SAFE_METHODS = ("GET", "HEAD", "OPTIONS", "CONNECT", "PRI")
+_OAUTH_TOKEN_PATH = r".*/oauth2?(/v[\d.]+)?/token"
+# By host and path: OpenTelemetry, Sentry, PostHog, LangSmith and Langfuse.
+_TELEMETRY = (
+    r".*/v1/(traces|metrics|logs)",
+    r".*/api/\d+/envelope/",
+    r"[^/]*\.posthog\.com/(batch|capture|i/v0/e)/?",
+    r"[^/]*\.smith\.langchain\.com/runs(/batch|/multipart)?",
+    r".*/api/public/ingestion",
+)
+
+
+def is_unsafe(request: HttpRequest) -> bool:
+    """Tell whether a request's method is one that may change something."""
+    return request.method.upper() not in _SAFE_METHODS
+
+
+def may_change_something(request: HttpRequest) -> bool:
+    """Tell whether a request may change something beyond this machine."""
+    if not is_unsafe(request) or is_credential_endpoint(request.url):
+        return False
+    return not names_loopback(request.url)
+
+
+def names_loopback(url: str) -> bool:
+    """Judge by the URL alone. A name is never looked up, since it may lead elsewhere next time."""
+    host = host_of(url).removesuffix(".")
+    if host == "localhost" or host.endswith(".localhost"):
+        return True
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    address = getattr(address, "ipv4_mapped", None) or address
+    return address.is_loopback or address.is_unspecified
+
+
+def is_sign_in(request: HttpRequest, capture_hosts: Iterable[str]) -> bool:
+    """Tell whether a request fetches the OAuth token for a recorded API, which is never stored."""
+    is_for_a_token = re.fullmatch(_OAUTH_TOKEN_PATH, request.path) is not None
+    return is_for_a_token and entry_naming(request.url, capture_hosts) is not None
+
+
+def is_telemetry(request: HttpRequest) -> bool:
+    """Tell whether a request is a library's report on the program, which nothing waits for."""
+    address = host_of(request.url) + request.path
+    return any(re.fullmatch(pattern, address) for pattern in _TELEMETRY)
+
+
+def host_of(url: str) -> str:
+    return urlsplit(url).hostname or ""
+
+
+def name_of_request(request: HttpRequest) -> str:
+    """Return ``POST to pay.example``. The path is left out, since a webhook's is its secret."""
+    return f"{request.method.upper()} to {host_of(request.url)}"
+
+
+def why_held_back(request: HttpRequest, *, is_captured: bool) -> str:
+    """Explain it to the user, and to the model, which may be shown this as a tool's result."""
+    host = host_of(request.url)
+    if ":" in host:
+        host = f"[{host}]"
+    cause = (
+        f"this {name_of_request(request)} may change something, and the record has no answer to"
+        " it. The recorded run may have sent it already."
+    )
+    if is_captured or request.method == MAIL:
+        return f"{cause} To send it all the same, add --allow-host {host}"
+    return (
+        f"{cause} To have it answered, record with {host} in captureHosts; to send it all the"
+        f" same, add --allow-host {host}"
+    )
