@@ -253,6 +253,7 @@ def _end_headers(original: Callable[..., Any], connection: Any, *args: Any, **op
 
 
 def _send(original: Callable[..., Any], connection: Any, data: Any) -> Any:
+    """Send some bytes of a request, or hold them back until it has been intercepted."""
     # It is detached meanwhile, since the connection may open a tunnel through this very method.
     outgoing = _detach_outgoing(connection)
     if outgoing is None:

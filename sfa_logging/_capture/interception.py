@@ -148,7 +148,10 @@ def _read_call(request: HttpRequest) -> LlmRequest | SideRequest | str | None:
 
 
 def _has_replaceable_model(call: object) -> TypeGuard[LlmRequest | str]:
-    """A chat model cannot stand in for one that embeds, speaks or paints."""
+    """Tell whether `CaptureState.model` applies to a call.
+
+    A chat model cannot stand in for one that embeds, speaks or paints.
+    """
     if isinstance(call, LlmRequest):
         return call.wire.operation not in ("embeddings", OPAQUE_API)
     return isinstance(call, str)

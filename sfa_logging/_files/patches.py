@@ -123,6 +123,7 @@ def diffs_of(files: RunFiles, changes: Sequence[FileChange]) -> Iterator[FileDif
 def _patch(
     path: str, before: FileEntry | None, old: bytes, after: FileEntry | None, new: bytes
 ) -> bytes:
+    """Return git's patch for one file. An entry that is None stands for an absent file."""
     old_name = _quoted("a/" + path)
     new_name = _quoted("b/" + path)
     header = f"diff --git {old_name} {new_name}\n"

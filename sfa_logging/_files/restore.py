@@ -227,6 +227,7 @@ def undo_in_place(files: RunFiles, folder: str) -> RestoreResult:
 def _restore(
     files: RunFiles, state: FolderState, folder: str, spared: Differences
 ) -> RestoreResult:
+    """Bring a folder to a state, all or nothing. `spared` is as for `RestorePlan`."""
     if not os.path.isdir(folder):
         raise FilesError(f"the run's folder {folder} is gone; write its files elsewhere with --to")
     with transaction(folder) as changing:

@@ -1,6 +1,6 @@
 """Pruning without being asked, in small steps, as runs end.
 
-A ledger beside the journals keeps each run's time, size and parent, so that no run is measured
+An index beside the journals keeps each run's time, size and parent, so that no run is measured
 twice. It may be deleted at any time.
 """
 
@@ -35,7 +35,7 @@ _Item = TypeVar("_Item")
 _STEP_SECONDS = 0.04  # for measuring, and again for deleting
 _BATCH = 25  # runs between two looks at the clock
 _SERVERS_SHARE = 0.02  # the most of a server's time that pruning may take
-_SMALL_LEDGER = 20_000  # bytes, or some 400 runs
+_SMALL_INDEX = 20_000  # bytes, or some 400 runs
 _REST_PER_BYTE = 0.0001  # seconds, which makes it a step in 100 seconds at 20,000 runs
 _SECONDS_PER_DAY = 86_400
 
@@ -53,22 +53,22 @@ class AutoPrune:
         if settings.is_replaying():  # The run that it is reading may well be the oldest.
             return
         began = monotonic()
-        ledger = journal_folder(log_path) + ".sizes"
-        if (is_invocation and began < self._next_step) or _is_resting(ledger):
+        index_path = journal_folder(log_path) + ".sizes"
+        if (is_invocation and began < self._next_step) or _is_resting(index_path):
             return
         try:
-            with locks.holding(ledger + ".lock", 0):
-                self._step(RunFinder(log_path), ledger, run_id)
+            with locks.holding(index_path + ".lock", 0):
+                self._step(RunFinder(log_path), index_path, run_id)
         except TimeoutError:
             pass  # Another process has the lock.
         except (OSError, LabelsError) as error:
             report("prune recorded runs", error)
         self._next_step = began + (monotonic() - began) / _SERVERS_SHARE
 
-    def _step(self, finder: RunFinder, ledger: str, own_id: str) -> None:
-        """Measure some runs that the ledger lacks, delete some that have expired, and save it."""
+    def _step(self, finder: RunFinder, index_path: str, own_id: str) -> None:
+        """Measure some runs that the index lacks, delete some that have expired, and save it."""
         paths = list_journals(finder.log_path)
-        known = {run.run_id: run for run in _read_ledger(ledger) if run.run_id in paths}
+        known = {run.run_id: run for run in _read_index(index_path) if run.run_id in paths}
         # Oldest first, so that while some are unknown, no known run goes before an older one.
         unknown = sorted(paths.keys() - known.keys(), key=lambda name: _rough_time(name, paths))
         running, unmeasured = _measure_some(finder, unknown, paths, known)
@@ -82,9 +82,9 @@ class AutoPrune:
         is_complete = _delete_some(finder, expired, known)
         if expired:
             remove_unneeded(store)
-        _write_ledger(ledger, known)
+        _write_index(index_path, known)
         if unmeasured or not is_complete:
-            os.utime(ledger, (0, 0))  # The next step is then due at once.
+            os.utime(index_path, (0, 0))  # The next step is then due at once.
 
     def _choose(
         self,
@@ -163,16 +163,16 @@ def _unknown_run(run_id: str) -> StoredRun:
     return StoredRun(run_id, "", 0, None, False, {})
 
 
-def _is_resting(ledger: str) -> bool:
+def _is_resting(index_path: str) -> bool:
     """Tell whether the last step of pruning is too recent for another.
 
     A step takes longer the more runs there are, so steps are then further apart.
     """
     try:
-        status = os.stat(ledger)
+        status = os.stat(index_path)
     except OSError:
         return False
-    rest_seconds = (status.st_size - _SMALL_LEDGER) * _REST_PER_BYTE
+    rest_seconds = (status.st_size - _SMALL_INDEX) * _REST_PER_BYTE
     return 0 <= now() - status.st_mtime < rest_seconds
 
 
@@ -185,9 +185,9 @@ def _batches_in_time(work: list[_Item]) -> Iterator[list[_Item]]:
             return
 
 
-def _read_ledger(ledger: str) -> list[StoredRun]:
+def _read_index(index_path: str) -> list[StoredRun]:
     """Return no run if the file is missing or broken."""
-    with suppress(OSError, ValueError, TypeError, OverflowError), open(ledger, "rb") as file:
+    with suppress(OSError, ValueError, TypeError, OverflowError), open(index_path, "rb") as file:
         return [_from_row(*row) for row in json.load(file)]
     return []
 
@@ -199,14 +199,14 @@ def _from_row(run_id: object, time: float, size: int, parent_id: object = None) 
     return run._replace(parent_id=str(parent_id))
 
 
-def _write_ledger(ledger: str, known: dict[str, StoredRun]) -> None:
+def _write_index(index_path: str, known: dict[str, StoredRun]) -> None:
     rows = []
     for run in known.values():
         row = [run.run_id, run.time, run.size]
         if run.parent_id:
             row.append(run.parent_id)
         rows.append(row)
-    with replacing(ledger) as file:
+    with replacing(index_path) as file:
         file.write(json.dumps(rows))
 
 

@@ -120,6 +120,7 @@ class _Copy:
         return self.of(_simplify(value, self._default or JsonDefault.get().default), secret)
 
     def _mapping(self, mapping: dict[Any, Any], secret: int) -> dict[str, Any]:
+        """Copy a dict. A value is as secret as its key, its neighbours or the whole dict say."""
         copy: dict[str, Any] = {}
         is_uniform = secret in _UNIFORM
         inherited = secret
@@ -151,6 +152,7 @@ class _Copy:
         return copy
 
     def _sequence(self, items: list[Any] | tuple[Any, ...], secret: int) -> list[Any]:
+        """Copy a list or tuple, which may be a command, a table, or labels with their values."""
         if not secret and _MANY < len(items) <= self._items_left and _are_plain_numbers(items):
             self._items_left -= len(items)
             return list(items)

@@ -28,6 +28,7 @@ class RecordedLocation:
 
     @classmethod
     def of(cls, run: RecordedRun) -> RecordedLocation:
+        """Read a run's folders from its start. For a scratch copy, find the real ones too."""
         process = run.process
         scratch = process.get("scratch")
         if not isinstance(scratch, dict):

@@ -47,7 +47,9 @@ def run(args: argparse.Namespace) -> int | Callable[[], int]:
     if flags.begins_a_replay(args):
         from sfa_logging._cli.launch.replaying import replay_own_command
 
-        program = ["python", flag, *words] if flag else ["python", *words]
+        program = ["python", *words]
+        if flag:
+            program.insert(1, flag)
         return replay_own_command(args, program)
     streams.take_recorded_input()
     share_log(args)

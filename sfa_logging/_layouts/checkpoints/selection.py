@@ -193,6 +193,7 @@ class SnapshotSelection:
         return None
 
     def _takes(self, path: str, entry: os.DirEntry[str]) -> bool:
+        """Tell whether a file goes into the snapshot. If a wanted one does not, report why."""
         rules = self._rules
         is_folder_link = entry.is_symlink() and os.path.isdir(entry.path)
         if not (is_folder_link or rules.wants(path)) or rules.stops_at(path):

@@ -108,6 +108,7 @@ class OtelSpanMaker:
             )
 
     def _finish(self, draft: _SpanDraft, trace_id: int, resource: Resource) -> ReadableSpan:
+        """Turn a draft into a span of OpenTelemetry's SDK, with the status of its problem."""
         end = _nanoseconds(max(draft.start, draft.end))
         status = Status()
         events = []
