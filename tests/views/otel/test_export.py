@@ -495,3 +495,24 @@ def test_calls_follow_the_current_conventions(sandbox, export):
     assert json.loads(first["gen_ai.output.messages"])[0]["finish_reason"] == "tool_call"
     assert "gen_ai.output.messages" not in refused
     assert tool["sfa.inferred"] is True
+
+
+def test_the_calls_of_a_worker_are_exported_below_its_run(sandbox, export):
+    code = """
+        import multiprocessing
+        def work():
+            with run.llm("model-a") as call:
+                call.set_output("done", cost=0.5)
+        if __name__ == "__main__":
+            worker = multiprocessing.Process(target=work)
+            worker.start()
+            worker.join()
+    """
+    sandbox.run(code, env=RECORD)
+
+    spans = {span.proto.span_id: span for span in export()}
+    (call,) = [span for span in spans.values() if "model-a" in span.proto.name]
+    worker = spans[call.proto.parent_span_id]
+    assert (worker.attributes["sfa.status"], len(spans)) == ("completed", 3)
+    assert worker.proto.status.code != Status.STATUS_CODE_ERROR
+    assert worker.proto.parent_span_id in spans
