@@ -132,8 +132,8 @@ def _hold_back(request: HttpRequest) -> str | None:
 
 def _end_reading(channel: Any) -> None:
     """httpcore passes over an error in sending, and would wait for an answer for ever."""
-    # gevent's and eventlet's sockets hold the real one. The method of a TLS socket ends its TLS.
-    real = getattr(channel, "_sock", None) or getattr(channel, "fd", channel)
+    # eventlet's and gevent's sockets hold the real one. The method of a TLS socket ends its TLS.
+    real = getattr(channel, "fd", None) or getattr(channel, "_sock", channel)
     with suppress(OSError, TypeError):
         _socket.socket.shutdown(real, socket.SHUT_RD)
 

@@ -92,7 +92,7 @@ class Restraint:
             return
         if held:
             number = self._progress.next_number
-            was_in_doubt = self._is_at_the_records_end() and not tally.unused
+            was_in_doubt = self._is_at_the_records_end()
             raise self._stop(
                 resuming.misled_by_held_request(held, number, was_in_doubt=was_in_doubt)
             )
@@ -112,9 +112,9 @@ class Restraint:
         if self._caught_up().total["live"]:
             return self._is_behind_the_record()
         live_from = self._config.live_from
-        if live_from is None or self._progress.next_number < live_from:
+        if live_from is None:
             return True
-        return not self._is_at_the_records_end()
+        return live_from > 1 and not self._is_at_the_records_end()
 
     def _is_behind_the_record(self) -> bool:
         """Tell whether the recorded run is known to have got further than this one is."""
@@ -126,8 +126,8 @@ class Restraint:
         return is_repeating.get(self._state.lineage.parent_run_id or "", False)
 
     def _is_at_the_records_end(self) -> bool:
-        run = self._progress.run
-        return run is None or not resuming.has_call_after(self._progress.number, run)
+        """Tell whether the recorded run broke off somewhere in what this run is doing now."""
+        return not self._tally.unused and not self._is_behind_the_record()
 
     def _held_back(self, request: HttpRequest, *, is_captured: bool) -> NotRecordedError:
         name = side_effects.name_of_request(request)

@@ -7,6 +7,7 @@ again, and the model would order its side effects again.
 
 from __future__ import annotations
 
+import math
 import os
 import time
 from collections.abc import Callable
@@ -97,11 +98,8 @@ def _any_overlap(calls: list[RecordedSpan]) -> bool:
 
 def got_past(call: RecordedSpan, run: RecordedRun) -> bool:
     """Tell whether a recorded run is known to have run the tools that a call's answer asked for."""
-    return run.status == "completed" or has_call_after(call.call_number or 0, run)
-
-
-def has_call_after(number: int, run: RecordedRun) -> bool:
-    return run.calls_sent_by(float("inf")) > number
+    call_count = run.calls_sent_by(math.inf)
+    return run.status == "completed" or call_count > (call.call_number or 0)
 
 
 def has_answers_ahead(tally: ReplayTally) -> bool:
@@ -146,7 +144,7 @@ def parted_early(cause: str, call_number: int, unused: int) -> str:
     return (
         f"the resume parts from its record before call {call_number} is answered, with {unused}"
         " of its answers unused. Going on would pay for those again, and could repeat their side"
-        f" effects. To fork there on purpose, add --live-from {call_number}. It parts because"
+        f" effects.\nTo fork there on purpose, add --live-from {call_number}\nIt parts because"
         f" {cause}"
     )
 
@@ -163,8 +161,12 @@ def misled_by_held_request(name: str, call_number: int, *, was_in_doubt: bool) -
             f" Look that up at the host. If it was not, --live-from {call_number} sends it and"
             " goes on"
         )
+    _, _, host = name.rpartition(" ")
+    fork = f"To go on with the failure, add --live-from {call_number}"
+    if call_number == 1:
+        fork = "To send everything anew, add --live-from 1"
     return (
-        f"{cause} If sending it twice is harmless, add --allow-host. If a @run.tool function sends"
-        f" it, add --recorded-tool NAME. To go on with the failure, add --live-from {call_number}."
-        " Runs that are recorded with the host in captureHosts resume by themselves"
+        f"{cause}\nIf sending it twice is harmless, add --allow-host {host}\n"
+        f"If a @run.tool function sends it, add --recorded-tool NAME\n{fork}\n"
+        f"A run that is recorded with {host} in captureHosts needs none of these"
     )

@@ -68,14 +68,19 @@ def host_of(url: str) -> str:
 
 def name_of_request(request: HttpRequest) -> str:
     """Return ``POST to pay.example``. The path is left out, since a webhook's is its secret."""
-    return f"{request.method.upper()} to {host_of(request.url)}"
+    return f"{request.method.upper()} to {_host_as_typed(request)}"
+
+
+def _host_as_typed(request: HttpRequest) -> str:
+    host = host_of(request.url)
+    if ":" in host:  # IPv6
+        return f"[{host}]"
+    return host
 
 
 def why_held_back(request: HttpRequest, *, is_captured: bool) -> str:
     """Explain it to the user, and to the model, which may be shown this as a tool's result."""
-    host = host_of(request.url)
-    if ":" in host:
-        host = f"[{host}]"
+    host = _host_as_typed(request)
     cause = (
         f"this {name_of_request(request)} may change something, and the record has no answer to"
         " it. The recorded run may have sent it already."

@@ -173,7 +173,7 @@ def test_nothing_is_sent_when_replay_itself_breaks(sandbox, server, monkeypatch)
 
 def test_other_calls_to_a_model_are_refused_and_other_traffic_passes(sandbox, server):
     with recording(sandbox, {"SFA_REPLAY": "any"}):
-        with pytest.raises(REFUSED, match="POST /v1/moderations is never recorded"):
+        with pytest.raises(REFUSED, match="not sent, because there is no run 'any'"):
             client("chat", server).moderations.create(model="m", input="Hi")
         assert httpx.get(f"{server.url}/weather").status_code == 200
         assert httpx.post(f"{server.url}/sms/messages", data={"to": "me"}).status_code == 200

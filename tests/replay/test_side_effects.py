@@ -30,7 +30,7 @@ def pay(body=b"{}", path="/charge"):
 """
 # It pays after the answers in PAY_AT, and is killed after the tools of the answer KILL_AT.
 AGENT = """
-import json, os, signal
+import json, os, signal, subprocess, sys
 from shop import pay
 from talking import talk
 get = os.environ.get
@@ -43,7 +43,12 @@ for turn in "123456":
             raise
     result = "changed" if turn == get("CHANGE_AT") else "done"
     if turn in get("PAY_AT", ""):
-        paid = pay(json.dumps({"bill": turn, "note": get("NOTE")}).encode())
+        bill = json.dumps({"bill": turn, "note": get("NOTE")}).encode()
+        if get("IN_A_CHILD"):
+            child = [sys.executable, "-c", f"import shop; print(shop.pay({bill}))"]
+            paid = subprocess.check_output(child, text=True)
+        else:
+            paid = pay(bill)
         result = result if get("CARELESS") else paid
     if turn == get("KILL_AT"):
         os.kill(os.getpid(), signal.SIGKILL)
@@ -148,8 +153,10 @@ def test_a_model_is_never_told_that_a_repeated_payment_failed(sandbox, server, s
 
 
 @pytest.mark.posix
-def test_a_payment_that_the_kill_leaves_in_doubt_is_sent_only_on_request(sandbox, server, shop):
-    sandbox.env.update(PAY_AT="4")
+@pytest.mark.warns("not sent")
+@pytest.mark.parametrize("in_a_child", [None, 1])
+def test_a_payment_left_in_doubt_is_sent_only_on_request(sandbox, server, shop, in_a_child):
+    sandbox.env.update(PAY_AT="4", IN_A_CHILD=in_a_child)
     assert record(sandbox, KILL_AT=4).returncode == -signal.SIGKILL
     stopped = sandbox.cli("replay", "last", "--live")
     assert (stopped.returncode, bills(shop), len(server.requests)) == (1, "4", 4)
@@ -186,6 +193,20 @@ def test_a_resume_that_parts_early_stops_and_can_be_forked_on_purpose(sandbox, s
 
     forked = sandbox.cli("replay", "last", "--live-from", 3, env={"CHANGE_AT": 2})
     assert (forked.returncode, len(server.requests)) == (0, 8)
+
+
+def test_a_resume_does_not_run_a_marked_tool_again_for_new_arguments(sandbox, server, shop):
+    code = """
+        import os, talking
+        @run.tool("mail", replay=True)
+        def mail(text):
+            print("mailed")
+        talking.ask("One"), mail(os.environ["TEXT"]), talking.ask("Two")
+    """
+    assert sandbox.run(code, env={"SFA_LOGGING_MAXCALLS": 1, "TEXT": "Hi"}).stdout == "mailed\n"
+    stopped = sandbox.cli("replay", "last", "--live", env={"TEXT": "Hello"})
+    assert (stopped.returncode, stopped.stdout, len(server.requests)) == (1, "", 1)
+    assert "add --live-from 2" in stopped.stderr
 
 
 def test_a_batch_of_threads_is_resumed_though_its_answers_are_taken_in_any_order(sandbox, server):
@@ -243,7 +264,14 @@ def test_unused_answers_fail_a_replay_whose_calls_may_have_gone_past_it(sandbox,
 
 
 @pytest.mark.warns("not sent")
-@pytest.mark.parametrize("patch", ["pass", "from gevent import monkey; monkey.patch_all()"])
+@pytest.mark.parametrize(
+    "patch",
+    [
+        "pass",
+        "from gevent import monkey; monkey.patch_all()",
+        "import eventlet; eventlet.monkey_patch()",
+    ],
+)
 def test_httpcore_is_refused_at_once(sandbox, server, shop, patch):
     sandbox.run("import talking; talking.ask('Hi')", env=RECORD)
     code = f"""
