@@ -71,6 +71,8 @@ class _BudgetAccount:
             noun = "call" if self.max_calls == 1 else "calls"
             return self._used_up(f"{self.max_calls} {noun} (maxCalls)", "--max-calls N")
         if self.max_cost is not None and round(self.cost, 12) >= self.max_cost:
+            if self.run_id is None:
+                return f"the trial's budget of {format_cost(self.max_cost)} is used up"
             return self._used_up(f"{format_cost(self.max_cost)} (maxCostUsd)", "--max-cost USD")
         if self.max_cost is not None and self.unpriced:
             return self._why_unpriced(clean_name(model))
@@ -85,8 +87,6 @@ class _BudgetAccount:
         )
 
     def _used_up(self, limit: str, flag: str) -> str:
-        if self.run_id is None:
-            return f"the trial's budget of {limit} is used up"
         return (
             f"the budget of {limit} is used up. To go on from here, paying only for new calls:"
             f" sfa-log replay {self.run_id} --live {flag}"

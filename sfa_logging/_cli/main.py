@@ -31,6 +31,7 @@ COMMANDS = {
     "run": "log any program as one run",
     "python": "run an unchanged Python program with the handler in place",
     "replay": "run a recorded run again, offline or from where it stopped",
+    "trial": "run past runs again with today's program, and see which get worse",
     "show": "one recorded run in depth",
     "cost": "where a run's money went, and what would save most",
     "grep": "which recorded runs said something, and at which call",

@@ -342,6 +342,8 @@ class Replay:
                 raise NotRecordedError(self._explain(matcher, self._likeliest_reading(asked)))
             if match is None or self._is_to_be_live(match.recorded.call.call_number or 0):
                 self._progress[state.run_id].is_forked = True
+                if self.options.model:
+                    raise NotRecordedError(f"of --model {self.options.model}")
                 raise NotRecordedError(f"of --live-from {self.options.live_from}")
             playback = self._give(match, asked, call, state)
         if call.body.get("background") and not call.is_stream:

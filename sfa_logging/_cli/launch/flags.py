@@ -32,6 +32,12 @@ def _call_number(text: str) -> int:
     return int(text)
 
 
+def _model_name(text: str) -> str:
+    if not text.strip():
+        raise argparse.ArgumentTypeError("the name is empty")
+    return text.strip()
+
+
 def _setting_value(key: str, text: str) -> Any:
     try:
         return settings.parse(key, text)
@@ -64,6 +70,12 @@ _CONFIG_FLAGS: dict[str, dict[str, Any]] = {
         "type": _call_number,
         "metavar": "N",
         "help": "answer each agent's first N-1 calls, then send",
+    },
+    "--model": {
+        "dest": "model",
+        "type": _model_name,
+        "metavar": "NAME",
+        "help": "ask this model in every request, so that all are live",
     },
     "--recorded-tool": {
         "dest": "recorded_tools",
@@ -128,9 +140,17 @@ def add_arguments(parser: argparse.ArgumentParser, *, with_replay_flag: bool = T
         one_of.add_argument(flag, **options)
 
 
+def add_trial_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add those of a replay's flags that also make sense for a trial."""
+    group = parser.add_argument_group("replay")
+    group.add_argument("--from", **_FOLDER_FLAGS["--from"])
+    for flag in ("--model", "--match", "--volatile", "--recorded-tool", "--allow-host"):
+        group.add_argument(flag, **_CONFIG_FLAGS[flag])
+
+
 def _given(args: argparse.Namespace, flags: dict[str, dict[str, Any]]) -> dict[str, Any]:
     """Return the values of those of these flags that are on the command line."""
-    values = {flag: getattr(args, options["dest"]) for flag, options in flags.items()}
+    values = {flag: getattr(args, options["dest"], None) for flag, options in flags.items()}
     return {flag: value for flag, value in values.items() if value is not None}
 
 

@@ -17,6 +17,7 @@ from sfa_logging._replay.aftermath import ScratchOutcome
 from sfa_logging._replay.command import SFA_LOG_SCRIPT
 from sfa_logging._replay.config import ReplayConfig
 from sfa_logging._replay.launcher import PreparedReplay, ReplayJob, ReplayResult
+from sfa_logging._replay.other_model import check_model
 from sfa_logging._replay.source import ReplaySource
 from sfa_logging._replay.workspace import StartingPoint, Workspace
 
@@ -31,6 +32,10 @@ def find_record(args: argparse.Namespace) -> tuple[ReplaySource, ReplayConfig]:
         config = replace(config, reference=args.replay)
     source = ReplaySource.find(log_path(args), config.reference)
     source.check(config)
+    if config.model:
+        doubt = check_model(source, config.model)
+        if doubt:
+            note(f"sfa-log: {doubt}")
     return source, config
 
 
