@@ -55,14 +55,6 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}s"
 
 
-def percent(part: float, whole: float) -> str:
-    """Return a share such as ``42%``. Only none is 0%, and only all is 100%."""
-    text = f"{part / whole:.0%}"
-    if 0 < part < whole:
-        return {"0%": "<1%", "100%": ">99%"}.get(text, text)
-    return text
-
-
 def duration(entry: Entry) -> str:
     """How long a run took. A killed one lived on after its last event, so ``>`` marks its time."""
     return format_duration(entry.duration_ms, is_lower_bound=was_killed(entry))

@@ -29,7 +29,7 @@ class RunChanges:
             self.changes = self.files.changes
             self.notice = self.files.stop_notice()
         for change in self.changes:
-            self._by_scope.setdefault(_scope_of(change, run), []).append(change)
+            self._by_scope.setdefault(scope_of(change, run), []).append(change)
 
     def beside(self, scope: SpanContainer) -> list[FileChange]:
         """Return the changes that are shown under a tool, a call or the run itself."""
@@ -44,7 +44,8 @@ class RunChanges:
         return list(diffs_of(self.files, changes))
 
 
-def _scope_of(change: FileChange, run: RecordedRun) -> SpanContainer:
+def scope_of(change: FileChange, run: RecordedRun) -> SpanContainer:
+    """Return the tool, or else the call or the run, beside which a change is shown."""
     if change.tools:
         return change.tools[-1]
     if change.call:

@@ -37,8 +37,13 @@ class TimelineRow:
         return self.status in _FAILURES or (self.kind == "run" and self.status == "cancelled")
 
 
-def timeline(finder: RunFinder, roots: list[TreeNode]) -> list[TimelineRow]:
-    """Return every row, each before its children."""
+def timeline(
+    finder: RunFinder, roots: list[TreeNode], *, with_exchanges: bool = False
+) -> list[TimelineRow]:
+    """Return every row, each before its children.
+
+    `with_exchanges` adds rows for the recorded HTTP exchanges that are no LLM calls.
+    """
     top: list[TimelineRow] = []
     # Each run, with its caller's row and the rows of its caller's spans, by their ids.
     pending: list[tuple[TreeNode, TimelineRow | None, dict[str, TimelineRow]]]
@@ -46,7 +51,7 @@ def timeline(finder: RunFinder, roots: list[TreeNode]) -> list[TimelineRow]:
     while pending:
         node, caller, callers_spans = pending.pop()
         row = _row_of_run(finder, node)
-        spans = _add_spans(row)
+        spans = _add_spans(row, with_exchanges)
         if caller:
             row.parent = _starting_row(row, caller, callers_spans)
             row.parent.children.append(row)
@@ -95,15 +100,18 @@ def _row_of_run(finder: RunFinder, node: TreeNode) -> TimelineRow:
     )
 
 
-def _add_spans(owner: TimelineRow) -> dict[str, TimelineRow]:
+def _add_spans(owner: TimelineRow, with_exchanges: bool) -> dict[str, TimelineRow]:
     """Put rows for a run's spans below its row, and return them by the spans' ids."""
     if owner.run is None:
         return {}
     rows: dict[str, TimelineRow] = {}
-    for span in owner.run.walk():
+    spans = list(owner.run.walk())
+    if with_exchanges:
+        spans += owner.run.exchanges.values()
+    for span in spans:
         parent = rows[span.parent.id] if span.parent else owner
-        if "framework" in span.attributes and [each.kind for each in span.children] == ["llm"]:
-            rows[span.id] = parent  # It only repeats the request that was captured inside it.
+        if only_wraps_a_call(span):
+            rows[span.id] = parent
             continue
         name = span.name
         if span.kind == "step" and not name:
@@ -121,6 +129,11 @@ def _add_spans(owner: TimelineRow) -> dict[str, TimelineRow]:
         )
         parent.children.append(rows[span.id])
     return rows
+
+
+def only_wraps_a_call(span: RecordedSpan) -> bool:
+    """Tell a framework's span that gets no row, as it repeats the request captured inside it."""
+    return "framework" in span.attributes and [each.kind for each in span.children] == ["llm"]
 
 
 def _sort_siblings(rows: list[TimelineRow]) -> None:

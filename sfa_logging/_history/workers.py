@@ -6,7 +6,8 @@ import copy
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from sfa_logging._journal.finder import RunFinder, entry_for
+from sfa_logging._journal.finder import RunFinder, entry_for, was_killed
+from sfa_logging._journal.usage import NO_USAGE, Usage
 from sfa_logging._journal.workers import USAGE_KEY
 from sfa_logging._log.entry import Entry
 from sfa_logging._log.query import Query
@@ -26,9 +27,18 @@ def with_workers(finder: RunFinder, entries: Iterable[Entry], query: Query) -> I
         if ids_by_owner and entry.run_id and entry.run_id in ids_by_owner:
             yield from _entries_of(finder, ids_by_owner.pop(entry.run_id))
         elif USAGE_KEY in entry.meta:
-            yield from _pruned_workers(entry)
+            yield from _workers_in_line(entry)
     for worker_ids in ids_by_owner.values():
         yield from filter(query.matches, _entries_of(finder, worker_ids))
+
+
+def usage_of_workers(finder: RunFinder, owner: Entry) -> Usage:
+    """Return what one run's workers used: by its line, or for a killed run by their journals."""
+    workers = _workers_in_line(owner)
+    if was_killed(owner):
+        heads = [head for head in finder.worker_heads() if head.parent_run_id == owner.run_id]
+        workers = _entries_of(finder, [head.run_id for head in heads])
+    return sum(map(Usage.of_line, workers), NO_USAGE)
 
 
 def _entries_of(finder: RunFinder, worker_ids: list[str]) -> Iterator[Entry]:
@@ -37,9 +47,9 @@ def _entries_of(finder: RunFinder, worker_ids: list[str]) -> Iterator[Entry]:
             yield entry_for(finder.load(worker_id))
 
 
-def _pruned_workers(owner: Entry) -> Iterator[Entry]:
+def _workers_in_line(owner: Entry) -> Iterator[Entry]:
     """Yield one entry for all of a run's workers, from the totals in its line."""
-    totals = owner.meta[USAGE_KEY]
+    totals = owner.meta.get(USAGE_KEY)
     if isinstance(totals, dict) and not owner.is_replay:
         workers = copy.copy(owner)
         workers.meta = totals

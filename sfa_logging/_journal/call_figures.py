@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from sfa_logging._journal.model import RecordedSpan
+from collections.abc import Iterable
+
+from sfa_logging._journal.model import RecordedRun, RecordedSpan
+from sfa_logging._journal.usage import Usage
 from sfa_logging._llm.accounting import bill_for, model_names
 from sfa_logging._llm.bills import Rates, Tokens
 from sfa_logging._llm.formats import WIRES
@@ -25,6 +28,16 @@ def tokens_of(call: RecordedSpan) -> Tokens:
         cache_write=count(attributes.get("cacheWriteTokens")) or stated.cache_write,
         reasoning=count(attributes.get("reasoningTokens")) or stated.reasoning,
     )
+
+
+def with_cached_tokens(total: Usage, runs: Iterable[RecordedRun]) -> Usage:
+    """Return some runs' `total` with their cached tokens, which older journals do not add up."""
+    if total.cached_tokens:
+        return total
+    cached_tokens = 0
+    for run in runs:
+        cached_tokens += sum(tokens_of(call).cache_read for call in run.calls)
+    return total.with_cached_tokens(cached_tokens)
 
 
 def rates_of(call: RecordedSpan) -> Rates | None:

@@ -50,7 +50,9 @@ def locate(local: RunFinder, reference: Reference) -> tuple[RunFinder, str]:
 
 def _is_local_prefix(local: RunFinder, name: str) -> bool:
     """Tell whether the id of one of the log's runs or sessions begins so."""
-    return bool(local.matching(name)) or any(local.search(Query(session_prefix=name)))
+    if local.matching(name) or any(local.search(Query(session_prefix=name))):
+        return True
+    return any(head.session_id.startswith(name) for head in local.heads())  # It has no line yet.
 
 
 def _local_run_at(local: RunFinder, path: str) -> str | None:

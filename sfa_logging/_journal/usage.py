@@ -158,6 +158,11 @@ class Usage:
     def cost_text(self) -> str:
         return format_cost(self.cost, self.unpriced_calls, is_estimated=self.estimated_calls > 0)
 
+    @property
+    def cached_share_text(self) -> str:
+        """The part of the input that came from a prompt cache, such as ``88%``."""
+        return format_share(self.cached_tokens, max(self.cached_tokens, self.input_tokens or 0, 1))
+
     def count_text(self, tokens: int) -> str:
         """Word one of its counts. ``~`` marks an estimate, and ``+`` that calls are left out."""
         text = f"{tokens:,}"
@@ -166,6 +171,9 @@ class Usage:
         if self.uncounted_calls:
             text += "+"
         return text
+
+    def with_cached_tokens(self, cached_tokens: int) -> Usage:
+        return Usage(self._counts._replace(cached_tokens=cached_tokens))
 
     def __add__(self, other: Usage) -> Usage:
         return Usage(_UsageCounts._make(map(operator.add, self._counts, other._counts)))
@@ -211,6 +219,14 @@ class Usage:
 
 
 NO_USAGE = Usage()
+
+
+def format_share(part: float, whole: float) -> str:
+    """Return a share such as ``42%``. Only none is 0%, and only all is 100%."""
+    text = f"{part / whole:.0%}"
+    if 0 < part < whole:
+        return {"0%": "<1%", "100%": ">99%"}.get(text, text)
+    return text
 
 
 def format_cost(cost: float | None, unpriced_calls: int = 0, *, is_estimated: bool = False) -> str:

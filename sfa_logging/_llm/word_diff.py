@@ -21,10 +21,11 @@ Circumstances = tuple[dict[str, Any], tuple[float, float]]
 
 
 class DiffSegment(NamedTuple):
-    """A stretch that both texts have, where `old` equals `new`, or one that was changed."""
+    """A stretch of both texts. One that is no change can still differ in volatile values."""
 
     old: str
     new: str
+    is_change: bool
 
 
 _Words = list[str | Value]  # A volatile value, such as a time, counts as one word.
@@ -70,8 +71,8 @@ class WordDiff:
             if stretch.is_word_for_word:
                 segments += map(self._compare_word, stretch.old, stretch.new)
             else:
-                segments.append(DiffSegment(_text_of(stretch.old), _text_of(stretch.new)))
-        if all(segment.old == segment.new for segment in segments):
+                segments.append(_segment_of(stretch.old, stretch.new))
+        if not any(segment.is_change for segment in segments):
             return []
         return _shorten_context(_merge_neighbours(segments))
 
@@ -86,18 +87,18 @@ class WordDiff:
 
     def _compare_word(self, old: str | Value, new: str | Value) -> DiffSegment:
         if isinstance(old, str) or isinstance(new, str):
-            return DiffSegment(_text_of([old]), _text_of([new]))
+            return _segment_of([old], [new])
         earlier, later = old, new
         if self._new_is_earlier:
             earlier, later = new, old
         if old.text != new.text and (old.text, new.text) not in self._mapped:
             rule = self._scanner.rule_for(earlier, later, self._clocks)
             if rule is None:
-                return DiffSegment(old.text, new.text)
+                return DiffSegment(old.text, new.text, is_change=True)
             self._tolerated[ToleratedChange(rule.name, old.text, new.text)] = None
             if old.kind in IDENTITIES:
                 self._mapped.add((old.text, new.text))
-        return DiffSegment(new.text, new.text)
+        return DiffSegment(old.text, new.text, is_change=False)
 
 
 def _align(old: _Words, new: _Words) -> list[_AlignedWords]:
@@ -143,37 +144,50 @@ def _text_of(words: _Words) -> str:
     return "".join(word if isinstance(word, str) else word.text for word in words)
 
 
-def _merge_neighbours(segments: list[DiffSegment]) -> list[tuple[bool, DiffSegment]]:
+def _segment_of(old: _Words, new: _Words) -> DiffSegment:
+    old_text = _text_of(old)
+    new_text = _text_of(new)
+    return DiffSegment(old_text, new_text, is_change=old_text != new_text)
+
+
+def _merge_neighbours(segments: list[DiffSegment]) -> list[DiffSegment]:
     """Return stretches that are changed, or not, in turn. A lone space does not end a change."""
-    lone_space = (False, [DiffSegment(" ", " ")])
-    groups: list[tuple[bool, list[DiffSegment]]] = []
+    lone_space = [DiffSegment(" ", " ", is_change=False)]
+    groups: list[list[DiffSegment]] = []  # The first of each tells whether it is a change.
     for segment in segments:
-        is_changed = segment.old != segment.new
-        if is_changed and len(groups) > 1 and groups[-1] == lone_space:
-            _, space = groups.pop()
-            groups[-1][1].extend(space)
-        if groups and groups[-1][0] == is_changed:
-            groups[-1][1].append(segment)
+        if segment.is_change and len(groups) > 1 and groups[-1] == lone_space:
+            groups.pop()
+            groups[-1] += lone_space
+        if groups and groups[-1][0].is_change == segment.is_change:
+            groups[-1].append(segment)
         elif segment.old or segment.new:
-            groups.append((is_changed, [segment]))
+            groups.append([segment])
     merged = []
-    for is_changed, members in groups:
+    for members in groups:
         old = "".join(member.old for member in members)
         new = "".join(member.new for member in members)
-        merged.append((is_changed, DiffSegment(old, new)))
+        merged.append(DiffSegment(old, new, members[0].is_change))
     return merged
 
 
-def _shorten_context(stretches: list[tuple[bool, DiffSegment]]) -> list[DiffSegment]:
+def _shorten_context(segments: list[DiffSegment]) -> list[DiffSegment]:
     """Of unchanged text, keep only what is near a change."""
     shortened = []
-    for number, (is_changed, segment) in enumerate(stretches):
-        excerpt = "..."
-        if number > 0:
-            excerpt = segment.old[:_CONTEXT] + excerpt
-        if number < len(stretches) - 1:
-            excerpt += segment.old[-_CONTEXT:]
-        if not is_changed and len(segment.old) > len(excerpt):
-            segment = DiffSegment(excerpt, excerpt)
+    for number, segment in enumerate(segments):
+        if not segment.is_change:
+            is_first = number == 0
+            is_last = number == len(segments) - 1
+            old = _near_changes(segment.old, is_first, is_last)
+            new = _near_changes(segment.new, is_first, is_last)
+            segment = DiffSegment(old, new, is_change=False)
         shortened.append(segment)
     return shortened
+
+
+def _near_changes(text: str, is_first: bool, is_last: bool) -> str:
+    excerpt = "..."
+    if not is_first:
+        excerpt = text[:_CONTEXT] + excerpt
+    if not is_last:
+        excerpt += text[-_CONTEXT:]
+    return min(text, excerpt, key=len)

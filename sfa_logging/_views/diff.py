@@ -18,10 +18,16 @@ from sfa_logging._journal.calls import said_in
 from sfa_logging._journal.model import RecordedRun, RecordedSpan, SpanContainer
 from sfa_logging._llm.messages import parameters_of
 from sfa_logging._llm.parts import MediaPart, Message, Part, ToolCall, ToolResult
+from sfa_logging._llm.volatile.kinds import ToleratedChange
 from sfa_logging._llm.volatile.origins import Origin, origin_of_role
-from sfa_logging._llm.volatile.sections import comparable_instructions, comparable_options
+from sfa_logging._llm.volatile.sections import (
+    comparable_instructions,
+    comparable_options,
+    sections_of_options,
+)
 from sfa_logging._llm.word_diff import DiffSegment, WordDiff
 from sfa_logging._masking.repeats import digest_of
+from sfa_logging._masking.text import mask
 from sfa_logging._views.pairing import pair_in_order
 
 _NOTHING = "(nothing)"
@@ -67,6 +73,14 @@ class DiffPosition:
     time: float
     # The call's run and its number there, in A and in B; empty unless both were recorded.
     sides: tuple[tuple[RecordedRun, int], ...] = ()
+    has_call: bool = True  # False if no call of the agent is known. Then `call` is 1.
+
+    @property
+    def place(self) -> str:
+        """Such as ``at call 3 of coder``."""
+        if self.has_call:
+            return f"at call {self.call} of {self.agent}"
+        return f"in {self.agent}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,9 +91,40 @@ class Divergence:
     decision: DiffPosition | None
 
 
-def parting(a: TimelineRow, b: TimelineRow) -> Divergence | None:
+@dataclass(frozen=True, slots=True)
+class RunComparison:
+    """All that comparing two runs has found. `divergence` is None if they do not part."""
+
+    divergence: Divergence | None
+    set_aside: list[ToleratedChange]  # differences that do not count, such as the time of day
+    is_going_on: bool  # A run has not ended, so they may yet part.
+    is_readable: bool  # Both top runs have journals with content.
+    unreadable_agents: list[str]  # of which only the lines were compared
+
+
+def compare_runs(a: TimelineRow, b: TimelineRow) -> RunComparison:
     """Compare two runs with all below them. Volatile values and providers' ids do not count."""
     pairs = list(_run_pairs(a, b))
+    divergence = _divergence_of(pairs)
+    set_aside = []
+    for pair in pairs:
+        set_aside += pair.set_aside()
+    unreadable = [pair.agent for pair in pairs if pair.a and pair.b and not pair.is_readable]
+    return RunComparison(
+        divergence,
+        set_aside=list(dict.fromkeys(set_aside)),
+        is_going_on=any(_is_running(pair.a) or _is_running(pair.b) for pair in pairs),
+        is_readable=pairs[0].is_readable,
+        unreadable_agents=list(dict.fromkeys(unreadable)),
+    )
+
+
+def parting(a: TimelineRow, b: TimelineRow) -> Divergence | None:
+    """Return where two runs part; None if they are not known to."""
+    return compare_runs(a, b).divergence
+
+
+def _divergence_of(pairs: list[_RunPair]) -> Divergence | None:
     differences = []
     for pair in pairs:
         differences += pair.first_differences()
@@ -90,6 +135,10 @@ def parting(a: TimelineRow, b: TimelineRow) -> Divergence | None:
     if _has_other_tool_call(first.changes):
         return Divergence(first, None)
     return Divergence(first, _earliest(pair.first_decision() for pair in pairs))
+
+
+def _is_running(scope: TimelineRow | SpanContainer | None) -> bool:
+    return scope is not None and scope.status == "running"
 
 
 def _earliest(positions: Iterable[DiffPosition | None]) -> DiffPosition | None:
@@ -119,6 +168,8 @@ def _subagent_pairs(a: TimelineRow, b: TimelineRow) -> Iterator[_RunPair]:
         of_a = [row for row in started_by_a if row.name == name]
         of_b = [row for row in started_by_b if row.name == name]
         for in_a, in_b in pair_in_order(of_a, of_b, _have_same_input, _row_period):
+            if (in_a is None and _is_running(a)) or (in_b is None and _is_running(b)):
+                continue  # It may yet be started.
             if in_a:
                 yield _RunPair(in_a, in_b, in_a.start)
             elif in_b:
@@ -164,8 +215,14 @@ class _RunPair:
         self.b = b
         self._start = start
         rows = [row for row in (a, b) if row]
-        self._agent = rows[0].name
+        self.agent = rows[0].name
         self._runs = [row.run for row in rows if row.run]
+        # Calls can be compared only if both runs have journals, and those have the content.
+        self.is_readable = len([run for run in self._runs if run.has_content]) == 2
+        self._lines = [row.node.entry for row in rows if row.node and row.node.entry]
+        if len(self._lines) < 2:
+            self._lines = []
+        self._bookkeeping: list[ToleratedChange] = []
         circumstances = [({**run.process, "input": run.input}, _period(run)) for run in self._runs]
         self._word_diff = WordDiff(*circumstances)
         self._requests_of_a: RequestReader[Message] = RequestReader(lambda message: message)
@@ -174,25 +231,53 @@ class _RunPair:
         self._calls: list[tuple[RecordedSpan | None, RecordedSpan | None]] = []
 
     def input_difference(self) -> DiffPosition | None:
-        changes = self._compare(DiffKind.INPUT, "input", _input_text(self.a), _input_text(self.b))
-        if not changes:
+        if self.is_readable:
+            in_a, in_b = (_canonical_json(run.input) for run in self._runs)
+        elif self._lines:
+            in_a, in_b = (mask(line.input_summary) for line in self._lines)
+        else:
             return None
-        return DiffPosition(self._agent, 1, changes, self._start)
+        changes = self._compare(DiffKind.INPUT, "input", in_a, in_b)
+        is_yet_to_be_set = (not in_a and _is_running(self.a)) or (not in_b and _is_running(self.b))
+        if not changes or is_yet_to_be_set:
+            return None
+        return DiffPosition(self.agent, 1, changes, self._start, has_call=bool(self._calls))
+
+    def set_aside(self) -> list[ToleratedChange]:
+        """Return the differences that did not count, in all that has been compared so far."""
+        return self._word_diff.set_aside + self._bookkeeping
 
     def first_differences(self) -> list[DiffPosition]:
         """Return the first difference in the calls, in the tools, and in how the run ended."""
         if self.a is None or self.b is None:
             changes = self._compare(DiffKind.OUTCOME, "subagent", _ran(self.a), _ran(self.b))
-            return [DiffPosition(self._agent, 1, changes, self._start)]
+            return [DiffPosition(self.agent, 1, changes, self._start, has_call=False)]
         found = []
-        if self.a.run and self.b.run:
-            calls = pair_in_order(self.a.run.calls, self.b.run.calls, self._ask_the_same, _period)
-            self._calls = list(calls)
+        if self.is_readable:
+            run_a, run_b = self._runs
+            self._calls = list(pair_in_order(run_a.calls, run_b.calls, self._ask_the_same, _period))
             found += [self._first_in_calls(), self._first_in_tools()]
-        changes = self._compare(DiffKind.OUTCOME, "outcome", _ending(self.a), _ending(self.b))
+        changes = self._in_endings(self.a, self.b)
         if changes:
-            found.append(DiffPosition(self._agent, max(1, len(self._calls)), changes, self.a.end))
+            found.append(self._at_nearest_call(len(self._calls), changes, self.a.end))
         return [self._with_sides(position, position.call) for position in found if position]
+
+    def _in_endings(self, a: TimelineRow, b: TimelineRow) -> list[DiffChange]:
+        """Compare how the runs ended, as far as that is known of both."""
+        if {a.status, b.status} & {"running", "missing"}:
+            return []
+        results: list[list[Any]] = [[], []]
+        if self.is_readable:
+            results = [[run.problem, run.output] for run in self._runs]
+        elif self._lines:  # Agents in other languages do not mask their lines.
+            results = [[mask(line.output_summary)] for line in self._lines]
+        results_of_a, results_of_b = results
+        endings = _ending(a, results_of_a), _ending(b, results_of_b)
+        return self._compare(DiffKind.OUTCOME, "outcome", *endings)
+
+    def _is_yet_to_come(self, a: RecordedSpan | None, b: RecordedSpan | None) -> bool:
+        """Tell whether one of two spans is missing only because its run has not got that far."""
+        return (a is None and _is_running(self.a)) or (b is None and _is_running(self.b))
 
     def _with_sides(self, position: DiffPosition, call_in_b: int) -> DiffPosition:
         if len(self._runs) < 2:
@@ -205,12 +290,12 @@ class _RunPair:
 
         Failed calls are passed over, so that a retry in one run shifts nothing.
         """
-        answered_in_a = [a for a, _ in self._calls if a and not a.problem]
-        answered_in_b = [b for _, b in self._calls if b and not b.problem]
+        answered_in_a = [a for a, _ in self._calls if a and a.status == "ok"]
+        answered_in_b = [b for _, b in self._calls if b and b.status == "ok"]
         for a, b in zip(answered_in_a, answered_in_b, strict=False):
             changes = self._in_replies(a, b)
             if _has_other_tool_call(changes):
-                position = DiffPosition(self._agent, a.call_number or 1, changes, _end(a))
+                position = DiffPosition(self.agent, a.call_number or 1, changes, _end(a))
                 return self._with_sides(position, b.call_number or 1)
         return None
 
@@ -220,15 +305,17 @@ class _RunPair:
             if a:
                 time = a.start_time
                 number = a.call_number or number
+            if self._is_yet_to_come(a, b):
+                return None
             if a is None or b is None:
                 changes = self._compare(DiffKind.PROMPT, "call", _call_made(a), _call_made(b))
-                return DiffPosition(self._agent, number, changes, time)
+                return DiffPosition(self.agent, number, changes, time)
             changes = self._in_requests(a, b)
-            if not changes:
+            if not changes and not (_is_running(a) or _is_running(b)):
                 time = _end(a)
                 changes = self._in_replies(a, b)
             if changes:
-                return DiffPosition(self._agent, number, changes, time)
+                return DiffPosition(self.agent, number, changes, time)
         return None
 
     def _first_in_tools(self) -> DiffPosition | None:
@@ -242,20 +329,23 @@ class _RunPair:
         for a, b in pair_in_order(tools_of_a, tools_of_b, self._have_same_arguments, _period):
             if a:
                 time = a.start_time
+            if self._is_yet_to_come(a, b):
+                return None
             changes = self._in_arguments(a, b)
             if changes:
-                return self._at_tool(run_a.calls_sent_by(time), changes, time)
-            if a and b:
+                return self._at_nearest_call(run_a.calls_sent_by(time), changes, time)
+            if a and b and not (_is_running(a) or _is_running(b)):
                 time = _end(a)
                 changes = self._compare(DiffKind.RESULT, a.name, _tool_result(a), _tool_result(b))
             if changes:
                 # A result makes a difference at the next call, which is told of it.
-                return self._at_tool(run_a.calls_sent_by(time) + 1, changes, time)
+                return self._at_nearest_call(run_a.calls_sent_by(time) + 1, changes, time)
         return None
 
-    def _at_tool(self, number: int, changes: list[DiffChange], time: float) -> DiffPosition:
-        """Place a tool's difference at the nearest call that exists."""
-        return DiffPosition(self._agent, max(1, min(number, len(self._calls))), changes, time)
+    def _at_nearest_call(self, number: int, changes: list[DiffChange], time: float) -> DiffPosition:
+        """Place a difference that is in no call at the nearest call that exists."""
+        number = max(1, min(number, len(self._calls)))
+        return DiffPosition(self.agent, number, changes, time, has_call=bool(self._calls))
 
     def _have_same_arguments(self, a: RecordedSpan, b: RecordedSpan) -> bool:
         return not self._in_arguments(a, b)
@@ -268,6 +358,7 @@ class _RunPair:
 
     def _in_requests(self, a: RecordedSpan, b: RecordedSpan) -> list[DiffChange]:
         changes = self._compare(DiffKind.PARAMETERS, "parameters", _parameters(a), _parameters(b))
+        self._bookkeeping += _bookkeeping_changes(a, b)
         messages = list(zip_longest(self._requests_of_a.of(a), self._requests_of_b.of(b)))
         # A request repeats the one before, whose messages need not be compared again.
         known_equal, _ = self._equal_requests.find(messages)
@@ -279,6 +370,9 @@ class _RunPair:
             label = f"message {number}, {role}"
             texts = _message_text(in_a), _message_text(in_b)
             changes += self._compare(kind, label, *texts, origin_of_role(role))
+            if role == "system" and texts[0] == texts[1] and in_a.content != in_b.content:
+                rule = "billing lines, or the order of tools, in the system prompt"
+                self._bookkeeping.append(ToleratedChange(rule, "", ""))
         if not changes:
             self._equal_requests.keep(messages, None)
         return changes
@@ -299,11 +393,28 @@ class _RunPair:
         if in_a == in_b:
             return []
         if _NOTHING in (in_a, in_b):
-            return [DiffChange(kind, label, [DiffSegment(in_a, in_b)])]
+            return [DiffChange(kind, label, [DiffSegment(in_a, in_b, is_change=True)])]
         pieces = self._word_diff.between(in_a, in_b, origin or _ORIGINS[kind])
         if not pieces:
             return []
         return [DiffChange(kind, label, pieces)]
+
+
+def _bookkeeping_changes(a: RecordedSpan, b: RecordedSpan) -> list[ToleratedChange]:
+    """Return what differs in the parts of two requests that `_parameters` leaves out or sorts."""
+    parameters_of_a = parameters_of(a.shared_input)
+    parameters_of_b = parameters_of(b.shared_input)
+    if parameters_of_a == parameters_of_b:
+        return []
+    in_a = sections_of_options(parameters_of_a).set_aside
+    in_b = sections_of_options(parameters_of_b).set_aside
+    changes = []
+    for rule, what in sorted(in_a.keys() | in_b.keys()):
+        old = in_a.get((rule, what), "")
+        new = in_b.get((rule, what), "")
+        if old != new:
+            changes.append(ToleratedChange(f"{rule} ({what})", old, new))
+    return changes
 
 
 def _end(scope: SpanContainer) -> float:
@@ -327,24 +438,11 @@ def _ran(row: TimelineRow | None) -> str:
     return f"{row.name} ran"
 
 
-def _input_text(row: TimelineRow | None) -> str:
-    if row and row.run:
-        return _canonical_json(row.run.input)
-    if row and row.node and row.node.entry:
-        return row.node.entry.input_summary
-    return ""
-
-
-def _ending(row: TimelineRow) -> str:
-    """Return a run's status, exit code, error and output."""
+def _ending(row: TimelineRow, results: list[Any]) -> str:
+    """Return a run's status and exit code, and then `results`, such as its error and output."""
     exit_code = None
-    results: list[Any] = []
-    if row.run:
-        exit_code = row.run.exit_code
-        results = [row.run.problem, row.run.output]
-    elif row.node and row.node.entry:
-        exit_code = row.node.entry.exit_code
-        results = [row.node.entry.output_summary]
+    if row.node and row.node.source:
+        exit_code = row.node.source.exit_code
     words = [row.status, ""]
     if exit_code:
         words = [row.status, f"(exit {exit_code})"]

@@ -128,5 +128,5 @@ def test_a_change_in_a_long_text_is_shown_with_little_around_it():
 
     before, change, after = WordDiff().between(" ".join(words), " ".join(changed))
 
-    assert change == ("word30000", "other")
+    assert change == ("word30000", "other", True)
     assert (before.old[:3], before.old[-10:], len(after.old)) == ("...", "word29999 ", 63)

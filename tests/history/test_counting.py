@@ -30,7 +30,10 @@ def test_a_program_that_logs_itself_under_the_wrapper_counts_once_everywhere(san
     assert runs_by_agent(sandbox, "--agent", "cron") == {"cron": (1, 1)}
     assert "1 run, 1 failed" in sandbox.cli("tree").stdout
     finder = RunFinder(str(sandbox.log))
-    assert HistoryPage(finder).data(finder.search(Query()))["tiles"][0][:2] == ("Runs", "1")
+    assert HistoryPage(finder, Query()).data(finder.search(Query()))["tiles"][0][:2] == (
+        "Runs",
+        "1",
+    )
     assert '["Runs","1",' in sandbox.cli("report", "last", "-o", "-").stdout
 
 

@@ -16,7 +16,7 @@ from sfa_logging._history.cost.breaks import BreakCause, CacheBreak
 from sfa_logging._history.cost.pricing import PricedCall
 from sfa_logging._history.cost.report import CostReport, cost_report
 from sfa_logging._journal.model import RecordedRun
-from sfa_logging._journal.usage import format_cost
+from sfa_logging._journal.usage import format_cost, format_share
 
 EXAMPLES = """\
 examples:
@@ -127,7 +127,7 @@ class _CostPrinter:
                 " sfa-logging[cost], or give the model a price in the setting `prices`."
             )
         for finding in findings:
-            share = cells.percent(finding.dollars, self._report.usage.cost or finding.dollars)
+            share = format_share(finding.dollars, self._report.usage.cost or finding.dollars)
             text = f"{_estimate(finding.dollars)} ({share})  "
             if self._has_subagents:
                 text += f"In {finding.run.agent}: "
@@ -159,7 +159,7 @@ class _CostPrinter:
 
     def _cost_and_share(self, dollars: float) -> list[str]:
         is_estimated = self._report.usage.estimated_calls > 0
-        share = cells.percent(dollars, self._report.usage.cost or dollars)
+        share = format_share(dollars, self._report.usage.cost or dollars)
         return [format_cost(dollars, is_estimated=is_estimated), share]
 
     def _print_conversations(self) -> None:
@@ -267,7 +267,7 @@ def _cached_share(calls: list[PricedCall]) -> str:
     whole = sum(call.input_tokens for call in calls)
     if not whole:
         return ""
-    return cells.percent(sum(call.tokens.cache_read for call in calls), whole)
+    return format_share(sum(call.tokens.cache_read for call in calls), whole)
 
 
 def _why(cache_break: CacheBreak) -> str:

@@ -18,8 +18,10 @@ from sfa_logging._files.restore import name_some
 from sfa_logging._history.file_changes import RunChanges, change_as_json, ended_differently
 from sfa_logging._history.timeline import TimelineRow, timeline
 from sfa_logging._history.tree import run_tree
+from sfa_logging._journal.call_figures import with_cached_tokens
 from sfa_logging._journal.model import RecordedRun
-from sfa_logging._views.diff import DiffChange, DiffPosition, Divergence, parting
+from sfa_logging._views import diff_summary
+from sfa_logging._views.diff import DiffChange, DiffPosition, RunComparison, compare_runs
 
 EXAMPLES = """\
 examples:
@@ -27,11 +29,15 @@ examples:
   sfa-log diff good.pack.jsonl last
   sfa-log diff A B --json | jq .firstDifference
 
-The status is 0 if the runs did the same, 1 if they differ, and 2 after an error.
+The status is 0 if the runs did the same, 1 if they differ, and 2 after an error
+or if a run was recorded without its content. Values such as the time of day are
+set aside, and listed. Neither they nor the cost decide the status.
 
 --json gives same, a, b, firstDifference and firstDecision (where the model
 first calls another tool). The last two are null, or have agent, call (counted
 from 1), kind and changes. Calls that overlapped may have begun in either order.
+It also gives setAside (rule, a and b), costDiffers (null if a cost is unknown),
+and soFar, which is true while a run is still going on.
 
 If both runs recorded their files, differentFiles lists those that they left
 different, and a and b have their changes. Files do not decide the status."""
@@ -52,6 +58,7 @@ class _ComparedRun:
         self.top: TimelineRow = self.rows[0]
         runs = [row.run for row in self.rows if row.node and row.run]
         self.run: RecordedRun = runs[0]
+        self.usage = with_cached_tokens(self.top.usage, runs)
         self.changes = RunChanges(self.run)
         self._calls = sum(len(run.calls) for run in runs)
         self._tool_calls = len([row for row in self.rows if row.kind == "tool"])
@@ -67,7 +74,7 @@ class _ComparedRun:
             "toolCalls": self._tool_calls,
             **self.run.duration_as_json(),
             "durationMs": self._duration_ms,
-            **self.top.usage.as_json(),
+            **self.usage.as_json(),
             "changes": [change_as_json(change) for change in self.changes.changes],
         }
 
@@ -78,15 +85,24 @@ class _ComparedRun:
             outcome += f", exit {self.run.exit_code}"
         cost = "-"
         if self._calls:
-            cost = self.top.usage.cost_text
+            cost = self.usage.cost_text
+        usage = self.usage
         is_lower_bound = self.run.duration_is_lower_bound
         return {
             "outcome": outcome,
             "LLM calls": f"{self._calls:,}",
             "tool calls": f"{self._tool_calls:,}",
             "time": format_duration(self._duration_ms, is_lower_bound=is_lower_bound),
+            "tokens in": self._tokens_in(),
+            "cached": f"{usage.cached_tokens:,} ({usage.cached_share_text})",
             "cost": cost,
         }
+
+    def _tokens_in(self) -> str:
+        usage = self.usage
+        if usage.input_tokens is None:
+            return "-"
+        return usage.count_text(usage.input_tokens)
 
 
 class _StyledText(NamedTuple):
@@ -104,27 +120,46 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     a = _ComparedRun(args, args.a)
     b = _ComparedRun(args, args.b)
-    divergence = parting(a.top, b.top)
+    comparison = compare_runs(a.top, b.top)
     if args.json:
-        print_json(_comparison_as_json(a, b, divergence))
+        print_json(_comparison_as_json(a, b, comparison))
     else:
-        _print_comparison(a, b, divergence)
-    if divergence:
+        _print_comparison(a, b, comparison)
+    if comparison.divergence:
         return 1
+    if not comparison.is_readable:
+        return ERROR_STATUS
     return 0
 
 
 def _comparison_as_json(
-    a: _ComparedRun, b: _ComparedRun, divergence: Divergence | None
+    a: _ComparedRun, b: _ComparedRun, comparison: RunComparison
 ) -> dict[str, Any]:
     result: dict[str, Any] = {"same": True, "firstDifference": None, "firstDecision": None}
+    if not comparison.is_readable:
+        result["same"] = None
+    divergence = comparison.divergence
     if divergence:
         result["same"] = False
         result["firstDifference"] = _position_as_json(divergence.first)
     if divergence and divergence.decision:
         result["firstDecision"] = _position_as_json(divergence.decision)
-    result["differentFiles"] = ended_differently(a.changes, b.changes)
+    result["soFar"] = comparison.is_going_on
+    result["setAside"] = [
+        {"rule": change.rule, "a": change.old, "b": change.new} for change in comparison.set_aside
+    ]
+    result["costDiffers"] = diff_summary.costs_differ(a.usage, b.usage)
+    result["differentFiles"] = _different_files(a, b, comparison)
     return {**result, "a": a.as_json(), "b": b.as_json()}
+
+
+def _different_files(
+    a: _ComparedRun, b: _ComparedRun, comparison: RunComparison
+) -> list[str] | None:
+    """Return the files that the runs left different; None if unknown, as it is before their end."""
+    if comparison.is_going_on:
+        return None
+    return ended_differently(a.changes, b.changes)
 
 
 def _position_as_json(position: DiffPosition) -> dict[str, Any]:
@@ -140,28 +175,48 @@ def _position_as_json(position: DiffPosition) -> dict[str, Any]:
     }
 
 
-def _print_comparison(a: _ComparedRun, b: _ComparedRun, divergence: Divergence | None) -> None:
+def _print_comparison(a: _ComparedRun, b: _ComparedRun, comparison: RunComparison) -> None:
     print(printable(f"A  {a.run.run_id}"))
     print(printable(f"B  {b.run.run_id}"))
     print()
-    different_files = ended_differently(a.changes, b.changes)
+    different_files = _different_files(a, b, comparison)
+    divergence = comparison.divergence
     if divergence:
-        _print_position("They part at", divergence.first)
+        _print_position("They part", divergence.first)
         if divergence.decision:
-            _print_position("The first other decision is at", divergence.decision)
-    elif different_files:
-        print("They asked and answered the same, and ran the same tools.\n")
+            _print_position("The first other decision is", divergence.decision)
     else:
-        print("They asked, answered and did the same.\n")
+        _print_sameness(comparison, have_different_files=bool(different_files))
+    sentences = [diff_summary.unreadable_sentence(comparison)]
     if different_files:
-        print(printable(f"They left these files different: {name_some(different_files)}") + "\n")
+        sentences.append(f"They left these files different: {name_some(different_files)}")
+    cost = diff_summary.cost_sentence(comparison, a.usage, b.usage)
+    if cost:
+        sentences.append(f"{cost} `sfa-log cost` says where a run's money went.")
+    for sentence in sentences:
+        if sentence:
+            print(printable(sentence) + "\n")
+    _print_figures(a, b)
+
+
+def _print_sameness(comparison: RunComparison, *, have_different_files: bool) -> None:
+    print(diff_summary.verdict_on_sameness(comparison, have_different_files=have_different_files))
+    for line in diff_summary.set_aside_lines(comparison):
+        print(printable(f"  {line}"))
+    print()
+
+
+def _print_figures(a: _ComparedRun, b: _ComparedRun) -> None:
+    figures_of_a = a.figures()
     figures_of_b = b.figures()
-    rows = [(label, figure, figures_of_b[label]) for label, figure in a.figures().items()]
+    if not (a.usage.cached_tokens or b.usage.cached_tokens):
+        del figures_of_a["cached"]
+    rows = [(label, figure, figures_of_b[label]) for label, figure in figures_of_a.items()]
     print_table(["", "A", "B"], rows)
 
 
 def _print_position(lead: str, position: DiffPosition) -> None:
-    print(printable(f"{lead} call {position.call} of {position.agent}:"))
+    print(printable(f"{lead} {position.place}:"))
     for change in position.changes[:_MOST_CHANGES]:
         _print_change(change)
     if len(position.changes) > _MOST_CHANGES:
@@ -206,8 +261,8 @@ def _marked(change: DiffChange) -> list[_StyledText]:
     """Return a change's text with the marks of `git diff --word-diff`."""
     marked = []
     for piece in change.pieces:
-        if piece.old == piece.new:
-            marked.append(_StyledText(piece.old, ""))
+        if not piece.is_change:
+            marked.append(_StyledText(piece.new, ""))
             continue
         if piece.old:
             marked.append(_StyledText("[-" + truncate(piece.old, _LONGEST_PIECE) + "-]", "red"))

@@ -48,9 +48,9 @@ def run(args: argparse.Namespace) -> int:
         template = "session"
         page = _session(args)
     else:
-        finder, _, entries = selection.filtered_runs(args)
+        finder, query, entries = selection.filtered_runs(args)
         template = "overview"
-        page = HistoryPage(finder).data(entries)
+        page = HistoryPage(finder, query).data(entries)
         if not page["rows"]:
             selection.explain_no_runs(args, finder)
             return 1
@@ -72,7 +72,7 @@ def _session(args: argparse.Namespace) -> dict[str, Any]:
     if any((args.agent, args.session, args.failed, args.since, args.until, args.grep)):
         raise CommandError("the page of a session is always whole; give SESSION or filters")
     finder, session_id, entries = selection.named_session(args, args.reference)
-    rows = timeline(finder, session_tree(finder, session_id, entries))
+    rows = timeline(finder, session_tree(finder, session_id, entries), with_exchanges=True)
     if not rows:
         raise CommandError(f"no run of the session {session_id} can be read")
     return file_data(SessionPage(session_id, rows))

@@ -17,6 +17,7 @@ from sfa_logging._history.statistics import (
     statistics_by,
 )
 from sfa_logging._history.workers import with_workers
+from sfa_logging._journal.usage import format_share
 
 EXAMPLES = """\
 examples:
@@ -153,7 +154,7 @@ def _figure_cells(headers: list[str], group: Statistics, style: str) -> list[Cel
         **dict(zip(cells.USAGE_HEADERS, cells.usage(group.usage), strict=True)),
     }
     if group.count:
-        texts["RATE"] = cells.percent(group.failed, group.count)
+        texts["RATE"] = format_share(group.failed, group.count)
     if group.usage.input_tokens:
         texts["CACHED"] = f"{group.usage.cached_tokens:,}"
     row: list[Cell] = []

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from itertools import chain
 from typing import Any
@@ -14,13 +14,16 @@ from sfa_logging._history.timeline import TimelineRow
 from sfa_logging._history.tree import TreeNode
 from sfa_logging._journal.model import RecordedRun, RecordedSpan, SpanContainer
 from sfa_logging._llm.messages import parameters_of, reply_messages
+from sfa_logging._llm.opaque import OPAQUE_API
 from sfa_logging._log.entry import Entry
 from sfa_logging._masking.text import mask
 from sfa_logging._printed.reading import printed_by
 from sfa_logging._views.report import facts
-from sfa_logging._views.report.blocks import MessageBlocks, TextBlock, blocks_of
+from sfa_logging._views.report.blocks import MessageBlocks, TextBlock, blocks_of, field_blocks
+from sfa_logging._views.report.changed_files import diff_blocks
 from sfa_logging._views.report.log_messages import SpanLogReader
 from sfa_logging._views.report.pool import ValuePool
+from sfa_logging._views.report.session import SessionPage
 
 _Sections = dict[str, list[TextBlock]]  # by their titles, in the order in which they are shown
 
@@ -33,24 +36,41 @@ _ATTRIBUTE_NAMES = {
     "statusCode": "HTTP status",
     "finishReason": "Finish reason",
     "replayed": "Replayed",
+    "refused": "Refused",
     "requestId": "Request id",
 }
 # What the input and the output are called, by the kind of row.
 _PAYLOAD_TITLES = {"tool": ("Arguments", "Result"), "step": ("Thought", "Output")}
 _OPENING_BLOCKS = 4  # The instructions and the user's task are among these.
 _NO_ROOM = "Left out: the page has reached its limit of text."
+_NO_CONTENT = "Not recorded: this run had recordContent off, so it has only names and figures."
 
 
-class RowDetails:
+def details_data(
+    session: SessionPage,
+    rows: list[TimelineRow],
+    pool: ValuePool,
+    vital: Collection[TimelineRow] = (),
+) -> dict[str, Any]:
+    """Return some rows' details by key, and the pool of their texts, for `contents.js`."""
+    details = _RowDetails(pool, session.readers.logs, diff_blocks(session, rows))
+    by_key = {session.keys[row]: details.of(row, is_vital=row in vital) for row in rows}
+    return {"rows": by_key, "pool": pool.entries}
+
+
+class _RowDetails:
     """Gives rows' details. Their blocks and raw JSON go into `pool`, and are named by index."""
 
-    def __init__(self, pool: ValuePool, logs: SpanLogReader) -> None:
+    def __init__(
+        self, pool: ValuePool, logs: SpanLogReader, diffs: dict[TimelineRow, list[TextBlock]]
+    ) -> None:
         self._pool = pool
         self._logs = logs
+        self._diffs = diffs
         self._message_blocks = MessageBlocks()
         self._requests = RequestReader(self._message_blocks.of)
 
-    def of(self, row: TimelineRow, *, is_vital: bool = False) -> dict[str, Any]:
+    def of(self, row: TimelineRow, *, is_vital: bool) -> dict[str, Any]:
         """Return a row's details. Once the pool is full, only a vital row still has its texts."""
         row_facts = facts.known_facts(_row_facts(row))
         if self._pool.is_full and not is_vital:
@@ -93,12 +113,13 @@ class RowDetails:
         sections = {"Problem": _problem_blocks(scope)}
         if row.status == "unfinished":  # What ended the run ended this span too.
             sections["Problem"] += _problem_blocks(run)
-        if row.span and row.kind == "llm":
+        if not run.has_content:
+            sections["Content"] = blocks_of(_NO_CONTENT, "remark")
+        elif row.span and row.kind == "llm" and not _is_opaque(row.span):
             sections.update(self._call_sections(row.span))
         else:
-            input_title, output_title = _PAYLOAD_TITLES.get(row.kind, ("Input", "Output"))
-            sections[input_title] = blocks_of(scope.input)
-            sections[output_title] = blocks_of(scope.output)
+            sections.update(_payload_sections(scope, row.kind))
+        sections["Changed files"] = self._diffs.get(row, [])
         sections["Log"] = blocks_of(self._logs.text_of(run, row.span))
         if row.span is None:
             sections["Printed output"] = blocks_of(printed_by(run))
@@ -110,6 +131,43 @@ class RowDetails:
         for message in reply_messages(call.output, call.attributes.get("statusCode")):
             reply += self._message_blocks.of(message)
         return {"Request": request, "Reply": reply, "Parameters": _parameter_blocks(call)}
+
+
+def _is_opaque(span: RecordedSpan) -> bool:
+    """Tell a request that was recorded as it was, since no wire format reads it."""
+    return span.kind == "exchange" or span.attributes.get("api") == OPAQUE_API
+
+
+def _payload_sections(scope: SpanContainer, kind: str) -> _Sections:
+    """Show the input and the output of anything that is no conversation."""
+    if isinstance(scope, RecordedSpan) and _is_opaque(scope):
+        return {"Sent": _body_blocks(scope.input), "Received": _body_blocks(_response_body(scope))}
+    input_title, output_title = _PAYLOAD_TITLES.get(kind, ("Input", "Output"))
+    return {input_title: field_blocks(scope.input), output_title: field_blocks(scope.output)}
+
+
+def _response_body(span: RecordedSpan) -> Any:
+    """Return the exact body, where the journal has one beside what it could read of it."""
+    end = span.end_event
+    if "outputBase64" in end:
+        return {"base64": end["outputBase64"]}
+    return end.get("output") or end.get("outputText")
+
+
+def _body_blocks(body: Any) -> list[TextBlock]:
+    """Show an HTTP body. Of bytes, such as audio or an uploaded file, only the size is shown."""
+    if not isinstance(body, dict):
+        return field_blocks(body)
+    members = {name: _without_bytes(member) for name, member in body.items()}
+    return field_blocks(_without_bytes(members))
+
+
+def _without_bytes(value: Any) -> Any:
+    if not isinstance(value, dict) or not isinstance(value.get("base64"), str):
+        return value
+    size = len(value["base64"].rstrip("=")) * 3 // 4
+    rest = {name: member for name, member in value.items() if name != "base64"}
+    return {**rest, "binary": f"{size:,} bytes"}
 
 
 def _line_sections(entry: Entry) -> _Sections:
@@ -157,6 +215,8 @@ def _row_facts(row: TimelineRow) -> Iterator[facts.Fact]:
 def _span_facts(span: RecordedSpan) -> Iterator[facts.Fact]:
     for key, name in _ATTRIBUTE_NAMES.items():
         yield name, span.attributes.get(key)
+    if _is_opaque(span):
+        yield "Note", "No wire format reads this request, so its bodies are shown as they were."
     if span.attributes.get("estimated"):
         yield "Note", "The provider did not state all of these figures, so they are estimates."
     if span.attributes.get("ranByProvider"):
@@ -168,8 +228,13 @@ def _span_facts(span: RecordedSpan) -> Iterator[facts.Fact]:
 def _run_facts(node: TreeNode, run: RecordedRun | None) -> Iterator[facts.Fact]:
     if node.entry:
         yield from facts.line_facts(node.entry)
-        if run is None:
-            yield "Note", "There is no journal of this run, so only its line is shown."
+        if run is None and node.entry.run_id:
+            yield (
+                "Note",
+                "Its journal has been pruned or cannot be read, so only its line is shown.",
+            )
+        elif run is None:
+            yield "Note", "This run was not recorded, so only its line is shown."
     elif run:
         yield "Version", run.version
         yield "Run id", run.run_id

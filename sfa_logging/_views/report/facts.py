@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import hashlib
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from sfa_logging._base.clock import format_duration, format_timestamp
-from sfa_logging._base.printable import printable, printable_lines
+from sfa_logging._base.printable import printable_lines
 from sfa_logging._base.text import as_text, truncate
 from sfa_logging._history.timeline import TimelineRow
 from sfa_logging._journal.model import RecordedRun, RecordedSpan
@@ -17,7 +18,18 @@ from sfa_logging._masking.values import clean
 
 LONGEST_FACT = 2000
 Fact = tuple[str, Any]  # a name and a value, which is None or "" if it is not known
-_META_SHOWN_ELSEWHERE = {"runId", "parentRunId", "estimatedCalls", *NO_USAGE.as_json()}
+_META_SHOWN_ELSEWHERE = {
+    "runId",
+    "parentRunId",
+    "cachedTokens",
+    "workerUsage",
+    "estimatedCalls",
+    *NO_USAGE.as_json(),
+}
+# The letters of Hebrew, Arabic and the other scripts that run from right to left.
+_RIGHT_TO_LEFT_LETTER = re.compile(r"[\u0590-\u061b\u061d-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]")
+# Marks, embeddings and isolates. The two overrides, which can reverse a word, are not among them.
+_DIRECTION_CONTROLS = re.compile(r"([\u061c\u200e\u200f\u202a-\u202c\u2066-\u2069]+)")
 
 
 class Tile(NamedTuple):
@@ -35,12 +47,31 @@ def known_facts(facts: Iterable[Fact]) -> list[tuple[str, str]]:
 
 def one_line(text: str) -> str:
     """Return the start of users' text as one line, with its control characters spelt out."""
-    return printable(truncate(text, LONGEST_FACT))
+    start = _without_controls(truncate(text, LONGEST_FACT))
+    return start.replace("\n", r"\n").replace("\t", r"\t")
 
 
 def visible(text: str) -> str:
     """Keep the lines, and spell out the control characters that a browser would hide or obey."""
-    return printable_lines(text.replace("\r\n", "\n"))
+    return _without_controls(text.replace("\r\n", "\n"))
+
+
+def _without_controls(text: str) -> str:
+    """Spell out control characters, apart from those that right-to-left text needs.
+
+    A browser ends their effect with the line. In a line with no such text, they can only deceive.
+    """
+    if text.isascii() or not _DIRECTION_CONTROLS.search(text):
+        return printable_lines(text)
+    lines = []
+    for line in text.split("\n"):
+        if _RIGHT_TO_LEFT_LETTER.search(line):
+            pieces = _DIRECTION_CONTROLS.split(line)  # text and controls, by turns
+            pieces[::2] = map(printable_lines, pieces[::2])
+            lines.append("".join(pieces))
+        else:
+            lines.append(printable_lines(line))
+    return "\n".join(lines)
 
 
 def run_key(run: Entry | RecordedRun) -> str:
@@ -100,6 +131,8 @@ def usage_facts(usage: Usage) -> Iterator[Fact]:
         if count is not None:
             texts.append(f"{usage.count_text(count)} {direction}")
     yield "Tokens", ", ".join(texts)
+    if usage.cached_tokens:
+        yield "Cached", f"{usage.cached_tokens:,} tokens, {usage.cached_share_text} of the input"
     yield "Cost", cost_text(usage)
 
 
@@ -128,6 +161,8 @@ def usage_tiles(total: Usage) -> Iterator[Tile]:
     """Yield the tiles of tokens and cost, unless nothing is known of them."""
     if tokens_text(total):
         yield Tile("Tokens in", _count_or_unknown(total.input_tokens, total))
+        if total.cached_tokens:
+            yield Tile("Cached", total.cached_share_text)
         yield Tile("Tokens out", _count_or_unknown(total.output_tokens, total))
     if cost_text(total):
         yield Tile("Cost", cost_text(total))

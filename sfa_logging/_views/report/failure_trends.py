@@ -13,28 +13,38 @@ _CLEAR_CHANGE = 4
 
 
 class _FailureTrend(NamedTuple):
-    """One agent's failures. `rate` is their share since they began, or else of all its runs."""
+    """One agent's failures. The higher its `weight`, the earlier it is listed."""
 
     agent: str
     began: bool
-    rate: float
+    weight: float
     text: str
 
 
-def failure_trends(oldest_first: list[Entry]) -> list[dict[str, Any]]:
-    """Describe the agents that have failed. Those that began to at some time come first."""
+def failure_trends(oldest_first: list[Entry], *, has_only_failures: bool) -> list[dict[str, Any]]:
+    """Describe the agents that have failed. Those that began to at some time come first.
+
+    If the runs were chosen for having failed, no rate is known, and failures are only counted.
+    """
     runs_by_agent: dict[str, list[Entry]] = {}
     for entry in oldest_first:
         runs_by_agent.setdefault(entry.agent, []).append(entry)
     trends = []
     for agent, runs in runs_by_agent.items():
-        if any(run.failed for run in runs):
+        if has_only_failures:
+            trends.append(_count_of(agent, runs))
+        elif any(run.failed for run in runs):
             trends.append(_trend_of(agent, runs))
-    trends.sort(key=lambda trend: (not trend.began, -trend.rate, trend.agent))
+    trends.sort(key=lambda trend: (not trend.began, -trend.weight, trend.agent))
     return [
         {"name": facts.one_line(trend.agent), "text": trend.text, "began": trend.began}
         for trend in trends
     ]
+
+
+def _count_of(agent: str, failures: list[Entry]) -> _FailureTrend:
+    text = f"{len(failures):,} failed, first at {facts.moment_text(failures[0].end_time)}"
+    return _FailureTrend(agent, False, len(failures), text)
 
 
 def _trend_of(agent: str, runs: list[Entry]) -> _FailureTrend:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
-from sfa_logging._history.groups import ConversationFinder
+from sfa_logging._base.errors import NotFoundError
 from sfa_logging._history.timeline import timeline
 from sfa_logging._history.tree import build_tree
 from sfa_logging._journal.file import JournalError
@@ -16,15 +15,23 @@ from sfa_logging._journal.finder import RunFinder, entry_for
 from sfa_logging._journal.fold import first_event
 from sfa_logging._journal.model import RecordedRun
 from sfa_logging._journal.naming import FileFinder
-from sfa_logging._log.entry import Entry
+from sfa_logging._log.entry import Entry, SkippedLines
 from sfa_logging._log.follow import Follower
 from sfa_logging._log.query import Query
 from sfa_logging._log.search import real_file
-from sfa_logging._views.report.details import RowDetails
-from sfa_logging._views.report.log_messages import SpanLogReader
+from sfa_logging._views.report.details import details_data
 from sfa_logging._views.report.overview import MOST_RUNS, HistoryPage
 from sfa_logging._views.report.pool import ValuePool
-from sfa_logging._views.report.session import SessionPage
+from sfa_logging._views.report.session import SessionPage, SessionReaders
+
+_VERSIONS_KEPT = 8  # of the history, for the tabs that have not asked since
+
+
+class _JournalNews(NamedTuple):
+    """The run ids of the journals that have appeared, with their sessions' ids, and have gone."""
+
+    new: dict[str, str]
+    deleted: set[str]
 
 
 class _LogWatcher:
@@ -37,30 +44,36 @@ class _LogWatcher:
         self._follower: Follower | None = None
         path = real_file(finder.log_path)
         if path and not isinstance(finder, FileFinder):
+            finder.skipped = SkippedLines()  # Each broken line is about to be met again.
             self._follower = Follower(path, query, finder.skipped)
             self.lines = self._follower.start(limit)
         else:  # A pack, a pipe or a device gains nothing that could be read.
             self.lines = list(islice(finder.search(query), limit))[::-1]
 
     def read_new_lines(self) -> bool:
-        """Add the log's new lines to `lines`, and tell whether there were any."""
+        """Add the log's new lines to `lines`, and tell whether there were any, if only broken."""
         if self._follower is None:
             return False
+        skipped_before = self._finder.skipped.count
         new_lines = list(self._follower.poll())
         self.lines += new_lines
         if self._limit:
             del self.lines[: -self._limit]
-        return bool(new_lines)
+        return bool(new_lines) or self._finder.skipped.count > skipped_before
 
-    def new_journals(self) -> Iterator[tuple[str, str]]:
-        """Yield each new journal's run id and session id, once its first line is there."""
-        for run_id in set(self._finder.run_ids()) - self._seen_run_ids:
+    def look_at_journals(self) -> _JournalNews:
+        """Tell what has changed since the last look. A journal counts once it has a first line."""
+        present = set(self._finder.run_ids())
+        news = _JournalNews(new={}, deleted=self._seen_run_ids - present)
+        self._seen_run_ids -= news.deleted
+        for run_id in present - self._seen_run_ids:
             with suppress(OSError, JournalError):
                 journal = self._finder.journal(run_id)
                 _, start = first_event(journal.events(), journal.path)
                 self._seen_run_ids.add(run_id)
                 if start["runId"] == run_id:  # Otherwise it is the user's copy of another.
-                    yield run_id, start["sessionId"]
+                    news.new[run_id] = start["sessionId"]
+        return news
 
 
 def _load_if_there(finder: RunFinder, run_id: str) -> RecordedRun | None:
@@ -79,20 +92,31 @@ class LiveSession:
         self._finder = finder.following()
         self._watcher = _LogWatcher(self._finder, Query(session=session_id), limit=None)
         self._run_ids: list[str] = []
-        self._logs = SpanLogReader()
-        self._conversations = ConversationFinder()
+        self._readers = SessionReaders()
         self._page: SessionPage | None = None
 
     def advance(self) -> SessionPage | None:
         """Return the session as it is now; None if nothing tells of it."""
         has_new_lines = self._watcher.read_new_lines()
-        journals = self._watcher.new_journals()
-        new_run_ids = [run_id for run_id, session_id in journals if session_id == self._id]
-        self._run_ids += new_run_ids
-        if has_new_lines or new_run_ids or self._may_change_by_itself():
+        journals = self._watcher.look_at_journals()
+        run_ids = [run_id for run_id in self._run_ids if run_id not in journals.deleted]
+        was_pruned = run_ids != self._run_ids
+        if was_pruned:  # Forget all that was read of the journals.
+            self._finder = self._finder.following()
+            self._readers = SessionReaders()
+        new_run_ids = [run_id for run_id, session in journals.new.items() if session == self._id]
+        self._run_ids = run_ids + new_run_ids
+        if has_new_lines or new_run_ids or was_pruned or self._may_change_by_itself():
             self._page = self._read_page()
             self.version = time.time_ns()
         return self._page
+
+    def now(self) -> SessionPage:
+        """Like `advance`, but raise `NotFoundError` if nothing tells of the session."""
+        page = self.advance()
+        if page is None:
+            raise NotFoundError("There is no such session, or all of its runs have been pruned.")
+        return page
 
     def _may_change_by_itself(self) -> bool:
         return self._page is None or any(row.status == "running" for row in self._page.rows)
@@ -102,23 +126,19 @@ class LiveSession:
         logged = {line.run_id for line in lines}
         unlogged = [run_id for run_id in self._run_ids if run_id not in logged]
         runs = [_load_if_there(self._finder, run_id) for run_id in unlogged]
-        rows = timeline(self._finder, build_tree(lines, [run for run in runs if run]))
+        roots = build_tree(lines, [run for run in runs if run])
+        rows = timeline(self._finder, roots, with_exchanges=True)
         if not rows:
             return None
-        return SessionPage(self._id, rows, self._conversations)
+        return SessionPage(self._id, rows, self._readers)
 
     def details(self, keys: list[str]) -> dict[str, Any]:
         """Return the details of some rows as they were last shown, or without `keys` of all."""
-        page = self._page or self.advance()
-        if page is None:
-            return {"rows": {}, "pool": []}
+        page = self._page or self.now()
         rows = page.rows
         if keys:
             rows = [page.by_key[key] for key in keys if key in page.by_key]
-        pool = ValuePool(is_limited=False)
-        details = RowDetails(pool, self._logs)
-        by_key = {page.keys[row]: details.of(row) for row in rows}
-        return {"rows": by_key, "pool": pool.entries}
+        return details_data(page, rows, ValuePool(is_limited=False))
 
 
 class LiveHistory:
@@ -129,27 +149,47 @@ class LiveHistory:
         self._finder = finder
         self._query = query
         self._watcher = _LogWatcher(finder, query, limit=MOST_RUNS + 1)
-        self._page = HistoryPage(finder)
+        self._page = HistoryPage(finder, query)
         # Each running agent has a finder of its own, so that its spans are let go when it ends.
         self._running: dict[str, RunFinder] = {}
         self._killed: list[Entry] = []
-        self._oldest_first: list[Entry] = []
+        self._labels: dict[str, Any] = {}
+        self._data: dict[str, Any] = {}
+        self._rows_by_version: dict[str, dict[str, Any]] = {}  # each version's rows, by their ids
 
     def advance(self) -> None:
         """Take in what has happened since the last call."""
-        for run_id, _ in self._watcher.new_journals():
+        journals = self._watcher.look_at_journals()
+        self._killed = [entry for entry in self._killed if entry.run_id not in journals.deleted]
+        for run_id in journals.deleted:
+            self._running.pop(run_id, None)
+        for run_id in journals.new:
             if not self._finder.journal(run_id).has_ended():
                 self._running[run_id] = self._finder.following()
         was_any_running = bool(self._running)
         running = self._read_running()
         # Lines are read last, so that a run which has just ended is not missed in both places.
         has_new_lines = self._watcher.read_new_lines()
-        if has_new_lines or was_any_running or not self.version:
+        has_new_labels = self._read_labels()
+        if has_new_lines or has_new_labels or was_any_running or any(journals) or not self.version:
             lines = self._watcher.lines
             logged = {line.run_id for line in lines}
             unlogged = [entry for entry in running + self._killed if entry.run_id not in logged]
-            self._oldest_first = sorted(lines + unlogged, key=lambda entry: entry.timestamp)
-            self.version = time.time_ns()
+            oldest_first = sorted(lines + unlogged, key=lambda entry: entry.timestamp)
+            self._add_version(self._page.data(reversed(oldest_first)))
+
+    def _read_labels(self) -> bool:
+        """Tell whether any run's labels have changed since the last call."""
+        earlier = self._labels
+        self._labels = self._page.labels().as_document()
+        return self._labels != earlier
+
+    def _add_version(self, data: dict[str, Any]) -> None:
+        self.version = time.time_ns()
+        self._data = data
+        self._rows_by_version[str(self.version)] = {row["id"]: row for row in data["rows"]}
+        for old_version in list(self._rows_by_version)[:-_VERSIONS_KEPT]:
+            del self._rows_by_version[old_version]
 
     def _read_running(self) -> list[Entry]:
         """Return the matching runs that still go on, and note those that have been killed."""
@@ -158,7 +198,7 @@ class LiveHistory:
             run = _load_if_there(finder, run_id)
             if run is None or run.status != "running":
                 del self._running[run_id]
-            if run is None or run.exit_code is not None:
+            if run is None or run.exit_code is not None or run.is_worker:
                 continue
             entry = entry_for(run)
             if not self._query.matches(entry):
@@ -169,5 +209,13 @@ class LiveHistory:
                 self._killed.append(entry)
         return running
 
-    def data(self) -> dict[str, Any]:
-        return self._page.data(reversed(self._oldest_first))
+    def data(self, known_version: str | None) -> dict[str, Any]:
+        """Return the page. One who has a recent version gets only the rows that differ from it."""
+        known_rows = self._rows_by_version.get(known_version or "")
+        if known_rows is None:
+            return self._data
+        rows = self._rows_by_version[str(self.version)]
+        data = {name: value for name, value in self._data.items() if name != "rows"}
+        data["changedRows"] = [row for row in rows.values() if row != known_rows.get(row["id"])]
+        data["removedIds"] = list(known_rows.keys() - rows.keys())
+        return data

@@ -17,8 +17,18 @@ COMPACT_JSON: dict[str, Any] = {"ensure_ascii": False, "separators": (",", ":")}
 # Each page's scripts are joined in this order, and share one scope.
 _COMMON_SCRIPTS = ["dom.js", "base.js"]
 _SCRIPTS = {
-    "session": ["details.js", "ruler.js", "session.js"],
-    "overview": ["periods.js", "chart.js", "overview.js"],
+    "session": [
+        "pool.js",
+        "contents.js",
+        "search.js",
+        "details.js",
+        "ruler.js",
+        "timeline.js",
+        "tokens.js",
+        "files.js",
+        "session.js",
+    ],
+    "overview": ["periods.js", "chart.js", "agents.js", "runs.js", "overview.js"],
     "compare": ["compare.js"],
 }
 

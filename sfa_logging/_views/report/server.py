@@ -22,10 +22,12 @@ from sfa_logging._base.errors import NotFoundError
 from sfa_logging._journal.file import JournalError
 from sfa_logging._journal.finder import RunFinder
 from sfa_logging._log.query import Query
+from sfa_logging._views.report.changed_files import files_data
 from sfa_logging._views.report.compare import ComparedSide, compare_data
 from sfa_logging._views.report.live import LiveHistory, LiveSession
 from sfa_logging._views.report.page import COMPACT_JSON, render
-from sfa_logging._views.report.session import SessionPage
+from sfa_logging._views.report.search import search_data
+from sfa_logging._views.report.token_chart import token_chart_data
 
 HOST = "127.0.0.1"
 _SESSIONS_KEPT = 8
@@ -52,6 +54,7 @@ class ViewerServer:
     def __init__(self, history: RunFinder, query: Query, named: Sequence[RequestedRun]) -> None:
         self._secret = secrets.token_urlsafe(24)
         self._named = named
+        self._query = query
         self._finders = {"": history}  # by the parameter `source`
         for number, requested in enumerate(named):
             self._finders[str(number)] = requested.finder
@@ -80,7 +83,10 @@ class ViewerServer:
         routes = {
             "": self._overview,
             "session": self._session,
+            "search": self._search,
             "details": self._details,
+            "tokens": self._tokens,
+            "files": self._files,
             "compare": self._compare,
         }
         for path, handler in routes.items():
@@ -114,27 +120,41 @@ class ViewerServer:
     async def _overview(self, request: web.Request) -> web.Response:
         history = self._history()
         history.advance()
-        return _answer(request, "overview", history.version, history.data)
+        known_version = request.query.get("after")
+        return _answer(request, "overview", history.version, lambda: history.data(known_version))
 
     async def _session(self, request: web.Request) -> web.Response:
         live = self._live(request)
-        session = _present(live)
+        session = live.now()
         return _answer(request, "session", live.version, lambda: session.data(session.rows))
 
     async def _details(self, request: web.Request) -> web.Response:
         return _json(self._live(request).details(request.query.getall("row", [])))
 
+    async def _tokens(self, request: web.Request) -> web.Response:
+        return _json(token_chart_data(self._live(request).now()))
+
+    async def _files(self, request: web.Request) -> web.Response:
+        return _json(files_data(self._live(request).now()))
+
+    async def _search(self, request: web.Request) -> web.Response:
+        """Search in a thread, so that the other pages stay live during a long search."""
+        text = request.query.get("text", "")
+        return _json(await asyncio.to_thread(search_data, self._finders[""], text, self._query))
+
     async def _compare(self, request: web.Request) -> web.Response:
-        page = compare_data(self._side(request, 0), self._side(request, 1))
-        return _answer(request, "compare", 0, lambda: page)
+        a = self._side(request, 0)
+        b = self._side(request, 1)
+        version = max(self._live(request, 0).version, self._live(request, 1).version)
+        return _answer(request, "compare", version, lambda: compare_data(a, b))
 
     def _side(self, request: web.Request, number: int) -> ComparedSide:
         """Return the first (0) or second (1) run that a request names; by default, a top run."""
-        session = _present(self._live(request, number))
+        session = self._live(request, number).now()
         key = _parameter(request, "run", number)
         row = session.by_key.get(key or session.keys[session.rows[0]])
         if not (row and row.node):
-            raise NotFoundError("The session has no such run.")
+            raise NotFoundError("The session has no such run, or it has been pruned.")
         return ComparedSide(session, row)
 
     def _live(self, request: web.Request, number: int = 0) -> LiveSession:
@@ -152,14 +172,6 @@ def _parameter(request: web.Request, name: str, number: int) -> str:
     if number < len(values):
         return values[number]
     return ""
-
-
-def _present(live: LiveSession) -> SessionPage:
-    """Return a session as it is now. Raises `NotFoundError`."""
-    session = live.advance()
-    if session is None:
-        raise NotFoundError("There is no such session, or none any more.")
-    return session
 
 
 def _answer(

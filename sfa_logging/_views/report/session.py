@@ -6,19 +6,42 @@ from collections.abc import Iterator
 from typing import Any
 
 from sfa_logging._base.clock import format_duration, milliseconds_between
+from sfa_logging._files.reading import FileChange
 from sfa_logging._history.cause import cause_of
+from sfa_logging._history.file_changes import RunChanges
 from sfa_logging._history.groups import ConversationFinder, ConversationGroup, are_worth_showing
 from sfa_logging._history.timeline import TimelineRow
 from sfa_logging._history.wrappers import each_run_once
+from sfa_logging._journal.call_figures import with_cached_tokens
 from sfa_logging._journal.finder import entry_for
 from sfa_logging._journal.model import RecordedRun, SpanContainer
 from sfa_logging._journal.usage import NO_USAGE
 from sfa_logging._log.entry import Entry
 from sfa_logging._views.report import facts
 from sfa_logging._views.report.facts import Tile
+from sfa_logging._views.report.log_messages import SpanLogReader
 
 _WORST_FIRST = ("killed", "failed", "cancelled", "running", "missing", "completed")
 _AGENTS_IN_TITLE = 3
+_ONLY_LINES = "Their calls and tools are neither shown nor counted."
+
+
+class SessionReaders:
+    """What has been read of a session's journals. The viewer keeps it from one poll to the next."""
+
+    def __init__(self) -> None:
+        self.conversations = ConversationFinder()
+        self.logs = SpanLogReader()
+        self._changes: dict[RecordedRun, tuple[object, RunChanges]] = {}
+
+    def changes_of(self, run: RecordedRun) -> RunChanges:
+        """Return a run's file changes. There can be more only after a new call, or at its end."""
+        progress = run.status, len(run.spans)
+        read_at, changes = self._changes.get(run, (None, None))
+        if changes is None or read_at != progress:
+            changes = RunChanges(run)
+            self._changes[run] = progress, changes
+        return changes
 
 
 class SessionPage:
@@ -28,14 +51,15 @@ class SessionPage:
     """
 
     def __init__(
-        self, session_id: str, rows: list[TimelineRow], finder: ConversationFinder | None = None
+        self, session_id: str, rows: list[TimelineRow], readers: SessionReaders | None = None
     ) -> None:
-        """A `finder` that is kept between the states of a live session reads each call once."""
+        self.readers = readers or SessionReaders()
         self.id = session_id
         self.rows = rows
         self.keys = dict(zip(rows, facts.numbered_keys(map(_key_of, rows)), strict=True))
         self.by_key = {key: row for row, key in self.keys.items()}
         self.runs = [row.run for row in rows if row.node and row.run]
+        self.changes = {run: self.readers.changes_of(run) for run in self.runs}
         self._top_rows = [row for row in rows if row.parent is None]
         self._start = min(row.start for row in rows)
         self._length_ms = milliseconds_between(self._start, max(row.end for row in rows))
@@ -46,13 +70,24 @@ class SessionPage:
         self.first = next(iter(self._causes.values()), rows[0])
         self._conversations: list[dict[str, Any]] = []
         self._conversation_of: dict[SpanContainer | None, int] = {}
-        finder = finder or ConversationFinder()
         for run in self.runs:
-            self._add_conversations(run, finder.groups(run))
+            self._add_conversations(run, self.readers.conversations.groups(run))
 
     def row_of(self, scope: SpanContainer | None) -> TimelineRow | None:
         """Return the row of a run or a span, if it has one."""
         return self._by_scope.get(scope)
+
+    def key_of(self, scope: SpanContainer) -> str | None:
+        row = self.row_of(scope)
+        if row is None:
+            return None
+        return self.keys[row]
+
+    def changes_beside(self, row: TimelineRow) -> list[FileChange]:
+        """Return the changes of files that are shown in a row's details."""
+        if row.run is None:
+            return []
+        return self.changes[row.run].beside(row.span or row.run)
 
     def data(self, rows: list[TimelineRow]) -> dict[str, Any]:
         """Return the data for `session.js`, with some of the rows. The totals count them all."""
@@ -63,11 +98,24 @@ class SessionPage:
             "code": facts.one_line(self.id),
             "tiles": list(self._tiles()),
             "notices": list(self._notices()),
+            "gaps": list(self._gaps()),
             "length": self._length_ms,
             "rows": [self._row_data(row) for row in rows],
             "conversations": self._conversations,
             "first": self.keys[self.first],
+            "hasJournals": bool(self.runs),
+            "fileCount": self._file_count(),
         }
+
+    def _file_count(self) -> int | None:
+        """Count the files that were changed; None if no run recorded its files."""
+        if not any(changes.files or changes.notice for changes in self.changes.values()):
+            return None
+        paths: set[tuple[str, str]] = set()
+        for changes in self.changes.values():
+            if changes.files:
+                paths.update((changes.files.folder, change.path) for change in changes.changes)
+        return len(paths)
 
     def _title(self) -> str:
         agents = list(dict.fromkeys(row.name for row in self._top_rows))
@@ -76,8 +124,7 @@ class SessionPage:
         return ", ".join(agents)
 
     def _tiles(self) -> Iterator[Tile]:
-        was_killed = any(row.status == "killed" for row in self._top_rows)
-        yield Tile("Duration", format_duration(self._length_ms, is_lower_bound=was_killed))
+        yield self._duration_tile()
         calls = []
         for run in self.runs:
             calls += run.calls
@@ -89,20 +136,44 @@ class SessionPage:
         for label, have_failed in failures_by_label.items():
             if have_failed:
                 yield facts.count_tile(label, have_failed)
-        yield from facts.usage_tiles(sum((row.usage for row in self._top_rows), NO_USAGE))
+        total = sum((row.usage for row in self._top_rows), NO_USAGE)
+        yield from facts.usage_tiles(with_cached_tokens(total, self.runs))
+
+    def _duration_tile(self) -> Tile:
+        """Nobody saw the end of a killed run, nor of one that left no line."""
+        if any(row.status == "running" for row in self.rows):
+            return Tile("Duration so far", format_duration(self._length_ms))
+        is_lower_bound = any(row.status in ("killed", "missing") for row in self._top_rows)
+        return Tile("Duration", format_duration(self._length_ms, is_lower_bound=is_lower_bound))
 
     def _lines(self) -> Iterator[Entry]:
         """Yield each run's line, or what its journal knows of a run that has none."""
         for row in self.rows:
             if row.node and row.node.entry:
                 yield row.node.entry
-            elif row.node and row.node.recorded:
+            elif row.node and row.node.recorded and not row.node.recorded.is_worker:
                 yield entry_for(row.node.recorded)
 
     def _notices(self) -> Iterator[str]:
         broken = sum(run.journal.skipped_lines for run in self.runs)
         if broken:
             yield f"Broken lines skipped in the journals: {broken:,}."
+
+    def _gaps(self) -> Iterator[str]:
+        """Say what the records do not tell, so that nobody takes it for nothing."""
+        if not all(run.has_content for run in self.runs):
+            yield "With recordContent off, no prompt, reply, argument or output was recorded."
+        if any(run.has_gap for run in self.runs):
+            yield "A journal has lost events, so some of its calls and tools may be missing."
+        lines = [row.node.entry for row in self.rows if row.node and not row.run]
+        pruned = [line for line in lines if line and line.run_id]
+        if pruned:
+            yield (
+                f"Runs whose journal has been pruned or cannot be read: {len(pruned):,}."
+                f" {_ONLY_LINES}"
+            )
+        if self.runs and len(lines) > len(pruned):  # Without any journal, no count is shown.
+            yield f"Runs that were not recorded: {len(lines) - len(pruned):,}. {_ONLY_LINES}"
 
     def _row_data(self, row: TimelineRow) -> dict[str, Any]:
         """Return one row for the timeline. Its times are milliseconds from the session's start."""
@@ -128,6 +199,10 @@ class SessionPage:
             data["turn"] = row.span.call_number
         if row.span in self._conversation_of:
             data["conversation"] = self._conversation_of[row.span]
+        if self.changes_beside(row):
+            data["files"] = len(self.changes_beside(row))
+        if row.node:
+            data["isRecorded"] = row.run is not None
         if row in self._causes:
             data["cause"] = self.keys[self._causes[row]]
         return data
@@ -143,6 +218,10 @@ class SessionPage:
             }
             self._conversations.append(group.as_json() | shown)
             self._conversation_of.update(dict.fromkeys(group.calls, group.number))
+        for tool in run.tool_calls:
+            number = run.call_number_of(tool)
+            if number and tool.attributes.get("inferred"):  # It is known which call asked for it.
+                self._conversation_of[tool] = self._conversation_of[run.call(number)]
 
     def _cause(self, row: TimelineRow) -> TimelineRow:
         """Return the row in which a failed run's failure began."""

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from sfa_logging._history.timeline import TimelineRow
-from sfa_logging._views.report.details import RowDetails
-from sfa_logging._views.report.log_messages import SpanLogReader
+from sfa_logging._views.report import facts
+from sfa_logging._views.report.changed_files import files_data
+from sfa_logging._views.report.details import details_data
 from sfa_logging._views.report.pool import ALL_TEXT, LONGEST_TEXT, ValuePool
 from sfa_logging._views.report.session import SessionPage, is_failure
+from sfa_logging._views.report.token_chart import token_chart_data
 
 MOST_ROWS = 20_000
 _SEE_THE_VIEWER = "`sfa-log view` leaves nothing out."
@@ -21,11 +24,13 @@ def file_data(session: SessionPage) -> dict[str, Any]:
     chosen = _rows_that_fit(vital + sorted(session.rows, key=_failures_then_runs))
     chosen.sort(key=lambda row: row not in vital)
     pool = ValuePool(is_limited=True)
-    details = RowDetails(pool, SpanLogReader())
-    details_by_key = {session.keys[row]: details.of(row, is_vital=row in vital) for row in chosen}
-    data = session.data([row for row in session.rows if session.keys[row] in details_by_key])
+    details = details_data(session, chosen, pool, vital)
+    data = session.data([row for row in session.rows if session.keys[row] in details["rows"]])
     data["notices"] += _limits_met(len(session.rows), len(chosen), pool)
-    data["details"] = {"rows": details_by_key, "pool": pool.entries}
+    if any(row.status == "running" for row in session.rows):
+        now = facts.moment_text(time.time())
+        data["notices"].append(f"This is how far the session had come at {now}. It was going on.")
+    data["details"] = {**details, "tokens": token_chart_data(session), "files": files_data(session)}
     return data
 
 

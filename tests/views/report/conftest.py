@@ -1,9 +1,13 @@
+import re
 from itertools import count
 
 import pytest
 
 from tests.support.browser import IS_FIREFOX, NAMES, chromium, firefox
 from tests.support.programs import require
+
+# What a browser logs when the viewer has ended, or has lost a session to pruning.
+EXPECTED = re.compile("net::ERR_CONN|status of 404")
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +26,7 @@ def new_page(browser):
         page = browser.new_page(viewport={"width": width, "height": height}, **options)
         pages.append(page)
         page.on("pageerror", lambda error: trouble.append(error))
-        page.on("console", lambda said: "net::ERR_CONN" in said.text or trouble.append(said))
+        page.on("console", lambda said: EXPECTED.search(said.text) or trouble.append(said))
         page.on("request", lambda sent: sent.url.startswith(own) or trouble.append(sent.url))
         page.goto(address)
         return page

@@ -62,9 +62,9 @@ def test_logged_text_stays_text_and_fits_a_narrow_screen(sandbox, visit):
     markup = '</script>"><img src=x onerror=alert(1)>' * 5
     append(sandbox.log, record(agent=markup, inputSummary=markup, meta={"password": "hunter2"}))
     page = visit(width=360, color_scheme="dark")
-    page.locator("#agents button").click()
+    page.locator("#agent-rows button").click()
     page.locator("tr.summary").click()
-    expect(page.locator("#agents button")).to_have_text(markup)
+    expect(page.locator("#agent-rows button")).to_have_text(markup)
     expect(page.locator("tr.more dd").first).to_have_text(markup)
     assert page.locator("img").count() == 0
     assert "hunter2" not in page.content()
@@ -127,7 +127,7 @@ def test_the_address_is_the_view(history, visit):
     page.get_by_role("searchbox").fill("s")
     page.get_by_label("Agent", exact=True).select_option("reviewer")
     page.locator("#chart button").first.click()
-    page.get_by_role("button", name="Cost").click(click_count=2)
+    page.locator("#runs").get_by_role("button", name="Cost").click(click_count=2)
     page.locator("tr.summary").first.click()
     before = page.locator("main").inner_text()
     page.reload()

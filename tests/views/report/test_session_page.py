@@ -92,7 +92,7 @@ def test_a_captured_call_shows_its_conversation(sandbox, visit):
     row(page, "second").click()
     labels = ["user", "assistant calls search", "search returns", "assistant"]
     expect(page.locator(".block b")).to_have_text(labels)
-    expect(page.locator(".block pre")).to_have_text(["Find x", '{"q":"x"}', "x is 4", "It is 4"])
+    expect(page.locator(".block pre")).to_have_text(["Find x", "q: x", "x is 4", "It is 4"])
     expect(tile(page, "Cost")).to_have_text("unknown")
 
 

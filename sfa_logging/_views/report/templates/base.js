@@ -34,8 +34,13 @@ class ViewAddress {
 
   /** Call `apply` with the view, now and whenever the user changes the address. */
   watch(apply) {
-    const applyNow = () => apply(Object.fromEntries(new URLSearchParams(location.hash.slice(1))));
-    addEventListener("hashchange", applyNow);
+    const applyNow = () => {
+      this.#wantedHash = location.hash;
+      apply(Object.fromEntries(new URLSearchParams(location.hash.slice(1))));
+    };
+    addEventListener("hashchange", () => {
+      if (location.hash !== this.#wantedHash) applyNow();
+    });
     applyNow();
   }
 
@@ -76,11 +81,19 @@ function showOffline(error) {
   if (error) notice.textContent = `Not live: ${error.message}`;
 }
 
-/** In the viewer, poll for newer data, and call `update` whenever `page` has changed. */
-async function keepUp(update) {
-  const SHORTEST_PAUSE = 250;
+/** Tell the user something about the view until they go on; with "", take that away. */
+function showStatus(text) {
+  byId("status-notice").hidden = !text;
+  byId("status-notice").textContent = text;
+}
+
+/**
+ * In the viewer, poll for newer data. Whenever `page` has changed, call `update` with the older
+ * page. Between two polls there are at least `shortestPause` milliseconds.
+ */
+async function keepUp(update, shortestPause) {
   const PAUSE_AFTER_ERROR = 2000;
-  let pause = SHORTEST_PAUSE;
+  let pause = shortestPause;
   while (isLive) {
     await new Promise((resume) => setTimeout(resume, pause));
     if (document.hidden) continue;
@@ -95,12 +108,13 @@ async function keepUp(update) {
     }
     showOffline(null);
     if (newer) {
+      const older = page;
       page = newer;
       drawHeading();
-      await update();
+      await update(older);
     }
     // Rest for as long as the work took, so that a large page leaves the processor half free.
-    pause = Math.max(SHORTEST_PAUSE, performance.now() - started);
+    pause = Math.max(shortestPause, performance.now() - started);
   }
 }
 
@@ -111,7 +125,7 @@ function drawHeading() {
   if (page.tiles.length) {
     parts.push(element("dl", "tiles", ...page.tiles.map((texts) => tile(...texts))));
   }
-  for (const text of page.notices) {
+  for (const text of [...page.notices, ...(page.gaps ?? [])]) {
     const notice = element("p", "notice", text);
     notice.role = "note";
     parts.push(notice);

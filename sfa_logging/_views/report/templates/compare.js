@@ -1,5 +1,6 @@
 // The page of two runs. Each side is the page of its session, in a frame.
 
+const POLL_PAUSE = 500; // milliseconds
 const SIDE_NAMES = ["A", "B"];
 const sideElements = [...document.querySelectorAll(".side")];
 
@@ -17,9 +18,8 @@ function showRows(keys) {
 /** Draw one side's version of a text. Each piece has A's text and B's. */
 function drawVersion(change, side, changeTag) {
   const parts = [];
-  for (const piece of change.pieces) {
-    const [inA, inB] = piece;
-    if (inA === inB) parts.push(piece[side]);
+  for (const [index, piece] of change.pieces.entries()) {
+    if (!change.changed.includes(index)) parts.push(piece[side]);
     else if (piece[side]) parts.push(element(changeTag, "", piece[side]));
   }
   return textBox("", `${SIDE_NAMES[side]}: ${change.label}`, ...parts);
@@ -43,12 +43,21 @@ function drawFigures(sideElement, side) {
   fill(sideElement.querySelector(".tiles"), tiles);
 }
 
-function drawComparison() {
+function drawSameness() {
+  const items = page.setAside.map((line) => element("li", "", line));
+  const list = items.length && element("ul", "set-aside", ...items);
+  return element("div", "place", element("h2", "", page.verdict), list);
+}
+
+/** Draw the page. The two timelines stay where the user has put them, until the runs part. */
+function drawComparison(olderPage) {
   sideElements.forEach(drawFigures);
-  const parts = page.places.map(drawPlace);
-  if (!parts.length) parts.push(element("h2", "", "They asked, answered and did the same."));
-  fill(byId("places"), parts);
-  showRows(page.places[0]?.rows ?? page.runs);
+  const places = page.places.map(drawPlace);
+  if (!places.length) places.push(drawSameness());
+  fill(byId("places"), [...places, ...page.findings.map((text) => element("p", "", text))]);
+  const haveJustParted = page.places.length && !olderPage?.places.length;
+  if (!olderPage || haveJustParted) showRows(page.places[0]?.rows ?? page.runs);
 }
 
 drawComparison();
+keepUp(drawComparison, POLL_PAUSE);

@@ -1,174 +1,255 @@
-/** Return a function that gives the value at an index of a pool, as `pool.py` describes it. */
-function unpacker(pool) {
-  const known = new Map();
-  const builders = {
-    "=": ([json]) => JSON.rawJSON?.(json) ?? JSON.parse(json), // A number keeps all its digits.
-    "[": (items) => items.map(unpack),
-    "+": (lists) => lists.flatMap(unpack),
-    "{": (pairs) => Object.fromEntries(pairs.flatMap((key, at) => (at % 2 ? [] : [[unpack(key), unpack(pairs[at + 1])]]))),
-  };
-  function unpack(index) {
-    if (typeof pool[index] === "string") return pool[index];
-    const [tag, ...operands] = pool[index];
-    if (tag === "+") return builders[tag](operands);
-    if (!known.has(index)) known.set(index, builders[tag](operands));
-    return known.get(index);
-  }
-  return unpack;
+// The pane beside the timeline, which shows one row's facts and texts.
+
+const LAST_BLOCKS_SHOWN = 3; // of a long request, until the rest is asked for
+const CHARACTERS_AT_FIRST = 20_000;
+const KIND_NAMES = { run: "agent", exchange: "http" };
+const DIFF_LINE_STYLES = { "+": "added", "-": "removed", "@": "hunk" };
+
+function kindLabel(row) {
+  const number = row.turn && ` ${row.turn}`;
+  return element("span", `kind ${row.kind}`, KIND_NAMES[row.kind] ?? row.kind, number);
 }
 
-/** The rows' details. A file holds them; the viewer asks for those that are needed. */
-const contents = (() => {
-  const MOST_BY_NAME = 100;
-  const REPEATED = ["Request", "Parameters"];
-  const known = new Map();
-  const stateOf = (row) => `${row.status} ${row.kind === "llm" || row.length}`;
-  let loading = Promise.resolve();
+/** Return a diff's lines as coloured elements. `partsOf` gets each line, and its offset. */
+function diffLines(text, partsOf = (line) => [line]) {
+  const lines = [];
+  let offset = 0;
+  for (const line of text.split(/(?<=\n)/)) {
+    lines.push(element("span", DIFF_LINE_STYLES[line[0]], ...partsOf(line, offset)));
+    offset += line.length;
+  }
+  return lines;
+}
 
-  /** One at a time, or each letter of a search would ask for everything again. */
-  const load = (wanted) => (loading = loading.then(() => loadMissing(wanted)));
+class DetailsPane {
+  element = byId("details");
+  #actions;
+  #row = null;
+  #search = null;
+  #hit = null;
+  #expanded = new Set(); // the names of what the user has unfolded in this row
+  #isNewRow = false;
+  #isNewHit = false;
 
-  async function loadMissing(wanted) {
-    const missing = wanted.filter((row) => known.get(row.key)?.state !== stateOf(row));
-    if (!missing.length) return;
-    const names = missing.length > MOST_BY_NAME ? [] : missing.map((row) => ["row", row.key]);
-    const found = isLive ? await ask("details", names).catch(showOffline) : embeddedData("details-data");
-    const unpack = found && unpacker(found.pool);
-    for (const row of isLive ? missing : page.rows) {
-      if (found?.rows[row.key]) known.set(row.key, { ...found.rows[row.key], unpack, state: stateOf(row) });
+  /** `actions` has the functions `close`, and `stepHit`, which takes 1 or -1. */
+  constructor(actions) {
+    this.#actions = actions;
+  }
+
+  get isOpen() {
+    return !this.element.hidden;
+  }
+
+  hide() {
+    this.element.hidden = true;
+  }
+
+  /** Show a row with a search's matches, at one `hit`. If it is shown already, update it. */
+  async show(row, search, hit) {
+    if (!this.isOpen || row.key !== this.#row?.key || search !== this.#search)
+      this.#isNewRow = true;
+    if (hit?.place !== this.#hit?.place || hit?.offset !== this.#hit?.offset) this.#isNewHit = true;
+    this.#row = row;
+    this.#search = search;
+    this.#hit = hit;
+    this.element.hidden = false;
+    await contents.load([row]);
+    if (this.#row !== row) return; // The user has gone on meanwhile.
+    if (this.#isNewRow) {
+      this.#expanded.clear();
+      this.element.replaceChildren();
+    }
+    this.#draw();
+    if (this.#isNewRow) this.#scrollToStart();
+    if (this.#isNewRow || this.#isNewHit) this.#scrollToHit();
+    this.#isNewRow = false;
+    this.#isNewHit = false;
+  }
+
+  #scrollToStart() {
+    this.element.scrollTop = 0;
+    for (const traceback of this.element.querySelectorAll(".traceback pre")) {
+      traceback.scrollTop = traceback.scrollHeight; // Its last line says most.
     }
   }
 
-  function of(row) {
-    const { facts = [], sections = [], raw = [], unpack } = known.get(row.key) ?? {};
-    return {
-      facts,
-      sections: sections.map(([title, index]) => [title, unpack(index)]),
-      raw: raw.map(([title, index]) => [title, () => JSON.stringify(unpack(index), null, 2)]),
-    };
+  #scrollToHit() {
+    const hit = this.element.querySelector("mark.current") ?? this.element.querySelector(".hit");
+    hit?.scrollIntoView({ block: "center" });
   }
 
-  /**
-   * Return a function that takes rows in order and gives the block or the fact that has a match.
-   * What a request only repeats does not count again.
-   */
-  function finder(pattern) {
-    const [tested, told] = [new Map(), new Set()];
-    const holds = (block) => {
-      if (!tested.has(block)) tested.set(block, block.text.search(pattern) >= 0);
-      return tested.get(block);
-    };
-    return (row) => {
-      const { facts, sections } = of(row);
-      let first;
-      for (const [title, blocks] of sections) {
-        for (const block of blocks.filter(holds)) {
-          if (!(REPEATED.includes(title) && told.has(block.text))) first ??= block;
-          told.add(block.text);
-        }
-      }
-      return first ?? facts.find(([, value]) => value.search(pattern) >= 0);
-    };
+  #draw() {
+    const { facts, sections, raw } = contents.of(this.#row);
+    fill(this.element, [
+      this.#drawTitle(),
+      this.#drawLoadingProblem(),
+      factList(facts, (value, index) => this.#marked(value, `fact ${index}`)),
+      ...raw.map((each) => this.#drawRawJson(each)),
+      ...sections.map((section) => this.#drawSection(section)),
+    ]);
   }
 
-  return { load, of, finder };
-})();
-
-/** The panel beside the timeline. */
-const details = (() => {
-  const [MESSAGES_IN_VIEW, CHARACTERS_AT_FIRST, MOST_MARKS] = [3, 20_000, 500];
-  const panel = byId("details");
-  const expanded = new Set();
-  let row, pattern;
-
-  function marked(text) {
-    const parts = [];
-    let end = 0;
-    for (const found of pattern ? text.matchAll(pattern) : []) {
-      if (parts.push(text.slice(end, found.index), element("mark", "", found[0])) > 2 * MOST_MARKS) {
-        return [...parts, text.slice(found.index + found[0].length)];
-      }
-      end = found.index + found[0].length;
+  #drawTitle() {
+    const row = this.#row;
+    const buttons = element("span", "buttons");
+    if (this.#search?.hits.length > 1) {
+      // On a phone the pane covers the toolbar, which has the same two buttons.
+      buttons.append(this.#stepButton(-1, "‹", "Previous"), this.#stepButton(1, "›", "Next"));
     }
-    return [...parts, text.slice(end)];
+    buttons.append(button("", this.#actions.close, "Close"));
+    const name = element("h2", "", ...this.#marked(row.name, "name"));
+    return element("div", "title", kindLabel(row), name, statusBadge(row.status), buttons);
   }
 
-  function expander(name, label) {
-    const made = button("link more", () => (expanded.delete(name) || expanded.add(name), draw()), label);
-    made.setAttribute("aria-expanded", expanded.has(name));
+  #stepButton(step, symbol, direction) {
+    const made = button("step-hit", () => this.#actions.stepHit(step), symbol);
+    made.setAttribute("aria-label", `${direction} match`);
     return made;
   }
 
-  /** Of a long text, at first only its start, or what is around the first match. */
-  function drawText(text, name) {
-    if (text.length <= CHARACTERS_AT_FIRST) return [element("pre", "", ...marked(text))];
-    const start = Math.max(0, (pattern ? text.search(pattern) : 0) - CHARACTERS_AT_FIRST / 2);
-    const end = start + CHARACTERS_AT_FIRST;
-    const part = `${start ? "…" : ""}${text.slice(start, end)}${end < text.length ? "…" : ""}`;
-    const shown = element("pre", "", ...marked(expanded.has(name) ? text : part));
-    return [shown, expander(name, `All ${formatNumber(text.length)} characters`)];
+  #drawLoadingProblem() {
+    if (contents.has(this.#row)) return null;
+    const reason = contents.error?.message ?? "The row is no longer there.";
+    return element("p", "notice", `The details cannot be loaded: ${reason}`);
   }
 
-  function drawBlock(block, name) {
-    const { style, label, text, image } = block;
-    if (style === "remark") return element("p", "remark", text);
-    const isWhole = image?.startsWith("data:") && !image.includes("\n");
-    return element(
-      "div",
-      `block ${style} ${block === row.hit ? "hit" : ""}`,
-      copyButton("Copy this text", () => text),
-      label && element("b", "", label),
-      ...drawText(text, name),
-      isWhole && Object.assign(element("img"), { src: image, alt: text }),
-    );
+  #drawSection({ title, blocks }) {
+    const section = element("section", "", element("h3", "", title));
+    section.id = `section-${title}`;
+    let earlierCount = 0;
+    if (title === "Request" && blocks.length > LAST_BLOCKS_SHOWN + 2) {
+      earlierCount = blocks.length - LAST_BLOCKS_SHOWN;
+      const label = `Earlier in the conversation (${formatNumber(earlierCount)})`;
+      section.append(this.#expander(title, label));
+    }
+    const placesOfHits = new Set(this.#search?.hitsIn(this.#row).map((hit) => hit.place));
+    let lastDrawn = null;
+    for (const [index, block] of blocks.entries()) {
+      const place = `${title} ${index}`;
+      if (index < earlierCount && !this.#expanded.has(title) && !placesOfHits.has(place)) continue;
+      if (lastDrawn !== null && index > lastDrawn + 1) {
+        section.append(
+          element("p", "gap", `${formatNumber(index - lastDrawn - 1)} more in between`),
+        );
+      }
+      section.append(this.#drawBlock(block, place));
+      lastDrawn = index;
+    }
+    return section;
   }
 
-  function drawSection([title, blocks]) {
-    const isLong = title === "Request" && blocks.length > MESSAGES_IN_VIEW + 2;
-    const earlier = isLong ? blocks.length - MESSAGES_IN_VIEW : 0;
-    const isDrawn = (block, at) => at >= earlier || expanded.has(title) || block === row.hit;
-    const drawn = blocks.map((block, at) => isDrawn(block, at) && drawBlock(block, `${title} ${at}`));
-    const more = isLong && expander(title, `Earlier in the conversation (${formatNumber(earlier)})`);
-    return Object.assign(element("section", "", element("h3", "", title), more, ...drawn), { id: `section-${title}` });
+  #drawBlock(block, place) {
+    if (block.style === "remark") return remark(block.text);
+    const box = element("div", `block ${block.style}`);
+    box.classList.toggle("hit", this.#hit?.place === place);
+    if (block.text) box.append(copyButton("Copy this text", () => block.original ?? block.text));
+    if (block.label) box.append(element("b", "", ...this.#drawLabel(block, place)));
+    if (block.text) box.append(...this.#drawText(block.text, place, block.style));
+    // A file that has run out of room has a shortened text in the place of an image.
+    if (block.image?.startsWith("data:") && !block.image.includes("\n")) {
+      const image = element("img");
+      image.src = block.image;
+      image.alt = block.text;
+      box.append(image);
+    }
+    return box;
   }
 
-  function drawRaw([title, json]) {
+  #drawLabel(block, place) {
+    if (block.style === "diff") return this.#marked(block.label, `${place} label`);
+    return [block.label];
+  }
+
+  /** Of a long text, draw at first only its start, or the part around a match. */
+  #drawText(text, place, style) {
+    const isLong = text.length > CHARACTERS_AT_FIRST;
+    let start = 0;
+    let end = text.length;
+    if (isLong && !this.#expanded.has(place)) {
+      start = Math.max(0, this.#offsetToShow(text, place) - CHARACTERS_AT_FIRST / 2);
+      end = start + CHARACTERS_AT_FIRST;
+    }
+    const shown = text.slice(start, end);
+    const partsOf = (part, offset) => this.#marked(part, place, start + offset);
+    const parts = style === "diff" ? diffLines(shown, partsOf) : partsOf(shown, 0);
+    const pre = element("pre", "", start > 0 && "…");
+    for (const part of parts) pre.append(part); // There can be too many to spread.
+    if (end < text.length) pre.append("…");
+    if (!isLong) return [pre];
+    return [pre, this.#expander(place, `All ${formatNumber(text.length)} characters`)];
+  }
+
+  #offsetToShow(text, place) {
+    if (this.#hit?.place === place) return this.#hit.offset;
+    if (this.#search) return text.search(this.#search.pattern);
+    return 0;
+  }
+
+  #drawRawJson({ title, json }) {
     const name = `${title} as JSON`;
-    const escaped = (char) => `\\u${char.charCodeAt(0).toString(16).padStart(4, "0")}`;
-    const text = expanded.has(name) && json().replace(/[\p{Bidi_Control}\x7f-\x9f]/gu, escaped);
     const copy = copyButton(`Copy the ${title.toLowerCase()} as JSON`, json);
-    return element("div", "raw", copy, expander(name, name), ...(text ? drawText(text, `all ${name}`) : []));
+    const box = element("div", "raw", copy, this.#expander(name, name));
+    if (this.#expanded.has(name)) {
+      const text = json().replace(/[\p{Bidi_Control}\x7f-\x9f]/gu, jsonEscapes);
+      box.append(...this.#drawText(text, `all of the ${name}`));
+    }
+    return box;
   }
 
-  function draw() {
-    const { facts, sections, raw } = contents.of(row);
-    const badge = element("span", `badge ${row.status}`, row.status);
-    const closer = button("", () => panel.dispatchEvent(new Event("close")), "Close");
-    const title = element("div", "title", kindLabel(row), element("h2", "", ...marked(row.name)), badge, closer);
-    fill(panel, [title, factList(facts, marked), ...raw.map(drawRaw), ...sections.map(drawSection)]);
+  /** Split a text into plain parts and marked matches. It begins at `start` of its place's text. */
+  #marked(text, place, start = 0) {
+    if (!this.#search) return [text];
+    const parts = [];
+    let end = 0;
+    for (const match of text.matchAll(this.#search.pattern)) {
+      if (parts.length === 2 * MOST_MATCHES_IN_A_TEXT) break;
+      const mark = element("mark", "", match[0]);
+      const isHit = this.#hit?.place === place && this.#hit.offset === start + match.index;
+      mark.classList.toggle("current", isHit);
+      parts.push(text.slice(end, match.index), mark);
+      end = match.index + match[0].length;
+    }
+    parts.push(text.slice(end));
+    return parts.filter(Boolean);
   }
 
-  /** Show a row with the matches of a search. The row that is shown is only brought up to date. */
-  async function show(wanted, sought) {
-    const isOther = panel.hidden || wanted.key !== row?.key || sought !== pattern;
-    [row, pattern] = [wanted, sought];
-    if (isOther) panel.dataset.fresh = true;
-    panel.hidden = false;
-    await contents.load([wanted]);
-    if (row !== wanted) return;
-    if (!panel.dataset.fresh) return draw();
-    delete panel.dataset.fresh;
-    expanded.clear();
-    panel.replaceChildren();
-    draw();
-    panel.scrollTop = 0;
-    for (const text of panel.querySelectorAll(".traceback pre")) text.scrollTop = text.scrollHeight;
-    (panel.querySelector(".hit mark") ?? panel.querySelector("mark"))?.scrollIntoView({ block: "center" });
+  /** Return a button that folds and unfolds what has a name. */
+  #expander(name, label) {
+    const toggle = () => {
+      if (this.#expanded.has(name)) this.#expanded.delete(name);
+      else this.#expanded.add(name);
+      this.#draw();
+    };
+    const made = button("link more", toggle, label);
+    made.setAttribute("aria-expanded", this.#expanded.has(name));
+    return made;
+  }
+}
+
+/** Let the user set the pane's width, by dragging its edge or with the arrow keys. */
+function makeResizable(pane, handle) {
+  const NARROWEST = 300; // pixels, of the pane and of what is beside it
+  const KEY_STEP = 60;
+
+  function setWidth(width) {
+    const room = pane.parentElement.clientWidth;
+    const share = clamp(width, NARROWEST, room - NARROWEST) / room;
+    pane.style.setProperty("--width", percent(share));
+    handle.setAttribute("aria-valuenow", Math.round(100 * share));
+    remember("pane width", percent(share));
   }
 
-  return { show, panel, isOpen: () => !panel.hidden };
-})();
-
-function kindLabel({ kind, turn }) {
-  return element("span", `kind ${kind}`, kind === "run" ? "agent" : kind, turn && ` ${turn}`);
+  if (remembered("pane width")) pane.style.setProperty("--width", remembered("pane width"));
+  handle.addEventListener("pointerdown", (event) => {
+    event.preventDefault(); // Dragging would select text.
+    handle.setPointerCapture(event.pointerId);
+  });
+  handle.addEventListener("pointermove", (event) => {
+    if (!handle.hasPointerCapture(event.pointerId)) return;
+    setWidth(pane.getBoundingClientRect().right - event.clientX - handle.offsetWidth / 2);
+  });
+  handle.addEventListener("keydown", (event) => {
+    if (event.key === "ArrowLeft") setWidth(pane.offsetWidth + KEY_STEP);
+    if (event.key === "ArrowRight") setWidth(pane.offsetWidth - KEY_STEP);
+  });
 }

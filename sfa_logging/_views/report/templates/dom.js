@@ -23,6 +23,17 @@ function button(className, onclick, ...children) {
   return made;
 }
 
+function link(href, ...children) {
+  const made = element("a", "", ...children);
+  made.href = href;
+  return made;
+}
+
+/** A sentence of ours among logged texts. */
+function remark(...parts) {
+  return element("p", "remark", ...parts);
+}
+
 function isPressed(toggle) {
   return toggle.getAttribute("aria-pressed") === "true";
 }

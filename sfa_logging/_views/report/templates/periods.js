@@ -47,12 +47,13 @@ class Periods {
     for (let start = firstStart; start <= latest; start += this.seconds) this.starts.push(start);
   }
 
-  /** Return for each period how many of some runs failed, and how many did not. */
+  /** Return for each period how many of some runs failed, succeeded, and are still going on. */
   count(runs) {
-    const counts = this.starts.map(() => ({ failed: 0, ok: 0 }));
+    const counts = this.starts.map(() => ({ failed: 0, ok: 0, running: 0 }));
     for (const run of runs) {
       const count = counts[Math.floor((run.time - this.starts[0]) / this.seconds)];
       if (run.failed) count.failed++;
+      else if (run.status === "running") count.running++;
       else count.ok++;
     }
     return counts;
@@ -68,7 +69,9 @@ class Periods {
 
   describe(index, count) {
     const runs = counted(count.failed + count.ok, "run");
-    return `${this.label(this.starts[index])}: ${runs}, ${formatNumber(count.failed)} failed`;
+    let text = `${this.label(this.starts[index])}: ${runs}, ${formatNumber(count.failed)} failed`;
+    if (count.running) text += `; ${formatNumber(count.running)} more running`;
+    return text;
   }
 
   /** Return labels for a few periods' starts: the time, and below it the date when that changes. */

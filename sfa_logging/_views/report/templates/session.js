@@ -1,244 +1,408 @@
-/** The timeline. Only the rows in view are elements, so its length costs next to nothing. */
-const SPARE_ROWS = 10;
-const [tree, canvas, search, failures, order] = ["tree", "rows", "search", "failures", "order"].map(byId);
+// The page of a session. This joins its parts: the controls, the keyboard and the address.
+
+const POLL_PAUSE = 250; // milliseconds
+const searchBox = byId("search");
+const failuresToggle = byId("failures");
+const orderChoice = byId("order");
 const isFramed = window !== top;
-const isNarrow = matchMedia("(max-width: 900px)");
-const isCovered = () => isNarrow.matches && !isFramed; // by the details, when they are open
-const ruler = new Ruler(() => (drawRowsInView(), writeAddress()));
-const folded = new Set();
-let rows, byKey, current, pattern;
-let listed = [];
+const narrowScreen = matchMedia("(max-width: 900px)");
 
-const rowHeight = () => parseFloat(getComputedStyle(tree).getPropertyValue("--row"));
-const indentOf = (row) => (order.value ? 0 : row.level);
+const ruler = new Ruler(afterZoom);
+const timeline = new Timeline(ruler, openRow);
+const details = new DetailsPane({ close: closeDetails, stepHit });
+const otherTabs = [
+  new TokensTab(rowLink, (key) => chooseRow(timeline.rowWithKey(key))),
+  new FilesTab(rowLink),
+];
 
-function takeRows() {
-  ({ rows } = page);
-  byKey = new Map(rows.map((row) => [row.key, row]));
-  const ancestors = [];
-  let widest = 0;
-  rows.forEach((row, index) => {
-    row.index = index;
-    row.parent = ancestors[row.level - 1];
-    row.hasChildren = rows[index + 1]?.level > row.level;
-    ancestors[row.level] = row;
-    if (row.kind !== "step") widest = Math.max(widest, 11 * row.level + 7.5 * row.name.length + 60 * row.failed);
-  });
-  tree.style.setProperty("--widest", `${widest + 70}px`);
-  current = byKey.get(current?.key) ?? byKey.get(page.first) ?? rows[0];
-  ruler.setSessionLength(page.length);
+let search = null; // a `RowSearch`, while the search box has a text
+let currentHit = null;
+let chosenConversation = ""; // a `conversationId`, while only that conversation is listed
+let chosenTab = ""; // the name of one of `otherTabs`, or "" for the timeline
+let awaitedView = null; // a view whose row the page does not have, or not yet
+let isSheetInHistory = Boolean(history.state?.isSheet);
+const drawnProgress = new Map(); // how far each of `otherTabs` had come when it was drawn
+
+/** On a narrow screen, the details are a sheet that covers the rest of the page. */
+function detailsAreASheet() {
+  return narrowScreen.matches && !isFramed;
 }
 
-/** Mark the rows that match and those around them. Tell whether the search is still the same. */
-async function filter() {
-  const sought = pattern;
-  if (sought) await contents.load(rows);
-  if (sought !== pattern) return false;
-  const find = pattern && contents.finder(pattern);
-  const isRanked = (row) => row[order.value] > 0 && (["llm", "tool"].includes(row.kind) || !row.hasChildren);
-  for (const row of rows) {
-    row.hit = find?.(row);
-    const hasText = !pattern || row.hit || row.name.search(pattern) >= 0;
-    row.isKept = row.isMatch = hasText && (row.failed || !isPressed(failures)) && (!order.value || isRanked(row));
-    for (let above = row.parent; row.isMatch && above && !above.isKept; above = above.parent) {
-      above.isKept = true;
-    }
+// Filters and the search
+
+function conversationId(runKey, number) {
+  return `${runKey}_${number}`;
+}
+
+function passesFilters(row) {
+  if (isPressed(failuresToggle) && !row.failed) return false;
+  if (chosenConversation) {
+    if (conversationId(row.owner.key, row.conversation) !== chosenConversation) return false;
   }
-  const matches = rows.filter((row) => row.isMatch).length;
-  const total = `${formatNumber(rows.length)} ${rows.length === 1 ? "row" : "rows"}`;
-  byId("count").value = pattern || isPressed(failures) || order.value ? `${formatNumber(matches)} of ${total}` : total;
-  return true;
+  if (search) return search.hitsIn(row).length > 0;
+  if (!orderChoice.value) return true;
+  // A ranking leaves out the rows that only add up others.
+  const isSum = row.hasChildren && row.kind !== "llm" && row.kind !== "tool";
+  return row[orderChoice.value] > 0 && !isSum;
 }
 
-/** Apply the controls, and go to `wanted` or else to the first match. */
+/** Return the rows that pass the filters; null if the search has been changed meanwhile. */
+async function findMatchingRows() {
+  const started = search;
+  if (started) await contents.load(timeline.rows);
+  if (started !== search) return null;
+  search?.run(timeline.rows);
+  return timeline.rows.filter(passesFilters);
+}
+
+/** Apply the controls, and go to the row `wanted`, or else to the first match. */
 async function applyFilters(wanted) {
-  const text = search.value.trim();
-  pattern = text ? new RegExp(text.replace(/[$()*+./?[\\\]^{|}]/g, "\\$&"), "giu") : undefined;
-  if (pattern) byId("count").value = "Searching…";
-  if (!(await filter())) return;
-  folded.clear();
-  tree.scrollTop = 0;
-  relist();
-  const staysChosen = !pattern && !order.value && current.isMatch;
-  const row = byKey.get(wanted) ?? (staysChosen ? current : listed.find((each) => each.isMatch));
-  if (row && pattern && !wanted && !isCovered()) open(row);
-  else select(row ?? current);
+  const text = searchBox.value.trim();
+  search = text ? new RowSearch(text) : null;
+  currentHit = null;
+  if (search) byId("count").value = "Searching…";
+  const matching = await findMatchingRows();
+  if (!matching) return;
+  timeline.unfoldAndScrollToTop();
+  timeline.setFilter(matching, orderChoice.value);
+  search?.listHitsOf(timeline.matchingRows());
+  drawConversations();
+  drawCounts();
+  if (wanted === null) return; // The address names no row of this page.
+  const [firstMatch] = timeline.matchingRows();
+  const staysChosen = !search && !orderChoice.value && timeline.matches(timeline.current);
+  if (wanted) chooseRow(wanted);
+  else if (staysChosen) chooseRow(timeline.current);
+  else if (firstMatch && search && !detailsAreASheet()) openRow(firstMatch);
+  else if (firstMatch) chooseRow(firstMatch);
+  else writeAddress();
 }
 
-function relist() {
-  const isListed = ({ isKept, parent }) => isKept && (!parent || (parent.isListed && !folded.has(parent.key)));
-  listed = rows.filter((row) => (row.isListed = order.value ? row.isMatch : isListed(row)));
-  if (order.value) listed.sort((a, b) => b[order.value] - a[order.value]);
-  byId("fold").textContent = folded.size ? "Expand all" : "Collapse all";
-  byId("fold").hidden = Boolean(order.value);
-  drawRowsInView();
-}
+function drawCounts() {
+  const isFiltered = search || chosenConversation || orderChoice.value || isPressed(failuresToggle);
+  let rowCount = counted(timeline.rows.length, "row");
+  if (isFiltered) rowCount = `${formatNumber(timeline.matchingRows().length)} of ${rowCount}`;
+  byId("count").value = rowCount;
 
-function drawRowsInView() {
-  const height = rowHeight();
-  canvas.style.height = `${listed.length * height}px`;
-  const from = Math.max(0, Math.floor(tree.scrollTop / height) - SPARE_ROWS);
-  const inView = listed.slice(from, from + Math.ceil(tree.clientHeight / height) + 2 * SPARE_ROWS);
-  fill(canvas, inView.map((row, offset) => drawRow(row, (from + offset) * height)));
-  tree.setAttribute("aria-activedescendant", inView.includes(current) ? `row-${current.key}` : "");
-}
+  const hits = search?.hits ?? [];
+  const position = hits.indexOf(currentHit) + 1;
+  const total = formatNumber(hits.length) + (search?.isCut ? "+" : "");
+  byId("stepper").hidden = !hits.length;
+  byId("position").value = `${position ? formatNumber(position) : "–"} of ${total}`;
 
-function drawRow(row, top) {
-  const isPlain = row.status === "ok" || row.status === "completed";
-  const badge = !isPlain && element("span", `badge ${row.status}`, row.status);
-  const name = element("span", "name", row.name);
-  const bar = element("span", "bar");
-  const item = element(
-    "div",
-    `columns row ${row.kind} ${row.status}`,
-    element("span", "label", element("span", "twist"), kindLabel(row), name, badge),
-    element("span", "figure", row.time),
-    element("span", "figure tokens", row.tokens),
-    element("span", "figure cost", row.cost),
-    element("span", "track", bar),
-  );
-  const canFold = row.hasChildren && !order.value;
-  ruler.place(bar, row);
-  name.title = row.name;
-  item.id = `row-${row.key}`;
-  item.classList.toggle("failure", row.failed);
-  item.classList.toggle("context", !row.isMatch);
-  item.style.top = `${top}px`;
-  item.style.setProperty("--level", indentOf(row));
-  item.setAttribute("role", "treeitem");
-  item.setAttribute("aria-level", indentOf(row) + 1);
-  item.setAttribute("aria-selected", row === current);
-  if (canFold) item.setAttribute("aria-expanded", !folded.has(row.key));
-  item.onclick = ({ target }) => (canFold && target.matches(".twist") ? toggleFold(row) : open(row));
-  item.ondblclick = () => ruler.toggleZoom(row);
-  return item;
-}
-
-function toggleFold(row) {
-  if (!folded.delete(row.key)) folded.add(row.key);
-  relist();
-}
-
-function select(row) {
-  if (!row) return;
-  current = row;
-  if (!row.isListed) {
-    for (let above = row.parent; above; above = above.parent) folded.delete(above.key);
-    relist();
+  const isPartial = search && contents.error && !timeline.rows.every((row) => contents.has(row));
+  byId("search-problem").hidden = !isPartial;
+  if (isPartial) {
+    const advice = "Only names, and the rows that were opened before, were searched";
+    byId("search-problem").textContent = `${advice}: ${contents.error.message}`;
   }
-  if (details.isOpen()) details.show(row, pattern);
-  const top = listed.indexOf(row) * rowHeight();
-  const room = tree.clientHeight - byId("ruler").offsetHeight - rowHeight();
-  tree.scrollTop = Math.min(top, Math.max(tree.scrollTop, top - room));
-  drawRowsInView();
+}
+
+/** Go to the next (1) or the previous (-1) match, round at the ends. */
+function stepHit(step) {
+  const hits = search?.hits ?? [];
+  if (!hits.length) return;
+  let index = hits.indexOf(currentHit);
+  if (index < 0 && step < 0) index = 0;
+  // A match that is chosen but not yet in view, as on a phone, is shown before the one after it.
+  if (index < 0 || details.isOpen) index += step;
+  const hit = hits.at(index % hits.length);
+  openRow(hit.row, hit);
+}
+
+function drawConversations() {
+  const hasSeveralRuns = timeline.rows.some((row) => row.kind === "run" && row.index > 0);
+  const chips = page.conversations.map((conversation) => {
+    const id = conversationId(conversation.run, conversation.conversation);
+    const toggle = () => {
+      chosenConversation = chosenConversation === id ? "" : id;
+      applyFilters();
+    };
+    const agent = hasSeveralRuns && timeline.rowWithKey(conversation.run)?.name;
+    const figures = [counted(conversation.calls.length, "call"), conversation.cost];
+    const chip = button(
+      "",
+      toggle,
+      agent && element("span", "tag", agent),
+      element("span", "tag", `[${conversation.conversation}]`),
+      element("span", "task", conversation.label),
+      element("b", "", figures.filter(Boolean).join(", ")),
+    );
+    chip.title = conversation.label;
+    setPressed(chip, id === chosenConversation);
+    return chip;
+  });
+  byId("conversations").hidden = !chips.length;
+  fill(byId("conversations"), chips);
+}
+
+// The chosen row and its details
+
+/** Choose a row, at one of a search's hits or else at its first. Open details follow it. */
+function chooseRow(row, hit) {
+  if (!row) return;
+  showStatus("");
+  awaitedView = null;
+  currentHit = hit ?? search?.hitsIn(row)[0] ?? null;
+  timeline.choose(row);
+  if (search) drawCounts();
+  if (details.isOpen) details.show(row, search, currentHit);
   writeAddress();
 }
 
-function open(row) {
-  details.panel.hidden = false;
-  select(row);
+/** Choose a row, and open its details. */
+function openRow(row, hit) {
+  if (!row) return;
+  if (detailsAreASheet() && !details.isOpen) {
+    // The sheet looks like a page, so the browser's Back must close it.
+    history.pushState({ isSheet: true }, "");
+    isSheetInHistory = true;
+  }
+  details.element.hidden = false;
+  chooseRow(row, hit);
 }
 
 function closeDetails() {
-  details.panel.hidden = true;
-  tree.focus();
+  if (isSheetInHistory) history.back();
+  else hideDetails();
+}
+
+function hideDetails() {
+  details.hide();
+  byId("tree").focus();
   writeAddress();
 }
 
+/** Return a button that opens a row, or only its text if the page does not have that row. */
+function rowLink(key, text) {
+  if (!timeline.rowWithKey(key)) return element("span", "", text);
+  return button("link row-link", () => openRow(timeline.rowWithKey(key)), text);
+}
+
+function afterZoom() {
+  timeline.draw();
+  writeAddress();
+}
+
+// The tabs
+
+async function drawTabs() {
+  const isOffered = { tokens: page.hasJournals, files: page.fileCount !== null };
+  if (!isOffered[chosenTab]) chosenTab = "";
+  byId("tabs").hidden = !isOffered.tokens && !isOffered.files;
+  byId("file-count").textContent = formatNumber(page.fileCount ?? 0);
+  for (const tabButton of byId("tabs").children) {
+    const name = tabButton.dataset.tab;
+    tabButton.hidden = name !== "" && !isOffered[name];
+    setPressed(tabButton, name === chosenTab);
+  }
+  byId("timeline-tab").hidden = chosenTab !== "";
+  for (const tab of otherTabs) tab.element.hidden = tab.name !== chosenTab;
+  const shown = otherTabs.find((tab) => tab.name === chosenTab);
+  if (shown) await bringUpToDate(shown);
+}
+
+async function bringUpToDate(tab) {
+  const progress = tab.progress();
+  if (drawnProgress.get(tab) === progress) return;
+  if (!drawnProgress.has(tab)) fill(tab.element, [remark("Reading the journals…")]);
+  let data;
+  try {
+    data = await tabData(tab.name);
+  } catch (error) {
+    drawnProgress.delete(tab);
+    fill(tab.element, [element("p", "notice", `This cannot be loaded: ${error.message}`)]);
+    return;
+  }
+  drawnProgress.set(tab, progress);
+  tab.draw(data);
+}
+
+function chooseTab(name) {
+  chosenTab = name;
+  drawTabs();
+  if (!chosenTab) timeline.choose(timeline.current); // A hidden list cannot be scrolled.
+  writeAddress();
+}
+
+// The address, and newer data
+
 function writeAddress() {
-  const filters = { q: search.value, failures: isPressed(failures), order: order.value };
-  address.write({ row: current.key, ...filters, zoom: ruler.zoomText(), closed: !details.isOpen() });
+  address.write({
+    row: timeline.current?.key,
+    q: searchBox.value,
+    failures: isPressed(failuresToggle),
+    order: orderChoice.value,
+    conversation: chosenConversation,
+    zoom: ruler.zoomText(),
+    tab: chosenTab,
+    closed: !details.isOpen,
+  });
 }
 
-/** `run` stands for that run's row or, if it failed, for the cause. */
-function readAddress(view) {
-  const run = byKey.get(view.run ?? query.get("run"));
-  const wanted = view.row ?? run?.cause ?? run?.key;
-  search.value = view.q ?? "";
-  order.value = view.order ?? "";
-  setPressed(failures, Boolean(view.failures));
+/** Return the row that a view names; null if there is no such row; undefined if it names none. */
+function rowNamedBy(view) {
+  if (view.row) return timeline.rowWithKey(view.row) ?? null;
+  const runKey = view.run || query.get("run");
+  if (runKey) {
+    const run = timeline.rowWithKey(runKey) ?? null;
+    return timeline.rowWithKey(run?.cause) ?? run; // A failed run opens on the cause.
+  }
+  if (view.q || view.order) return undefined;
+  return timeline.rowWithKey(page.first);
+}
+
+function applyAddress(view) {
+  searchBox.value = view.q ?? "";
+  orderChoice.value = view.order ?? "";
+  setPressed(failuresToggle, Boolean(view.failures));
+  chosenConversation = view.conversation ?? "";
+  chosenTab = view.tab ?? "";
   ruler.restoreZoom(view.zoom);
-  details.panel.hidden = Boolean(view.closed) || (isCovered() && !view.row && !view.run);
-  applyFilters(wanted ?? (view.q || view.order ? undefined : page.first));
+  drawTabs();
+  const wanted = rowNamedBy(view);
+  const wouldCoverUnasked = detailsAreASheet() && !view.row && !view.run;
+  details.element.hidden = !wanted || Boolean(view.closed) || wouldCoverUnasked;
+  if (wanted === null) {
+    awaitedView = view;
+    timeline.choose(null);
+    showStatus("The address names a row that this page does not have. It may have been pruned.");
+  }
+  applyFilters(wanted);
 }
 
-/** The row at the top stays where it is, whatever is added above it. */
-async function takeNewer() {
-  takeRows();
-  while (!(await filter()));
-  const place = Math.floor(tree.scrollTop / rowHeight());
-  const [anchor, scrolled] = [listed[place], tree.scrollTop];
-  relist();
-  const moved = listed.findIndex((row) => row.key === anchor?.key) - place;
-  if (scrolled && moved && moved + place >= 0) tree.scrollTop = scrolled + moved * rowHeight();
-  if (details.isOpen()) await details.show(current, pattern);
+async function takeNewerPage() {
+  const hadChosenRow = Boolean(timeline.current);
+  timeline.setRows(page.rows);
+  ruler.setSessionLength(page.length);
+  if (awaitedView && rowNamedBy(awaitedView)) {
+    applyAddress(awaitedView);
+    return;
+  }
+  if (hadChosenRow && !timeline.current) {
+    details.hide();
+    showStatus("The row that was chosen is gone, since its run has been pruned.");
+  }
+  const oldHit = currentHit;
+  const matching = await findMatchingRows();
+  if (!matching) return; // The newer search takes the newer rows in.
+  timeline.updateFilter(matching);
+  search?.listHitsOf(timeline.matchingRows());
+  if (search && timeline.current && currentHit === oldHit) {
+    const isSameHit = (hit) => hit.place === oldHit?.place && hit.offset === oldHit.offset;
+    currentHit = search.hitsIn(timeline.current).find(isSameHit) ?? null;
+  }
+  drawConversations();
+  drawCounts();
+  await drawTabs();
+  if (details.isOpen && timeline.current) await details.show(timeline.current, search, currentHit);
 }
+
+// The keyboard
 
 function move(steps) {
-  select(listed[Math.min(Math.max(listed.indexOf(current) + steps, 0), listed.length - 1)]);
+  chooseRow(timeline.rowAfterSteps(steps));
 }
 
-function openNextFailure() {
-  const failed = rows.filter((row) => row.failed && row.isKept);
-  if (failed.length) open(failed.find((row) => row.index > current.index) ?? failed[0]);
+function unfoldOrGoIn() {
+  const row = timeline.current;
+  if (row && timeline.isFolded(row)) timeline.toggleFold(row);
+  else if (row?.hasChildren) move(1);
 }
 
-const rowsPerPage = () => Math.floor(tree.clientHeight / rowHeight()) - 2;
-const treeKeys = {
+function foldOrGoOut() {
+  const row = timeline.current;
+  if (!row || orderChoice.value) return;
+  if (timeline.canFold(row) && !timeline.isFolded(row)) timeline.toggleFold(row);
+  else chooseRow(row.parent);
+}
+
+function openAndFocusDetails() {
+  openRow(timeline.current);
+  details.element.focus();
+}
+
+function zoomToChosenRow() {
+  if (timeline.current) ruler.toggleZoom(timeline.current);
+}
+
+const TREE_KEYS = {
   ArrowDown: () => move(1),
   ArrowUp: () => move(-1),
-  PageDown: () => move(rowsPerPage()),
-  PageUp: () => move(-rowsPerPage()),
+  PageDown: () => move(timeline.rowsPerPage),
+  PageUp: () => move(-timeline.rowsPerPage),
   Home: () => move(-Infinity),
   End: () => move(Infinity),
-  ArrowRight: () => (folded.has(current.key) ? toggleFold(current) : move(Number(current.hasChildren))),
-  ArrowLeft: () => {
-    if (order.value) return;
-    if (current.hasChildren && !folded.has(current.key)) toggleFold(current);
-    else select(current.parent);
-  },
-  Enter: () => {
-    open(current);
-    details.panel.focus();
-  },
+  ArrowRight: unfoldOrGoIn,
+  ArrowLeft: foldOrGoOut,
+  Enter: openAndFocusDetails,
 };
-const pageKeys = { n: openNextFailure, z: () => ruler.toggleZoom(current), Escape: closeDetails };
+const PAGE_KEYS = {
+  n: () => openRow(timeline.nextFailure()),
+  z: zoomToChosenRow,
+  "]": () => stepHit(1),
+  "[": () => stepHit(-1),
+  Escape: closeDetails,
+};
 
-document.addEventListener("keydown", (event) => {
-  const action = pageKeys[event.key] ?? (event.target === tree && treeKeys[event.key]);
-  if (event.target === search && (event.key === "Enter" || event.key === "ArrowDown")) {
+function onKeyDown(event) {
+  if (event.target === searchBox && (event.key === "Enter" || event.key === "ArrowDown")) {
     event.preventDefault();
-    tree.focus();
-    if (current.isMatch) open(current);
-  } else if (action && isShortcut(event)) {
+    byId("tree").focus();
+    if (timeline.matches(timeline.current)) openRow(timeline.current, currentHit);
+    return;
+  }
+  let action = PAGE_KEYS[event.key];
+  if (event.target === byId("tree")) action ??= TREE_KEYS[event.key];
+  if (action && isShortcut(event)) {
     event.preventDefault();
     action();
   }
-});
-search.addEventListener("input", () => applyFilters());
-order.addEventListener("change", () => applyFilters());
-failures.addEventListener("click", () => {
-  setPressed(failures, !isPressed(failures));
-  applyFilters();
-});
-for (const heading of document.querySelectorAll("[data-order]")) {
-  heading.addEventListener("click", () => {
-    order.value = order.value === heading.dataset.order ? "" : heading.dataset.order;
+}
+
+// Setting up
+
+function listenToControls() {
+  document.addEventListener("keydown", onKeyDown);
+  searchBox.addEventListener("input", () => applyFilters());
+  orderChoice.addEventListener("change", () => applyFilters());
+  byId("next-hit").addEventListener("click", () => stepHit(1));
+  byId("previous-hit").addEventListener("click", () => stepHit(-1));
+  failuresToggle.addEventListener("click", () => {
+    setPressed(failuresToggle, !isPressed(failuresToggle));
     applyFilters();
   });
+  for (const heading of document.querySelectorAll("[data-order]")) {
+    heading.addEventListener("click", () => {
+      const order = heading.dataset.order;
+      orderChoice.value = orderChoice.value === order ? "" : order;
+      applyFilters();
+    });
+  }
+  for (const tabButton of byId("tabs").children) {
+    tabButton.addEventListener("click", () => chooseTab(tabButton.dataset.tab));
+  }
+  // The header is all that shows around the sheet.
+  document.querySelector("header").addEventListener("click", (event) => {
+    if (detailsAreASheet() && details.isOpen && !event.target.closest("a")) closeDetails();
+  });
+  addEventListener("popstate", () => {
+    const hasLeftTheSheet = isSheetInHistory && !history.state?.isSheet;
+    isSheetInHistory = Boolean(history.state?.isSheet);
+    if (hasLeftTheSheet) hideDetails();
+  });
+  const resizing = new ResizeObserver(() => {
+    ruler.draw();
+    timeline.draw();
+  });
+  resizing.observe(byId("tree"));
+  makeResizable(details.element, byId("splitter"));
 }
-byId("fold").addEventListener("click", () => {
-  if (folded.size) folded.clear();
-  else for (const row of rows) if (row.hasChildren && row.level > 0) folded.add(row.key);
-  relist();
-});
-details.panel.addEventListener("close", closeDetails);
-document.querySelector("header").addEventListener("click", () => isCovered() && closeDetails());
-tree.addEventListener("scroll", drawRowsInView);
-new ResizeObserver(() => (ruler.draw(), drawRowsInView())).observe(tree);
 
 document.body.classList.toggle("framed", isFramed);
-takeRows();
-address.watch(readAddress);
-if (!isFramed) tree.focus();
-keepUp(takeNewer);
+listenToControls();
+timeline.setRows(page.rows);
+ruler.setSessionLength(page.length);
+address.watch(applyAddress);
+if (!isFramed) byId("tree").focus();
+keepUp(takeNewerPage, POLL_PAUSE);
