@@ -6,7 +6,7 @@ from bisect import bisect_left, insort
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sfa_logging._journal.encoding import VALUE
 from sfa_logging._journal.events import Event
@@ -22,7 +22,9 @@ from sfa_logging._journal.model import (
     SpanContainer,
 )
 from sfa_logging._journal.usage import NO_USAGE, Usage
-from sfa_logging._log.entry import Entry
+
+if TYPE_CHECKING:
+    from sfa_logging._log.entry import Entry
 
 _CANCELLED = (129, 130, 143, 0xC000013A)  # SIGHUP, SIGINT, SIGTERM; Ctrl-C on Windows
 _LARGEST_FIGURE = 10**13

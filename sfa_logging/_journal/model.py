@@ -2,7 +2,8 @@
 
 Inputs and outputs stay in the journal and are read each time that they are asked for, so the
 model is small however much the run recorded. Every recorded process loads it, so it has no
-dataclass: those would take a quarter of the time that recording adds to a start.
+dataclass: those would take a quarter of the time that recording adds to a start. What only readers
+need is imported on use.
 """
 
 from __future__ import annotations
@@ -19,8 +20,6 @@ from sfa_logging._journal.encoding import missing_from
 from sfa_logging._journal.events import Event
 from sfa_logging._journal.file import Journal
 from sfa_logging._journal.usage import NO_USAGE, Usage
-from sfa_logging._llm.streams import with_events
-from sfa_logging._log.entry import is_replay
 
 KILLED = "the process died without recording its end"
 _UNEXPLAINED = {
@@ -213,6 +212,8 @@ class RecordedSpan(SpanContainer):
     @property
     def end_event(self) -> Event:
         """The whole `span.end` event, with any further payloads; empty while there is none."""
+        from sfa_logging._llm.streams import with_events
+
         return with_events(self._read(self.output_position))
 
     @property
@@ -353,6 +354,8 @@ class RecordedRun(SpanContainer):
     @property
     def is_replay(self) -> bool:
         """Whether the run only replayed another. One that went on to call a model is real."""
+        from sfa_logging._log.entry import is_replay
+
         return is_replay(self.meta_so_far())
 
     def meta_so_far(self) -> dict[str, Any]:
@@ -377,6 +380,8 @@ class RecordedRun(SpanContainer):
 
         With `shared` they must not be changed, and a value that comes again is read once.
         """
+        from sfa_logging._llm.streams import with_events
+
         for _, event in self.journal.events():
             if not types or event["type"] in types:
                 yield with_events(self.journal.whole(event, shared=shared))

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import operator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from sfa_logging._log.entry import Entry
+if TYPE_CHECKING:
+    from sfa_logging._log.entry import Entry
 
 
 class _UsageCounts(NamedTuple):
