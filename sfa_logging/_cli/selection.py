@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
+from sfa_logging._base.errors import NotFoundError
 from sfa_logging._cli import log_path
 from sfa_logging._cli.options import filters
 from sfa_logging._cli.terminal import note
@@ -74,6 +75,19 @@ def named_run(args: argparse.Namespace, reference: str) -> NamedRun:
     """Load the run that an id, a prefix, `last` or a path names. Raises `NotFoundError`."""
     finder, name = resolve_reference(args, reference)
     return NamedRun(finder, finder.run(name))
+
+
+def named_work(args: argparse.Namespace, reference: str) -> NamedRun:
+    """Like `named_run`, but `last` passes over offline replays, whose work was thrown away."""
+    named = named_run(args, reference)
+    if reference != "last" or not named.run.is_replay:
+        return named
+    from sfa_logging._replay.source import ReplaySource
+
+    try:
+        return NamedRun(named.finder, ReplaySource.find(log_path(args), reference).top)
+    except NotFoundError:
+        return named
 
 
 def named_session(args: argparse.Namespace, reference: str) -> NamedSession:

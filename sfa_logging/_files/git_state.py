@@ -10,9 +10,9 @@ from contextlib import suppress
 from sfa_logging._base.documents import replacing
 from sfa_logging._files import limits
 from sfa_logging._files.entries import object_header, object_id
-from sfa_logging._files.errors import DamagedStoreError, FilesError
+from sfa_logging._files.errors import DamagedStoreError, FilesError, GitError
 from sfa_logging._files.git import GitProcess, object_sizes, run_git
-from sfa_logging._files.repository import RECORDED_REFS, GitState, Repository
+from sfa_logging._files.repository import GitState, Repository, is_recorded_ref
 from sfa_logging._files.state import FolderState
 
 # What an unfinished merge or rebase of today leaves, and the lock of a git that was running.
@@ -46,7 +46,7 @@ class ScratchRepository:
 
     def refs(self) -> dict[str, str]:
         refs = Repository(self._copy, self._copy).refs(limits.LONGEST_LOOK_SECONDS)
-        return {name: refs[name] for name in refs if name.startswith(RECORDED_REFS)}
+        return {name: refs[name] for name in refs if is_recorded_ref(name)}
 
     def head(self) -> str | None:
         process = GitProcess(self._copy, "rev-parse", "--quiet", "--verify", "HEAD")
@@ -85,7 +85,10 @@ class ScratchRepository:
 
     def _set_refs(self, refs: dict[str, str]) -> None:
         current = self.refs()
-        deletions = [f"delete {name}\0\0" for name in current.keys() - refs.keys()]
+        deleted = current.keys() - refs.keys()
+        if deleted:
+            self._forget_upstreams(deleted)
+        deletions = [f"delete {name}\0\0" for name in deleted]
         updates = []
         for name, target in refs.items():
             if current.get(name) != target:
@@ -95,6 +98,18 @@ class ScratchRepository:
             if commands:
                 arguments = "update-ref", "--no-deref", "--create-reflog", "-z", "--stdin"
                 run_git(self._copy, *arguments, stdin=os.fsencode("".join(commands)))
+
+    def _forget_upstreams(self, deleted: set[str]) -> None:
+        """Undo a later `git push --set-upstream`, which `git status` would speak of."""
+        listing = run_git(
+            self._copy, "for-each-ref", "--format=%(refname) %(upstream)", "refs/heads"
+        )
+        for line in os.fsdecode(listing).splitlines():
+            name, _, upstream = line.partition(" ")
+            if upstream and (name in deleted or upstream in deleted):
+                section = "branch." + name.removeprefix("refs/heads/")
+                with suppress(GitError):  # It may come from a file that the config includes.
+                    run_git(self._copy, "config", "--remove-section", section)
 
     def _set_index(self, state: FolderState, git: GitState) -> None:
         if git.head:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from typing import NamedTuple
 
 from sfa_logging._base import settings
@@ -31,6 +32,20 @@ class WorkFolder(NamedTuple):
     real_path: str  # differs from `path` only in a scratch copy
     work_tree: str | None  # the root of the git work tree that holds `path`
     replay: ReplayPlace | None
+
+
+def with_folder_moved(data: bytes, old_folder: str, new_folder: str) -> bytes:
+    """Return a text file's contents with one folder's path in the place of another's."""
+    old = os.fsencode(old_folder)
+    new = os.fsencode(new_folder)
+    if old == new or b"\0" in data:
+        return data
+    for space in (b" ", b"\\ ", b"%20"):
+        pattern = re.escape(old.replace(b" ", space)) + rb"(?![\w-]|\.\w)"
+        if old.replace(b" ", space) in data:
+            replacement = new.replace(b" ", space).replace(b"\\", b"\\\\")
+            data = re.sub(rb"(?<![\w.-])" + pattern, replacement, data)
+    return data
 
 
 def scratch_variables(

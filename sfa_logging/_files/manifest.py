@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 from sfa_logging._files.entries import LINK_MODE, Differences, FileEntry, Omission
 from sfa_logging._files.errors import DamagedStoreError, FilesError
-from sfa_logging._files.repository import RECORDED_REFS, GitState
+from sfa_logging._files.repository import GitState, is_recorded_ref
 
 VERSION = 1
 START_EVENT = "files.start"  # in the journal, after the first look
@@ -53,6 +53,7 @@ class Look(NamedTuple):
     changes: dict[str, tuple[FileEntry | None, FileEntry | None]]  # before and after
     git: GitState | None
     commit_objects: list[str]  # the objects of the run's new commits that the store has
+    is_of_ignored: bool = False  # whether it has the ignored files that a live replay wrote
 
 
 class Manifest:
@@ -121,6 +122,8 @@ class ManifestEncoder:
             line["git"] = self._git(look.git)
         if look.commit_objects:
             line["commitObjects"] = look.commit_objects
+        if look.is_of_ignored:
+            line["ignored"] = True
         return line
 
     def _git(self, git: GitState | None) -> Line | None:
@@ -217,7 +220,8 @@ class ManifestDecoder:
                 changes[self._path(path)] = self._entry(before), self._entry(after)
             objects = [_checked_id(one) for one in line.get("commitObjects", ())]
             git = self._git(line.get("git"))
-            manifest.looks.append(Look(_time_of(line), changes, git, objects))
+            is_of_ignored = bool(line.get("ignored"))
+            manifest.looks.append(Look(_time_of(line), changes, git, objects, is_of_ignored))
         elif line["type"] == "masking":
             manifest.secret_patterns += map(str, line.get("patterns", ()))
             manifest.unshown_ids.update(map(_checked_id, line.get("ids", ())))
@@ -232,7 +236,7 @@ class ManifestDecoder:
             return None
         refs = {}
         for name, target in self._table(fields["refs"]).items():
-            if name.startswith(RECORDED_REFS) and "\0" not in name:
+            if is_recorded_ref(name) and "\0" not in name:
                 refs[name] = _checked_id(target)
         head = None
         if fields["head"] is not None:

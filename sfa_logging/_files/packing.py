@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from sfa_logging._files.entries import Differences, FileEntry, Omission, object_id
 from sfa_logging._files.errors import DamagedStoreError, MissingCommitError
-from sfa_logging._files.manifest import Line, ManifestEncoder, encode_line
+from sfa_logging._files.manifest import Line, Look, Manifest, ManifestEncoder, encode_line
 from sfa_logging._files.masking import is_binary_data, masked_contents
 from sfa_logging._files.privacy import is_credential_path
 from sfa_logging._files.reading import RunFiles
@@ -77,7 +77,7 @@ class FilesPacker:
             files=self._packed_entries(manifest.start.files),
         )
         yield encode_line(encoder.start(start))
-        for look in manifest.looks:
+        for look in _shared_looks(manifest):
             changes = {}
             for path, (before, after) in look.changes.items():
                 changes[mask_certain(path)] = (
@@ -118,6 +118,11 @@ class FilesPacker:
         return FileEntry(entry.mode, packed, is_masked=is_masked)
 
 
+def _shared_looks(manifest: Manifest) -> list[Look]:
+    """Leave out the ignored files that a live replay stored only so that they can come home."""
+    return [look for look in manifest.looks if not look.is_of_ignored]
+
+
 def _contents_field(data: bytes) -> Line:
     """Return a line's `text` for contents in UTF-8, and its `base64` for any others."""
     if not is_binary_data(data):
@@ -136,7 +141,7 @@ def _versions_in(files: RunFiles) -> tuple[set[_FileVersion], set[_FileVersion]]
     for git in (manifest.start.git, *(look.git for look in manifest.looks)):
         if git:
             optional |= _with_contents(git.staged.items())
-    for look in manifest.looks:
+    for look in _shared_looks(manifest):
         for path, (before, after) in look.changes.items():
             optional |= _with_contents([(path, before)])
             needed |= _with_contents([(path, after)])

@@ -74,6 +74,11 @@ class RunFiles:
         """Why the recording of files ended before the run did, if it did."""
         return self.manifest.stop_reason
 
+    @property
+    def is_only_to_restore(self) -> bool:
+        """Whether a live replay stored these files unasked, so that they can come home."""
+        return any(event.get("onlyToRestore") for event in self.run.events(START_EVENT))
+
     def at_start(self) -> FolderState:
         """Return the folder as the run found it."""
         return self._after_looks(0)

@@ -15,7 +15,7 @@ from sfa_logging._files.git import as_lines, object_sizes, read_objects, run_git
 from sfa_logging._files.location import WorkFolder
 from sfa_logging._files.manifest import Line, Look, ManifestEncoder, RunStart, encode_line
 from sfa_logging._files.privacy import SecretSearch, is_credential_path
-from sfa_logging._files.repository import RECORDED_REFS, GitState, committed_files
+from sfa_logging._files.repository import REMOTE_REFS, GitState, committed_files, is_recorded_ref
 from sfa_logging._files.scanning import Deadline
 from sfa_logging._files.store import FileStore, append_to
 from sfa_logging._files.watching import Changes, FolderWatcher
@@ -116,8 +116,8 @@ class GitRecorder:
         if not (repository and status and self._watcher.scanner.has_repository_changed):
             return None, []
         all_refs = repository.refs(deadline.seconds_left())
-        refs = {name: all_refs[name] for name in all_refs if name.startswith(RECORDED_REFS)}
-        tips = set(refs.values())
+        refs = {name: all_refs[name] for name in all_refs if is_recorded_ref(name)}
+        tips = {refs[name] for name in refs if not name.startswith(REMOTE_REFS)}
         if status.head:
             tips.add(status.head)
         kept = []
@@ -208,6 +208,7 @@ class FilesRecorder:
         self._keeper = ContentKeeper(store)
         self._encoder = ManifestEncoder(self._keeper.keep_table_part)
         self._watcher = FolderWatcher(work_folder.path, self._keeper.keep, own_paths)
+        self._watcher.real_folder = work_folder.real_path
         self._git = GitRecorder(self._watcher, self._keeper)
         self._ignored_at_start: dict[str, FileSignature] | None = None
         self._look_time = now()
@@ -254,12 +255,14 @@ class FilesRecorder:
         if self._watcher.scan(deadline) or self._watcher.scanner.has_repository_changed:
             with self.store.writing():
                 git, commit_objects = self._git.look(deadline)
-                self._append_look(self._watcher.read_changes(), git, commit_objects)
+                changes = self._watcher.read_changes()
+                self._append_look(Look(self._look_time, changes, git, commit_objects))
         self._accept()
         self._note_committed_secrets(deadline)
         if is_last and self._ignored_at_start is not None:
             with self.store.writing():
-                self._append_look(self._changed_ignored_files(), None, [])
+                changes = self._changed_ignored_files()
+                self._append_look(Look(self._look_time, changes, None, [], is_of_ignored=True))
         if is_last:
             self._append({"type": "end", "time": now()})
 
@@ -283,10 +286,10 @@ class FilesRecorder:
             self._append({"type": "masking", "time": now(), "patterns": patterns})
             self._patterns = patterns
 
-    def _append_look(self, changes: Changes, git: GitState | None, objects: list[str]) -> None:
-        if changes or git:
-            self._append(self._encoder.look(Look(self._look_time, changes, git, objects)))
-        for sides in changes.values():
+    def _append_look(self, look: Look) -> None:
+        if look.changes or look.git:
+            self._append(self._encoder.look(look))
+        for sides in look.changes.values():
             for side in filter(None, sides):
                 if side.content_id and side.content_id in self._watcher.ids_in_git:
                     self._changed_ids_in_git.add(side.content_id)

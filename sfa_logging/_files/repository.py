@@ -10,11 +10,18 @@ from sfa_logging._files.entries import LINK_MODE, Differences, FileEntry, FileSi
 from sfa_logging._files.git import GitProcess, run_git, split_records
 from sfa_logging._files.location import common_directory, git_directory
 
-RECORDED_REFS = ("refs/heads/", "refs/tags/", "refs/stash")
+REMOTE_REFS = "refs/remotes/"
+_RECORDED_REFS = ("refs/heads/", "refs/tags/", "refs/stash", REMOTE_REFS)
 _SUBMODULE_MODE = 0o160000
 # Git may convert a file with one of these attributes and leave its size as it was.
 _CONVERTED_FILES = ":(exclude,attr:!filter !ident !working-tree-encoding)"
 _FIELDS_BEFORE_PATH = {"1": 8, "u": 10, "?": 1, "!": 1}  # by the kind of a line of `git status`
+
+
+def is_recorded_ref(name: str) -> bool:
+    """Tell whether a ref is part of a `GitState`. A remote's HEAD only names a branch."""
+    is_remote_head = name.startswith(REMOTE_REFS) and name.endswith("/HEAD")
+    return name.startswith(_RECORDED_REFS) and not is_remote_head
 
 
 class GitState(NamedTuple):
@@ -178,6 +185,8 @@ class Repository:
         for name in ("refs/heads", "refs/tags"):
             for folder, _, names in os.walk(os.path.join(common, name)):
                 paths += [os.path.join(folder, ref) for ref in names]
+        # Remote branches can be many. Git renames a file to change one, which shows in its folder.
+        paths += [folder for folder, _, _ in os.walk(os.path.join(common, REMOTE_REFS))]
         signatures = {}
         for path in paths:
             with suppress(OSError):

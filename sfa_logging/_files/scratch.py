@@ -39,7 +39,7 @@ def apply_state(state: FolderState, copy: str, original: str) -> None:
     for path, entry in wanted.items():
         if entry.omission is Omission.EMPTY_FOLDER:
             target.make_folder(path)
-        elif entry != today.get(path) and not _is_masked_form(target, path, entry, state):
+        elif entry != today.get(path) and not is_masked_form(target, path, entry, state):
             outdated[path] = entry
     target.write_all(outdated, state.contents)
     if state.git and repository.exists():
@@ -67,13 +67,15 @@ def _remove_emptied_folders(
             target.remove_if_empty(folder)
 
 
-def _is_masked_form(target: TargetFolder, path: str, entry: FileEntry, state: FolderState) -> bool:
+def is_masked_form(target: TargetFolder, path: str, entry: FileEntry, state: FolderState) -> bool:
     """Tell whether a pack's masked file is the one in the folder, which still has its secrets."""
     if not (entry.is_masked and entry.content_id):
         return False
     data = target.read(path)
     packed = dict(state.contents.available([entry.content_id])).get(entry.content_id)
-    return data is not None and masked_contents(path, data) == packed
+    if data is None:
+        return False
+    return masked_contents(path, target.as_in_original(data)) == packed
 
 
 def state_at_call_or_end(files: RunFiles, call: int) -> FolderState:
@@ -91,7 +93,7 @@ def catch_up(files: RunFiles, call: int, folder: str, paths: Iterable[str] | Non
     state = state_at_call_or_end(files, call)
     if paths is None:
         paths = {change.path for change in files.changes if change.call < call}
-    target = TargetFolder(folder)
+    target = TargetFolder(folder, files.folder)
     outdated = {}
     for path in sorted(paths):
         entry = state.entry(path)
@@ -101,15 +103,20 @@ def catch_up(files: RunFiles, call: int, folder: str, paths: Iterable[str] | Non
             outdated[path] = entry
     ids = {path: entry.content_id for path, entry in outdated.items() if entry.content_id}
     for path, data in files.contents.read_all(ids):
-        target.rewrite(path, outdated[path], data)
+        target.rewrite(path, outdated[path], target.as_in_copy(data))
 
 
-def differences(state: FolderState, folder: str, paths: Iterable[str] | None = None) -> list[str]:
+def differences(
+    state: FolderState, folder: str, paths: Iterable[str] | None = None, *, is_copy: bool = False
+) -> list[str]:
     """Return the files of a folder, or of some paths in it, that are not as a state has them.
 
-    What was not stored is not compared, and a pack's masked file is compared masked.
+    What was not stored is not compared, and a pack's masked file is compared masked. With
+    `is_copy`, a file may name this folder where it had named the recorded one.
     """
     target = TargetFolder(folder)
+    if is_copy:
+        target = TargetFolder(folder, state.manifest.start.folder)
     if paths is None:
         today = survey(os.path.realpath(folder))
         seen = {path for path, entry in today.items() if entry.content_id}
@@ -117,7 +124,7 @@ def differences(state: FolderState, folder: str, paths: Iterable[str] | None = N
     found = []
     for path in sorted(paths):
         entry = state.entry(path)
-        if entry and (entry.omission or _is_masked_form(target, path, entry, state)):
+        if entry and (entry.omission or is_masked_form(target, path, entry, state)):
             continue
         if not target.matches(path, [entry]):
             found.append(path)

@@ -19,7 +19,7 @@ from sfa_logging._files.entries import (
     object_id,
     read_contents,
 )
-from sfa_logging._files.location import find_work_tree
+from sfa_logging._files.location import find_work_tree, with_folder_moved
 from sfa_logging._files.manifest import is_safe_path
 from sfa_logging._files.privacy import is_credential_path
 from sfa_logging._files.repository import CommittedFile, GitStatus, Repository, committed_files
@@ -61,6 +61,7 @@ class FolderWatcher:
         self.id_length = 40
         self.ids_in_git: set[str] = set()  # These contents are referred to, and not stored.
         self.largest_file = limits.LARGEST_FILE
+        self.real_folder = folder  # Files are recorded with this in place of a scratch copy's path.
         self._keep = keep
         self._deadline = Deadline()
         self._scan_time_ns = 0
@@ -175,6 +176,7 @@ class FolderWatcher:
             return None
         except OSError:
             return signature.omitted(Omission.UNREADABLE)
+        data = with_folder_moved(data, self.folder, self.real_folder)
         content_id = object_id(data, self.id_length)
         if content_id in self.ids_in_git:
             return FileEntry(signature.entry_mode, content_id)

@@ -18,6 +18,7 @@ from sfa_logging._files.entries import (
     read_contents,
 )
 from sfa_logging._files.errors import FilesError
+from sfa_logging._files.location import with_folder_moved
 from sfa_logging._files.manifest import is_safe_path
 
 _WINDOWS_JUNCTION = 0xA0000003  # a link to a folder that `lstat` calls a folder
@@ -34,10 +35,14 @@ def create_file(path: str, entry: FileEntry, data: bytes) -> None:
 
 
 class TargetFolder:
-    """A folder that files are read from and written to by their relative paths."""
+    """A folder that files are read from and written to by their relative paths.
 
-    def __init__(self, root: str) -> None:
+    If it is a copy of the folder `original`, a file may name the one in place of the other.
+    """
+
+    def __init__(self, root: str, original: str = "") -> None:
         self.root = root
+        self.original = original or root
 
     def full_path(self, path: str) -> str:
         if not is_safe_path(path):
@@ -93,7 +98,16 @@ class TargetFolder:
         data = self.read(path)
         if data is None:
             return False
-        return any(object_id(data, length) in ids for length in set(map(len, ids)))
+        for form in {data, self.as_in_original(data)}:
+            if any(object_id(form, length) in ids for length in set(map(len, ids))):
+                return True
+        return False
+
+    def as_in_original(self, data: bytes) -> bytes:
+        return with_folder_moved(data, self.root, self.original)
+
+    def as_in_copy(self, data: bytes) -> bytes:
+        return with_folder_moved(data, self.original, self.root)
 
     def make_folders_above(self, path: str) -> list[str]:
         """Create the folders that a path needs, and return those that are new."""

@@ -79,6 +79,6 @@ def write_pack(
 
 def _files_of_each(runs: Iterable[RecordedRun]) -> list[RunFiles]:
     try:
-        return [files for files in map(files_of, runs) if files]
+        return [files for files in map(files_of, runs) if files and not files.is_only_to_restore]
     except FilesError as error:
         raise FilesError(f"{error}. --no-files packs the run without its files") from None

@@ -4,23 +4,34 @@ from __future__ import annotations
 
 import json
 import os
+import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from sfa_logging._base import settings
 from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._base.documents import replacing
 from sfa_logging._base.scratch_place import UNCOVERED_PREFIX, is_inside
+from sfa_logging._files import limits
+from sfa_logging._files.entries import folders_above
 from sfa_logging._files.errors import FilesError
+from sfa_logging._files.masking import is_binary_data
 from sfa_logging._files.reading import RunFiles, files_of
+from sfa_logging._files.restore import name_some
 from sfa_logging._files.scratch import differences
+from sfa_logging._files.writing import TargetFolder
 from sfa_logging._journal.file import journal_folder
 from sfa_logging._journal.finder import RunFinder
 from sfa_logging._journal.model import RecordedRun
+from sfa_logging._masking.text import MASK, mask
 from sfa_logging._replay.tally import ReplayTally
 from sfa_logging._replay.workspace import Workspace
 from sfa_logging._scratch.folder import ScratchFolder
 from sfa_logging._scratch.kept import keep_files, keep_files_temporarily, remove_kept_files
 from sfa_logging._scratch.listing import FolderListing
+
+# What an editor or a file manager writes by itself, in a folder that it has open.
+_EDITORS_FILE = re.compile(r"(^|/)(\.idea/|\.vscode/|\.DS_Store$|\.#|\..*\.sw[a-p]$)|~$")
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,11 +39,12 @@ class ScratchOutcome:
     """What a replay did to files. For one that ran in the real folder, all of it is empty."""
 
     refused_paths: list[str] = field(default_factory=list)  # in the real folder
-    real_changes: list[str] = field(default_factory=list)  # made meanwhile, by anybody
+    real_changes: list[str] = field(default_factory=list)  # that the program may have made
     was_hidden: bool = False  # whether a mount kept every path from leading there
     can_be_restored: bool = False  # whether `sfa-log restore` has changes to bring home
     kept_folder: str | None = None  # has the written files that `restore` cannot bring
     kept_paths: list[str] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
 
     @property
     def has_reached_real_folder(self) -> bool:
@@ -45,6 +57,7 @@ def wind_up_scratch(workspace: Workspace, tally: ReplayTally, log_path: str) -> 
     scratch = workspace.scratch
     if scratch is None:
         return ScratchOutcome()
+    notices = _clear_up_after(scratch)
     new_log = tally.opening.get("log", log_path).removeprefix(UNCOVERED_PREFIX)
     runs = _new_runs(new_log, tally.opening.get("newRunId"))
     for run in runs:
@@ -57,18 +70,84 @@ def wind_up_scratch(workspace: Workspace, tally: ReplayTally, log_path: str) -> 
         written = scratch.written_files()
         stored = _stored_paths(runs, written)
         can_be_restored = bool(stored)
+        if tally.masked:
+            notices += _masks_left_in(written, workspace.folder)
         unstored.files = {path: s for path, s in written.files.items() if path not in stored}
         unstored.links = {path: s for path, s in written.links.items() if path not in stored}
     if unstored.path_count:
         kept_folder = _keep(unstored, runs, scratch)
+    real_changes = scratch.real_changes(_own_outputs(scratch, runs, [log_path, new_log]))
     return ScratchOutcome(
         refused_paths=scratch.refused_paths(),
-        real_changes=scratch.real_changes(_own_outputs(scratch, runs, [log_path, new_log])),
+        real_changes=_possibly_the_programs(real_changes, workspace, tally),
         was_hidden=not scratch.place.exposed,
         can_be_restored=can_be_restored,
         kept_folder=kept_folder,
         kept_paths=sorted([*unstored.files, *unstored.links]),
+        notices=notices,
     )
+
+
+def _clear_up_after(scratch: ScratchFolder) -> list[str]:
+    """End what the program left running. Return a notice of that, and of each diverted push."""
+    notices = []
+    names = scratch.end_processes()
+    if names:
+        notices.append(f"stopped what the program left running in the copy: {name_some(names)}")
+    for url in scratch.remotes.pushed_urls():
+        notices.append(f"git push went to a stand-in, and nothing reached {mask(url)}")
+    return notices
+
+
+def _masks_left_in(written: FolderListing, real_folder: str) -> list[str]:
+    """Return a notice of the files that got a mask which the record could not fill in."""
+    copy = TargetFolder(written.root)
+    real = TargetFolder(real_folder)
+    paths = []
+    for path, status in written.files.items():
+        if status.st_size > limits.LARGEST_FILE:
+            continue
+        with suppress(OSError):
+            if _count_masks(copy.read(path)) > _count_masks(real.read(path)):
+                paths.append(path)
+    if not paths:
+        return []
+    return [f"{name_some(sorted(paths))} may have {MASK} in place of a secret; check before use"]
+
+
+def _count_masks(data: bytes | None) -> int:
+    if data is None or is_binary_data(data):
+        return 0
+    return data.count(MASK.encode())
+
+
+def _possibly_the_programs(
+    changes: list[str], workspace: Workspace, tally: ReplayTally
+) -> list[str]:
+    """Leave out those changes to the real folder that are plainly the user's own work.
+
+    An offline replay does what the recorded run did, so it changes no file that this left alone.
+    """
+    changes = [path for path in changes if not _EDITORS_FILE.search(path)]
+    files = workspace.files
+    assert workspace.scratch
+    is_whole_folder = workspace.scratch.folder == workspace.folder
+    if not changes or files is None or tally.total["live"] or not is_whole_folder:
+        return changes
+    if files.stop_reason or files.manifest.end_time is None:
+        return changes
+    seen_changing: set[str] = set()
+    for look in files.manifest.looks:
+        seen_changing.update(look.changes)
+    has_used_git = any(look.git for look in files.manifest.looks)
+    unwatched = set(files.not_stored())
+    possible = []
+    for path in changes:
+        is_unwatched = not unwatched.isdisjoint([path, *folders_above(path)])
+        is_git = has_used_git and path.startswith(".git/")
+        if path in seen_changing or is_unwatched or is_git or os.path.isabs(path):
+            possible.append(path)
+    return possible
 
 
 def _keep(files: FolderListing, runs: list[RecordedRun], scratch: ScratchFolder) -> str:
@@ -102,7 +181,7 @@ def _stored_paths(runs: list[RecordedRun], written: FolderListing) -> set[str]:
         if files is None or files.stop_reason or not files.changes:
             return set()
         paths = {*written.files, *written.links, *files.changed_paths()}
-        outdated = differences(files.at_end(), written.root, paths)
+        outdated = differences(files.at_end(), written.root, paths, is_copy=True)
         unknown = [path for path in paths if _is_omitted(files, path)]
     except FilesError:
         return set()

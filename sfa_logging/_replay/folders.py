@@ -18,6 +18,8 @@ from sfa_logging._journal.model import RecordedRun
 from sfa_logging._replay.locations import RecordedLocation
 from sfa_logging._replay.mapping import Replacements, texts_in
 from sfa_logging._replay.pools import Agent, Asked, NotRecordedError
+from sfa_logging._replay.wildcards import widened_path_in
+from sfa_logging._scratch.remotes import STAND_IN_MARK, with_real_remotes
 from sfa_logging._scratch.spellings import FolderMove, FolderSpellings, leads_into
 
 
@@ -45,6 +47,12 @@ class FolderMapping:
 
     def readings_of(self, asked: Asked) -> Iterator[Asked]:
         """Yield the forms in which the record may have a request, the likeliest first."""
+        if self._fixed_moves is not None and STAND_IN_MARK in str(asked.body):
+            body = _with_real_remotes(asked.body)
+            yield from self._readings_of_folders(replace(asked, body=body))
+        yield from self._readings_of_folders(asked)
+
+    def _readings_of_folders(self, asked: Asked) -> Iterator[Asked]:
         if self._in_use.moves:
             yield _as_recorded(asked, self._in_use)
         yield asked
@@ -63,7 +71,10 @@ class FolderMapping:
             is_mapped = any(move.old == location.work_folder for move in self._in_use.moves)
             if not is_mapped and self._todays_folder(location, asked) != location.work_folder:
                 unmapped = location.work_folder
-        return AnswerRewriter(learnt, self._in_use, unmapped)
+        scratch_copy = None
+        if self._fixed_moves:
+            scratch_copy = self._fixed_moves[0].new
+        return AnswerRewriter(learnt, self._in_use, unmapped, scratch_copy)
 
     def _location(self, run: RecordedRun) -> RecordedLocation:
         if run not in self._locations:
@@ -133,6 +144,17 @@ def _as_recorded(asked: Asked, spellings: FolderSpellings) -> Asked:
     return replace(asked, body=spellings.to_old(asked.body), agent=agent)
 
 
+def _with_real_remotes(value: Any) -> Any:
+    """Return a JSON value in which git names its real remotes, and not their stand-ins."""
+    if isinstance(value, dict):
+        return {key: _with_real_remotes(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_real_remotes(item) for item in value]
+    if isinstance(value, str):
+        return with_real_remotes(value)
+    return value
+
+
 class _FolderReplacements(Replacements):
     """Replaces folders by their spellings, also where a stream has cut a path into pieces."""
 
@@ -149,23 +171,35 @@ class AnswerRewriter:
     """Puts this run's ids and folders into a recorded answer.
 
     `unmapped_folder` is a recorded folder that nothing stands for, and that it must not name.
+    Only in `scratch_copy` may a masked value act as a wildcard.
     """
 
     def __init__(
-        self, learnt: Replacements, spellings: FolderSpellings, unmapped_folder: str
+        self,
+        learnt: Replacements,
+        spellings: FolderSpellings,
+        unmapped_folder: str,
+        scratch_copy: str | None,
     ) -> None:
         self._learnt = learnt
         self._spellings = spellings
         self._unmapped_folder = unmapped_folder
+        self._scratch_copy = scratch_copy
 
     def in_events(self, events: list[Any]) -> None:
         """Change a list of JSON values in place, or raise `NotRecordedError`."""
         self._learnt.in_events(events)
-        if not self._spellings.moves and not self._unmapped_folder:
-            return
-        _FolderReplacements(self._spellings).in_events(events)
+        if self._spellings.moves:
+            _FolderReplacements(self._spellings).in_events(events)
         for slots in texts_in(events):
-            folder = self._recorded_folder_in("".join(owner[key] for owner, key in slots))
+            text = "".join(owner[key] for owner, key in slots)
+            pattern = widened_path_in(text, self._scratch_copy)
+            if pattern:
+                raise NotRecordedError(
+                    f"its answer has a secret masked in {pattern}, which a shell would expand to"
+                    " other files of yours"
+                )
+            folder = self._recorded_folder_in(text)
             if folder:
                 raise NotRecordedError(
                     f"its answer leads into the recorded folder {folder}, while the program works"

@@ -71,6 +71,7 @@ class PreparedReplay:
             in_place=job.in_place,
             may_mount=job.config.namespace,
             may_send=job.config.may_send,
+            allowed_hosts=job.config.allowed_hosts,
         )
         self.workspace = Workspace(request)
 

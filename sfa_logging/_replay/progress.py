@@ -7,6 +7,7 @@ import os
 import sys
 from bisect import bisect_right
 from contextlib import suppress
+from functools import cached_property
 
 from sfa_logging._base import settings
 from sfa_logging._base.diagnostics import ErrorBoundary
@@ -16,7 +17,7 @@ from sfa_logging._files.reading import files_of
 from sfa_logging._journal.model import RecordedRun, RecordedSpan
 from sfa_logging._replay.config import ReplayConfig
 from sfa_logging._replay.locations import RecordedLocation
-from sfa_logging._replay.recorded_bytes import RecordedBytes
+from sfa_logging._replay.recorded_bytes import RecordedBytes, UnrecordedChanges
 from sfa_logging._replay.tally import ReplayTally
 
 
@@ -66,6 +67,8 @@ class FileMender:
         if recorded_bytes and self.is_last_known_call(run, number):
             # What its tools did was never seen, so the files cannot be set right any later.
             recorded_bytes.catch_up(number)
+        if number == len(run.calls):
+            self._undo_repeated_changes(run, number)
 
     def before_live_call(self, progress: ReplayProgress) -> None:
         """Before the replay's first live call, set the files as the record has them there."""
@@ -82,6 +85,20 @@ class FileMender:
         self.unmask(run, number)
         if recorded_bytes:
             recorded_bytes.catch_up(number)
+        self._undo_repeated_changes(run, number)
+
+    def _undo_repeated_changes(self, run: RecordedRun, number: int) -> None:
+        may_go_live = self._config.may_send and not self._tally.total["live"]
+        if may_go_live and run is self._top and self._unrecorded_changes:
+            self._unrecorded_changes.catch_up(number)
+
+    @cached_property
+    def _unrecorded_changes(self) -> UnrecordedChanges | None:
+        scratch = self._config.scratch
+        if scratch is None or self._bytes_of(self._top):
+            return None
+        folder = scratch.work_folder
+        return UnrecordedChanges(self._top, folder, settings.real_place(folder))
 
     def is_last_known_call(self, run: RecordedRun, number: int) -> bool:
         """Tell whether files were recorded up to a call, but not after its tools had run."""
@@ -96,17 +113,21 @@ class FileMender:
         if masked_count > self._masked_answers_seen:
             with ErrorBoundary("put the recorded bytes in the place of a masked value"):
                 recorded_bytes = self._bytes_of(run)
-                if recorded_bytes:
+                if recorded_bytes and self._is_as_recorded():
                     mends_all = self._is_to_catch_up()
                     recorded_bytes.unmask(self._unmasked_until, number, mends_all=mends_all)
+                elif recorded_bytes:
+                    recorded_bytes.unmask_lines(self._unmasked_until, number)
         self._masked_answers_seen = masked_count
         self._unmasked_until = number
 
-    def _is_to_catch_up(self) -> bool:
+    def _is_as_recorded(self) -> bool:
         """Any other folder has today's work in it, which the recorded files must not replace."""
         scratch = self._config.scratch
-        is_as_recorded = scratch is not None and scratch.is_as_recorded
-        return is_as_recorded and self._config.may_send and not self._tally.total["live"]
+        return scratch is not None and scratch.is_as_recorded
+
+    def _is_to_catch_up(self) -> bool:
+        return self._is_as_recorded() and self._config.may_send and not self._tally.total["live"]
 
     def _bytes_of(self, run: RecordedRun) -> RecordedBytes | None:
         if run not in self._bytes_by_run:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import shutil
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum
 
@@ -17,8 +19,10 @@ from sfa_logging._files.restore import name_some, undo_in_place
 from sfa_logging._files.scratch import differences, undo_in_copy
 from sfa_logging._files.writing import TargetFolder
 from sfa_logging._journal.file import journal_folder
+from sfa_logging._llm.hosts import entry_naming
 from sfa_logging._replay.config import ScratchSetup
 from sfa_logging._replay.locations import RecordedLocation
+from sfa_logging._replay.mapping import texts_in
 from sfa_logging._replay.source import ReplaySource
 from sfa_logging._scratch.folder import NotCopiedError, ScratchFolder
 from sfa_logging._scratch.own_code import OwnCodeFinder
@@ -45,6 +49,7 @@ class WorkspaceRequest:
     in_place: bool = False
     may_mount: bool = True
     may_send: bool = False  # whether it can make live calls, whose files are worth keeping
+    allowed_hosts: tuple[str, ...] = ()  # that `git push` may reach
 
 
 class Workspace:
@@ -134,10 +139,24 @@ class Workspace:
             self._go_back_to_the_record(scratch, self.files)
         else:
             self._undo_the_runs_changes(scratch)
-        scratch.seal(notes_writes=request.may_send)
+        scratch.seal(notes_writes=request.may_send, may_push_to=self._is_allowed)
+        scratch.remotes.repeat_messages(self._tool_results())
         self.notices += scratch.notices
         if self.files:
             self._note_limits_of(self.files)
+
+    def _is_allowed(self, url: str) -> bool:
+        with suppress(ValueError):  # It is no URL.
+            return entry_naming(url, self._request.allowed_hosts) is not None
+        return False
+
+    def _tool_results(self) -> Iterator[str]:
+        """Yield the texts that the recorded tools returned, if they may have run `git push`."""
+        for run in self._request.source.runs:
+            for tool in run.tool_calls:
+                if "push" in str(tool.shared_input):
+                    for slots in texts_in([tool.shared_output]):
+                        yield from (owner[key] for owner, key in slots)
 
     def _choose_start(self) -> None:
         """Read the run's files, and fail before anything is copied if they are of no use."""

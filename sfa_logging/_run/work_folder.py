@@ -115,8 +115,16 @@ class WorkFolderRecording:
             self._recorder.note(START_EVENT, error=failure[0])
             self.discard()
         else:
-            self._recorder.note(START_EVENT)
+            self._note_start(self._folder)
             self._recorder.listeners.append(self._notice_event)
+
+    def _note_start(self, folder: WorkFolder) -> None:
+        from sfa_logging._files.manifest import START_EVENT
+
+        if folder.work_tree or settings.get("recordFiles"):
+            self._recorder.note(START_EVENT)
+        else:
+            self._recorder.note(START_EVENT, onlyToRestore=True)
 
     def _follow_journal(self) -> None:
         """Move what was recorded, if the journal has got another folder or run id."""

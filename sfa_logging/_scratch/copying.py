@@ -1,4 +1,4 @@
-"""Copying the files of a listing, and removing a copy again."""
+"""Copying the files of a listing."""
 
 from __future__ import annotations
 
@@ -69,20 +69,3 @@ def _transfer(reader: int, writer: int, size: int) -> None:
         if count == 0:
             raise OSError("the file is shorter than it was, or cannot be copied this way")
         size -= count
-
-
-def remove_tree(folder: str) -> None:
-    """Delete a folder of ours, also where the program has made parts of it read-only."""
-    shutil.rmtree(folder, ignore_errors=True)
-    if not os.path.lexists(folder):
-        return
-    for parent, subfolders, files in os.walk(folder):
-        for name in subfolders + files:
-            path = os.path.join(parent, name)
-            # Only on Windows does a file's own permission matter, and elsewhere it may be the
-            # user's by a hard link.
-            needs_permission = name in subfolders or sys.platform == "win32"
-            if needs_permission and not os.path.islink(path):
-                with suppress(OSError):
-                    os.chmod(path, stat.S_IRWXU)
-    shutil.rmtree(folder, ignore_errors=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Protocol
 
@@ -15,7 +15,7 @@ from sfa_logging._files.errors import FilesError
 from sfa_logging._files.location import find_work_tree, is_too_wide
 from sfa_logging._files.scratch import apply_state
 from sfa_logging._files.state import FolderState
-from sfa_logging._scratch import namespace, relocation, temporary
+from sfa_logging._scratch import clear_away, namespace, relocation, temporary
 from sfa_logging._scratch.copying import copy_listed
 from sfa_logging._scratch.listing import (
     FolderListing,
@@ -25,6 +25,7 @@ from sfa_logging._scratch.listing import (
     is_larger_than,
     list_folder,
 )
+from sfa_logging._scratch.remotes import RemoteStandIns
 from sfa_logging._scratch.repositories import PrivateRepositories, ignored_paths
 from sfa_logging._scratch.spellings import FolderMove, FolderSpellings
 from sfa_logging._scratch.watching import RealFolderWatch
@@ -71,6 +72,7 @@ class ScratchFolder:
         self._may_mount = may_mount and not os.environ.get(settings.SCRATCH_PLACE_VARIABLE)
         self._mounts: namespace.MountPlan | None = None
         self._repositories = PrivateRepositories()
+        self.remotes = RemoteStandIns(self.root)
         self._ignored: list[str] = []
         self.listing = FolderListing(self.folder)  # of the real folder, when it was copied
         self._watch = RealFolderWatch(self.listing, ())
@@ -177,7 +179,9 @@ class ScratchFolder:
         with self._explaining_errors():
             apply_state(state, self.work_copy, self.work_folder)
 
-    def seal(self, *, notes_writes: bool = False) -> None:
+    def seal(
+        self, *, notes_writes: bool = False, may_push_to: Callable[[str], bool] = lambda url: False
+    ) -> None:
         """Finish the copy. With `notes_writes`, `written_files` can be asked later."""
         with self._explaining_errors():
             if self.is_moved:
@@ -188,6 +192,8 @@ class ScratchFolder:
                 with suppress(TooLargeError):
                     listing = list_folder(self._recorded_folder, limit=LARGEST_COPIED)
                     self._recorded_folder_watch = RealFolderWatch(listing, ())
+            for work_tree in self.listing.work_trees:
+                self.remotes.divert(os.path.join(self.copy, work_tree), may_push_to)
             if self._mounts:
                 self._repositories.prepare_for_mount(self.folder)
             if notes_writes:
@@ -239,7 +245,7 @@ class ScratchFolder:
         folder = self.working_folder(real_working_folder)
         spellings = self._spellings()
         words = [spellings.to_new(word) for word in command]
-        variables = dict(environment)
+        variables = {**environment, clear_away.PROGRAM_VARIABLE: self.root}
         if not _names_the_same_folder(variables.get("PWD", ""), folder):
             variables["PWD"] = folder
         if self._mounts:
@@ -273,6 +279,10 @@ class ScratchFolder:
             files={path: status for path, status in listing.files.items() if path in changed},
             links={path: status for path, status in listing.links.items() if path in changed},
         )
+
+    def end_processes(self) -> list[str]:
+        """End whatever the commands of `run` have left running, and return its names."""
+        return clear_away.end_processes(self.root)
 
     def remove(self) -> None:
         self._root.remove()

@@ -7,7 +7,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 
-from sfa_logging._scratch.copying import remove_tree
+from sfa_logging._scratch.clear_away import remove_tree
 from sfa_logging._scratch.listing import FolderListing, list_folder
 
 

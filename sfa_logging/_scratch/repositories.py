@@ -14,7 +14,8 @@ from sfa_logging._base.settings import MEGABYTE
 from sfa_logging._files.errors import GitError
 from sfa_logging._files.git import GitProcess, run_git, split_records
 from sfa_logging._files.location import common_directory, git_directory
-from sfa_logging._scratch.copying import copy_listed, remove_tree
+from sfa_logging._scratch.clear_away import remove_tree
+from sfa_logging._scratch.copying import copy_listed
 from sfa_logging._scratch.listing import FolderListing, FolderSize, is_larger_than, list_folder
 
 # Past this size a repository's objects are read where they are, as git's "alternates".

@@ -8,11 +8,13 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
+from subprocess import DEVNULL, PIPE, Popen  # By name, since a program's tests may mock them.
 
 from sfa_logging._base import locks
 from sfa_logging._base.scratch_place import is_inside
 from sfa_logging._files.errors import FilesError
-from sfa_logging._scratch.copying import remove_tree
+from sfa_logging._scratch import clear_away
+from sfa_logging._scratch.clear_away import remove_tree
 
 PREFIX = "sfa-scratch-"
 _ABANDONED_AFTER_SECONDS = 3600
@@ -29,12 +31,32 @@ class ScratchRoot:
         self._lock: int | None = None
         with suppress(OSError):  # Where locks do not work, nothing is taken for abandoned.
             self._lock = locks.take(os.path.join(self.path, "lock"), 0)
+        self._watchdog = _start_watchdog(self.path)
 
     def remove(self) -> None:
         if self._lock is not None:
             locks.release(self._lock)
             self._lock = None
         remove_tree(self.path)
+        if self._watchdog:
+            with self._watchdog:
+                self._watchdog.kill()
+            self._watchdog = None
+
+
+def _start_watchdog(root: str) -> Popen[bytes] | None:
+    """Start a process that clears a folder away if this one ends without having done so.
+
+    Only on Linux does the program end with us. Elsewhere it may still need the folder.
+    """
+    if sys.platform != "linux":
+        return None
+    command = [sys.executable, "-I", "-S", clear_away.__file__, root]
+    with suppress(OSError):
+        return Popen(
+            command, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, cwd="/", start_new_session=True
+        )
+    return None
 
 
 def temporary_folder_outside(*folders: str) -> str:

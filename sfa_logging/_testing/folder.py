@@ -86,9 +86,9 @@ class ResultingFiles:
         self._files = files
         self._folder = folder
         # Such as the agent's own code, which has been fixed since.
-        self._different_before = set(differences(files.at_start(), folder))
+        self._different_before = set(differences(files.at_start(), folder, is_copy=True))
 
     def differing_paths(self) -> list[str]:
         not_compared = self._different_before.difference(self._files.changed_paths())
-        differing = differences(self._files.at_end(), self._folder)
+        differing = differences(self._files.at_end(), self._folder, is_copy=True)
         return [path for path in differing if path not in not_compared]

@@ -15,6 +15,7 @@ from typing import IO
 
 from sfa_logging._base.printable import without_colour
 from sfa_logging._masking.text import mask
+from sfa_logging._scratch.clear_away import processes_with
 
 CANNOT_EXECUTE = 126
 NOT_FOUND = 127
@@ -151,21 +152,9 @@ else:
         """Kill the command's processes that have a session of their own, as tools often do."""
         deadline = time.monotonic() + _GRACE_SECONDS
         while time.monotonic() < deadline:  # One of them may start another meanwhile.
-            process_ids = _marked_processes(mark)
+            process_ids = processes_with(_MARK_VARIABLE, mark)
             if not process_ids:
                 return
             for process_id in process_ids:
                 with suppress(OSError):
                     os.kill(process_id, signal.SIGKILL)
-
-    def _marked_processes(mark: str) -> list[int]:
-        """Return the processes whose environment has the mark. Only Linux shows that."""
-        if sys.platform != "linux" or not os.path.isdir("/proc"):
-            return []
-        variable = f"{_MARK_VARIABLE}={mark}".encode()
-        found = []
-        for name in filter(str.isdecimal, os.listdir("/proc")):
-            with suppress(OSError), open(f"/proc/{name}/environ", "rb") as file:
-                if variable in file.read():
-                    found.append(int(name))
-        return found

@@ -28,7 +28,7 @@ from sfa_logging._replay.locations import RecordedLocation
 from sfa_logging._replay.other_model import check_model
 from sfa_logging._replay.source import ReplaySource
 from sfa_logging._replay.workspace import StartingPoint
-from sfa_logging._scratch.copying import remove_tree
+from sfa_logging._scratch.clear_away import remove_tree
 from sfa_logging._trials.checks import CheckOutcome, CheckResult, FolderCheck
 from sfa_logging._trials.results import STOPPED, JudgedRun, TrialRow
 from sfa_logging._trials.runner import (

@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
     path = None
     if args.output != "-":
         path = _target(args)
-    finder, top = selection.named_run(args, args.run)
+    finder, top = selection.named_work(args, args.run)
     runs, entries = pack_contents(finder, top)
     running = [run.run_id for run in runs if run.status == "running"]
     if running:

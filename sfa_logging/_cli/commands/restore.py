@@ -45,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    finder, recorded = selection.named_run(args, args.run)
+    finder, recorded = selection.named_work(args, args.run)
     files = required_files(recorded)
     state = _state_at(files, args.at)
     if args.to is None:

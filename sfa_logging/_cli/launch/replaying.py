@@ -96,6 +96,8 @@ def _print_tally(result: ReplayResult, config: ReplayConfig, advice: str | None)
 
 def _print_what_to_bring_home(result: ReplayResult, args: argparse.Namespace) -> None:
     outcome = result.scratch
+    for notice in outcome.notices:
+        note(f"sfa-log: {notice}")
     if outcome.kept_folder:
         note(
             "sfa-log: what restore cannot bring home is kept in"

@@ -1,0 +1,246 @@
+"""What a replay could do beyond its copy: push, expand a mask, leave things behind, write twice."""
+
+import os
+import re
+import signal
+import sys
+
+import pytest
+
+from sfa_logging._replay.wildcards import widened_path_in
+from sfa_logging._scratch.remotes import with_real_remotes
+from tests.support.llm_server import Reply
+from tests.support.projects import git, snapshot
+from tests.support.sandbox import wait_until
+from tests.support.scratches import RECORD, bash, counts, record_commands, write_shell_agent
+
+pytestmark = pytest.mark.posix
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+PASSWORD = 'connect(password="testpass123")'
+DIE = '; [ -n "$SFA_REPLAY" ] || kill -9 $PPID'
+
+
+@pytest.fixture
+def origin(project, sandbox):
+    """The project's remote, which answers a push as a forge does."""
+    path = sandbox.root / "origin.git"
+    git(sandbox.root, "init", "--quiet", "--bare", path)
+    project.git("remote", "add", "origin", path)
+    project.git("push", "--quiet", "--set-upstream", "origin", "main")
+    hook = path / "hooks/post-receive"
+    hook.write_text("#!/bin/sh\necho; echo 'Create a pull request'\n")
+    hook.chmod(0o755)
+    return path
+
+
+def test_a_run_that_pushed_is_replayed_and_its_remote_untouched(
+    project, sandbox, server, origin, may_mount
+):
+    look = "git remote -v; git status -sb; git branch --all"
+    work = "git checkout -qb fix && git commit -q --allow-empty -m Fix"
+    record_commands(sandbox, server, look, work, look, "git push -u origin fix", look)
+    before = snapshot(origin, with_git=True)
+
+    result = sandbox.cli("replay", "last")
+
+    assert (result.returncode, counts(sandbox)) == (0, (6, 0, 0)), result.stderr
+    assert f"git push went to a stand-in, and nothing reached {origin}\n" in result.stderr
+    assert snapshot(origin, with_git=True) == before
+
+
+@pytest.mark.parametrize("setting", ["remote.origin.pushurl", "url.{origin}.pushInsteadOf"])
+def test_no_way_of_naming_a_remote_reaches_it(project, sandbox, server, origin, setting):
+    project.git("config", setting.format(origin=origin), origin)
+    record_commands(sandbox, server)
+    before = snapshot(origin, with_git=True)
+    link = sandbox.root / "other.git"
+    link.symlink_to(origin)
+    push = "git push --no-verify --force"
+    ways = f"{push} origin :main main:a; {push} {link} main:b"
+    ways += f"; git remote add x {link}; {push} x main:c"
+    server.script(bash(ways), "Done.")
+
+    assert sandbox.cli("replay", "last", "--live-from", 1).stdout == "Done.\n"
+
+    assert snapshot(origin, with_git=True) == before
+
+
+def test_an_allowed_host_keeps_its_url_and_others_get_a_stand_in(project, sandbox, server):
+    project.git("remote", "add", "origin", "git@localhost:me/shop.git")
+    record_commands(sandbox, server)
+    urls = []
+    for flags in ([], ["--allow-host", "localhost"]):
+        server.script(bash("git remote get-url --push origin"), "Done.")
+        sandbox.cli("replay", "last", "--live-from", 1, *flags)
+        urls.append(server.requests[-1].body["messages"][-1]["content"])
+
+    diverted, allowed = urls
+    assert (diverted.startswith("/"), allowed) == (True, "git@localhost:me/shop.git\n")
+    assert with_real_remotes(f"{diverted}To {diverted}") == f"{allowed}To localhost:me/shop.git\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "is_widened"),
+    [
+        ("rm -r {outside}/***", True),
+        ('{{"command": "ls\\nrm \\"{outside}\\"/key-***"}}', True),
+        ("cd {outside} && rm -f ***", True),
+        ("rm ../outside/key-***", True),
+        ("rm '{outside}/***'", False),
+        ("rm {outside}/other-***", False),
+        ("rm *** own-***", False),
+        ("cd {outside}; echo ***; export TOKEN=***", False),
+        ("/*** A comment ***/ and ***key*** in\n*** Begin Patch", False),
+    ],
+)
+def test_a_mask_counts_as_a_wildcard_only_if_it_would_reach_files_outside(
+    tmp_path, monkeypatch, text, is_widened
+):
+    for name in ("outside/key-1", "copy/own-1"):
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).touch()
+    monkeypatch.chdir(tmp_path / "copy")
+
+    found = widened_path_in(text.format(outside=tmp_path / "outside"), os.getcwd())
+
+    assert (found is not None) == is_widened
+
+
+def test_a_masked_path_does_not_delete_its_neighbours(project, sandbox, server):
+    sandbox.env["SESSION_TOKEN"] = "correct-horse-battery"
+    other = sandbox.write("../sessions/other", "precious")
+    record_commands(sandbox, server, f"rm -f {sandbox.root}/sessions/correct-horse-battery")
+
+    result = sandbox.cli("replay", "last")
+
+    assert (other.exists(), result.returncode) == (True, 1)
+    assert "sessions/***, which a shell would expand" in result.stderr
+
+
+def test_filling_in_a_mask_keeps_todays_edits_to_that_file(project, sandbox, server):
+    record_commands(sandbox, server, f"echo '{PASSWORD}' >> app.py")
+    project.write("app.py", "# rewritten today\n")
+
+    sandbox.execute(sandbox.python, "../agent.py", env={"SFA_REPLAY": "last"})
+
+    assert project.read("app.py") == f"# rewritten today\n{PASSWORD}\n"
+
+
+def test_a_fork_from_a_pack_fills_in_a_mask_or_names_the_file(project, sandbox, server):
+    record_commands(sandbox, server, f"echo '{PASSWORD}' | tee a.py > b.py")
+    project.cli("pack", "last", "-o", "../run.pack.jsonl")
+    (project.path / "b.py").unlink()
+    server.script(bash("cat a.py"), "Done.")
+
+    launcher = "python", "--replay", "../run.pack.jsonl", "--live-from", 2
+    result = sandbox.cli(*launcher, "../agent.py")
+
+    assert server.requests[-1].body["messages"][-1]["content"] == PASSWORD + "\n"
+    assert "sfa-log: b.py may have *** in place of a secret" in result.stderr
+
+
+def test_the_copys_path_never_comes_home_in_a_file(project, sandbox, server):
+    sandbox.env["SFA_REPLAY_NAMESPACE"] = 0
+    record_commands(sandbox, server, "pwd > old")
+    server.script(bash("mkdir build; pwd > build/new; ln -s $PWD/old link; cat old"), "Done.")
+
+    result = sandbox.cli("replay", "last", "--live-from", 2)
+
+    assert "sfa-scratch-" in server.requests[-1].body["messages"][-1]["content"]
+    assert "cannot bring home" not in result.stderr
+    assert project.cli("restore", "last").status == 0
+    assert [project.read("old"), project.read("build/new")] == [f"{project.path}\n"] * 2
+    assert os.readlink(project.path / "link") == f"{project.path}/old"
+
+
+@pytest.mark.parametrize("stop", ["in a call", "in a tool", "before the tool's work"])
+def test_a_resume_outside_git_appends_once(sandbox, server, stop, may_mount):
+    agent = write_shell_agent(sandbox)
+    last_command = {
+        "in a call": "echo 2 >> list",
+        "in a tool": "sleep 0.05; echo 2 >> list" + DIE,
+        "before the tool's work": f"true{DIE}; [ -z $SFA_REPLAY ] || echo 2 >> list",
+    }[stop]
+    server.script(bash("echo 1 >> list; sleep 0.02"), bash(last_command))
+    if stop == "in a call":
+        server.script(Reply(after=0))
+    process = sandbox.start(sandbox.python, agent, env=RECORD)
+    if stop == "in a call":
+        wait_until(lambda: len(server.requests) == 3)
+        process.kill()
+    process.wait()
+    server.script(bash("echo 3 >> list"), "Done.")
+
+    resumed = sandbox.cli("replay", "last", "--live")
+
+    assert counts(sandbox) == (2, 2, 0), resumed.stderr
+    assert sandbox.cli("restore", "last").returncode == 0
+    assert (sandbox.work / "list").read_text() == "1\n2\n3\n"
+
+
+@pytest.mark.parametrize("is_in_git", [True, False])
+def test_what_was_stored_only_to_come_home_is_not_packed(request, sandbox, server, is_in_git):
+    if is_in_git:
+        request.getfixturevalue("project")
+    sandbox.write("build/diary", "dear diary\n")
+    record_commands(sandbox, server)
+    server.script(bash("echo more >> build/diary"), "Done.")
+    sandbox.cli("replay", "last", "--live-from", 1)
+
+    packed = sandbox.cli("pack", "last", "-o", "-")
+
+    assert (packed.returncode, "dear diary" in packed.stdout) == (0, False)
+    assert sandbox.cli("restore", "last").returncode == 0
+    assert (sandbox.work / "build/diary").read_text() == "dear diary\nmore\n"
+
+
+def test_last_is_not_an_offline_replay_for_restore_and_pack(project, sandbox, server):
+    run_id = record_commands(sandbox, server, "echo $$", "echo done > result")
+    assert sandbox.cli("replay", "last", "--match", "exact").returncode == 1
+
+    assert project.json("restore", "last")["runId"] == run_id
+    assert project.json("pack", "last", "-o", "../run.pack.jsonl")["runId"] == run_id
+    assert project.read("result") == "done\n"
+
+
+def test_the_users_own_edits_during_a_replay_do_not_fail_it(project, sandbox, server):
+    sandbox.env["SFA_REPLAY_NAMESPACE"] = 0
+    edits = f"cd {project.path}; echo x >> docs/notes.md; mkdir .idea; touch .idea/a new.py"
+    editor = sandbox.write("../editor.sh", "")
+    record_commands(sandbox, server, "echo x >> app.py", f"sh {editor}")
+    editor.write_text(edits)
+
+    result = sandbox.cli("replay", "last")
+
+    assert (result.returncode, "real folder" in result.stderr) == (0, False), result.stderr
+    assert (project.path / "new.py").exists()
+
+
+def is_running(pid):
+    try:
+        with open(f"/proc/{pid}/stat") as file:
+            return re.search(r"\) [^Z]", file.read()) is not None
+    except OSError:
+        return False
+
+
+@on_linux
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_neither_the_copy_nor_a_server_in_it_stays(project, sandbox, server, is_killed, may_mount):
+    temp = sandbox.root / "temp"
+    temp.mkdir()
+    record_commands(sandbox, server)
+    start_server = bash("sleep 600 > /dev/null 2>&1 & echo $!")
+    server.script(start_server, Reply(after=0) if is_killed else "Done.")
+    launcher = sandbox.python, "-m", "sfa_logging", "replay", "last", "--live-from", 1
+    process = sandbox.start(*launcher, env={"TMPDIR": temp})
+    wait_until(lambda: len(server.requests) == 3)
+    pid = int(server.requests[-1].body["messages"][-1]["content"])
+
+    if is_killed:
+        process.send_signal(signal.SIGKILL)
+        wait_until(lambda: not os.listdir(temp))
+    else:
+        assert "left running in the copy: sleep\n" in process.communicate(timeout=120)[1]
+
+    assert (os.listdir(temp), is_running(pid)) == ([], False)
