@@ -11,6 +11,7 @@ from sfa_logging._base.clock import format_duration
 from sfa_logging._base.times import UTC
 from sfa_logging._cli.terminal import Cell, TablePrinter, is_terminal
 from sfa_logging._journal.finder import is_worker, was_killed
+from sfa_logging._journal.labels import RunLabels
 from sfa_logging._journal.usage import Usage
 from sfa_logging._log.entry import Entry
 
@@ -78,8 +79,11 @@ def _token_count(count: int | None, totals: Usage) -> str:
 class RunTable:
     """The table of `list` and `tail`: one line for each run."""
 
-    def __init__(self, *, by_run_id: bool = False, is_live: bool = False) -> None:
+    def __init__(
+        self, labels: RunLabels, *, by_run_id: bool = False, is_live: bool = False
+    ) -> None:
         """`by_run_id` is for unfinished runs. `is_live` reserves room for rows that come later."""
+        self._labels = labels
         self._by_run_id = by_run_id
         self._is_terminal = is_terminal()
         self._is_narrow = is_narrow()
@@ -88,8 +92,11 @@ class RunTable:
         else:
             headers = ("ENDED (UTC)", "AGENT", "RESULT", "TOOK", "SESSION", "INPUT", "OUTPUT")
         # A cropped session id still works as a prefix. Run ids differ at their end, so stay whole.
-        cropped = ["AGENT", "SESSION", "INPUT", "OUTPUT"]
-        self._table = TablePrinter(headers, numeric=["TOOK"], cropped=cropped)
+        cropped = ["AGENT", "SESSION", "LABELS", "INPUT", "OUTPUT"]
+        columns = list(headers)
+        if labels:
+            columns.insert(headers.index("INPUT"), "LABELS")
+        self._table = TablePrinter(columns, numeric=["TOOK"], cropped=cropped)
         if is_live:
             self._table.reserve({"AGENT": 14, "RESULT": 8, "TOOK": 6})
         if is_live and self._is_terminal:
@@ -106,14 +113,16 @@ class RunTable:
             shown_id = entry.run_id or ""
         else:
             shown_id = short_ids.get(entry.session_id, entry.session_id)
-        return [
+        row: list[Cell] = [
             (self._time(entry.timestamp), "dim"),
             (entry.agent, FAILURE if entry.failed else "cyan"),
             outcome(entry),
             duration(entry),
             (shown_id, "dim"),
-            *summaries(entry),
         ]
+        if self._labels:
+            row.append((", ".join(self._labels.of(entry.run_id)), "magenta"))
+        return row + summaries(entry)
 
     def _time(self, moment: datetime) -> str:
         """A narrow terminal gets only the part of the time that tells most."""

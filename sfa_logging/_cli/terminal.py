@@ -18,7 +18,7 @@ Row = Sequence[Cell]
 _Each = TypeVar("_Each")
 
 _GAP = 2
-_ROWS_AT_ONCE = 500
+ROWS_AT_ONCE = 500
 _WIDEST_PADDING = 48
 _NARROWEST_CROP = 10
 _DEEPEST_GUIDE = 32
@@ -74,7 +74,7 @@ def print_table(
 def in_batches(rows: Iterable[_Each]) -> Iterator[list[_Each]]:
     """Yield rows in batches. Each batch is lined up and printed alone, so memory stays flat."""
     rest = iter(rows)
-    while batch := list(islice(rest, _ROWS_AT_ONCE)):
+    while batch := list(islice(rest, ROWS_AT_ONCE)):
         yield batch
 
 

@@ -41,12 +41,12 @@ def trial_page(
 def _row_data(row: TrialRow, finder: RunFinder, write_command: CommandWriter) -> dict[str, Any]:
     after = row.after
     commands = []
-    places = []
+    comparison: dict[str, Any] = {"places": [], "findings": []}
     if after.run_id:
         commands = [write_command([name, row.run_id, after.run_id]) for name in ("diff", "view")]
         with suppress(LookupError, OSError, ValueError):  # One of them was pruned meanwhile.
             sides = _side(finder, row.run_id), _side(finder, after.run_id)
-            places = compare_data(*sides)["places"]
+            comparison = compare_data(*sides)
     return {
         "run": printable(row.run_id),
         "task": printable(row.task or row.run_id),
@@ -59,7 +59,8 @@ def _row_data(row: TrialRow, finder: RunFinder, write_command: CommandWriter) ->
         "explanation": printable_lines(wording.explanation(row)),
         "output": printable_lines(row.failing_output),
         "commands": [printable(command) for command in commands],
-        "places": places,
+        "places": comparison["places"],
+        "findings": comparison["findings"],
     }
 
 

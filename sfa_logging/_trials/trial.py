@@ -175,8 +175,10 @@ class Trial:
             raise CommandError(self._budget.why_used_up())
         runner = BackgroundRunner(self._plan.timeout_seconds, self._stop)
         with PreparedReplay(job) as replay:
-            row.notices += replay.workspace.notices
+            if replay.input.notice and replay.input.data is None:
+                raise CommandError("its standard input was too large to be recorded")
             result = replay.run(runner)
+            row.notices += [f"{row.run_id}: {notice}" for notice in _notices_of(replay, result)]
             judged.last_output = runner.last_output
             new_calls = self._compare(job.source.top, result, judged)
             if self._stop.is_set():
@@ -243,6 +245,19 @@ def _decide_by_check(judged: JudgedRun, checked: CheckResult, which: str) -> Non
     if checked.outcome is CheckOutcome.CANNOT_TELL:
         raise CommandError(f"the check cannot tell for {which} (exit {checked.status})")
     judged.decide(passed=checked.outcome is CheckOutcome.PASSED, ending=f"the check {checked}")
+
+
+def _notices_of(replay: PreparedReplay, result: ReplayResult) -> list[str]:
+    """Return what may make a try unlike its record, without making it useless."""
+    notices = list(replay.workspace.notices)
+    if replay.input.notice:
+        notices.append(replay.input.notice)
+    if result.status == 0 and result.tally.may_have_been_bypassed:
+        notices.append(
+            "it left recorded answers unused and made no live call. Unless it now needs fewer"
+            " calls, some went past the trial and its budget"
+        )
+    return notices
 
 
 def _raise_unless_fair(result: ReplayResult, calls: list[RecordedSpan]) -> None:

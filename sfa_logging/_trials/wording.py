@@ -50,7 +50,7 @@ def decision_text(row: TrialRow) -> str:
         where += f" of {place.agent}"
     if decision:
         return f"{where}: {brief(decision.text, _LONGEST_DECISION)}"
-    return f"none ({place.kind} differs at {where})"
+    return f"none (other {place.kind} at {where})"
 
 
 def explanation(row: TrialRow) -> str:

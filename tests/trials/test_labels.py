@@ -66,6 +66,31 @@ def test_the_filter_works_wherever_runs_are_chosen(project, sandbox):
     assert len(listed(project, *label)) == 1
 
 
+def test_a_label_is_shown_as_text(project, sandbox):
+    record(project, 2)
+    assert "LABELS" not in project.cli("list").out
+    name = "<b>[red]good\x1b[2J\nnext"
+    project.cli("label", "last", name)
+
+    assert [line.get("labels") for line in listed(project, "list")] == [[name], None]
+    for command in ("list", "tail", "show", "stats --by label", "label last other"):
+        assert r"<b>[red]good\x1b[2J\nnext" in project.cli(*command.split()).out
+    page = project.cli("report", "-o", "-").out
+    assert ("[red]good" in page, "<b>[red]" in page) == (True, False)
+
+
+@pytest.mark.parametrize(("keys", "unit"), [(["label"], "runs"), (["label", "model"], "calls")])
+def test_stats_count_a_run_under_each_label_and_once_in_the_total(project, keys, unit):
+    both, good, _ = record(project, 3)
+    for run_id, name in ((both, "good"), (both, "slow"), (good, "good")):
+        project.cli("label", run_id, name)
+
+    stats = project.json("stats", *[f"--by={key}" for key in keys])
+
+    counts = {group["keys"]["label"]: group[unit] for group in stats["groups"]}
+    assert (counts, stats["total"][unit]) == ({"good": 2, "slow": 1, "(none)": 1}, 3)
+
+
 def test_a_labelled_run_is_found_after_its_line_was_rotated_away(project, sandbox):
     (run_id,) = record(project, 1)
     project.cli("label", run_id, "good")

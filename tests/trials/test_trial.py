@@ -315,12 +315,27 @@ def test_the_table_fits_a_terminal(bench, sandbox, server, columns):
     assert f"sfa-log diff {run_id} {sandbox.lines()[-1]['meta']['runId']}" in shown
 
 
+def test_the_page_leads_to_each_comparison(bench, sandbox, server):
+    bench.record(*answers("right"), task="<script>alert(1)</script>")
+    bench.edit()
+    server.script(*answers("wrong"))
+
+    _, (row,) = bench.trial("last", *CHECK, "--html", sandbox.root / "trial.html")
+
+    page = (sandbox.root / "trial.html").read_text(encoding="utf-8")
+    assert "<script>alert" not in page
+    for part in ('<a href="#run-1">&lt;script&gt;', 'id="run-1"', "<ins>quick", "<ins>wrong"):
+        assert part in page
+    assert f"<code>sfa-log view {row['runId']} {row['newRunId']}</code>" in page
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         ([], "say which runs"),
         (["--label", "missing"], "no recorded run matches"),
         (["last", "--failed"], "either runs or filters"),
+        (["last", "--html", "log.jsonl"], "name of a page"),
         (["last", "--check", " "], "is empty"),
     ],
 )

@@ -5,11 +5,13 @@ from __future__ import annotations
 import argparse
 from collections.abc import Iterable
 from itertools import islice
+from typing import Any
 
 from sfa_logging._cli import options, selection
 from sfa_logging._cli.cells import RunTable
-from sfa_logging._cli.terminal import in_batches, note, print_json
+from sfa_logging._cli.terminal import ROWS_AT_ONCE, in_batches, note, print_json
 from sfa_logging._journal.finder import entry_for
+from sfa_logging._journal.labels import RunLabels, labels_to_show
 from sfa_logging._log.entry import Entry
 
 EXAMPLES = """\
@@ -24,7 +26,7 @@ such as 2026-02-21T14:30+01:00. Without a zone it is UTC. --until includes all
 of its day, minute or second.
 
 --json prints each run's line. A recorded run that was killed has none; it is
-listed with a "status" and a null "exitCode"."""
+listed with a "status" and a null "exitCode". A labelled one also has "labels"."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,7 +43,7 @@ def run(args: argparse.Namespace) -> int:
     if args.unfinished:
         unfinished = filter(query.matches, map(entry_for, finder.unended()))
         entries = islice(unfinished, args.limit or None)
-    if print_entries(entries, as_json=args.json, by_run_id=args.unfinished):
+    if print_entries(entries, labels_to_show(finder), as_json=args.json, by_run_id=args.unfinished):
         return 0
     if args.unfinished:
         note("No recorded run that matches is running or was killed.")
@@ -50,16 +52,35 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def print_entries(entries: Iterable[Entry], *, as_json: bool, by_run_id: bool = False) -> bool:
+def print_entries(
+    entries: Iterable[Entry], labels: RunLabels, *, as_json: bool, by_run_id: bool = False
+) -> bool:
     """Print runs as they come, and tell whether there was any."""
     has_printed = False
     if as_json:
         for entry in entries:
-            print_json(entry.record)
+            print_json(with_labels(entry, labels))
             has_printed = True
         return has_printed
-    table = RunTable(by_run_id=by_run_id)
+    table = None
     for batch in in_batches(entries):
+        if table is None:
+            table = RunTable(_labels_for_table(batch, labels), by_run_id=by_run_id)
         table.print(batch)
         has_printed = True
     return has_printed
+
+
+def with_labels(entry: Entry, labels: RunLabels) -> dict[str, Any]:
+    """Return a run's line, with its labels if it has any."""
+    names = labels.of(entry.run_id)
+    if names:
+        return {**entry.record, "labels": names}
+    return entry.record
+
+
+def _labels_for_table(first_batch: list[Entry], labels: RunLabels) -> RunLabels:
+    """Return no labels, and so spare their column, if no listed run can have one."""
+    if len(first_batch) == ROWS_AT_ONCE:
+        return labels
+    return labels.only_of(entry.run_id or "" for entry in first_batch)

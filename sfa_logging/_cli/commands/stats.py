@@ -14,6 +14,7 @@ from sfa_logging._history.statistics import (
     GroupNames,
     Statistics,
     counts_runs,
+    split_by_label,
     statistics_by,
 )
 from sfa_logging._history.workers import with_workers
@@ -28,10 +29,10 @@ examples:
   sfa-log stats --by tool --agent coder
   sfa-log stats --json | jq '.agents[] | select(.failureRate > 0.1) | .agent'
 
-By agent, project and branch, runs are counted. With model or day (UTC), LLM
-calls are, and with tool, tool calls. All but agent read the journals. Spend
+By agent, project, branch and label, runs are counted. With model or day (UTC),
+LLM calls are, and with tool, tool calls. All but agent read the journals. Spend
 whose journal is gone is listed as "(journal pruned)", or under the day on which
-the run ended.
+the run ended. A run counts under each of its labels, and once in the total.
 
 A worker or a child with no handler adds its calls, and is not counted as a run.
 A killed run counts as failed, with what it had spent. A replay that called no
@@ -65,6 +66,7 @@ def run(args: argparse.Namespace) -> int:
     total = Statistics()
     for group in groups.values():
         total.merge(group)
+    groups = split_by_label(keys, groups)
     if args.json:
         summary = {"total": _figures(keys, total), "skippedLines": finder.skipped.count}
         print_json({**_groups_as_json(keys, groups), **summary})

@@ -10,8 +10,9 @@ from collections.abc import Iterable
 from sfa_logging._base.errors import CommandError
 from sfa_logging._cli import log_path, options, selection
 from sfa_logging._cli.cells import RunTable
-from sfa_logging._cli.commands.list import print_entries
+from sfa_logging._cli.commands.list import print_entries, with_labels
 from sfa_logging._cli.terminal import in_batches, is_reader_gone, note, print_json
+from sfa_logging._journal.labels import RunLabels, labels_to_show
 from sfa_logging._log.entry import Entry, SkippedLines
 from sfa_logging._log.follow import Follower
 from sfa_logging._log.query import Query
@@ -37,21 +38,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     finder, query, entries = selection.filtered_runs(args)
     if args.follow or args.new:
-        _follow(args, query)
+        _follow(args, query, labels_to_show(finder))
         return 0
     oldest_first = reversed(list(entries))
-    if not print_entries(oldest_first, as_json=args.json):
+    if not print_entries(oldest_first, labels_to_show(finder), as_json=args.json):
         selection.explain_no_runs(args, finder)
     return 0
 
 
-def _follow(args: argparse.Namespace, query: Query) -> None:
+def _follow(args: argparse.Namespace, query: Query, labels: RunLabels) -> None:
     """Print runs as they end, until the reader of our output has gone."""
     path = real_file(log_path(args))
     if path is None:
         raise CommandError(f"{log_path(args)} is a pipe or device, not a file to follow")
     skipped = SkippedLines()
-    table = RunTable(is_live=True)
+    table = RunTable(labels, is_live=True)
     follower = Follower(path, query, skipped)
     entries: Iterable[Entry]
     if args.new:
@@ -64,7 +65,7 @@ def _follow(args: argparse.Namespace, query: Query) -> None:
         for batch in in_batches(entries):
             if args.json:
                 for entry in batch:
-                    print_json(entry.record)
+                    print_json(with_labels(entry, labels))
             else:
                 table.print(batch)
         sys.stdout.flush()

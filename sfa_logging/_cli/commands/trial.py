@@ -80,7 +80,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="TIME",
         help="the time limit for each try and each check, such as 10m (default 1h)",
     )
-    parser.set_defaults(html=None)
+    add("--html", metavar="FILE", help="also write the table and the comparisons as a page")
     flags.add_trial_arguments(parser)
     options.add_filters(parser, limit=0)
 

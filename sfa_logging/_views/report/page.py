@@ -30,6 +30,7 @@ _SCRIPTS = {
     ],
     "overview": ["periods.js", "chart.js", "agents.js", "runs.js", "overview.js"],
     "compare": ["compare.js"],
+    "trial": [],
 }
 
 
