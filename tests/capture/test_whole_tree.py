@@ -1,8 +1,10 @@
 """Workers, subagents and children with no handler: each call is recorded, budgeted and replayed."""
 
 import json
+import os
 import shutil
 import textwrap
+import venv
 
 import pytest
 
@@ -480,3 +482,14 @@ def test_stored_sample(sandbox):
     assert workers == [("mapper", "completed", 2), ("check", "completed", 1)]
     assert root.entry.meta["workerUsage"]["costUsd"] == 3
     assert total(sandbox, "stats") == (1, 0, 4)
+
+
+def test_a_child_without_the_package_runs_as_it_does_alone(sandbox):
+    venv.create(sandbox.root / "bare", symlinks=os.name != "nt")
+    python = shutil.which("python", path=str(next((sandbox.root / "bare").glob("[bS]*"))))
+    code = f"""
+        set_up(max_calls=5)
+        subprocess.run([{python!r}, "-c", "import talk; talk.say('unseen')"], check=True)
+    """
+    result = run(sandbox, code, env={"PYTHONPATH": None})
+    assert (result.stdout, result.stderr) == ("unseen Reply 1\n", "")

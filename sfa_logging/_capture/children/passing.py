@@ -27,7 +27,7 @@ from sfa_logging._run.recording_start import LACKS_SECRETS
 
 ENV_POSITION = 10  # among the arguments of `Popen`
 _STARTUP = os.path.join(os.path.dirname(__file__), "startup")
-_STARTUP_FILE = os.path.join(_STARTUP, "sitecustomize.py")
+_WATCH_FILE = os.path.join(_STARTUP, "_sfa_child_watch.py")
 _SHARED_SETTINGS = (
     "recordContent",
     "recordFiles",
@@ -106,13 +106,13 @@ class PassingOn(ProcessWide):
 def _prepare_worker(original: Callable[..., dict[str, Any]], *args: Any) -> dict[str, Any]:
     """Add to what `multiprocessing` sends a new worker before anything else."""
     preparation = original(*args)
-    if _must_reach_children() and os.path.isfile(_STARTUP_FILE):  # A frozen program has none.
+    if _must_reach_children() and os.path.isfile(_WATCH_FILE):  # A frozen program has none.
         preparation["sfa_logging"] = _WorkerStart()
     return preparation
 
 
 class _WorkerStart:
-    """Runs our `sitecustomize` with our present variables, in the worker that unpickles it.
+    """Starts the watch of `startup` with our present variables, in the worker that unpickles it.
 
     A fork server has the variables of the time when it began, and ``-I`` ignores PYTHONPATH.
     """
@@ -122,7 +122,7 @@ class _WorkerStart:
 
         variables = {name: value for name, value in os.environ.items() if name.startswith("SFA_")}
         variables["PYTHONPATH"] = python_path(os.environ)
-        return runpy.run_path, (_STARTUP_FILE, {"CALLERS_VARIABLES": variables}, "sfa_worker")
+        return runpy.run_path, (_WATCH_FILE, {"CALLERS_VARIABLES": variables}, "sfa_worker")
 
 
 def _must_reach_children() -> bool:

@@ -1,1 +1,1 @@
-"""A recorded process puts this folder on PYTHONPATH, so it holds nothing but `sitecustomize`."""
+"""This folder is on the PYTHONPATH of children, so it holds only what `sitecustomize` needs."""
