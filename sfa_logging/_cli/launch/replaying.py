@@ -28,7 +28,9 @@ def find_record(args: argparse.Namespace) -> tuple[ReplaySource, ReplayConfig]:
     Raises `NotFoundError` for a replay that would be futile, so that the program is not started.
     """
     config = replace(ReplayConfig.from_environment(), **flags.config_fields(args))
-    if args.replay is not None:
+    if args.replay is None:  # The variable leaves the input alone, with or without a launcher.
+        config = replace(config, own_stdin=True)
+    else:
         config = replace(config, reference=args.replay)
     source = ReplaySource.find(log_path(args), config.reference)
     source.check(config)
