@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 from playwright.sync_api import Browser
@@ -82,10 +83,10 @@ exporter.export(batch.get_finished_spans())
 
 def figures(folder: Path) -> Iterator[Figure]:
     yield from long_conversation(folder / "turns")
-    program = next(filter(None, map(shutil.which, NAMES)), None)
-    if program is None:
+    installed = [name for name in NAMES if shutil.which(name)]
+    if not installed:
         sys.exit("the viewing benchmark needs chromium")
-    with chromium(program) as browser:
+    with chromium(shutil.which(installed[0])) as browser:
         yield from opening(folder / "page", browser)
         yield from keeping_up(folder / "live", browser)
     yield from export(folder / "export")
@@ -99,9 +100,11 @@ def long_conversation(folder: Path) -> Iterator[Figure]:
             command = [*SFA_LOG, "python", "--run-id", run_id, "-c", LONG_AGENT, turns]
             subprocess.run(command, env=env, check=True)
     for view in ("show last", "report last -o -", "bundle last", "diff first second"):
-        name, command = view.split()[0], [*SFA_LOG, *view.split()]
+        name = view.split()[0]
+        command = [*SFA_LOG, *view.split()]
         seconds = medians({n: partial(seconds_of, command, env) for n, env in envs.items()}, 3)
-        short, long = 1000 * seconds["100"], 1000 * seconds["1000"]
+        short = 1000 * seconds["100"]
+        long = 1000 * seconds["1000"]
         yield Figure(f"{name}, 1,000 turns", long, short, "ms", "100 turns", at_most=12)
         peak = peak_megabytes(command, envs["1000"])
         yield Figure(f"memory of {name}, 1,000 turns", peak, 150, "MB", "limit", at_most=1)
@@ -112,7 +115,8 @@ def opening(folder: Path, browser: Browser) -> Iterator[Figure]:
     release = first_release(folder / "release")
     pages = {}
     for name, code in {"first release": release, "file": None}.items():
-        env, pages[name] = environment(folder / name, SFA_LOGGING_RECORD=1), folder / f"{name}.html"
+        env = environment(folder / name, SFA_LOGGING_RECORD=1)
+        pages[name] = folder / f"{name}.html"
         seconds_of(python(AGENT, 5000), env, code)
         seconds_of([*SFA_LOG, "report", "last", "-o", str(pages[name])], env, code)
     env = environment(folder / "viewer", SFA_LOGGING_RECORD=1)
@@ -140,7 +144,9 @@ def opening(folder: Path, browser: Browser) -> Iterator[Figure]:
 
 def keeping_up(folder: Path, browser: Browser) -> Iterator[Figure]:
     """An agent has had 1,000 turns, and goes on."""
-    env, pipe, delays = environment(folder, SFA_LOGGING_RECORD=1), subprocess.PIPE, []
+    env = environment(folder, SFA_LOGGING_RECORD=1)
+    pipe = subprocess.PIPE
+    delays = []
     command = python(LONG_AGENT, 1000, "and more")
     with subprocess.Popen(command, env=env, stdin=pipe, stdout=pipe, bufsize=0) as agent:
         agent.stdout.readline()
@@ -181,9 +187,7 @@ def bytes_read(pid: int) -> int:
 def export(folder: Path) -> Iterator[Figure]:
     small = folder / "small" / "executions.jsonl"
     small.parent.mkdir(parents=True)
-    small.write_text(
-        "".join(line for line, _ in zip(lines(), range(20_000), strict=False)), "utf-8"
-    )
+    small.write_text("".join(islice(lines(), 20_000)), "utf-8")
     grow(folder, lines(), [], 300)
     with Receiver(keep=False) as receiver:
         env = environment(folder, OTEL_EXPORTER_OTLP_TRACES_ENDPOINT=receiver.url, no_proxy="*")
@@ -194,7 +198,6 @@ def export(folder: Path) -> Iterator[Figure]:
         timers = {name: partial(seconds_of, command, env) for name, command in commands.items()}
         seconds = medians(timers, 3)
         yield Figure("export of 20,000 runs", seconds["ours"], seconds["SDK"], "s", "plain SDK")
-        least, most = (
-            peak_megabytes(each, env) for each in (commands["ours"], [*SFA_LOG, "export"])
-        )
+        least = peak_megabytes(commands["ours"], env)
+        most = peak_megabytes([*SFA_LOG, "export"], env)
     yield Figure("memory of export, 300 MB", most, least, "MB", "20,000 runs", at_most=1.25)

@@ -275,9 +275,9 @@ def test_public_surface():
         "invocation"
     )
     assert sfa_logging.testing.__all__ == ["CapturedRuns", "capture_runs"]
-    assert " ".join(COMMANDS) == (
-        "list tail tree stats path run python replay show cost grep files restore pack diff "
-        "render du prune requests resend bundle report view export"
+    assert " ".join(sorted(COMMANDS)) == (
+        "bisect bundle cost diff du export files grep label list pack path prune python render "
+        "replay report requests resend restore run show stats tail tree trial view"
     )
     assert " ".join(public_names(sfa_logging.Run)) == (
         "artifact call_chain child_env depth edge fail llm log meta node process run_id session_id "

@@ -14,6 +14,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from difflib import get_close_matches
+from itertools import chain
 
 import sfa_logging
 from sfa_logging._base import settings
@@ -22,35 +23,49 @@ from sfa_logging._base.errors import CommandError, NotFoundError
 from sfa_logging._base.printable import printable
 from sfa_logging._cli.terminal import note
 
-COMMANDS = {
-    "list": "recent runs, newest first (the default)",
-    "tail": "the latest runs, oldest first; -f follows the log",
-    "tree": "who called whom in a session",
-    "stats": "count, failures, durations, tokens and cost per agent",
-    "path": "where the log is",
-    "run": "log any program as one run",
-    "python": "run an unchanged Python program with the handler in place",
-    "replay": "run a recorded run again, offline or from where it stopped",
-    "trial": "run past runs again with today's program, and see which get worse",
-    "show": "one recorded run in depth",
-    "cost": "where a run's money went, and what would save most",
-    "grep": "which recorded runs said something, and at which call",
-    "files": "what a run changed in its work folder, by call and tool",
-    "restore": "the work folder as a run had it, or its changes brought home",
-    "bisect": "find the call after which a command began to fail",
-    "label": "mark a recorded run, to choose it by and to keep it",
-    "pack": "a run and its subagents as one text file",
-    "diff": "where two recorded runs part",
-    "render": "complete the files of a killed run",
-    "du": "disk use of recorded runs",
-    "prune": "delete recorded runs by age, size or cost",
-    "requests": "captured LLM calls",
-    "resend": "send a captured LLM request again",
-    "bundle": "one Markdown file about a run, to hand to an LLM",
-    "report": "an HTML page of a session or of the recent history",
-    "view": "the same pages, live, from a local server",
-    "export": "send runs to an OpenTelemetry backend",
+# The commands by the user's job, the everyday ones first, as the help lists them.
+COMMANDS_BY_JOB = {
+    "See what ran": {
+        "list": "recent runs, newest first (the default)",
+        "show": "one recorded run in depth",
+        "view": "the history, a session or two runs, live in the browser",
+        "tail": "the latest runs, oldest first; -f follows the log",
+        "tree": "who called whom in a session",
+        "stats": "count, failures, durations, tokens and cost per agent",
+    },
+    "Log a program without changing it": {
+        "run": "log any program as one run",
+        "python": "run an unchanged Python program with the handler in place",
+    },
+    "Find out why": {
+        "grep": "which recorded runs said something, and at which call",
+        "cost": "where a run's money went, and what would save most",
+        "files": "what a run changed in its work folder, by call and tool",
+        "diff": "where two recorded runs part",
+        "bisect": "find the call after which a command began to fail",
+        "requests": "captured LLM calls, or one with its conversation",
+    },
+    "Run it again": {
+        "replay": "run a recorded run again, offline or from where it stopped",
+        "trial": "run past runs again with today's program, and see which get worse",
+        "restore": "the work folder as a run had it, or its changes brought home",
+        "resend": "send a captured LLM request again",
+    },
+    "Hand it on": {
+        "report": "a session or the history as one HTML file",
+        "bundle": "one Markdown file about a run, to hand to an LLM",
+        "pack": "a run and its subagents as one text file",
+        "export": "send runs to an OpenTelemetry backend",
+    },
+    "Keep and tidy up": {
+        "label": "mark a recorded run, to choose it by and to keep it",
+        "du": "disk use of recorded runs",
+        "prune": "delete recorded runs by age, size or cost",
+        "render": "complete the files of a killed run",
+        "path": "where the log is",
+    },
 }
+COMMANDS = dict(chain.from_iterable(commands.items() for commands in COMMANDS_BY_JOB.values()))
 _LAUNCHERS = ("run", "python", "replay")
 # The options of the bare command whose value could be mistaken for a command's name.
 _TAKE_A_VALUE = ("--file", "--agent", "--session", "--since", "--until", "--grep", "--label", "-n")
@@ -142,8 +157,12 @@ def _new_parser(
 
 
 def _overview() -> str:
-    rows = "".join(f"\n  {name:<10}{purpose}" for name, purpose in COMMANDS.items())
-    return f"Ask what ran, what failed and who called whom.\n\ncommands:{rows}"
+    """Return the start of the help, which lists the commands."""
+    lines = ["Ask what ran, what failed and who called whom."]
+    for job, commands in COMMANDS_BY_JOB.items():
+        lines += ["", f"{job}:"]
+        lines += [f"  {name:<10}{purpose}" for name, purpose in commands.items()]
+    return "\n".join(lines)
 
 
 def _run_reporting_errors(

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from sfa_logging._base.text import brief
 from sfa_logging._cli import cells
 from sfa_logging._cli.terminal import Cell, TablePrinter, print_table, tree_guides
+from sfa_logging._files.reading import FileChange
 from sfa_logging._history.file_changes import RunChanges
 from sfa_logging._history.following import LiveTree
 from sfa_logging._history.groups import ConversationGroup, numbers_by_call
@@ -59,6 +60,8 @@ def is_inferred_step(span: RecordedSpan) -> bool:
 def _span_label(span: RecordedSpan) -> str:
     if span.kind == "step":
         return f"step {span.iteration}"
+    if span.kind == "exchange":
+        return "http"
     label = f"{span.kind} {span.name[:_LONGEST_NAME]}"
     if span.call_number:
         label += f" #{span.call_number}"
@@ -68,6 +71,9 @@ def _span_label(span: RecordedSpan) -> str:
 def _span_detail(span: RecordedSpan) -> str:
     if span.kind == "tool":
         return tool_summary(span)
+    if span.kind == "exchange":
+        outcome = span.problem or span.attributes.get("statusCode") or "no answer yet"
+        return f"{span.name} -> {outcome}"
     if span.problem:
         return span.problem
     if span.kind == "step":
@@ -116,9 +122,8 @@ class _OutlineRow(NamedTuple):
         return [label, (self.status, status_style), self.took, *usage_cells, detail]
 
 
-def _file_rows(changes: RunChanges, scope: SpanContainer) -> list[_OutlineRow]:
+def _file_rows(changes: RunChanges, beside: list[FileChange]) -> list[_OutlineRow]:
     """Describe the files that a tool changed; of many, the first few."""
-    beside = changes.beside(scope)
     rows = []
     for diff in changes.diffs(beside[:_MOST_FILES]):
         rows.append(_OutlineRow("file", diff.change.change, "", f"{diff.path} ({diff.summary})"))
@@ -143,7 +148,7 @@ def print_outline(
             continue
         file_rows = []
         if row.run:
-            file_rows = _file_rows(changes[row.run], row.span or row.run)
+            file_rows = _file_rows(changes[row.run], changes[row.run].beside(row.span or row.run))
         shown += [row, *file_rows]
         levels += [row.level] + [row.level + 1] * len(file_rows)
     guides = tree_guides(levels)
@@ -161,6 +166,9 @@ def print_outline(
         if row.span and row.span in conversation_numbers:
             texts = texts._replace(label=f"{texts.label} [{conversation_numbers[row.span]}]")
         by_header = dict(zip(cells.USAGE_HEADERS, cells.usage(usage), strict=True))
+        by_header["CACHED"] = ""
+        if usage.cached_tokens:
+            by_header["CACHED"] = f"{usage.cached_tokens:,}"
         return texts.as_cells(guide, [by_header[header] for header in usage_headers])
 
     headers = ["WHAT", "RESULT", "TOOK", *usage_headers, "DETAIL"]
@@ -174,7 +182,10 @@ def _usage_headers(total: Usage) -> list[str]:
         return []
     if cells.is_narrow():
         return ["COST"]
-    return list(cells.USAGE_HEADERS)
+    headers = list(cells.USAGE_HEADERS)
+    if total.cached_tokens:
+        headers.insert(headers.index("OUT"), "CACHED")
+    return headers
 
 
 def print_conversations(groups: list[ConversationGroup]) -> None:
@@ -204,6 +215,7 @@ class LiveOutline:
     def __init__(self, tree: LiveTree) -> None:
         self._tree = tree
         self._reported_status: dict[SpanContainer, str] = {}
+        self._printed_file_counts: dict[RecordedRun, int] = {}
         self._spent = NO_USAGE
         headers = ["WHAT", "RESULT", "TOOK", "SO FAR", "DETAIL"]
         self._table = TablePrinter(headers, numeric=["TOOK", "SO FAR"], cropped=["DETAIL"])
@@ -223,19 +235,39 @@ class LiveOutline:
 
     def print_changes(self) -> None:
         rows = []
+        file_changes: dict[RecordedRun, RunChanges] = {}
         for scope, run, spent in self.changes():
             indent = "  " * (run.depth - self._tree.top.depth)
+            if run not in file_changes:
+                file_changes[run] = RunChanges(run)
+            for file_row in self._new_file_rows(file_changes[run], scope, run):
+                rows.append(file_row.as_cells(indent + "    ", [""]))
             if scope is not run:
                 indent += "  "
             rows.append(_OutlineRow.of_scope(scope, run).as_cells(indent, [spent.cost_text]))
         if rows:
             self._table.print(rows)
 
+    def _new_file_rows(
+        self, changes: RunChanges, scope: SpanContainer, run: RecordedRun
+    ) -> list[_OutlineRow]:
+        """Describe the changes that were seen when a call was sent, or when the run ended."""
+        if isinstance(scope, RecordedSpan) and scope.call_number:
+            seen = [change for change in changes.changes if change.call < scope.call_number]
+        elif scope is run and run.status != "running":
+            seen = changes.changes
+        else:
+            return []
+        new = seen[self._printed_file_counts.get(run, 0) :]
+        if new:
+            self._printed_file_counts[run] = len(seen)
+        return _file_rows(changes, new)
+
     def _changed_in(self, run: RecordedRun) -> Iterator[SpanContainer]:
         if self._reported_status.get(run) != run.status:
             yield run
         noticeably_long_ago = time.time() - _NOTICEABLE_SECONDS
-        for span in run.spans.values():
+        for span in (*run.spans.values(), *run.exchanges.values()):
             if is_inferred_step(span) or self._reported_status.get(span) == span.status:
                 continue
             if span.status != "running" or span.start_time < noticeably_long_ago:

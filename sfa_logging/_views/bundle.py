@@ -14,18 +14,26 @@ from sfa_logging._history.conversation import conversation
 from sfa_logging._history.file_changes import RunChanges
 from sfa_logging._history.story import story
 from sfa_logging._journal import checkpoint
+from sfa_logging._journal.call_figures import with_cached_tokens
 from sfa_logging._journal.calls import said_in
 from sfa_logging._journal.checkpoint import CheckpointFolder
 from sfa_logging._journal.model import RecordedRun, RecordedSpan, SpanContainer
 from sfa_logging._llm.messages import request_messages
 from sfa_logging._masking.text import mask_certain
 from sfa_logging._printed.reading import printed_by
+from sfa_logging._views.failed_tools import (
+    FailedTool,
+    failed_tools,
+    failure_count_text,
+    failure_lines,
+)
 from sfa_logging._views.markdown import MarkdownBlock, MarkdownSection, ends_first, fit
 
 SMALLEST = 2000  # the least `max_chars` that leaves room for each section's heading
 _LONGEST_EXCERPT = 2000  # characters of each text in the turn that led to a failure
 _LONGEST_LABEL = 200
 _LONGEST_TRAIL = 8  # spans
+_MOST_FAILED_TOOLS = 20
 _MOST_DIFFS = 300
 _MOST_TOOLS = 3  # that are named for one change
 
@@ -37,11 +45,12 @@ def bundle(
     checkpoints = [
         CheckpointFolder(note, run) for note in run.layouts if note.kind == checkpoint.KIND
     ]
+    failed = failed_tools([run, *subagents])
     first_title = "Failure"
     if not run.problem:
-        first_title = "Errors that it got over"
+        first_title = "Errors on the way"
     sections = [
-        _section(first_title, _failures(run, subagents), weight=12),
+        _section(first_title, _failures(run, subagents, failed), weight=12),
         _section("Run", _overview(run, checkpoints), weight=4),
         _section("Transcript", _transcript(run), "messages", weight=6, priority=ends_first),
         _section("File changes", _file_changes(run), "changes", weight=4, priority=ends_first),
@@ -50,6 +59,8 @@ def bundle(
         _section("Code", _code(run, checkpoints), "files", weight=4, shortens_evenly=False),
     ]
     title = f"Run {_label(run.run_id)}: {run.status}"
+    if failed:
+        title += f"; {failure_count_text(failed, [run, *subagents])}"
     return fit(title, [section for section in sections if section.blocks], max_chars)
 
 
@@ -69,13 +80,18 @@ def _block(heading: str, value: object, language: str = "text") -> MarkdownBlock
     return MarkdownBlock(heading, plain_text(as_text(value)), language)
 
 
-def _failures(run: RecordedRun, subagents: list[RecordedRun]) -> Iterator[MarkdownBlock]:
+def _failures(
+    run: RecordedRun, subagents: list[RecordedRun], failed: list[FailedTool]
+) -> Iterator[MarkdownBlock]:
     """Yield how the run ended, what led there, and then each span and subagent that failed."""
     if run.problem:
         ending = f"The run ended as {run.status}"
         if run.exit_code is not None:
             ending += f", with exit status {run.exit_code}"
         yield _block(f"{ending}:", _error_text(run))
+    if failed:
+        lines = failure_lines(failed, run, _MOST_FAILED_TOOLS)
+        yield _block("The tools that failed:", "\n".join(lines))
     cause = cause_of(run, subagents)
     if cause:
         yield from _leading_to(cause, run)
@@ -188,10 +204,13 @@ def _facts(run: RecordedRun) -> dict[str, object]:
         "Duration": run.duration_text,
         "LLM calls": usage.calls,
         "Input tokens": usage.input_tokens,
+        "Of those, cached": with_cached_tokens(usage, [run]).cached_tokens,
         "Output tokens": usage.output_tokens,
         "Calls with estimated figures": usage.estimated_calls,
         "Calls with no count of tokens": usage.uncounted_calls,
     }
+    if not run.has_content:
+        facts["Content"] = "not recorded, since recordContent was off"
     if usage.calls:
         facts["Cost"] = usage.cost_text
     return facts

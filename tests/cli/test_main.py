@@ -20,6 +20,20 @@ def test_help_lists_every_command_and_has_examples(sandbox):
     assert max(map(len, result.stdout.splitlines())) <= 80
 
 
+def test_help_groups_the_commands_by_job_with_the_everyday_ones_first(sandbox):
+    paragraphs = sandbox.cli("--help").stdout.split("\n\n")
+    jobs = {}
+    for paragraph in paragraphs[2:8]:
+        heading, *rows = paragraph.splitlines()
+        jobs[heading] = [row.split()[0] for row in rows]
+
+    assert next(iter(jobs.items())) == (
+        "See what ran:",
+        ["list", "show", "view", "tail", "tree", "stats"],
+    )
+    assert sorted(name for names in jobs.values() for name in names) == sorted(COMMANDS)
+
+
 @pytest.mark.parametrize("name", COMMANDS)
 def test_each_command_has_examples_of_itself(sandbox, name):
     result = sandbox.cli(name, "--help")

@@ -31,6 +31,7 @@ from sfa_logging._history.following import LiveTree
 from sfa_logging._history.groups import are_worth_showing, conversation_groups, numbers_by_call
 from sfa_logging._history.timeline import TimelineRow, timeline
 from sfa_logging._history.tree import run_tree
+from sfa_logging._journal.call_figures import with_cached_tokens
 from sfa_logging._journal.calls import request_id
 from sfa_logging._journal.finder import RunFinder
 from sfa_logging._journal.labels import labels_to_show
@@ -41,6 +42,7 @@ from sfa_logging._log.entry import had_a_refusal
 from sfa_logging._masking.text import mask_certain
 from sfa_logging._masking.values import summarize
 from sfa_logging._printed.reading import printed_by
+from sfa_logging._views.failed_tools import failed_tools, failure_count_text, failure_lines
 
 EXAMPLES = """\
 examples:
@@ -49,7 +51,7 @@ examples:
   sfa-log show -f                  follow it and its subagents, with the cost so far
   sfa-log show --json | jq '.outline[] | select(.error)'
   sfa-log show run.pack.jsonl --events | jq 'select(.type == "log")'"""
-_MOST_TOOLS = 5  # of the turn that led to a failure
+_MOST_TOOLS = 5  # of the turn that led to a failure, and of those that failed
 _POLL_SECONDS = 0.2
 _PRINTED_LINES = 20
 _LONGEST_PRINTED_LINE = 500
@@ -62,13 +64,15 @@ class _ShownRun:
     """A run, with all that both the text and the JSON say about it."""
 
     def __init__(self, finder: RunFinder, recorded: RecordedRun) -> None:
-        self.rows = timeline(finder, [run_tree(finder, recorded)])
+        self.rows = timeline(finder, [run_tree(finder, recorded)], with_exchanges=True)
         self.run = self.rows[0].run or recorded  # the one whose spans are those of the rows
-        self.usage_with_subagents = self.rows[0].usage
         subagents = [row.run for row in self.rows[1:] if row.node and row.run]
+        self.runs = [self.run, *subagents]
+        self.usage_with_subagents = with_cached_tokens(self.rows[0].usage, self.runs)
         self.cause = cause_of(self.run, subagents)
+        self.failed_tools = failed_tools(self.runs)
         self.groups = conversation_groups(self.run)
-        self.changes = {run: RunChanges(run) for run in [self.run, *subagents]}
+        self.changes = {run: RunChanges(run) for run in self.runs}
         self.labels = labels_to_show(finder).of(self.run.run_id)
         self.paths = {"journal": self.run.journal.path}
         for layout in layouts_of(self.run):
@@ -131,8 +135,11 @@ def _follow(live: LiveTree, *, as_json: bool) -> None:
 
 def _print_run(shown: _ShownRun) -> None:
     run = shown.run
+    trouble = list(_failed_tool_facts(shown))
     if shown.cause:
-        _print_facts(_failure_facts(run, shown.cause))
+        trouble = [*_failure_facts(run, shown.cause), *trouble]
+    if trouble:
+        _print_facts(trouble)
         print()
     _print_facts(_run_facts(run, shown.usage_with_subagents))
     _print_facts([("labels", printable(", ".join(shown.labels)))])
@@ -169,6 +176,18 @@ def _failure_facts(run: RecordedRun, cause: FailureCause) -> Iterator[_Fact]:
         yield "  in full", f"sfa-log requests {request_id(call)}"
 
 
+def _failed_tool_facts(shown: _ShownRun) -> Iterator[_Fact]:
+    """Point out the tools that failed, unless the turn that led to a failure has them all."""
+    told = set()
+    if shown.cause:
+        told = {shown.cause.span, *shown.cause.tools[-_MOST_TOOLS:]}
+    if all(told.issuperset(tool.failures) for tool in shown.failed_tools):
+        return
+    yield "tools", failure_count_text(shown.failed_tools, shown.runs)
+    for line in failure_lines(shown.failed_tools, shown.run, _MOST_TOOLS):
+        yield "", line
+
+
 def _run_facts(run: RecordedRun, with_subagents: Usage) -> Iterator[_Fact]:
     yield "run", run.run_id
     if run.version == "unknown":
@@ -191,6 +210,11 @@ def _run_facts(run: RecordedRun, with_subagents: Usage) -> Iterator[_Fact]:
     yield "input", summarize(run.input)
     yield "output", summarize(run.output)
     yield "cost", _cost_text(run.usage, with_subagents)
+    if with_subagents.cached_tokens:
+        share = with_subagents.cached_share_text
+        yield "cached", f"{with_subagents.cached_tokens:,} tokens, {share} of all input"
+    if not run.has_content:
+        yield "content", "not recorded, since recordContent was off"
     if run.journal.skipped_lines:
         yield "skipped", f"{run.journal.skipped_lines} broken lines of the journal"
 
@@ -269,6 +293,8 @@ def _as_json(shown: _ShownRun) -> dict[str, Any]:
         "files": shown.paths,
         "changes": [change_as_json(change) for change in shown.changes[run].changes],
         "conversations": [group.as_json() for group in shown.groups],
+        "failedTools": [tool.as_json() for tool in shown.failed_tools],
+        "hasContent": run.has_content,
         "cause": shown.cause and _cause_as_json(shown.cause),
     }
 
