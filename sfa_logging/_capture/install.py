@@ -109,6 +109,7 @@ def _set_up_budget(state: CaptureState) -> None:
 def _set_up_replay(state: CaptureState) -> None:
     if state.replay:
         state.replay.begin()
+        state.model = state.replay.model
         return
     reference = os.environ.get(settings.REPLAY_VARIABLE, "").strip()
     if not reference:
@@ -120,7 +121,7 @@ def _set_up_replay(state: CaptureState) -> None:
     replay = Replay(reference, state.patches)
     state.replay = replay
     replay.begin()
-    state.model = replay.options.model or None
+    state.model = replay.model
     ToolReplay.get().source = replay
     with ErrorBoundary("keep child processes from calling a model"):
         from sfa_logging._capture.children.guard import guard  # It loads an HTTP server.

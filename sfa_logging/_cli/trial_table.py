@@ -114,6 +114,8 @@ def _has_more_to_say(row: TrialRow) -> bool:
 def _print_details(number: int, row: TrialRow, args: argparse.Namespace) -> None:
     first, *further = wording.explanation(row).split("\n")
     print("\n" + printable(f"#{number} {row.verdict.value}: {first}"))
+    if row.after.first_decision and cells.is_narrow():  # The table had no room for it.
+        further.append(f"first other decision at {wording.decision_text(row)}")
     if row.verdict is not TrialVerdict.SAME:
         further += [f"| {line}" for line in row.failing_output.splitlines()[-_OUTPUT_LINES:]]
     for line in further:

@@ -9,8 +9,10 @@ from sfa_logging._base.errors import NotFoundError
 from sfa_logging._journal.model import RecordedSpan
 from sfa_logging._llm.formats import WIRES
 from sfa_logging._llm.opaque import OPAQUE_API
+from sfa_logging._replay.config import ReplayConfig
 from sfa_logging._replay.source import ReplaySource
 
+MODEL_KEY = "replayModel"  # in the `meta` of a run whose model was replaced
 # The start of each provider's model names. The keys are values of `WireFormat.provider`.
 _MODEL_NAMES = {"openai": r"gpt-|chatgpt-|o\d", "anthropic": r"claude-", "google": r"gemini-"}
 # These hosts serve only their provider's own models. A gateway may serve any.
@@ -45,6 +47,20 @@ def check_model(source: ReplaySource, model: str) -> str | None:
                 " be a gateway that translates it"
             )
     return None
+
+
+def model_to_ask(source: ReplaySource, config: ReplayConfig) -> str | None:
+    """Return the model that replaces the program's own in a replay, if one does.
+
+    A run that was made with `--model` has that model in its requests, so its replays need it too.
+    A trial does not, since it is to test the model that today's program asks for.
+    """
+    if config.model:
+        return config.model
+    recorded = source.top.meta.get(MODEL_KEY)
+    if config.trial or not isinstance(recorded, str):
+        return None
+    return recorded
 
 
 def _has_replaceable_model(call: RecordedSpan) -> bool:

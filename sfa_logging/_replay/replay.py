@@ -29,6 +29,7 @@ from sfa_logging._replay.config import LEDGER_VARIABLE, ReplayConfig
 from sfa_logging._replay.folders import AnswerRewriter, FolderMapping
 from sfa_logging._replay.hosts import uses_a_model_api
 from sfa_logging._replay.matching import Matcher
+from sfa_logging._replay.other_model import MODEL_KEY, model_to_ask
 from sfa_logging._replay.pieces import TOOL
 from sfa_logging._replay.playback import Playback, refusal
 from sfa_logging._replay.pools import (
@@ -134,6 +135,7 @@ class Replay:
             "recorded": len(source.answers(is_resumed=config.may_send)),
             "roots": sorted(source.api_roots()),
             "captureHosts": exchanges.recorded_capture_hosts(source),
+            "model": model_to_ask(source, config),
             "resume": resuming.describe_resume(source, config),
             "places": clean(places()),
         }
@@ -168,6 +170,13 @@ class Replay:
         else:
             counts = tally.counts(state.run_id)
         state.meta.update(replayOf=self.run_id, replay=counts)
+        if self.model:
+            state.meta[MODEL_KEY] = self.model
+
+    @property
+    def model(self) -> str | None:
+        """The model that replaces the program's own in every request, if one does."""
+        return self.tally.opening.get("model")
 
     @property
     def capture_hosts(self) -> list[str]:

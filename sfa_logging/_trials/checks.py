@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import threading
 from collections.abc import Callable, Mapping
@@ -89,6 +90,7 @@ class FolderCheck:
         with scratch_folder_at(
             state, work_folder, left_empty=[journals], may_mount=may_mount
         ) as scratch:
+            _remove_bytecode_of_changed_files(state, scratch.work_copy)
             variables = scratch.environment(given)
             return self._run(lambda runner: scratch.run(runner, self.command, cwd, variables))
 
@@ -105,6 +107,22 @@ class FolderCheck:
         if runner.has_timed_out:
             return CheckResult(status, runner.last_output, self.timeout_seconds)
         return CheckResult(status, runner.last_output)
+
+
+def _remove_bytecode_of_changed_files(state: FolderState, copy: str) -> None:
+    """Keep Python from running today's bytecode in place of a past source file.
+
+    Python trusts bytecode whose source has the same size and was written in the same second.
+    """
+    changed: set[str] = set()
+    for look in state.manifest.looks:
+        changed.update(path for path in look.changes if path.endswith(".py"))
+    for path in changed:
+        folder, name = os.path.split(os.path.join(copy, path.removesuffix(".py")))
+        cache = os.path.realpath(os.path.join(folder, "__pycache__"))
+        if is_inside(cache, os.path.realpath(copy)):
+            for compiled in glob.glob(glob.escape(os.path.join(cache, name)) + ".*.pyc"):
+                os.unlink(compiled)
 
 
 def _working_folder(work_folder: str) -> str:

@@ -1,4 +1,5 @@
 import json
+import py_compile
 import signal
 import sys
 
@@ -89,6 +90,15 @@ def test_the_command_keeps_its_own_dashes_and_the_current_folder(project, monkey
     monkeypatch.chdir("docs")
     script = 'test "$1 $2" = "-- --json" && . ../state'
     result = project.cli("bisect", "last", "--", "sh", "-c", script, "sh", "--", "--json")
+    assert "fail after call 1." in result.out
+
+
+def test_todays_bytecode_does_not_stand_in_for_a_past_file(project):
+    source = project.write("calc.py", "assert 1")
+    with project.recorded(), turn():
+        project.write("calc.py", "assert 0")
+    py_compile.compile(source, invalidation_mode=py_compile.PycInvalidationMode.UNCHECKED_HASH)
+    result = project.cli("bisect", "last", "--", sys.executable, "-S", "-c", "import calc")
     assert "fail after call 1." in result.out
 
 

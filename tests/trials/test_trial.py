@@ -192,6 +192,11 @@ def test_another_model_gets_every_request(bench, sandbox, server):
     assert "0 answered of 2 recorded, 2 live" in replayed.stderr
     assert {call.name for call in History(sandbox.log).load(row["newRunId"]).calls} == {"other"}
 
+    offline = sandbox.cli("replay", row["newRunId"])
+    assert "2 answered of 2 recorded, 0 live, 0 refused" in offline.stderr
+    bench.trial(row["newRunId"])
+    assert server.requests[-1].body["model"] == "local"
+
 
 def test_another_model_stays_within_one_wire_format(bench, sandbox, server):
     run_id = bench.record("Done.")

@@ -17,7 +17,7 @@ from sfa_logging._replay.aftermath import ScratchOutcome
 from sfa_logging._replay.command import SFA_LOG_SCRIPT
 from sfa_logging._replay.config import ReplayConfig
 from sfa_logging._replay.launcher import PreparedReplay, ReplayJob, ReplayResult
-from sfa_logging._replay.other_model import check_model
+from sfa_logging._replay.other_model import check_model, model_to_ask
 from sfa_logging._replay.source import ReplaySource
 from sfa_logging._replay.workspace import StartingPoint, Workspace
 
@@ -38,6 +38,8 @@ def find_record(args: argparse.Namespace) -> tuple[ReplaySource, ReplayConfig]:
         doubt = check_model(source, config.model)
         if doubt:
             note(f"sfa-log: {doubt}")
+    elif model_to_ask(source, config):
+        note(f"sfa-log: as in the recorded run, every request asks {model_to_ask(source, config)}")
     return source, config
 
 
