@@ -10,6 +10,7 @@ from sfa_logging._base.settings import MEGABYTE
 from sfa_logging._masking.streams import StreamMask
 from sfa_logging._run.recorder import NextStep, Recorder
 
+STDIN = 0
 LARGEST_INPUT = 8 * MEGABYTE
 
 
@@ -23,6 +24,25 @@ class InputSource(Protocol):
 
     def is_exhausted(self) -> bool:
         """Tell whether the program has read all that there will ever be."""
+
+
+class ReadBytes:
+    """What has been read and not yet recorded. It stops growing once it is too large to record."""
+
+    def __init__(self) -> None:
+        self._pieces: list[bytes] = []
+        self._total = 0
+
+    def add(self, data: bytes | memoryview) -> None:
+        if self._total <= LARGEST_INPUT:
+            self._pieces.append(bytes(data[: LARGEST_INPUT + 1]))
+            self._total += len(data)
+
+    def take(self) -> bytes:
+        count = len(self._pieces)  # Another thread may add more meanwhile.
+        data = b"".join(self._pieces[:count])
+        del self._pieces[:count]
+        return data
 
 
 class InputRecording:

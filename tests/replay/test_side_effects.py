@@ -83,6 +83,7 @@ def test_an_offline_replay_posts_nothing_and_does_not_look_like_a_success(sandbo
     assert "pay.example in captureHosts" in held.stderr
     assert "--allow-host pay.example" in held.stderr
     assert sandbox.lines()[-1]["exitCode"] == 0
+    assert "replay refused" in sandbox.cli("list").stdout
     assert "but a request was refused" in sandbox.cli("show", "last").stdout
 
     assert sandbox.cli("replay", "last", "--allow-host", "other.example").returncode == 1

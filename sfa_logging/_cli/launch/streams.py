@@ -19,14 +19,16 @@ def take_recorded_input() -> None:
     """In a replay that has recorded input to give, make that this process's standard input."""
     if not settings.is_replaying():
         return
-    from sfa_logging._cli.launch.stdin_sources import STDIN, pipe_holding
     from sfa_logging._replay.recorded_input import STDIN_VARIABLE
+    from sfa_logging._run.piped_input import STDIN
 
     if STDIN_VARIABLE not in os.environ:
         return
     path, is_pipe = json.loads(os.environ.pop(STDIN_VARIABLE))  # It is not for subagents.
     descriptor = None
-    if is_pipe:  # Some programs read their input only if it is one.
+    if sys.platform != "win32" and is_pipe:  # Some programs read their input only if it is one.
+        from sfa_logging._cli.launch.posix_stdin import pipe_holding
+
         with open(path, "rb") as file:
             descriptor = pipe_holding(file.read())
     if descriptor is None:
