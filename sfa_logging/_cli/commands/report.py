@@ -10,7 +10,7 @@ from sfa_logging._base.diagnostics import install_hint
 from sfa_logging._base.documents import replacing
 from sfa_logging._base.errors import CommandError
 from sfa_logging._base.printable import printable
-from sfa_logging._cli import options, selection
+from sfa_logging._cli import options, refuse_to_replace_a_log, selection
 from sfa_logging._cli.terminal import note, print_json
 from sfa_logging._history.timeline import timeline
 from sfa_logging._history.tree import session_tree
@@ -43,7 +43,7 @@ def run(args: argparse.Namespace) -> int:
         from sfa_logging._views.report.page import render
     except ImportError:
         raise CommandError(install_hint("report", "report")) from None
-    path = _target(args.output)
+    path = _target(args)
     if args.reference is not None:
         template = "session"
         page = _session(args)
@@ -78,11 +78,9 @@ def _session(args: argparse.Namespace) -> dict[str, Any]:
     return file_data(SessionPage(session_id, rows))
 
 
-def _target(output: str) -> str | None:
+def _target(args: argparse.Namespace) -> str | None:
     """Return the file to write the page to, or None for stdout."""
-    if output == "-":
+    if args.output == "-":
         return None
-    path = options.output_file(output)
-    if path.endswith(".jsonl"):
-        raise CommandError(f"{output} is named like a log, which the page would replace")
-    return path
+    refuse_to_replace_a_log(args)
+    return options.output_file(args.output)

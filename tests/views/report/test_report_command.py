@@ -28,6 +28,7 @@ def test_it_writes_one_private_file_and_names_it(sandbox):
         (["--file", "none.jsonl", "-o", "page.html"], "No runs in"),
         (["-o", "."], "is not a regular file"),
         (["-o", "../logs/executions.jsonl"], "is named like a log"),
+        (["--file", "runs.log", "-o", "runs.log"], "is named like a log"),
     ],
 )
 def test_what_cannot_be_done_is_explained_and_nothing_is_written(sandbox, arguments, message):
