@@ -24,6 +24,16 @@ def truncate(text: str, longest: int) -> str:
     return text[: longest - len(CUT)] + CUT
 
 
+def excerpt(text: str, start: int, length: int) -> str:
+    """Keep a part, and mark each cut: ``excerpt("abcdefgh", 2, 3)`` is ``"...cde..."``."""
+    part = text[start : start + length]
+    if start > 0:
+        part = CUT + part
+    if start + length < len(text):
+        part += CUT
+    return part
+
+
 def shorten(text: str, longest: int, gap: str = "") -> str:
     """Keep the start of a text and more of its end, where tracebacks and logs have their point.
 

@@ -198,13 +198,10 @@ class Usage:
 
     def as_json(self) -> dict[str, float | None]:
         """Return every total, known or not, as the commands print them."""
-        cost = self.known_cost
-        if cost is not None:
-            cost = round(cost, 9)
         return {
             "inputTokens": self.input_tokens,
             "outputTokens": self.output_tokens,
-            "costUsd": cost,
+            "costUsd": cost_as_json(self.known_cost),
             "unpricedCalls": self.unpriced_calls,
             **self._occasional_totals(),
         }
@@ -228,6 +225,13 @@ def format_share(part: float, whole: float) -> str:
     if 0 < part < whole:
         return {"0%": "<1%", "100%": ">99%"}.get(text, text)
     return text
+
+
+def cost_as_json(dollars: float | None) -> float | None:
+    """Round off the noise of floating-point sums. An unknown cost stays None."""
+    if dollars is None:
+        return None
+    return round(dollars, 9)
 
 
 def format_cost(cost: float | None, unpriced_calls: int = 0, *, is_estimated: bool = False) -> str:

@@ -7,7 +7,7 @@ from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from sfa_logging._base.cache import length_of_shared_start
-from sfa_logging._base.text import to_json
+from sfa_logging._base.text import excerpt, to_json
 
 ABSENT = object()  # in the place of a value that one side lacks
 _MOST_SHOWN = 5
@@ -61,8 +61,8 @@ def describe(found: list[Difference]) -> str:
         new = _as_json(difference.sent)
         start = max(0, length_of_shared_start(old, new) - _CHARACTERS_BEFORE)
         lines.append(f"  {difference.path}")
-        lines.append(f"    recorded: {_excerpt(old, start)}")
-        lines.append(f"    now:      {_excerpt(new, start)}")
+        lines.append(f"    recorded: {excerpt(old, start, _EXCERPT_LENGTH)}")
+        lines.append(f"    now:      {excerpt(new, start, _EXCERPT_LENGTH)}")
     if len(found) > _MOST_SHOWN:
         lines.append(f"  and {len(found) - _MOST_SHOWN} more")
     return "\n".join(lines)
@@ -72,13 +72,3 @@ def _as_json(value: Any) -> str:
     if value is ABSENT:
         return "(nothing)"
     return to_json(value)
-
-
-def _excerpt(text: str, start: int) -> str:
-    end = start + _EXCERPT_LENGTH
-    excerpt = text[start:end]
-    if start:
-        excerpt = "..." + excerpt
-    if len(text) > end:
-        excerpt += "..."
-    return excerpt

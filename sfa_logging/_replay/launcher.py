@@ -117,7 +117,10 @@ class PreparedReplay:
         return variables | settings.path_variables() | dict(self._job.variables)
 
     def _make_ledger_folder(self, stack: ExitStack) -> str:
-        """The usual temporary folder may lie in the work folder, which the copy can hide."""
+        """Make the folder of the replay's ledger, beside the scratch copy if there is one.
+
+        The usual temporary folder may lie in the work folder, which the copy can hide.
+        """
         parent = None
         if self.workspace.scratch:
             parent = self.workspace.scratch.root

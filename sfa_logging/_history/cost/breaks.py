@@ -10,7 +10,7 @@ from enum import Enum
 from typing import Any, NamedTuple
 
 from sfa_logging._base.cache import length_of_shared_start
-from sfa_logging._base.text import CUT
+from sfa_logging._base.text import excerpt
 from sfa_logging._history.cost.pricing import PricedCall
 from sfa_logging._history.cost.prompts import (
     SYSTEM_ROLES,
@@ -19,6 +19,7 @@ from sfa_logging._history.cost.prompts import (
     has_cache_mark,
     size_of,
 )
+from sfa_logging._journal.usage import cost_as_json
 
 _SMALLEST_CACHED = 1024  # tokens; no provider caches a shorter prompt
 _SMALLEST_LOSS = 256  # tokens; providers cache in blocks, so a few are always left over
@@ -75,16 +76,13 @@ class CacheBreak(NamedTuple):
         return self.change.role in (TOOLS_ROLE, *SYSTEM_ROLES)
 
     def as_json(self) -> dict[str, Any]:
-        lost = self.lost_dollars
-        if lost is not None:
-            lost = round(lost, 9)
         return {
             "runId": self.call.run.run_id,
             "call": self.call.number,
             "previousCall": self.previous.number,
             "cause": self.cause.value,
             "lostTokens": self.lost_tokens,
-            "lostUsd": lost,
+            "lostUsd": cost_as_json(self.lost_dollars),
             "pauseMs": round(self.pause_seconds * 1000),
             "change": self.change._asdict() if self.change else None,
         }
@@ -202,8 +200,8 @@ class CacheCheck:
         old = self._previous.items[self.shared]
         new = self._current.items[self.shared]
         start = max(0, length_of_shared_start(old.text, new.text) - _CHARACTERS_BEFORE)
-        before = _excerpt(old.text, start)
-        after = _excerpt(new.text, start)
+        before = excerpt(old.text, start, _LONGEST_EXCERPT)
+        after = excerpt(new.text, start, _LONGEST_EXCERPT)
         if TOOLS_ROLE in (old.role, new.role):
             return TextChange("the tools' definitions", TOOLS_ROLE, None, before, after)
         number = self.shared + 1
@@ -224,12 +222,3 @@ def _length_in_common(old: str, new: str) -> int:
     """Return the length of the start and the end that two texts share."""
     start = length_of_shared_start(old, new)
     return start + length_of_shared_start(old[start:][::-1], new[start:][::-1])
-
-
-def _excerpt(text: str, start: int) -> str:
-    excerpt = text[start : start + _LONGEST_EXCERPT]
-    if start > 0:
-        excerpt = CUT + excerpt
-    if start + _LONGEST_EXCERPT < len(text):
-        excerpt += CUT
-    return excerpt

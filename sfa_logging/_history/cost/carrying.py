@@ -9,6 +9,7 @@ from typing import Any
 from sfa_logging._base.text import brief
 from sfa_logging._history.cost.pricing import PricedCall
 from sfa_logging._history.cost.prompts import PromptItem
+from sfa_logging._journal.usage import cost_as_json
 
 _LONGEST_PREVIEW = 80
 
@@ -26,9 +27,6 @@ class CarriedMessage:
     first_dollars: float = 0  # the part of `dollars` for the first time
 
     def as_json(self) -> dict[str, Any]:
-        dollars = self.known_dollars
-        if dollars is not None:
-            dollars = round(dollars, 9)
         return {
             "runId": self.call.run.run_id,
             "call": self.call.number,
@@ -36,7 +34,7 @@ class CarriedMessage:
             "tool": self.tool,
             "tokens": self.tokens,
             "timesSent": self.times_sent,
-            "costUsd": dollars,
+            "costUsd": cost_as_json(self.known_dollars),
             "text": self.preview,
         }
 

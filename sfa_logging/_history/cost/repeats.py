@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from sfa_logging._base.text import brief
 from sfa_logging._journal.model import RecordedRun, RecordedSpan
-from sfa_logging._journal.usage import Usage
+from sfa_logging._journal.usage import Usage, cost_as_json
 
 _LONGEST_ARGUMENTS = 80
 
@@ -34,16 +34,13 @@ class RepeatedTool(NamedTuple):
         return [self.run.call_number_of(span) for span in self.spans]
 
     def as_json(self) -> dict[str, Any]:
-        dollars = self.dollars
-        if dollars is not None:
-            dollars = round(dollars, 9)
         return {
             "runId": self.run.run_id,
             "tool": self.name,
             "count": len(self.spans),
             "calls": self.call_numbers,
             "arguments": self.arguments,
-            "costUsd": dollars,
+            "costUsd": cost_as_json(self.dollars),
         }
 
 
