@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import shlex
 import tempfile
 from contextlib import suppress
@@ -12,6 +11,7 @@ from sfa_logging._base.documents import replacing
 from sfa_logging._files.errors import FilesError, GitError
 from sfa_logging._files.git import as_lines, object_sizes, run_git
 from sfa_logging._files.git_state import write_loose_object
+from sfa_logging._files.grafting import CommitGraft, parents_of
 from sfa_logging._files.location import common_directory, find_work_tree, git_directory
 from sfa_logging._files.reading import RunFiles
 from sfa_logging._files.state import FolderState
@@ -56,8 +56,14 @@ def fetch_command(files: RunFiles, state: FolderState) -> str | None:
     if not tips:
         return None
     path = store.bundle_path(files.run.run_id)
+    repository = files.contents.repository
+    commits, other_objects = _kept_objects(store, state.commit_objects)
+    if files.manifest.start.replay_of:
+        commits, tips = _grafted(commits, tips, repository)
+        if not tips:
+            return None
     try:
-        bundle = _bundle(store, files.contents.repository, state.commit_objects, tips)
+        bundle = _bundle(store, repository, commits, other_objects, tips)
     except (GitError, FileNotFoundError):
         raise FilesError(
             "the run's commits cannot be fetched: they hold a file that is not stored,"
@@ -74,9 +80,46 @@ def fetch_command(files: RunFiles, state: FolderState) -> str | None:
     return shlex.join(["git", "fetch", path, *refspecs])
 
 
-def _bundle(store: FileStore, repository: str, kept_ids: list[str], tips: dict[str, str]) -> bytes:
+def _kept_objects(store: FileStore, kept_ids: list[str]) -> tuple[dict[str, bytes], list[str]]:
+    """Return the commits among some objects of the store, and the ids of the others."""
+    commits = {}
+    others = []
+    for kept_id in kept_ids:
+        with suppress(FileNotFoundError):  # It held a secret. The user's git may have it.
+            kind, data = store.read(kept_id)
+            if kind == "commit":
+                commits[kept_id] = data
+            else:
+                others.append(kept_id)
+    return commits, others
+
+
+def _grafted(
+    commits: dict[str, bytes], tips: dict[str, str], repository: str
+) -> tuple[dict[str, bytes], dict[str, str]]:
+    """Return a replay's commits and tips, without those that the replayed run has made already."""
+    try:
+        graft = CommitGraft(commits, repository)
+    except GitError:  # The folder has no repository.
+        return commits, tips
+    new_tips = {}
+    for name, target in tips.items():
+        new_target = graft.new_ids.get(target, target)
+        if new_target in graft.commits or target not in commits:
+            new_tips[name] = new_target
+    return graft.commits, new_tips
+
+
+def _bundle(
+    store: FileStore,
+    repository: str,
+    commits: dict[str, bytes],
+    other_objects: list[str],
+    tips: dict[str, str],
+) -> bytes:
     """Have git pack the commits, in a temporary repository that borrows the user's objects."""
-    is_sha256 = len(kept_ids[0]) == 64
+    id_length = max(map(len, tips.values()))
+    is_sha256 = id_length == 64
     with tempfile.TemporaryDirectory() as folder:
         object_format = []
         if is_sha256:
@@ -85,13 +128,13 @@ def _bundle(store: FileStore, repository: str, kept_ids: list[str], tips: dict[s
         objects = os.path.join(folder, ".git", "objects")
         _borrow_objects(objects, repository)
         parents = set()
-        for kept_id in kept_ids:
-            with suppress(FileNotFoundError):  # It held a secret. The user's git may have it.
-                kind, data = store.read(kept_id)
-                write_loose_object(objects, data, len(kept_id), kind)
-                if kind == "commit":
-                    parents.update(_parents_of(data))
-        bases = sorted(parents - set(kept_ids))
+        for data in commits.values():
+            write_loose_object(objects, data, id_length, "commit")
+            parents.update(parents_of(data))
+        for kept_id in other_objects:
+            kind, data = store.read(kept_id)
+            write_loose_object(objects, data, id_length, kind)
+        bases = sorted(parents - commits.keys())
         revisions = as_lines([*tips.values(), *("^" + base for base in bases)])
         packed = run_git(folder, "pack-objects", "--quiet", "--revs", "--stdout", stdin=revisions)
     lines = ["# v2 git bundle"]
@@ -100,11 +143,6 @@ def _bundle(store: FileStore, repository: str, kept_ids: list[str], tips: dict[s
     lines += ["-" + base for base in bases]
     lines += [f"{target} {name}" for name, target in tips.items()]
     return os.fsencode("\n".join(lines)) + b"\n\n" + packed
-
-
-def _parents_of(commit: bytes) -> list[str]:
-    headers, _, _ = commit.partition(b"\n\n")
-    return re.findall(r"(?m)^parent ([0-9a-f]+)$", headers.decode("ascii", "replace"))
 
 
 def _borrow_objects(objects: str, repository: str) -> None:

@@ -3,11 +3,18 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterable
 
-from sfa_logging._files.entries import FileEntry, Omission, folders_holding, last_name
+from sfa_logging._files.entries import (
+    FileEntry,
+    Omission,
+    folders_above,
+    folders_holding,
+    last_name,
+)
 from sfa_logging._files.errors import GitError
 from sfa_logging._files.git import run_git
 from sfa_logging._files.git_state import ScratchRepository
@@ -19,25 +26,35 @@ from sfa_logging._files.state import FolderState
 from sfa_logging._files.watching import survey
 from sfa_logging._files.writing import TargetFolder
 
+# Ignored files that a day's work leaves, and that would show in the agent's `ls`. Any other may be
+# an environment or a setting that today's program needs.
+_BY_PRODUCT = re.compile(
+    r"(build|dist|htmlcov|coverage|\.idea|\.vscode|\.tox|\.nox)/|\.DS_Store|\.coverage(\..*)?"
+    r"|coverage\.xml|nohup\.out|.*(\.log|\.orig|\.sw[a-p]|~)"
+)
+
 
 def apply_state(state: FolderState, copy: str, original: str) -> None:
     """Make a fresh copy of the folder `original` stand as a state has it, with its repository.
 
-    What was not stored stays as it is today, unless the run itself made it later.
+    What was not stored stays as it is today, unless the run itself made it later, or it is a
+    cache or a by-product that the state does not have.
     """
     wanted = state.entries
     repository = ScratchRepository(copy)
     today = survey(os.path.realpath(original))  # The copy's index is stale, which is slow.
     target = TargetFolder(copy)
+    wanted_folders = folders_holding(wanted)
     removed = [path for path, entry in today.items() if _has_to_go(path, entry, state)]
+    removed = [path for path in removed if path not in wanted_folders]
     removed += state.made_later
     for path in removed:
         if target.is_folder(path) == path.endswith("/"):
             target.remove(path)
-    _remove_emptied_folders(target, removed, folders_holding(wanted) | wanted.keys())
+    _remove_emptied_folders(target, removed, wanted_folders | wanted.keys())
     outdated = {}
     for path, entry in wanted.items():
-        if entry.omission is Omission.EMPTY_FOLDER:
+        if entry.omission is Omission.EMPTY_FOLDER or _is_missing_bytecode(target, path):
             target.make_folder(path)
         elif entry != today.get(path) and not is_masked_form(target, path, entry, state):
             outdated[path] = entry
@@ -48,12 +65,31 @@ def apply_state(state: FolderState, copy: str, original: str) -> None:
         shutil.rmtree(os.path.join(copy, ".git"))
 
 
+def _is_missing_bytecode(target: TargetFolder, path: str) -> bool:
+    """A fresh clone has no `__pycache__`, which the recorded run's `ls` has shown."""
+    return last_name(path) == "__pycache__/" and not target.obstacle_above(path)
+
+
+def missing_files(state: FolderState, copy: str) -> list[str]:
+    """Return what a state has but does not store, and a copy of today's folder lacks."""
+    target = TargetFolder(copy)
+    missing = []
+    for path, entry in sorted(state.entries.items()):
+        is_cache = any(last_name(one) in CACHE_FOLDERS for one in [path, *folders_above(path)])
+        is_wanted = entry.omission not in (None, Omission.OWN_OUTPUT) and not is_cache
+        if is_wanted and target.signature(path) is None:
+            missing.append(path)
+    return missing
+
+
 def _has_to_go(path: str, today: FileEntry, state: FolderState) -> bool:
     """Tell whether something in today's folder was not there in a past state."""
     if state.entry(path):
         return False
     if today.omission is Omission.IGNORED:
-        return last_name(path) in CACHE_FOLDERS
+        return (
+            last_name(path) in CACHE_FOLDERS or _BY_PRODUCT.fullmatch(last_name(path)) is not None
+        )
     return today.omission in (None, Omission.EMPTY_FOLDER)
 
 

@@ -8,8 +8,9 @@ folder is refused.
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from sfa_logging._base.scratch_place import is_inside
@@ -19,8 +20,9 @@ from sfa_logging._replay.locations import RecordedLocation
 from sfa_logging._replay.mapping import Replacements, texts_in
 from sfa_logging._replay.pools import Agent, Asked, NotRecordedError
 from sfa_logging._replay.wildcards import widened_path_in
-from sfa_logging._scratch.remotes import STAND_IN_MARK, with_real_remotes
+from sfa_logging._scratch.remotes import STAND_IN_MARK, with_real_remotes, with_stand_ins_of
 from sfa_logging._scratch.spellings import FolderMove, FolderSpellings, leads_into
+from sfa_logging._scratch.temporary import root_above
 
 
 class FolderMapping:
@@ -48,8 +50,12 @@ class FolderMapping:
     def readings_of(self, asked: Asked) -> Iterator[Asked]:
         """Yield the forms in which the record may have a request, the likeliest first."""
         if self._fixed_moves is not None and STAND_IN_MARK in str(asked.body):
-            body = _with_real_remotes(asked.body)
+            body = _with_texts_changed(asked.body, with_real_remotes)
             yield from self._readings_of_folders(replace(asked, body=body))
+            recorded_root = root_above(self._location(self._top).work_folder)
+            if recorded_root:  # The record is a replay's, which had stand-ins of its own.
+                body = _with_texts_changed(asked.body, partial(with_stand_ins_of, recorded_root))
+                yield from self._readings_of_folders(replace(asked, body=body))
         yield from self._readings_of_folders(asked)
 
     def _readings_of_folders(self, asked: Asked) -> Iterator[Asked]:
@@ -144,14 +150,14 @@ def _as_recorded(asked: Asked, spellings: FolderSpellings) -> Asked:
     return replace(asked, body=spellings.to_old(asked.body), agent=agent)
 
 
-def _with_real_remotes(value: Any) -> Any:
-    """Return a JSON value in which git names its real remotes, and not their stand-ins."""
+def _with_texts_changed(value: Any, change: Callable[[str], str]) -> Any:
+    """Return a copy of a JSON value with each text changed."""
     if isinstance(value, dict):
-        return {key: _with_real_remotes(item) for key, item in value.items()}
+        return {key: _with_texts_changed(item, change) for key, item in value.items()}
     if isinstance(value, list):
-        return [_with_real_remotes(item) for item in value]
+        return [_with_texts_changed(item, change) for item in value]
     if isinstance(value, str):
-        return with_real_remotes(value)
+        return change(value)
     return value
 
 

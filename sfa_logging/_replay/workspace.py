@@ -16,7 +16,7 @@ from sfa_logging._files.location import find_work_folder, scratch_variables
 from sfa_logging._files.neighbours import running_in_folder, shared_folder_notice
 from sfa_logging._files.reading import RunFiles, files_of, required_files
 from sfa_logging._files.restore import name_some, undo_in_place
-from sfa_logging._files.scratch import differences, undo_in_copy
+from sfa_logging._files.scratch import differences, missing_files, undo_in_copy
 from sfa_logging._files.writing import TargetFolder
 from sfa_logging._journal.file import journal_folder
 from sfa_logging._llm.hosts import entry_naming
@@ -183,6 +183,11 @@ class Workspace:
                 raise
             raise type(error)(f"{error}. --from today still works") from None
         self._bring_in_todays_code(scratch, files)
+        missing = missing_files(files.at_start(), scratch.work_copy)
+        if missing:
+            self.notices.append(
+                f"the run's folder also had {name_some(missing)}, neither stored nor here today"
+            )
         self.description = f"in a scratch copy of {self.folder} as the run found it"
         if self.own_code:
             self.description += f", with today's {name_some(self.own_code)}"

@@ -43,11 +43,13 @@ class MountPlan:
         return trial.returncode == 0
 
     def _script_command(self) -> list[str]:
+        # A folder may have been taken out of the copy since, as the recorded run did not have it.
+        layers = {path: one for path, one in self._layers.items() if os.path.isdir(f"{one}/upper")}
         plan = {
             "folder": self._folder,
             "copy": self._copy,
             "prefix": UNCOVERED_PREFIX,
-            "layers": self._layers,
+            "layers": layers,
         }
         return [sys.executable, "-I", "-S", _SCRIPT, json.dumps(plan)]
 

@@ -134,6 +134,14 @@ def with_real_remotes(text: str) -> str:
     return _STAND_IN_URL.sub(real_url, text)
 
 
+def with_stand_ins_of(root: str, text: str) -> str:
+    """Return what git printed as it would have in the scratch folder below another root."""
+    if STAND_IN_MARK not in text:
+        return text
+    prefix = root + STAND_IN_MARK
+    return _STAND_IN_URL.sub(lambda found: (found["report"] or "") + prefix + found["url"], text)
+
+
 def _without_user(url: str) -> str:
     return _USER_IN_URL.sub(r"\1", url)
 

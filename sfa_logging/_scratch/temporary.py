@@ -44,6 +44,14 @@ class ScratchRoot:
             self._watchdog = None
 
 
+def root_above(path: str) -> str | None:
+    """Return the root of the scratch folder that a path leads into, if it does."""
+    found = re.match(rf".*/{PREFIX}\w+(?=/)", path.replace(os.sep, "/"))
+    if found is None:
+        return None
+    return found[0]
+
+
 def _start_watchdog(root: str) -> Popen[bytes] | None:
     """Start a process that clears a folder away if this one ends without having done so.
 

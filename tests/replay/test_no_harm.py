@@ -2,7 +2,9 @@
 
 import os
 import re
+import shutil
 import signal
+import subprocess
 import sys
 
 import pytest
@@ -17,6 +19,7 @@ from tests.support.scratches import RECORD, bash, counts, record_commands, write
 pytestmark = pytest.mark.posix
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 PASSWORD = 'connect(password="testpass123")'
+SEES_LOCAL = "print(os.path.exists('local.toml'))"
 DIE = '; [ -n "$SFA_REPLAY" ] || kill -9 $PPID'
 
 
@@ -214,6 +217,46 @@ def test_the_users_own_edits_during_a_replay_do_not_fail_it(project, sandbox, se
 
     assert (result.returncode, "real folder" in result.stderr) == (0, False), result.stderr
     assert (project.path / "new.py").exists()
+
+
+def test_a_resumed_runs_commits_follow_the_stopped_runs(
+    project, sandbox, server, origin, may_mount
+):
+    def commit(name):
+        # The date gives a commit another id in the replay, however quickly that follows.
+        date = "$([ -z $SFA_REPLAY ] || echo --date=2001-01-01T00:00)"
+        return bash(f"echo x > {name}; git add {name}; git commit -q {date} -m {name}; git push")
+
+    server.script(commit("one"), bash("true" + DIE))
+    sandbox.execute(sandbox.python, write_shell_agent(sandbox), env=RECORD)
+    stopped_at = project.git("rev-parse", "HEAD")
+    server.script(commit("two"), "Done.")
+    assert sandbox.cli("replay", "last", "--live").returncode == 0
+
+    subprocess.run(project.json("restore", "last")["fetch"], shell=True, check=True)
+
+    assert project.git("log", "--format=%s", "FETCH_HEAD") == "two\none\nStart"
+    assert project.git("rev-parse", "FETCH_HEAD~") == stopped_at
+    again = sandbox.cli("replay", "last")
+    assert (again.returncode, counts(sandbox)) == (0, (4, 0, 0)), again.stderr
+
+
+def test_later_by_products_are_not_in_the_copy_and_missing_files_are_named(
+    project, sandbox, server
+):
+    project.write(".git/info/exclude", ".DS_Store\n.env\n__pycache__/\nlocal.toml\n")
+    project.write("__pycache__/app.pyc", "")
+    project.write(".env", "A=1")
+    record_commands(sandbox, server, "ls -A | grep -v -e .env -e local.toml", before=SEES_LOCAL)
+    for name in (".DS_Store", "build/app", "server.log", "local.toml"):
+        project.write(name, "")
+    (project.path / ".env").unlink()
+    shutil.rmtree(project.path / "__pycache__")
+
+    result = sandbox.cli("replay", "last")
+
+    assert (result.stdout, counts(sandbox)) == ("True\nDone.\n", (2, 0, 0)), result.stderr
+    assert "also had .env, neither stored nor here today" in result.stderr
 
 
 def is_running(pid):

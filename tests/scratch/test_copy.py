@@ -16,11 +16,11 @@ import pytest
 
 from sfa_logging._files.errors import FilesError
 from sfa_logging._scratch import copying, folder, repositories
-from sfa_logging._scratch.folder import NotCopiedError, ScratchFolder
+from sfa_logging._scratch.folder import NotCopiedError, ScratchFolder, scratch_folder_at
 from sfa_logging._scratch.listing import FolderSize
 from sfa_logging._scratch.temporary import ScratchRoot
 from sfa_logging._trials.runner import BackgroundRunner
-from tests.support.projects import GIT_IDENTITY, git, snapshot
+from tests.support.projects import GIT_IDENTITY, git, snapshot, turn
 from tests.support.sandbox import wait_until
 from tests.support.scratches import require_mount_namespace
 
@@ -178,6 +178,23 @@ def test_a_large_ignored_folder_is_overlaid_and_does_not_count(project, monkeypa
     assert snapshot(project.path, with_git=True) == before
     with pytest.raises(NotCopiedError, match="more than 15 files"), copy_of(project.path, False):
         pass
+
+
+def test_a_past_state_has_no_later_files_even_if_they_are_overlaid(project, monkeypatch, may_mount):
+    monkeypatch.setattr(folder, "LARGEST_COPIED_IGNORED", FolderSize(1, 1000))
+    with project.recorded() as run:
+        for text in ("first", "second"):
+            with turn():
+                project.write("made", text)
+    for name in ("build/1", "build/2", "later"):
+        project.write(name, "")
+    before = snapshot(project.path, with_git=True)
+
+    state = run.files.at_call(2)
+    with scratch_folder_at(state, str(project.path), may_mount=may_mount) as scratch:
+        assert shell(scratch, "ls; cat made; rm made") == "app.py\ndocs\nmade\nfirst"
+
+    assert (snapshot(project.path, with_git=True), os.path.exists(scratch.root)) == (before, False)
 
 
 def test_links_scripts_and_installers_files_lead_into_the_copy(project, tmp_path, may_mount):
