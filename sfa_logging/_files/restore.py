@@ -163,7 +163,22 @@ class RestorePlan:
     def _is_as_recorded(self, path: str) -> bool:
         if self._target.matches(path, self._versions[path]):
             return True
-        return self._is_ignored_output(path)
+        return self._is_original_of_a_copy(path) or self._is_ignored_output(path)
+
+    def _is_original_of_a_copy(self, path: str) -> bool:
+        """An ignored file keeps its time in a scratch copy, even if a path in it is rewritten.
+
+        A time in whole seconds is no proof, since an edit may keep it.
+        """
+        signature = self.signatures[path]
+        if signature is None:
+            return False
+        for version in self._versions[path]:
+            if version is None or version.omission is not Omission.IGNORED or not version.stamp:
+                continue
+            if version.stamp.endswith(f":{signature.mtime_ns}") and signature.mtime_ns % 10**9:
+                return True
+        return False
 
     def _is_ignored_output(self, path: str) -> bool:
         """Judge an ignored file that a replay wrote, and the replayed run before it.

@@ -26,7 +26,7 @@ from sfa_logging._scratch.listing import (
     list_folder,
 )
 from sfa_logging._scratch.remotes import RemoteStandIns
-from sfa_logging._scratch.repositories import PrivateRepositories, ignored_paths
+from sfa_logging._scratch.repositories import PrivateRepositories, copy_identity, ignored_paths
 from sfa_logging._scratch.spellings import FolderMove, FolderSpellings
 from sfa_logging._scratch.watching import RealFolderWatch
 
@@ -187,6 +187,7 @@ class ScratchFolder:
             if self.is_moved:
                 relocation.link_neighbours(self.folder, self.copy, self._base, temporary.PREFIX)
                 relocation.relocate(self.copy, self.folder, set(self._ignored))
+                copy_identity(self.folder, self.copy)
             if self._recorded_folder:
                 relocation.relocate(self.copy, self._recorded_folder, set(self._ignored))
                 with suppress(TooLargeError):

@@ -15,8 +15,9 @@ from itertools import islice
 
 from sfa_logging._base.scratch_place import is_inside, moved_path
 from sfa_logging._base.settings import MEGABYTE
+from sfa_logging._files.location import with_folder_moved
 from sfa_logging._scratch.listing import FolderListing, list_folder
-from sfa_logging._scratch.repositories import hide_from_git
+from sfa_logging._scratch.repositories import hide_from_git, hide_prefix_from_git
 from sfa_logging._scratch.spellings import FolderMove, FolderSpellings
 
 _MOST_NEIGHBOURS = 2000
@@ -27,6 +28,12 @@ _INSTALLERS_FILE = re.compile(
     r"|site-packages/_[^/]*editable[^/]*\.py|(^|/)(bin|Scripts)/[Aa]ctivate[^/]*)$"
 )
 _SHIM = re.compile(r"(^|/)node_modules/\.bin/")
+# Scripts and settings, from which a program that we cannot guard may take the real folder's path.
+_SCRIPT_OR_SETTINGS = re.compile(
+    r"(\.(sh|bash|zsh|mk|make|cmake|ninja|env|ini|cfg|conf|toml|ya?ml|json|properties)"
+    r"|(^|/)(Makefile[^/]*|[Jj]ustfile|CMakeCache\.txt|\.env[^/]*))$"
+)
+_INSTALLED = re.compile(r"(^|/)(site-packages|node_modules)/")
 _PYTEST_CACHE = re.compile(r"__pycache__/[^/]*-pytest-[^/]*\.pyc$")
 
 
@@ -74,9 +81,33 @@ def relocate(copy: str, folder: str, ignored: set[str]) -> None:
         os.symlink(target, listing.full_path(path))
     for path, data in new_contents.items():
         _overwrite(listing.full_path(path), data, listing.files[path])
+    _relocate_scripts_and_settings(listing, folder, ignored, set(new_contents))
     for path in filter(_PYTEST_CACHE.search, listing.files):  # These name their source's path.
         os.unlink(listing.full_path(path))
     _relocate_git_settings(listing, folder, spellings)
+
+
+def _relocate_scripts_and_settings(
+    listing: FolderListing, folder: str, ignored: set[str], already_done: set[str]
+) -> None:
+    """Put the copy's path into those files. Git goes on seeing the real one, and any edit."""
+    prefix = listing.root.removesuffix(folder)
+    is_ambiguous = folder.count("/") < 2  # `/app` may as well be a path in a URL.
+    if prefix == listing.root or is_ambiguous:
+        return
+    seen_by_git = []
+    for path, status in listing.files.items():
+        is_candidate = _SCRIPT_OR_SETTINGS.search(path) and not _INSTALLED.search(path)
+        if not is_candidate or path in already_done or status.st_size > _LARGEST_REWRITTEN:
+            continue
+        with open(listing.full_path(path), "rb") as file:
+            data = file.read()
+        new_data = with_folder_moved(data, folder, listing.root)
+        if new_data != data:
+            _overwrite(listing.full_path(path), new_data, status)
+            if not _is_below_any(path, ignored):
+                seen_by_git.append(path)
+    hide_prefix_from_git(listing.root, seen_by_git, prefix)
 
 
 def _relocate_git_settings(copy: FolderListing, folder: str, spellings: FolderSpellings) -> None:
@@ -148,3 +179,4 @@ def _overwrite(path: str, data: bytes, status: os.stat_result) -> None:
     with open(path, "wb") as file:
         file.write(data)
     os.chmod(path, stat.S_IMODE(status.st_mode))
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))  # `restore` knows a file by this.

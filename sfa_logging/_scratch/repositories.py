@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import shlex
 import shutil
 from collections.abc import Iterable
 from contextlib import suppress
@@ -160,17 +161,58 @@ def hide_from_git(copy: str, paths: list[str]) -> None:
     index = _index_records(copy)
     for path in paths:
         full_path = os.path.join(copy, path)
-        pattern = "/" + re.sub(r"([*?\[\\ ])", r"\\\1", path)
         if os.path.islink(full_path):
             if path in index:
                 run_git(copy, "update-index", "--skip-worktree", "--", path)
         elif os.path.isfile(full_path):
-            attribute = f"{json.dumps(pattern, ensure_ascii=False)} filter={_freeze(copy, path)}"
-            _write_lines(os.path.join(info, "attributes"), ["", attribute], "ab")
+            _set_filter(copy, path, _freeze(copy, path))
         else:
-            _write_lines(os.path.join(info, "exclude"), ["", pattern], "ab")
-    # Entering a file anew drops its size from the index, by which git would call it modified.
+            _write_lines(os.path.join(info, "exclude"), ["", _as_pattern(path)], "ab")
     files = [path for path in paths if not os.path.islink(os.path.join(copy, path))]
+    _enter_anew(copy, files, index)
+
+
+def hide_prefix_from_git(copy: str, paths: list[str], prefix: str) -> None:
+    """Have git in the copy see some files without a text that we have put before a path in them."""
+    if not paths or not os.path.isdir(os.path.join(copy, ".git")):
+        return
+    script = "s#" + re.sub(r"[][\\.*^$#]", r"\\\g<0>", prefix) + "##g"
+    run_git(copy, "config", "filter.sfa-moved.clean", f"LC_ALL=C sed {shlex.quote(script)}")
+    for path in paths:
+        _set_filter(copy, path, "sfa-moved")
+    _enter_anew(copy, paths, _index_records(copy))
+
+
+def copy_identity(work_tree: str, copy: str) -> None:
+    """Give a moved copy the author that an `includeIf` on its path gives the real repository."""
+    if not os.path.isdir(os.path.join(copy, ".git")):
+        return
+    in_copy = _identity(copy)
+    for key, value in _identity(work_tree).items():
+        if in_copy.get(key) != value:
+            run_git(copy, "config", key, value)
+
+
+def _identity(work_tree: str) -> dict[str, str]:
+    query = GitProcess(work_tree, "config", "-z", "--get-regexp", r"^user\.")
+    settings = {}
+    for record in split_records(query.output(statuses=(0, 1))):
+        key, _, value = record.partition("\n")
+        settings[key] = value
+    return settings
+
+
+def _as_pattern(path: str) -> str:
+    return "/" + re.sub(r"([*?\[\\ ])", r"\\\1", path)
+
+
+def _set_filter(copy: str, path: str, name: str) -> None:
+    attribute = f"{json.dumps(_as_pattern(path), ensure_ascii=False)} filter={name}"
+    _write_lines(os.path.join(copy, ".git", "info", "attributes"), ["", attribute], "ab")
+
+
+def _enter_anew(copy: str, files: list[str], index: dict[str, str]) -> None:
+    """Drop some files' sizes from the index, by which git would call them modified."""
     records = "".join(index[path] + "\0" for path in files if path in index)
     run_git(copy, "update-index", "-z", "--index-info", stdin=os.fsencode(records))
 

@@ -143,8 +143,8 @@ def test_logs_and_layouts_inside_the_folder_go_to_their_real_places(
 
 def test_a_program_that_still_reaches_the_real_folder_fails_the_replay(project, sandbox, server):
     sandbox.env["SFA_REPLAY_NAMESPACE"] = 0
-    project.write("deploy.sh", f"echo x >> {project.path}/deployed")
-    record_commands(sandbox, server, "sh deploy.sh")
+    sandbox.write("../deploy.sh", f"echo x >> {project.path}/deployed")
+    record_commands(sandbox, server, "sh ../deploy.sh")
     result = sandbox.cli("replay", "last")
     assert (result.returncode, "deployed changed in the real folder" in result.stderr) == (1, True)
 

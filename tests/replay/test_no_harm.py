@@ -259,6 +259,34 @@ def test_later_by_products_are_not_in_the_copy_and_missing_files_are_named(
     assert "also had .env, neither stored nor here today" in result.stderr
 
 
+def test_a_script_or_setting_that_names_the_folder_leads_into_the_copy(project, sandbox, server):
+    sandbox.env["SFA_REPLAY_NAMESPACE"] = 0
+    project.write("deploy.sh", f". build/paths.cmake; echo x | tee -a $OUT {project.path}/made\n")
+    project.write("build/paths.cmake", f"OUT={project.path}/build/out\n")
+    project.commit()
+    commands = "git status --short; sh deploy.sh", "echo '# more' >> deploy.sh; git diff"
+    record_commands(sandbox, server, *commands)
+    before = snapshot(project.path, with_git=True)
+    server.script(bash("echo '# new' >> build/paths.cmake"), "Done.")
+
+    result = sandbox.cli("replay", "last", "--live-from", 3)
+
+    assert (result.returncode, counts(sandbox)) == (0, (2, 2, 0)), result.stderr
+    assert snapshot(project.path, with_git=True) == before
+    assert project.cli("restore", "last").status == 0
+    assert project.read("build/paths.cmake") == f"OUT={project.path}/build/out\n# new\n"
+
+
+def test_an_author_that_depends_on_the_folders_path_is_kept(project, sandbox, server, home):
+    sandbox.env["SFA_REPLAY_NAMESPACE"] = 0
+    (home / ".gitconfig").write_text(f'[includeIf "gitdir:{project.path}/"]\npath = work.inc\n')
+    (home / "work.inc").write_text("[user]\nemail = me@work.example\n")
+    record_commands(sandbox, server, "git config user.email")
+    assert server.requests[-1].body["messages"][-1]["content"] == "me@work.example\n"
+
+    assert sandbox.cli("replay", "last").returncode == 0
+
+
 def is_running(pid):
     try:
         with open(f"/proc/{pid}/stat") as file:
