@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 NODE_MODULES := $(if $(shell command -v npm),tests/node/node_modules)
 
-.PHONY: demo test test-quick test-frameworks test-beside test-cpython test-firefox test-model test-lowest test-windows lint bench soak
+.PHONY: demo test test-quick test-agents test-frameworks test-beside test-cpython test-firefox test-model test-lowest test-windows lint bench soak
 
 demo: $(VENV)/.has-all
 	@$(BIN)/python examples/demo.py
@@ -40,6 +40,20 @@ test-lowest: $(VENV)/.has-uv $(NODE_MODULES)
 
 test-frameworks: $(VENV)/.has-test $(VENV)/.has-uv
 	$(BIN)/python -m pytest -q -m wider tests/wider $(ARGS)
+
+test-agents: $(VENV)/.has-test build/agents/.installed
+	tests/agents/run $(BIN)/python -m pytest -v -m agents tests/agents $(ARGS)
+
+# Two of the packages put their program in place by a script, which `rebuild` runs for them alone.
+build/agents/.installed: tests/agents/package.json tests/agents/requirements.txt | $(VENV)/.has-uv
+	mkdir -p build/agents/node && cp tests/agents/package.json build/agents/node
+	cd build/agents/node && npm install --silent --no-package-lock --ignore-scripts --no-audit --no-fund
+	cd build/agents/node && npm rebuild @anthropic-ai/claude-code opencode-ai
+	for pin in $$(cat tests/agents/requirements.txt); do \
+		$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python build/agents/$${pin%%==*} && \
+		$(BIN)/uv pip install --quiet --compile-bytecode --python build/agents/$${pin%%==*} $$pin || exit 1; \
+	done
+	@touch $@
 
 test-beside: $(VENV)/.has-uv
 	$(BIN)/python -m tests.beside_frameworks $(ARGS)

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.measure import Figure, environment
+from benchmarks.measure import Figure, environment, first_release
 from tests.support.llm_server import LlmServer, Reply
 
 TURNS = 1000
@@ -34,7 +34,22 @@ if sys.platform == "linux":  # There, that figure begins at the size of the pare
     peak = int(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0]) * 1024
 print(json.dumps([time.process_time(), sorted(seconds)[count // 2], peak / 2**20]))
 """
+# All its requests are in flight at once, and differ only in a timestamp. It prints its CPU time.
+AT_ONCE = """
+import datetime, json, sys, time
+from tests.support.replays import RefusedError, begin
+count = int(sys.argv[1])
+started = time.process_time()
+refused = 0
+for end in [begin(f"It is {datetime.datetime.now()}. What next?") for _ in range(count)]:
+    try:
+        end("Go on.")
+    except RefusedError as error:
+        refused += "nothing tells them apart" in str(error)
+print(json.dumps([time.process_time() - started, refused]))
+"""
 PEER = "the bare SDK"
+VERSION_0_1 = "87dd84c"
 
 
 class _ForgetfulServer(LlmServer):
@@ -47,18 +62,36 @@ def figures(folder: Path) -> Iterator[Figure]:
     with _ForgetfulServer() as server:
         env = environment(folder, SFA_LOGGING_RECORD=1, **server.env)
 
-        def run(*words: object) -> list[float]:
+        def run(*words: object, cwd: Path = folder) -> list[float]:
             command = [sys.executable, *map(str, words)]
-            done = subprocess.run(command, env=env, cwd=folder, check=True, capture_output=True)
+            done = subprocess.run(command, env=env, cwd=cwd, check=True, capture_output=True)
             return json.loads(done.stdout)
 
-        def replayed(*arguments: object) -> list[float]:
-            run("-m", "sfa_logging", "python", script, *arguments)
-            return run("-m", "sfa_logging", "python", "--replay", "last", script, *arguments)
+        def replayed(*arguments: object, cwd: Path = folder) -> list[float]:
+            launcher = "-m", "sfa_logging", "python"
+            run(*launcher, script, *arguments, cwd=cwd)
+            return run(*launcher, "--replay", "last", script, *arguments, cwd=cwd)
 
+        released = replayed(TURNS, "conversation", cwd=first_release(folder / "old", VERSION_0_1))
         ours, bare = replayed(TURNS, "conversation"), run(script, TURNS, "conversation")
         title = f"a replay of {TURNS:,} turns"
         yield Figure(f"{title}, CPU", ours[0], bare[0], "s", PEER, at_most=2)
+        yield Figure(f"{title}, CPU", ours[0], released[0], "s", "0.1.0", at_most=1)
         yield Figure(f"{title}, memory", ours[2], 150, "MB", "the limit", at_most=1)
         many, few = (replayed(count, "apart")[1] * 1e6 for count in (4000, 200))
         yield Figure("one call of 4,000 recorded, CPU", many, few, "µs", "one of 200", at_most=1.3)
+    many, few = (_microseconds_to_refuse(folder, count) for count in (6000, 600))
+    title = "refusing one of 6,000 ambiguous requests, CPU"
+    yield Figure(title, many, few, "µs", "one of 600", at_most=1.3)
+
+
+def _microseconds_to_refuse(folder: Path, count: int) -> float:
+    script = folder / "at_once.py"
+    script.write_text(AT_ONCE)
+    env = environment(folder, SFA_LOGGING_RECORD=1, PYTHONPATH=Path(__file__).parents[1])
+    for flags in ([], ["--replay", "last"]):
+        command = [sys.executable, "-m", "sfa_logging", "python", *flags, str(script), str(count)]
+        done = subprocess.run(command, env=env, cwd=folder, capture_output=True)
+    seconds, refused = json.loads(done.stdout)
+    assert refused == count, done.stderr
+    return float(seconds / count * 1e6)

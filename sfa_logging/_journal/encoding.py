@@ -34,6 +34,9 @@ _LENGTH_OF_A_PREFIXED_REFERENCE = 50
 _LONG_LIST = 8
 _LONGEST_STRETCH = 32
 _BYTES_OF_AN_ITEM = 24  # Two characters of a line can take more memory than this.
+# A few lines that refer to each other can stand for a huge value, which would be slow to show.
+_LARGEST_IN_ANY_JOURNAL = 8 * MEGABYTE
+_MOST_TIMES_THE_JOURNAL = 1000
 _MISSING = re.compile(rf'"({re.escape(LOST)}|\[not (?:stored|read): [^]"]*\])"')
 _DATA_URL = re.compile(r"data:[\w/+.-]{1,60};base64,")
 
@@ -275,10 +278,15 @@ class Unpacker:
     """
 
     def __init__(
-        self, read: Callable[[int], tuple[Event, int]], largest: int, journal: object = None
+        self,
+        read: Callable[[int], tuple[Event, int]],
+        largest: int,
+        file_size: Callable[[], int],
+        journal: object = None,
     ) -> None:
         self._read = read
         self._largest = largest
+        self._file_size = file_size
         self._journal = journal
         if journal:
             self._cache = SharedValues.get().recent
@@ -297,9 +305,16 @@ class Unpacker:
             value = self._unpack(event[name], math.inf, 0)
         except _UnpackLimitError as limit:
             return f"[not read: {limit}]"
+        if self._is_out_of_proportion():
+            return f"[not read: over {_MOST_TIMES_THE_JOURNAL:,} times the size of its journal]"
         if self._has_repeats and not self._journal:
             return _deep_copy(value)  # The caller may change one place without changing another.
         return value
+
+    def _is_out_of_proportion(self) -> bool:
+        if self._size <= _LARGEST_IN_ANY_JOURNAL:
+            return False
+        return self._size > _MOST_TIMES_THE_JOURNAL * self._file_size()
 
     def _unpack(self, packed: Any, line_id: float, depth: int) -> Any:
         """Return a value with each reference replaced by what it stands for.

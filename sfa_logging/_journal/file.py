@@ -89,7 +89,7 @@ class Journal:
         """Yield each line's position, bytes and content, or None. A half-written line waits."""
         with self._open() as file:
             file.seek(position)
-            while line := file.readline(LARGEST_EVENT):
+            while line := self._next_line(file):
                 content = self.parse(line)
                 is_whole = line.endswith(b"\n") or len(line) == LARGEST_EVENT
                 if not content and not is_whole:
@@ -152,7 +152,9 @@ class Journal:
             def read_value(value_id: int) -> tuple[Event, int]:
                 return self._value_line(open_once(), value_id)
 
-            unpacker = Unpacker(read_value, LARGEST_EVENT, self._identity if shared else None)
+            unpacker = Unpacker(
+                read_value, LARGEST_EVENT, self.size, self._identity if shared else None
+            )
             return event | {name: unpacker.field(event, name) for name in names}
 
     def _value_line(self, file: BinaryIO, value_id: int) -> tuple[Event, int]:
@@ -182,7 +184,16 @@ class Journal:
 
     def _line_at(self, file: BinaryIO, position: int) -> bytes:
         file.seek(position)
-        return file.readline(LARGEST_EVENT)
+        return self._next_line(file)
+
+    def _next_line(self, file: BinaryIO) -> bytes:
+        try:
+            return file.readline(LARGEST_EVENT)
+        except MemoryError:
+            raise self._too_long_for_memory() from None
+
+    def _too_long_for_memory(self) -> JournalError:
+        return JournalError(f"{self.path} has a line that is too long for the memory at hand")
 
     def _decode(self, line: bytes) -> Event | None:
         """Return a line's object, if it is one with a version that we know."""
@@ -190,6 +201,8 @@ class Journal:
             event = parse_json(line.decode("utf-8", "surrogatepass").removeprefix("\ufeff"))
         except ValueError:
             return None
+        except MemoryError:
+            raise self._too_long_for_memory() from None
         if not isinstance(event, dict) or type(event.get("v")) is not int:
             return None
         if event["v"] > VERSION:

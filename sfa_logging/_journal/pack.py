@@ -10,16 +10,18 @@ from __future__ import annotations
 import io
 import json
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO, NamedTuple
 
 from sfa_logging._journal.events import Event
-from sfa_logging._journal.file import LARGEST_EVENT, Journal, JournalError
-from sfa_logging._log.entry import Entry, SkippedLines, parse_line
+from sfa_logging._journal.file import Journal, JournalError
+from sfa_logging._log.entry import LONGEST_LINE, Entry, SkippedLines, parse_line
 
 VERSION = 1
 # A mark's line, also with a byte-order mark, with spaces, or with its keys sorted by a tool.
 _MARK = re.compile(rb'(?m)^(?:\xef\xbb\xbf)? *{(?:\s*"(?:part|runId)"\s*:\s*"[^"]*",)*\s*"sfaPack"')
+_LONGEST_START = LONGEST_LINE + len(b"\r\n")
 _PARTS_READ_LATER = ("files", "contents", "labels")
 
 
@@ -57,7 +59,7 @@ def read_pack(path: str) -> Pack:
     part_start = 0
     position = 0
     with open(path, "rb") as file:
-        while line := file.readline(LARGEST_EVENT):
+        for line, length in _starts_of_lines(file):
             part = mark.get("part")
             if _MARK.match(line):
                 run_id = str(mark.get("runId", ""))
@@ -69,17 +71,31 @@ def read_pack(path: str) -> Pack:
                 elif part == "end":
                     raise JournalError(f"{path} is several packs joined; keep one to a file")
                 mark = _read_mark(path, line)
-                part_start = position + len(line)
+                part_start = position + length
             elif part == "log":
                 _add_log_line(pack, path, line)
             elif mark and part not in ("journal", "end", *_PARTS_READ_LATER):
                 pack.skipped.add(path, "it is in a part of an unknown kind")
-            position += len(line)
+            position += length
     if mark.get("part") != "end":
         raise JournalError(f"{path} is a damaged pack: its end is missing")
     if not pack.journals:
         raise JournalError(f"{path} is a damaged pack: it holds no journal")
     return pack
+
+
+def _starts_of_lines(file: BinaryIO) -> Iterator[tuple[bytes, int]]:
+    """Yield each line and its length. Of one that is too long for the log, only its start."""
+    while True:
+        start = file.readline(_LONGEST_START)
+        if not start:
+            return
+        length = len(start)
+        rest = start
+        while rest and not rest.endswith(b"\n"):
+            rest = file.readline(_LONGEST_START)
+            length += len(rest)
+        yield start, length
 
 
 def _add_log_line(pack: Pack, path: str, line: bytes) -> None:

@@ -3,6 +3,7 @@ import json
 import os
 import random
 import re
+import sys
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -225,6 +226,10 @@ def test_any_beginning_of_a_journal_has_only_whole_values(sandbox, tmp_path):
         (lambda n: {"value": [{"$sfa": n}, {"$sfa": n + 1}]}, [LOST, LOST]),
         (lambda n: {"value": [{"$sfa": n - 1, "prefix": "'"}]}, [LOST]),
         (lambda n: {"value": [[[[{"$sfa": n - 1}]]]]}, "[not read: nested too deeply]"),
+        (
+            lambda n: {"items": [n - 1, n - 1] if n > 40 else [["x"]]},
+            "[not read: over 1,000 times the size of its journal]",
+        ),
         # These are 100 MB as text, and twenty times that as lists.
         (
             lambda n: {"items": [n - 1] * (1 + (n > 45)) if n > 1 else [[[]] * 1000]},
@@ -242,3 +247,24 @@ def test_references_that_make_no_sense_give_a_note(sandbox, stored, read):
     run = load_run(str(append(path, large, *lines, output)))
 
     assert run.output == run.shared_output == read
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on memory")
+@pytest.mark.parametrize(
+    ("line_number", "status", "said"), [(1, 0, "skipped"), (-2, 1, "too long for the memory")]
+)
+def test_a_huge_line_in_a_pack_ends_in_no_memory_error(sandbox, line_number, status, said):
+    converse(sandbox, [])
+    assert sandbox.cli("pack", "last", "-o", "a.pack.jsonl").returncode == 0
+    path = sandbox.work / "a.pack.jsonl"
+    lines = path.read_bytes().splitlines(keepends=True)
+    with path.open("wb") as file:
+        file.writelines(lines[:line_number])
+        file.seek(200 * 2**20, os.SEEK_CUR)
+        file.writelines([b"\n", *lines[line_number:]])
+
+    capped = "sh", "-c", 'ulimit -v 409600 && exec "$@"', "sh", sandbox.python
+    result = sandbox.execute(*capped, "-m", "sfa_logging", "show", path)
+
+    assert "Traceback" not in result.stderr
+    assert (min(result.returncode, 1), said in result.stderr) == (status, True), result.stderr

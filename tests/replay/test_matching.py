@@ -105,6 +105,14 @@ VOLATILE = [
 ]
 # These may differ only in what the environment said.
 PRINTED = [
+    (
+        "total 12\ndrwxr-xr-x 14 ann ann 4096 Dec  5  2019 ..\n"
+        "-rw-r--r--  1 ann ann    7 Dec  5  2019 a",
+        "total 4\ndrwx------ 3 root root 60 Dec  5  2019 ..\n"
+        "-rw-rw-r-- 1 bo   bo    7 Dec  5  2019 a",
+    ),
+    ('{"token_count":120,"output":"ok"}', '{"token_count":128,"output":"ok"}'),
+    ("Original token count: 120\nOutput:\nok", "Original token count: 128\nOutput:\nok"),
     ("Revert commit 3f2a9c1", "Revert commit 81be07d"),
     ("Chunk ID: f54045", "Chunk ID: 0c19ab"),
     ("Chunk ID: 154045", "Chunk ID: 901933"),
@@ -135,6 +143,9 @@ REAL = [
     ("order id: 123456", "order id: 654321"),
     ("It is 1.234567e10", "It is 1.765432e10"),
     ("color: #ff00aa", "color: #00ff11"),
+    ("The token count: 120", "The token count: 128"),
+    ("total 12\ndue", "total 14\ndue"),
+    ("-rw-r--r-- 1 a a 7 Dec  5  2019 a", "-rwxr-xr-x 1 a a 7 Dec  5  2019 a"),
     ("a facade", "a decade"),
     ("SKU ab1234", "SKU ab1235"),
     ("Paid 2 days ago", "Paid 5 days ago"),

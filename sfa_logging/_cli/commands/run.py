@@ -82,8 +82,8 @@ def _run_logged(args: argparse.Namespace, command: list[str], proxy: Proxy | Non
     streams.record_streams(is_own_process=False)
     last_call = proxying.LastCallWatcher()
     try:
-        with proxying.serving(proxy, command[0]):
-            status = supervisor.run(command)
+        with proxying.serving(proxy, command) as filled_in:
+            status = supervisor.run(filled_in)
     except OSError as error:
         return _fail_to_start(command, error)
     if status < 0:

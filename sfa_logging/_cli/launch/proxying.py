@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from sfa_logging._base import settings
 from sfa_logging._base.diagnostics import install_hint, warn
 from sfa_logging._base.errors import CommandError
+from sfa_logging._process.background import command_name
 from sfa_logging._run.program import main_state
 from sfa_logging._run.run import current_run
 
@@ -58,22 +59,29 @@ def open_proxy(args: argparse.Namespace) -> Proxy | None:
 
 
 @contextmanager
-def serving(proxy: Proxy | None, program: str) -> Iterator[None]:
-    """Serve the proxy, if there is one, while the program runs; then warn of unseen calls."""
+def serving(proxy: Proxy | None, command: list[str]) -> Iterator[list[str]]:
+    """Serve the proxy, if there is one, while the program runs; then warn of unseen calls.
+
+    It gives the command to run.
+    """
+    program = command[0]
     if not proxy:
-        yield
+        yield command
         if main_state().recorder and _may_have_called_unseen(program):
             warn(f"LLM calls of {os.path.basename(program)} are recorded only with --proxy")
         return
+    from sfa_logging._cli.launch.coding_agents import as_without_proxy, with_base_urls
+
     names = list(proxy.upstreams)
     current_run().meta["proxy"] = names
     os.environ.update(proxy.variables())
-    with proxy.serving():
-        yield
+    with proxy.serving(), as_without_proxy(proxy.upstreams, command_name(command)):
+        yield with_base_urls(command, names)
     if not proxy.was_used and not settings.is_replaying():  # A replay gives its own counts.
         warn(
             f"no request came to the proxy, which {', '.join(names)} led to. "
-            "If the program reads another variable, name it with --proxy-var"
+            "If the program reads another variable, name it with --proxy-var; if it takes an "
+            "argument, write {OPENAI_BASE_URL} or the like in that"
         )
 
 

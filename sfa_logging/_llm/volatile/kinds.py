@@ -16,6 +16,9 @@ from sfa_logging._llm.volatile.origins import Origin
 WORD_START = r"(?:(?<![^\W_])|(?<=\\[nrt]))"
 WORD_END = r"(?![^\W_])"
 NUMBER = r"\d+(?:\.\d+)?(?:e-\d+)?"
+_FILE_MODE = r"[-dl](?:[-r][-w][-xsStT]){3}"
+# What `ls -l` gives before a file's time: its mode, links, owner, group and size.
+LISTED_FILE = rf"{_FILE_MODE}[.+@]? +\d+ +\S+ +\S+ +[\d.,]+[BKMG]? +"
 # What a program makes up ids for in its own work. Other ids may name a user's things.
 OWN_WORK = ("ses", "sess", "session", "thread", "run", "job", "task", "agent", "tool")
 
@@ -35,6 +38,8 @@ class Kind(Enum):
     TIME = "time"
     WEEKDAY = "weekday"
     TIMING_FIELD = "timing_field"  # "elapsed": 0.05
+    LISTING = "listing"  # a row of `ls -l` up to its time, or the total above the rows
+    OUTPUT_SIZE = "output_size"  # token count: 120, above the output itself
     ID = "id"  # f54045
     FOLDER_NAME = "folder_name"  # that of the working folder, without its path
     CALL_ID = "call_id"  # what ties a tool's result to its call
@@ -100,6 +105,9 @@ PATTERNS = {
     Kind.WEEKDAY: moments.WEEKDAY,
     Kind.TIMING_FIELD: r"(?:elapsed|took|latency|duration|(?:run|wall|exec|execution)_?time)"
     rf"\w{{0,12}}{_LABEL_END}{NUMBER}(?! ?[a-zµ:\d.])",
+    Kind.LISTING: rf"{LISTED_FILE}|total [\d.,]+[BKMG]?(?=(?:\r?\n|\\n){_FILE_MODE})",
+    Kind.OUTPUT_SIZE: r"(?i:(?:tokens?|char(?:acter)?s?|bytes?)(?:[ _]count)?)"
+    rf"""{_LABEL_END}\d+(?=(?:\W|\\n){{1,6}}[Oo]utput\\*["']?:)""",
     Kind.ID: rf"(?:[0-9a-f]{{6,128}}|[A-Za-z0-9]{{16,128}}"
     rf"|(?=[A-Za-z0-9]{{5}}){_AFTER_ID_LABEL}[A-Za-z0-9]{{5,15}}){WORD_END}",
 }

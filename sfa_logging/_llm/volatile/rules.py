@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from sfa_logging._llm.volatile import moments, names, timings
+from sfa_logging._llm.volatile import listings, moments, names, timings
 from sfa_logging._llm.volatile.change import ValueChange
 from sfa_logging._llm.volatile.kinds import Kind
 from sfa_logging._llm.volatile.moments import Clocks
@@ -53,7 +53,7 @@ RULES = (
     Rule("process id", Kind.PROCESS_ID, MESSAGES, names.is_printed_process_id),
     Rule("timing", Kind.DURATION, MESSAGES, timings.is_printed_timing),
     Rule("timing", Kind.TIMING_FIELD, MESSAGES, timings.is_printed_timing_field),
-    Rule("file's time", Kind.DATE, MESSAGES, timings.is_time_of_listed_file),
+    Rule("file's time", Kind.DATE, MESSAGES, listings.is_time_of_listed_file),
     Rule("clock", Kind.DATE, MESSAGES, _by_the_clock(moments.has_date_moved)),
     Rule("clock", Kind.TIME, MESSAGES, _by_the_clock(moments.has_time_moved)),
     Rule("clock", Kind.WEEKDAY, MESSAGES, _by_the_clock(moments.has_weekday_moved)),
@@ -65,6 +65,9 @@ RULES = (
     Rule("process id", Kind.PROCESS_ID, ENVIRONMENT, names.is_process_id),
     Rule("timing", Kind.DURATION, ENVIRONMENT, timings.is_likely_timing),
     Rule("timing", Kind.TIMING_FIELD, ENVIRONMENT, timings.is_timing_field),
+    Rule("listing of a copy", Kind.LISTING, ENVIRONMENT, listings.differs_as_in_a_copy),
+    # The output is compared itself, and is longer or shorter with other paths and timings in it.
+    Rule("size of an output", Kind.OUTPUT_SIZE, ENVIRONMENT, _always),
     Rule("clock", Kind.AGE, ENVIRONMENT, timings.has_aged_with_the_clock),
     Rule(
         "clock",

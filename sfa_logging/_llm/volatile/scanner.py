@@ -19,7 +19,7 @@ _BLOB = re.compile(r"(?:data:[\w/+.-]+;base64,)?[\w+/=-]{1000,}")
 _CHARACTERS_BEFORE = 80
 _CHARACTERS_AFTER = 3
 # Most words are short and in lower case, and this spares them all the patterns.
-_NO_SHORT_WORD = r"(?=[\w\[])(?![a-z]{1,4}[^\w\\\"':=>.](?!\d))"
+_NO_SHORT_WORD = r"(?=[\w\[-])(?![a-z]{1,4}[^\w\\\"':=>.-](?!\d))"
 
 _rules_for = cache(rules_for)
 

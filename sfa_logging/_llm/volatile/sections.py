@@ -225,6 +225,8 @@ def _add_turn(turn: Any, path: str, sections: Sections) -> None:
         return
     if origin is Origin.ENVIRONMENT:
         turn = _tidy_instructions(turn, sections)
+        if "tools" in turn:  # Some clients declare their tools in a turn.
+            turn["tools"] = _sorted(turn["tools"], "tools", sections)
     block_lists = [key for key in _BLOCK_LISTS if isinstance(turn.get(key), list)]
     head = {key: value for key, value in turn.items() if key not in block_lists}
     if "id" in head and ("role" in head or "call_id" in head):

@@ -32,8 +32,6 @@ _SECONDS_IN = {
     "week": 7 * DAY,
     "month": 30 * DAY,
 }
-# What `ls -l` gives before a file's time.
-_LISTED_FILE = re.compile(r"[-dl](?:[-r][-w][-xsStT]){3}[.+@]? +\d+ +\S+ +\S+ +[\d.,]+[BKMG]? +$")
 
 
 def is_printed_timing(change: ValueChange) -> bool:
@@ -90,11 +88,6 @@ def is_printed_timing_field(change: ValueChange) -> bool:
     """``"duration_ms": 500`` in a task is more likely a setting."""
     is_setting = change.old.startswith(("duration", "latency")) and _are_round(change)
     return is_timing_field(change) and not is_setting
-
-
-def is_time_of_listed_file(change: ValueChange) -> bool:
-    """Every checkout or copy sets the times of its files anew."""
-    return bool(_LISTED_FILE.search(change.before))
 
 
 def has_aged_with_the_clock(change: ValueChange) -> bool:

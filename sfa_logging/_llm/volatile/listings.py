@@ -1,0 +1,28 @@
+"""What `ls -l` shows differently for another copy of the same files."""
+
+from __future__ import annotations
+
+import re
+
+from sfa_logging._llm.volatile.change import ValueChange
+from sfa_logging._llm.volatile.kinds import LISTED_FILE
+
+_AFTER_A_LISTED_FILE = re.compile(f"{LISTED_FILE}$")
+
+
+def is_time_of_listed_file(change: ValueChange) -> bool:
+    """Every checkout or copy sets the times of its files anew."""
+    return bool(_AFTER_A_LISTED_FILE.search(change.before))
+
+
+def differs_as_in_a_copy(change: ValueChange) -> bool:
+    """The owner, and the room that folders take, depend on who made the copy and where."""
+    return _kept_by_a_copy(change.old) == _kept_by_a_copy(change.new)
+
+
+def _kept_by_a_copy(row: str) -> list[str]:
+    """Return a row's type and, unless it is a folder's, its size and its owner's rights."""
+    mode, *_, size = row.split()
+    if mode == "total" or mode.startswith("d"):
+        return [mode[0]]
+    return [mode[:4], size]
