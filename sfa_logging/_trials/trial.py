@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from http import HTTPStatus
 
 from sfa_logging._base.clock import format_duration
+from sfa_logging._base.diagnostics import describe_error, show_traceback
 from sfa_logging._base.errors import CommandError, NotFoundError
 from sfa_logging._budget.budget import SharedBudget
 from sfa_logging._files.reading import required_files
@@ -123,6 +124,9 @@ class Trial:
             judged.reason = str(error)
             if self._stop.is_set():  # Ctrl-C also ends the git that copies a folder.
                 judged.reason = STOPPED
+        except Exception as error:  # Even a fault of ours must not lose what has been paid for.
+            judged.reason = describe_error(error)
+            show_traceback(error)
 
     def _judge_record(self, row: TrialRow) -> None:
         """Describe the recorded run, and judge it unless it cannot be started again."""
@@ -250,6 +254,8 @@ def _decide_by_check(judged: JudgedRun, checked: CheckResult, which: str) -> Non
 def _notices_of(replay: PreparedReplay, result: ReplayResult) -> list[str]:
     """Return what may make a try unlike its record, without making it useless."""
     notices = list(replay.workspace.notices)
+    if replay.workspace.scratch is None:
+        notices.append(f"it ran {replay.workspace.description}")
     if replay.input.notice:
         notices.append(replay.input.notice)
     if result.status == 0 and result.tally.may_have_been_bypassed:

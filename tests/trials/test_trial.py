@@ -275,6 +275,24 @@ def test_an_agent_that_no_longer_starts_is_worse(bench):
     assert verdicts(bench.trial("last")[1]) == ["worse"]
 
 
+def test_a_try_that_hangs_is_unknown(bench):
+    bench.record("Done.")
+    bench.edit("run.set_input(", "import time; time.sleep(600); run.set_input(")
+    _, (row,) = bench.trial("last", "--timeout", 1)
+    assert (row["verdict"], "--timeout allows more" in row["reason"]) == ("unknown", True)
+
+
+def test_a_subagent_is_tried_and_counted_with_its_caller(bench, server):
+    replies = bash(f"{sys.executable} agent.py Help"), "Done.", "Done."
+    run_id = bench.record(*replies)
+    server.script(*replies)
+
+    _, (row,) = bench.trial("--agent", "agent", "--model", "other")
+
+    assert (row["runId"], row["before"]["calls"], row["after"]["costUsd"]) == (run_id, 3, 0.03)
+    assert [request.body["model"] for request in server.requests] == ["other"] * 3
+
+
 def test_a_killed_run_is_tried_with_a_changed_prompt(bench, sandbox, server):
     server.script(bash("true"), bash("kill -9 $PPID"))
     sandbox.execute(sandbox.python, "agent.py", "Answer", env=RECORD)
