@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum
 
@@ -19,7 +18,6 @@ from sfa_logging._files.restore import name_some, undo_in_place
 from sfa_logging._files.scratch import differences, missing_files, undo_in_copy
 from sfa_logging._files.writing import TargetFolder
 from sfa_logging._journal.file import journal_folder
-from sfa_logging._llm.hosts import entry_naming
 from sfa_logging._replay.config import ScratchSetup
 from sfa_logging._replay.locations import RecordedLocation
 from sfa_logging._replay.mapping import texts_in
@@ -139,16 +137,12 @@ class Workspace:
             self._go_back_to_the_record(scratch, self.files)
         else:
             self._undo_the_runs_changes(scratch)
-        scratch.seal(notes_writes=request.may_send, may_push_to=self._is_allowed)
+        scratch.remotes.allowed_hosts = request.allowed_hosts
+        scratch.seal(notes_writes=request.may_send)
         scratch.remotes.repeat_messages(self._tool_results())
         self.notices += scratch.notices
         if self.files:
             self._note_limits_of(self.files)
-
-    def _is_allowed(self, url: str) -> bool:
-        with suppress(ValueError):  # It is no URL.
-            return entry_naming(url, self._request.allowed_hosts) is not None
-        return False
 
     def _tool_results(self) -> Iterator[str]:
         """Yield the texts that the recorded tools returned, if they may have run `git push`."""

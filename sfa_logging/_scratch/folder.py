@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Protocol
 
@@ -179,9 +179,7 @@ class ScratchFolder:
         with self._explaining_errors():
             apply_state(state, self.work_copy, self.work_folder)
 
-    def seal(
-        self, *, notes_writes: bool = False, may_push_to: Callable[[str], bool] = lambda url: False
-    ) -> None:
+    def seal(self, *, notes_writes: bool = False) -> None:
         """Finish the copy. With `notes_writes`, `written_files` can be asked later."""
         with self._explaining_errors():
             if self.is_moved:
@@ -194,7 +192,7 @@ class ScratchFolder:
                     listing = list_folder(self._recorded_folder, limit=LARGEST_COPIED)
                     self._recorded_folder_watch = RealFolderWatch(listing, ())
             for work_tree in self.listing.work_trees:
-                self.remotes.divert(os.path.join(self.copy, work_tree), may_push_to)
+                self.remotes.divert(os.path.join(self.copy, work_tree))
             if self._mounts:
                 self._repositories.prepare_for_mount(self.folder)
             if notes_writes:
@@ -219,6 +217,7 @@ class ScratchFolder:
             if given.get(name, "").strip():
                 variables[name] = place.real_place(settings.as_path(given[name].strip()))
         variables[settings.SCRATCH_PLACE_VARIABLE] = place.to_text()
+        variables |= self.remotes.variables(given)
         if place.exposed:
             _prepend(variables, "PYTHONPATH", _STARTUP)
         if find_work_tree(self.folder) not in (None, self.folder):

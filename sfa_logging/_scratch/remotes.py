@@ -9,16 +9,22 @@ from __future__ import annotations
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 from sfa_logging._base.scratch_place import is_inside
 from sfa_logging._files import limits
+from sfa_logging._files.errors import GitError
 from sfa_logging._files.git import GitProcess, run_git
 from sfa_logging._files.repository import Repository
+from sfa_logging._llm.hosts import entry_naming
 from sfa_logging._scratch.listing import list_folder
 
 STAND_IN_MARK = "/sfa-remotes/to-"
+# A push that has no stand-in goes to this folder, which does not exist. Git's error shows its name.
+_NOWHERE = "/sfa-log-holds-back-git-push-without--allow-host/"
+_URL_BEGINNINGS = ("https://", "http://", "git://", "ssh://git@", "ssh://", "git@")
+_LOOPBACK = ("localhost", "127.0.0.1")
 _PUSH_URL = re.compile(r"(?m)^(?P<name>[^\t\n]+)\t(?P<url>.+) \(push\)$")
 _STAND_IN_URL = re.compile(
     r"(?m)(?P<report>^To )?(?<![^\s'\"=])[^\s'\"=]*" + STAND_IN_MARK + r"(?P<url>\S+)"
@@ -40,33 +46,62 @@ class RemoteStandIns:
     """The bare repositories below `root` that take the pushes of one scratch copy."""
 
     def __init__(self, root: str) -> None:
+        self.allowed_hosts: tuple[str, ...] = ()  # These get their pushes.
         self._prefix = root.replace(os.sep, "/") + STAND_IN_MARK
+        self._nowhere = root.replace(os.sep, "/") + _NOWHERE
         self._folder = os.path.join(root, "sfa-remotes")
         self._messages = os.path.join(root, "push-messages")
         self._stand_ins: dict[str, str] = {}  # by the real URL
         self._refs_before: dict[str, object] = {}
 
-    def divert(self, work_tree: str, may_reach: Callable[[str], bool]) -> None:
-        """Lead every push from a repository of the copy away, unless `may_reach` its URL."""
+    def divert(self, work_tree: str) -> None:
+        """Lead every push from a repository of the copy away."""
         config = os.path.join(work_tree, ".git", "config")
         if not os.path.isfile(config):
             return
-        urls_by_remote: dict[str, list[str]] = {}
-        for found in _PUSH_URL.finditer(os.fsdecode(run_git(work_tree, "remote", "--verbose"))):
-            urls_by_remote.setdefault(found["name"], []).append(found["url"])
         # This catches a URL on the command line, and a remote that the program adds.
-        settings = f'\n[url {_quoted(self._prefix)}]\n\tpushInsteadOf = ""\n'
-        for name, urls in urls_by_remote.items():
+        settings = f'\n[url {_quoted(self._nowhere)}]\n\tpushInsteadOf = ""\n'
+        for name, urls in _push_urls(work_tree).items():
             unset = GitProcess(work_tree, "config", "--unset-all", f"remote.{name}.pushurl")
             unset.output(statuses=(0, 5))  # 5: it was not set
             settings += f"[remote {_quoted(name)}]\n"
             for url in urls:
-                if not may_reach(_as_web_url(url)):
+                if not self._is_allowed(url):
                     self._make_stand_in(url, work_tree, name)
                     url = self._prefix + url
                 settings += f"\tpushurl = {_quoted(url)}\n"
         with open(config, "ab") as file:
             file.write(os.fsencode(settings))
+
+    def _is_allowed(self, url: str) -> bool:
+        with suppress(ValueError):  # It is no URL.
+            return entry_naming(_as_web_url(url), self.allowed_hosts) is not None
+        return False
+
+    def variables(self, given: Mapping[str, str]) -> dict[str, str]:
+        """Return git settings that keep any other repository, such as a new clone, off the network.
+
+        Git follows the rule with the longest beginning, so one that changes nothing exempts a host.
+        """
+        rules = []
+        for beginning in _URL_BEGINNINGS:
+            rules.append((self._nowhere + beginning, beginning))
+            for host in (*_LOOPBACK, *self.allowed_hosts):
+                for end in "/:":
+                    allowed = beginning + host.rpartition("://")[2].rstrip("/") + end
+                    rules.append((allowed, allowed))
+        count = given.get("GIT_CONFIG_COUNT", "")
+        first = int(count) if count.isdecimal() else 0
+        path = os.path.join(self._folder, "config")
+        settings = [
+            f"[url {_quoted(new)}]\n\tpushInsteadOf = {_quoted(old)}\n" for new, old in rules
+        ]
+        _write(path, "".join(settings))
+        return {
+            "GIT_CONFIG_COUNT": str(first + 1),
+            f"GIT_CONFIG_KEY_{first}": "include.path",
+            f"GIT_CONFIG_VALUE_{first}": path,
+        }
 
     def _make_stand_in(self, url: str, work_tree: str, remote: str) -> None:
         """Make a repository with the branches that the copy knows the remote to have."""
@@ -119,6 +154,18 @@ class RemoteStandIns:
             if _ref_files(path) != self._refs_before[url]:
                 urls.append(_without_user(url))
         return urls
+
+
+def _push_urls(work_tree: str) -> dict[str, list[str]]:
+    """Return the URLs that each remote is pushed to."""
+    try:
+        listing = os.fsdecode(run_git(work_tree, "remote", "--verbose"))
+    except GitError:  # Git cannot push from a repository that it cannot read.
+        return {}
+    urls: dict[str, list[str]] = {}
+    for found in _PUSH_URL.finditer(listing):
+        urls.setdefault(found["name"], []).append(found["url"])
+    return urls
 
 
 def with_real_remotes(text: str) -> str:

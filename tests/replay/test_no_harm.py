@@ -82,6 +82,22 @@ def test_an_allowed_host_keeps_its_url_and_others_get_a_stand_in(project, sandbo
     assert with_real_remotes(f"{diverted}To {diverted}") == f"{allowed}To localhost:me/shop.git\n"
 
 
+def test_a_new_clone_pushes_only_to_this_machine_or_an_allowed_host(project, sandbox, server):
+    record_commands(sandbox, server)
+    urls = "https://a.example/x git@a.example:x git@b.example:x http://localhost:1/x /srv/x"
+    ask = "git remote add r $url; git remote get-url --push r; git remote remove r"
+    script = (
+        f"git init -q {sandbox.root}/new; cd {sandbox.root}/new; for url in {urls}; do {ask}; done"
+    )
+    server.script(bash(script), "Done.")
+
+    sandbox.cli("replay", "last", "--live-from", 1, "--allow-host", "b.example")
+
+    lines = server.requests[-1].body["messages"][-1]["content"].splitlines()
+    assert ["holds-back-git-push" in line for line in lines[:2]] == [True, True]
+    assert lines[2:] == urls.split()[2:]
+
+
 @pytest.mark.parametrize(
     ("text", "is_widened"),
     [

@@ -53,7 +53,10 @@ def run(args: argparse.Namespace) -> int:
         result = _keeping_all_on_error(files, state, folder)
     else:
         folder = settings.as_path(args.to)
-        result = write_state(state, folder)
+        try:
+            result = write_state(state, folder)
+        except OSError as error:
+            raise CommandError(f"nothing is written to {folder}: {error}") from error
     _note_limits(files, state, result, args)
     fetch = _fetch_command(files, state)
     if args.json:
