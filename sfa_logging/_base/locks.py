@@ -96,5 +96,7 @@ def _is_free(descriptor: int) -> bool:
         os.lseek(descriptor, threading.get_native_id() % 2**16, os.SEEK_SET)
         msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
         msvcrt.locking(descriptor, msvcrt.LK_UNLCK, 1)
-        return True
-    return try_lock(descriptor, fcntl.LOCK_SH)
+        is_free = True
+    else:
+        is_free = try_lock(descriptor, fcntl.LOCK_SH)
+    return is_free

@@ -39,6 +39,11 @@ def program_name() -> str | None:
     return name
 
 
+def command_name(command: list[str]) -> str:
+    """Return a command's program without its folder or extension."""
+    return os.path.splitext(os.path.basename(command[0]))[0]
+
+
 def program_version() -> str:
     """Return ``__version__`` of the main module, or "unknown"."""
     version = getattr(sys.modules.get("__main__"), "__dict__", {}).get("__version__")
@@ -151,7 +156,7 @@ def _scripts_in(command: list[str]) -> list[str]:
     for index, word in enumerate(command):
         name = os.path.basename(word)
         if index == 0 or name.endswith(".py"):
-            names.append(os.path.splitext(name)[0])
+            names.append(command_name([name]))
         elif command[index - 1] == "-m":
             names.append(name)
     return names

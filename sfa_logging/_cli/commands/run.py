@@ -14,8 +14,8 @@ from sfa_logging._cli.launch import child, flags, proxying, streams
 from sfa_logging._cli.terminal import note
 from sfa_logging._handlers.configuration import configure
 from sfa_logging._masking.values import join_arguments
-from sfa_logging._process.background import command_name
 from sfa_logging._process.ending import Ending
+from sfa_logging._process.lineage import command_name
 from sfa_logging._run.program import Program
 from sfa_logging._run.run import current_run
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from sfa_logging._base import settings
 from sfa_logging._base.diagnostics import install_hint, warn
 from sfa_logging._base.errors import CommandError
-from sfa_logging._process.background import command_name
+from sfa_logging._process.lineage import command_name
 from sfa_logging._run.program import main_state
 from sfa_logging._run.run import current_run
 
