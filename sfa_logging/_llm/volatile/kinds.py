@@ -87,6 +87,9 @@ _AFTER_ID_LABEL = _after_any(
     r"\b(?:req|msg|job|run|ses)_",
     r"\b(?:call|task)_",
 )
+_SHORT_ID_AFTER_A_LABEL = rf"(?=[A-Za-z0-9]{{5}}){_AFTER_ID_LABEL}[A-Za-z0-9]{{5,15}}"
+# As from nanoid and `secrets.token_urlsafe`, which also use dashes and underscores.
+_LONG_ID_AFTER_A_LABEL = rf"(?=[\w-]{{21,22}}(?![\w-])){_AFTER_ID_LABEL}[\w-]+"
 _LABEL_END = r"""\\*["']?(?:: ?|[=>])"""
 
 # In the order in which they are tried. The patterns of paths depend on the runs; see `paths`.
@@ -104,10 +107,10 @@ PATTERNS = {
     Kind.TIME: moments.TIME,
     Kind.WEEKDAY: moments.WEEKDAY,
     Kind.TIMING_FIELD: r"(?:elapsed|took|latency|duration|(?:run|wall|exec|execution)_?time)"
-    rf"\w{{0,12}}{_LABEL_END}{NUMBER}(?! ?[a-zµ:\d.])",
+    rf"\w{{0,12}}(?:{_LABEL_END}|(?<=_ms) ){NUMBER}(?! ?[a-zµ:\d.])",
     Kind.LISTING: rf"{LISTED_FILE}|total [\d.,]+[BKMG]?(?=(?:\r?\n|\\n){_FILE_MODE})",
     Kind.OUTPUT_SIZE: r"(?i:(?:tokens?|char(?:acter)?s?|bytes?)(?:[ _]count)?)"
     rf"""{_LABEL_END}\d+(?=(?:\W|\\n){{1,6}}[Oo]utput\\*["']?:)""",
-    Kind.ID: rf"(?:[0-9a-f]{{6,128}}|[A-Za-z0-9]{{16,128}}"
-    rf"|(?=[A-Za-z0-9]{{5}}){_AFTER_ID_LABEL}[A-Za-z0-9]{{5,15}}){WORD_END}",
+    Kind.ID: rf"(?:{_LONG_ID_AFTER_A_LABEL}|[0-9a-f]{{6,128}}|[A-Za-z0-9]{{16,128}}"
+    rf"|{_SHORT_ID_AFTER_A_LABEL}){WORD_END}",
 }

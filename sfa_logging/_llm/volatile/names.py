@@ -23,6 +23,7 @@ _BEFORE_OWN_ID = re.compile(
     r"|\bcommit|hash|\bHEAD is now at|^\[[^\]]+ |^index (?:[0-9a-f]+\.\.)?)\W{0,6}$",
     re.IGNORECASE,
 )
+_BEFORE_ANY_ID = re.compile(r"(?:\b|_)(?:ID|id|Id)\W{1,6}$")
 # A bare `pid` may be that of a product, a patient or a passage.
 _OF_A_PROCESS = re.compile(r"(?i)p[pg]id|node:|\b(?:process|server|background|daemon|worker)\b")
 _AS_PROGRAMS_PRINT_A_PID = re.compile(r'node:|PGID:|pid\\*":')
@@ -48,10 +49,16 @@ def is_made_up_id(change: ValueChange) -> bool:
     old, new = change.old, change.new
     if change.was_given or _BEFORE_COLOUR_OR_FRACTION.search(change.before):
         return False
-    if len(old) != len(new) or _count_unequal(old, new) < max(3, len(old) // 4):
+    if len(old) != len(new):
         return False
     # By chance a short hash has only digits. Then its label tells it from a figure.
-    return bool(_BEFORE_OWN_ID.search(change.line_before)) or _are_random(old, new)
+    if _BEFORE_OWN_ID.search(change.line_before) and _HEX.fullmatch(old + new):
+        return True
+    if _count_unequal(old, new) < max(3, len(old) // 4):
+        return False
+    if _BEFORE_ANY_ID.search(change.line_before) and not _are_spelt(old, new):
+        return True
+    return _are_random(old, new)
 
 
 def _are_random(old: str, new: str) -> bool:

@@ -52,6 +52,7 @@ RULES = (
     Rule("object's address", Kind.ADDRESS, MESSAGES, names.is_address_of_an_object),
     Rule("process id", Kind.PROCESS_ID, MESSAGES, names.is_printed_process_id),
     Rule("timing", Kind.DURATION, MESSAGES, timings.is_printed_timing),
+    Rule("timing", Kind.TIME, MESSAGES, timings.is_timing_as_a_clock),
     Rule("timing", Kind.TIMING_FIELD, MESSAGES, timings.is_printed_timing_field),
     Rule("file's time", Kind.DATE, MESSAGES, listings.is_time_of_listed_file),
     Rule("clock", Kind.DATE, MESSAGES, _by_the_clock(moments.has_date_moved)),

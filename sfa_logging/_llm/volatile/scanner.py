@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from sfa_logging._base.text import as_text
 from sfa_logging._llm.volatile.change import ValueChange
@@ -16,12 +16,22 @@ from sfa_logging._llm.volatile.origins import Origin, stretches_by_origin
 from sfa_logging._llm.volatile.rules import Rule, rules_for
 
 _BLOB = re.compile(r"(?:data:[\w/+.-]+;base64,)?[\w+/=-]{1000,}")
+_HEX = re.compile(r"[0-9a-f]+")
+_WORD = re.compile(r"[A-Za-z0-9]{5,}")
 _CHARACTERS_BEFORE = 80
 _CHARACTERS_AFTER = 3
 # Most words are short and in lower case, and this spares them all the patterns.
 _NO_SHORT_WORD = r"(?=[\w\[-])(?![a-z]{1,4}[^\w\\\"':=>.-](?!\d))"
 
 _rules_for = cache(rules_for)
+
+
+class _FoundValue(NamedTuple):
+    """Where a text has a value."""
+
+    kind: Kind
+    start: int
+    end: int
 
 
 def given_to(process: dict[str, Any], run_input: Any) -> str:
@@ -32,6 +42,21 @@ def given_to(process: dict[str, Any], run_input: Any) -> str:
 def _any_of(patterns: dict[Kind, str]) -> str:
     groups = [f"(?P<{kind.value}>{pattern})" for kind, pattern in patterns.items()]
     return f"(?:{'|'.join(groups)})"
+
+
+def _with_repeated_ids(found: list[_FoundValue], text: str) -> list[_FoundValue]:
+    """Add the places where a short id, which only its label gave away, comes again without it."""
+    ids = {text[start:end] for kind, start, end in found if kind is Kind.ID and end - start < 16}
+    if all(_HEX.fullmatch(one) for one in ids):
+        return found
+    gap_starts = [0] + [place.end for place in found]
+    gap_ends = [place.start for place in found] + [len(text)]
+    repeats = []
+    for start, end in zip(gap_starts, gap_ends, strict=True):
+        for word in _WORD.finditer(text, start, end):
+            if word[0] in ids:
+                repeats.append(_FoundValue(Kind.ID, *word.span()))
+    return sorted(found + repeats, key=lambda place: place.start)
 
 
 class Scanner:
@@ -52,7 +77,7 @@ class Scanner:
 
     def split(self, text: str, origin: Origin) -> list[str | Value]:
         """Return a text as its values and the stretches between them, beginning with a stretch."""
-        found = list(self._find(text))
+        found = _with_repeated_ids(list(self._find(text)), text)
         if not found:
             return [text]
         stretches = stretches_by_origin(text, origin)
@@ -70,13 +95,13 @@ class Scanner:
         parts.append(text[position:])
         return parts
 
-    def _find(self, text: str) -> Iterator[tuple[Kind, int, int]]:
-        """Yield each value's kind, start and end. The user's own patterns come first."""
+    def _find(self, text: str) -> Iterator[_FoundValue]:
+        """Yield each value in turn. The user's own patterns come first."""
         position = 0
         for start, end in self._users_matches(text):
             if start >= position:
                 yield from self._find_between(text, position, start)
-                yield Kind.USERS_OWN, start, end
+                yield _FoundValue(Kind.USERS_OWN, start, end)
                 position = end
         if not _BLOB.fullmatch(text):
             yield from self._find_between(text, position, len(text))
@@ -87,9 +112,9 @@ class Scanner:
             spans += [found.span() for found in pattern.finditer(text) if found[0]]
         return sorted(spans, key=lambda span: span[0])
 
-    def _find_between(self, text: str, start: int, end: int) -> Iterator[tuple[Kind, int, int]]:
+    def _find_between(self, text: str, start: int, end: int) -> Iterator[_FoundValue]:
         for found in self._any_kind.finditer(text, start, end):
-            yield Kind(found.lastgroup), found.start(), found.end()
+            yield _FoundValue(Kind(found.lastgroup), *found.span())
 
     def rule_for(self, old: Value, new: Value, clocks: Clocks) -> Rule | None:
         """Return the rule by which an earlier run's value can have become a later run's."""

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 
 _MOST_PATTERNS = 3
-_LONGEST_LINE = 2000
+_LONGEST_REST_OF_LINE = 40  # A longer one is a sentence, which is not to be passed over.
 # A value with its inner punctuation, such as `build-41` or `1.2.3`.
 _TOKEN = re.compile(r"(\w+(?:[-.:/+]\w+)*)")
 _LABEL_BEFORE = re.compile(r"(?<![^\W\d])[^\W\d]{1,30}[^\w\n]{1,6}$")
@@ -83,7 +83,7 @@ def _with_label(pattern: str, old_parts: list[str], new_parts: list[str], index:
 def _pattern_for_rest_of_line(old: str, new: str) -> list[str]:
     """Such as ``Last login: .*``, for a line that begins with a label."""
     label = re.match(r"\W{0,4}[^\W\d][\w ]{0,40}[:=] ?", old)
-    if label and new.startswith(label[0]) and len(old) < _LONGEST_LINE:
+    if label and new.startswith(label[0]) and len(old) - label.end() <= _LONGEST_REST_OF_LINE:
         return [_escaped(label[0]) + ".*"]
     return []
 

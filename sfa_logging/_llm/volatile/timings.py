@@ -23,6 +23,9 @@ _AS_A_DEMAND = re.compile(
 # A bracket that follows a name at once holds an argument, as in `delay(100ms)`.
 _PERHAPS_AFTER_A_LABEL = re.compile(r"(?i)(?:\bin|\btime|duration|(?<!\w)[(\[])[^\w(]{0,4}$")
 _AFTER_A_SETTINGS_NAME = re.compile(r"(?i)(?:\w\(|(?:timeout|delay|sleep|wait|interval)\W{0,4})$")
+_AFTER_A_COUNT = re.compile(r"ed \d+ \w+ in $")  # added 3 packages in 2s
+_FRACTIONAL_UNIT = re.compile(r"[mµun]s$")
+_ROUND_NUMBER = re.compile(r"(?<![\d.])(?:\d*0|\d*[27]5|\d+\.(?:\d|[27]5|[1368][27]5)0*)(?![\d.])")
 _END_OF_A_TESTS_LINE = re.compile(r"\)(?:$|\r|\n|\\n)")
 _SECONDS_IN = {
     "second": 1,
@@ -54,9 +57,15 @@ def is_likely_timing(change: ValueChange) -> bool:
     line = change.line_before
     if _AFTER_A_SETTINGS_NAME.search(line):
         return False
-    if not _PERHAPS_AFTER_A_LABEL.search(line):
-        return _has_decimals(change, 3)
-    return bool(re.search("[mµun]s$", change.old)) or _has_decimals(change, 1)
+    is_fine_grained = bool(_FRACTIONAL_UNIT.search(change.old)) or _has_decimals(change, 1)
+    if _PERHAPS_AFTER_A_LABEL.search(line):
+        return is_fine_grained or bool(_AFTER_A_COUNT.search(line))
+    return _has_decimals(change, 3) or (is_fine_grained and not _are_round(change))
+
+
+def is_timing_as_a_clock(change: ValueChange) -> bool:
+    """After a minute, pytest repeats its timing as in ``65.02s (0:01:05)``."""
+    return bool(re.search(r"\ds \($", change.before)) and change.old.startswith("0:")
 
 
 def _has_decimals(change: ValueChange, count: int) -> bool:
@@ -64,12 +73,8 @@ def _has_decimals(change: ValueChange, count: int) -> bool:
 
 
 def _are_round(change: ValueChange) -> bool:
-    """Tell whether both are such as people write: 3, 250 or 0.125."""
-    for text in (change.old, change.new):
-        significant = re.sub(r"\D", "", text).strip("0")
-        if len(significant) > 1 and not significant.endswith("5"):
-            return False
-    return not re.fullmatch(r"\d ms\d ms", change.old + change.new)
+    """Tell whether both are such as people write: 100, 75, 0.3 or 0.125."""
+    return all(_ROUND_NUMBER.search(text) for text in (change.old, change.new))
 
 
 def is_timing_field(change: ValueChange) -> bool:
