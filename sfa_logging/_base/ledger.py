@@ -9,6 +9,7 @@ import atexit
 import json
 import os
 import shutil
+import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
@@ -28,11 +29,15 @@ class Ledger:
     """Gives each note, whichever process wrote it, once to `listener`.
 
     Without a `folder` it makes one, which lasts until this process ends or is reset. Once the
-    folder is gone, each process keeps its notes to itself.
+    folder is gone, each process keeps its notes to itself. If it `stays_for_children`, it is left
+    behind when this process ends before a child of its own.
     """
 
-    def __init__(self, folder: str, listener: Callable[[Note], None]) -> None:
-        self.folder = folder
+    def __init__(
+        self, folder: str, listener: Callable[[Note], None], *, stays_for_children: bool = False
+    ) -> None:
+        self.folder = folder  # empty if it could not be made
+        self._stays_for_children = stays_for_children
         self._listener = listener
         self._position = 0  # how much of the file has been read
         self._lock = threading.RLock()
@@ -46,7 +51,7 @@ class Ledger:
         self._owner_pid = os.getpid()
         with ErrorBoundary("share a replay or a budget with subagents"):
             self.folder = tempfile.mkdtemp(prefix="sfa-ledger-")
-        atexit.register(self._remove)
+        atexit.register(self._at_exit)
         Patches().on_undo(self._remove)
 
     @property
@@ -103,10 +108,25 @@ class Ledger:
                 self._position += len(line)
                 self._listener(json.loads(line))
 
+    def _at_exit(self) -> None:
+        if not (self._stays_for_children and _may_have_children()):
+            self._remove()
+
     def _remove(self) -> None:
-        atexit.unregister(self._remove)
+        atexit.unregister(self._at_exit)
         if not self.is_first:
             return
         with suppress(OSError):
             self.catch_up()  # The run's line is still to be written, with the final counts.
         shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def _may_have_children() -> bool:
+    """Tell whether this process has a child that it has not waited for, or cannot find out."""
+    if sys.platform != "linux":
+        return True
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True

@@ -1,7 +1,8 @@
 """A limit on what the LLM calls of a whole tree of processes may cost, or on their number.
 
-Each budget is a ledger that the processes of the tree share. A call is counted before it is sent,
-and its cost is added when it ends. So the cost can pass its limit by the calls that are in flight.
+Each budget is a ledger that the processes of the tree share. Before a call is sent, it is counted
+and its prompt is charged by an estimate, which stands if its process is killed. When it ends, the
+charge is corrected. So the cost can pass its limit by the calls that are in flight.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ from __future__ import annotations
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from sfa_logging._base import settings
@@ -18,10 +19,12 @@ from sfa_logging._base.ledger import Ledger, Note
 from sfa_logging._base.process_wide import Patches
 from sfa_logging._journal.usage import format_cost
 from sfa_logging._llm.prices import how_to_price, is_priced_as_free
+from sfa_logging._log.entry import BUDGET_REFUSALS_KEY
 from sfa_logging._masking.values import clean, clean_name
-from sfa_logging._run.program import main_state
+from sfa_logging._run.program import current_state, main_state
 
 VARIABLE = "SFA_BUDGET"  # the folders of the ledgers, one on each line, the outermost first
+_NAME = "the budget (maxCalls, maxCostUsd)"
 _CHARGING = ErrorBoundary("charge a call to the budget")
 
 
@@ -35,8 +38,9 @@ class _BudgetAccount:
         self.run_id: str | None = None  # of the run that set the limits; None for a trial
         self.calls = 0
         self.cost = 0.0
+        self.refusals = 0
         self.unpriced: dict[str, str] = {}  # the models whose cost is unknown, each with its cure
-        self.ledger = Ledger(folder, self._add)
+        self.ledger = Ledger(folder, self._add, stays_for_children=True)
         self._unwritten: list[Note] = []
 
     def write(self, **note: Any) -> None:
@@ -60,6 +64,7 @@ class _BudgetAccount:
             self.unpriced[note["unpriced"]] = note["cure"]
         self.calls += note.get("calls", 0)
         self.cost += note.get("cost", 0)
+        self.refusals += note.get("refusals", 0)
 
     def after_fork(self) -> None:
         self.ledger.after_fork()
@@ -67,6 +72,16 @@ class _BudgetAccount:
 
     def why_closed(self, model: str) -> str | None:
         """Return why no further call to a model may be sent, if so."""
+        if not self.ledger.folder:
+            return (
+                f"{_NAME} cannot make a temporary folder to keep its count in. Make room there,"
+                " or set TMPDIR to another folder"
+            )
+        if not self.ledger.is_first and not os.path.isdir(self.ledger.folder):
+            return (
+                f"{_NAME} that this process inherited can no longer be counted: the run that set"
+                f" it has ended, or has no temporary folder. Unset {VARIABLE} to go on without it"
+            )
         if self.max_calls is not None and self.calls >= self.max_calls:
             noun = "call" if self.max_calls == 1 else "calls"
             return self._used_up(f"{self.max_calls} {noun} (maxCalls)", "--max-calls N")
@@ -106,6 +121,11 @@ class Budget:
         """Whether any budget applies to this process."""
         return bool(self._accounts)
 
+    @property
+    def limits_cost(self) -> bool:
+        """Whether any budget has a limit on cost. It is known once a call has been admitted."""
+        return any(account.max_cost is not None for account in self._accounts)
+
     def follow_settings(self) -> None:
         """Open or change this process's own budget, as `maxCalls` and `maxCostUsd` now say."""
         max_calls = settings.get("maxCalls")
@@ -124,13 +144,34 @@ class Budget:
     def admit(self, model: str) -> str | None:
         """Count a call that is about to be sent, or return why it must not be."""
         try:
-            return self._count_call(model)
+            cause = self._count_call(model)
         except OSError as error:
             folder = os.path.dirname(self._accounts[0].ledger.folder)
-            return (
-                f"the budget (maxCalls, maxCostUsd) cannot keep its count in {folder}:"
+            cause = (
+                f"{_NAME} cannot keep its count in {folder}:"
                 f" {error.strerror or error}. Make room there, or set TMPDIR to another folder"
             )
+        if cause:
+            self._count_refusal()
+        return cause
+
+    def _count_refusal(self) -> None:
+        """Put a refusal into the run's line, since the program may swallow it and exit with 0."""
+        meta = current_state().meta
+        meta[BUDGET_REFUSALS_KEY] = meta.get(BUDGET_REFUSALS_KEY, 0) + 1
+        for account in self._accounts:
+            with suppress(OSError):  # The refusal says so already.
+                account.ledger.write(refusals=1)
+
+    def mark_refusals_of_tree(self) -> None:
+        """In the run that set a budget, count its subagents' and workers' refusals too."""
+        account = self._own_account()
+        if account is None:
+            return
+        with suppress(OSError):
+            account.ledger.catch_up()
+        if account.refusals:
+            main_state().meta[BUDGET_REFUSALS_KEY] = account.refusals
 
     def _count_call(self, model: str) -> str | None:
         with ExitStack() as held_ledgers:
@@ -145,7 +186,7 @@ class Budget:
         return None
 
     def charge(self, cost: float) -> None:
-        """Add the cost of a call that has ended."""
+        """Add to what has been spent. A negative cost corrects an estimate that was too high."""
         for account in self._accounts:
             with _CHARGING:
                 account.write(cost=cost)
@@ -193,7 +234,8 @@ class Budget:
         """Start a budget, which the processes that this one starts will inherit."""
         opened = _BudgetAccount("")
         self._accounts.append(opened)
-        folders = "\n".join(account.ledger.folder for account in self._accounts)
+        # Without a folder, the children get a name that is none, and so refuse their calls too.
+        folders = "\n".join(account.ledger.folder or os.devnull for account in self._accounts)
         self._patches.set_item(os.environ, VARIABLE, folders)
         return opened
 

@@ -63,8 +63,10 @@ def install() -> None:
         _patch_on_import(state, _FRAMEWORKS)
         unseen.explain_at_the_end()
 
+    main = main_state()
+    if state.budget and main.recorder:
+        main.recorder.before_end.add(state.budget.mark_refusals_of_tree)
     if state.replay:
-        main = main_state()
         state.replay.mark(main)
         if main.recorder:  # Subagents may add to the counts until the end.
             main.recorder.before_end.add(partial(state.replay.mark, main))

@@ -59,7 +59,20 @@ class CapturedCall:
                 recorder.companion(InferredTools).take_request(request.body)
             self.span.start()
             self.span.tag_messages()
+        self._prepaid = self._charge_prompt()
         self._start_time = now()
+
+    def _charge_prompt(self) -> float:
+        """Charge the budget for the prompt now, since this process may not live to see a reply."""
+        if not (self._budget and self._is_sent and self._budget.limits_cost):
+            return 0
+        with ErrorBoundary("estimate the cost of a prompt"):
+            no_answer = ModelAnswer(self.request.wire)
+            cost = account_for(self.request, no_answer, None, {}, was_abandoned=True).cost
+            if cost:
+                self._budget.charge(cost)
+                return cost
+        return 0
 
     def finish(self, response: ReceivedResponse) -> None:
         """Charge the budget and end the span, which ends even if the reply cannot be read."""
@@ -107,8 +120,11 @@ class CapturedCall:
         if not self._budget or not self._is_sent:
             return
         if account.cost is not None:
-            self._budget.charge(account.cost)
-        elif account.tokens.input is not None and account.tokens.output is not None:
+            self._budget.charge(account.cost - self._prepaid)
+            return
+        if self._prepaid:
+            self._budget.charge(-self._prepaid)
+        if account.tokens.input is not None and account.tokens.output is not None:
             self._budget.charge_unpriced(self.request.model, has_tokens=True)
         elif response.status_code is not None and not answer.error:  # Otherwise it used nothing.
             self._budget.charge_unpriced(self.request.model, has_tokens=False)

@@ -6,12 +6,17 @@ replaces the old one only when it is whole.
 
 from __future__ import annotations
 
+import base64
+import io
+from collections.abc import Iterator
 from typing import Any
 
 from sfa_logging._base.documents import replacing
 from sfa_logging._base.text import to_json
 from sfa_logging._journal.events import Event
 from sfa_logging._journal.file import Journal
+from sfa_logging._llm.opaque import SECRET_IN_BYTES
+from sfa_logging._masking.copies import bytes_hold_secret, may_hold_late_secret
 from sfa_logging._masking.late import LateSecrets, edit_json_line
 
 # By these, events are found and linked. A user's pattern must not change them.
@@ -34,14 +39,61 @@ _OWN_FIELDS = {
 
 def mask_journal(path: str, late: LateSecrets) -> bool:
     """Rewrite a journal that has no writer, if it has one of the secrets. Tell whether it had."""
+    bodies = _bodies_with_a_secret(path, late)
     with open(path, "rb") as old:
-        if all(late.mask_json_line(line, _OWN_FIELDS) == line for line in old):
+        if not bodies and all(late.mask_json_line(line, _OWN_FIELDS) == line for line in old):
             return False
     masking = _LineMasking(Journal(path), late)
     with replacing(path, "wb") as new, open(path, "rb") as old:
         for line in old:
-            new.write(masking.masked(line))
+            new.write(masking.masked(_without_bodies(line, bodies)))
     return True
+
+
+def _bodies_with_a_secret(path: str, late: LateSecrets) -> set[bytes]:
+    """Return the binary bodies of opaque exchanges that hold one of the secrets, in base64."""
+    with open(path, "rb") as file:
+        if not any(b'ase64":' in line for line in file):
+            return set()
+    journal = Journal(path)
+    bodies: set[str] = set()
+    for _, event in journal.events():
+        if event["type"] in ("exchange.start", "exchange.end", "span.start", "span.end"):
+            bodies.update(_base64_in(journal.whole(event, shared=True)))
+    return {body.encode() for body in bodies if _holds_late_secret(body, late)}
+
+
+def _base64_in(value: Any) -> Iterator[str]:
+    """Yield the texts that stand for bytes, in an event or a part of one."""
+    if isinstance(value, list):
+        for item in value:
+            yield from _base64_in(item)
+    elif isinstance(value, dict):
+        for key, member in value.items():
+            if key in ("base64", "outputBase64") and isinstance(member, str):
+                yield member
+            else:
+                yield from _base64_in(member)
+
+
+def _holds_late_secret(body: str, late: LateSecrets) -> bool:
+    try:
+        content = base64.b64decode(body, validate=True)
+    except ValueError:
+        return False
+    if not may_hold_late_secret(io.BytesIO(content), len(content), late):
+        return False
+    return bytes_hold_secret(content)
+
+
+def _without_bodies(line: bytes, bodies: set[bytes]) -> bytes:
+    """Put a note in the place of each of the bodies, and keep the line's length if it fits."""
+    changed = line
+    for body in bodies:
+        changed = changed.replace(b'"' + body + b'"', to_json(SECRET_IN_BYTES).encode())
+    if changed == line:
+        return line
+    return changed.rstrip().ljust(len(line) - 1) + b"\n"
 
 
 class _LineMasking:

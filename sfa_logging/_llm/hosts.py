@@ -137,6 +137,8 @@ def may_run_a_model(request: HttpRequest) -> bool:
     if request.method != "POST":
         return False
     path = request.path.rstrip("/")
+    if urlsplit(request.url).hostname == "api.mistral.ai" and "/conversations" in path:
+        return True  # OpenAI's only store messages, but Mistral's answer them.
     return not any(re.search(pattern, path) for pattern in _PATHS_WITHOUT_A_MODEL)
 
 

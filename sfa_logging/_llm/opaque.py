@@ -21,13 +21,13 @@ from sfa_logging._llm.framing import parse_body
 from sfa_logging._llm.hosts import TOKEN_COUNT_PATH
 from sfa_logging._llm.request import HttpRequest, LlmRequest, describe_call
 from sfa_logging._llm.stream_secrets import without_started_secret
-from sfa_logging._masking.text import is_secret_key, mask, mask_certain
+from sfa_logging._masking.text import is_secret_key, mask
 from sfa_logging._masking.values import clean
 
 OPAQUE_API = "other"  # the `api` of an opaque exchange that may run a model
 QUERY_KEY = "$query"  # among the fields of a stored request
 _READ_ONCE = f"{NOT_STORED}it can be read only once]"
-_HAS_A_SECRET = f"{NOT_STORED}binary data with a secret in it]"
+SECRET_IN_BYTES = f"{NOT_STORED}binary data with a secret in it]"
 
 
 @dataclass(frozen=True, slots=True)
@@ -173,9 +173,10 @@ def _as_utf8(content: bytes) -> str | None:
 
 def _as_base64(content: bytes) -> str:
     """Masking could not see a secret in base64, so bytes that hold one are replaced by a note."""
-    characters = content.decode("latin-1")
-    if mask_certain(characters) != characters:
-        return _HAS_A_SECRET
+    from sfa_logging._masking.copies import bytes_hold_secret  # It loads zipfile.
+
+    if bytes_hold_secret(content):
+        return SECRET_IN_BYTES
     return base64.b64encode(content).decode()
 
 

@@ -16,6 +16,7 @@ from sfa_logging._base.text import as_text
 from sfa_logging._base.times import parse_timestamp
 from sfa_logging._masking.parsing import DECODER, nests_deeper_than
 
+BUDGET_REFUSALS_KEY = "budgetRefusals"
 LONGEST_CHAIN = 1000
 LONGEST_LINE = MEGABYTE
 DEEPEST_NESTING = 500
@@ -200,7 +201,9 @@ def is_replay(meta: dict[str, Any]) -> bool:
 
 
 def had_a_refusal(meta: dict[str, Any]) -> bool:
-    """Tell by its `meta` whether a replay refused a run a request, whatever its exit code."""
+    """Tell by its `meta` whether a replay or a budget refused a run a request."""
+    if meta.get(BUDGET_REFUSALS_KEY):
+        return True
     counts = meta.get("replay")
     return type(counts) is dict and bool(counts.get("refused"))
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import codecs
 import gzip
+import io
 import re
 import zipfile
 import zlib
@@ -78,6 +79,19 @@ def holds_secret(file: IO[bytes], size: int, write: Callable[[bytes], object] = 
         write(chunk)
     masking.finish()
     return masking.has_masked or _holds_packed_secret(file)
+
+
+def bytes_hold_secret(content: bytes) -> bool:
+    """Search bytes that are not UTF-8. Text in another encoding is also searched by its labels."""
+    text = None
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        with suppress(UnicodeDecodeError):
+            text = content.decode("utf-16")
+    elif not is_binary_format(content):
+        text = content.decode("latin-1")
+    if text is not None and mask(text) != text:
+        return True
+    return holds_secret(io.BytesIO(content), len(content))
 
 
 def may_hold_late_secret(file: IO[bytes], size: int, late: LateSecrets) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 from sfa_logging._base.text import as_text
 from sfa_logging._journal.model import Failure
 from sfa_logging._llm.formats.wire import WireFormat
+from sfa_logging._llm.opaque import SECRET_IN_BYTES
 from sfa_logging._llm.streams import DAMAGED
 from sfa_logging._masking.text import MASK
 from sfa_logging._replay.folders import AnswerRewriter
@@ -46,6 +47,8 @@ def _body_chunks(
             raise NotRecordedError("its answer's stream is damaged in the record")
         rewriter.in_events(events)
         return list(wire.framing.encode(events))
+    if end_event.get("outputBase64") == SECRET_IN_BYTES:
+        raise NotRecordedError("its answer was not stored, since it is binary and has a secret")
     if "outputBase64" in end_event:
         try:
             return [base64.b64decode(end_event["outputBase64"], validate=True)]

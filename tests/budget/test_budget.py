@@ -120,3 +120,85 @@ def test_a_full_folder_refuses_calls_and_loses_no_cost(sandbox, server):
     assert (first, second, len(server.requests)) == ("Reply 1", "Reply 2", 2)
     assert re.search(r"not sent, because the budget .* count in .*: File too large", when_full)
     assert "budget of $0.0200 (maxCostUsd) is used up" in when_spent
+
+
+def test_a_run_that_swallows_its_own_or_a_workers_refusal_is_not_listed_as_ok(sandbox, server):
+    sandbox.write("talking.py", TALK)
+    sandbox.write("child.py", "import talking\ntalking.ask('Hi')")
+    code = """
+        import contextlib, subprocess, sys, talking
+        for _ in range(2):
+            with contextlib.suppress(SystemExit):
+                talking.ask("Hi")
+        subprocess.run([sys.executable, "child.py"])
+    """
+    sandbox.run(code, env={"SFA_LOGGING_MAXCALLS": 1})
+    (line,) = sandbox.lines()
+    assert (line["exitCode"], line["meta"]["budgetRefusals"]) == (0, 2)
+    assert " refused " in sandbox.cli("list").stdout
+
+
+@pytest.mark.posix
+def test_a_prompt_is_charged_although_its_process_is_killed(sandbox, server):
+    sandbox.write("talking.py", TALK)
+    child = """
+        import http.client, os, talking
+        http.client.HTTPConnection.getresponse = lambda self: os.kill(os.getpid(), 9)
+        talking.ask("Hi " * 200)
+    """
+    sandbox.agent(child, name="child.py")
+    code = """
+        import subprocess, sys, talking
+        print(subprocess.run([sys.executable, "child.py"]).returncode)
+        talking.ask("Hi")
+    """
+    result = sandbox.run(code, env={**A_CENT_A_CALL, "SFA_LOGGING_MAXCOSTUSD": 0.015})
+    assert (result.stdout, "is used up" in result.stderr) == ("-9\n", True)
+
+
+@pytest.mark.posix
+def test_a_child_that_outlives_the_run_keeps_to_its_budget(sandbox, server):
+    sandbox.write("talking.py", TALK)
+    child = """
+        import sys, talking
+        sys.stdin.read()  # until the parent has ended
+        for _ in range(4):
+            print(talking.ask("Hi"), flush=True)
+    """
+    sandbox.write("child.py", child)
+    code = """
+        import os, subprocess, sys, talking
+        talking.ask("Hi")
+        subprocess.Popen([sys.executable, "child.py"], stdin=os.pipe()[0])
+    """
+    script = sandbox.write("agent.py", code)
+    result = sandbox.cli("python", "--max-calls", 2, script, env={"TMPDIR": sandbox.root})
+    assert (result.stdout, len(server.requests)) == ("Reply 2\n", 2)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells that no child is left")
+def test_the_count_is_removed_if_no_child_is_left(sandbox):
+    sandbox.run("print('done')", env={"SFA_LOGGING_MAXCALLS": 1, "TMPDIR": sandbox.root})
+    assert list(sandbox.root.glob("sfa-ledger-*")) == []
+
+
+def test_an_inherited_budget_that_is_gone_refuses_calls(sandbox, server):
+    sandbox.write("talking.py", TALK)
+    code = "import talking; talking.ask('Hi')"
+    result = sandbox.run(code, env={"SFA_BUDGET": sandbox.root / "gone"})
+    assert (server.requests, "Unset SFA_BUDGET" in result.stderr) == ([], True)
+
+
+@pytest.mark.warns("share a replay or a budget")
+def test_a_budget_without_a_folder_refuses_the_calls_of_the_whole_tree(sandbox, server):
+    sandbox.write("talking.py", TALK)
+    code = """
+        import subprocess, sys, tempfile, sfa_logging, talking
+        tempfile.tempdir = "no such folder"
+        sfa_logging.configure(max_calls=5)
+        subprocess.run([sys.executable, "-c", "import talking; talking.ask('Hi')"])
+        talking.ask("Hi")
+    """
+    result = sandbox.run(code, set_up="")
+    assert (server.requests, result.stderr.count("SFA_BUDGET: not sent")) == ([], 2)
+    assert "set TMPDIR" in result.stderr

@@ -1,9 +1,11 @@
 """Requests that no wire format reads: to a model's host, and to the hosts of `captureHosts`."""
 
 import asyncio
+import base64
 import gzip
 import io
 import json
+import os
 import random
 import ssl
 from urllib.parse import urlsplit
@@ -270,6 +272,52 @@ def test_no_secret_is_stored_from_an_opaque_body(sandbox, api):
     assert text.output == {"password": "***", "size": 3}
     stored = sandbox.stored_bytes()
     assert (b"hunter2" in stored, b"opaque-grant" in stored) == (False, False)
+
+
+SECRET = "violet.tractor.meadow.lantern"
+BINARY_WITH_A_SECRET = {
+    "bytes": b"\xff\0" + SECRET.encode(),
+    "large": b"\xff\0" * 5000 + SECRET.encode(),
+    "utf-16": SECRET.encode("utf-16"),
+    "gzip": gzip.compress(SECRET.encode(), mtime=0),
+}
+
+
+@pytest.mark.parametrize("is_late", [False, True])
+@pytest.mark.parametrize("kind", BINARY_WITH_A_SECRET)
+def test_binary_bodies_lose_a_secret_whenever_it_is_learnt(sandbox, api, kind, is_late):
+    content = BINARY_WITH_A_SECRET[kind]
+    api.answers["/v1/files/a"] = Reply(body=content)
+    api.answers["/v1/audio/speech"] = Reply(body=content)
+    api.answers["/v1/files/plain"] = Reply(body=b"\xff\0 nothing to hide")
+    with recording(sandbox, api.env):
+        if not is_late:
+            os.environ["SERVICE_API_KEY"] = SECRET
+        for path in api.answers:
+            by_httpx("POST", api.url + path, content, {})
+        os.environ["SERVICE_API_KEY"] = SECRET
+    os.environ.pop("SERVICE_API_KEY", None)
+    stored = sandbox.stored_bytes()
+    assert base64.b64encode(content) not in stored
+    assert base64.b64encode(b"\xff\0 nothing to hide") in stored
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_a_labelled_secret_in_an_upload_that_is_not_utf8_is_not_stored(sandbox, api, encoding):
+    api.answers["/v1/files"] = Reply(body=b"{}")
+    content = '# café\npassword = "Tr0ub4dor&3x"'.encode(encoding)
+    with recording(sandbox, api.env) as recorded:
+        by_httpx("POST", f"{api.url}/v1/files", content, {})
+    (upload,) = recorded.run.exchanges.values()
+    assert "not stored" in upload.input["base64"]
+
+
+def test_only_mistrals_conversations_run_a_model():
+    def may_run(host):
+        request = HttpRequest("POST", f"https://{host}/v1/conversations", {}, b"{}")
+        return hosts.may_run_a_model(request)
+
+    assert (may_run("api.mistral.ai"), may_run("api.openai.com")) == (True, False)
 
 
 def test_an_sdks_traces_do_not_fail_a_replay(sandbox, api):
