@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 NODE_MODULES := $(if $(shell command -v npm),tests/node/node_modules)
 
-.PHONY: demo test test-quick test-agents test-frameworks test-beside test-cpython test-firefox test-model test-lowest test-windows lint bench soak
+.PHONY: demo docs test test-quick test-agents test-frameworks test-beside test-cpython test-firefox test-model test-lowest test-windows lint bench soak
 
 demo: $(VENV)/.has-all
 	@$(BIN)/python examples/demo.py
@@ -65,6 +65,11 @@ lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	for platform in linux darwin win32; do $(BIN)/mypy --platform $$platform || exit 1; done
+
+# -E reads every page again, since the references come from the code. A warning fails the build.
+docs: $(VENV)/.has-docs
+	$(BIN)/sphinx-build -q -E -W --keep-going -c docs -d build/doctrees . build/docs
+	@echo "The manual is in build/docs/index.html"
 
 bench: $(VENV)/.has-test $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -47,11 +47,13 @@ class History:
 
     @property
     def skipped_lines(self) -> int:
-        """How many broken lines the latest query has come across, as in::
+        """How many broken lines the latest query has come across.
 
-        entries = list(history.find())
-        if history.skipped_lines:
-            print("the log is damaged")
+        Example::
+
+            entries = list(history.find())
+            if history.skipped_lines:
+                print("the log is damaged")
         """
         return self._finder.skipped.count
 
@@ -104,10 +106,12 @@ class History:
         text: str | None = None,
         label: str | None = None,
     ) -> Entry | None:
-        """Return the newest run that `find` would yield, or None::
+        """Return the newest run that `find` would yield, or None.
 
-        if history.last(agent="backup", failed=False, since="1d") is None:
-            print("no backup has succeeded for a day")
+        Example::
+
+            if history.last(agent="backup", failed=False, since="1d") is None:
+                print("no backup has succeeded for a day")
         """
         runs = self.find(
             agent=agent,

@@ -34,13 +34,13 @@ def follow_tutorial(sandbox, programs):
     """
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    env = {"PATH": os.pathsep.join([str(programs), *os.get_exec_path()])}
+    shell = _Shell(sandbox, programs)
     agent = sandbox.work / "agent.py"
     for language, text in code_blocks(TUTORIAL):
         text = text.replace("8765", str(port))
         if language == "python":
             file = sandbox.write(text.split()[1], text)
-            if file.name == "model.py":
+            if file.name.endswith("model.py"):
                 model = sandbox.start(programs / "python", file)
                 wait_until(lambda: _is_listening(port))
             elif file.name == "test_agent.py":
@@ -52,12 +52,14 @@ def follow_tutorial(sandbox, programs):
             agent.write_text(agent.read_text().replace(old, new))
         else:
             for command, shown in re.findall(r"(?m)^\$ (.*)\n((?:(?!\$ ).*\n)*)", text + "\n"):
-                printed = _run(sandbox, command, env)
+                printed = shell.run(command)
                 assert _is_as_shown(printed, shown), f"$ {command}\n{printed}"
 
-    assert command == "python -m pytest -q"
+    model.kill()
+    assert model.communicate()[1].count("POST") == 5  # Only the coder's first run called it.
     agent.write_text(agent.read_text().replace(new, old))
-    assert "1 failed" in _run(sandbox, command, env)
+    shell.run("cd ..")
+    assert "1 failed" in shell.run("python -m pytest -q")
 
 
 def _is_listening(port):
@@ -65,12 +67,25 @@ def _is_listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def _run(sandbox, command, env):
-    name, *arguments = shlex.split(command)
-    if name == "export":
-        env.update(argument.split("=", 1) for argument in arguments)
-        return ""
-    return sandbox.execute(name, *arguments, env=env, stderr=subprocess.STDOUT).stdout
+class _Shell:
+    """Runs commands one by one, and remembers what `cd` and `export` did."""
+
+    def __init__(self, sandbox, programs):
+        self._sandbox = sandbox
+        self._folder = sandbox.work
+        self._env = {"PATH": os.pathsep.join([str(programs), *os.get_exec_path()])}
+
+    def run(self, command):
+        """Return what the command printed, to stdout and stderr."""
+        name, *arguments = shlex.split(command.replace("$PWD", str(self._folder)))
+        if name == "export":
+            self._env.update(argument.split("=", 1) for argument in arguments)
+            return ""
+        if name == "cd":
+            self._folder = (self._folder / arguments[0]).resolve()
+            return ""
+        options = {"env": self._env, "cwd": self._folder, "stderr": subprocess.STDOUT}
+        return self._sandbox.execute("sh", "-c", command, **options).stdout
 
 
 def _is_as_shown(printed, shown):
