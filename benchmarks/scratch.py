@@ -28,7 +28,7 @@ for path in sys.argv[1:]:
 
 def record_a_run(repository: Path, folder: Path) -> WorkspaceRequest:
     """Record a run that edits three files, so that the copy has to be set back."""
-    env = environment(folder)
+    env = {**environment(folder), "SFA_LOGGING_RECORDFILES": "1"}
     edited = [path_of(repository, number) for number in (1, 100, 1000)]
     subprocess.run(python(AGENT, *edited), cwd=repository, env=env, check=True)
     log = env["SFA_LOG_FILE"]

@@ -147,12 +147,15 @@ def folders_holding(paths: Iterable[str]) -> set[str]:
     """Return every folder above any of these paths."""
     folders: set[str] = set()
     for path in paths:
-        folders.update(folders_above(path))
+        if path.removesuffix(last_name(path)) not in folders:
+            folders.update(folders_above(path))
     return folders
 
 
 def covering_entry(entries: Mapping[str, FileEntry | None], path: str) -> FileEntry | None:
     """Return the entry of the ignored or otherwise unseen folder that holds a path, if any."""
+    if not entries:
+        return None
     for folder in folders_above(path):
         entry = entries.get(folder)
         if entry and entry.omission is not Omission.EMPTY_FOLDER:

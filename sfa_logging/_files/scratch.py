@@ -67,24 +67,25 @@ def apply_state(state: FolderState, copy: str, original: str) -> None:
 
 def _is_missing_bytecode(target: TargetFolder, path: str) -> bool:
     """A fresh clone has no `__pycache__`, which the recorded run's `ls` has shown."""
-    return last_name(path) == "__pycache__/" and not target.obstacle_above(path)
+    return path.endswith("__pycache__/") and not target.obstacle_above(path)
 
 
 def missing_files(state: FolderState, copy: str) -> list[str]:
     """Return what a state has but does not store, and a copy of today's folder lacks."""
     target = TargetFolder(copy)
     missing = []
-    for path, entry in sorted(state.entries.items()):
+    for path, entry in state.entries.items():
+        if entry.omission in (None, Omission.OWN_OUTPUT):
+            continue
         is_cache = any(last_name(one) in CACHE_FOLDERS for one in [path, *folders_above(path)])
-        is_wanted = entry.omission not in (None, Omission.OWN_OUTPUT) and not is_cache
-        if is_wanted and target.signature(path) is None:
+        if not is_cache and target.signature(path) is None:
             missing.append(path)
-    return missing
+    return sorted(missing)
 
 
 def _has_to_go(path: str, today: FileEntry, state: FolderState) -> bool:
     """Tell whether something in today's folder was not there in a past state."""
-    if state.entry(path):
+    if path in state.entries or state.entry(path):
         return False
     if today.omission is Omission.IGNORED:
         return (

@@ -13,6 +13,7 @@ import shutil
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 
 from sfa_logging._base.scratch_place import is_inside
 from sfa_logging._base.settings import MEGABYTE
@@ -39,17 +40,23 @@ class OwnCodeFinder:
         self._waiting: list[str] = []
         self._roots: list[str] = []  # stands for `sys.path`
         self._may_guess_roots = False
-        self._python_files: list[str] = []
-        self._roots_by_name: dict[str, set[str]] = {}  # the folders that hold a top-level module
-        for path in listing.files:
-            if path.endswith(".py") and not _INSTALLED.search(path):
-                self._index(listing.full_path(path))
+        self._listing = listing
 
-    def _index(self, path: str) -> None:
-        self._python_files.append(path)
-        module = path.removesuffix(".py").removesuffix(os.sep + "__init__")
-        root, name = os.path.split(module)
-        self._roots_by_name.setdefault(name, set()).add(root)
+    @cached_property
+    def _python_files(self) -> list[str]:
+        """The folder's own modules, by their paths within it."""
+        paths = [path for path in self._listing.files if path.endswith(".py")]
+        return [path for path in paths if not _INSTALLED.search(path)]
+
+    @cached_property
+    def _roots_by_name(self) -> dict[str, set[str]]:
+        """The folders, by their paths within ours, that hold a module or package of each name."""
+        roots: dict[str, set[str]] = {}
+        for path in self._python_files:
+            module = path.removesuffix(".py").removesuffix("/__init__")
+            root, _, name = module.rpartition("/")
+            roots.setdefault(name, set()).add(root)
+        return roots
 
     def paths(self) -> list[str]:
         """Return the files that were found inside the folder."""
@@ -155,7 +162,7 @@ class OwnCodeFinder:
                 if re.fullmatch(r"\w+(\.\w+)*", name):
                     packages += self._add_module(name)
         for package in set(packages):
-            for path in self._python_files:
+            for path in map(self._listing.full_path, self._python_files):
                 if is_inside(path, package):
                     self._add_file(path)
 
@@ -175,7 +182,10 @@ class OwnCodeFinder:
         yield from self._roots
         if not self._may_guess_roots or top in sys.stdlib_module_names:
             return
-        for root in sorted(self._roots_by_name.get(top, ()), key=len):
+        roots = [self._listing.full_path(root) for root in self._roots_by_name.get(top, ())]
+        if top == os.path.basename(self._folder) and "__init__.py" in self._listing.files:
+            roots.append(os.path.dirname(self._folder))  # The folder itself is the package.
+        for root in sorted(roots, key=len):
             if not os.path.isfile(os.path.join(root, "__init__.py")):
                 yield root
 

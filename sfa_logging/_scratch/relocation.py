@@ -50,18 +50,19 @@ def link_neighbours(folder: str, copy: str, base: str, skipped_prefix: str) -> N
     while parent != base and real_parent != os.path.dirname(real_parent):
         real_parent = os.path.dirname(real_parent)
         parent = os.path.dirname(parent)
-        for name in _names_in(real_parent):
-            if name == ".git" or name.startswith(skipped_prefix):
+        for neighbour in _entries_of(real_parent):
+            if neighbour.name == ".git" or neighbour.name.startswith(skipped_prefix):
                 continue
-            neighbour = os.path.join(real_parent, name)
-            target = moved_path(os.path.realpath(neighbour), folder, copy)
             with suppress(OSError):  # The name is taken, or Windows allows no links.
-                os.symlink(target, os.path.join(parent, name), os.path.isdir(neighbour))
+                target = neighbour.path
+                if neighbour.is_symlink() or os.name == "nt":  # It may lead into the folder.
+                    target = moved_path(os.path.realpath(target), folder, copy)
+                os.symlink(target, os.path.join(parent, neighbour.name), neighbour.is_dir())
 
 
-def _names_in(folder: str) -> list[str]:
+def _entries_of(folder: str) -> list[os.DirEntry[str]]:
     with suppress(OSError), os.scandir(folder) as entries:
-        return [entry.name for entry in islice(entries, _MOST_NEIGHBOURS)]
+        return list(islice(entries, _MOST_NEIGHBOURS))
     return []
 
 
