@@ -69,7 +69,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _session(args: argparse.Namespace) -> dict[str, Any]:
-    if any((args.agent, args.session, args.failed, args.since, args.until, args.grep)):
+    filters = args.agent, args.session, args.failed, args.since, args.until, args.grep, args.label
+    if any(filters):
         raise CommandError("the page of a session is always whole; give SESSION or filters")
     finder, session_id, entries = selection.named_session(args, args.reference)
     rows = timeline(finder, session_tree(finder, session_id, entries), with_exchanges=True)

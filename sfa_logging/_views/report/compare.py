@@ -52,10 +52,12 @@ def compare_data(a: ComparedSide, b: ComparedSide) -> dict[str, Any]:
     if different_files:
         findings.append(f"They left these files different: {name_some(different_files)}")
     unreadable = diff_summary.unreadable_sentence(comparison)
+    start_of_a = facts.moment_text(a.top.start)
+    start_of_b = facts.moment_text(b.top.start)
     agents = dict.fromkeys([a.top.name, b.top.name])
     return {
         "title": facts.one_line(" and ".join(agents)),
-        "subtitle": "two runs side by side",
+        "subtitle": f"A began at {start_of_a}, and B at {start_of_b}",
         "tiles": [],
         "notices": _lines_of([unreadable]),
         "runs": [a.session.keys[a.top], b.session.keys[b.top]],

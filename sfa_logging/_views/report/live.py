@@ -95,8 +95,11 @@ class LiveSession:
         self._readers = SessionReaders()
         self._page: SessionPage | None = None
 
-    def advance(self) -> SessionPage | None:
-        """Return the session as it is now; None if nothing tells of it."""
+    def advance(self, *, is_hurried: bool = False) -> SessionPage | None:
+        """Return the session as it is now; None if nothing tells of it.
+
+        A page that is opening `is_hurried`. What it then lacks comes with its first poll.
+        """
         has_new_lines = self._watcher.read_new_lines()
         journals = self._watcher.look_at_journals()
         run_ids = [run_id for run_id in self._run_ids if run_id not in journals.deleted]
@@ -106,22 +109,25 @@ class LiveSession:
             self._readers = SessionReaders()
         new_run_ids = [run_id for run_id, session in journals.new.items() if session == self._id]
         self._run_ids = run_ids + new_run_ids
-        if has_new_lines or new_run_ids or was_pruned or self._may_change_by_itself():
-            self._page = self._read_page()
+        if has_new_lines or new_run_ids or was_pruned or self._is_outdated(is_hurried):
+            self._page = self._read_page(is_hurried)
             self.version = time.time_ns()
         return self._page
 
-    def now(self) -> SessionPage:
+    def now(self, *, is_hurried: bool = False) -> SessionPage:
         """Like `advance`, but raise `NotFoundError` if nothing tells of the session."""
-        page = self.advance()
+        page = self.advance(is_hurried=is_hurried)
         if page is None:
             raise NotFoundError("There is no such session, or all of its runs have been pruned.")
         return page
 
-    def _may_change_by_itself(self) -> bool:
-        return self._page is None or any(row.status == "running" for row in self._page.rows)
+    def _is_outdated(self, is_hurried: bool) -> bool:
+        """Tell whether the page must be made again although no line or journal has come or gone."""
+        if self._page is None or (self._page.lacks_conversations and not is_hurried):
+            return True
+        return any(row.status == "running" for row in self._page.rows)
 
-    def _read_page(self) -> SessionPage | None:
+    def _read_page(self, is_hurried: bool) -> SessionPage | None:
         lines = self._watcher.lines
         logged = {line.run_id for line in lines}
         unlogged = [run_id for run_id in self._run_ids if run_id not in logged]
@@ -130,7 +136,7 @@ class LiveSession:
         rows = timeline(self._finder, roots, with_exchanges=True)
         if not rows:
             return None
-        return SessionPage(self._id, rows, self._readers)
+        return SessionPage(self._id, rows, self._readers, is_hurried=is_hurried)
 
     def details(self, keys: list[str]) -> dict[str, Any]:
         """Return the details of some rows as they were last shown, or without `keys` of all."""

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from itertools import groupby
 from typing import Any
 
 from sfa_logging._history.grep import TextHit, TextSearch, compile_pattern, search_runs
 from sfa_logging._history.timeline import only_wraps_a_call
 from sfa_logging._journal.finder import RunFinder
+from sfa_logging._journal.model import RecordedRun
 from sfa_logging._log.query import Query
 from sfa_logging._views.report import facts
 
@@ -21,13 +21,23 @@ def search_data(finder: RunFinder, text: str, query: Query) -> dict[str, Any]:
     if not text:
         return {"runs": runs, "isCut": False}
     search = TextSearch(compile_pattern(text, is_literal=True, ignore_case=True))
-    for run, hits_of_run in groupby(search_runs(finder, search, query), key=lambda hit: hit.run):
-        if len(runs) == MOST_RUNS_FOUND:
+    for hit in search_runs(finder, search, query):
+        key = _listed_key(hit.run)
+        if key not in runs and len(runs) == MOST_RUNS_FOUND:
             return {"runs": runs, "isCut": True}
-        hits = list(hits_of_run)
-        shown = [_hit_data(hit) for hit in hits[:_HITS_SHOWN]]
-        runs[facts.run_key(run)] = {"hits": shown, "more": len(hits) - len(shown)}
+        found = runs.setdefault(key, {"hits": [], "more": 0})
+        if len(found["hits"]) < _HITS_SHOWN:
+            found["hits"].append(_hit_data(hit))
+        else:
+            found["more"] += 1
     return {"runs": runs, "isCut": False}
+
+
+def _listed_key(run: RecordedRun) -> str:
+    """Return the key of the history's row for a run. A worker is listed as the run that has it."""
+    if run.is_worker and run.parent_run_id:
+        return facts.short_key(run.parent_run_id)
+    return facts.run_key(run)
 
 
 def _hit_data(hit: TextHit) -> dict[str, Any]:

@@ -78,7 +78,7 @@ class ViewerServer:
     async def serve(self, listener: socket.socket) -> None:
         """Answer until cancelled."""
         for requested in self._named:  # Read these while the browser starts.
-            self._sessions(requested.finder, requested.session_id).advance()
+            self._sessions(requested.finder, requested.session_id).advance(is_hurried=True)
         app = web.Application(middlewares=[self._guard])
         routes = {
             "": self._overview,
@@ -125,7 +125,7 @@ class ViewerServer:
 
     async def _session(self, request: web.Request) -> web.Response:
         live = self._live(request)
-        session = live.now()
+        session = live.now(is_hurried="after" not in request.query)
         return _answer(request, "session", live.version, lambda: session.data(session.rows))
 
     async def _details(self, request: web.Request) -> web.Response:

@@ -17,8 +17,10 @@ function sumOfUsage(runs, name) {
 
 /** Mark a sum with "~" if it has estimates, and with "+" if it leaves some calls out. */
 function markedSum(text, runs, leavesOut) {
-  const estimate = sumOfUsage(runs, "estimatedCalls") ? "~" : "";
-  return estimate + text + (leavesOut ? "+" : "");
+  let marked = text;
+  if (sumOfUsage(runs, "estimatedCalls")) marked = `~${marked}`;
+  if (leavesOut) marked += "+";
+  return marked;
 }
 
 function costFigure(runs) {
@@ -26,7 +28,8 @@ function costFigure(runs) {
   const unpriced = sumOfUsage(runs, "unpricedCalls");
   if (dollars !== null)
     return { value: dollars, text: markedSum(formatCost(dollars), runs, unpriced) };
-  return { value: -1, text: unpriced ? "unknown" : "" };
+  if (unpriced) return { value: -1, text: "unknown" };
+  return { value: -1, text: "" };
 }
 
 function tokensFigure(runs) {
@@ -35,7 +38,8 @@ function tokensFigure(runs) {
   if (input === null && output === null) return { value: -1, text: "" };
   const hasUncountedCalls = (run) => {
     const hasCounts = "inputTokens" in run.usage && "outputTokens" in run.usage;
-    return hasCounts ? run.usage.uncountedCalls : run.usage.unpricedCalls;
+    if (hasCounts) return run.usage.uncountedCalls;
+    return run.usage.unpricedCalls;
   };
   const tokens = (input ?? 0) + (output ?? 0);
   return {
@@ -51,7 +55,9 @@ function percentileFigure(shortestFirst, percentage) {
   const isLowerBound = shortestFirst.some(
     (other) => other.status === "killed" && other.ms <= run.ms,
   );
-  return { value: run.ms, text: (isLowerBound ? ">" : "") + run.duration.replace(">", "") };
+  let text = run.duration;
+  if (isLowerBound && !text.startsWith(">")) text = `>${text}`;
+  return { value: run.ms, text };
 }
 
 /** Return each column's figure for one agent, as a `value` to sort by and a `text`. */
@@ -70,7 +76,7 @@ function agentFigures(name, runs) {
 }
 
 function agentButton(name) {
-  return button("link", () => changeView({ agent: view.agent === name ? "" : name }), name);
+  return button("link", () => changeView({ agent: toggled(view.agent, name) }), name);
 }
 
 /** Draw the figures of some runs, which have ended and are no replays, by agent. */
@@ -90,12 +96,14 @@ function drawAgents(runs) {
 function drawAgent(figures) {
   const name = element("th", "", agentButton(figures.name.text));
   name.scope = "row";
+  const failed = element("td", "number", figures.failed.text);
+  failed.classList.toggle("bad", figures.failed.value > 0);
   return element(
     "tr",
     "",
     name,
     element("td", "number", figures.runs.text),
-    element("td", figures.failed.value ? "number bad" : "number", figures.failed.text),
+    failed,
     element("td", "number", figures.p50.text),
     element("td", "number roomy", figures.p95.text),
     element("td", "number roomy", figures.tokens.text),
@@ -107,7 +115,8 @@ function drawAgent(figures) {
 function drawFailingAgents(periods, runs) {
   const runsByAgent = Map.groupBy(runs, (run) => run.agent);
   const items = page.failing.map((agent) => {
-    const trend = element("span", agent.began ? "began" : "", agent.text);
+    const trend = element("span", "", agent.text);
+    trend.classList.toggle("began", agent.began);
     const summary = element("p", "", agentButton(agent.name), " ", trend);
     return element("li", "", summary, drawStrip(periods, runsByAgent.get(agent.name)));
   });

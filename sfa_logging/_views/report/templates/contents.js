@@ -19,8 +19,8 @@ async function tabData(name) {
 /** Return a text that changes whenever a row's details may have changed. */
 function progressOf(row) {
   // A running call gains nothing before its end, while any other running row may log more.
-  const length = row.kind === "llm" ? 0 : row.length;
-  return `${row.status} ${length} ${row.files} ${row.isRecorded}`;
+  if (row.kind === "llm") return `${row.status} ${row.files}`;
+  return `${row.status} ${row.length} ${row.files} ${row.isRecorded}`;
 }
 
 class RowContents {

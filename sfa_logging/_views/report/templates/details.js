@@ -171,7 +171,9 @@ class DetailsPane {
     }
     const shown = text.slice(start, end);
     const partsOf = (part, offset) => this.#marked(part, place, start + offset);
-    const parts = style === "diff" ? diffLines(shown, partsOf) : partsOf(shown, 0);
+    let parts;
+    if (style === "diff") parts = diffLines(shown, partsOf);
+    else parts = partsOf(shown, 0);
     const pre = element("pre", "", start > 0 && "…");
     for (const part of parts) pre.append(part); // There can be too many to spread.
     if (end < text.length) pre.append("…");

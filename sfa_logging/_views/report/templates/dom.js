@@ -145,6 +145,12 @@ function percent(fraction) {
   return `${100 * fraction}%`;
 }
 
+/** Return the choice after a click on `clicked`: that one, or none if it was chosen already. */
+function toggled(chosen, clicked) {
+  if (chosen === clicked) return "";
+  return clicked;
+}
+
 function clamp(value, lowest, highest) {
   return Math.min(Math.max(value, lowest), highest);
 }

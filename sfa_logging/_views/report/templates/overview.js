@@ -37,7 +37,8 @@ class TableSorter {
     const key = text.replace("-", "");
     const isKnown = this.#buttons.some((each) => each.dataset.key === key);
     if (!isKnown) return { key: this.#defaultKey, sign: -1 };
-    return { key, sign: text.startsWith("-") ? -1 : 1 };
+    if (text.startsWith("-")) return { key, sign: -1 };
+    return { key, sign: 1 };
   }
 
   draw() {
@@ -129,7 +130,8 @@ function chosenPeriod() {
   const period = view.period.split("_").map(Number);
   const isValid =
     period.length === 2 && period.every((time) => new Date(time * 1000).getTime() >= 0);
-  return isValid ? period : null;
+  if (!isValid) return null;
+  return period;
 }
 
 function isInPeriod(run, period) {
@@ -178,7 +180,8 @@ function draw() {
   drawChart(periods, inAnyPeriod, period, (chosen) => changeView({ period: chosen?.join("_") }));
   byId("running-legend").hidden = !inAnyPeriod.some((run) => run.status === "running");
   drawAgents(countedRuns.filter((run) => isInPeriod(run, period)));
-  byId("agents-note").value = period ? period.map((time) => periods.label(time)).join(" to ") : "";
+  const periodEnds = (period ?? []).map((time) => periods.label(time));
+  byId("agents-note").value = periodEnds.join(" to ");
   drawFailingAgents(periods, countedRuns);
   drawSortedRuns(matching);
   drawControls(matching.length, ofThisKind.length);
@@ -255,7 +258,8 @@ function rememberPlace() {
   const topRow = tableRows.find((tableRow) => tableRow.getBoundingClientRect().top >= 0);
   const place = { drawnCount, id: topRow?.id, top: topRow?.getBoundingClientRect().top };
   remember("history", location.hash);
-  remember("place", scrollY ? JSON.stringify(place) : "");
+  if (scrollY) remember("place", JSON.stringify(place));
+  else remember("place", "");
 }
 
 /** Go back to the place in the list, by its run, since new runs may have come above it. */

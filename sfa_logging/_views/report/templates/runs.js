@@ -40,7 +40,10 @@ function drawRun(run) {
   const isOpen = run.id === view.open;
   const opener = button("link", null, formatTime(run.time)); // Its click reaches the table's row.
   opener.setAttribute("aria-expanded", isOpen);
-  const agent = canBeOpened(run) ? link(sessionAddress(run), run.agent) : run.agent;
+  let agent = run.agent;
+  if (canBeOpened(run)) agent = link(sessionAddress(run), run.agent);
+  const output = element("td", "output", run.error || run.output);
+  output.classList.toggle("bad", Boolean(run.error));
   const labels = run.labels.map((label) => element("span", "run-label", label));
   const marks = [recordMark(run), ...labels, comparisonMark(run)];
   const tableRow = element(
@@ -52,11 +55,11 @@ function drawRun(run) {
     element("td", "number duration", run.duration),
     element("td", "number cost", run.cost),
     element("td", "input", run.input),
-    element("td", run.error ? "output bad" : "output", run.error || run.output),
+    output,
   );
   tableRow.id = `run-${run.id}`;
   tableRow.onclick = (event) => {
-    if (!event.target.closest("a")) changeView({ open: isOpen ? "" : run.id });
+    if (!event.target.closest("a")) changeView({ open: toggled(view.open, run.id) });
   };
   return tableRow;
 }
@@ -125,14 +128,15 @@ function drawOpenedRun(run) {
 
 function errorText(run) {
   if (run.error || !run.failed) return run.error;
-  const ending = run.status === "failed" ? "failed" : `was ${run.status}`;
-  return `The run ${ending}. This page has only its line.`;
+  if (run.status === "failed") return "The run failed. This page has only its line.";
+  return `The run was ${run.status}. This page has only its line.`;
 }
 
 /** Return what leads on from an opened run: links in the viewer, and in a file, a command. */
 function waysOn(run) {
   if (canBeOpened(run)) {
-    const label = run.failed ? "Open the session at the cause" : "Open the session";
+    let label = "Open the session";
+    if (run.failed) label += " at the cause";
     return [link(sessionAddress(run), label), comparisonButton(run)];
   }
   if (isLive || !run.command) return [];

@@ -80,7 +80,8 @@ class RowSearch {
       // The text as it was logged, such as JSON with its quotes, has no place that can be marked.
       if (!inText.length && block.original?.search(this.pattern) >= 0) inText.push(-1);
       // A diff's label has the file's path. Other labels are words of ours.
-      const inLabel = block.style === "diff" ? this.#offsetsIn(block.label) : [];
+      let inLabel = [];
+      if (block.style === "diff") inLabel = this.#offsetsIn(block.label);
       this.#offsetsByBlock.set(block, { inLabel, inText });
     }
     return this.#offsetsByBlock.get(block);

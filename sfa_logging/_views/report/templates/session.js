@@ -58,7 +58,8 @@ async function findMatchingRows() {
 /** Apply the controls, and go to the row `wanted`, or else to the first match. */
 async function applyFilters(wanted) {
   const text = searchBox.value.trim();
-  search = text ? new RowSearch(text) : null;
+  search = null;
+  if (text) search = new RowSearch(text);
   currentHit = null;
   if (search) byId("count").value = "Searching…";
   const matching = await findMatchingRows();
@@ -85,10 +86,12 @@ function drawCounts() {
   byId("count").value = rowCount;
 
   const hits = search?.hits ?? [];
-  const position = hits.indexOf(currentHit) + 1;
-  const total = formatNumber(hits.length) + (search?.isCut ? "+" : "");
+  let position = "–";
+  if (hits.includes(currentHit)) position = formatNumber(hits.indexOf(currentHit) + 1);
+  let total = formatNumber(hits.length);
+  if (search?.isCut) total += "+";
   byId("stepper").hidden = !hits.length;
-  byId("position").value = `${position ? formatNumber(position) : "–"} of ${total}`;
+  byId("position").value = `${position} of ${total}`;
 
   const isPartial = search && contents.error && !timeline.rows.every((row) => contents.has(row));
   byId("search-problem").hidden = !isPartial;
@@ -115,7 +118,7 @@ function drawConversations() {
   const chips = page.conversations.map((conversation) => {
     const id = conversationId(conversation.run, conversation.conversation);
     const toggle = () => {
-      chosenConversation = chosenConversation === id ? "" : id;
+      chosenConversation = toggled(chosenConversation, id);
       applyFilters();
     };
     const agent = hasSeveralRuns && timeline.rowWithKey(conversation.run)?.name;
@@ -374,8 +377,7 @@ function listenToControls() {
   });
   for (const heading of document.querySelectorAll("[data-order]")) {
     heading.addEventListener("click", () => {
-      const order = heading.dataset.order;
-      orderChoice.value = orderChoice.value === order ? "" : order;
+      orderChoice.value = toggled(orderChoice.value, heading.dataset.order);
       applyFilters();
     });
   }

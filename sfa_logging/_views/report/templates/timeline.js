@@ -52,7 +52,8 @@ class Timeline {
     for (const [index, row] of rows.entries()) {
       row.index = index;
       row.parent = ancestors[row.level - 1];
-      row.owner = row.kind === "run" ? row : row.parent.owner;
+      if (row.kind === "run") row.owner = row;
+      else row.owner = row.parent.owner;
       row.hasChildren = rows[index + 1]?.level > row.level;
       ancestors[row.level] = row;
       if (row.kind !== "step") widestName = Math.max(widestName, labelWidth(row));
@@ -142,7 +143,8 @@ class Timeline {
     const items = inView.map((row, offset) => this.#drawRow(row, (first + offset) * height));
     this.#canvas.style.height = `${this.listed.length * height}px`;
     fill(this.#canvas, items);
-    const activeId = inView.includes(this.current) ? `row-${this.current.key}` : "";
+    let activeId = "";
+    if (inView.includes(this.current)) activeId = `row-${this.current.key}`;
     this.#tree.setAttribute("aria-activedescendant", activeId);
   }
 
