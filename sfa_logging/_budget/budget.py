@@ -1,13 +1,14 @@
 """A limit on what the LLM calls of a whole tree of processes may cost, or on their number.
 
-Each budget is a ledger that the processes of the tree share. Before a call is sent, it is counted
-and its prompt is charged by an estimate, which stands if its process is killed. When it ends, the
-charge is corrected. So the cost can pass its limit by the calls that are in flight.
+Each budget is a ledger that the processes of the tree share. A call is counted before it is sent,
+and its cost is added when it ends. So the cost can pass its limit by the calls that are in flight.
+If a call's process dies first, an estimate of its prompt is charged.
 """
 
 from __future__ import annotations
 
 import os
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -39,6 +40,7 @@ class _BudgetAccount:
         self.calls = 0
         self.cost = 0.0
         self.refusals = 0
+        self._in_flight: dict[str, Note] = {}  # the notes that announced calls, by their tickets
         self.unpriced: dict[str, str] = {}  # the models whose cost is unknown, each with its cure
         self.ledger = Ledger(folder, self._add, stays_for_children=True)
         self._unwritten: list[Note] = []
@@ -65,6 +67,15 @@ class _BudgetAccount:
         self.calls += note.get("calls", 0)
         self.cost += note.get("cost", 0)
         self.refusals += note.get("refusals", 0)
+        if "began" in note:
+            self._in_flight[note["began"]] = note
+        if "ended" in note:
+            self._in_flight.pop(note["ended"], None)
+
+    def _spent(self) -> float:
+        """Return the cost of the calls that have ended, and of those whose process has died."""
+        lost = [note["estimate"] for note in self._in_flight.values() if _has_died(note["pid"])]
+        return round(self.cost + float(sum(lost)), 12)
 
     def after_fork(self) -> None:
         self.ledger.after_fork()
@@ -85,7 +96,7 @@ class _BudgetAccount:
         if self.max_calls is not None and self.calls >= self.max_calls:
             noun = "call" if self.max_calls == 1 else "calls"
             return self._used_up(f"{self.max_calls} {noun} (maxCalls)", "--max-calls N")
-        if self.max_cost is not None and round(self.cost, 12) >= self.max_cost:
+        if self.max_cost is not None and self._spent() >= self.max_cost:
             if self.run_id is None:
                 return f"the trial's budget of {format_cost(self.max_cost)} is used up"
             return self._used_up(f"{format_cost(self.max_cost)} (maxCostUsd)", "--max-cost USD")
@@ -106,6 +117,17 @@ class _BudgetAccount:
             f"the budget of {limit} is used up. To go on from here, paying only for new calls:"
             f" sfa-log replay {self.run_id} --live {flag}"
         )
+
+
+def _has_died(pid: int) -> bool:
+    """Tell whether a process is known to be gone."""
+    if sys.platform != "win32":  # There, any signal ends the process.
+        with suppress(PermissionError):
+            try:
+                os.kill(pid, 0)
+            except ProcessLookupError:
+                return True
+    return False
 
 
 class Budget:
@@ -185,11 +207,19 @@ class Budget:
                 account.ledger.write(calls=1)
         return None
 
-    def charge(self, cost: float) -> None:
-        """Add to what has been spent. A negative cost corrects an estimate that was too high."""
+    def announce(self, estimate: float) -> str:
+        """Say what to charge for a call if this process dies. Return a ticket for `charge`."""
+        ticket = os.urandom(8).hex()
         for account in self._accounts:
             with _CHARGING:
-                account.write(cost=cost)
+                account.write(began=ticket, pid=os.getpid(), estimate=estimate)
+        return ticket
+
+    def charge(self, cost: float, ticket: str = "") -> None:
+        """Add the cost of a call that has ended."""
+        for account in self._accounts:
+            with _CHARGING:
+                account.write(cost=cost, ended=ticket)
 
     def charge_unpriced(self, model: str, *, has_tokens: bool) -> None:
         """Take note of a call of unknown cost. `maxCostUsd` then refuses that model's calls."""

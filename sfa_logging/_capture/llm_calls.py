@@ -59,20 +59,18 @@ class CapturedCall:
                 recorder.companion(InferredTools).take_request(request.body)
             self.span.start()
             self.span.tag_messages()
-        self._prepaid = self._charge_prompt()
+        self._ticket = self._announce()
         self._start_time = now()
 
-    def _charge_prompt(self) -> float:
-        """Charge the budget for the prompt now, since this process may not live to see a reply."""
-        if not (self._budget and self._is_sent and self._budget.limits_cost):
-            return 0
-        with ErrorBoundary("estimate the cost of a prompt"):
-            no_answer = ModelAnswer(self.request.wire)
-            cost = account_for(self.request, no_answer, None, {}, was_abandoned=True).cost
-            if cost:
-                self._budget.charge(cost)
-                return cost
-        return 0
+    def _announce(self) -> str:
+        """Tell the budget what the prompt may cost, as this process may not live to see a reply."""
+        if self._budget and self._is_sent and self._budget.limits_cost:
+            with ErrorBoundary("estimate the cost of a prompt"):
+                no_answer = ModelAnswer(self.request.wire)
+                estimate = account_for(self.request, no_answer, None, {}, was_abandoned=True).cost
+                if estimate:
+                    return self._budget.announce(estimate)
+        return ""
 
     def finish(self, response: ReceivedResponse) -> None:
         """Charge the budget and end the span, which ends even if the reply cannot be read."""
@@ -120,10 +118,10 @@ class CapturedCall:
         if not self._budget or not self._is_sent:
             return
         if account.cost is not None:
-            self._budget.charge(account.cost - self._prepaid)
+            self._budget.charge(account.cost, self._ticket)
             return
-        if self._prepaid:
-            self._budget.charge(-self._prepaid)
+        if self._ticket:
+            self._budget.charge(0, self._ticket)
         if account.tokens.input is not None and account.tokens.output is not None:
             self._budget.charge_unpriced(self.request.model, has_tokens=True)
         elif response.status_code is not None and not answer.error:  # Otherwise it used nothing.

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.llm_calls import APIS, call, recording
 from tests.support.llm_server import Reply
-from tests.support.replays import TALK, RefusedError, ask
+from tests.support.replays import TALK, RefusedError, ask, begin
 
 A_CENT_A_CALL = {"SFA_LOGGING_PRICES": '{"local": {"input": 100, "output": 0}}'}
 
@@ -154,6 +154,14 @@ def test_a_prompt_is_charged_although_its_process_is_killed(sandbox, server):
     """
     result = sandbox.run(code, env={**A_CENT_A_CALL, "SFA_LOGGING_MAXCOSTUSD": 0.015})
     assert (result.stdout, "is used up" in result.stderr) == ("-9\n", True)
+
+
+def test_the_estimate_of_a_call_in_flight_refuses_no_other(sandbox):
+    # Most of a long prompt may be cached, and so cost a tenth of its estimate.
+    with recording(sandbox, A_CENT_A_CALL, max_cost_usd=0.015):
+        finish = begin("Hi " * 200)
+        assert ask("Meanwhile") == "live"
+        finish("Done")
 
 
 @pytest.mark.posix
