@@ -8,13 +8,12 @@ and whatever that raises is the program's own affair.
 from __future__ import annotations
 
 import argparse
-import importlib
 import io
 import os
 import sys
 from collections.abc import Callable, Sequence
-from difflib import get_close_matches
 from itertools import chain
+from typing import Any
 
 import sfa_logging
 from sfa_logging._base import settings
@@ -88,7 +87,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:
         argv = sys.argv[1:]
     name, arguments = _take_command(list(argv))
-    command = importlib.import_module(f"sfa_logging._cli.commands.{name or 'list'}")
+    command: Any = sfa_logging._import_module(f"sfa_logging._cli.commands.{name or 'list'}")
     if name:
         parser = _command_parser(name, command.EXAMPLES)
     else:
@@ -120,6 +119,8 @@ def _take_command(arguments: list[str]) -> tuple[str | None, list[str]]:
 
 
 def _refuse_unknown_command(word: str) -> None:
+    from difflib import get_close_matches
+
     message = f"{word!r} is not a command; "
     for similar in get_close_matches(word, COMMANDS, 1):
         message += f"did you mean {similar!r}? "

@@ -6,7 +6,6 @@ import gzip
 import json
 import os
 import stat
-import tarfile
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -140,6 +139,8 @@ def is_binary(start: bytes) -> bool:
 
 def read_archive(path: str) -> Iterator[StoredFile]:
     """Yield the files one at a time. Raises `OSError` if the archive is missing or damaged."""
+    import tarfile  # It is slow to load, and most commands open no archive.
+
     try:
         with gzip.open(path) as plain, tarfile.open(fileobj=plain, mode="r:") as archive:
             for member in archive:

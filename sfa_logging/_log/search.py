@@ -5,7 +5,6 @@ from __future__ import annotations
 import errno
 import importlib
 import os
-import tempfile
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from itertools import chain, islice
@@ -197,6 +196,8 @@ def decompressed(file: IO[bytes], skipped: SkippedLines) -> Iterator[IO[bytes]]:
     if not is_compressed(file):
         yield file
         return
+    import tempfile  # It is slow to load, and few logs need a copy.
+
     with tempfile.TemporaryFile() as copy:
         copy.writelines(_decompress(file, skipped))
         copy.flush()
