@@ -20,6 +20,8 @@ if sys.version_info >= (3, 11):
 else:
     _PARSER = importlib.import_module("sre_parse")
 _PIECE = re.compile(r"[A-Za-z0-9_]{1,100}|[^\x00-\x7f\ud800-\udfff\ufffd]")
+_JSON_ESCAPE = rb"\u001b"
+_COLOUR_CODE = rb"\\u001b\[[0-?]{0,64}[ -/]{0,8}[@-~]"
 _BLOCK = 112 * 1024  # The allocator reuses so small a block; a larger one is mapped each time.
 _OVERLAP = 400  # bytes; more than any piece has
 _MOST_CLUES = 8
@@ -55,9 +57,8 @@ class ByteSieve:
             while True:
                 block = os.read(descriptor, _BLOCK)
                 searched = _lower_case(block) if self._ignores_case else block
-                for spelling in clue:
-                    if searched.rfind(spelling) >= 0:  # a third quicker than `in`
-                        return True
+                if _has_clue(searched, clue):
+                    return True
                 if len(block) < _BLOCK:
                     return False
                 os.lseek(descriptor, -_OVERLAP, os.SEEK_CUR)
@@ -106,6 +107,22 @@ class ByteSieve:
             if spellings:
                 clues.append(frozenset(spellings))
         return clues
+
+
+def _has_clue(block: bytes, clue: _Clue) -> bool:
+    """Search some bytes, and search them again without colour codes, which may split a word."""
+    if _has_any(block, clue):
+        return True
+    if b"\x1b" in block:  # as a running program's output has it
+        block = block.replace(b"\x1b", _JSON_ESCAPE)
+    if block.rfind(_JSON_ESCAPE + b"[") < 0:
+        return False
+    # JSON within JSON has further backslashes before each code. No clue has any.
+    return _has_any(re.sub(_COLOUR_CODE, b"", block).replace(b"\\", b""), clue)
+
+
+def _has_any(block: bytes, clue: _Clue) -> bool:
+    return max(map(block.rfind, clue)) >= 0  # a third quicker than `in`
 
 
 def _rarity(clue: _Clue) -> int:

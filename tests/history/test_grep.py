@@ -136,6 +136,18 @@ def test_a_terminal_gets_colour_but_no_code_from_the_run(sandbox):
     assert "\x1b[1;31mneedle\x1b[0m\\x1bc" in terminal.output
 
 
+@pytest.mark.parametrize(
+    "say", ["run.info(text)", "print(text)", "run.set_output(json.dumps({'said': text}))"]
+)
+def test_a_word_is_found_with_colour_codes_inside_it(sandbox, say):
+    text = "Conn\x1b[01;31m\x1b[Kect\x1b[m\x1b[KionError"
+    env = {**RECORD, "SFA_LOGGING_CAPTUREOUTPUT": 1}
+    sandbox.run(f"import json; text = {text!r}; {say}", env=env)
+
+    assert len(found(sandbox, "ConnectionError")) == 1
+    assert len(found(sandbox, "connectionerror", ignore_case=True)) == 1
+
+
 def test_journals_without_the_word_are_not_parsed(sandbox, monkeypatch):
     for word in ("hay", "needle"):
         sandbox.run(f"run.info({word!r})", env=RECORD)
