@@ -50,13 +50,13 @@ class ConversationCost:
                 continue  # It was turned away, and so neither read the cache nor filled it.
             if previous is None:
                 current = self.opening = SentPrompt(call, reader.prompt_of(call.span, None, []))
-                ledger.add(call, current.items, shared=0)
+                ledger.add(call, current.items)
             else:
                 items = reader.prompt_of(call.span, previous.call.span, previous.items)
                 current = SentPrompt(call, items)
                 check = CacheCheck(previous, current)
                 self._note(call, check)
-                ledger.add(call, items, check.shared)
+                ledger.add(call, items)
             previous = current
         self.messages = ledger.close()
         if earlier_opening and self.opening:
