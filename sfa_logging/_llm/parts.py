@@ -196,7 +196,9 @@ def _media_part(kind: str, part: dict[str, Any]) -> MediaPart:
 
 def without_blobs(text: str) -> str:
     """Put a note in place of an image or other data in base64."""
-    if len(text) < 1000 and ";base64," not in text:
+    # Splitting is several times quicker than the pattern, and most texts have no such word.
+    longest_word = max(map(len, text.split()), default=0)
+    if longest_word < 1000 and ";base64," not in text:
         return text
     return _BLOB.sub(lambda blob: f"[base64: {_size_of(blob[0], blob[1])}]", text)
 
