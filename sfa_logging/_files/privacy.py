@@ -12,6 +12,7 @@ _CREDENTIAL_NAMES = (
     r"|credentials(\.json)?"
 )
 _CREDENTIAL_FOLDERS = (".ssh", ".aws", ".gnupg")
+_SHORTEST_IN_A_NAME = 16  # A shorter password may be the project's own name, which many paths have.
 
 
 def is_credential_path(path: str) -> bool:
@@ -36,3 +37,6 @@ class SecretSearch:
 
     def finds_one_in(self, data: bytes) -> bool:
         return any(spelling in data for spelling in self._spellings)
+
+    def finds_one_in_name(self, name: str) -> bool:
+        return any(len(secret) >= _SHORTEST_IN_A_NAME and secret in name for secret in self.secrets)

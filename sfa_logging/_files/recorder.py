@@ -9,7 +9,7 @@ from contextlib import suppress
 from sfa_logging._base.clock import now
 from sfa_logging._base.settings import MEGABYTE
 from sfa_logging._files import limits
-from sfa_logging._files.entries import Differences, FileSignature, Omission, object_id
+from sfa_logging._files.entries import Differences, FileEntry, FileSignature, Omission, object_id
 from sfa_logging._files.errors import DamagedStoreError, LimitError
 from sfa_logging._files.git import as_lines, object_sizes, read_objects, run_git
 from sfa_logging._files.location import WorkFolder
@@ -19,7 +19,7 @@ from sfa_logging._files.repository import REMOTE_REFS, GitState, committed_files
 from sfa_logging._files.scanning import Deadline
 from sfa_logging._files.store import FileStore, append_to
 from sfa_logging._files.watching import Changes, FolderWatcher
-from sfa_logging._masking.text import known_patterns
+from sfa_logging._masking.text import known_patterns, mask_certain
 
 
 class ContentKeeper:
@@ -29,7 +29,7 @@ class ContentKeeper:
         self.store = store
         self.kept_ids: set[str] = set()
         self._secret_ids = store.secret_ids()
-        self._search = SecretSearch()
+        self.search = SecretSearch()
         self._searched_in_git: set[str] = set()
         self._bytes_in_look = 0
         self._bytes_in_run = 0
@@ -40,15 +40,15 @@ class ContentKeeper:
 
     def withdraw_new_secrets(self) -> None:
         """Delete the contents that hold a secret which was learnt after they were stored."""
-        searched = self._search.secrets
-        self._search = SecretSearch()
-        if self._search.secrets <= searched:
+        searched = self.search.secrets
+        self.search = SecretSearch()
+        if self.search.secrets <= searched:
             return
         self._searched_in_git = set()
         for content_id in list(self.kept_ids):
             with suppress(FileNotFoundError, DamagedStoreError):
                 _, data = self.store.read(content_id)
-                if self._search.finds_one_in(data):
+                if self.search.finds_one_in(data):
                     self.store.withdraw_secret(content_id)
                     self.kept_ids.remove(content_id)
                     self._secret_ids.add(content_id)
@@ -59,7 +59,7 @@ class ContentKeeper:
             return None
         if content_id in self._secret_ids:
             return Omission.SECRET
-        if self._search.finds_one_in(data):
+        if self.search.finds_one_in(data):
             # A subagent or an earlier run may have stored it, without knowing the secret.
             if os.path.exists(self.store.object_path(content_id)):
                 self.store.withdraw_secret(content_id)
@@ -71,10 +71,10 @@ class ContentKeeper:
 
     def search_git(self, folder: str, ids: set[str], timeout: float) -> set[str]:
         """Return those of git's contents that hold a known secret, unless they were searched."""
-        if not self._search.secrets:
+        if not self.search.secrets:
             return set()
         contents = read_objects(folder, ids - self._searched_in_git, timeout)
-        found = {found_id for found_id, _, data in contents if self._search.finds_one_in(data)}
+        found = {found_id for found_id, _, data in contents if self.search.finds_one_in(data)}
         self._searched_in_git |= ids
         return found
 
@@ -192,6 +192,37 @@ class GitRecorder:
         return staged
 
 
+def _with_masked_names(entries: Differences, search: SecretSearch) -> Differences:
+    """List a path that holds a secret, as `wget` makes from a URL, as masked and not stored."""
+    masked: Differences = {}
+    for path, entry in entries.items():
+        if not search.finds_one_in_name(path):
+            masked[path] = entry
+        elif entry:
+            masked[mask_certain(path)] = FileEntry(omission=Omission.SECRET)
+    return masked
+
+
+def _without_secret_refs(git: GitState | None, search: SecretSearch) -> GitState | None:
+    if git is None:
+        return None
+    refs = {name: target for name, target in git.refs.items() if not search.finds_one_in_name(name)}
+    branch = git.branch
+    if branch and search.finds_one_in_name(branch):
+        branch = None
+    return GitState(git.head, branch, refs, _with_masked_names(git.staged, search))
+
+
+def _without_secret_names(look: Look, search: SecretSearch) -> Look:
+    changes: Changes = {}
+    for path, (before, after) in look.changes.items():
+        if not search.finds_one_in_name(path):
+            changes[path] = before, after
+        elif after:
+            changes[mask_certain(path)] = None, FileEntry(omission=Omission.SECRET)
+    return look._replace(changes=changes, git=_without_secret_refs(look.git, search))
+
+
 class FilesRecorder:
     """Records one folder for one run. After an error, `stop` it; after Ctrl-C, it can go on."""
 
@@ -232,8 +263,8 @@ class FilesRecorder:
                 folder=self._work_folder.real_path,
                 session_id=session_id,
                 umask=watcher.umask,
-                git=git,
-                files=files,
+                git=_without_secret_refs(git, self._keeper.search),
+                files=_with_masked_names(files, self._keeper.search),
                 subfolder=watcher.repository.prefix if watcher.repository else "",
                 replay_of=replay.replayed_run_id if replay else None,
                 is_scratch=bool(replay and replay.copy),
@@ -287,6 +318,7 @@ class FilesRecorder:
             self._patterns = patterns
 
     def _append_look(self, look: Look) -> None:
+        look = _without_secret_names(look, self._keeper.search)
         if look.changes or look.git:
             self._append(self._encoder.look(look))
         for sides in look.changes.values():

@@ -615,3 +615,16 @@ def test_the_variables_of_a_git_hook_do_not_lead_to_another_repository(project):
     with project.recorded(hook_variables), turn():
         project.write("a.txt", "a")
     assert project.changes() == [(1, "added", "a.txt")]
+
+
+def test_a_known_secret_in_a_name_is_not_stored(project):
+    secret = "correct-horse-battery"
+    project.write(f"before-{secret}", "")
+    with project.recorded({"DEPLOY_TOKEN": secret}) as run, turn():
+        project.write(f"report-{secret}", "text")
+        project.git("add", "--all")
+        project.git("checkout", "--quiet", "-b", secret)
+
+    with open(project.store.manifest_path(run.id)) as manifest:
+        assert secret not in manifest.read()
+    assert list(run.files.not_stored()) == ["before-***", "report-***"]
