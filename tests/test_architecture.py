@@ -313,7 +313,7 @@ def test_the_contributing_page_names_what_exists():
 
     paths = re.findall(r"``(\w+/[\w/.]+)``", page)
     missing = {path for path in paths if not ((PACKAGE / path).exists() or (ROOT / path).exists())}
-    assert missing <= {"build/pythons"}  # CI makes it.
+    assert missing <= {"build/agents", "build/docs", "build/pythons"}  # CI and make create these.
 
     code = "\n".join(FILES.values())
     names = re.findall(r"``(_?[A-Z][A-Za-z_]+)``", page)
