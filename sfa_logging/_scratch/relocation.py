@@ -153,10 +153,10 @@ def _rewritten_files(
             continue
         with open(listing.full_path(path), "rb") as file:
             head = file.read() if is_installers else _interpreter_lines(file.read(4096))
-            new_head = os.fsencode(spellings.to_new(os.fsdecode(head)))
+            new_head = _relocated_head(head, spellings)
             if new_head != head:
                 file.seek(len(head))
-                yield path, _within_the_kernels_limit(new_head) + file.read()
+                yield path, new_head + file.read()
 
 
 def _interpreter_lines(start: bytes) -> bytes:
@@ -167,12 +167,14 @@ def _interpreter_lines(start: bytes) -> bytes:
     return found[0]
 
 
-def _within_the_kernels_limit(head: bytes) -> bytes:
-    """Linux cuts a `#!` line at 255 bytes, so start a Python with a longer path through `sh`."""
-    found = re.fullmatch(rb"#!(\S{250,}python[\d.]*)(.*)\n", head)
-    if found is None:
-        return head
-    return b"#!/bin/sh\n'''exec' \"%s\"%s \"$0\" \"$@\"\n' '''\n" % (found[1], found[2])
+def _relocated_head(head: bytes, spellings: FolderSpellings) -> bytes:
+    """Linux ends a `#!` path at a space or after 255 bytes, so start such a Python through `sh`."""
+    found = re.fullmatch(rb"#!(\S+python[\d.]*)(.*)\n", head)
+    if found:
+        python = os.fsencode(spellings.to_new(os.fsdecode(found[1])))
+        if python != found[1] and (len(python) >= 250 or b" " in python):
+            return b"#!/bin/sh\n'''exec' \"%s\"%s \"$0\" \"$@\"\n' '''\n" % (python, found[2])
+    return os.fsencode(spellings.to_new(os.fsdecode(head)))
 
 
 def _overwrite(path: str, data: bytes, status: os.stat_result) -> None:

@@ -197,6 +197,20 @@ def test_a_past_state_has_no_later_files_even_if_they_are_overlaid(project, monk
     assert (snapshot(project.path, with_git=True), os.path.exists(scratch.root)) == (before, False)
 
 
+def test_a_command_still_starts_in_a_copy_that_is_named_with_a_space(project):
+    project.write(".venv/bin/tool", f"#!{project.path}/.venv/bin/python\nprint('ran')\n").chmod(
+        0o755
+    )
+    (project.path / ".venv/bin/python").symlink_to(sys.executable)
+    scratch = ScratchFolder(str(project.path), shown_as="/home/them/My Work", may_mount=False)
+    try:
+        scratch.fill()
+        scratch.seal()
+        assert shell(scratch, ".venv/bin/tool") == "ran\n"
+    finally:
+        scratch.remove()
+
+
 def test_links_scripts_and_installers_files_lead_into_the_copy(project, tmp_path, may_mount):
     real = project.path
     (tmp_path / "shortcut").symlink_to(real)
