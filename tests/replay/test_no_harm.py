@@ -222,6 +222,19 @@ def test_last_is_not_an_offline_replay_for_restore_and_pack(project, sandbox, se
     assert project.read("result") == "done\n"
 
 
+def test_last_is_not_an_offline_replay_for_cost_files_label_and_bisect(project, sandbox, server):
+    run_id = record_commands(sandbox, server, "echo done > result")
+    assert sandbox.cli("replay", "last").returncode == 0
+    replay_id = sandbox.lines()[-1]["meta"]["runId"]
+
+    assert project.json("cost", "last")["runId"] == run_id
+    assert project.json("files", "last")["runId"] == run_id
+    assert project.json("label", "last", "good")["runId"] == run_id
+    bisected = sandbox.cli("bisect", "last", "--", "test", "!", "-e", "result")
+    assert (bisected.returncode, f"{run_id} changed files" in bisected.stderr) == (0, True)
+    assert project.json("cost", replay_id)["runId"] == replay_id != run_id
+
+
 def test_the_users_own_edits_during_a_replay_do_not_fail_it(project, sandbox, server):
     sandbox.env["SFA_REPLAY_NAMESPACE"] = 0
     edits = f"cd {project.path}; echo x >> docs/notes.md; mkdir .idea; touch .idea/a new.py"

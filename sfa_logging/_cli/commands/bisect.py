@@ -77,7 +77,7 @@ def run(args: argparse.Namespace) -> int:
     command = args.command
     if command[0] == "--":
         command = command[1:]
-    finder, recorded = selection.named_run(args, args.run)
+    finder, recorded = selection.named_work(args, args.run)
     folder = RecordedLocation.of(recorded).real_work_folder
     if isinstance(finder, FileFinder) or not os.path.isdir(folder):
         folder = find_work_folder()

@@ -59,7 +59,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    finder, recorded = selection.named_run(args, args.run)
+    finder, recorded = selection.named_work(args, args.run)
     report = cost_report(finder, recorded)
     if args.json:
         print_json(report.as_json())

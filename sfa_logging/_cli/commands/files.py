@@ -43,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.patch and args.json:
         raise CommandError("--patch prints a diff, and cannot be combined with --json")
-    _, recorded = selection.named_run(args, args.run)
+    _, recorded = selection.named_work(args, args.run)
     files = required_files(recorded)
     path = ""
     if args.path is not None:

@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if not args.remove:
         check_label(args.name)
-    finder, recorded = selection.named_run(args, args.run)
+    finder, recorded = selection.named_work(args, args.run)
     if finder is not selection.local_finder(args):
         raise CommandError(f"{args.run} is a file from elsewhere; only this log's runs get labels")
     run_id = recorded.run_id
