@@ -34,14 +34,15 @@ if sys.platform == "linux":  # There, that figure begins at the size of the pare
     peak = int(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0]) * 1024
 print(json.dumps([time.process_time(), sorted(seconds)[count // 2], peak / 2**20]))
 """
-# All its requests are in flight at once, and differ only in a timestamp. It prints its CPU time.
+# Its requests are all in flight at once, as from asyncio's tasks, and differ only in a timestamp.
 AT_ONCE = """
-import datetime, json, sys, time
+import contextvars, datetime, json, sys, time
 from tests.support.replays import RefusedError, begin
 count = int(sys.argv[1])
 started = time.process_time()
 refused = 0
-for end in [begin(f"It is {datetime.datetime.now()}. What next?") for _ in range(count)]:
+prompts = (f"It is {datetime.datetime.now()}. What next?" for _ in range(count))
+for end in [contextvars.copy_context().run(begin, prompt) for prompt in prompts]:
     try:
         end("Go on.")
     except RefusedError as error:

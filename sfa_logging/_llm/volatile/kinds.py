@@ -87,7 +87,7 @@ _AFTER_ID_LABEL = _after_any(
     r"\b(?:req|msg|job|run|ses)_",
     r"\b(?:call|task)_",
 )
-_SHORT_ID_AFTER_A_LABEL = rf"(?=[A-Za-z0-9]{{5}}){_AFTER_ID_LABEL}[A-Za-z0-9]{{5,15}}"
+_SHORT_ID_AFTER_A_LABEL = rf"(?=[A-Za-z0-9]{{4}}){_AFTER_ID_LABEL}[A-Za-z0-9]{{4,15}}"
 # As from nanoid and `secrets.token_urlsafe`, which also use dashes and underscores.
 _LONG_ID_AFTER_A_LABEL = rf"(?=[\w-]{{21,22}}(?![\w-])){_AFTER_ID_LABEL}[\w-]+"
 _LABEL_END = r"""\\*["']?(?:: ?|[=>])"""

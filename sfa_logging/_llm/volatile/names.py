@@ -23,6 +23,7 @@ _BEFORE_OWN_ID = re.compile(
     r"|\bcommit|hash|\bHEAD is now at|^\[[^\]]+ |^index (?:[0-9a-f]+\.\.)?)\W{0,6}$",
     re.IGNORECASE,
 )
+_BEFORE_SESSIONS_ID = re.compile(r"(?i)\b(?:session|shell)[ _]?id\W{1,6}$")
 _BEFORE_ANY_ID = re.compile(r"(?:\b|_)(?:ID|id|Id)\W{1,6}$")
 # A bare `pid` may be that of a product, a patient or a passage.
 _OF_A_PROCESS = re.compile(r"(?i)p[pg]id|node:|\b(?:process|server|background|daemon|worker)\b")
@@ -49,6 +50,8 @@ def is_made_up_id(change: ValueChange) -> bool:
     old, new = change.old, change.new
     if change.was_given or _BEFORE_COLOUR_OR_FRACTION.search(change.before):
         return False
+    if (old + new).isdecimal() and _BEFORE_SESSIONS_ID.search(change.line_before):
+        return True  # The number of a running command's session may have any length.
     if len(old) != len(new):
         return False
     # By chance a short hash has only digits. Then its label tells it from a figure.
