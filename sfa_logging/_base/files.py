@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import stat
 import sys
 from functools import lru_cache, wraps
 from types import ModuleType
@@ -23,6 +24,8 @@ PRIVATE_FOLDER = 0o700
 LONGEST_WAIT_SECONDS = 1.0  # for a lock or a full pipe
 _LONGEST_NAME = 100
 _MOST_REMEMBERED_FOLDERS = 1000  # A server never stops making folders; the first are the roots.
+_STANDARD_STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2}
+_MOST_LINKS = 8
 _BINARY: int = getattr(os, "O_BINARY", 0)
 
 
@@ -213,6 +216,36 @@ def write_all(descriptor: int, data: bytes) -> None:
     written = os.write(descriptor, data)
     while written < len(data):
         written += os.write(descriptor, data[written:])
+
+
+def stream_behind(path: str) -> int | None:
+    """Return the descriptor that a path like /dev/stderr, or a link to one, stands for.
+
+    Opening such a path again fails for a socket, and for a redirected stream it would lead us to
+    rotate the user's own file.
+    """
+    for _ in range(_MOST_LINKS):
+        folder, name = os.path.split(path)
+        if folder in ("/dev/fd", "/proc/self/fd") and name.isdigit():
+            return int(name)
+        if path in _STANDARD_STREAMS or not os.path.islink(path):
+            break
+        path = os.path.normpath(os.path.join(folder, os.readlink(path)))
+    return _STANDARD_STREAMS.get(path)
+
+
+def regular_file_behind(path: str) -> str | None:
+    """Return the real path of a file, which need not exist yet; None for a pipe or device."""
+    if stream_behind(path) is not None:
+        return None
+    real_path = os.path.realpath(path)
+    try:
+        mode = os.stat(real_path).st_mode
+    except OSError:
+        return real_path
+    if stat.S_ISREG(mode):
+        return real_path
+    return None
 
 
 def claim_folder(parent: str, name: str) -> str:

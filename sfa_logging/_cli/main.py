@@ -8,6 +8,7 @@ and whatever that raises is the program's own affair.
 from __future__ import annotations
 
 import argparse
+import gc
 import io
 import os
 import sys
@@ -84,10 +85,14 @@ CommandResult = int | Callable[[], int]
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run `sfa-log` with these arguments, by default the process's, and return its status."""
+    is_whole_process = argv is None
     if argv is None:
         argv = sys.argv[1:]
     name, arguments = _take_command(list(argv))
     command: Any = sfa_logging._import_module(f"sfa_logging._cli.commands.{name or 'list'}")
+    if is_whole_process and name not in _LAUNCHERS:
+        # What was imported is no garbage. Searching it, above all at exit, takes some 15 ms.
+        gc.freeze()
     if name:
         parser = _command_parser(name, command.EXAMPLES)
     else:

@@ -14,6 +14,8 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from sfa_logging._history.byte_search import quickest_search
+
 # The parser behind `re`. It has no public name.
 if sys.version_info >= (3, 11):
     _PARSER = importlib.import_module("re._parser")
@@ -38,6 +40,7 @@ class ByteSieve:
     """Passes the files that may have a match of `pattern`."""
 
     def __init__(self, pattern: re.Pattern[str]) -> None:
+        self._contains = quickest_search()
         self._ignores_case = bool(pattern.flags & re.IGNORECASE)
         clues = self._clues_in(_PARSER.parse(pattern.pattern, pattern.flags))
         self._clues = sorted(clues, key=_rarity, reverse=True)[:_MOST_CLUES]
@@ -57,13 +60,27 @@ class ByteSieve:
             while True:
                 block = os.read(descriptor, _BLOCK)
                 searched = _lower_case(block) if self._ignores_case else block
-                if _has_clue(searched, clue):
+                if self._has_clue(searched, clue):
                     return True
                 if len(block) < _BLOCK:
                     return False
                 os.lseek(descriptor, -_OVERLAP, os.SEEK_CUR)
         finally:
             os.close(descriptor)
+
+    def _has_clue(self, block: bytes, clue: _Clue) -> bool:
+        """Search some bytes, and again without colour codes, which may split a word."""
+        if self._has_any(block, clue):
+            return True
+        if b"\x1b" in block:  # as a running program's output has it
+            block = block.replace(b"\x1b", _JSON_ESCAPE)
+        if not self._contains(block, _JSON_ESCAPE + b"["):
+            return False
+        # JSON within JSON has further backslashes before each code. No clue has any.
+        return self._has_any(re.sub(_COLOUR_CODE, b"", block).replace(b"\\", b""), clue)
+
+    def _has_any(self, block: bytes, clue: _Clue) -> bool:
+        return any(self._contains(block, spelling) for spelling in clue)
 
     def _clues_in(self, parsed: Iterable[tuple[Any, Any]]) -> list[_Clue]:
         """Return the clues of a sequence in a parsed pattern. What is not understood gives none."""
@@ -107,22 +124,6 @@ class ByteSieve:
             if spellings:
                 clues.append(frozenset(spellings))
         return clues
-
-
-def _has_clue(block: bytes, clue: _Clue) -> bool:
-    """Search some bytes, and search them again without colour codes, which may split a word."""
-    if _has_any(block, clue):
-        return True
-    if b"\x1b" in block:  # as a running program's output has it
-        block = block.replace(b"\x1b", _JSON_ESCAPE)
-    if block.rfind(_JSON_ESCAPE + b"[") < 0:
-        return False
-    # JSON within JSON has further backslashes before each code. No clue has any.
-    return _has_any(re.sub(_COLOUR_CODE, b"", block).replace(b"\\", b""), clue)
-
-
-def _has_any(block: bytes, clue: _Clue) -> bool:
-    return max(map(block.rfind, clue)) >= 0  # a third quicker than `in`
 
 
 def _rarity(clue: _Clue) -> int:

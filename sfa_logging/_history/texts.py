@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import logging
+import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -13,14 +13,16 @@ from typing import Any, NamedTuple
 from sfa_logging._base.printable import without_colour
 from sfa_logging._base.text import as_text
 from sfa_logging._files.errors import FilesError
-from sfa_logging._files.reading import files_of
+from sfa_logging._files.store import FileStore
 from sfa_logging._history.conversation import ConversationTurn, conversation
 from sfa_logging._journal.model import RecordedRun, RecordedSpan, SpanContainer
+from sfa_logging._journal.pack import PackedJournal
 from sfa_logging._llm.parts import ThinkingPart
 from sfa_logging._masking.parsing import parse_json
 from sfa_logging._masking.text import mask
 from sfa_logging._printed.reading import printed_by
 
+_ERROR_LEVEL = 40  # as in `logging`, which no reader needs to import
 _UNICODE_ESCAPES = re.compile(r"(?:\\u[0-9a-fA-F]{4})+")
 
 
@@ -135,11 +137,22 @@ def _logged_messages(run: RecordedRun) -> Iterator[RunText]:
             time=event["time"],
             call=run.calls_sent_by(event["time"]),
             span=run.spans.get(str(event.get("span"))),
-            is_error=event["levelNumber"] >= logging.ERROR,
+            is_error=event["levelNumber"] >= _ERROR_LEVEL,
         )
 
 
+def _may_have_files(run: RecordedRun) -> bool:
+    if isinstance(run.journal, PackedJournal):
+        return True
+    folder, name = os.path.split(run.journal.path)
+    return os.path.exists(FileStore(folder).manifest_path(name.removesuffix(".jsonl")))
+
+
 def _changed_paths(run: RecordedRun) -> Iterator[RunText]:
+    if not _may_have_files(run):
+        return
+    from sfa_logging._files.reading import files_of  # It is slow to import.
+
     try:
         files = files_of(run)
         changes = files.changes if files else []

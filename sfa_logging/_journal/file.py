@@ -10,10 +10,10 @@ from functools import cache
 from typing import BinaryIO
 
 from sfa_logging._base import settings
+from sfa_logging._base.files import regular_file_behind
 from sfa_logging._journal.encoding import VALUE, Unpacker, packed_fields
 from sfa_logging._journal.events import VERSION, Event, fields_of, is_well_formed
 from sfa_logging._journal.presence import has_marker, has_writer, remove_marker
-from sfa_logging._log.writing import SharedFile
 from sfa_logging._masking.parsing import parse_json
 
 LARGEST_EVENT = 256 * settings.MEGABYTE
@@ -27,10 +27,11 @@ class JournalError(ValueError):
 
 def journal_folder(log_path: str) -> str:
     """Return the folder of the journals that belong to a log."""
-    log = SharedFile(log_path)
-    if log.size() is None:  # A pipe or device has no folder to speak of.
-        log = SharedFile(settings.as_path(settings.DEFAULT_LOG))
-    return os.path.join(os.path.dirname(log.path), "runs")
+    path = regular_file_behind(log_path)
+    if path is None:  # A pipe or device has no folder to speak of.
+        default_log = settings.as_path(settings.DEFAULT_LOG)
+        path = regular_file_behind(default_log) or default_log
+    return os.path.join(os.path.dirname(path), "runs")
 
 
 def journal_path(log_path: str, run_id: str) -> str:

@@ -10,10 +10,10 @@ from contextlib import contextmanager
 from itertools import chain, islice
 from typing import IO
 
+from sfa_logging._base.files import regular_file_behind
 from sfa_logging._log.archives import readable_archives
 from sfa_logging._log.entry import LONGEST_LINE, TOO_LONG, Entry, SkippedLines, parse_line
 from sfa_logging._log.query import Query, Sieve
-from sfa_logging._log.writing import SharedFile
 
 # Small enough for the allocator to reuse; larger blocks are mapped and zeroed each time.
 BLOCK = 112 * 1024
@@ -116,10 +116,7 @@ def real_file(log_path: str) -> str | None:
     """Return the path that writers rotate; None for a pipe or device, which keeps no history."""
     if os.path.isdir(log_path):
         raise IsADirectoryError(errno.EISDIR, "the log is a folder, not a file", log_path)
-    log = SharedFile(log_path)
-    if log.size() is None:
-        return None
-    return log.path
+    return regular_file_behind(log_path)
 
 
 def open_if_there(path: str) -> IO[bytes] | None:

@@ -21,6 +21,7 @@ from sfa_logging._base.files import (
     LockBackoff,
     OwnedDescriptor,
     open_private,
+    stream_behind,
     with_spare_descriptor,
     write_all,
 )
@@ -50,8 +51,6 @@ KEYS = (
 )
 _SEARCHED_KEYS = ("timestamp", "agent", "exitCode", "sessionId")  # which users grep for
 _SHORTEST_CUT_VALUE = 48
-_STANDARD_STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2}
-_MOST_LINKS = 8
 
 
 class LineRecord(logging.LogRecord):
@@ -293,7 +292,7 @@ class SharedFile:
 
     def __init__(self, path: str, *, lock_writes: bool = False) -> None:
         self.path = path
-        self._stream = _stream_behind(path)  # a descriptor, for a path such as /dev/stderr
+        self._stream = stream_behind(path)  # a descriptor, for a path such as /dev/stderr
         self._stream_at_set_up: OwnedDescriptor | None = None
         if self._stream is None:
             self.path = os.path.realpath(path)
@@ -364,22 +363,6 @@ class SharedFile:
         if not is_unchanged and not os.get_inheritable(self._stream):
             raise OSError("the program has closed it")
         _write_within(seconds, self._stream, data)
-
-
-def _stream_behind(path: str) -> int | None:
-    """Return the descriptor that a path like /dev/stderr, or a link to one, stands for.
-
-    Opening such a path again fails for a socket, and for a redirected stream it would lead us to
-    rotate the user's own file.
-    """
-    for _ in range(_MOST_LINKS):
-        folder, name = os.path.split(path)
-        if folder in ("/dev/fd", "/proc/self/fd") and name.isdigit():
-            return int(name)
-        if path in _STANDARD_STREAMS or not os.path.islink(path):
-            break
-        path = os.path.normpath(os.path.join(folder, os.readlink(path)))
-    return _STANDARD_STREAMS.get(path)
 
 
 def _identify(stream: int) -> OwnedDescriptor | None:

@@ -3,12 +3,14 @@
 import json
 import re
 import subprocess
+import sys
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from sfa_logging._history import grep_sieve
+from sfa_logging._history.byte_search import quickest_search
 from sfa_logging._history.grep import TextSearch, compile_pattern, search_runs
 from sfa_logging._history.grep_sieve import ByteSieve
 from sfa_logging._journal.finder import RunFinder
@@ -186,3 +188,15 @@ def test_a_word_across_two_blocks_is_found(tmp_path, monkeypatch, before):
 
     assert ByteSieve(re.compile("needle")).passes(str(path))
     assert not ByteSieve(re.compile("needle thread")).passes(str(path))
+
+
+@pytest.mark.parametrize("has_ctypes", [True, False])
+def test_bytes_are_found_anywhere_in_a_block(monkeypatch, has_ctypes):
+    if not has_ctypes:
+        monkeypatch.setitem(sys.modules, "ctypes", None)
+    contains = quickest_search()
+
+    for block in (b"word", b"word and more", b"after a \0 comes a word"):
+        assert contains(block, b"word")
+    for block in (b"", b"wor", b"wo\0rd", b"Word"):
+        assert not contains(block, b"word")
