@@ -91,6 +91,9 @@ def test_async_gemini_is_recorded_and_replayed_through_aiohttp(
                 ]
             return [(await sdk.models.generate_content(**request)).text]
 
+    if not hasattr(aiohttp, "ClientConnectorDNSError"):  # The SDK names it, and 3.10.0 lacks it.
+        stand_in = aiohttp.ClientConnectorError
+        monkeypatch.setattr(aiohttp, "ClientConnectorDNSError", stand_in, raising=False)
     sent, send = [], aiohttp.ClientRequest.send
     monkeypatch.setattr(
         aiohttp.ClientRequest, "send", lambda *given: sent.append(1) or send(*given)

@@ -26,9 +26,11 @@ def origin(tmp_path_factory):
     origin.agent("pass", "kid.py")
     origin.agent(START.format("kid.py", switch.format(checkpoints)), "plain.py")
     origin.agent(SPEND.format(0.5), "child.py")
-    starts = START.format("child.py", None) + START.format("plain.py", switch.format(""))
+    unrecorded = "os.environ | dict(SFA_LOGGING_CHECKPOINTDIR='', SFA_LOGGING_RECORD='0')"
+    starts = START.format("child.py", None) + START.format("plain.py", unrecorded)
     origin.run(SPEND.format(0.25) + starts + "raise KeyError('lost')", name="parent.py")
     origin.line_of = {line["agent"]: line for line in origin.lines()}
+    assert not list(origin.log.parent.glob("runs/plain-*"))
     origin.pack = origin.root / "run.pack.jsonl"
     assert origin.cli("pack", "parent", "-o", origin.pack).returncode == 0
     yield origin

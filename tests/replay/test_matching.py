@@ -12,6 +12,7 @@ import pytest
 
 from sfa_logging import current_run
 from sfa_logging._capture.interception import CaptureState
+from sfa_logging._llm.volatile.moments import Clocks, has_date_moved
 from sfa_logging._replay.comparison import Match
 from sfa_logging._replay.mapping import Replacements
 from tests.support.llm_calls import FREE, recording
@@ -675,3 +676,18 @@ def test_a_value_is_replaced_however_a_stream_divides_it(seed):
     pieces = [text[start:end] for start, end in zip([0, *cuts], [*cuts, None], strict=True)]
     expected = (text + " ").replace("/tmp/tmpaaaa1111 ", "/var/tmp/longer/tmpb ").replace(A, B)
     assert "".join(forward.in_pieces(pieces)) == expected[:-1]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_the_clock"),
+    [
+        ("2026-03-02 15:00", "2026-03-02 15:05", False),  # an appointment
+        ("2026-03-02 15:00", "2026-03-02 15:45", True),  # as far from each request
+        ("2026-03-02 09:10", "2026-03-02 09:35", True),  # read in the middle of each run
+    ],
+)
+def test_a_long_run_does_not_let_an_appointment_move(old, new, is_the_clock):
+    nine = 1_772_442_000  # 2026-03-02 09:00 UTC
+    starts_and_requests = [nine + 60 * minutes for minutes in (0, 20, 21, 65)]
+    clocks = Clocks(*starts_and_requests, old_offset=0, new_offset=0)
+    assert has_date_moved(old, new, clocks) is is_the_clock

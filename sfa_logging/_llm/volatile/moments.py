@@ -128,10 +128,23 @@ def has_date_moved(old: str, new: str, clocks: Clocks) -> bool:
                 return True
         elif abs(then - clocks.old_call) < _YEAR_IN_SECONDS:
             for zoned in clocks.in_each_zone():
-                least, most = zoned.range_of_shifts(_unit_of(then, now))
-                if least <= shift <= most:
+                if _has_moved_with(zoned, then, now):
                     return True
     return False
+
+
+def _has_moved_with(clocks: Clocks, then: float, now: float) -> bool:
+    """Tell whether two moments lie as far apart as two readings of these clocks can."""
+    unit = _unit_of(then, now)
+    least, most = clocks.range_of_shifts(unit)
+    was_the_present = clocks.old_start - unit <= then <= clocks.old_call + 1
+    if unit == MINUTE and not was_the_present:
+        # It may be an appointment, and in a long run that range would let it move by minutes.
+        # So it must keep its distance from the run's start, or from the request.
+        shifts = (clocks.new_start - clocks.old_start, clocks.new_call - clocks.old_call)
+        if all(abs(now - then - shift) > MINUTE for shift in shifts):
+            return False
+    return least <= now - then <= most
 
 
 def has_date_moved_in_unknown_zone(old: str, new: str, clocks: Clocks) -> bool:
