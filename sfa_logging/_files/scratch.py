@@ -34,35 +34,61 @@ _BY_PRODUCT = re.compile(
 )
 
 
-def apply_state(state: FolderState, copy: str, original: str) -> None:
-    """Make a fresh copy of the folder `original` stand as a state has it, with its repository.
+class StateChange:
+    """What makes a fresh copy of the folder `original` stand as a state has it.
 
     What was not stored stays as it is today, unless the run itself made it later, or it is a
-    cache or a by-product that the state does not have.
+    cache or a by-product that the state does not have. Only `set_files` needs the copy's files,
+    so all else can be done while they are being copied.
     """
-    wanted = state.entries
-    repository = ScratchRepository(copy)
-    today = survey(os.path.realpath(original))  # The copy's index is stale, which is slow.
-    target = TargetFolder(copy)
-    wanted_folders = folders_holding(wanted)
-    removed = [path for path, entry in today.items() if _has_to_go(path, entry, state)]
-    removed = [path for path in removed if path not in wanted_folders]
-    removed += state.made_later
-    for path in removed:
-        if target.is_folder(path) == path.endswith("/"):
-            target.remove(path)
-    _remove_emptied_folders(target, removed, wanted_folders | wanted.keys())
-    outdated = {}
-    for path, entry in wanted.items():
-        if entry.omission is Omission.EMPTY_FOLDER or _is_missing_bytecode(target, path):
-            target.make_folder(path)
-        elif entry != today.get(path) and not is_masked_form(target, path, entry, state):
-            outdated[path] = entry
-    target.write_all(outdated, state.contents)
-    if state.git and repository.exists():
-        repository.set_state(state, state.git)
-    elif repository.exists():  # The folder has become a repository since.
-        shutil.rmtree(os.path.join(copy, ".git"))
+
+    def __init__(self, state: FolderState, copy: str, original: str) -> None:
+        self._state = state
+        self._copy = copy
+        self._repository = ScratchRepository(copy)
+        wanted = state.entries
+        today = survey(os.path.realpath(original))  # The copy's index is stale, which is slow.
+        self._wanted_folders = folders_holding(wanted)
+        self._removed = []
+        for path, entry in today.items():
+            if _has_to_go(path, entry, state) and path not in self._wanted_folders:
+                self._removed.append(path)
+        self._removed += state.made_later
+        self._doubtful = {}  # the entries that the copy may not have as they are wanted
+        for path, entry in wanted.items():
+            if path.endswith("/") or entry != today.get(path):
+                self._doubtful[path] = entry
+        self._today = today
+
+    def set_repository(self) -> None:
+        if not self._repository.exists():
+            return
+        if self._state.git:
+            self._repository.set_state(self._state, self._state.git)
+        else:  # The folder has become a repository since.
+            shutil.rmtree(os.path.join(self._copy, ".git"))
+
+    def set_files(self) -> None:
+        state = self._state
+        target = TargetFolder(self._copy)
+        for path in self._removed:
+            if target.is_folder(path) == path.endswith("/"):
+                target.remove(path)
+        _remove_emptied_folders(target, self._removed, self._wanted_folders | state.entries.keys())
+        outdated = {}
+        for path, entry in self._doubtful.items():
+            if entry.omission is Omission.EMPTY_FOLDER or _is_missing_bytecode(target, path):
+                target.make_folder(path)
+            elif entry != self._today.get(path) and not is_masked_form(target, path, entry, state):
+                outdated[path] = entry
+        target.write_all(outdated, state.contents)
+
+
+def apply_state(state: FolderState, copy: str, original: str) -> None:
+    """Make a complete, fresh copy of the folder `original` stand as a state has it."""
+    change = StateChange(state, copy, original)
+    change.set_repository()
+    change.set_files()
 
 
 def _is_missing_bytecode(target: TargetFolder, path: str) -> bool:

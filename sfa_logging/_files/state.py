@@ -86,9 +86,9 @@ class FolderState:
         """Every file and link, and each folder that is empty or was not entered."""
         merged = {**self.base.entries, **self._differences}
         entries = dict(self._own_output)
+        own_folders = tuple(path for path in self._own_output if path.endswith("/"))
         for path, entry in merged.items():
-            is_own = path in self._own_output
-            if entry and not is_own and not covering_entry(self._own_output, path):
+            if entry and path not in self._own_output and not path.startswith(own_folders):
                 entries[path] = entry
         return entries
 

@@ -132,10 +132,11 @@ class Workspace:
         if self.files:
             made_later = self.files.at_start().made_later
         journals = os.path.realpath(journal_folder(request.log_path))
-        scratch.fill(left_empty=[journals], will_change=made_later)
+        scratch.start_filling(left_empty=[journals], will_change=made_later)
         if self.files and self.start is StartingPoint.RECORDED:
             self._go_back_to_the_record(scratch, self.files)
         else:
+            scratch.finish_filling()
             self._undo_the_runs_changes(scratch)
         scratch.remotes.allowed_hosts = request.allowed_hosts
         scratch.seal(notes_writes=request.may_send)
@@ -153,7 +154,7 @@ class Workspace:
                         yield from (owner[key] for owner, key in slots)
 
     def _choose_start(self) -> None:
-        """Read the run's files, and fail before anything is copied if they are of no use."""
+        """Read the run's files, and fail before anything is copied if they cannot be read."""
         run = self._request.source.top
         wanted = self._request.start
         try:
@@ -163,21 +164,22 @@ class Workspace:
                 self.files = files_of(run, self.folder)
             if self.files and wanted is not StartingPoint.TODAY:
                 self.start = StartingPoint.RECORDED
-                self.files.at_start().entries  # noqa: B018  # It needs the base commit.
+                self.files.at_start().made_later  # noqa: B018  # It may need the base commit.
         except FilesError as error:
             if wanted is not StartingPoint.TODAY:
                 raise type(error)(f"{error}. --from today still works") from None
             self.notices.append(f"the run's own changes cannot be undone: {error}")
 
     def _go_back_to_the_record(self, scratch: ScratchFolder, files: RunFiles) -> None:
+        start = files.at_start()
         try:
-            scratch.set_state(files.at_start())
+            scratch.set_state(start)
         except FilesError as error:
             if isinstance(error.__cause__, OSError):
                 raise
             raise type(error)(f"{error}. --from today still works") from None
         self._bring_in_todays_code(scratch, files)
-        missing = missing_files(files.at_start(), scratch.work_copy)
+        missing = missing_files(start, scratch.work_copy)
         if missing:
             self.notices.append(
                 f"the run's folder also had {name_some(missing)}, neither stored nor here today"

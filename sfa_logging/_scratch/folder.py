@@ -13,10 +13,10 @@ from sfa_logging._base.scratch_place import ScratchPlace, is_inside, moved_path
 from sfa_logging._base.settings import MEGABYTE
 from sfa_logging._files.errors import FilesError
 from sfa_logging._files.location import find_work_tree, is_too_wide
-from sfa_logging._files.scratch import apply_state
+from sfa_logging._files.scratch import StateChange
 from sfa_logging._files.state import FolderState
 from sfa_logging._scratch import clear_away, namespace, relocation, temporary
-from sfa_logging._scratch.copying import copy_listed
+from sfa_logging._scratch.copying import ListingCopy, copy_listed
 from sfa_logging._scratch.listing import (
     FolderListing,
     FolderSize,
@@ -78,6 +78,7 @@ class ScratchFolder:
         self._watch = RealFolderWatch(self.listing, ())
         self._recorded_folder_watch: RealFolderWatch | None = None
         self._sealed: FolderListing | None = None
+        self._unfinished_copy: ListingCopy | None = None
 
     @property
     def root(self) -> str:
@@ -104,8 +105,15 @@ class ScratchFolder:
             exposed.append(self._recorded_folder)
         return ScratchPlace(self.folder, seen_at, self.root, self._mounts is not None, exposed)
 
-    def fill(self, *, left_empty: Iterable[str] = (), will_change: Collection[str] = ()) -> None:
-        """Copy today's folder. Raises `NotCopiedError` if it is too large.
+    def fill(self) -> None:
+        """Copy today's folder. Raises `NotCopiedError` if it is too large."""
+        self.start_filling()
+        self.finish_filling()
+
+    def start_filling(
+        self, *, left_empty: Iterable[str] = (), will_change: Collection[str] = ()
+    ) -> None:
+        """Begin a `fill`, which either `set_state` or `finish_filling` completes.
 
         The real folders `left_empty` get no contents. `will_change` are paths in the work folder
         that the caller may go on to remove, which must therefore be true copies.
@@ -113,18 +121,32 @@ class ScratchFolder:
         with self._explaining_errors():
             os.makedirs(self.copy)
             os.chmod(self.copy, stat.S_IMODE(os.stat(self.folder).st_mode))
-            self._ignored = ignored_paths(self.folder)
             not_entered = set()
             for path in left_empty:
                 if is_inside(path, self.folder):
                     not_entered.add(self._relative(path))
             plan = namespace.MountPlan(self.folder, self.copy, self.root)
-            if self._may_mount and plan.is_allowed():
-                self._mounts = plan
-            if not self.is_moved:
-                changing = {self._relative(f"{self.work_folder}/{path}") for path in will_change}
-                not_entered.update(self._overlay_large_folders(plan, not_entered | changing))
-            self._copy_files(not_entered)
+            changing = {self._relative(f"{self.work_folder}/{path}") for path in will_change}
+            if self._may_mount:
+                plan.start_trial()
+            try:
+                self._ignored = ignored_paths(self.folder)
+                if self._may_mount and not self._is_renamed:
+                    not_entered.update(self._overlay_large_folders(plan, not_entered | changing))
+                self._start_copying(not_entered)
+            finally:
+                if plan.has_passed_trial():
+                    self._mounts = plan
+
+    def finish_filling(self) -> bool:
+        """Wait for the files. Return whether each was still as `listing` has it."""
+        assert self._unfinished_copy
+        with self._explaining_errors():
+            is_unchanged = self._unfinished_copy.finish()
+            for number, path in enumerate(self.listing.links.keys() & self._ignored):
+                self._copy_linked_folder(path, os.path.join(self.root, "linked", str(number)))
+        self._unfinished_copy = None
+        return is_unchanged
 
     def _relative(self, real_path: str) -> str:
         return os.path.relpath(real_path, self.folder).replace(os.sep, "/")
@@ -138,22 +160,23 @@ class ScratchFolder:
                 continue
             if not is_larger_than(real_path, LARGEST_COPIED_IGNORED):
                 continue
+            if not plan.has_passed_trial():
+                break
             if not overlaid and not namespace.can_overlay(self.folder, path, self.root):
                 break
             plan.add_overlay(path)
             overlaid.append(path)
         return overlaid
 
-    def _copy_files(self, not_entered: set[str]) -> None:
+    def _start_copying(self, not_entered: set[str]) -> None:
         try:
             self.listing = list_folder(self.folder, not_entered=not_entered, limit=LARGEST_COPIED)
         except TooLargeError as error:
             raise NotCopiedError(f"{self.folder} is not copied: {error}") from None
         self._watch = RealFolderWatch(self.listing, not_entered)
-        copy_listed(self.listing, self.copy)
+        self._unfinished_copy = ListingCopy(self.listing, self.copy)
+        self._unfinished_copy.start_in_background(self.root)
         self._repositories.copy_all(self.listing, self.copy)
-        for number, path in enumerate(self.listing.links.keys() & self._ignored):
-            self._copy_linked_folder(path, os.path.join(self.root, "linked", str(number)))
 
     def _copy_linked_folder(self, path: str, destination: str) -> None:
         """An ignored link such as ``build`` may lead out of the folder. Give it a copy to empty."""
@@ -175,9 +198,13 @@ class ScratchFolder:
         os.symlink(destination, link, target_is_directory=True)
 
     def set_state(self, state: FolderState) -> None:
-        """Make the copy stand as the work folder did at a point of a recorded run."""
+        """Finish filling, and make the copy stand as the work folder did at a point of a run."""
         with self._explaining_errors():
-            apply_state(state, self.work_copy, self.work_folder)
+            change = StateChange(state, self.work_copy, self.work_folder)
+            change.set_repository()
+            if not self.finish_filling():  # Somebody has saved a file meanwhile.
+                change = StateChange(state, self.work_copy, self.work_folder)
+            change.set_files()
 
     def seal(self, *, notes_writes: bool = False) -> None:
         """Finish the copy. With `notes_writes`, `written_files` can be asked later."""
@@ -285,6 +312,8 @@ class ScratchFolder:
         return clear_away.end_processes(self.root)
 
     def remove(self) -> None:
+        if self._unfinished_copy:
+            self._unfinished_copy.cancel()
         self._root.remove()
 
 
@@ -295,7 +324,7 @@ def scratch_folder_at(
     """Give a block a scratch copy of a work folder, as it was at a point of a recorded run."""
     scratch = ScratchFolder(work_folder, may_mount=may_mount)
     try:
-        scratch.fill(left_empty=left_empty, will_change=state.made_later)
+        scratch.start_filling(left_empty=left_empty, will_change=state.made_later)
         scratch.set_state(state)
         scratch.seal()
         yield scratch

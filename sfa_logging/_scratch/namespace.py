@@ -20,6 +20,7 @@ class MountPlan:
         self._copy = copy
         self._root = root
         self._layers: dict[str, str] = {}
+        self._trial: subprocess.Popen[bytes] | None = None
 
     def add_overlay(self, path: str) -> None:
         """Show the real contents of a subfolder that was not copied. Changes go to the copy."""
@@ -33,14 +34,16 @@ class MountPlan:
         """Return a command line that runs `command` with these mounts."""
         return [*self._script_command(), working_folder, *command]
 
-    def is_allowed(self) -> bool:
+    def start_trial(self) -> None:
         """Try the mounts. Many containers forbid them, and so does Ubuntu since 24.04."""
-        if sys.platform != "linux":
-            return False
-        trial = subprocess.run(
-            self._script_command(), stdin=subprocess.DEVNULL, capture_output=True
-        )
-        return trial.returncode == 0
+        if sys.platform == "linux":
+            null = subprocess.DEVNULL
+            command = self._script_command()
+            self._trial = subprocess.Popen(command, stdin=null, stdout=null, stderr=null)
+
+    def has_passed_trial(self) -> bool:
+        """Wait for the trial, and tell whether it worked. False if none was started."""
+        return self._trial is not None and self._trial.wait() == 0
 
     def _script_command(self) -> list[str]:
         # A folder may have been taken out of the copy since, as the recorded run did not have it.
@@ -61,4 +64,5 @@ def can_overlay(folder: str, path: str, root: str) -> bool:
     os.makedirs(os.path.join(copy, path))
     plan = MountPlan(folder, copy, trial_root)
     plan.add_overlay(path)
-    return plan.is_allowed()
+    plan.start_trial()
+    return plan.has_passed_trial()

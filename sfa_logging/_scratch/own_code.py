@@ -28,7 +28,7 @@ _STARTS_ANOTHER = re.compile(
 _JAVASCRIPT_IMPORT = re.compile(r"""\b(?:from|import|require)\s*\(?\s*["'](\.\.?/[^"']*)["']""")
 _JAVASCRIPT_SUFFIXES = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx")
 _IMPORTS_BY_NAME = re.compile(rb"import_module|__import__|iter_modules|walk_packages")
-_INSTALLED = re.compile(r"(^|/)(site-packages|dist-packages|node_modules)/")
+_INSTALLED = re.compile(r"/(site-packages|dist-packages|node_modules)/")
 
 
 class OwnCodeFinder:
@@ -46,7 +46,7 @@ class OwnCodeFinder:
     def _python_files(self) -> list[str]:
         """The folder's own modules, by their paths within it."""
         paths = [path for path in self._listing.files if path.endswith(".py")]
-        return [path for path in paths if not _INSTALLED.search(path)]
+        return [path for path in paths if not _INSTALLED.search("/" + path)]
 
     @cached_property
     def _roots_by_name(self) -> dict[str, set[str]]:

@@ -22,18 +22,18 @@ from sfa_logging._scratch.spellings import FolderMove, FolderSpellings
 
 _MOST_NEIGHBOURS = 2000
 _LARGEST_REWRITTEN = MEGABYTE
+# These patterns are for a path with a slash before it, which is much quicker than `(^|/)`.
 # The files in which installers write a project's or an environment's absolute path.
 _INSTALLERS_FILE = re.compile(
-    r"(\.pth|\.egg-link|(^|/)pyvenv\.cfg|\.dist-info/direct_url\.json"
-    r"|site-packages/_[^/]*editable[^/]*\.py|(^|/)(bin|Scripts)/[Aa]ctivate[^/]*)$"
+    r"\.pth$|\.egg-link$|/pyvenv\.cfg$|\.dist-info/direct_url\.json$|/node_modules/\.bin/"
+    r"|site-packages/_[^/]*editable[^/]*\.py$|/(bin|Scripts)/[Aa]ctivate[^/]*$"
 )
-_SHIM = re.compile(r"(^|/)node_modules/\.bin/")
 # Scripts and settings, from which a program that we cannot guard may take the real folder's path.
 _SCRIPT_OR_SETTINGS = re.compile(
-    r"(\.(sh|bash|zsh|mk|make|cmake|ninja|env|ini|cfg|conf|toml|ya?ml|json|properties)"
-    r"|(^|/)(Makefile[^/]*|[Jj]ustfile|CMakeCache\.txt|\.env[^/]*))$"
+    r"\.(sh|bash|zsh|mk|make|cmake|ninja|env|ini|cfg|conf|toml|ya?ml|json|properties)$"
+    r"|/(Makefile[^/]*|[Jj]ustfile|CMakeCache\.txt|\.env[^/]*)$"
 )
-_INSTALLED = re.compile(r"(^|/)(site-packages|node_modules)/")
+_INSTALLED = re.compile(r"/(site-packages|node_modules)/")
 _PYTEST_CACHE = re.compile(r"__pycache__/[^/]*-pytest-[^/]*\.pyc$")
 
 
@@ -98,7 +98,7 @@ def _relocate_scripts_and_settings(
         return
     seen_by_git = []
     for path, status in listing.files.items():
-        is_candidate = _SCRIPT_OR_SETTINGS.search(path) and not _INSTALLED.search(path)
+        is_candidate = _SCRIPT_OR_SETTINGS.search(f"/{path}") and not _INSTALLED.search(f"/{path}")
         if not is_candidate or path in already_done or status.st_size > _LARGEST_REWRITTEN:
             continue
         with open(listing.full_path(path), "rb") as file:
@@ -147,7 +147,7 @@ def _rewritten_files(
     listing: FolderListing, spellings: FolderSpellings
 ) -> Iterator[tuple[str, bytes]]:
     for path, status in listing.files.items():
-        is_installers = bool(_INSTALLERS_FILE.search(path) or _SHIM.search(path))
+        is_installers = bool(_INSTALLERS_FILE.search(f"/{path}"))
         is_executable = bool(status.st_mode & stat.S_IXUSR)
         if status.st_size > _LARGEST_REWRITTEN or not (is_installers or is_executable):
             continue

@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from sfa_logging._files.errors import FilesError
-from sfa_logging._scratch import copying, folder, repositories
+from sfa_logging._scratch import copy_files, copying, folder, repositories
 from sfa_logging._scratch.folder import NotCopiedError, ScratchFolder, scratch_folder_at
 from sfa_logging._scratch.listing import FolderSize
 from sfa_logging._scratch.temporary import ScratchRoot
@@ -302,7 +302,7 @@ def test_a_full_disk_is_explained_and_leaves_nothing(project, temp, monkeypatch)
     def fail(*arguments):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(copying, "_copy_file", fail)
+    monkeypatch.setattr(copy_files, "_copy_file", fail)
     message = "No space left on device. TMPDIR can name another place"
     with pytest.raises(FilesError, match=message), copy_of(project.path, False):
         pass
@@ -345,3 +345,57 @@ def test_a_background_command_is_stopped_with_all_that_it_started(tmp_path):
     slow = BackgroundRunner(0.01, threading.Event())
     assert slow.run(["sleep", "600"], str(tmp_path), os.environ) == -signal.SIGTERM
     assert slow.has_timed_out
+
+
+@pytest.fixture
+def in_background(monkeypatch):
+    monkeypatch.setattr(copying, "FEWEST_FILES_FOR_A_SUBPROCESS", 0)
+
+
+def test_a_subprocess_copies_contents_permissions_and_times(project, in_background, monkeypatch):
+    copy_file = copy_files._copy_file
+
+    def copy_only_git_files(source, destination):
+        assert "/.git/" in source
+        return copy_file(source, destination)
+
+    monkeypatch.setattr(copy_files, "_copy_file", copy_only_git_files)
+    original = project.write("docs/größe\n.sh", "echo\n")
+    original.chmod(0o550)
+    with copy_of(project.path, False) as scratch:
+        copied = Path(scratch.copy, "docs", original.name)
+        assert copied.read_text() == "echo\n"
+        assert copied.stat().st_mode == original.stat().st_mode
+        assert not copied.samefile(original)
+        assert copied.stat().st_mtime_ns == original.stat().st_mtime_ns
+        assert copied.parent.stat().st_mtime_ns == original.parent.stat().st_mtime_ns
+
+
+def test_the_files_are_copied_although_the_subprocess_fails(project, in_background, monkeypatch):
+    monkeypatch.setattr(copy_files, "__file__", str(project.path / "missing.py"))
+    with copy_of(project.path, False) as scratch:
+        assert Path(scratch.copy, "app.py").read_text() == (project.path / "app.py").read_text()
+
+
+def test_a_past_state_is_set_in_files_that_a_subprocess_copies(project, in_background, may_mount):
+    with project.recorded() as run, turn():
+        project.write("app.py", "by the run")
+    project.write("docs/later", "")
+    state = run.files.at_start()
+    with scratch_folder_at(state, str(project.path), may_mount=may_mount) as scratch:
+        assert shell(scratch, "git status --short") == ""
+
+
+def test_a_file_that_is_saved_during_the_copy_is_set_back_too(project, monkeypatch):
+    recorded = (project.path / "app.py").read_text()
+    with project.recorded() as run, turn():
+        project.write("made", "")
+    finish_filling = ScratchFolder.finish_filling
+
+    def save_and_finish(scratch):
+        project.write("app.py", "saved meanwhile")
+        return finish_filling(scratch)
+
+    monkeypatch.setattr(ScratchFolder, "finish_filling", save_and_finish)
+    with scratch_folder_at(run.files.at_start(), str(project.path), may_mount=False) as scratch:
+        assert Path(scratch.copy, "app.py").read_text() == recorded
