@@ -95,6 +95,7 @@ class PreparedReplay:
             )
             variables = self.workspace.environment(self._given_variables())
             variables |= self.input.variables(ledger_folder)
+            variables |= self._placeholder_keys()
             status = self._run(runner, job.command, job.cwd, variables | config.to_environment())
             Ledger(ledger_folder, tally.add).catch_up()
         if not tally.opening:
@@ -115,6 +116,15 @@ class PreparedReplay:
     def _given_variables(self) -> dict[str, str]:
         variables = without_replay_variables(os.environ)
         return variables | settings.path_variables() | dict(self._job.variables)
+
+    def _placeholder_keys(self) -> dict[str, str]:
+        """Return the keys that let an offline replay run for a user who has none."""
+        source = self._job.source
+        # Such a program may be signed in without a key, and would take one for another account.
+        is_own_proxied_run = source.is_local and "wrapped" in source.top.process
+        if self._job.config.may_send or is_own_proxied_run:
+            return {}
+        return source.placeholder_keys()
 
     def _make_ledger_folder(self, stack: ExitStack) -> str:
         """Make the folder of the replay's ledger, beside the scratch copy if there is one.

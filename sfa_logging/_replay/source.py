@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from sfa_logging._base.errors import NotFoundError
 from sfa_logging._journal.finder import RunFinder
 from sfa_logging._journal.model import RecordedRun, RecordedSpan
 from sfa_logging._journal.naming import Reference, locate
+from sfa_logging._llm.formats import WIRES
 from sfa_logging._replay.config import ReplayConfig
 
 Call = tuple[RecordedSpan, RecordedRun]
@@ -58,6 +60,18 @@ class ReplaySource:
             for call in run.calls:
                 if "api" in call.attributes:
                     yield call, run
+
+    def placeholder_keys(self) -> dict[str, str]:
+        """Return a value for each key variable that the calls need and our environment lacks.
+
+        An SDK does not start without a key, though an offline replay sends it nowhere.
+        """
+        variables = {}
+        for call, _ in self.captured():
+            wire = WIRES.get(call.attributes["api"])
+            if wire and wire.key_variable and not os.environ.get(wire.key_variable):
+                variables[wire.key_variable] = "replay"
+        return variables
 
     def tools(self) -> Iterator[Call]:
         """Yield the tool calls that the program itself reported."""

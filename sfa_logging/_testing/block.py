@@ -79,19 +79,13 @@ class IsolatedBlock:
 
 def _variables_for_replay(config: ReplayConfig) -> dict[str, str]:
     """Return the environment for a replay, with a dummy key for each API that it uses."""
-    from sfa_logging._llm.formats import WIRES
     from sfa_logging._replay.source import ReplaySource
 
     source = ReplaySource.find(settings.log_path(), config.reference)
     config = replace(config, reference=source.path)
     if not config.allowed_hosts:
         config = replace(config, allowed_hosts=ReplayConfig.from_environment().allowed_hosts)
-    variables = config.to_environment()
-    for call, _ in source.captured():
-        wire = WIRES.get(call.attributes["api"])
-        if wire and not os.environ.get(wire.key_variable):
-            variables[wire.key_variable] = "replay"  # An SDK insists on a key. It is sent nowhere.
-    return variables
+    return config.to_environment() | source.placeholder_keys()
 
 
 def _inherited_replay_variables() -> dict[str, str]:

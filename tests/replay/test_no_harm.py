@@ -344,3 +344,24 @@ def test_neither_the_copy_nor_a_server_in_it_stays(project, sandbox, server, is_
         assert "left running in the copy: sleep\n" in process.communicate(timeout=120)[1]
 
     assert (os.listdir(temp), is_running(pid)) == ([], False)
+
+
+def test_only_an_offline_replay_gives_an_sdk_the_key_that_it_insists_on(project, sandbox, server):
+    agent = project.path / "asker.py"
+    agent.write_text(
+        "import openai\n"
+        "messages = [{'role': 'user', 'content': 'Hi'}]\n"
+        "openai.OpenAI().chat.completions.create(model='m', messages=messages)\n"
+    )
+    address = {"OPENAI_BASE_URL": f"{server.url}/v1"}
+    sandbox.cli("python", agent, env={**RECORD, **address, "OPENAI_API_KEY": "the-authors-key"})
+    pack = sandbox.root / "run.pack.jsonl"
+    sandbox.cli("pack", "last", "-o", pack)
+    no_key = {**address, "OPENAI_API_KEY": None}
+
+    offline = sandbox.cli("python", "--replay", pack, agent, env=no_key)
+    live = sandbox.cli("python", "--replay", pack, "--live", agent, env=no_key)
+
+    assert (offline.returncode, len(server.requests)) == (0, 1), offline.stderr
+    assert "1 answered of 1 recorded" in offline.stderr
+    assert (live.returncode, "OPENAI_API_KEY" in live.stderr) == (1, True)
