@@ -222,6 +222,9 @@ def _passwords_in_environment() -> Iterator[tuple[str, str]]:
 
 def _in_arguments() -> Iterator[tuple[str, str]]:
     arguments = [str(argument) for argument in sys.argv]
+    if arguments:
+        # The program's folder may have a random name, which would load the rules for nothing.
+        arguments[0] = os.path.basename(arguments[0])
     for argument, following in zip(arguments, [*arguments[1:], ""], strict=False):
         flag, equals, value = argument.partition("=")
         if not is_secret_flag(flag):
@@ -274,6 +277,9 @@ def add_secret_argument(value: str, after: tuple[str, ...] | None = None) -> Non
     """
     known = _KnownSecrets.get()
     arguments = [str(argument) for argument in sys.argv]
+    if arguments:
+        # The program's folder may have a random name, which would load the rules for nothing.
+        arguments[0] = os.path.basename(arguments[0])
     for previous, argument in pairwise(arguments):
         if not value or not argument.endswith(value) or (previous, argument) in known.arguments:
             continue

@@ -109,7 +109,8 @@ def test_signatures_are_not_kept():
     assert secrets_version() == version
 
 
-def test_plain_values_load_no_rules(sandbox):
+@pytest.mark.parametrize("arguments", [[], ["review", "main.py"]])
+def test_plain_values_load_no_rules(sandbox, arguments):
     usual = {"PWD": sandbox.work, "OLDPWD": sandbox.root, "SSH_AUTH_SOCK": "/tmp/agent"}
 
     result = sandbox.run(
@@ -119,6 +120,8 @@ def test_plain_values_load_no_rules(sandbox):
         clean({"task": "fix the auth bug", "files": ["a.py", "b.py"], "result": "3 findings"})
         print(*sorted(name for name in sys.modules if "_masking." in name))
         """,
+        *arguments,
+        name="x7Kq2mZp9vRb4TnW/agent.py",  # as in a temporary folder, or in Nix's store
         env=dict.fromkeys(filter(has_hint, os.environ)) | usual,
     )
 
