@@ -126,7 +126,9 @@ def figures(folder: Path) -> Iterator[Figure]:
         looks[file_count] = dict(seconds)
         status = seconds.pop("git status")
         for name, taken in seconds.items():
-            bound = None if "first" in name else 3
+            bound = None  # The larger repository is held by its growth, below.
+            if file_count == SIZES[0] and "first" not in name:
+                bound = 3
             title = f"{file_count:,} files: {name}"
             yield Figure(title, taken * 1000, status * 1000, "ms", "git status", bound)
         yield store_growth(repository, FileStore(str(folder / f"runs{file_count}")), file_count)

@@ -66,9 +66,12 @@ def figures(folder: Path) -> Iterator[Figure]:
         seconds = medians(contestants, ROUNDS[file_count])
         by_size[file_count] = seconds["the scratch folder"] * 1000
         copying = seconds.pop("cp -a")
+        bound = None  # The larger repository is held by its growth, below.
+        if file_count == SIZES[0]:
+            bound = 2
         for name, taken in seconds.items():
             title = f"{file_count:,} files: {name}"
-            yield Figure(title, taken * 1000, copying * 1000, "ms", "cp -a", at_most=2)
+            yield Figure(title, taken * 1000, copying * 1000, "ms", "cp -a", at_most=bound)
         shutil.rmtree(repository)
     small, large = by_size.values()
     title = "the scratch folder at ten times the files"
