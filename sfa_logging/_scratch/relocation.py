@@ -29,10 +29,25 @@ _INSTALLERS_FILE = re.compile(
     r"|site-packages/_[^/]*editable[^/]*\.py$|/(bin|Scripts)/[Aa]ctivate[^/]*$"
 )
 # Scripts and settings, from which a program that we cannot guard may take the real folder's path.
-_SCRIPT_OR_SETTINGS = re.compile(
-    r"\.(sh|bash|zsh|mk|make|cmake|ninja|env|ini|cfg|conf|toml|ya?ml|json|properties)$"
-    r"|/(Makefile[^/]*|[Jj]ustfile|CMakeCache\.txt|\.env[^/]*)$"
-)
+_SETTINGS_SUFFIXES = {
+    ".sh",
+    ".bash",
+    ".zsh",
+    ".mk",
+    ".make",
+    ".cmake",
+    ".ninja",
+    ".env",
+    ".ini",
+    ".cfg",
+    ".conf",
+    ".toml",
+    ".yaml",
+    ".yml",
+    ".json",
+    ".properties",
+}
+_SETTINGS_NAME_STARTS = ("Makefile", "Justfile", "justfile", "CMakeCache.txt", ".env")
 _INSTALLED = re.compile(r"/(site-packages|node_modules)/")
 _PYTEST_CACHE = re.compile(r"__pycache__/[^/]*-pytest-[^/]*\.pyc$")
 
@@ -98,7 +113,7 @@ def _relocate_scripts_and_settings(
         return
     seen_by_git = []
     for path, status in listing.files.items():
-        is_candidate = _SCRIPT_OR_SETTINGS.search(f"/{path}") and not _INSTALLED.search(f"/{path}")
+        is_candidate = _is_script_or_settings(path) and not _INSTALLED.search(f"/{path}")
         if not is_candidate or path in already_done or status.st_size > _LARGEST_REWRITTEN:
             continue
         with open(listing.full_path(path), "rb") as file:
@@ -109,6 +124,12 @@ def _relocate_scripts_and_settings(
             if not _is_below_any(path, ignored):
                 seen_by_git.append(path)
     hide_prefix_from_git(listing.root, seen_by_git, prefix)
+
+
+def _is_script_or_settings(path: str) -> bool:
+    name = path.rpartition("/")[2]
+    suffix = name[name.rfind(".") :]
+    return suffix in _SETTINGS_SUFFIXES or name.startswith(_SETTINGS_NAME_STARTS)
 
 
 def _relocate_git_settings(copy: FolderListing, folder: str, spellings: FolderSpellings) -> None:

@@ -187,14 +187,17 @@ def copy_identity(work_tree: str, copy: str) -> None:
     """Give a moved copy the author that an `includeIf` on its path gives the real repository."""
     if not os.path.isdir(os.path.join(copy, ".git")):
         return
-    in_copy = _identity(copy)
-    for key, value in _identity(work_tree).items():
+    arguments = ("config", "-z", "--get-regexp", r"^user\.")
+    real_query = GitProcess(work_tree, *arguments)  # The two run side by side.
+    copy_query = GitProcess(copy, *arguments)
+    in_real_folder = _settings_from(real_query)
+    in_copy = _settings_from(copy_query)
+    for key, value in in_real_folder.items():
         if in_copy.get(key) != value:
             run_git(copy, "config", key, value)
 
 
-def _identity(work_tree: str) -> dict[str, str]:
-    query = GitProcess(work_tree, "config", "-z", "--get-regexp", r"^user\.")
+def _settings_from(query: GitProcess) -> dict[str, str]:
     settings = {}
     for record in split_records(query.output(statuses=(0, 1))):
         key, _, value = record.partition("\n")
