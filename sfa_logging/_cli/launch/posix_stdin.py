@@ -82,14 +82,14 @@ class RelayedPipeInput:
     is_pipe = True
 
     def __init__(self) -> None:
-
         self._read = ReadBytes()
         self._lock = threading.Lock()
         self._offered = 0  # bytes that are in both pipes, or that the program has read since
         self._is_at_end = False
         self._real = os.dup(STDIN)
         self._outlet, self._inlet = os.pipe()
-        fcntl.fcntl(self._inlet, fcntl.F_SETPIPE_SZ, _PAGE)
+        if sys.platform == "linux":
+            fcntl.fcntl(self._inlet, fcntl.F_SETPIPE_SZ, _PAGE)
         threading.Thread(target=self._relay, daemon=True).start()
         os.dup2(self._outlet, STDIN)
 
@@ -155,14 +155,15 @@ def _make_room(pipe: int, size: int) -> None:
 
 
 def _peek_at_all(pipe: int) -> bytes:
-
+    """Return all that a pipe holds, and leave it there. Linux only."""
     size = _unread_size(pipe)
     if size == 0:
         return b""
     outlet, inlet = os.pipe()
     with io.FileIO(outlet) as reader:
         with io.FileIO(inlet, "w"):
-            _make_room(inlet, fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ))
+            if sys.platform == "linux":
+                _make_room(inlet, fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ))
             _copy_without_reading(pipe, inlet, size)
         return reader.readall()
 
