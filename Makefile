@@ -12,7 +12,7 @@ test: $(VENV)/.has-test $(NODE_MODULES)
 	$(BIN)/python -m pytest -q -n auto $(ARGS)
 
 # The line and the layers below recording, on one Python.
-QUICK := tests/base tests/masking tests/process tests/handlers tests/journal tests/history \
+QUICK := tests/base tests/masking tests/process tests/handlers/test_set_up.py tests/journal \
 	tests/log/test_line.py tests/llm/test_formats.py tests/run/test_spans.py tests/test_architecture.py
 
 test-quick: $(VENV)/.has-test
