@@ -14,7 +14,7 @@ from sfa_logging._capture.llm_calls import BackgroundCalls, CapturedCall, LlmExc
 from sfa_logging._capture.proxy.routes import behind_proxy
 from sfa_logging._capture.rewriting import RewriteError, with_model
 from sfa_logging._capture.side_exchanges import SideExchange, WatchedHosts
-from sfa_logging._capture.state import CaptureState as CaptureState
+from sfa_logging._capture.state import CaptureState
 from sfa_logging._llm.formats import wire_at
 from sfa_logging._llm.hosts import may_run_a_model
 from sfa_logging._llm.opaque import OPAQUE_API, SideRequest, opaque_call

@@ -65,7 +65,7 @@ class IsolatedBlock:
         """Say how the block has departed from the record that it was given, if it has."""
         if not self._is_replay:
             return None
-        from sfa_logging._capture.interception import CaptureState
+        from sfa_logging._capture.state import CaptureState
 
         replay = CaptureState.get().replay
         assert replay

@@ -11,18 +11,14 @@ from enum import Enum
 
 from sfa_logging._base import settings
 from sfa_logging._base.clock import format_duration
+from sfa_logging._base.errors import CANNOT_EXECUTE, NOT_FOUND
 from sfa_logging._base.scratch_place import is_inside
 from sfa_logging._files.state import FolderState
 from sfa_logging._journal.file import journal_folder
 from sfa_logging._replay.config import ReplayConfig, without_replay_variables
 from sfa_logging._replay.launcher import PreparedReplay
 from sfa_logging._scratch.folder import scratch_folder_at
-from sfa_logging._trials.runner import (
-    CANNOT_EXECUTE,
-    NOT_FOUND,
-    BackgroundRunner,
-    CommandStoppedError,
-)
+from sfa_logging._trials.runner import BackgroundRunner, CommandStoppedError
 
 _CANNOT_TELL = 125  # as for `git bisect run`
 

@@ -13,12 +13,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import IO
 
+from sfa_logging._base.errors import status_of_failed_start
 from sfa_logging._base.printable import without_colour
 from sfa_logging._masking.text import mask
 from sfa_logging._scratch.clear_away import processes_with
 
-CANNOT_EXECUTE = 126
-NOT_FOUND = 127
 # Every process below a command inherits this, also one that has left its process group.
 _MARK_VARIABLE = "SFA_COMMAND_ID"
 _POLL_SECONDS = 0.1
@@ -54,9 +53,7 @@ class BackgroundRunner:
                 process = _start(command, folder, {**environment, _MARK_VARIABLE: mark}, output)
             except OSError as error:
                 self.last_output = mask(f"sfa-log: cannot run {command[0]}: {error.strerror}")
-                if isinstance(error, FileNotFoundError):
-                    return NOT_FOUND
-                return CANNOT_EXECUTE
+                return status_of_failed_start(error)
             try:
                 self._wait(process)
             finally:

@@ -12,7 +12,7 @@ from http import HTTPStatus
 
 from sfa_logging._base.clock import format_duration
 from sfa_logging._base.diagnostics import describe_error, show_traceback
-from sfa_logging._base.errors import CommandError, NotFoundError
+from sfa_logging._base.errors import CANNOT_EXECUTE, NOT_FOUND, CommandError, NotFoundError
 from sfa_logging._budget.budget import SharedBudget
 from sfa_logging._files.reading import required_files
 from sfa_logging._files.restore import name_some
@@ -32,13 +32,7 @@ from sfa_logging._replay.workspace import StartingPoint
 from sfa_logging._scratch.clear_away import remove_tree
 from sfa_logging._trials.checks import CheckOutcome, CheckResult, FolderCheck
 from sfa_logging._trials.results import STOPPED, JudgedRun, TrialRow
-from sfa_logging._trials.runner import (
-    CANNOT_EXECUTE,
-    NOT_FOUND,
-    BackgroundRunner,
-    CommandStoppedError,
-    shell_command,
-)
+from sfa_logging._trials.runner import BackgroundRunner, CommandStoppedError, shell_command
 from sfa_logging._views.diff import parting
 
 _POLL_SECONDS = 0.2

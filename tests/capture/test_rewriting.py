@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from sfa_logging._capture.interception import CaptureState
+from sfa_logging._capture.state import CaptureState
 from tests.support.clients import by_httpx, by_requests, by_urllib, every_client
 from tests.support.llm_calls import recording
 from tests.support.networks import forward_proxy, tls_server

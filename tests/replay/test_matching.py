@@ -11,7 +11,7 @@ from datetime import datetime, timedelta
 import pytest
 
 from sfa_logging import current_run
-from sfa_logging._capture.interception import CaptureState
+from sfa_logging._capture.state import CaptureState
 from sfa_logging._llm.volatile.moments import Clocks, has_date_moved
 from sfa_logging._replay.comparison import Match
 from sfa_logging._replay.mapping import Replacements

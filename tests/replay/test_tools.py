@@ -5,7 +5,7 @@ import functools
 import pytest
 
 from sfa_logging import current_run
-from sfa_logging._capture.interception import CaptureState
+from sfa_logging._capture.state import CaptureState
 from tests.support.llm_calls import FREE, recording
 from tests.support.replays import ask
 

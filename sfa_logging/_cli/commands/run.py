@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from sfa_logging._base.errors import CommandError
+from sfa_logging._base.errors import CommandError, status_of_failed_start
 from sfa_logging._cli import share_log
 from sfa_logging._cli.launch import child, flags, proxying, streams
 from sfa_logging._cli.terminal import note
@@ -45,9 +45,6 @@ passed on, and sfa-log ends as the program did. The exceptions:
 If the program logs a line of its own too, the two count as one run. The wrapper
 is sfa-log:NAME in SFA_CALL_CHAIN and is not counted in SFA_DEPTH, so it trips
 no check for loops or depth."""
-# As a shell reports them.
-_CANNOT_EXECUTE = 126
-_NOT_FOUND = 127
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -114,9 +111,7 @@ def _set_up(args: argparse.Namespace, command: list[str], proxy: Proxy | None) -
 
 def _fail_to_start(command: list[str], error: OSError) -> int:
     cause = f"cannot run {command[0]}: {error.strerror}"
-    status = _CANNOT_EXECUTE
-    if isinstance(error, FileNotFoundError):
-        status = _NOT_FOUND
+    status = status_of_failed_start(error)
     note(f"sfa-log: {cause}")
     Program.get().end(Ending(status, cause))
     return status
