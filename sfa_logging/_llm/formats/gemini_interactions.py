@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from sfa_logging._llm.bills import Bill, Charge, Tokens
-from sfa_logging._llm.formats.google import GeminiGenerateContent, billed_searches
+from sfa_logging._llm.formats.google import GeminiGenerateContent, billed_searches, with_api_version
 from sfa_logging._llm.formats.wire import (
     FormatMatch,
     Json,
@@ -236,10 +236,7 @@ class GeminiInteractions(WireFormat):
         return FormatMatch.NO
 
     def endpoint(self, base_path: str, model: str) -> str:
-        has_version = re.search(r"/v1\w*(/|$)", base_path)
-        if not has_version:
-            base_path += "/v1beta"
-        return base_path + self.path
+        return with_api_version(base_path) + self.path
 
     def with_model(self, url: str, body: Json, model: str) -> tuple[str, Json]:
         rest = {key: value for key, value in body.items() if key not in ("agent", "agent_config")}

@@ -222,10 +222,7 @@ class GeminiGenerateContent(_GoogleFormat):
         return FormatMatch.NO
 
     def endpoint(self, base_path: str, model: str) -> str:
-        has_version = re.search(r"/v1\w*(/|$)", base_path)
-        if not has_version:
-            base_path += "/v1beta"
-        return f"{base_path}/models/{model}{self.methods[0]}"
+        return f"{with_api_version(base_path)}/models/{model}{self.methods[0]}"
 
     def key_headers(self, key: str) -> dict[str, str]:
         if key.startswith("ya29."):  # an access token, as Vertex takes
@@ -285,6 +282,13 @@ class GeminiCodeAssist(GeminiGenerateContent):
 
 def _unwrapped(reply: Json) -> Json:
     return mapping(reply.get("response")) or reply
+
+
+def with_api_version(base_path: str) -> str:
+    """Return a base URL's path, with Google's default API version if it names none."""
+    if re.search(r"/v1\w*(/|$)", base_path):
+        return base_path
+    return base_path + "/v1beta"
 
 
 def billed_searches(model: str, distinct_queries: int) -> int:
