@@ -13,6 +13,7 @@ from sfa_logging._history.cost.carrying import CarriedMessage
 from sfa_logging._history.cost.pricing import PricedCall
 from sfa_logging._history.cost.repeats import RepeatedTool
 from sfa_logging._journal.model import RecordedRun
+from sfa_logging._journal.usage import cost_as_json
 
 _MOST_FINDINGS = 4
 _SMALLEST_SHARE = 0.03  # of the whole cost
@@ -45,7 +46,7 @@ class CostFinding(NamedTuple):
             "kind": self.kind.value,
             "runId": self.run.run_id,
             "call": self.call,
-            "savingUsd": round(self.dollars, 9),
+            "savingUsd": cost_as_json(self.dollars),
             "text": self.text,
             "details": list(self.details),
         }
