@@ -70,13 +70,18 @@ class Presence:
             locks.acquire(self._lock.fileno(), LONGEST_WAIT_SECONDS)
 
     def withdraw(self, journal_path: str) -> None:
-        """Remove a journal's marker, and with the last one the lock."""
-        if journal_path in self.journals:
-            self.journals.remove(journal_path)
-            _unlink(_marker_path(journal_path))
+        """Remove a journal's marker, and with the last one the lock.
+
+        The lock goes first. Only a marker leads to it, so if the process were killed between the
+        two steps in the other order, as a pool kills its workers, nobody could clear the lock away.
+        """
+        is_shown = journal_path in self.journals
+        self.journals.discard(journal_path)
         if not self.journals:
             self.let_go()
             _unlink(self._lock_path)
+        if is_shown:
+            _unlink(_marker_path(journal_path))
 
     def let_go(self) -> None:
         """Release the lock, and leave its file."""

@@ -1,4 +1,5 @@
 import json
+import signal
 import sys
 
 import pytest
@@ -79,6 +80,26 @@ def test_readers_tell_each_of_many_runs_as_ended_running_or_killed(sandbox):
 
     for path in sandbox.journals():
         load_run(str(path)).journal.remove()
+    assert list((sandbox.log.parent / "runs").iterdir()) == []
+
+
+@pytest.mark.posix
+@pytest.mark.parametrize("removals", [0, 1])
+def test_nothing_stays_of_a_writer_that_is_killed_while_it_closes(sandbox, removals):
+    result = sandbox.run(f"""
+        import os, signal
+        removed = []
+        def unlink(path, real_unlink=os.unlink):
+            if len(removed) == {removals}:
+                os.kill(os.getpid(), signal.SIGKILL)
+            removed.append(path)
+            real_unlink(path)
+        os.unlink = unlink
+    """)
+    assert result.returncode == -signal.SIGKILL
+
+    (journal,) = sandbox.journals()
+    load_run(str(journal)).journal.remove()
     assert list((sandbox.log.parent / "runs").iterdir()) == []
 
 
