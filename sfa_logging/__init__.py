@@ -8,8 +8,9 @@ Example::
     logging.config.dictConfig(sfa_logging.SFA_CONFIG)
     sfa_logging.current_run().set_output("2 findings")
 
-To follow a line from set-up to disk, read these modules in order: `_handlers.execution`,
-`_run.program`, `_process.ending` and `_log.writing`.
+The modules beside this file are the line, and the folders are what it builds on and recording. To
+follow a line from set-up to disk, read `_execution_handler`, `_adapter`, `_program`, `_lineage`,
+`_ending` and `_writing`, in this order.
 
 PYTEST_DONT_REWRITE: pytest would do so to the package of any plugin, and warn if it is loaded.
 """
@@ -24,9 +25,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from sfa_logging._adapter import Run, current_run
     from sfa_logging._base import TRACE
+    from sfa_logging._execution_handler import SFAExecutionHandler
     from sfa_logging._handlers.configuration import add_arguments, configure
-    from sfa_logging._handlers.execution import SFAExecutionHandler
     from sfa_logging._handlers.formatter import SFAJsonFormatter
     from sfa_logging._handlers.layouts import (
         SFACheckpointHandler,
@@ -35,9 +37,8 @@ if TYPE_CHECKING:
     )
     from sfa_logging._handlers.run_checkpoint import RunCheckpoint
     from sfa_logging._history.history import History
+    from sfa_logging._invocations import invocation
     from sfa_logging._log.entry import Entry
-    from sfa_logging._run.invocations import invocation
-    from sfa_logging._run.run import Run, current_run
 
 __version__ = "0.2.0"
 
@@ -73,17 +74,17 @@ _HOMES = {
     "TRACE": "_base",
     "Entry": "_log.entry",
     "History": "_history.history",
-    "Run": "_run.run",
+    "Run": "_adapter",
     "RunCheckpoint": "_handlers.run_checkpoint",
     "SFACheckpointHandler": "_handlers.layouts",
-    "SFAExecutionHandler": "_handlers.execution",
+    "SFAExecutionHandler": "_execution_handler",
     "SFAJsonFormatter": "_handlers.formatter",
     "SFAResultHandler": "_handlers.layouts",
     "SFASessionHandler": "_handlers.layouts",
     "add_arguments": "_handlers.configuration",
     "configure": "_handlers.configuration",
-    "current_run": "_run.run",
-    "invocation": "_run.invocations",
+    "current_run": "_adapter",
+    "invocation": "_invocations",
 }
 
 if not TYPE_CHECKING:  # so that type checkers still report a misspelt name

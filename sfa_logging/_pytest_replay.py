@@ -13,6 +13,7 @@ from typing import Any
 
 import pytest
 
+from sfa_logging._adapter import current_run
 from sfa_logging._base import settings
 from sfa_logging._base.documents import replacing
 from sfa_logging._base.errors import CommandError
@@ -23,7 +24,6 @@ from sfa_logging._history.packing import write_pack
 from sfa_logging._journal.finder import RunFinder
 from sfa_logging._replay.config import ReplayConfig
 from sfa_logging._replay.source import ReplaySource
-from sfa_logging._run.run import current_run
 from sfa_logging._testing.block import IsolatedBlock
 from sfa_logging._testing.folder import (
     FolderOfATest,

@@ -10,11 +10,14 @@ import sfa_logging.testing
 from sfa_logging._cli.main import COMMANDS
 from tests.support.sandbox import ROOT
 
-FOLDERS = [
+LAYERS = [
     "_base",
     "_masking",
-    "_process",
+    "_ending",
+    "_lineage",
     "_log",
+    "_writing",
+    "_json_format",
     "_llm",
     "_journal",
     "_files",
@@ -22,17 +25,26 @@ FOLDERS = [
     "_printed",
     "_history",
     "_views",
+    "_recording",
+    "_program",
     "_run",
+    "_adapter",
+    "_invocations",
     "_budget",
     "_replay",
     "_trials",
     "_capture",
     "_layouts",
+    "_start_recording",
+    "_execution_handler",
     "_handlers",
     "_testing",
     "_cli",
 ]
-RECORDING = {"_process", "_run", "_budget", "_replay", "_capture", "_handlers"}
+RECORDING = {
+    *("_ending", "_lineage", "_recording", "_program", "_run", "_adapter", "_invocations"),
+    *("_budget", "_replay", "_capture", "_start_recording", "_execution_handler", "_handlers"),
+}
 READERS = {"_log", "_llm", "_journal", "_files", "_history", "_views"}
 PACKAGE = ROOT / "sfa_logging"
 FILES = {
@@ -43,7 +55,8 @@ SOURCES = {
     ".".join(path.relative_to(PACKAGE).with_suffix("").parts).removesuffix(".__init__"): (
         path.read_text(encoding="utf-8")
     )
-    for path in PACKAGE.glob("_*/**/*.py")
+    for path in [*PACKAGE.glob("_*/**/*.py"), *PACKAGE.glob("_[a-z]*.py")]
+    if not path.name.startswith("_pytest")
 }
 
 
@@ -60,7 +73,7 @@ def imports_of(source):
 IMPORTS = {module: set(imports_of(source)) for module, source in SOURCES.items()}
 
 
-def folder_of(module):
+def layer_of(module):
     return module.partition(".")[0]
 
 
@@ -69,9 +82,9 @@ def imports_where(is_wrong):
     return sorted(pair for pair in pairs if is_wrong(*pair))
 
 
-def test_a_folder_imports_only_from_those_above_it():
-    assert set(map(folder_of, SOURCES)) == set(FOLDERS)
-    rank = {module: FOLDERS.index(folder_of(module)) for module in SOURCES}
+def test_a_layer_imports_only_from_those_above_it():
+    assert set(map(layer_of, SOURCES)) == set(LAYERS)
+    rank = {module: LAYERS.index(layer_of(module)) for module in SOURCES}
     assert imports_where(lambda module, other: rank[other] > rank[module]) == []
 
 
@@ -81,7 +94,7 @@ def test_no_imports_go_in_a_circle():
 
 def test_what_only_reads_imports_no_recording_or_capture():
     def is_wrong(module, other):
-        return folder_of(module) in READERS and folder_of(other) in RECORDING
+        return layer_of(module) in READERS and layer_of(other) in RECORDING
 
     assert imports_where(is_wrong) == []
 
@@ -113,7 +126,7 @@ def test_grep_and_list_do_not_load_the_writer_of_the_log(sandbox):
     loaded = sandbox.run(code + "; print(*sys.modules)", set_up="").stdout.split()
 
     assert "sfa_logging._journal.finder" in loaded
-    assert {"sfa_logging._log.writing", "logging.handlers"}.intersection(loaded) == set()
+    assert {"sfa_logging._writing", "logging.handlers"}.intersection(loaded) == set()
 
 
 def test_recording_loads_no_replay_tee_or_layout_that_it_does_not_use(sandbox):
@@ -140,7 +153,7 @@ def test_wire_formats_need_no_http_library():
     library = (
         r"(?m)^\s*(import|from) (http|httpx|aiohttp|requests|urllib3|urllib\.request|socket)\b"
     )
-    modules = [module for module in SOURCES if folder_of(module) in ("_llm", "_replay")]
+    modules = [module for module in SOURCES if layer_of(module) in ("_llm", "_replay")]
     assert [module for module in modules if re.search(library, SOURCES[module])] == []
 
 
@@ -263,7 +276,7 @@ def test_the_checks_of_names_and_docstrings_find_what_is_wrong():
     assert repeated_class_names(sources) == {"Span": ["a/__init__.py", "a/b.py"]}
     assert without_docstring(sources) == ["a/b.py"]
     assert packages_with_classes(sources) == ["a/__init__.py"]
-    assert {"__init__.py", "testing.py", "_run/program.py"} <= FILES.keys()
+    assert {"__init__.py", "testing.py", "_run/spans.py"} <= FILES.keys()
 
 
 def test_fork_hooks_have_one_home():
@@ -317,11 +330,15 @@ def test_public_methods_have_docstrings_with_examples(name):
 
 def test_the_contributing_page_names_what_exists():
     page = (ROOT / "docs" / "contributing.rst").read_text(encoding="utf-8")
-    assert re.findall(r"(?m)^``(_[a-z]+)``  ", page) == FOLDERS
+    assert re.findall(r"(?m)^``(_[a-z_]+)(?:/|\.py)``  ", page) == LAYERS
 
-    paths = re.findall(r"``(\w+/[\w/.]+)``", page)
+    paths = re.findall(r"``(\w+/[\w/.]*|_\w+\.py)``", page)
     missing = {path for path in paths if not ((PACKAGE / path).exists() or (ROOT / path).exists())}
-    assert missing <= {"build/agents", "build/docs", "build/pythons"}  # CI and make create these.
+    assert missing - {"__init__.py"} <= {
+        "build/agents",
+        "build/docs",
+        "build/pythons",
+    }  # CI and make create these.
 
     code = "\n".join(FILES.values())
     names = re.findall(r"``(_?[A-Z][A-Za-z_]+)``", page)

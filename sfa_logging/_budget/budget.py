@@ -22,7 +22,7 @@ from sfa_logging._journal.usage import format_cost
 from sfa_logging._llm.prices import how_to_price, is_priced_as_free
 from sfa_logging._log.entry import BUDGET_REFUSALS_KEY
 from sfa_logging._masking.values import clean, clean_name
-from sfa_logging._run.program import current_state, main_state
+from sfa_logging._program import current_state, main_state
 
 VARIABLE = "SFA_BUDGET"  # the folders of the ledgers, one on each line, the outermost first
 _NAME = "the budget (maxCalls, maxCostUsd)"

@@ -22,8 +22,8 @@ from sfa_logging._llm.messages import latest_messages
 from sfa_logging._llm.parts import Message, Part, ThinkingPart, ToolCall, ToolResult, without_blobs
 from sfa_logging._llm.provider_tools import ProviderToolRun, readable
 from sfa_logging._masking.values import clean, clean_name
-from sfa_logging._run.events import describe_failure
-from sfa_logging._run.recorder import Recorder
+from sfa_logging._recording.events import describe_failure
+from sfa_logging._recording.recorder import Recorder
 from sfa_logging._run.spans import Span
 
 _MOST_WAITING = 1000  # Programs that use a tool only to shape a reply never answer it.

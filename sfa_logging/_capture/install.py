@@ -15,11 +15,11 @@ from types import ModuleType
 from sfa_logging._base import settings
 from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._base.files import RealFiles
+from sfa_logging._base.on_import import when_imported
 from sfa_logging._base.process_wide import Patches
 from sfa_logging._capture import unseen
 from sfa_logging._capture.state import CaptureState
-from sfa_logging._process.on_import import when_imported
-from sfa_logging._run.program import main_state
+from sfa_logging._program import main_state
 
 # Each maps the name of a library's module to the function in this folder that patches it.
 _HTTP_CLIENTS = {

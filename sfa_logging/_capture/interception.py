@@ -19,8 +19,8 @@ from sfa_logging._llm.formats import wire_at
 from sfa_logging._llm.hosts import may_run_a_model
 from sfa_logging._llm.opaque import OPAQUE_API, SideRequest, opaque_call
 from sfa_logging._llm.request import HttpRequest, LlmRequest, is_for_a_model, recognise
+from sfa_logging._program import current_state
 from sfa_logging._replay.playback import Playback, refusal
-from sfa_logging._run.program import current_state
 from sfa_logging._run.workers import WorkerRecording
 
 _CAPTURING = ErrorBoundary("capture an LLM call")

@@ -18,7 +18,7 @@ from sfa_logging._base.process_wide import Patches, ProcessWide
 from sfa_logging._capture.graph_routes import START, GraphEdge, GraphRoutes, starting_graph
 from sfa_logging._capture.langchain_messages import LangChainReply, plain_prompt
 from sfa_logging._capture.state import CaptureState
-from sfa_logging._run.program import RunState, current_state
+from sfa_logging._program import RunState, current_state
 from sfa_logging._run.spans import LlmSpan, Span, open_span
 
 

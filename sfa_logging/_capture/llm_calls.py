@@ -24,11 +24,11 @@ from sfa_logging._llm.answer import ModelAnswer
 from sfa_logging._llm.messages import answered_messages
 from sfa_logging._llm.parts import Message
 from sfa_logging._llm.request import HttpRequest, LlmRequest
+from sfa_logging._program import RunState
+from sfa_logging._recording.calls_in_flight import CallsInFlight
+from sfa_logging._recording.recorder import Recorder
+from sfa_logging._recording.recording import Recording
 from sfa_logging._replay.playback import Playback
-from sfa_logging._run.calls_in_flight import CallsInFlight
-from sfa_logging._run.program import RunState
-from sfa_logging._run.recorder import Recorder
-from sfa_logging._run.recording import Recording
 from sfa_logging._run.spans import LlmSpan
 
 _RECORDING = ErrorBoundary("record the answer to an LLM call")

@@ -16,7 +16,7 @@ from sfa_logging._base.text import as_text
 from sfa_logging._capture.structure import start_agent, start_tool
 from sfa_logging._llm.framing import parse_body
 from sfa_logging._masking.values import snapshot
-from sfa_logging._run.program import current_state
+from sfa_logging._program import current_state
 from sfa_logging._run.spans import Span
 
 _LISTENING = ErrorBoundary("record a span of the OpenAI Agents SDK")

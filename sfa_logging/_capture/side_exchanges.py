@@ -12,9 +12,9 @@ from sfa_logging._llm.formats import WIRES
 from sfa_logging._llm.opaque import OPAQUE_API, SideRequest, opaque_call, side_request
 from sfa_logging._llm.request import HttpRequest, LlmRequest
 from sfa_logging._masking.values import clean, clean_name
+from sfa_logging._recording.events import describe_failure
+from sfa_logging._recording.recorder import Recorder
 from sfa_logging._replay.playback import Playback
-from sfa_logging._run.events import describe_failure
-from sfa_logging._run.recorder import Recorder
 
 
 class WatchedHosts(ProcessWide):

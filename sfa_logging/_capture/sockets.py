@@ -15,13 +15,13 @@ from functools import partial
 from typing import Any
 
 from sfa_logging._base.diagnostics import warn
+from sfa_logging._base.on_import import when_imported
 from sfa_logging._base.process_wide import Patches
 from sfa_logging._capture.adapting import FORWARDING, parse_headers
 from sfa_logging._capture.interception import has_clearance, judge_unread
 from sfa_logging._capture.side_exchanges import WatchedHosts
 from sfa_logging._capture.state import CaptureState
 from sfa_logging._llm.request import HttpRequest
-from sfa_logging._process.on_import import when_imported
 
 # HTTP/2 begins with `PRI *`, and hides its requests from us.
 _REQUEST_LINE = re.compile(rb"(GET|POST|PUT|PATCH|DELETE|PRI) (\S+) HTTP/[12]")

@@ -7,8 +7,8 @@ from typing import Any
 from sfa_logging._base.clock import now
 from sfa_logging._capture.inferred_tools import InferredTools
 from sfa_logging._capture.state import CaptureState
-from sfa_logging._run.program import current_state
-from sfa_logging._run.recorder import Recorder
+from sfa_logging._program import current_state
+from sfa_logging._recording.recorder import Recorder
 from sfa_logging._run.spans import Span, open_span
 
 

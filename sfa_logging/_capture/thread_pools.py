@@ -8,7 +8,7 @@ from typing import Any
 
 from sfa_logging._base.process_wide import Patches
 from sfa_logging._capture.state import CaptureState
-from sfa_logging._run.program import InvocationContext
+from sfa_logging._program import InvocationContext
 from sfa_logging._run.spans import active_span
 
 

@@ -6,7 +6,7 @@ import sys
 
 from sfa_logging._base.diagnostics import warn
 from sfa_logging._base.process_wide import ProcessWide
-from sfa_logging._run.program import main_state
+from sfa_logging._program import main_state
 
 _GRPC_CLIENTS = ("google.generativeai", "vertexai.generative_models", "xai_sdk")
 

@@ -23,7 +23,7 @@ from sfa_logging._llm.formats.wire import mapping
 from sfa_logging._llm.framing import parse_body
 from sfa_logging._llm.opaque import opaque_call
 from sfa_logging._llm.request import HttpRequest, LlmRequest, recognise
-from sfa_logging._run.program import current_state
+from sfa_logging._program import current_state
 
 _RECORDING = ErrorBoundary("record a WebSocket's message")
 _EVENT_STREAM = {"content-type": "text/event-stream"}

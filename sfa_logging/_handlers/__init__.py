@@ -1,1 +1,1 @@
-"""What users set up: the handlers, the formatter and `configure`."""
+"""What users set up besides the execution handler: layouts, the formatter and `configure`."""

@@ -7,9 +7,9 @@ import logging
 from sfa_logging._base import settings
 from sfa_logging._base.diagnostics import warn
 from sfa_logging._base.files import safe_name
-from sfa_logging._handlers.execution import SFAExecutionHandler, set_up
-from sfa_logging._log.writing import LOGGER_NAME
-from sfa_logging._run.program import Program, main_state
+from sfa_logging._execution_handler import SFAExecutionHandler, set_up
+from sfa_logging._program import Program, main_state
+from sfa_logging._writing import LOGGER_NAME
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -18,8 +18,8 @@ from collections.abc import Callable, Mapping
 from traceback import walk_stack
 
 from sfa_logging._base.process_wide import Patches
-from sfa_logging._handlers.execution import OutputHandler
-from sfa_logging._log.writing import LOGGER_NAME
+from sfa_logging._execution_handler import OutputHandler
+from sfa_logging._writing import LOGGER_NAME
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

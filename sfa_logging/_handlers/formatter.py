@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from sfa_logging._log.json_format import MaskingJsonFormatter
-from sfa_logging._run.program import current_state
+from sfa_logging._json_format import MaskingJsonFormatter
+from sfa_logging._program import current_state
 from sfa_logging._run.spans import request_context
 
 

@@ -9,16 +9,16 @@ from collections.abc import Iterable
 
 from sfa_logging._base import settings
 from sfa_logging._base.diagnostics import report
-from sfa_logging._handlers.execution import OutputHandler, prepare_process
-from sfa_logging._handlers.recording import start_recording
+from sfa_logging._execution_handler import OutputHandler, prepare_process
 from sfa_logging._journal.events import Event
 from sfa_logging._journal.model import RecordedRun
 from sfa_logging._layouts.base import Layout, LayoutDirectory
 from sfa_logging._layouts.checkpoints.live import CheckpointOutput, checked_options
 from sfa_logging._layouts.results.live import ResultOutput
 from sfa_logging._layouts.sessions.layout import SessionOutput
-from sfa_logging._log.writing import LOGGER_NAME
-from sfa_logging._run.program import Program, main_state
+from sfa_logging._program import Program, main_state
+from sfa_logging._start_recording import start_recording
+from sfa_logging._writing import LOGGER_NAME
 
 Directory = str | os.PathLike[str] | None
 

@@ -33,7 +33,7 @@ from sfa_logging._journal.encoding import Packer
 from sfa_logging._journal.events import VERSION, Event
 from sfa_logging._journal.file import Journal, journal_path
 from sfa_logging._journal.presence import Presence
-from sfa_logging._log.writing import SharedFile
+from sfa_logging._writing import SharedFile
 
 _MOST_KEPT_OPEN = 4  # Further journals are opened for each event.
 _LONGEST_BACKLOG = 16 * MEGABYTE

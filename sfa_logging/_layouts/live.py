@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from sfa_logging._base import settings
 from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._layouts.base import LayoutDirectory
-from sfa_logging._run.program import Program
+from sfa_logging._program import Program
 
 
 def add_layouts_from_settings() -> None:

@@ -1,1 +1,1 @@
-"""The execution log: its line, writing it among many processes, and searching it."""
+"""The execution log as it is stored: its archives, its entries, and searching it."""

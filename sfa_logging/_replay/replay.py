@@ -22,6 +22,7 @@ from sfa_logging._llm.request import HttpRequest, LlmRequest
 from sfa_logging._llm.volatile.folders import Places, RunFolders, name_of
 from sfa_logging._llm.volatile.scanner import Scanner, given_to
 from sfa_logging._masking.values import clean, clean_name, snapshot
+from sfa_logging._program import RunState, current_state, main_state
 from sfa_logging._replay import exchanges, resuming
 from sfa_logging._replay.answers import masked_in, playback_of, with_new_values
 from sfa_logging._replay.comparison import Match
@@ -48,7 +49,6 @@ from sfa_logging._replay.source import Call, ReplaySource
 from sfa_logging._replay.tally import ReplayTally
 from sfa_logging._run.fingerprints import fingerprint_of
 from sfa_logging._run.outcomes import ToolOutcome, outcome_from
-from sfa_logging._run.program import RunState, current_state, main_state
 from sfa_logging._run.recording_start import places
 from sfa_logging._scratch.spellings import FolderMove
 

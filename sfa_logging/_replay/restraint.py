@@ -9,13 +9,13 @@ from sfa_logging._base.ledger import Ledger
 from sfa_logging._llm.hosts import entry_naming
 from sfa_logging._llm.request import HttpRequest
 from sfa_logging._masking.values import clean
+from sfa_logging._program import RunState
 from sfa_logging._replay import resuming, side_effects
 from sfa_logging._replay.config import ReplayConfig
 from sfa_logging._replay.playback import Playback
 from sfa_logging._replay.pools import NotRecordedError
 from sfa_logging._replay.progress import ReplayProgress
 from sfa_logging._replay.tally import ReplayTally
-from sfa_logging._run.program import RunState
 
 
 class Restraint:

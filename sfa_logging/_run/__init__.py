@@ -1,1 +1,1 @@
-"""A run as it happens: `Run`, its spans, its recorder, its start and its end."""
+"""A recorded run as it happens: its start, its spans and messages, and its workers."""

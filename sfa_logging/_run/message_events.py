@@ -5,9 +5,9 @@ from __future__ import annotations
 import logging
 from typing import Any
 
-from sfa_logging._run.events import describe_failure
-from sfa_logging._run.program import RunState
-from sfa_logging._run.recorder import Recorder
+from sfa_logging._program import RunState
+from sfa_logging._recording.events import describe_failure
+from sfa_logging._recording.recorder import Recorder
 from sfa_logging._run.spans import open_span, request_context
 
 _EMPTY_RECORD = logging.LogRecord("", 0, "", 0, "", None, None)

@@ -13,11 +13,11 @@ from sfa_logging._base import WRAPPED_KEY, settings
 from sfa_logging._base.clock import now
 from sfa_logging._base.diagnostics import ErrorBoundary, warn
 from sfa_logging._base.files import RealFiles
-from sfa_logging._process.ending import Signals
-from sfa_logging._run.events import RunDescription
-from sfa_logging._run.program import Program, RunState
-from sfa_logging._run.recording import Recording
-from sfa_logging._run.work_folder import describe_work_folder
+from sfa_logging._ending import Signals
+from sfa_logging._program import Program, RunState
+from sfa_logging._recording.events import RunDescription
+from sfa_logging._recording.recording import Recording
+from sfa_logging._recording.work_folder import describe_work_folder
 
 LACKS_SECRETS = "lacksSecrets"  # among the inherited settings, if the caller's could not be had
 

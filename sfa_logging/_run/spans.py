@@ -18,13 +18,13 @@ from sfa_logging._llm.bills import Tokens
 from sfa_logging._llm.prices import cost_of
 from sfa_logging._masking.repeats import clean_plain, clean_sparingly
 from sfa_logging._masking.values import clean, clean_name, snapshot
-from sfa_logging._run.events import describe_failure, new_event
-from sfa_logging._run.program import RunState, current_state
-from sfa_logging._run.recorder import NextStep, Recorder
+from sfa_logging._program import RunState, current_state
+from sfa_logging._recording.events import describe_failure, new_event
+from sfa_logging._recording.recorder import NextStep, Recorder
 from sfa_logging._run.workers import WorkerRecording
 
 if TYPE_CHECKING:
-    from sfa_logging._run.recording import Recording
+    from sfa_logging._recording.recording import Recording
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Self = TypeVar("_Self", bound="Span")

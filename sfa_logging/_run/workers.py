@@ -18,9 +18,9 @@ from sfa_logging._base.files import RealFiles
 from sfa_logging._base.process_wide import ProcessWide
 from sfa_logging._journal.file import Journal, journal_path
 from sfa_logging._journal.workers import add_to_roster, new_worker_id
-from sfa_logging._process.lineage import Lineage, is_worker
-from sfa_logging._run.events import RunDescription
-from sfa_logging._run.program import Program, RunState
+from sfa_logging._lineage import Lineage, is_worker
+from sfa_logging._program import Program, RunState
+from sfa_logging._recording.events import RunDescription
 from sfa_logging._run.recording_start import describe_process, open_recording
 
 

@@ -12,11 +12,11 @@ from unittest import mock
 
 from sfa_logging._base import process_wide, settings
 from sfa_logging._base.settings import REPLAY_VARIABLE
+from sfa_logging._ending import Ending
 from sfa_logging._handlers.configuration import configure
-from sfa_logging._log.writing import LOGGER_NAME
-from sfa_logging._process.ending import Ending
+from sfa_logging._program import Program
 from sfa_logging._replay.config import LEDGER_VARIABLE, ReplayConfig, replay_variables
-from sfa_logging._run.program import Program
+from sfa_logging._writing import LOGGER_NAME
 
 _BUDGET_VARIABLES = ("SFA_BUDGET", "SFA_LOGGING_MAXCOSTUSD", "SFA_LOGGING_MAXCALLS")
 

@@ -531,7 +531,7 @@ def test_threads_that_call_at_once_record_each_change_once(project):
 
 
 def test_calls_that_are_sent_together_share_a_look(project, monkeypatch):
-    monkeypatch.setattr("sfa_logging._run.work_folder._BURST_IN_LOOKS", 10**9)
+    monkeypatch.setattr("sfa_logging._recording.work_folder._BURST_IN_LOOKS", 10**9)
     spy = mock.create_autospec(recorder.FilesRecorder.look, side_effect=recorder.FilesRecorder.look)
     monkeypatch.setattr(recorder.FilesRecorder, "look", spy)
 

@@ -309,9 +309,7 @@ def test_a_run_that_does_not_record_imports_little(every_python, key):
         "sfa_logging",
         *("_base", "_base.clock", "_base.diagnostics", "_base.files", "_base.process_wide"),
         *("_base.settings", "_base.text", "_masking", "_masking.text", "_masking.values"),
-        *("_process", "_process.ending", "_process.lineage"),
-        *("_log", "_log.writing"),
-        *("_run", "_run.messages", "_run.program", "_run.run", "_handlers", "_handlers.execution"),
+        *("_execution_handler", "_adapter", "_program", "_lineage", "_ending", "_writing"),
     }
 
 

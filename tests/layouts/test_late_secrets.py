@@ -125,7 +125,7 @@ def test_however_the_run_ends(sandbox, ending):
         # As in a forked worker, there is no end of the main run to rely on.
         "with sfa_logging.invocation() as call: tell(call, secret)\n"
         "with sfa_logging.invocation(): learn()\n"
-        "from sfa_logging._run.recording import SecretSweepInForce\n"
+        "from sfa_logging._recording.recording import SecretSweepInForce\n"
         "SecretSweepInForce.get().sweep = None",
     ],
     ids=["during it", "after it", "in a later one"],

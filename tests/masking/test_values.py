@@ -13,10 +13,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sfa_logging._base.text import to_json
-from sfa_logging._log.writing import LARGEST_META, fit_meta
 from sfa_logging._masking import values
 from sfa_logging._masking.text import has_hint
 from sfa_logging._masking.values import clean, summarize
+from sfa_logging._writing import LARGEST_META, fit_meta
 
 
 class Colour(str, enum.Enum):

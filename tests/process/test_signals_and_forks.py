@@ -133,7 +133,7 @@ def test_signal_while_the_line_waits_for_the_lock(sandbox):
 def test_signal_while_the_line_is_being_made(sandbox):
     result = sandbox.run("""
         import signal
-        from sfa_logging._run.program import main_state
+        from sfa_logging._program import main_state
         sfa_logging.configure(record=True)
         main_state().recorder.before_end.add(lambda: signal.raise_signal(15))
     """)
@@ -157,7 +157,7 @@ def test_signal_after_the_line_does_not_make_it_false(every_python):
 
 def test_signal_after_the_line_still_ends_a_process_that_lingers(sandbox):
     linger = "import atexit, time\natexit.register(time.sleep, 60)\n"
-    hurry = "import sfa_logging._process.ending as signals\nsignals._GRACE_SECONDS = 1\n"
+    hurry = "import sfa_logging._ending as signals\nsignals._GRACE_SECONDS = 1\n"
 
     assert sandbox.run(LATE_SIGNAL, set_up=linger + hurry + SET_UP).returncode == -15
 

@@ -6,8 +6,8 @@ import httpx
 import pytest
 
 import sfa_logging
-from sfa_logging._run.program import main_state
-from sfa_logging._run.recorder import NextStep
+from sfa_logging._program import main_state
+from sfa_logging._recording.recorder import NextStep
 from tests.support.llm_calls import ASK, recording
 from tests.support.llm_server import Reply
 from tests.support.sandbox import read_jsonl
@@ -100,7 +100,7 @@ def test_a_hook_runs_for_the_calls_that_pass_the_proxy(sandbox, server):
     launcher = """
         import sys
         from sfa_logging._cli.main import main
-        from sfa_logging._run.recorder import Recorder
+        from sfa_logging._recording.recorder import Recorder
 
         def with_hook(recorder, *arguments, original=Recorder.__init__):
             original(recorder, *arguments)

@@ -8,7 +8,7 @@ import pytest
 
 import sfa_logging
 from sfa_logging._journal.finder import RunFinder
-from sfa_logging._run.program import Program
+from sfa_logging._program import Program
 from sfa_logging.testing import capture_runs
 from tests.support.llm_server import ANTHROPIC_KEY, OPENAI_KEY, LlmServer
 

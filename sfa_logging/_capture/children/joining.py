@@ -17,8 +17,8 @@ from sfa_logging._capture import install
 from sfa_logging._capture.children.passing import take_over_from_caller
 from sfa_logging._capture.children.scope import ChildScope
 from sfa_logging._capture.state import CaptureState
-from sfa_logging._process.lineage import is_worker
-from sfa_logging._run.program import Program
+from sfa_logging._lineage import is_worker
+from sfa_logging._program import Program
 from sfa_logging._run.workers import WorkerRecording
 
 

@@ -11,8 +11,8 @@ from sfa_logging._cli import share_log
 from sfa_logging._cli.launch import flags, streams
 from sfa_logging._cli.launch.interpreter import run_as_main
 from sfa_logging._handlers import configuration
-from sfa_logging._process.lineage import program_name
-from sfa_logging._run.program import main_state
+from sfa_logging._lineage import program_name
+from sfa_logging._program import main_state
 
 EXAMPLES = """\
 examples:

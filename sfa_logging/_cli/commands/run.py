@@ -8,16 +8,16 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
+from sfa_logging._adapter import current_run
 from sfa_logging._base.errors import CommandError, status_of_failed_start
 from sfa_logging._cli import share_log
 from sfa_logging._cli.launch import child, flags, proxying, streams
 from sfa_logging._cli.terminal import note
+from sfa_logging._ending import Ending
 from sfa_logging._handlers.configuration import configure
+from sfa_logging._lineage import command_name
 from sfa_logging._masking.values import join_arguments
-from sfa_logging._process.ending import Ending
-from sfa_logging._process.lineage import command_name
-from sfa_logging._run.program import Program
-from sfa_logging._run.run import current_run
+from sfa_logging._program import Program
 
 if TYPE_CHECKING:
     from sfa_logging._capture.proxy.server import Proxy

@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from sfa_logging._base.files import write_all
 from sfa_logging._printed.tee.descriptors import duplicate_high
-from sfa_logging._run.piped_input import LARGEST_INPUT, STDIN, ReadBytes
+from sfa_logging._recording.piped_input import LARGEST_INPUT, STDIN, ReadBytes
 
 assert sys.platform != "win32"
 

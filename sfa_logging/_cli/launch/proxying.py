@@ -10,12 +10,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
+from sfa_logging._adapter import current_run
 from sfa_logging._base import settings
 from sfa_logging._base.diagnostics import install_hint, warn
 from sfa_logging._base.errors import CommandError
-from sfa_logging._process.lineage import command_name
-from sfa_logging._run.program import main_state
-from sfa_logging._run.run import current_run
+from sfa_logging._lineage import command_name
+from sfa_logging._program import main_state
 
 if TYPE_CHECKING:
     from sfa_logging._capture.proxy.server import Proxy

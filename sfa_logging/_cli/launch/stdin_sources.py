@@ -13,7 +13,7 @@ from contextlib import suppress
 from typing import Any
 
 from sfa_logging._base.process_wide import Patches
-from sfa_logging._run.piped_input import STDIN, InputSource, ReadBytes
+from sfa_logging._recording.piped_input import STDIN, InputSource, ReadBytes
 
 if sys.platform != "win32":
     from sfa_logging._cli.launch import posix_stdin

@@ -8,7 +8,7 @@ import sys
 
 from sfa_logging._base import settings
 from sfa_logging._base.diagnostics import ErrorBoundary
-from sfa_logging._run.program import main_state
+from sfa_logging._program import main_state
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,8 +19,8 @@ def take_recorded_input() -> None:
     """In a replay that has recorded input to give, make that this process's standard input."""
     if not settings.is_replaying():
         return
+    from sfa_logging._recording.piped_input import STDIN
     from sfa_logging._replay.recorded_input import STDIN_VARIABLE
-    from sfa_logging._run.piped_input import STDIN
 
     if STDIN_VARIABLE not in os.environ:
         return
@@ -63,7 +63,7 @@ def record_streams(*, is_own_process: bool) -> None:
         recording.printing.capture()
     with ErrorBoundary("record the standard input"):
         from sfa_logging._cli.launch.stdin_sources import source_for
-        from sfa_logging._run.piped_input import InputRecording
+        from sfa_logging._recording.piped_input import InputRecording
 
         source = source_for(is_own_process=is_own_process)
         if source:

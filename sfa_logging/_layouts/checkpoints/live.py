@@ -23,8 +23,8 @@ from sfa_logging._layouts.checkpoints.project import Project, find_project
 from sfa_logging._masking.streams import masking_rules
 from sfa_logging._masking.values import clean
 from sfa_logging._printed.tee.tee import Tee
-from sfa_logging._run.program import Program, RunState, main_state
-from sfa_logging._run.recording import Recording
+from sfa_logging._program import Program, RunState, main_state
+from sfa_logging._recording.recording import Recording
 
 _OPTIONS = ("codeSnapshot", "inlineCode", "include", "exclude", "envAllow")
 

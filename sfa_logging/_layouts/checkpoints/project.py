@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sfa_logging._journal.checkpoint import is_binary
-from sfa_logging._process.lineage import program_name
-from sfa_logging._run.program import main_state
+from sfa_logging._lineage import program_name
+from sfa_logging._program import main_state
 
 COMMAND_FILE = "_command.py"
 

@@ -11,7 +11,7 @@ from sfa_logging._base.files import claim_folder, open_private
 from sfa_logging._journal.model import RecordedRun
 from sfa_logging._layouts.base import LayoutDirectory
 from sfa_logging._layouts.results.layout import ResultLayout
-from sfa_logging._run.program import main_state
+from sfa_logging._program import main_state
 
 if TYPE_CHECKING:
     from sfa_logging._printed.tee.tee import Tee

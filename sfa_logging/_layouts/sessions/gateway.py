@@ -15,8 +15,8 @@ from sfa_logging._journal.model import RecordedRun, RecordedSpan
 from sfa_logging._journal.usage import format_cost
 from sfa_logging._layouts.sessions.index import edit_records, has_member
 from sfa_logging._log.archives import list_archives
-from sfa_logging._log.writing import LOGGER_NAME, SharedFile, SharedRotatingHandler
 from sfa_logging._masking.late import LateSecrets
+from sfa_logging._writing import LOGGER_NAME, SharedFile, SharedRotatingHandler
 
 _LOGS = {"gateway.log": logging.NOTSET, "errors.log": logging.ERROR}
 _TEXT_HEAD = re.compile(rb"\S+ [^\[]+ \[([^\]]+)\] ")

@@ -11,7 +11,7 @@ from typing import Any
 
 from sfa_logging._base.documents import replacing
 from sfa_logging._base.text import to_json
-from sfa_logging._log.writing import SharedFile
+from sfa_logging._writing import SharedFile
 
 LineTest = Callable[[bytes], bool]
 

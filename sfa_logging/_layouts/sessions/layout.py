@@ -307,6 +307,6 @@ class SessionOutput(LayoutDirectory):
 def _default_formatter(is_json: bool) -> logging.Formatter:
     if not is_json:
         return gateway.TextFormatter()
-    from sfa_logging._log.json_format import MaskingJsonFormatter  # a slow third-party import
+    from sfa_logging._json_format import MaskingJsonFormatter  # a slow third-party import
 
     return MaskingJsonFormatter()

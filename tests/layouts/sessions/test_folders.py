@@ -11,7 +11,7 @@ import openai
 import pytest
 
 import sfa_logging
-from sfa_logging._run.program import main_state
+from sfa_logging._program import main_state
 from tests.support.llm_calls import ASK, call, recording
 from tests.support.llm_server import Reply
 from tests.support.programs import require

@@ -5,7 +5,7 @@ import pytest
 
 import sfa_logging
 from sfa_logging._layouts.stored import layouts_of
-from sfa_logging._run.program import main_state
+from sfa_logging._program import main_state
 from tests.support.llm_calls import call, recording
 from tests.support.llm_server import Reply
 from tests.support.sandbox import read_jsonl

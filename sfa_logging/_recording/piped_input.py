@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from sfa_logging._base.settings import MEGABYTE
 from sfa_logging._masking.streams import StreamMask
-from sfa_logging._run.recorder import NextStep, Recorder
+from sfa_logging._recording.recorder import NextStep, Recorder
 
 STDIN = 0
 LARGEST_INPUT = 8 * MEGABYTE

@@ -6,14 +6,14 @@ import codecs
 import logging
 import os
 
+from sfa_logging._adapter import handlers_on_path, note_for_line, observe_loggers
 from sfa_logging._base import settings
 from sfa_logging._base.diagnostics import ErrorBoundary, WarningState, warn
 from sfa_logging._base.process_wide import Patches, ProcessWide
-from sfa_logging._log.writing import MESSAGE, LineRecord, SharedRotatingHandler, format_line
 from sfa_logging._masking.text import add_patterns, add_secret
 from sfa_logging._masking.values import JsonDefault
-from sfa_logging._run.messages import handlers_on_path, note_for_line, observe_loggers
-from sfa_logging._run.program import Program
+from sfa_logging._program import Program
+from sfa_logging._writing import MESSAGE, LineRecord, SharedRotatingHandler, format_line
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -247,7 +247,7 @@ def set_up(
         add_layouts_from_settings()
     needs_every_call = must_see_calls()
     if is_asked_to_record or has_layouts or program.is_recording or needs_every_call:
-        from sfa_logging._handlers.recording import start_recording
+        from sfa_logging._start_recording import start_recording
 
         start_recording(even_if_suppressed=needs_every_call)
 

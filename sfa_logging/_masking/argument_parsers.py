@@ -16,9 +16,9 @@ from types import ModuleType
 from typing import Any
 
 from sfa_logging._base.diagnostics import ErrorBoundary
+from sfa_logging._base.on_import import when_imported
 from sfa_logging._base.process_wide import Patches
 from sfa_logging._masking.text import add_secret_argument, has_hint
-from sfa_logging._process.on_import import when_imported
 
 _LEARNING = ErrorBoundary("read the argument parser")
 _LARGEST_SCRIPT = 1_000_000

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 from sfa_logging._base import settings
 from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._base.process_wide import ProcessWide
+from sfa_logging._ending import Ending
 from sfa_logging._journal.file import Journal, JournalError
 from sfa_logging._journal.fold import JournalCursor
 from sfa_logging._journal.model import RecordedRun
@@ -20,12 +21,11 @@ from sfa_logging._journal.workers import USAGE_KEY, take_roster
 from sfa_logging._masking.late import KnownAtOneTime
 from sfa_logging._masking.text import secrets_version
 from sfa_logging._printed.run_output import PrintedOutput
-from sfa_logging._process.ending import Ending
-from sfa_logging._run.attachments import LayoutAttachments, LayoutOutput
-from sfa_logging._run.content import without_content
-from sfa_logging._run.events import RunDescription, error_field, masked_again
-from sfa_logging._run.recorder import NextStep, Recorder
-from sfa_logging._run.work_folder import WorkFolderRecording
+from sfa_logging._recording.attachments import LayoutAttachments, LayoutOutput
+from sfa_logging._recording.content import without_content
+from sfa_logging._recording.events import RunDescription, error_field, masked_again
+from sfa_logging._recording.recorder import NextStep, Recorder
+from sfa_logging._recording.work_folder import WorkFolderRecording
 
 
 class Retention(Protocol):

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, Protocol
 from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._journal.events import Event
 from sfa_logging._journal.model import LayoutNote, RecordedRun
-from sfa_logging._run.events import new_event
-from sfa_logging._run.recorder import Recorder
+from sfa_logging._recording.events import new_event
+from sfa_logging._recording.recorder import Recorder
 
 _Key = tuple[str, str]  # the kind of layout, and its directory
 

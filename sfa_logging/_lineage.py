@@ -8,7 +8,7 @@ import sys
 import threading
 
 from sfa_logging._base import WRAPPER_PREFIX
-from sfa_logging._process.ending import can_handle_signals
+from sfa_logging._ending import can_handle_signals
 
 SESSION = "SFA_SESSION_ID"
 DEPTH = "SFA_DEPTH"

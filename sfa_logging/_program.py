@@ -20,16 +20,16 @@ from sfa_logging._base.clock import format_timestamp, monotonic, now, time_ns
 from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._base.files import RealFiles, SpareDescriptor, safe_name, with_spare_descriptor
 from sfa_logging._base.process_wide import Patches, ProcessWide
-from sfa_logging._log.writing import LineRecord, fit_meta
-from sfa_logging._masking.values import clean_name, join_arguments, snapshot, summarize
-from sfa_logging._process.ending import DeferredSignals, Ending, ExitWatch, Signals, keep_ending
-from sfa_logging._process.lineage import (
+from sfa_logging._ending import DeferredSignals, Ending, ExitWatch, Signals, keep_ending
+from sfa_logging._lineage import (
     Lineage,
     is_subinterpreter,
     is_worker,
     program_name,
     program_version,
 )
+from sfa_logging._masking.values import clean_name, join_arguments, snapshot, summarize
+from sfa_logging._writing import LineRecord, fit_meta
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -37,9 +37,9 @@ if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from typing import Any, Protocol, TypeVar
 
-    from sfa_logging._run.attachments import LayoutOutput
-    from sfa_logging._run.recorder import Recorder
-    from sfa_logging._run.recording import Recording
+    from sfa_logging._recording.attachments import LayoutOutput
+    from sfa_logging._recording.recorder import Recorder
+    from sfa_logging._recording.recording import Recording
 
     class Output(Protocol):
         """A place that runs go to. A replaceable one gives way to the next of its kind."""
@@ -261,7 +261,7 @@ class _ParserWatch:
         self._patches.on_undo(self._withdraw)
         loaded = self._awaited.intersection(sys.modules)
         if loaded:
-            from sfa_logging._process.argument_parsers import learn_from_earlier_parsing
+            from sfa_logging._masking.argument_parsers import learn_from_earlier_parsing
 
             for name in loaded:
                 self._watch(name)
@@ -278,7 +278,7 @@ class _ParserWatch:
 
     def _watch(self, name: str) -> None:
         self._awaited.discard(name)
-        from sfa_logging._process.argument_parsers import watch_parser
+        from sfa_logging._masking.argument_parsers import watch_parser
 
         watch_parser(name, self._patches)
 

@@ -7,14 +7,17 @@ from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._capture.children.passing import PassingOn, take_over_from_caller
 from sfa_logging._capture.install import install as install_capture
 from sfa_logging._layouts.late_secrets import LateSecretSweep
-
-# Loaded now, since later the program may have no descriptor left, or have faked its files.
-from sfa_logging._masking import colours, rules  # noqa: F401
-from sfa_logging._run import calls_in_flight, invocations, message_events, spans, tools  # noqa: F401
-from sfa_logging._run.program import Program
-from sfa_logging._run.recording import RetentionInForce, SecretSweepInForce
+from sfa_logging._program import Program
+from sfa_logging._recording.recording import RetentionInForce, SecretSweepInForce
 from sfa_logging._run.recording_start import begin_recording
 from sfa_logging._run.workers import WorkerRecording
+
+# isort: split
+# Loaded now, since later the program may have no descriptor left, or have faked its files.
+from sfa_logging import _invocations  # noqa: F401
+from sfa_logging._masking import colours, rules  # noqa: F401
+from sfa_logging._recording import calls_in_flight  # noqa: F401
+from sfa_logging._run import message_events, spans, tools  # noqa: F401
 
 
 def start_recording(*, even_if_suppressed: bool = False) -> None:

@@ -13,8 +13,8 @@ from pythonjsonlogger.json import JsonEncoder, JsonFormatter
 
 from sfa_logging._base.clock import format_timestamp
 from sfa_logging._base.text import fit_for_a_line
-from sfa_logging._log.writing import KEYS, LineRecord, hide_searched_keys
 from sfa_logging._masking.values import clean_with
+from sfa_logging._writing import KEYS, LineRecord, hide_searched_keys
 
 _compact = partial(json.dumps, separators=(",", ":"), allow_nan=False)
 

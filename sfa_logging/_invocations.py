@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from sfa_logging._process.ending import Ending
-from sfa_logging._process.lineage import Lineage
-from sfa_logging._run.program import InvocationContext, Program, RunState
-from sfa_logging._run.run import Run
+from sfa_logging._adapter import Run
+from sfa_logging._ending import Ending
+from sfa_logging._lineage import Lineage
+from sfa_logging._program import InvocationContext, Program, RunState
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ class Invocation:
         try:
             ending = state.ending = self._ending(error)
             if recorder and ending.code == 0:
-                from sfa_logging._run.calls_in_flight import CallsInFlight
+                from sfa_logging._recording.calls_in_flight import CallsInFlight
 
                 recorder.companion(CallsInFlight).when_none_is_left(lambda: self._finish(ending))
             else:

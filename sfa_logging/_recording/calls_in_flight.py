@@ -8,7 +8,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 
-from sfa_logging._run.recorder import Recorder
+from sfa_logging._recording.recorder import Recorder
 
 
 class CallsInFlight:

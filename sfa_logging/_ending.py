@@ -293,7 +293,7 @@ def _wrap_sys_exit(patches: Patches) -> None:
         frame = sys._getframe()
     while frame:
         if _may_have_fetched(frame, exit):
-            from sfa_logging._process.frame_write import replace_on_stack
+            from sfa_logging._base.frame_write import replace_on_stack
 
             replace_on_stack(frame, real_exit, exit)
         frame = frame.f_back

@@ -1,1 +1,0 @@
-"""The interpreter around a run: how it ends, where it came from, and its imports."""

@@ -1,0 +1,1 @@
+"""What records one run: its recorder, its events, and all that is attached to them."""
