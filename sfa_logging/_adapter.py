@@ -12,6 +12,7 @@ import os
 import sys
 import threading
 from collections.abc import Mapping
+from functools import cache
 
 from sfa_logging._base import TRACE
 from sfa_logging._base.diagnostics import ErrorBoundary, describe_error, error_message
@@ -347,6 +348,7 @@ class Run(_Adapter):
         return msg, kwargs
 
 
+@cache
 def _own_logger() -> logging.Logger:
     """Return the logger ``sfa``. If made on import, the config that loads us would disable it."""
     logger = logging.getLogger(LOGGER_NAME)

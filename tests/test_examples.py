@@ -17,7 +17,7 @@ def test_demo_shows_lines_that_the_four_searches_find_replays_and_bisects(sandbo
     assert [child["meta"]["files"] for child in children] == [
         len(list((ROOT / folder).rglob("*.py"))) for folder in ("sfa_logging", "tests")
     ]
-    assert explainer["outputSummary"].startswith("fit_meta (sfa_logging/_log/")
+    assert explainer["outputSummary"].startswith("fit_meta (sfa_logging/_writing.py")
     assert "turn 3 " in result.stdout
     *_, replayed, _, _, bisected = result.stdout.split("\n$ ")
     assert "3 answered of 3 recorded, 0 live, 0 refused" in replayed
