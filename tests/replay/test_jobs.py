@@ -135,7 +135,9 @@ def test_subagents_in_new_folders_get_their_own_answers_and_are_counted(sandbox,
         name="parent.py",
     )
     first = sandbox.execute(sandbox.python, parent, env={**RECORD, "TMPDIR": sandbox.root})
-    again = sandbox.cli("replay", "last", env={"TMPDIR": sandbox.work})
+    other_temp = sandbox.root / "other"
+    other_temp.mkdir()
+    again = sandbox.cli("replay", "last", env={"TMPDIR": other_temp})
     assert (again.stdout, len(server.requests), counts(sandbox)) == (first.stdout, 4, [4, 4, 0, 0])
     assert sandbox.lines()[-2]["meta"]["replay"]["answered"] == 1
 

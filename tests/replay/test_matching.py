@@ -22,6 +22,19 @@ A, B, C, D = (
     str(uuid.UUID(int=random.Random(seed).getrandbits(128), version=4)) for seed in "abcd"
 )
 SEEDS = range(12)
+MIDDAY = 1_781_695_230  # 2026-06-17 11:20:30 UTC
+
+
+@pytest.fixture(autouse=True)
+def clock(monkeypatch):
+    """Start each test at the same moment, so that no midnight or New Year falls into it."""
+    real_time = time.time
+    ahead = MIDDAY - real_time()
+    monkeypatch.setattr(time, "time", lambda: real_time() + ahead)
+
+
+def now():
+    return datetime.fromtimestamp(time.time())
 
 
 def record(sandbox, env=None):
@@ -61,7 +74,7 @@ def as_system_prompt(text):
 
 
 def day(offset):
-    return f"{datetime.now() + timedelta(days=offset):%Y-%m-%d}"
+    return f"{datetime.fromtimestamp(MIDDAY) + timedelta(days=offset):%Y-%m-%d}"
 
 
 def report():
@@ -120,6 +133,9 @@ PRINTED = [
     ("Chunk ID: f54045", "Chunk ID: 0c19ab"),
     ("Chunk ID: 154045", "Chunk ID: 901933"),
     ("1234567 Fix the parser", "81be07d Fix the parser"),
+    ("To o\n   9906109..3761895  a -> a", "To o\n   9404756..0798266  a -> a"),
+    ("To o\n + 9906109...376e895 a -> a", "To o\n + 9404756...0798266 a -> a"),
+    ("Updating 9906109..3761895", "Updating 9404756..0798266"),
     ("agentId: aa96945d9aefa3288", "agentId: a0c51e7b44d2f9c13"),
     ("running with ID: b3x9k2m1p", "running with ID: bq7w0z5r8"),
     ("Refund ch_3MtwBwLkdIwHu7ix28a3tqPa", "Refund ch_1NirD82eZvKYlo2CIvbtLWuY"),
@@ -149,6 +165,8 @@ REAL = [
     ("Sum /tmp/report_jan2024.csv", "Sum /tmp/report_feb2025.csv"),
     ("Open localhost:3000", "Open localhost:8080"),
     ("The balance is 1234567", "The balance is 7654321"),
+    ("Rows 1234567..2345678", "Rows 7654321..8765432"),
+    ("Sum\n   1234567 EUR", "Sum\n   7654321 EUR"),
     ("order id: 123456", "order id: 654321"),
     ("It is 1.234567e10", "It is 1.765432e10"),
     ("color: #ff00aa", "color: #00ff11"),
@@ -339,7 +357,7 @@ def test_refusing_many_ambiguous_requests_compares_few_for_each(sandbox, monkeyp
 
 def test_the_clock_may_be_read_in_another_time_zone(sandbox):
     def prompt(hours):
-        return f"It is {datetime.now() + timedelta(hours=hours):%Y-%m-%d %H:%M:%S}"
+        return f"It is {now() + timedelta(hours=hours):%Y-%m-%d %H:%M:%S}"
 
     with record(sandbox) as recorded:
         ask(prompt(9), "recorded")
@@ -362,7 +380,7 @@ def test_the_clock_may_be_read_in_another_time_zone(sandbox):
 )
 def test_a_date_must_have_moved_with_the_clock(sandbox, form):
     def prompt(days_ago):
-        moment = datetime.now() - timedelta(days=days_ago)
+        moment = now() - timedelta(days=days_ago)
         return f"Now: {moment.timestamp() if form == 'unix' else moment.strftime(form)}. Go on."
 
     with record(sandbox) as recorded:
@@ -386,7 +404,7 @@ def test_no_answer_is_given_that_would_act_on_another_process(sandbox, pid, repl
 
 def test_today_and_yesterday_are_told_apart_next_week(sandbox):
     def prompt(days_ago):
-        return f"News of {datetime.now() - timedelta(days=days_ago):%Y-%m-%d}"
+        return f"News of {now() - timedelta(days=days_ago):%Y-%m-%d}"
 
     with record(sandbox) as recorded:
         ask(prompt(7), "today"), ask(prompt(8), "yesterday")
@@ -651,7 +669,7 @@ def test_no_request_gets_the_answer_to_a_different_task(sandbox, seed):
     def conversation(task):
         run = uuid.UUID(int=chance.getrandbits(128), version=4)
         reminder = f"<system-reminder>At {chance.getrandbits(28):07x}a</system-reminder>"
-        system = {"role": "system", "content": f"It is {datetime.now()}. You are {run}."}
+        system = {"role": "system", "content": f"It is {now()}. You are {run}."}
         return [system, {"role": "user", "content": f"{reminder}\n{task}"}]
 
     tasks = list(dict.fromkeys(some_tasks()))

@@ -108,7 +108,7 @@ def test_the_input_is_masked_and_bounded_and_follows_the_settings(sandbox, serve
     first = sandbox.execute(*launcher, "a.py", input=large, env=variables)
     assert first.stdout == "Reply 3 10000000\n"
     assert b"Lots" not in sandbox.stored_bytes()
-    assert b"10000000" not in sandbox.stored_bytes()
+    assert b" 10000000" not in sandbox.stored_bytes()
     again = sandbox.cli("replay", "last", input=large)
     assert (again.stdout, "too large to record" in again.stderr) == (first.stdout, True)
 

@@ -9,6 +9,8 @@ from sfa_logging._capture.state import CaptureState
 from tests.support.llm_calls import FREE, recording
 from tests.support.replays import ask
 
+TODAY = datetime.date.today()
+
 
 class BouncedError(Exception):
     def __init__(self, address, *, code):
@@ -99,7 +101,7 @@ def test_other_arguments_are_refused_and_run_only_when_live(sandbox):
     ("old", "new"),
     [
         ("0b9c6b0e-6f0f-4d5c-9a35-0c1c4f6b7a11", "5d1f2a3c-7e4b-4c6d-8f90-a1b2c3d4e5f6"),
-        (f"{datetime.date.today()}", f"{datetime.date.today() + datetime.timedelta(days=1)}"),
+        pytest.param(f"{TODAY}", f"{TODAY + datetime.timedelta(days=1)}", id="tomorrow"),
         ("/tmp/tmpaaaa1111", "/tmp/tmpbbbb2222"),
         ("took 0.0123s", "took 0.0456s"),
         ({"user": "ann"}, {"user": "bob"}),

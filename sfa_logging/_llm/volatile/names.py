@@ -23,6 +23,8 @@ _BEFORE_OWN_ID = re.compile(
     r"|\bcommit|hash|\bHEAD is now at|^\[[^\]]+ |^index (?:[0-9a-f]+\.\.)?)\W{0,6}$",
     re.IGNORECASE,
 )
+# The start of a line such as `   3f2a9c1..81be07d  main -> main`, from git's push, fetch or merge.
+_IN_A_REF_UPDATE = re.compile(r"(?: [ +] |Updating )(?P<first_hash>[0-9a-f]{7,}\.\.\.?)?")
 _BEFORE_SESSIONS_ID = re.compile(r"(?i)\b(?:session|shell)[ _]?id\W{1,6}$")
 _BEFORE_ANY_ID = re.compile(r"(?:\b|_)(?:ID|id|Id)\W{1,6}$")
 # A bare `pid` may be that of a product, a patient or a passage.
@@ -55,13 +57,22 @@ def is_made_up_id(change: ValueChange) -> bool:
     if len(old) != len(new):
         return False
     # By chance a short hash has only digits. Then its label tells it from a figure.
-    if _BEFORE_OWN_ID.search(change.line_before) and _HEX.fullmatch(old + new):
+    is_labelled = _BEFORE_OWN_ID.search(change.line_before) or _is_in_a_ref_update(change)
+    if is_labelled and _HEX.fullmatch(old + new):
         return True
     if _count_unequal(old, new) < max(3, len(old) // 4):
         return False
     if _BEFORE_ANY_ID.search(change.line_before) and not _are_spelt(old, new):
         return True
     return _are_random(old, new)
+
+
+def _is_in_a_ref_update(change: ValueChange) -> bool:
+    """Tell whether a value is either of the two hashes by which git reports a moved branch."""
+    line_start = _IN_A_REF_UPDATE.fullmatch(change.line_before)
+    if line_start is None:
+        return False
+    return bool(line_start["first_hash"]) or change.after.startswith("..")
 
 
 def _are_random(old: str, new: str) -> bool:
