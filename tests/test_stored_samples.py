@@ -186,3 +186,24 @@ def test_recorded_standard_input_is_given_again(sandbox):
         variables = {"OPENAI_BASE_URL": f"{nowhere}/v1"}
         done = sandbox.cli("python", "--replay", "reader", script, env=variables)
     assert (done.returncode, done.stdout) == (0, "Reply 1\n")
+
+
+def test_the_time_zone_and_the_fingerprint_of_a_secret_are_used_in_a_replay(sandbox):
+    """`samples/matching-1` was recorded nine hours east of UTC. Its key is made up."""
+    shutil.copytree(ROOT / "tests/samples/matching-1", sandbox.log.parent)
+    code = """
+import datetime, sfa_logging
+@sfa_logging.current_run().tool("sign_in", replay=True)
+def sign_in(password):
+    return "ran again"
+print(ask(f"It is {datetime.datetime.now():%Y-%m-%d %H:%M:%S}"))
+for password in ("other-Secret-2", "first-Secret-1"):
+    try:
+        print(sign_in(password))
+    except RuntimeError:
+        print("refused")
+"""
+    with closed_port() as nowhere:
+        variables = {"SFA_REPLAY": "signer", "OPENAI_BASE_URL": f"{nowhere}/v1"}
+        done = sandbox.run(TALK + code, env=variables)
+    assert done.stdout.splitlines() == ["Reply 1", "refused", "signed in"]

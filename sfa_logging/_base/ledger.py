@@ -6,6 +6,7 @@ A replay has one, and so has a budget. An environment variable gives subagents i
 from __future__ import annotations
 
 import atexit
+import glob
 import json
 import os
 import shutil
@@ -14,15 +15,22 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from sfa_logging._base import locks
+from sfa_logging._base.clock import now
 from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._base.files import open_private
 from sfa_logging._base.process_wide import Patches
 
 Note = dict[str, Any]
 _LOCK_TIMEOUT_SECONDS = 60
+_PREFIX = "sfa-ledger-"
+_NOTES = "notes.jsonl"
+_ABANDONED_AFTER_SECONDS = 7 * 86_400
+# multiprocessing starts these, and they live until their parent has ended. They call no model.
+_POOL_HELPERS = (b"from multiprocessing.resource_tracker ", b"from multiprocessing.forkserver ")
 
 
 class Ledger:
@@ -30,7 +38,8 @@ class Ledger:
 
     Without a `folder` it makes one, which lasts until this process ends or is reset. Once the
     folder is gone, each process keeps its notes to itself. If it `stays_for_children`, it is left
-    behind when this process ends before a child of its own.
+    behind when this process ends before a child of its own. A folder that was left behind, in this
+    way or by a kill, is cleared away by a later ledger once it has not been written to for a week.
     """
 
     def __init__(
@@ -45,12 +54,13 @@ class Ledger:
         self._owner_pid: int | None = None
         if not folder:
             self._make_folder()
-        self._path = os.path.join(self.folder, "notes.jsonl")
+        self._path = os.path.join(self.folder, _NOTES)
 
     def _make_folder(self) -> None:
         self._owner_pid = os.getpid()
         with ErrorBoundary("share a replay or a budget with subagents"):
-            self.folder = tempfile.mkdtemp(prefix="sfa-ledger-")
+            self.folder = tempfile.mkdtemp(prefix=f"{_PREFIX}{self._owner_pid}-")
+            _remove_abandoned(os.path.dirname(self.folder))
         atexit.register(self._at_exit)
         Patches().on_undo(self._remove)
 
@@ -129,4 +139,51 @@ def _may_have_children() -> bool:
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     except ChildProcessError:
         return False
-    return True
+    return _has_working_child("self")
+
+
+def _has_working_child(pid: str) -> bool:
+    """On Linux, tell whether a process may have a child other than multiprocessing's helpers."""
+    listings = glob.glob(f"/proc/{pid}/task/*/children")
+    if not listings:  # Not every kernel has these files.
+        return True
+    try:
+        for listing in listings:
+            for child in Path(listing).read_text("ascii").split():
+                command = Path(f"/proc/{child}/cmdline").read_bytes()
+                is_helper = any(helper in command for helper in _POOL_HELPERS)
+                if not is_helper or _has_working_child(child):
+                    return True
+    except OSError:
+        return True
+    return False
+
+
+def has_died(pid: int) -> bool:
+    """Tell whether a process is known to be gone."""
+    if sys.platform != "win32":  # There, any signal ends the process.
+        with suppress(PermissionError):
+            try:
+                os.kill(pid, 0)
+            except ProcessLookupError:
+                return True
+    return False
+
+
+def _remove_abandoned(parent: str) -> None:
+    for name in glob.glob(f"{_PREFIX}*-*", root_dir=parent):
+        folder = os.path.join(parent, name)
+        with suppress(OSError, ValueError, OverflowError):
+            if _is_abandoned(folder):
+                shutil.rmtree(folder)  # It refuses a link.
+
+
+def _is_abandoned(folder: str) -> bool:
+    """Tell whether a ledger of this user has long been unused, and its first process has ended."""
+    owner_pid = int(os.path.basename(folder).removeprefix(_PREFIX).partition("-")[0])
+    status = os.lstat(folder)
+    if sys.platform != "win32" and (status.st_uid != os.getuid() or not has_died(owner_pid)):
+        return False
+    with suppress(FileNotFoundError):
+        status = os.lstat(os.path.join(folder, _NOTES))
+    return now() - status.st_mtime > _ABANDONED_AFTER_SECONDS

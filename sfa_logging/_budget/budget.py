@@ -8,7 +8,6 @@ If a call's process dies first, an estimate of its prompt is charged.
 from __future__ import annotations
 
 import os
-import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -16,7 +15,7 @@ from typing import Any
 
 from sfa_logging._base import settings
 from sfa_logging._base.diagnostics import ErrorBoundary, warn
-from sfa_logging._base.ledger import Ledger, Note
+from sfa_logging._base.ledger import Ledger, Note, has_died
 from sfa_logging._base.process_wide import Patches
 from sfa_logging._journal.usage import format_cost
 from sfa_logging._llm.prices import how_to_price, is_priced_as_free
@@ -74,7 +73,7 @@ class _BudgetAccount:
 
     def _spent(self) -> float:
         """Return the cost of the calls that have ended, and of those whose process has died."""
-        lost = [note["estimate"] for note in self._in_flight.values() if _has_died(note["pid"])]
+        lost = [note["estimate"] for note in self._in_flight.values() if has_died(note["pid"])]
         return round(self.cost + float(sum(lost)), 12)
 
     def after_fork(self) -> None:
@@ -117,17 +116,6 @@ class _BudgetAccount:
             f"the budget of {limit} is used up. To go on from here, paying only for new calls:"
             f" sfa-log replay {self.run_id} --live {flag}"
         )
-
-
-def _has_died(pid: int) -> bool:
-    """Tell whether a process is known to be gone."""
-    if sys.platform != "win32":  # There, any signal ends the process.
-        with suppress(PermissionError):
-            try:
-                os.kill(pid, 0)
-            except ProcessLookupError:
-                return True
-    return False
 
 
 class Budget:

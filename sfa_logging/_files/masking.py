@@ -35,7 +35,12 @@ def masked_contents(path: str, data: bytes) -> bytes | None:
     return data
 
 
+def is_code_path(path: str) -> bool:
+    """Tell by a file's name whether it is masked by the rules for code."""
+    return path.endswith(tuple(_CODE_SUFFIXES.split()))
+
+
 def _mask_text(path: str, text: str) -> str:
-    if path.endswith(tuple(_CODE_SUFFIXES.split())):
+    if is_code_path(path):
         return mask_code(text)
     return mask(text)

@@ -11,14 +11,14 @@ _CREDENTIAL_NAMES = (
     r"|id_(rsa|dsa|ecdsa|ed25519)(_sk)?|\.(netrc|pypirc|npmrc|pgpass|git-credentials)"
     r"|credentials(\.json)?"
 )
-_CREDENTIAL_FOLDERS = (".ssh", ".aws", ".gnupg")
+CREDENTIAL_FOLDERS = (".ssh", ".aws", ".gnupg")
 _SHORTEST_IN_A_NAME = 16  # A shorter password may be the project's own name, which many paths have.
 
 
 def is_credential_path(path: str) -> bool:
     """Tell whether a path, with forward slashes, is one where keys are usually kept."""
     *folders, name = path.split("/")
-    if any(folder in _CREDENTIAL_FOLDERS for folder in folders):
+    if any(folder in CREDENTIAL_FOLDERS for folder in folders):
         return True
     return re.fullmatch(_CREDENTIAL_NAMES, name) is not None
 

@@ -10,6 +10,25 @@ from typing import Any
 
 VERSION = 2
 Event = dict[str, Any]
+# By these fields, events are found and linked. They are never masked again, since a user's pattern
+# must not change them.
+OWN_FIELDS = {
+    "v",
+    "type",
+    "time",
+    "runId",
+    "sessionId",
+    "parentRunId",
+    "parentSpanId",
+    "span",
+    "parent",
+    "kind",
+    "status",
+    "layout",
+    "directory",
+    "options",
+    "checkpoint",
+}
 
 # The Python types that each field may have. They are tuples, so that `+` means "or".
 _FieldTypes = dict[str, tuple[type, ...]]

@@ -13,35 +13,18 @@ from typing import Any
 
 from sfa_logging._base.documents import replacing
 from sfa_logging._base.text import to_json
-from sfa_logging._journal.events import Event
+from sfa_logging._journal.events import OWN_FIELDS, Event
 from sfa_logging._journal.file import Journal
 from sfa_logging._llm.opaque import SECRET_IN_BYTES
 from sfa_logging._masking.copies import bytes_hold_secret, may_hold_late_secret
 from sfa_logging._masking.late import LateSecrets, edit_json_line
-
-# By these, events are found and linked. A user's pattern must not change them.
-_OWN_FIELDS = {
-    "type",
-    "runId",
-    "sessionId",
-    "parentRunId",
-    "parentSpanId",
-    "span",
-    "parent",
-    "kind",
-    "status",
-    "layout",
-    "directory",
-    "options",
-    "checkpoint",
-}
 
 
 def mask_journal(path: str, late: LateSecrets) -> bool:
     """Rewrite a journal that has no writer, if it has one of the secrets. Tell whether it had."""
     bodies = _bodies_with_a_secret(path, late)
     with open(path, "rb") as old:
-        if not bodies and all(late.mask_json_line(line, _OWN_FIELDS) == line for line in old):
+        if not bodies and all(late.mask_json_line(line, OWN_FIELDS) == line for line in old):
             return False
     masking = _LineMasking(Journal(path), late)
     with replacing(path, "wb") as new, open(path, "rb") as old:
@@ -121,7 +104,7 @@ class _LineMasking:
             line = edit_json_line(line, self._without_outcome) or line
         if self._has_masked_reply and b'"token"' in line:
             line = edit_json_line(line, _without_tokens) or line
-        return self._late.mask_json_line(line, _OWN_FIELDS)
+        return self._late.mask_json_line(line, OWN_FIELDS)
 
     def _without_outcome(self, event: Event) -> Event:
         """Remove the `outcome` from the end of a tool whose result has a secret.

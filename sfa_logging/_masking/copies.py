@@ -9,7 +9,6 @@ from __future__ import annotations
 import codecs
 import gzip
 import io
-import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -26,7 +25,7 @@ from sfa_logging._masking.text import known_secrets, mask, mask_certain
 _SAMPLE = 8192
 _MOST_UNPACKED = 256 * MEGABYTE
 # Text has none of these. It may have a bell, a backspace, a form feed or an escape code.
-_CONTROL_BYTES = re.compile(rb"[\x00-\x06\x0e-\x19]")
+_CONTROL_BYTES = bytes([*range(0x07), *range(0x0E, 0x1A)])
 _BROKEN_ARCHIVE = (OSError, EOFError, ValueError, RuntimeError, zlib.error, zipfile.BadZipFile)
 
 
@@ -39,7 +38,9 @@ class BinarySecretError(OSError):
 
 def is_binary_format(start: bytes) -> bool:
     """Judge by a file's first bytes whether replacing a word in it could break it."""
-    if _CONTROL_BYTES.search(start, 0, _SAMPLE) or start.startswith(b"%PDF-"):
+    sample = start[:_SAMPLE]
+    has_control_byte = sample.translate(None, _CONTROL_BYTES) != sample
+    if has_control_byte or start.startswith(b"%PDF-"):
         return True
     # A short pickle, MessagePack or CBOR may have no control byte, but no UTF-8 begins like it.
     try:
@@ -68,7 +69,8 @@ def copy_without_secrets(source: str, target: str, size: int) -> bool:
 def holds_secret(file: IO[bytes], size: int, write: Callable[[bytes], object] = len) -> bool:
     """Search a binary file, and pass the bytes that were searched to `write`.
 
-    Known values are also found in UTF-16, and inside a zip or gzip file.
+    Known values are also found in UTF-16, and inside a zip or gzip file. A text in UTF-16 is
+    searched by all the rules.
     """
     masking = StreamMask(mask_certain)
     values = _ValueSearch()
@@ -78,19 +80,15 @@ def holds_secret(file: IO[bytes], size: int, write: Callable[[bytes], object] = 
             return True
         write(chunk)
     masking.finish()
-    return masking.has_masked or _holds_packed_secret(file)
+    return masking.has_masked or _is_utf16_with_secret(file, size) or _holds_packed_secret(file)
 
 
 def bytes_hold_secret(content: bytes) -> bool:
     """Search bytes that are not UTF-8. Text in another encoding is also searched by its labels."""
-    text = None
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        with suppress(UnicodeDecodeError):
-            text = content.decode("utf-16")
-    elif not is_binary_format(content):
+    if not is_binary_format(content):
         text = content.decode("latin-1")
-    if text is not None and mask(text) != text:
-        return True
+        if mask(text) != text:
+            return True
     return holds_secret(io.BytesIO(content), len(content))
 
 
@@ -103,6 +101,19 @@ def may_hold_late_secret(file: IO[bytes], size: int, late: LateSecrets) -> bool:
                 return True
             tail = chunk[-_SAMPLE:]
     return False
+
+
+def _is_utf16_with_secret(file: IO[bytes], size: int) -> bool:
+    """Search a text that has UTF-16's byte-order mark, as the output of Windows PowerShell does."""
+    file.seek(0)
+    if file.read(2) not in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+        return False
+    file.seek(0)
+    masking = StreamMask(mask)
+    for text in codecs.iterdecode(_chunks(file, size), "utf-16", "replace"):
+        masking.feed(text.encode())
+    masking.finish()
+    return masking.has_masked
 
 
 def _has_nul(file: IO[bytes], size: int) -> bool:

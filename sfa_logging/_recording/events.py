@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from sfa_logging._base.clock import now
 from sfa_logging._base.diagnostics import describe_error
 from sfa_logging._ending import Ending
-from sfa_logging._journal.events import VERSION, Event
+from sfa_logging._journal.events import OWN_FIELDS, VERSION, Event
 from sfa_logging._lineage import Lineage
 from sfa_logging._masking.repeats import clean_sparingly
 from sfa_logging._masking.text import mask
@@ -16,8 +16,6 @@ from sfa_logging._masking.values import clean, clean_text
 
 _LONGEST_ERROR = 2000
 _LONGEST_TRACEBACK = 64 * 1024
-# These hold ids and times, by which events are found and linked. They are never masked.
-_OWN_FIELDS = ("v", "type", "time", "runId", "sessionId", "parentRunId", "span", "parent")
 
 
 def new_event(kind: str) -> Event:
@@ -56,11 +54,9 @@ class RunDescription(NamedTuple):
 
 def masked_again(event: Event) -> Event:
     """Return an event without the secrets that have become known since it was recorded."""
-    if event["type"].startswith("layout."):
-        return event
     masked = dict(event)
     for key, value in event.items():
-        if key not in _OWN_FIELDS:
+        if key not in OWN_FIELDS:
             masked[key] = clean_sparingly(value)
     return masked
 

@@ -1,7 +1,11 @@
+import os
 import re
 import sys
+import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 
 import anthropic
 import openai
@@ -188,6 +192,44 @@ def test_a_child_that_outlives_the_run_keeps_to_its_budget(sandbox, server):
 def test_the_count_is_removed_if_no_child_is_left(sandbox):
     sandbox.run("print('done')", env={"SFA_LOGGING_MAXCALLS": 1, "TMPDIR": sandbox.root})
     assert list(sandbox.root.glob("sfa-ledger-*")) == []
+
+
+@pytest.mark.skipif(
+    not os.path.exists("/proc/thread-self/children"), reason="only Linux lists a process's children"
+)
+@pytest.mark.parametrize("start_method", ["spawn", "forkserver"])
+def test_the_count_is_removed_after_a_pool_has_ended(sandbox, start_method):
+    code = f"""
+        import multiprocessing
+        if __name__ == "__main__":
+            pool = multiprocessing.get_context("{start_method}").Pool(1)
+            pool.close()
+            pool.join()
+    """
+    with tempfile.TemporaryDirectory() as folder:  # A forkserver's socket needs a short path.
+        result = sandbox.run(code, env={"SFA_LOGGING_MAXCALLS": 1, "TMPDIR": folder})
+        assert (result.returncode, list(Path(folder).glob("sfa-ledger-*"))) == (0, [])
+
+
+@pytest.mark.posix
+def test_a_count_that_was_left_behind_is_cleared_away_after_a_week(sandbox):
+    def leave(name, days_unused):
+        notes = sandbox.root / name / "notes.jsonl"
+        notes.parent.mkdir()
+        notes.touch()
+        os.utime(notes, (0, time.time() - days_unused * 86_400))
+        return notes.parent
+
+    no_process = 2**31 - 1
+    abandoned = leave(f"sfa-ledger-{no_process}-old", days_unused=8)
+    kept = [
+        leave(f"sfa-ledger-{no_process}-recent", days_unused=6),
+        leave(f"sfa-ledger-{os.getpid()}-idle", days_unused=8),
+        leave("sfa-ledger-my-notes", days_unused=8),
+    ]
+    sandbox.run("print('done')", env={"SFA_LOGGING_MAXCALLS": 1, "TMPDIR": sandbox.root})
+    assert not abandoned.exists()
+    assert all(folder.exists() for folder in kept)
 
 
 def test_an_inherited_budget_that_is_gone_refuses_calls(sandbox, server):

@@ -20,6 +20,7 @@ from typing import Any
 
 from sfa_logging._base.documents import replacing
 from sfa_logging._base.settings import MEGABYTE
+from sfa_logging._files.masking import is_code_path
 from sfa_logging._journal.checkpoint import LARGEST_SNAPSHOT, StoredFile, read_archive
 from sfa_logging._layouts.checkpoints.project import Project
 from sfa_logging._layouts.checkpoints.selection import SnapshotRules, SnapshotSelection
@@ -145,7 +146,7 @@ def _mask_file(file: StoredFile, script: str | None) -> StoredFile | None:
         if holds_secret(io.BytesIO(file.content), len(file.content)):
             return None
         masked = text
-    elif file.path.endswith((".py", ".pyi", "pyproject.toml")) or file.path == script:
+    elif is_code_path(file.path) or file.path == script:
         masked = mask_code(text)  # `password = read()` is no secret here.
     else:
         masked = mask(text)

@@ -6,7 +6,6 @@ Paths are relative and have forward slashes. A folder's path ends in a slash.
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -18,8 +17,17 @@ _LARGEST_IGNORE_FILE = 1 << 20
 
 def steps_to(path: str) -> list[str]:
     """Return each folder above a path, from the top down, and then the path."""
-    folders = [path[: slash.end()] for slash in re.finditer("/(?!$)", path)]
-    return [*folders, path]
+    steps = []
+    while path:
+        steps.append(path)
+        path = _folder_above(path)
+    return steps[::-1]
+
+
+def _folder_above(path: str) -> str:
+    """Return the folder that a file or folder is in; an empty text for the root."""
+    above, slash, _ = path.removesuffix("/").rpartition("/")
+    return above + slash
 
 
 def compile_patterns(lines: Iterable[str], notes: list[str]) -> Patterns:
@@ -41,15 +49,26 @@ class IgnoreFiles:
         self._name = name
         self._notes = notes
         self._by_folder: dict[str, Patterns] = {}
+        self._in_force: dict[str, list[tuple[str, Patterns]]] = {}
 
     def ignores(self, path: str) -> bool:
         """Judge this very path, by the nearest file that says anything of it."""
-        folders = ["", *steps_to(path)[:-1]]
-        for folder in reversed(folders):
-            verdict = self._patterns_in(folder).verdict(path.removeprefix(folder))
+        for folder, patterns in self._in_force_in(_folder_above(path)):
+            verdict = patterns.verdict(path.removeprefix(folder))
             if verdict is not None:
                 return verdict
         return False
+
+    def _in_force_in(self, inner: str) -> list[tuple[str, Patterns]]:
+        """Return each folder at or above this one that has patterns, the nearest first."""
+        if inner not in self._in_force:
+            found = []
+            for folder in reversed(["", *steps_to(inner)]):
+                patterns = self._patterns_in(folder)
+                if patterns:
+                    found.append((folder, patterns))
+            self._in_force[inner] = found
+        return self._in_force[inner]
 
     def read(self, folder: str) -> None:
         """Load a folder's file now. Raises `OSError` or `ValueError` if it cannot be read."""

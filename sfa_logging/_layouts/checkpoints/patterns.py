@@ -54,6 +54,9 @@ class Patterns:
             except (ValueError, KeyError):
                 self.invalid.append(line)
 
+    def __bool__(self) -> bool:
+        return bool(self._rules)
+
     def _add(self, line: bytes) -> None:
         line = _without_trailing_spaces(line)
         if not line or line.startswith(b"#"):

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 
-from sfa_logging._files.privacy import is_credential_path
+from sfa_logging._files.privacy import CREDENTIAL_FOLDERS, is_credential_path
 from sfa_logging._layouts.checkpoints.ignoring import (
     GitIgnored,
     IgnoreFiles,
@@ -25,12 +25,10 @@ _IGNORED_BY_GIT = "ignored by git"
 _WILDCARD = re.compile(r"[*?[]")
 _WANTED_NAMES = re.compile(r"pyproject\.toml|(?i:readme)(\.\w+)?|\.?env\.example")
 _UNWANTED_FOLDERS = {
+    *CREDENTIAL_FOLDERS,
     ".git",
     ".hg",
     ".svn",
-    ".ssh",
-    ".aws",
-    ".gnupg",
     ".venv",
     ".tox",
     ".nox",

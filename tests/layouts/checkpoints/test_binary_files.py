@@ -92,3 +92,24 @@ def test_text_in_an_old_encoding_is_still_masked(sandbox, checkpoints):
 
     copy = checkpoints.only().path / "artifacts/names.csv"
     assert copy.read_text("latin-1") == "Zürich,***\n"
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_a_labelled_secret_in_utf16_is_left_out(sandbox, checkpoints, encoding):
+    text = "\ufeffhost = db\r\npassword = Tr0ub4dor&3x\r\n"
+    (sandbox.work / "settings.txt").write_bytes(text.encode(encoding))
+
+    sandbox.run("run.artifact('settings.txt')", "--include=settings.txt", set_up=WITH_FLAGS)
+
+    checkpoint = checkpoints.only()
+    assert checkpoint.skipped == {"settings.txt": REASON}
+    assert not (checkpoint.path / "artifacts/settings.txt").exists()
+
+
+def test_included_code_in_another_language_is_masked_as_code(sandbox, checkpoints):
+    code = 'const password = storedValue;\nconst secret = "{}";\n'
+    (sandbox.work / "tool.ts").write_bytes(code.format("Tr0ub4dor&3x").encode())
+
+    sandbox.run("pass", "--include=tool.ts", set_up=WITH_FLAGS)
+
+    assert checkpoints.only().code["tool.ts"] == code.format("***").encode()
