@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
 from typing import NamedTuple
 
 from sfa_logging._base.text import brief
@@ -202,11 +203,16 @@ def print_conversations(groups: list[ConversationGroup]) -> None:
 
 
 class StatusChange(NamedTuple):
-    """A run or span that has a new status, and what the whole tree had used by then."""
+    """A run or span that has a new status, and what the whole tree had used by then.
+
+    `new_files` are those of the run's `file_changes` that came before it, and are not yet told.
+    """
 
     scope: SpanContainer
     run: RecordedRun
     spent: Usage
+    file_changes: RunChanges
+    new_files: list[FileChange]
 
 
 class LiveOutline:
@@ -215,7 +221,7 @@ class LiveOutline:
     def __init__(self, tree: LiveTree) -> None:
         self._tree = tree
         self._reported_status: dict[SpanContainer, str] = {}
-        self._printed_file_counts: dict[RecordedRun, int] = {}
+        self._reported_file_counts: dict[RecordedRun, int] = {}
         self._spent = NO_USAGE
         headers = ["WHAT", "RESULT", "TOOK", "SO FAR", "DETAIL"]
         self._table = TablePrinter(headers, numeric=["TOOK", "SO FAR"], cropped=["DETAIL"])
@@ -227,41 +233,42 @@ class LiveOutline:
         for run in self._tree.runs:
             changed += [(scope, run) for scope in self._changed_in(run)]
         changed.sort(key=lambda pair: pair[0].end_time or pair[0].start_time)
+        file_changes_of = cache(RunChanges)
         for scope, run in changed:
             self._reported_status[scope] = scope.status
             if isinstance(scope, RecordedSpan) and scope.kind == "llm" and scope.end_time:
                 self._spent += scope.usage - scope.inner_usage
-            yield StatusChange(scope, run, self._spent)
+            file_changes = file_changes_of(run)
+            new_files = self._new_files(file_changes, scope, run)
+            yield StatusChange(scope, run, self._spent, file_changes, new_files)
 
     def print_changes(self) -> None:
         rows = []
-        file_changes: dict[RecordedRun, RunChanges] = {}
-        for scope, run, spent in self.changes():
-            indent = "  " * (run.depth - self._tree.top.depth)
-            if run not in file_changes:
-                file_changes[run] = RunChanges(run)
-            for file_row in self._new_file_rows(file_changes[run], scope, run):
+        for change in self.changes():
+            indent = "  " * (change.run.depth - self._tree.top.depth)
+            for file_row in _file_rows(change.file_changes, change.new_files):
                 rows.append(file_row.as_cells(indent + "    ", [""]))
-            if scope is not run:
+            if change.scope is not change.run:
                 indent += "  "
-            rows.append(_OutlineRow.of_scope(scope, run).as_cells(indent, [spent.cost_text]))
+            row = _OutlineRow.of_scope(change.scope, change.run)
+            rows.append(row.as_cells(indent, [change.spent.cost_text]))
         if rows:
             self._table.print(rows)
 
-    def _new_file_rows(
+    def _new_files(
         self, changes: RunChanges, scope: SpanContainer, run: RecordedRun
-    ) -> list[_OutlineRow]:
-        """Describe the changes that were seen when a call was sent, or when the run ended."""
+    ) -> list[FileChange]:
+        """Return the changes that were seen when a call was sent, or when the run ended."""
         if isinstance(scope, RecordedSpan) and scope.call_number:
             seen = [change for change in changes.changes if change.call < scope.call_number]
         elif scope is run and run.status != "running":
             seen = changes.changes
         else:
             return []
-        new = seen[self._printed_file_counts.get(run, 0) :]
+        new = seen[self._reported_file_counts.get(run, 0) :]
         if new:
-            self._printed_file_counts[run] = len(seen)
-        return _file_rows(changes, new)
+            self._reported_file_counts[run] = len(seen)
+        return new
 
     def _changed_in(self, run: RecordedRun) -> Iterator[SpanContainer]:
         if self._reported_status.get(run) != run.status:

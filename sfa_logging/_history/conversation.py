@@ -117,19 +117,24 @@ class RequestReader(Generic[_Treated]):
 
     def of(self, call: RecordedSpan) -> list[_Treated]:
         """Return what `treat` makes of each message in ``request_messages(call.input)``."""
-        request = call.shared_input
-        if isinstance(request, list):
-            request = {"messages": request}
-        key = conversation_key(request)
-        if not (key and request[key]):
+        return self.of_request(call.shared_input)
+
+    def of_request(self, request: Any) -> list[_Treated]:
+        """Like `of`, for a call's `shared_input` that has been read already."""
+        request, key = _with_conversation_key(request)
+        if key is None:
             return self._read(request)
         # The system prompt is read apart from the other turns, since it may change on every call.
-        turns = request[key]
-        system_turns = []
-        if len(turns) > 1 and _is_system_prompt(turns[0]):
-            system_turns = turns[:1]
-        instructions = self._read({**request, key: system_turns})
-        return instructions + self._read_turns(key, turns[len(system_turns) :])
+        system_turns, turns = _split_off_system_prompt(request[key])
+        return self._read({**request, key: system_turns}) + self._read_turns(key, turns)
+
+    def of_turns(self, request: Any, most_turns: int | None = None) -> list[_Treated]:
+        """Like `of_request`, but it may skip the instructions, and turns after `most_turns`."""
+        request, key = _with_conversation_key(request)
+        if key is None:
+            return self._read(request)
+        _, turns = _split_off_system_prompt(request[key])
+        return self._read_turns(key, turns[:most_turns])
 
     def _read_turns(self, key: str, turns: list[Any]) -> list[_Treated]:
         shared, earlier = self._recent.find(turns)
@@ -162,6 +167,22 @@ class RequestReader(Generic[_Treated]):
 
     def _read(self, request: Any) -> list[_Treated]:
         return [self._treat(message) for message in request_messages(request)]
+
+
+def _with_conversation_key(request: Any) -> tuple[Any, str | None]:
+    """Return a request with the key of its list of turns, or with None if it lists none."""
+    if isinstance(request, list):
+        request = {"messages": request}
+    key = conversation_key(request)
+    if key and request[key]:
+        return request, key
+    return request, None
+
+
+def _split_off_system_prompt(turns: list[Any]) -> tuple[list[Any], list[Any]]:
+    if len(turns) > 1 and _is_system_prompt(turns[0]):
+        return turns[:1], turns[1:]
+    return [], turns
 
 
 def _is_system_prompt(turn: Any) -> bool:

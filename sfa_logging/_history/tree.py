@@ -58,7 +58,7 @@ class TreeNode:
 
     def load(self, finder: RunFinder) -> RecordedRun | None:
         """Return the recorded run; None if it was not recorded, or its journal is gone."""
-        if self.entry:
+        if self.entry and not self.recorded:
             return finder.behind(self.entry)
         return self.recorded
 
@@ -110,7 +110,10 @@ def run_tree(finder: RunFinder, run: RecordedRun) -> TreeNode:
     entries = list(finder.search(Query(session=run.session_id)))[::-1]
     roots = build_tree(entries, [run, *finder.started_by(run)])
     nodes = (node for root in roots for _, node in root.walk())
-    return next(node for node in nodes if node.source and node.source.run_id == run.run_id)
+    top = next(node for node in nodes if node.source and node.source.run_id == run.run_id)
+    if run.exit_code is not None and not run.has_gap:
+        top.recorded = run  # Its line has nothing to add, so it need not be loaded again.
+    return top
 
 
 def build_tree(entries: Iterable[Entry], unended: Iterable[RecordedRun] = ()) -> list[TreeNode]:

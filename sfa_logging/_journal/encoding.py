@@ -275,6 +275,7 @@ class Unpacker:
     """Gives whole values back. `read` gives the line of a value's id, and its length.
 
     With `journal`, something that stands for the journal alone, values come from `SharedValues`.
+    With `most_items`, a longer list that is stored in pieces is cut, and its rest is not read.
     """
 
     def __init__(
@@ -283,11 +284,13 @@ class Unpacker:
         largest: int,
         file_size: Callable[[], int],
         journal: object = None,
+        most_items: int | None = None,
     ) -> None:
         self._read = read
         self._largest = largest
         self._file_size = file_size
         self._journal = journal
+        self._most_items = most_items
         if journal:
             self._cache = SharedValues.get().recent
         else:
@@ -355,13 +358,15 @@ class Unpacker:
                 items += self._unpack(place, line_id, depth)
             else:
                 items.append(LOST)
+            if self._most_items and len(items) >= self._most_items:
+                return items[: self._most_items]
         return items
 
     def _follow(self, value_id: int, line_id: float, depth: int) -> _UnpackedValue:
         """Return what a reference in the line `line_id` stands for."""
         if value_id >= line_id:  # A value is stored before any that holds it, so none is a circle.
             return _UnpackedValue(LOST, is_stretch=False, size=0, height=0)
-        key = self._journal, value_id
+        key = self._journal, self._most_items, value_id
         known = self._cache.get(key)
         if known:
             self._has_repeats = True

@@ -128,13 +128,18 @@ class Journal:
             return event is not None and event["type"] == "run.end"
         return False
 
-    def event_at(self, position: int, *, shared: bool = False) -> Event:
-        """Return the whole event at a position; an empty one if its line is broken."""
+    def event_at(
+        self, position: int, *, shared: bool = False, most_items: int | None = None
+    ) -> Event:
+        """Return the whole event at a position; an empty one if its line is broken.
+
+        With `most_items`, its lists may be cut to that length, which spares reading their rest.
+        """
         with self._open() as file:
             event = self.parse(self._line_at(file, position))
         if event is None:
             return {}
-        return self.whole(event, shared=shared)
+        return self._unpacked(event, packed_fields(event), shared=shared, most_items=most_items)
 
     def whole(self, event: Event, *, shared: bool = False) -> Event:
         """Return an event with its values in place of the references to them.
@@ -143,7 +148,9 @@ class Journal:
         """
         return self._unpacked(event, packed_fields(event), shared=shared)
 
-    def _unpacked(self, event: Event, names: list[str], *, shared: bool = False) -> Event:
+    def _unpacked(
+        self, event: Event, names: list[str], *, shared: bool = False, most_items: int | None = None
+    ) -> Event:
         if not names:
             return event
         with ExitStack() as stack:
@@ -153,9 +160,8 @@ class Journal:
             def read_value(value_id: int) -> tuple[Event, int]:
                 return self._value_line(open_once(), value_id)
 
-            unpacker = Unpacker(
-                read_value, LARGEST_EVENT, self.size, self._identity if shared else None
-            )
+            identity = self._identity if shared else None
+            unpacker = Unpacker(read_value, LARGEST_EVENT, self.size, identity, most_items)
             return event | {name: unpacker.field(event, name) for name in names}
 
     def _value_line(self, file: BinaryIO, value_id: int) -> tuple[Event, int]:

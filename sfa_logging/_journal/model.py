@@ -103,6 +103,13 @@ class SpanContainer:
         """
         return self._read(self.input_position, shared=True).get("input")
 
+    def start_of_input(self, most_items: int) -> Any:
+        """Return `shared_input` with long lists perhaps cut, as in ``call.start_of_input(10)``.
+
+        The time that it takes does not grow with the length of a conversation.
+        """
+        return self._read(self.input_position, shared=True, most_items=most_items).get("input")
+
     @property
     def shared_output(self) -> Any:
         return self._read(self.output_position, shared=True).get("output")
@@ -165,11 +172,13 @@ class SpanContainer:
                 yield span
             stack.extend(reversed(span.children))
 
-    def _read(self, position: int | None, *, shared: bool = False) -> Event:
+    def _read(
+        self, position: int | None, *, shared: bool = False, most_items: int | None = None
+    ) -> Event:
         """Return the whole event at a position; an empty one if it is not there."""
         if position is None:
             return {}
-        event = self.journal.event_at(position, shared=shared)
+        event = self.journal.event_at(position, shared=shared, most_items=most_items)
         if event.get("span") != getattr(self, "id", None):
             return {}  # The file was cut meanwhile, and another event has come to this place.
         return event

@@ -135,3 +135,9 @@ def test_show_lists_other_requests_and_follows_the_files(project, server):  # no
         places = [[mark in line for line in lines].index(True) for mark in marks]
         assert places[:4] == sorted(places[:4])
         assert len([line for line in lines if "one.txt" in line]) == 1
+    followed = map(json.loads, project.sandbox.cli("show", "-f", "--json").stdout.splitlines())
+    files = [line for line in followed if line["kind"] == "file"]
+    assert [(file["call"], file["tool"], file["path"], file["change"]) for file in files] == [
+        (1, "write", "one.txt", "added"),
+        (2, "write", "two.txt", "added"),
+    ]

@@ -9,6 +9,7 @@ from sfa_logging._history.groups import conversation_groups
 from sfa_logging._history.timeline import timeline
 from sfa_logging._history.tree import run_tree
 from sfa_logging._journal.call_usage import usage_by_call
+from sfa_logging._journal.file import Journal
 from sfa_logging._journal.finder import RunFinder
 from sfa_logging._views.report.session import SessionPage
 from tests.support.llm_calls import recording
@@ -88,6 +89,46 @@ def test_a_retry_a_sliding_window_and_a_rewritten_reply_stay_in_the_conversation
         agent.turn("Three")
         Agent("Fix it").turn("Again from the start")
     assert numbers(recorded) == [[1, 2, 3, 4], [5]]
+
+
+def test_two_conversations_with_one_task_are_told_apart_by_their_replies(sandbox):
+    with recording(sandbox) as recorded:
+        first, second = Agent("Fix it"), Agent("Fix it")
+        for turn in range(12):
+            first.turn(f"Left {turn}")
+            second.turn(f"Right {turn}")
+    assert numbers(recorded) == [list(range(1, 25, 2)), list(range(2, 25, 2))]
+
+
+def test_the_first_reply_may_come_after_many_messages(sandbox):
+    with recording(sandbox) as recorded:
+        agent = Agent("Fix it")
+        agent.messages += [{"role": "user", "content": f"File {number}"} for number in range(80)]
+        agent.turn("One")
+        agent.turn("Two")
+        del agent.messages[81:]
+        agent.turn("Again from the start")
+    assert numbers(recorded) == [[1, 2], [3]]
+
+
+def test_only_the_start_of_a_growing_conversation_is_read(sandbox, monkeypatch):
+    with recording(sandbox) as recorded:
+        agent = Agent("Fix it")
+        for turn in range(60):
+            agent.turn(f"Reply {turn}")
+    run = recorded.run
+    lines_read = []
+    read_line = Journal._value_line
+
+    def note_and_read(*arguments):
+        lines_read.append(read_line(*arguments))
+        return lines_read[-1]
+
+    monkeypatch.setattr(Journal, "_value_line", note_and_read)
+
+    assert [len(group.calls) for group in conversation_groups(run)] == [60]
+    assert "Reply 1" in str(lines_read)
+    assert "Reply 50" not in str(lines_read)
 
 
 def test_a_reply_may_be_followed_by_its_id(sandbox):

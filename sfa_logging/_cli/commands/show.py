@@ -124,7 +124,7 @@ def _follow(live: LiveTree, *, as_json: bool) -> None:
         live.advance()
         if as_json:
             for change in outline.changes():
-                print_json(_change_as_json(change))
+                _print_change_as_json(change)
         else:
             outline.print_changes()
         sys.stdout.flush()
@@ -365,9 +365,14 @@ def _cause_as_json(cause: FailureCause) -> dict[str, Any]:
     }
 
 
-def _change_as_json(change: StatusChange) -> dict[str, Any]:
+def _print_change_as_json(change: StatusChange) -> None:
+    """Print a line for each file that has changed meanwhile, and one for the run or span."""
+    run_id = change.run.run_id
+    so_far = change.spent.as_json()
+    for file in change.new_files:
+        print_json({"runId": run_id, "kind": "file", **change_as_json(file), "soFar": so_far})
     if isinstance(change.scope, RecordedSpan):
         described = _span_as_json(change.scope)
     else:
         described = _run_as_json(change.run)
-    return {"runId": change.run.run_id, **described, "soFar": change.spent.as_json()}
+    print_json({"runId": run_id, **described, "soFar": so_far})

@@ -55,8 +55,9 @@ class PromptReader:
 
         `previous` is the prompt of the call before it in its conversation.
         """
-        request = mapping(call.shared_input)
-        messages = self._messages.of(call)
+        sent = call.shared_input
+        messages = self._messages.of_request(sent)
+        request = mapping(sent)
         if previous_call and any(request.get(key) for key in _CONTINUATION_KEYS):
             messages = _continued(previous, previous_call, messages)
         return self._items_of_definitions(request) + messages

@@ -55,8 +55,10 @@ class _JournalExcerpt(Journal):
         self._whole = whole
         self._note = note
 
-    def event_at(self, position: int, *, shared: bool = False) -> Event:
-        return self._whole.event_at(position, shared=shared)
+    def event_at(
+        self, position: int, *, shared: bool = False, most_items: int | None = None
+    ) -> Event:
+        return self._whole.event_at(position, shared=shared, most_items=most_items)
 
     def whole(self, event: Event, *, shared: bool = False) -> Event:
         return self._whole.whole(event, shared=shared)

@@ -126,11 +126,13 @@ class _RowDetails:
         return sections
 
     def _call_sections(self, call: RecordedSpan) -> _Sections:
-        request = list(chain.from_iterable(self._requests.of(call)))
+        sent = call.shared_input
+        request = list(chain.from_iterable(self._requests.of_request(sent)))
         reply = []
-        for message in reply_messages(call.output, call.attributes.get("statusCode")):
+        for message in reply_messages(call.shared_output, call.attributes.get("statusCode")):
             reply += self._message_blocks.of(message)
-        return {"Request": request, "Reply": reply, "Parameters": _parameter_blocks(call)}
+        parameters = _parameter_blocks(sent, model=call.name)
+        return {"Request": request, "Reply": reply, "Parameters": parameters}
 
 
 def _is_opaque(span: RecordedSpan) -> bool:
@@ -186,12 +188,12 @@ def _problem_blocks(scope: SpanContainer) -> list[TextBlock]:
     return blocks_of(scope.problem, "error") + blocks_of(traceback, "traceback", "Traceback")
 
 
-def _parameter_blocks(call: RecordedSpan) -> list[TextBlock]:
+def _parameter_blocks(request: Any, model: str) -> list[TextBlock]:
     """Put the short parameters in one block, and each long one, such as the tools, in its own."""
     short_lines = []
     long_blocks = []
-    for name, value in parameters_of(call.shared_input).items():
-        if value == call.name:
+    for name, value in parameters_of(request).items():
+        if value == model:
             continue  # The model is the row's name already.
         if value and isinstance(value, dict | list):
             long_blocks += blocks_of(value, label=name)

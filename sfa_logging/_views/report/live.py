@@ -22,9 +22,8 @@ from sfa_logging._log.search import real_file
 from sfa_logging._views.report.details import details_data
 from sfa_logging._views.report.overview import MOST_RUNS, HistoryPage
 from sfa_logging._views.report.pool import ValuePool
+from sfa_logging._views.report.sent_rows import SentRows
 from sfa_logging._views.report.session import SessionPage, SessionReaders
-
-_VERSIONS_KEPT = 8  # of the history, for the tabs that have not asked since
 
 
 class _JournalNews(NamedTuple):
@@ -76,6 +75,11 @@ class _LogWatcher:
         return news
 
 
+def _version_after(version: int) -> int:
+    """Take the time, so that a session which is read anew repeats no version that a tab has."""
+    return max(version + 1, time.time_ns())
+
+
 def _load_if_there(finder: RunFinder, run_id: str) -> RecordedRun | None:
     """Return None for a run that has been pruned or suppressed meanwhile."""
     with suppress(OSError, JournalError):
@@ -94,12 +98,10 @@ class LiveSession:
         self._run_ids: list[str] = []
         self._readers = SessionReaders()
         self._page: SessionPage | None = None
+        self._sent = SentRows(id_name="key")
 
-    def advance(self, *, is_hurried: bool = False) -> SessionPage | None:
-        """Return the session as it is now; None if nothing tells of it.
-
-        A page that is opening `is_hurried`. What it then lacks comes with its first poll.
-        """
+    def advance(self) -> SessionPage | None:
+        """Return the session as it is now; None if nothing tells of it."""
         has_new_lines = self._watcher.read_new_lines()
         journals = self._watcher.look_at_journals()
         run_ids = [run_id for run_id in self._run_ids if run_id not in journals.deleted]
@@ -109,25 +111,25 @@ class LiveSession:
             self._readers = SessionReaders()
         new_run_ids = [run_id for run_id, session in journals.new.items() if session == self._id]
         self._run_ids = run_ids + new_run_ids
-        if has_new_lines or new_run_ids or was_pruned or self._is_outdated(is_hurried):
-            self._page = self._read_page(is_hurried)
-            self.version = time.time_ns()
+        if has_new_lines or new_run_ids or was_pruned or self._is_outdated():
+            self._page = self._read_page()
+            self.version = _version_after(self.version)
         return self._page
 
-    def now(self, *, is_hurried: bool = False) -> SessionPage:
+    def now(self) -> SessionPage:
         """Like `advance`, but raise `NotFoundError` if nothing tells of the session."""
-        page = self.advance(is_hurried=is_hurried)
+        page = self.advance()
         if page is None:
             raise NotFoundError("There is no such session, or all of its runs have been pruned.")
         return page
 
-    def _is_outdated(self, is_hurried: bool) -> bool:
+    def _is_outdated(self) -> bool:
         """Tell whether the page must be made again although no line or journal has come or gone."""
-        if self._page is None or (self._page.lacks_conversations and not is_hurried):
+        if self._page is None:
             return True
         return any(row.status == "running" for row in self._page.rows)
 
-    def _read_page(self, is_hurried: bool) -> SessionPage | None:
+    def _read_page(self) -> SessionPage | None:
         lines = self._watcher.lines
         logged = {line.run_id for line in lines}
         unlogged = [run_id for run_id in self._run_ids if run_id not in logged]
@@ -136,7 +138,12 @@ class LiveSession:
         rows = timeline(self._finder, roots, with_exchanges=True)
         if not rows:
             return None
-        return SessionPage(self._id, rows, self._readers, is_hurried=is_hurried)
+        return SessionPage(self._id, rows, self._readers)
+
+    def data(self, known_version: str | None) -> dict[str, Any]:
+        """Return the page as of the last `advance`, without the rows of a version that is known."""
+        page = self._page or self.now()
+        return self._sent.without_known_rows(page.data(page.rows), self.version, known_version)
 
     def details(self, keys: list[str]) -> dict[str, Any]:
         """Return the details of some rows as they were last shown, or without `keys` of all."""
@@ -161,7 +168,7 @@ class LiveHistory:
         self._killed: list[Entry] = []
         self._labels: dict[str, Any] = {}
         self._data: dict[str, Any] = {}
-        self._rows_by_version: dict[str, dict[str, Any]] = {}  # each version's rows, by their ids
+        self._sent = SentRows(id_name="id")
 
     def advance(self) -> None:
         """Take in what has happened since the last call."""
@@ -182,20 +189,14 @@ class LiveHistory:
             logged = {line.run_id for line in lines}
             unlogged = [entry for entry in running + self._killed if entry.run_id not in logged]
             oldest_first = sorted(lines + unlogged, key=lambda entry: entry.timestamp)
-            self._add_version(self._page.data(reversed(oldest_first)))
+            self._data = self._page.data(reversed(oldest_first))
+            self.version = _version_after(self.version)
 
     def _read_labels(self) -> bool:
         """Tell whether any run's labels have changed since the last call."""
         earlier = self._labels
         self._labels = self._page.labels().as_document()
         return self._labels != earlier
-
-    def _add_version(self, data: dict[str, Any]) -> None:
-        self.version = time.time_ns()
-        self._data = data
-        self._rows_by_version[str(self.version)] = {row["id"]: row for row in data["rows"]}
-        for old_version in list(self._rows_by_version)[:-_VERSIONS_KEPT]:
-            del self._rows_by_version[old_version]
 
     def _read_running(self) -> list[Entry]:
         """Return the matching runs that still go on, and note those that have been killed."""
@@ -216,12 +217,5 @@ class LiveHistory:
         return running
 
     def data(self, known_version: str | None) -> dict[str, Any]:
-        """Return the page. One who has a recent version gets only the rows that differ from it."""
-        known_rows = self._rows_by_version.get(known_version or "")
-        if known_rows is None:
-            return self._data
-        rows = self._rows_by_version[str(self.version)]
-        data = {name: value for name, value in self._data.items() if name != "rows"}
-        data["changedRows"] = [row for row in rows.values() if row != known_rows.get(row["id"])]
-        data["removedIds"] = list(known_rows.keys() - rows.keys())
-        return data
+        """Return the page as of the last `advance`, without the rows of a version that is known."""
+        return self._sent.without_known_rows(self._data, self.version, known_version)

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Hashable, Iterator
-from typing import Any
+from collections.abc import Hashable
+from itertools import pairwise
+from typing import Any, NamedTuple
 
+from sfa_logging._base.cache import PrefixCache
+from sfa_logging._base.settings import MEGABYTE
 from sfa_logging._base.text import shorten
 
 LONGEST_TEXT = 1_000_000  # characters of one text in a file
@@ -13,6 +16,21 @@ ALL_TEXT = 10_000_000  # characters of all texts in a file
 _ALWAYS_KEPT = 300  # A text of up to this length is kept even when the pool is full.
 _OBJECTS_REMEMBERED = 30_000
 _AVERAGE_CHUNK = 29  # items of a list
+_BYTES_OF_AN_ITEM = 50  # of a list that is remembered
+
+
+class _ListChunk(NamedTuple):
+    """Some items of a list that make one entry, and where they end in the list."""
+
+    index_in_pool: int
+    end: int
+
+
+class _ChunkedList(NamedTuple):
+    """A list that has been stored. It holds its items, so that their ids stay theirs."""
+
+    items: list[Any]
+    chunks: list[_ListChunk]
 
 
 class ValuePool:
@@ -38,6 +56,7 @@ class ValuePool:
         # Requests share the objects of their messages, which are found again by identity.
         self._indexes_by_id: dict[int, int] = {}
         self._kept_alive: list[object] = []  # so that no other object gets one of those ids
+        self._recent_lists: PrefixCache[_ChunkedList] = PrefixCache(8 * MEGABYTE)
 
     @property
     def entries(self) -> list[Hashable]:
@@ -59,12 +78,38 @@ class ValuePool:
         return self._index_of(("=", as_json))
 
     def _add_list(self, items: list[Any]) -> int:
-        known_index = self._indexes_by_id.get  # This spares a call for most items of most lists.
-        indexes = [known_index(id(item)) or self.add(item) for item in items]
-        chunks = [self._index_of(("[", *chunk)) for chunk in _chunks(indexes)]
+        if len(items) > _AVERAGE_CHUNK:
+            chunks = self._add_chunks_of_long_list(items)
+        else:
+            chunks = self._add_chunks(items, start=0)
         if len(chunks) == 1:
-            return chunks[0]
-        return self._index_of(("+", *chunks))
+            return chunks[0].index_in_pool
+        return self._index_of(("+", *[chunk.index_in_pool for chunk in chunks]))
+
+    def _add_chunks_of_long_list(self, items: list[Any]) -> list[_ListChunk]:
+        """Reuse the chunks of a recent list that begins with the very same objects."""
+        ids = list(map(id, items))
+        shared, earlier = self._recent_lists.find(ids)
+        chunks = []
+        if earlier:
+            chunks = [chunk for chunk in earlier.chunks if chunk.end < shared]
+        start = chunks[-1].end if chunks else 0
+        chunks += self._add_chunks(items, start)
+        self._recent_lists.keep(ids, _ChunkedList(items, chunks), _BYTES_OF_AN_ITEM * len(items))
+        return chunks
+
+    def _add_chunks(self, items: list[Any], start: int) -> list[_ListChunk]:
+        """Store a list from `start` on, cut at places that its items decide, not their positions.
+
+        So a list that grows, or loses its start, still has most of its earlier chunks.
+        """
+        known_index = self._indexes_by_id.get  # This spares a call for most items of most lists.
+        indexes = [known_index(id(item)) or self.add(item) for item in items[start:]]
+        ends = [end for end, index in enumerate(indexes[:-1], 1) if index % _AVERAGE_CHUNK == 0]
+        chunks = []
+        for first, end in pairwise([0, *ends, len(indexes)]):
+            chunks.append(_ListChunk(self._index_of(("[", *indexes[first:end])), start + end))
+        return chunks
 
     def _add_object(self, members: dict[str, Any]) -> int:
         operands = []
@@ -95,16 +140,3 @@ class ValuePool:
 
     def _index_of(self, entry: Hashable) -> int:
         return self._indexes.setdefault(entry, len(self._indexes))
-
-
-def _chunks(indexes: list[int]) -> Iterator[list[int]]:
-    """Cut a list into chunks, at places that its items decide and not their positions.
-
-    So a list that grows, or loses its start, still has most of its earlier chunks.
-    """
-    ends = [end for end, index in enumerate(indexes[:-1], 1) if index % _AVERAGE_CHUNK == 0]
-    start = 0
-    for end in ends:
-        yield indexes[start:end]
-        start = end
-    yield indexes[start:]

@@ -78,7 +78,7 @@ class ViewerServer:
     async def serve(self, listener: socket.socket) -> None:
         """Answer until cancelled."""
         for requested in self._named:  # Read these while the browser starts.
-            self._sessions(requested.finder, requested.session_id).advance(is_hurried=True)
+            self._sessions(requested.finder, requested.session_id).advance()
         app = web.Application(middlewares=[self._guard])
         routes = {
             "": self._overview,
@@ -125,8 +125,9 @@ class ViewerServer:
 
     async def _session(self, request: web.Request) -> web.Response:
         live = self._live(request)
-        session = live.now(is_hurried="after" not in request.query)
-        return _answer(request, "session", live.version, lambda: session.data(session.rows))
+        live.now()
+        known_version = request.query.get("after")
+        return _answer(request, "session", live.version, lambda: live.data(known_version))
 
     async def _details(self, request: web.Request) -> web.Response:
         return _json(self._live(request).details(request.query.getall("row", [])))

@@ -23,7 +23,6 @@ from sfa_logging._views.report.log_messages import SpanLogReader
 
 _WORST_FIRST = ("killed", "failed", "cancelled", "running", "missing", "completed")
 _AGENTS_IN_TITLE = 3
-_ROWS_OF_A_LONG_SESSION = 400
 _ONLY_LINES = "Their calls and tools are neither shown nor counted."
 
 
@@ -52,14 +51,8 @@ class SessionPage:
     """
 
     def __init__(
-        self,
-        session_id: str,
-        rows: list[TimelineRow],
-        readers: SessionReaders | None = None,
-        *,
-        is_hurried: bool = False,
+        self, session_id: str, rows: list[TimelineRow], readers: SessionReaders | None = None
     ) -> None:
-        """With `is_hurried`, a long session gets no conversations: those need every call read."""
         self.readers = readers or SessionReaders()
         self.id = session_id
         self.rows = rows
@@ -77,10 +70,8 @@ class SessionPage:
         self.first = next(iter(self._causes.values()), rows[0])
         self._conversations: list[dict[str, Any]] = []
         self._conversation_of: dict[SpanContainer | None, int] = {}
-        self.lacks_conversations = is_hurried and len(rows) > _ROWS_OF_A_LONG_SESSION
-        if not self.lacks_conversations:
-            for run in self.runs:
-                self._add_conversations(run, self.readers.conversations.groups(run))
+        for run in self.runs:
+            self._add_conversations(run, self.readers.conversations.groups(run))
 
     def row_of(self, scope: SpanContainer | None) -> TimelineRow | None:
         """Return the row of a run or a span, if it has one."""
@@ -222,6 +213,7 @@ class SessionPage:
         for group in groups:
             shown = {
                 "run": self.keys[self._by_scope[run]],
+                "calls": len(group.calls),
                 "label": facts.one_line(group.label),
                 "cost": facts.short_cost_text(group.usage),
             }

@@ -1,5 +1,6 @@
 """What the pages are given, checked without a browser."""
 
+import copy
 import json
 import re
 import threading
@@ -15,6 +16,7 @@ from sfa_logging._log.query import Query
 from sfa_logging._views.report import changed_files, facts
 from sfa_logging._views.report.blocks import field_blocks
 from sfa_logging._views.report.live import LiveHistory, LiveSession
+from sfa_logging._views.report.pool import ValuePool
 from sfa_logging._views.report.search import search_data
 from sfa_logging._views.report.session import SessionPage
 from sfa_logging._views.report.session_file import file_data
@@ -120,24 +122,35 @@ def test_a_replay_with_a_refused_request_is_not_ok(sandbox):
     assert [row["status"] for row in history.data(None)["rows"]] == ["refused"]
 
 
-def test_a_long_session_opens_at_once_and_gets_its_conversations_with_the_first_poll(sandbox):
+def test_a_poll_of_a_session_brings_only_the_rows_that_changed(sandbox):
     with recording(sandbox) as recorded:
         run = sfa_logging.current_run()
-        for task in ("one", "two"):
-            messages = [{"role": "user", "content": task}]
-            for _ in range(2):
-                with run.llm("model", {"messages": messages}) as call:
-                    call.set_output("Go on")
-                messages = [*messages, {"role": "assistant", "content": "Go on"}, messages[0]]
-        for _ in range(400):
-            with run.tool("step"):
+        for _ in range(50):
+            with run.tool("early"):
                 pass
-    live = LiveSession(RunFinder(str(sandbox.log)), recorded.run.session_id)
+        live = LiveSession(RunFinder(str(sandbox.log)), run.session_id)
+        live.advance()
+        assert len(live.data(None)["rows"]) == 51
+        known_version = str(live.version)
+        with run.tool("late"):
+            pass
+    live.advance()
 
-    assert live.now(is_hurried=True).data([])["conversations"] == []
-    first_version = live.version
-    assert [each["label"] for each in live.now().data([])["conversations"]] == ["one", "two"]
-    assert live.version != first_version
+    top, known_rows, late = live.data(known_version)["rows"]
+
+    assert (top["status"], known_rows, late["name"]) == (recorded.run.status, [1, 51], "late")
+    assert len(live.data("a version that is forgotten")["rows"]) == 52
+
+
+def test_the_pool_stores_a_list_alike_whatever_lists_came_before_it():
+    messages = [{"number": number} for number in range(300)]
+    changed = [*messages[:150], {"number": True}, *messages[151:]]
+    lists = [messages[:100], messages[:101], messages, changed, messages[:200], messages[7:]]
+    pool = ValuePool(is_limited=False)
+    indexes = [pool.add(each) for each in lists]
+
+    assert indexes == [pool.add(copy.deepcopy(each)) for each in lists]
+    assert len(set(indexes)) == len(lists)
 
 
 def test_fields_are_shown_without_escapes_and_keep_their_digits():

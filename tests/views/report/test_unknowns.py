@@ -101,7 +101,8 @@ def test_a_running_agent_is_in_no_figure_and_a_poll_brings_only_news(sandbox, se
         expect(page.locator("#chart .ok")).to_have_count(0)
         with page.expect_response(lambda response: response.status == 200) as poll:
             pass
-        assert [row["status"] for row in poll.value.json()["changedRows"]] == ["running"]
+        changed_row, known_rows = poll.value.json()["rows"]
+        assert (changed_row["status"], known_rows) == ("running", [1, 301])
         assert len(poll.value.body()) < 3000
     asker.communicate()
     append(sandbox.log, b"{broken\n")

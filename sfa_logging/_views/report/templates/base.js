@@ -110,12 +110,18 @@ async function keepUp(update, shortestPause) {
     if (newer) {
       const older = page;
       page = newer;
+      if (page.rows) page.rows = withKnownRows(page.rows, older.rows);
       drawHeading();
       await update(older);
     }
     // Rest for as long as the work took, so that a large page leaves the processor half free.
     pause = Math.max(shortestPause, performance.now() - started);
   }
+}
+
+/** A poll brings only the rows that have changed, and `[start, end]` for a slice of the others. */
+function withKnownRows(pieces, knownRows) {
+  return pieces.flatMap((piece) => (Array.isArray(piece) ? knownRows.slice(...piece) : piece));
 }
 
 function drawHeading() {

@@ -283,14 +283,7 @@ async function applyAddress(given) {
   restorePlace();
 }
 
-/** A poll brings only the rows that differ from the older page's. */
-async function takeNewerPage(older) {
-  if (!page.rows) {
-    const rowsById = new Map(older.rows.map((run) => [run.id, run]));
-    for (const id of page.removedIds) rowsById.delete(id);
-    for (const run of page.changedRows) rowsById.set(run.id, run);
-    page.rows = [...rowsById.values()];
-  }
+async function takeNewerPage() {
   draw();
   if (soughtText()) await journalSearch.run();
 }

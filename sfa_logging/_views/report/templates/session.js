@@ -122,7 +122,7 @@ function drawConversations() {
       applyFilters();
     };
     const agent = hasSeveralRuns && timeline.rowWithKey(conversation.run)?.name;
-    const figures = [counted(conversation.calls.length, "call"), conversation.cost];
+    const figures = [counted(conversation.calls, "call"), conversation.cost];
     const chip = button(
       "",
       toggle,
