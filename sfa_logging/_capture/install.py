@@ -124,7 +124,7 @@ def _set_up_replay(state: CaptureState) -> None:
     state.replay = replay
     replay.begin()
     state.model = replay.model
-    ToolReplay.get().source = replay
+    ToolReplay.get().source = replay.tools
     with ErrorBoundary("keep child processes from calling a model"):
         from sfa_logging._capture.children.guard import guard  # It loads an HTTP server.
 

@@ -63,7 +63,7 @@ class FileMender:
     def before_answer(self, run: RecordedRun, number: int) -> None:
         """Mend the files before the answer to a recorded call is handed over."""
         self.unmask(run, number)
-        recorded_bytes = self._is_to_catch_up() and self._bytes_of(run)
+        recorded_bytes = self._bytes_to_catch_up_with(run)
         if recorded_bytes and self.is_last_known_call(run, number):
             # What its tools did was never seen, so the files cannot be set right any later.
             recorded_bytes.catch_up(number)
@@ -76,7 +76,7 @@ class FileMender:
         if run is None or self._tally.total["live"]:
             return
         number = progress.number + 1
-        recorded_bytes = self._is_to_catch_up() and self._bytes_of(run)
+        recorded_bytes = self._bytes_to_catch_up_with(run)
         has_run_tools = True
         if recorded_bytes and not progress.has_spared_a_tool:
             has_run_tools = recorded_bytes.has_run_tools_of(progress.number)
@@ -127,7 +127,13 @@ class FileMender:
         return scratch is not None and scratch.is_as_recorded
 
     def _is_to_catch_up(self) -> bool:
+        """Tell whether a first live call may still come, which must find the recorded files."""
         return self._is_as_recorded() and self._config.may_send and not self._tally.total["live"]
+
+    def _bytes_to_catch_up_with(self, run: RecordedRun) -> RecordedBytes | None:
+        if not self._is_to_catch_up():
+            return None
+        return self._bytes_of(run)
 
     def _bytes_of(self, run: RecordedRun) -> RecordedBytes | None:
         if run not in self._bytes_by_run:
@@ -164,8 +170,10 @@ class FileMender:
                 with suppress(OSError):
                     if not filecmp.cmp(path, settings.real_place(path)):
                         differing.append(os.path.relpath(path, scratch.work_folder))
-        files = differing and files_of(self._top, scratch.work_folder)
-        if not files:
+        if not differing:
+            return []
+        files = files_of(self._top, scratch.work_folder)
+        if files is None:
             return []
         edited = {os.path.normpath(path) for path in files.changed_paths()}
         return sorted(set(differing) - edited)

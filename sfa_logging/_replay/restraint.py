@@ -5,17 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from sfa_logging._base.diagnostics import warn
-from sfa_logging._base.ledger import Ledger
 from sfa_logging._llm.hosts import entry_naming
 from sfa_logging._llm.request import HttpRequest
 from sfa_logging._masking.values import clean
 from sfa_logging._program import RunState
 from sfa_logging._replay import resuming, side_effects
-from sfa_logging._replay.config import ReplayConfig
 from sfa_logging._replay.playback import Playback
 from sfa_logging._replay.pools import NotRecordedError
-from sfa_logging._replay.progress import ReplayProgress
-from sfa_logging._replay.tally import ReplayTally
+from sfa_logging._replay.state import ReplayState
 
 
 class Restraint:
@@ -24,19 +21,13 @@ class Restraint:
     Each method raises `NotRecordedError` to refuse.
     """
 
-    def __init__(
-        self,
-        config: ReplayConfig,
-        ledger: Ledger,
-        tally: ReplayTally,
-        state: RunState,
-        progress: ReplayProgress,
-    ) -> None:
-        self._config = config
-        self._ledger = ledger
-        self._tally = tally
-        self._state = state
-        self._progress = progress
+    def __init__(self, state: ReplayState, run: RunState) -> None:
+        self._config = state.config
+        self._ledger = state.ledger
+        self._tally = state.tally
+        self._caught_up = state.caught_up
+        self._run = run
+        self._progress = state.progress_of(run)
 
     def judge_unrecorded(self, request: HttpRequest) -> Playback | None:
         """Judge a request of a kind that is never recorded. Return None if it may be sent."""
@@ -99,10 +90,6 @@ class Restraint:
         if resuming.has_parted_early(self._caught_up, is_due):
             raise self._parted_early(cause)
 
-    def _caught_up(self) -> ReplayTally:
-        self._ledger.catch_up()
-        return self._tally
-
     def is_allowed(self, request: HttpRequest) -> bool:
         """Tell whether `--allow-host` names a request."""
         return entry_naming(request.url, self._config.allowed_hosts) is not None
@@ -121,9 +108,9 @@ class Restraint:
         if resuming.has_answers_ahead(self._tally):
             return True
         is_repeating = self._tally.position.is_repeating
-        if self._state.run_id in is_repeating:
-            return is_repeating[self._state.run_id]
-        return is_repeating.get(self._state.lineage.parent_run_id or "", False)
+        if self._run.run_id in is_repeating:
+            return is_repeating[self._run.run_id]
+        return is_repeating.get(self._run.lineage.parent_run_id or "", False)
 
     def _is_at_the_records_end(self) -> bool:
         """Tell whether the recorded run broke off somewhere in what this run is doing now."""
@@ -131,7 +118,7 @@ class Restraint:
 
     def _held_back(self, request: HttpRequest, *, is_captured: bool) -> NotRecordedError:
         name = side_effects.name_of_request(request)
-        self._ledger.write(held=name, run=self._state.run_id, depth=self._state.lineage.depth)
+        self._ledger.write(held=name, run=self._run.run_id, depth=self._run.lineage.depth)
         cause = side_effects.why_held_back(request, is_captured=is_captured)
         if self._ledger.is_first:  # No launcher will tell of it, and the program may not look.
             warn(f"SFA_REPLAY: not sent, because {cause}", topic="refused")

@@ -21,7 +21,7 @@ _RECORDING_OUTCOME = ErrorBoundary("record the outcome of a tool")
 
 
 class RecordedToolSource(Protocol):
-    """What a tool needs from a replay. `_replay.replay.Replay` is the one implementation."""
+    """What a tool needs from a replay. `_replay.tools.ToolAnswerer` is the one implementation."""
 
     def take_tool(
         self, name: str, arguments: Callable[[], Any], is_marked: bool

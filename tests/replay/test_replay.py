@@ -160,7 +160,7 @@ def test_nothing_is_sent_when_the_run_is_unknown(sandbox, server, run_id):
 @pytest.mark.warns("cannot capture")
 def test_nothing_is_sent_when_replay_itself_breaks(sandbox, server, monkeypatch):
     with recording(sandbox, {"SFA_REPLAY": "any"}):
-        for broken in ("_replay.replay.Matcher", "_llm.request.Bodies"):
+        for broken in ("_replay.lookup.Matcher", "_llm.request.Bodies"):
             monkeypatch.setattr(f"sfa_logging.{broken}", None)
             for api in APIS:
                 with pytest.raises(REFUSED, match="not sent"):
