@@ -1,5 +1,6 @@
 """The package, installed elsewhere, does its job and runs the tutorial. Nothing is downloaded."""
 
+import os
 import shutil
 import sysconfig
 import zipfile
@@ -8,9 +9,10 @@ import pytest
 
 from tests.support.manual import follow_tutorial
 from tests.support.programs import require
+from tests.support.replays import TALK
 from tests.support.sandbox import ROOT
 
-PROJECT_FILES = ("setup.cfg", "pyproject.toml", "README.rst")
+PROJECT_FILES = ("setup.cfg", "setup.py", "pyproject.toml", "README.rst", "_sfa_startup.py")
 
 
 @pytest.fixture
@@ -48,25 +50,23 @@ def from_git(sandbox, project):
     return f"git+{project.as_uri()}"
 
 
-@pytest.mark.parametrize("source", [from_wheel, from_git])
-def test_installed_package(sandbox, project, source):
+def install(sandbox, *arguments):
+    """Make an environment, and return it with its site-packages."""
     venv = sandbox.root / "venv"
     check(sandbox, sandbox.python, "-m", "venv", "--without-pip", venv)
     packages = sysconfig.get_path("purelib", vars={"base": venv})
     # The dependencies come from here, but not the hook that makes our install editable.
     with open(f"{packages}/dependencies.pth", "w") as file:
         file.write(sysconfig.get_path("purelib"))
-    python, offline = venv / "bin/python", ("--no-index", "--no-deps", "--no-build-isolation")
-    check(
-        sandbox,
-        python,
-        "-m",
-        "pip",
-        "install",
-        "--ignore-installed",
-        *offline,
-        source(sandbox, project),
-    )
+    options = "--ignore-installed", "--no-index", "--no-deps", "--no-build-isolation"
+    check(sandbox, venv / "bin/python", "-m", "pip", "install", *options, *arguments)
+    return venv, packages
+
+
+@pytest.mark.parametrize("source", [from_wheel, from_git])
+def test_installed_package(sandbox, project, source):
+    venv, packages = install(sandbox, source(sandbox, project))
+    python = venv / "bin/python"
     shutil.rmtree(project)
 
     where = check(sandbox, python, "-c", "import sfa_logging; print(sfa_logging.__file__)")
@@ -79,3 +79,51 @@ def test_installed_package(sandbox, project, source):
     assert "project-surveyor" in (sandbox.work / "page.html").read_text()
     if source is from_wheel:  # Once is enough, as pip makes a wheel of the repository too.
         follow_tutorial(sandbox, venv / "bin")
+
+
+CHILDREN = """
+    import shlex, subprocess, sys
+    python = shlex.quote(sys.executable)
+    for command in (f"PYTHONPATH=src {python}", f"{python} -I", f"{python} -E"):
+        subprocess.run(f"{command} tool.py", shell=True)
+"""
+LOADED = """
+import sitecustomize, sys
+print(sitecustomize.greeting, [x for x in [*sys.modules, *sys.path] if x.startswith("sfa_logging")])
+print([path for path in sys.path if path.endswith("startup")])
+"""
+
+
+@pytest.mark.parametrize("flags", [[], ["--editable"]], ids=["wheel", "editable"])
+def test_a_child_that_loses_or_ignores_pythonpath_is_reached(sandbox, server, project, flags):
+    venv, packages = install(sandbox, *flags, project)
+    sandbox.python = venv / "bin/python"
+    sandbox.env.update(server.env, PYTHONPATH=None)
+    sandbox.write("tool.py", TALK + "print(ask('Hi'))")
+
+    budgeted = sandbox.run(CHILDREN, env={"SFA_LOGGING_MAXCALLS": 2})
+    assert (budgeted.stdout, budgeted.stderr.count("is used up")) == ("Reply 1\nReply 2\n", 1)
+    assert (len(server.requests), sandbox.line()["meta"]["workerUsage"]["workers"]) == (2, 3)
+
+    recorded = sandbox.run(CHILDREN, env={"SFA_LOGGING_RECORD": 1})
+    replayed = sandbox.cli("replay", "last")
+    assert (replayed.stdout, "3 answered" in replayed.stderr) == (recorded.stdout, True)
+    assert len(server.requests) == 5
+
+    # It is also kept from the real folder, where a replay's scratch copy has another path.
+    made = sandbox.work / "made"
+    sandbox.write("tool.py", TALK + f"ask('Hi'); open({str(made)!r}, 'a').write('x')")
+    sandbox.run(CHILDREN, env={"SFA_LOGGING_RECORD": 1})
+    replayed = sandbox.cli("replay", "last", env={"SFA_REPLAY_NAMESPACE": 0})
+    assert replayed.stderr.count("PermissionError: SFA_REPLAY") == 3
+    assert made.read_text() == "xxx"
+
+    # A child that makes no call keeps its own `sitecustomize`, and loads nothing of the package.
+    sandbox.write("src/sitecustomize.py", "greeting = 'kept'")
+    idle = check(sandbox, sandbox.python, "-c", LOADED, env={"PYTHONPATH": "src", "SFA_WATCH": 1})
+    assert idle == "kept []\n[]\n"
+    modules = check(sandbox, sandbox.python, "-c", "import sys; print(*sys.modules)").split()
+    assert [name for name in modules if name.startswith(("sfa_", "_sfa_"))] == []
+
+    check(sandbox, sandbox.python, "-m", "pip", "uninstall", "--yes", "sfa-logging")
+    assert [name for name in os.listdir(packages) if "sfa_" in name] == []

@@ -13,7 +13,8 @@ from sfa_logging._replay.position import RecordPosition
 _MOST_SHOWN = 10
 _BYPASSED = (
     "the program ended early, or its calls may have gone past the replay to the real model, as"
-    " those of python -I or of another language do if they ignore the base-URL variables"
+    " those of another language or of a Python without the package do if they ignore the"
+    " base-URL variables"
 )
 _LONGEST_EXAMPLE = 80
 

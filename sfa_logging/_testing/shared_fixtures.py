@@ -6,7 +6,6 @@ own either, since what it sets up in the process must last.
 
 from __future__ import annotations
 
-import os
 import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,7 +14,11 @@ from typing import Any
 from sfa_logging._base.process_wide import Patches
 from sfa_logging._base.settings import REPLAY_VARIABLE
 from sfa_logging._capture import sockets
-from sfa_logging._capture.children.passing import ENV_POSITION, python_path
+from sfa_logging._capture.children.passing import (
+    ENV_POSITION,
+    environment_as_text,
+    startup_variables,
+)
 from sfa_logging._llm.formats import wire_at
 from sfa_logging._llm.hosts import is_sent_by_an_sdk
 from sfa_logging._llm.request import HttpRequest
@@ -42,11 +45,8 @@ def refusing_calls(fixture_name: str, pack: str) -> Iterator[list[str]]:
 
     def start(original: Callable[..., None], process: Any, /, *args: Any, **options: Any) -> None:
         if len(args) <= ENV_POSITION:
-            given = options.get("env")
-            if given is None:
-                given = os.environ
-            env = {os.fsdecode(name): os.fsdecode(value) for name, value in given.items()}
-            options["env"] = {REPLAY_VARIABLE: pack, **env, "PYTHONPATH": python_path(env)}
+            env = environment_as_text(options.get("env"))
+            options["env"] = {REPLAY_VARIABLE: pack, **env, **startup_variables(env)}
         original(process, *args, **options)
 
     patches = Patches()

@@ -228,7 +228,7 @@ def test_a_child_that_is_given_few_variables_is_reached(sandbox, server):
 def test_export_env_off_keeps_a_recording_to_the_process(sandbox):
     code = """
         run = set_up(record=True, export_env=False)
-        assert not {"PYTHONPATH", "SFA_RECORDING"} & set(os.environ)
+        assert not {"PYTHONPATH", "SFA_RECORDING", "SFA_WATCH"} & set(os.environ)
         child("say('apart')")
         child("say('linked')", env=run.child_env())
     """

@@ -254,7 +254,7 @@ def test_unused_answers_fail_a_replay_whose_calls_may_have_gone_past_it(sandbox,
         if "SFA_REPLAY" in os.environ:
             child = "import os; os.environ['OPENAI_BASE_URL'] = '{server.url}/v1'\\n"
             child += open("talking.py").read() + "ask('Two')"
-            subprocess.run([sys.executable, "-I", "-c", child])
+            subprocess.run([sys.executable, "-S", "-c", child])
         else:
             talking.ask("Two")
     """

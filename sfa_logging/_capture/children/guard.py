@@ -17,7 +17,12 @@ from typing import Any
 
 from sfa_logging._base.process_wide import Patches
 from sfa_logging._base.settings import REPLAY_VARIABLE
-from sfa_logging._capture.children.passing import ENV_POSITION, python_path
+from sfa_logging._capture.children.passing import (
+    ENV_POSITION,
+    environment_as_text,
+    export_startup_variables,
+    startup_variables,
+)
 from sfa_logging._capture.interception import judge_unread
 from sfa_logging._capture.proxy import routes
 from sfa_logging._llm.formats import WIRES
@@ -30,24 +35,21 @@ _TRUE_URLS = "SFA_REPLAY_BASE_URLS"  # what `sitecustomize` puts back
 
 def guard(patches: Patches, *, is_offline: bool) -> None:
     """Change the environment of every program that this process starts from now on."""
-    patches.set_item(os.environ, "PYTHONPATH", python_path(os.environ))
+    export_startup_variables(patches)
     refusing_server = _RefusingServer(patches)
 
-    def guarded(given: Mapping[Any, Any]) -> dict[str, str]:
-        env = {os.fsdecode(name): os.fsdecode(value) for name, value in given.items()}
+    def guarded(given: Mapping[Any, Any] | None) -> dict[str, str]:
+        env = environment_as_text(given)
         if REPLAY_VARIABLE not in env:  # as when a tool gives its command few variables
             env.update(replay_variables(os.environ))
-        env["PYTHONPATH"] = python_path(env)
+        env.update(startup_variables(env))
         if is_offline and _TRUE_URLS not in env and not routes.announced():
             _redirect_base_urls(env, refusing_server.url)
         return env
 
     def start(original: Callable[..., None], process: Any, *args: Any, **options: Any) -> None:
         if len(args) <= ENV_POSITION:
-            given = options.get("env")
-            if given is None:
-                given = os.environ
-            options["env"] = guarded(given)
+            options["env"] = guarded(options.get("env"))
         original(process, *args, **options)
 
     def system(original: Callable[[Any], int], command: Any) -> int:

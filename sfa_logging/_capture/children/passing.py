@@ -5,7 +5,8 @@
 - `log` and `pid`: where the process records, and which it is.
 - `sealed`: its secrets and patterns, as `sealing` has encrypted them; false if they are withheld.
 
-PYTHONPATH leads each Python child to our `sitecustomize`.
+PYTHONPATH leads each Python child to our `sitecustomize`. For a child that has lost or ignores that
+variable, `SFA_WATCH` has the package's `.pth` file do so.
 """
 
 from __future__ import annotations
@@ -57,7 +58,7 @@ class PassingOn(ProcessWide):
         program.recording_variables = {RECORDING_VARIABLE: json.dumps(self._passed, default=str)}
         program.main.export_environment(program.hooks["export_env"])
         if _must_reach_children():
-            self._patches.set_item(os.environ, "PYTHONPATH", python_path(os.environ))
+            export_startup_variables(self._patches)
         if not self._is_watching:
             self._is_watching = True
             when_imported("subprocess", self._patch_subprocess, self._patches)
@@ -79,15 +80,15 @@ class PassingOn(ProcessWide):
     def _completed(self, given: Mapping[Any, Any] | None) -> Mapping[Any, Any] | None:
         """Return an environment that the program has chosen, with what a child of ours needs."""
         if given is None:
-            if not _must_reach_children() or python_path(os.environ) == os.getenv("PYTHONPATH"):
+            is_exported = startup_variables(os.environ).items() <= os.environ.items()
+            if is_exported or not _must_reach_children():
                 return None
-            given = os.environ
-        env = {os.fsdecode(name): os.fsdecode(value) for name, value in given.items()}
+        env = environment_as_text(given)
         if RECORDING_VARIABLE not in env:
             if not _must_reach_children() or _begins_another_tree(env):
                 return given
             env = {**self._variables_for_a_stranger(), **env}
-        env["PYTHONPATH"] = python_path(env)
+        env.update(startup_variables(env))
         return env
 
     def _variables_for_a_stranger(self) -> dict[str, str]:
@@ -121,7 +122,7 @@ class _WorkerStart:
         import runpy
 
         variables = {name: value for name, value in os.environ.items() if name.startswith("SFA_")}
-        variables["PYTHONPATH"] = python_path(os.environ)
+        variables.update(startup_variables(os.environ))
         return runpy.run_path, (_WATCH_FILE, {"CALLERS_VARIABLES": variables}, "sfa_worker")
 
 
@@ -135,7 +136,24 @@ def _begins_another_tree(env: Mapping[str, str]) -> bool:
     return any(name in env and env[name] != os.getenv(name) for name in ("SFA_LOG_FILE", SESSION))
 
 
-def python_path(env: Mapping[str, str]) -> str:
+def environment_as_text(given: Mapping[Any, Any] | None) -> dict[str, str]:
+    """Return a copy of the variables that `Popen` gives a child for its argument `env`."""
+    if given is None:
+        given = os.environ
+    return {os.fsdecode(name): os.fsdecode(value) for name, value in given.items()}
+
+
+def startup_variables(env: Mapping[str, str]) -> dict[str, str]:
+    """Return what to set in an environment, so that each Python in it runs our `sitecustomize`."""
+    return {"PYTHONPATH": _python_path(env), "SFA_WATCH": "1"}
+
+
+def export_startup_variables(patches: Patches) -> None:
+    for name, value in startup_variables(os.environ).items():
+        patches.set_item(os.environ, name, value)
+
+
+def _python_path(env: Mapping[str, str]) -> str:
     """Return PYTHONPATH with the folder of our `sitecustomize` first."""
     others = [path for path in env.get("PYTHONPATH", "").split(os.pathsep) if path != _STARTUP]
     if not any(others):
