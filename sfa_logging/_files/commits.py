@@ -6,6 +6,7 @@ import os
 import shlex
 import tempfile
 from contextlib import suppress
+from typing import NamedTuple
 
 from sfa_logging._base.documents import replacing
 from sfa_logging._files.errors import FilesError, GitError
@@ -16,6 +17,13 @@ from sfa_logging._files.location import common_directory, find_work_tree, git_di
 from sfa_logging._files.reading import RunFiles
 from sfa_logging._files.state import FolderState
 from sfa_logging._files.store import FileStore
+
+
+class CommitFetch(NamedTuple):
+    """The command that fetches a run's commits into the user's repository."""
+
+    command: str
+    is_fast_forward: bool  # They continue the branch that is checked out there.
 
 
 def _new_tips(files: RunFiles, state: FolderState) -> dict[str, str]:
@@ -44,7 +52,7 @@ def _present(files: RunFiles, ids: set[str]) -> set[str]:
     return set()
 
 
-def fetch_command(files: RunFiles, state: FolderState) -> str | None:
+def prepare_fetch(files: RunFiles, state: FolderState) -> CommitFetch | None:
     """Write a bundle of the commits that the run had made by a state, and return what fetches it.
 
     Return None if it had made none. Raises `FilesError` if they cannot be given.
@@ -77,7 +85,32 @@ def fetch_command(files: RunFiles, state: FolderState) -> str | None:
             refspecs.append(name)
         else:
             refspecs.append(f"{name}:{name.replace('heads/', 'heads/sfa/', 1)}")
-    return shlex.join(["git", "fetch", path, *refspecs])
+    command = shlex.join(["git", "fetch", path, *refspecs])
+    return CommitFetch(command, _is_fast_forward(state, commits, tips, repository))
+
+
+def _is_fast_forward(
+    state: FolderState, commits: dict[str, bytes], tips: dict[str, str], repository: str
+) -> bool:
+    """Tell whether the repository is on the run's branch, at an ancestor of the run's HEAD."""
+    if "HEAD" not in tips or state.git is None:
+        return False
+    try:
+        current = run_git(repository, "rev-parse", "HEAD", "--symbolic-full-name", "HEAD")
+    except GitError:  # It has no commit yet.
+        return False
+    head, branch = os.fsdecode(current).split()
+    if branch != f"refs/heads/{state.git.branch}":
+        return False
+    commit = tips["HEAD"]
+    while commit in commits:
+        parents = parents_of(commits[commit])
+        if head in parents:
+            return True
+        if not parents:
+            break
+        commit = parents[0]
+    return False
 
 
 def _kept_objects(store: FileStore, kept_ids: list[str]) -> tuple[dict[str, bytes], list[str]]:

@@ -132,8 +132,10 @@ def test_a_stopped_run_is_resumed_and_brought_home(shop, stop):
     assert {name: (shop.folder / name).read_text() for name in expected} == expected
     assert "cannot bring home" not in resumed.stderr
     assert shop.payments.read_text() == "5\n"
-    shop.sh(said.splitlines()[-1])
-    assert shop.sh("git log --format=%s FETCH_HEAD") == "Finish\nAdd mul\nFix add\nStart\n"
+    fetch, _, reset = said.splitlines()[-3:]
+    shop.sh(fetch)
+    shop.sh(reset)
+    assert shop.sh("git log --format=%s") == "Finish\nAdd mul\nFix add\nStart\n"
     assert shop.sh("git show FETCH_HEAD~2:settings.py") == SETTINGS
 
     again = shop.cli("replay", "last")  # The resumed run is a whole record of its own.

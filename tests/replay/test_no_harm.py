@@ -269,6 +269,14 @@ def test_a_resumed_runs_commits_follow_the_stopped_runs(
     again = sandbox.cli("replay", "last")
     assert (again.returncode, counts(sandbox)) == (0, (4, 0, 0)), again.stderr
 
+    # Moving the branch is advised only where it would drop no commit.
+    assert project.cli("restore", "last").out.endswith("  git reset FETCH_HEAD\n")
+    project.git("checkout", "--quiet", "-b", "other")
+    assert "git reset" not in project.cli("restore", "last").out
+    project.git("checkout", "--quiet", "-")
+    project.git("commit", "--quiet", "--allow-empty", "-m", "Mine")
+    assert "git reset" not in project.cli("restore", "last").out
+
 
 def test_later_by_products_are_not_in_the_copy_and_missing_files_are_named(
     project, sandbox, server

@@ -10,7 +10,7 @@ from sfa_logging._base.printable import printable
 from sfa_logging._cli import options, selection
 from sfa_logging._cli.cells import counted
 from sfa_logging._cli.terminal import note, print_json
-from sfa_logging._files.commits import fetch_command
+from sfa_logging._files.commits import CommitFetch, prepare_fetch
 from sfa_logging._files.errors import FilesError
 from sfa_logging._files.location import find_work_folder, is_too_wide
 from sfa_logging._files.neighbours import running_in_folder, shared_folder_notice
@@ -58,11 +58,11 @@ def run(args: argparse.Namespace) -> int:
         except OSError as error:
             raise CommandError(f"nothing is written to {folder}: {error}") from error
     _note_limits(files, state, result, args)
-    fetch = _fetch_command(files, state)
+    fetch = _prepare_fetch(files, state)
     if args.json:
         print_json(_as_json(files, folder, result, fetch))
     else:
-        _report(folder, result, fetch)
+        _report(folder, result, fetch, is_in_place=args.to is None)
     return 0
 
 
@@ -117,16 +117,16 @@ def _note_limits(
         note(f"sfa-log: {notice}")
 
 
-def _fetch_command(files: RunFiles, state: FolderState) -> str | None:
+def _prepare_fetch(files: RunFiles, state: FolderState) -> CommitFetch | None:
     try:
-        return fetch_command(files, state)
+        return prepare_fetch(files, state)
     except (FilesError, OSError) as error:  # The files are in place by now.
         note(f"sfa-log: {error}")
         return None
 
 
 def _as_json(
-    files: RunFiles, folder: str, result: RestoreResult, fetch: str | None
+    files: RunFiles, folder: str, result: RestoreResult, fetch: CommitFetch | None
 ) -> dict[str, object]:
     not_stored = []
     for path, reason in result.not_stored.items():
@@ -137,11 +137,13 @@ def _as_json(
         "written": [mask_certain(path) for path in result.written],
         "deleted": [mask_certain(path) for path in result.deleted],
         "notStored": not_stored,
-        "fetch": fetch,
+        "fetch": fetch.command if fetch else None,
     }
 
 
-def _report(folder: str, result: RestoreResult, fetch: str | None) -> None:
+def _report(
+    folder: str, result: RestoreResult, fetch: CommitFetch | None, *, is_in_place: bool
+) -> None:
     lines = []
     if result.deleted:
         written = counted(len(result.written), "file")
@@ -152,6 +154,10 @@ def _report(folder: str, result: RestoreResult, fetch: str | None) -> None:
         lines.append(f"No file in {folder} had to change.")
     lines += describe_omissions(result.not_stored)
     if fetch:
-        lines += ["To fetch the run's commits as FETCH_HEAD, run in the repository:", f"  {fetch}"]
+        lines.append("To fetch the run's commits as FETCH_HEAD, run in the repository:")
+        lines.append(f"  {fetch.command}")
+        if is_in_place and fetch.is_fast_forward:
+            lines.append("Then move your branch to them, which leaves the files as they are:")
+            lines.append("  git reset FETCH_HEAD")
     for line in lines:
         print(printable(line))
