@@ -67,7 +67,7 @@ def figures(folder: Path) -> Iterator[Figure]:
         "ours": partial(lines_per_second, OURS, folder),
         "peer": partial(lines_per_second, PEER, folder),
     }
-    rates = medians(contestants, 5)
+    rates = medians(contestants, 9)
     title = f"{PROCESSES} processes through about 60 rotations, none lost or repeated"
     yield Figure(
         title, rates["ours"], rates["peer"], "lines/s", "concurrent-log-handler", at_least=1.43

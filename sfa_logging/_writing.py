@@ -301,6 +301,7 @@ class SharedFile:
         self.lock = SideLock(self.path)
         self.lock_writes = lock_writes or sys.platform == "win32"
         self._is_regular_file = False  # as far as `size` has seen
+        self._size_after_write = 0  # While the file has this size, it ends with our last line.
 
     def size(self) -> int | None:
         """Return the size in bytes, 0 if there is no file yet, or None for a pipe or device."""
@@ -336,7 +337,9 @@ class SharedFile:
             descriptor = open_private(self.path, os.O_WRONLY | os.O_APPEND)
             is_readable = False
         try:
-            if is_readable and _ends_mid_line(descriptor):
+            size = _size_of(descriptor)
+            is_as_we_left_it = size == self._size_after_write
+            if is_readable and not is_as_we_left_it and _ends_mid_line(descriptor):
                 with self.lock:  # so that only one writer ends the broken line
                     if _ends_mid_line(descriptor):
                         data = b"\n" + data
@@ -345,6 +348,7 @@ class SharedFile:
             else:
                 before_write()
                 write_all(descriptor, data)
+            self._size_after_write = size + len(data)
         finally:
             os.close(descriptor)
 
@@ -373,18 +377,26 @@ def _identify(stream: int) -> OwnedDescriptor | None:
         return None
 
 
+def _size_of(descriptor: int) -> int:
+    """Return the size of an open file, or 0 where the file system cannot seek."""
+    try:
+        return os.lseek(descriptor, 0, os.SEEK_END)
+    except OSError:
+        return 0
+
+
 def _ends_mid_line(descriptor: int) -> bool:
     """Tell whether a writer that died has left half a line at the end of the file."""
-    try:
-        size = os.lseek(descriptor, -1, os.SEEK_END) + 1
-    except OSError:  # It is empty.
+    size = _size_of(descriptor)
+    if size == 0:
         return False
+    os.lseek(descriptor, size - 1, os.SEEK_SET)
     if os.read(descriptor, 1) == b"\n":
         return False
     if sys.platform == "linux":
         # Linux shows a healthy write page by page. Touching the file waits for it to finish.
         os.utime(descriptor)
-    return os.lseek(descriptor, 0, os.SEEK_END) == size
+    return _size_of(descriptor) == size
 
 
 def _write_within(seconds: float, descriptor: int, data: bytes) -> None:

@@ -33,9 +33,9 @@ class ProcessWide:
     def get(cls: type[_Singleton]) -> _Singleton:
         """Return the one instance of this class."""
         singletons = _scopes[-1].singletons
-        if cls not in singletons:
-            singletons.setdefault(cls, cls())  # If two threads get here, the first one's is kept.
-        instance: _Singleton = singletons[cls]
+        instance: _Singleton | None = singletons.get(cls)
+        if instance is None:
+            instance = singletons.setdefault(cls, cls())  # Of two threads, the first one's is kept.
         return instance
 
     def before_fork(self) -> None:

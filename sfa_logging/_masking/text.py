@@ -159,10 +159,11 @@ class _KnownSecrets(ProcessWide):
         if environment == self.environment:
             return self
         seen = dict(environment)
-        for value, source in (*_in_environment(), *_in_arguments(), *_in_config()):
+        variables = {name: os.environ.get(name, "") for name in list(os.environ) if has_hint(name)}
+        for value, source in (*_in_variables(variables), *_in_arguments(), *_in_config()):
             if len(value.strip()) >= SHORTEST_SECRET and not _is_existing_path(value):
                 self.add(value.strip(), source)
-        for name, value in _passwords_in_environment():
+        for name, value in _passwords_in(variables):
             if _can_be_searched_for(value):
                 self.add(value, f"variable {name}")
             add_secret_argument(value, after=("-p", "-P", "-w", "-W", "-a", "--pass"))
@@ -196,9 +197,8 @@ def _can_be_searched_for(password: str) -> bool:
     return len(password) >= SHORTEST_SECRET or not is_word_or_number
 
 
-def _in_environment() -> Iterator[tuple[str, str]]:
-    for name in filter(has_hint, list(os.environ)):
-        value = os.environ.get(name, "")
+def _in_variables(variables: dict[str, str]) -> Iterator[tuple[str, str]]:
+    for name, value in variables.items():
         if len(value) >= SHORTEST_SECRET and _is_secret_variable(name):
             yield value, f"variable {name}"
 
@@ -213,18 +213,23 @@ def _is_secret_variable(name: str) -> bool:
     return bool(judge_name(name))
 
 
-def _passwords_in_environment() -> Iterator[tuple[str, str]]:
+def _passwords_in(variables: dict[str, str]) -> Iterator[tuple[str, str]]:
     """Yield the name and value of each password, since people choose short ones and plain words."""
-    for name in list(os.environ):
+    for name, value in variables.items():
         if name.upper().endswith(_PASSWORD_ENDINGS):
-            yield name, os.environ.get(name, "").strip()
+            yield name, value.strip()
 
 
-def _in_arguments() -> Iterator[tuple[str, str]]:
+def _own_arguments() -> list[str]:
     arguments = [str(argument) for argument in sys.argv]
     if arguments:
         # The program's folder may have a random name, which would load the rules for nothing.
         arguments[0] = os.path.basename(arguments[0])
+    return arguments
+
+
+def _in_arguments() -> Iterator[tuple[str, str]]:
+    arguments = _own_arguments()
     for argument, following in zip(arguments, [*arguments[1:], ""], strict=False):
         flag, equals, value = argument.partition("=")
         if not is_secret_flag(flag):
@@ -276,10 +281,7 @@ def add_secret_argument(value: str, after: tuple[str, ...] | None = None) -> Non
     With `after`, only where it follows one of these options.
     """
     known = _KnownSecrets.get()
-    arguments = [str(argument) for argument in sys.argv]
-    if arguments:
-        # The program's folder may have a random name, which would load the rules for nothing.
-        arguments[0] = os.path.basename(arguments[0])
+    arguments = _own_arguments()
     for previous, argument in pairwise(arguments):
         if not value or not argument.endswith(value) or (previous, argument) in known.arguments:
             continue
@@ -347,10 +349,7 @@ def mask_code(text: str) -> str:
 
 def mask(text: str) -> str:
     """Mask what `mask_certain` does, and what a secret-like name or a command's option labels."""
-    known = _KnownSecrets.get().refreshed()
-    if len(text) > _LONGEST_CACHED:
-        return _mask(known, text)
-    return _mask_cached(known, text)
+    return _mask_cached(_KnownSecrets.get().refreshed(), text)
 
 
 def masker() -> Callable[[str], str]:

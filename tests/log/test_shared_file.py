@@ -37,6 +37,18 @@ def test_record_after_a_half_written_line_gets_its_own(sandbox, tail):
     assert b'"outputSummary":"mine"' in ours
 
 
+def test_server_notices_half_a_line_that_came_between_two_of_its_own(sandbox):
+    sandbox.run(f"""
+        with sfa_logging.invocation("first"): pass
+        with open({str(sandbox.log)!r}, "ab") as log:
+            log.write(b"half")
+        with sfa_logging.invocation("second"): pass
+    """)
+
+    first, half, second, _main = sandbox.log.read_bytes().splitlines()
+    assert (b"first" in first, half, b"second" in second) == (True, b"half", True)
+
+
 @pytest.mark.parametrize("record", ["0", "1"])
 @pytest.mark.parametrize(
     "place", ["folder", "file/below.jsonl", pytest.param("loop", marks=pytest.mark.posix)]
