@@ -17,8 +17,8 @@ from sfa_logging._base import settings
 from sfa_logging._base.diagnostics import ErrorBoundary, warn
 from sfa_logging._base.ledger import Ledger, Note, has_died
 from sfa_logging._base.process_wide import Patches
+from sfa_logging._budget.call_kinds import CallKind
 from sfa_logging._journal.usage import format_cost
-from sfa_logging._llm.prices import how_to_price, is_priced_as_free
 from sfa_logging._log.entry import BUDGET_REFUSALS_KEY
 from sfa_logging._masking.values import clean, clean_name
 from sfa_logging._program import current_state, main_state
@@ -40,7 +40,7 @@ class _BudgetAccount:
         self.cost = 0.0
         self.refusals = 0
         self._in_flight: dict[str, Note] = {}  # the notes that announced calls, by their tickets
-        self.unpriced: dict[str, str] = {}  # the models whose cost is unknown, each with its cure
+        self.unpriced: dict[str, str] = {}  # the kinds of call whose cost is unknown, with cures
         self.ledger = Ledger(folder, self._add, stays_for_children=True)
         self._unwritten: list[Note] = []
 
@@ -80,8 +80,8 @@ class _BudgetAccount:
         self.ledger.after_fork()
         self._unwritten = []  # The parent will write them.
 
-    def why_closed(self, model: str) -> str | None:
-        """Return why no further call to a model may be sent, if so."""
+    def why_closed(self, kind: CallKind | None = None) -> str | None:
+        """Return why no further call may be sent, or none of one kind, if so."""
         if not self.ledger.folder:
             return (
                 f"{_NAME} cannot make a temporary folder to keep its count in. Make room there,"
@@ -99,16 +99,16 @@ class _BudgetAccount:
             if self.run_id is None:
                 return f"the trial's budget of {format_cost(self.max_cost)} is used up"
             return self._used_up(f"{format_cost(self.max_cost)} (maxCostUsd)", "--max-cost USD")
-        if self.max_cost is not None and self.unpriced:
-            return self._why_unpriced(clean_name(model))
+        if self.max_cost is not None and self.unpriced and kind:
+            return self._why_unpriced(clean_name(kind.name))
         return None
 
-    def _why_unpriced(self, model: str) -> str | None:
-        if model not in self.unpriced:
+    def _why_unpriced(self, name: str) -> str | None:
+        if name not in self.unpriced:
             return None
         return (
-            f"the budget (maxCostUsd) cannot count calls to {model}, whose cost is unknown:"
-            f" {self.unpriced[model]}"
+            f"the budget (maxCostUsd) cannot count calls to {name}, whose cost is unknown:"
+            f" {self.unpriced[name]}"
         )
 
     def _used_up(self, limit: str, flag: str) -> str:
@@ -151,10 +151,10 @@ class Budget:
         limits = {"maxCalls": max_calls, "maxCostUsd": max_cost, "runId": main_state().run_id}
         account.write(limits=limits)
 
-    def admit(self, model: str) -> str | None:
+    def admit(self, kind: CallKind) -> str | None:
         """Count a call that is about to be sent, or return why it must not be."""
         try:
-            cause = self._count_call(model)
+            cause = self._count_call(kind)
         except OSError as error:
             folder = os.path.dirname(self._accounts[0].ledger.folder)
             cause = (
@@ -183,12 +183,12 @@ class Budget:
         if account.refusals:
             main_state().meta[BUDGET_REFUSALS_KEY] = account.refusals
 
-    def _count_call(self, model: str) -> str | None:
+    def _count_call(self, kind: CallKind) -> str | None:
         with ExitStack() as held_ledgers:
             for account in self._accounts:
                 held_ledgers.enter_context(account.ledger.alone())
                 account.flush()
-                cause = account.why_closed(model)
+                cause = account.why_closed(kind)
                 if cause:
                     return cause
             for account in self._accounts:
@@ -209,24 +209,18 @@ class Budget:
             with _CHARGING:
                 account.write(cost=cost, ended=ticket)
 
-    def charge_unpriced(self, model: str, *, has_tokens: bool) -> None:
-        """Take note of a call of unknown cost. `maxCostUsd` then refuses that model's calls."""
-        if is_priced_as_free(model):
+    def charge_unpriced(self, kind: CallKind, *, has_tokens: bool) -> None:
+        """Take note of a call of unknown cost. `maxCostUsd` then refuses the calls of its kind."""
+        if kind.is_declared_free:
             return
-        if has_tokens:
-            cure = how_to_price(model)
-        else:
-            cure = (
-                "it states no tokens that could be priced, so use maxCalls instead, or leave it"
-                f' out of the budget by giving "{model}" the price 0 in the setting `prices`'
-            )
+        cure = kind.cure(has_tokens=has_tokens)
         for account in self._accounts:
             if account.max_cost is None:
                 continue
             with _CHARGING:
-                account.write(unpriced=clean_name(model), cure=clean(cure))
+                account.write(unpriced=clean_name(kind.name), cure=clean(cure))
             warn(
-                f"maxCostUsd cannot see a call to {model}, and will refuse the next: {cure}",
+                f"maxCostUsd cannot see a call to {kind.name}, and will refuse the next: {cure}",
                 topic="unpriced",
             )
 
@@ -273,7 +267,7 @@ class SharedBudget:
     def why_used_up(self) -> str | None:
         """Return why no call to any model would be sent, if so."""
         with self._account.ledger.alone():
-            return self._account.why_closed("")
+            return self._account.why_closed()
 
 
 @contextmanager

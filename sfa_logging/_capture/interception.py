@@ -9,6 +9,7 @@ from http import HTTPStatus
 from typing import TypeGuard
 
 from sfa_logging._base.diagnostics import ErrorBoundary, warn
+from sfa_logging._budget.call_kinds import CallKind
 from sfa_logging._capture.exchange import Exchange
 from sfa_logging._capture.llm_calls import BackgroundCalls, CapturedCall, LlmExchange
 from sfa_logging._capture.proxy.routes import behind_proxy
@@ -103,22 +104,24 @@ def _judge(
     state: CaptureState, request: HttpRequest, call: LlmRequest | SideRequest | str | None
 ) -> Playback | None:
     """Return what to give in place of sending a request. `call` is as for `Replay.take`."""
-    model = call.model if isinstance(call, LlmRequest) else request.path
+    admit = partial(_admit, state, request, call)
     if state.replay:
-        return state.replay.take(request, call, partial(_admit, state, model))
+        return state.replay.take(request, call, admit)
     if call is None or isinstance(call, SideRequest):
         return None
-    cause = _admit(state, model)
+    cause = admit()
     if cause:
         return own_refusal(request, f"SFA_BUDGET: not sent, because {cause}")
     return None
 
 
-def _admit(state: CaptureState, model: str) -> str | None:
+def _admit(state: CaptureState, request: HttpRequest, call: object) -> str | None:
     """Count a call against the budget, or return why it must not be sent."""
     if state.budget is None:
         return None
-    return state.budget.admit(model)
+    if isinstance(call, LlmRequest):
+        return state.budget.admit(CallKind.of(call))
+    return state.budget.admit(CallKind.at(request.path))
 
 
 def _refuse(request: HttpRequest, cause: str, state: CaptureState) -> Playback | None:
@@ -218,7 +221,7 @@ def judge_unread(request: HttpRequest, cause: str = "") -> str | None:
         message = f"a call to {request.path} is sent, but not recorded: {_UNKNOWN_CLIENT}"
         warn(message, topic="unknown")
         if state.budget:
-            state.budget.charge_unpriced(request.path, has_tokens=False)
+            state.budget.charge_unpriced(CallKind.at(request.path), has_tokens=False)
     return None
 
 

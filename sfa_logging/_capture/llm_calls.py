@@ -9,6 +9,7 @@ from typing import Any
 from sfa_logging._base.clock import now
 from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._budget.budget import Budget
+from sfa_logging._budget.call_kinds import CallKind
 from sfa_logging._capture.exchange import (
     NOT_RECORDED,
     RUN_ENDED,
@@ -123,9 +124,9 @@ class CapturedCall:
         if self._ticket:
             self._budget.charge(0, self._ticket)
         if account.tokens.input is not None and account.tokens.output is not None:
-            self._budget.charge_unpriced(self.request.model, has_tokens=True)
+            self._budget.charge_unpriced(CallKind.of(self.request), has_tokens=True)
         elif response.status_code is not None and not answer.error:  # Otherwise it used nothing.
-            self._budget.charge_unpriced(self.request.model, has_tokens=False)
+            self._budget.charge_unpriced(CallKind.of(self.request), has_tokens=False)
 
 
 class LlmExchange(Exchange):

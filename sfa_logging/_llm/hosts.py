@@ -32,7 +32,8 @@ _VERSIONED_PATH = r".*?/v\d\w*(?=/)"
 _DEFAULT_PORTS = {"http": 80, "ws": 80, "https": 443, "wss": 443}
 
 TOKEN_COUNT_PATH = (
-    r"/(count_tokens|count-tokens|input_tokens|(de)?tokenize)$|:(count|compute)Tokens$"
+    r"/(count[_-]tokens|input_tokens|token_counter|estimate-token-count)$"
+    r"|/(detokenize|tokenize|tokenize-text|tokenizer|tokenization)$|:(count|compute)Tokens$"
 )
 TELEMETRY_PATH = r"/(traces/ingest|event_logging|metrics)(/|$)"
 # The endpoints that are known to run no model. A POST to any other may.

@@ -11,6 +11,7 @@ import openai
 import pytest
 
 import sfa_logging
+from tests.support.any_server import any_server
 from tests.support.llm_calls import call, client, create, recording
 from tests.support.llm_server import Reply
 from tests.support.replays import RefusedError, ask
@@ -86,6 +87,43 @@ def test_a_call_without_tokens_is_refused_unless_it_is_declared_free(
         answers = [httpx.post(url, json={"model": "tts-1"}, verify=False) for _ in range(2)]
     assert [answer.status_code for answer in answers] == statuses
     assert prices or "the price 0" in answers[1].text
+
+
+def post_all(sandbox, paths, body, **options):
+    """Under a limit on cost, send one body to each of a model server's paths."""
+    with (
+        any_server() as api,
+        recording(sandbox, {"OPENAI_BASE_URL": f"{api.url}/v1"}, max_cost_usd=1, **options),
+        httpx.Client(verify=False) as http,
+    ):
+        return [http.post(f"{api.url}/v1/{path}", json=body) for path in paths]
+
+
+@pytest.mark.warns("cannot see a call to gpt-4o at /v1/appraise")
+def test_an_unpriced_endpoint_does_not_block_the_model_that_it_names(sandbox):
+    paths = ["appraise", "chat/completions", "appraise"]
+    body = {"model": "gpt-4o", "messages": []}
+    answers = post_all(sandbox, paths, body)
+    assert [answer.status_code for answer in answers] == [200, 200, 400]
+    assert 'giving "/v1/appraise" the price 0' in answers[2].json()["error"]["message"]
+
+    answers = post_all(sandbox, paths, body, prices={"/v1/appraise": {"input": 0, "output": 0}})
+    assert [answer.status_code for answer in answers] == [200, 200, 200]
+
+
+@pytest.mark.parametrize(
+    "path", ["tokenizers/estimate-token-count", "tokenize-text", "utils/token_counter"]
+)
+def test_token_counts_are_never_refused(sandbox, path):
+    answers = post_all(sandbox, [path, path], {"model": "gpt-4o", "messages": []})
+    assert [answer.status_code for answer in answers] == [200, 200]
+
+
+@pytest.mark.warns(r"cannot see a call to /v1/threads/\*/runs")
+def test_a_new_id_in_the_path_does_not_pass_the_budget(sandbox):
+    paths = [f"threads/thread_Zx81QpLm{number}/runs" for number in range(2)]
+    answers = post_all(sandbox, paths, {"assistant_id": "asst_1"})
+    assert [answer.status_code for answer in answers] == [200, 400]
 
 
 def test_the_cost_passes_its_limit_by_no_more_than_the_calls_in_flight(sandbox):
