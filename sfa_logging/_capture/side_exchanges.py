@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from sfa_logging._base import settings
+from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._base.process_wide import ProcessWide
 from sfa_logging._capture.exchange import Exchange, ReceivedResponse, playback_attributes
 from sfa_logging._capture.state import CaptureState
@@ -15,6 +17,7 @@ from sfa_logging._masking.values import clean, clean_name
 from sfa_logging._recording.events import describe_failure
 from sfa_logging._recording.recorder import Recorder
 from sfa_logging._replay.playback import Playback
+from sfa_logging._run.fingerprints import fingerprint_of_request
 
 
 class WatchedHosts(ProcessWide):
@@ -69,6 +72,11 @@ class SideExchange(Exchange):
         attributes = {"url": request.url, "api": request.api, **playback_attributes(playback)}
         if request.capture_host:
             attributes["captureHost"] = request.capture_host
+        if recorder.run.has_content:
+            with ErrorBoundary("note which secrets a request had"):
+                fingerprint = fingerprint_of_request(request, settings.own_log())
+                if fingerprint:
+                    attributes["fingerprint"] = fingerprint
         fields = {
             "span": self._id,
             "name": clean_name(request.name),

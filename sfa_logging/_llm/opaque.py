@@ -39,6 +39,7 @@ class SideRequest:
     api: str  # the format of its body if it counts tokens, and otherwise "http"
     body: Any  # a note, if it cannot be stored
     capture_host: str | None  # the entry of `captureHosts` that asks for it
+    keys_in_query: tuple[str, ...]  # the values that `body` lacks, since they may be credentials
 
 
 def opaque_call(request: HttpRequest) -> LlmRequest:
@@ -57,7 +58,21 @@ def side_request(request: HttpRequest, capture_host: str | None) -> SideRequest:
     name = f"{request.method} {request.path}"
     if capture_host:
         name = f"{request.method} {url.hostname}{request.path}"
-    return SideRequest(name, url.geturl(), _api_of(request), described.body, capture_host)
+    keys = _keys_in_query(request.url)
+    return SideRequest(name, url.geturl(), _api_of(request), described.body, capture_host, keys)
+
+
+def _keys_in_query(url: str) -> tuple[str, ...]:
+    """Return the values that are never stored, but for a signature, which is new each time."""
+    values = []
+    for name, value in sorted(parse_qsl(urlsplit(url).query)):
+        if _may_be_a_credential(name) and "sig" not in name.lower():
+            values.append(value)
+    return tuple(values)
+
+
+def _may_be_a_credential(parameter_name: str) -> bool:
+    return parameter_name == "key" or is_secret_key(parameter_name)
 
 
 def _api_of(request: HttpRequest) -> str:
@@ -90,7 +105,7 @@ def _request_fields(request: HttpRequest) -> Json | str:
     fields = _body_fields(content, request.headers.get("content-type", ""))
     query = parse_qsl(urlsplit(request.url).query, keep_blank_values=True)
     # A replay may have another key, or none.
-    query = [(name, value) for name, value in query if name != "key" and not is_secret_key(name)]
+    query = [(name, value) for name, value in query if not _may_be_a_credential(name)]
     if query:
         fields[QUERY_KEY] = _grouped(query)
     return fields

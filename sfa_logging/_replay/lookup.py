@@ -6,11 +6,14 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from sfa_logging._llm.volatile.folders import Places, RunFolders, name_of
 from sfa_logging._llm.volatile.scanner import Scanner, given_to
+from sfa_logging._masking.text import MASK
 from sfa_logging._masking.values import clean
 from sfa_logging._program import RunState
 from sfa_logging._replay.comparison import Match
@@ -109,6 +112,17 @@ class RecordLookup:
             if match:
                 return match
         return None
+
+    def with_fingerprint(self, asked: Asked, make_fingerprint: Callable[[], str]) -> Asked:
+        """Add the fingerprint of a request's masked values, unless some of those are unknown.
+
+        That is so if the program passes on a mask that it has got in a recorded answer.
+        """
+        if MASK in str(asked.body) and self._state.caught_up().masked:
+            return asked
+        with suppress(OSError):  # Without the key, the record's fingerprints are of no use either.
+            return replace(asked, fingerprint=make_fingerprint())
+        return asked
 
     def find_effect(self, matcher: Matcher, asked: Asked) -> Match | None:
         """Find a tool call or side request. None means that it surely is not in the record."""

@@ -68,7 +68,8 @@ class Matcher:
                 server = server_of(target.api, str(call.attributes.get("url")))
             is_format_1 = "home" not in run.process
             request = self._reader.of_recorded(target.api, body, has_older_masks=is_format_1)
-            recorded.append(Recorded(call, run, target, agents[run], server, request))
+            fingerprint = _comparable_fingerprint(call)
+            recorded.append(Recorded(call, run, target, agents[run], server, request, fingerprint))
         return sorted(recorded, key=lambda one: one.call.start_time)
 
     def find(self, asked: Asked) -> Match | None:
@@ -138,12 +139,13 @@ class Matcher:
         same = self._all.with_exact_key(asked.target, server, request.exact_key)
         if same is None:
             return None
-        for pool in same.own_first(agent):
-            recorded = pool.first()
-            if recorded:
-                match = Match(recorded, asked, self._facts)
-                match.compare(self._open_pairs(recorded.pieces, request.pieces))  # to learn its ids
-                return match
+        for candidates in same.with_fingerprint(asked.fingerprint):
+            for pool in candidates.own_first(agent):
+                recorded = pool.first()
+                if recorded:
+                    match = Match(recorded, asked, self._facts)
+                    match.compare(self._open_pairs(recorded.pieces, request.pieces))  # to learn ids
+                    return match
         return None
 
     def _find_tolerant(
@@ -152,10 +154,11 @@ class Matcher:
         alike = self._all.with_shape(asked.target, server, request.shape_key)
         if alike is None:
             return None
-        for pool in self._narrowed(alike, asked, request.pieces).own_first(agent):
-            match = self._best_in(pool, asked, request.pieces)
-            if match:
-                return match
+        for candidates in alike.with_fingerprint(asked.fingerprint):
+            for pool in self._narrowed(candidates, asked, request.pieces).own_first(agent):
+                match = self._best_in(pool, asked, request.pieces)
+                if match:
+                    return match
         return None
 
     def _best_in(self, pool: Pool, asked: Asked, pieces: _Pieces) -> Match | None:
@@ -253,12 +256,17 @@ def _distinct_values(piece: Piece, kind: Kind) -> list[Value]:
     return list(by_text.values())
 
 
+def _comparable_fingerprint(call: RecordedSpan) -> str:
+    """A colleague's pack has fingerprints of another key, and an older record has none."""
+    fingerprint = str(call.attributes.get("fingerprint", ""))
+    if fingerprint and can_be_compared(fingerprint, settings.own_log()):
+        return fingerprint
+    return ""
+
+
 def _target_of(call: RecordedSpan, body: Any) -> Target:
     if call.kind == "tool":
-        fingerprint = str(call.attributes.get("fingerprint", ""))
-        if not fingerprint or not can_be_compared(fingerprint, settings.own_log()):
-            return Target(TOOL, call.name)
-        return Target(TOOL, call.name, fingerprint=fingerprint)
+        return Target(TOOL, call.name)
     api = str(call.attributes["api"])
     name = call.name
     if api in WIRES and isinstance(body, dict):

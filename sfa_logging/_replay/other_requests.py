@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from sfa_logging._base import settings
 from sfa_logging._llm.formats import WIRES
 from sfa_logging._llm.opaque import OPAQUE_API, SideRequest
 from sfa_logging._llm.request import HttpRequest
@@ -20,6 +21,7 @@ from sfa_logging._replay.pools import Asked, NotRecordedError
 from sfa_logging._replay.restraint import Restraint
 from sfa_logging._replay.source import Call
 from sfa_logging._replay.state import ReplayState
+from sfa_logging._run.fingerprints import fingerprint_of_request
 
 
 class OtherRequestAnswerer:
@@ -60,7 +62,10 @@ class OtherRequestAnswerer:
         if playback:
             return playback
 
-        asked = asked_by(run, exchanges.target_of(request, side), side.body)
+        asked = self._lookup.with_fingerprint(
+            asked_by(run, exchanges.target_of(request, side), side.body),
+            lambda: fingerprint_of_request(side, settings.own_log()),
+        )
         if isinstance(side.body, dict):
             matcher = self._matcher()
             with self._state.ledger.alone():

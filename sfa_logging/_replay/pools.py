@@ -37,7 +37,6 @@ class Target(NamedTuple):
     api: str
     model: str
     is_stream: bool = False
-    fingerprint: str = ""  # of a tool's masked arguments
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +48,7 @@ class Asked:
     agent: Agent
     start_time: float  # of the run that asks
     server: str = ""  # as from `servers.server_of`, if it is an LLM call
+    fingerprint: str = ""  # of its masked values, if they are known
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +61,7 @@ class Recorded:
     agent: Agent
     server: str
     request: RequestPieces
+    fingerprint: str  # of its masked values, if the record has one that we can compare
 
     @cached_property
     def name(self) -> str:
@@ -156,6 +157,16 @@ class Pool:
             (position, slot), lambda call: [call.pieces[position].values[slot].text]
         )
         return by_text.get(text)
+
+    def with_fingerprint(self, fingerprint: str) -> list[Pool]:
+        """Return the calls that have these masked values, and then those whose values are unknown.
+
+        Without a fingerprint, any call may be meant.
+        """
+        if not fingerprint:
+            return [self]
+        pools = self.split("fingerprint", lambda call: [call.fingerprint])
+        return [pools[key] for key in (fingerprint, "") if key in pools]
 
     def own_first(self, agent: Agent) -> Iterator[Pool]:
         """Of several agents that asked the same, each gets the answers that were its own."""

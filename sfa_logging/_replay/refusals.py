@@ -28,7 +28,7 @@ from sfa_logging._replay.pieces import (
 )
 from sfa_logging._replay.pools import Asked, Pool, Recorded
 
-_MASKED_ARGUMENT = "a masked argument"
+_MASKED_VALUE = "a masked value"
 _MOST_COMPARED = 20
 # Only so many refusals are held against the whole record, to keep thousands of them linear.
 _MOST_FULL_SEARCHES = 20
@@ -84,7 +84,7 @@ class RefusalExplainer:
             old_shapes = [piece.shape for piece in recorded.pieces]
             unequal = sum(map(operator.ne, old_shapes, shapes))
             unequal += abs(len(shapes) - len(old_shapes))
-            if recorded.target != asked.target:
+            if recorded.target != asked.target or _has_other_secrets(recorded, asked):
                 unequal += 1
             return unequal, pool.is_taken(recorded)
 
@@ -103,7 +103,7 @@ class RefusalExplainer:
         texts = []
         for path, old, new in found:
             if (
-                path in ("model", "server", TOOL, _MASKED_ARGUMENT)
+                path in ("model", "server", TOOL, _MASKED_VALUE)
                 or not isinstance(old, str)
                 or not isinstance(new, str)
             ):
@@ -202,10 +202,15 @@ def _differences_in_target(
         yield Difference("model", old.model, new.model)
     if old.is_stream != new.is_stream and "stream" not in asked.body:
         yield Difference("stream", old.is_stream, new.is_stream)
-    if old.fingerprint and new.fingerprint and old.fingerprint != new.fingerprint:
-        yield Difference(_MASKED_ARGUMENT, "one secret", "another")
+    if _has_other_secrets(recorded, asked):
+        yield Difference(_MASKED_VALUE, "one secret", "another")
     if recorded.server not in servers:
         yield Difference("server", recorded.server, asked.server)
+
+
+def _has_other_secrets(recorded: Recorded, asked: Asked) -> bool:
+    are_both_known = bool(recorded.fingerprint and asked.fingerprint)
+    return are_both_known and recorded.fingerprint != asked.fingerprint
 
 
 class _PlacedPiece:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from sfa_logging._base import settings
@@ -42,8 +41,10 @@ class ToolAnswerer:
         run = current_state()
         try:
             given = arguments()
-            fingerprint = fingerprint_of(given, clean(given), settings.own_log())
-            asked = asked_by(run, Target(TOOL, name, fingerprint=fingerprint), snapshot(given))
+            asked = self._lookup.with_fingerprint(
+                asked_by(run, Target(TOOL, name), snapshot(given)),
+                lambda: fingerprint_of(given, clean(given), settings.own_log()),
+            )
             return self._outcome(asked, run)
         except LookupError as error:
             reason = str(error)
@@ -58,10 +59,6 @@ class ToolAnswerer:
         matcher = lookup.matcher_for_effects("tools", lookup.source.tools)
         with self._state.ledger.alone():
             match = lookup.find_effect(matcher, asked)
-            if match is None and asked.target.fingerprint:
-                # A pack or an older record has no fingerprint that we can compare.
-                target = asked.target._replace(fingerprint="")
-                match = lookup.find_effect(matcher, replace(asked, target=target))
             if match:
                 return self._give(match, asked, run)
             if not self._state.may_send(run):

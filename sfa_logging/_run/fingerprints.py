@@ -1,4 +1,4 @@
-"""Telling two tool calls apart whose arguments differ only in what is masked.
+"""Telling two tool calls or requests apart that differ only in what is masked.
 
 The journal gets a fingerprint of the masked parts. It is made with a random key that stays in the
 journals' folder, so a journal or a pack alone gives no means to test a guess at a password.
@@ -12,13 +12,16 @@ import os
 import re
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sfa_logging._base.files import open_private
 from sfa_logging._journal.file import journal_folder
 from sfa_logging._masking.objects import simplify
-from sfa_logging._masking.text import MASK
-from sfa_logging._masking.values import JsonDefault
+from sfa_logging._masking.text import MASK, known_secrets
+from sfa_logging._masking.values import JsonDefault, clean
+
+if TYPE_CHECKING:
+    from sfa_logging._llm.opaque import SideRequest
 
 _KEY_FILE = "fingerprint.key"
 _KEY_LENGTH = 32
@@ -27,7 +30,30 @@ _ROUNDS = 50_000  # to slow the guesses of someone who has the key too
 
 def fingerprint_of(arguments: Any, masked: Any, log_path: str) -> str:
     """Return a text that is the same for the same secrets; an empty one if none was masked."""
-    hidden = list(_hidden_parts(arguments, masked))
+    return _fingerprint(list(_hidden_parts(arguments, masked)), log_path)
+
+
+def fingerprint_of_request(request: SideRequest, log_path: str) -> str:
+    """Do the same for a request to a host of ``captureHosts``, such as one that sets a password.
+
+    The user's own credentials are left out. They say who asks, and a replay may have others.
+    """
+    if not request.capture_host:
+        return ""
+    if any(MASK in value for value in request.keys_in_query):
+        return ""  # The program has it from a replayed answer, so it may stand for any secret.
+    plain = [request.name, request.body]
+    hidden = [*_hidden_parts(plain, clean(plain)), *request.keys_in_query]
+    return _fingerprint([part for part in hidden if not _is_own_credential(part)], log_path)
+
+
+def _is_own_credential(value: str) -> bool:
+    """Tell whether we know a secret from anywhere but a query, where it may as well be data."""
+    source = known_secrets().get(value)
+    return source is not None and not source.startswith("parameter ")
+
+
+def _fingerprint(hidden: list[str], log_path: str) -> str:
     if not hidden:
         return ""
     key = _key(log_path)

@@ -174,6 +174,41 @@ def test_a_recorded_payment_with_another_body_is_not_sent_again(sandbox, server,
     assert (stopped.returncode, bills(shop), len(server.requests)) == (1, "4", 4)
 
 
+@pytest.mark.parametrize(
+    "request_with",
+    ["body=json.dumps({'password': secret}).encode()", "path='/charge?key=' + secret"],
+)
+def test_a_request_with_another_secret_does_not_get_the_recorded_answer(
+    sandbox, server, shop, request_with
+):
+    code = f"""
+        import json, os, shop
+        for secret in os.environ["WORDS"].split():
+            print(shop.pay({request_with}))
+    """
+    sandbox.run(code, env={**RECORD, **CAPTURE, "WORDS": "first-Secret-1 other-Secret-2"})
+    assert not any(b"-Secret-" in path.read_bytes() for path in sandbox.journals())
+
+    words = {"WORDS": "other-Secret-2 third-Secret-3 first-Secret-1"}
+    result = sandbox.cli("replay", "last", env=words)
+
+    assert result.stdout.splitlines() == ["200", "HTTP Error 400: Bad Request", "200"]
+    assert ("a masked value" in result.stderr, len(shop.requests)) == (True, 2)
+    assert sandbox.cli("replay", "last", env={"WORDS": "*** ***"}).stdout == "200\n200\n"
+
+
+def test_a_request_is_answered_although_the_users_own_key_is_another(sandbox, server, shop):
+    code = """
+        import json, os, shop
+        key = os.environ["SHOP_API_KEY"]
+        print(shop.pay(json.dumps({"api_key": key}).encode(), "/charge?token=" + key))
+    """
+    sandbox.run(code, env={**RECORD, **CAPTURE, "SHOP_API_KEY": "first-Secret-1"})
+    for key in ("other-Secret-2", "none"):
+        assert sandbox.cli("replay", "last", env={"SHOP_API_KEY": key}).stdout == "200\n"
+    assert len(shop.requests) == 1
+
+
 def test_a_trial_holds_back_after_its_live_calls_too(sandbox, server, shop):
     record(sandbox, SFA_LOGGING_MAXCALLS=4)
     variables = {"SFA_REPLAY_TRIAL": 1, "CHANGE_AT": 1, "PAY_AT": "5"}

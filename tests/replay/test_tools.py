@@ -130,6 +130,19 @@ def test_without_the_key_of_its_fingerprints_a_masked_argument_matches_any(sandb
         assert tool("new", [], replay=True)({"password": "a colleague's"}) == "old"
 
 
+def test_a_mask_that_an_answer_gave_the_tool_stands_for_the_recorded_secret(sandbox):
+    def agent(outcome, ran):
+        order = ask("Add a user", 'Use password="first-Secret-1"')
+        arguments = {"password": order.split('"')[1], "api_key": "the-Programs-Own-1"}
+        return tool(outcome, ran, replay=True)(arguments)
+
+    with recording(sandbox, FREE) as recorded:
+        agent("old", [])
+    ran = []
+    with replay(sandbox, recorded, live="1"):
+        assert (agent("new", ran), ran) == ("old", [])
+
+
 def test_a_tool_that_never_ended_runs_again_only_when_asked_to(sandbox):
     with recording(sandbox) as recorded, pytest.raises(KeyboardInterrupt):
         tool(KeyboardInterrupt(), [], replay=True)("ann")
