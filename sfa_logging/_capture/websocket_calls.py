@@ -24,6 +24,7 @@ from sfa_logging._llm.framing import parse_body
 from sfa_logging._llm.opaque import opaque_call
 from sfa_logging._llm.request import HttpRequest, LlmRequest, recognise
 from sfa_logging._program import current_state
+from sfa_logging._run.workers import WorkerRecording
 
 _RECORDING = ErrorBoundary("record a WebSocket's message")
 _EVENT_STREAM = {"content-type": "text/event-stream"}
@@ -33,12 +34,12 @@ _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", 
 def follow_websocket(handshake: HttpRequest) -> WebSocketCalls | None:
     """Return what to tell of an open WebSocket's messages, if they are to be recorded."""
     with _RECORDING:
-        is_left_to_the_proxy = behind_proxy(handshake.url) is not None
-        if (
-            CaptureState.get().capture
-            and not is_left_to_the_proxy
-            and is_model_websocket(handshake)
-        ):
+        state = CaptureState.get()
+        if behind_proxy(handshake.url):  # The proxy records it.
+            return None
+        if state.child_scope and not state.child_scope.covers(handshake):
+            return None
+        if state.capture and is_model_websocket(handshake):
             return WebSocketCalls(handshake)
     return None
 
@@ -91,7 +92,7 @@ class WebSocketCalls:
                     waiting.popleft().end(CLOSED)
 
     def _begin(self, stream_id: str, request: LlmRequest, *, status: int) -> None:
-        run = current_state()
+        run = WorkerRecording.get().state_for(current_state(), may_begin=True)
         if run.recorder is None:
             return
         call = CapturedCall(request, run, run.recorder, playback=None, budget=None)

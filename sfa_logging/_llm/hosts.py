@@ -10,18 +10,9 @@ from urllib.parse import SplitResult, urlsplit
 
 from sfa_logging._llm.credential_endpoints import is_credential_endpoint
 from sfa_logging._llm.formats import WIRES
+from sfa_logging._llm.provider_hosts import is_provider_host
 from sfa_logging._llm.request import HttpRequest, LlmRequest
 
-_PROVIDER_HOSTS = (
-    r"api\.(openai|anthropic|groq|deepseek|cohere|voyageai)\.com",
-    r"api\.(x|mistral|perplexity|fireworks|cerebras|moonshot)\.ai",
-    r"api\.together\.(ai|xyz)",
-    r".*\.api\.openai\.com",
-    r".*\.(openai|services\.ai)\.azure\.com",
-    r"(generativelanguage|cloudcode-pa|.*aiplatform)\.googleapis\.com",
-    r"bedrock-(agent-)?runtime.*\.amazonaws\.com",
-    r"bedrock-mantle\..*\.api\.aws",
-)
 # These providers also have a web site on the same host.
 _PROVIDER_BASE_URLS = ("https://openrouter.ai/api", "https://chatgpt.com/backend-api/codex")
 _FURTHER_VARIABLES = ("OPENAI_API_BASE", "ANTHROPIC_API_BASE", "AZURE_OPENAI_ENDPOINT")
@@ -51,8 +42,7 @@ _CREDENTIAL_PATH = r"/oauth2?/|/token$|/client_secrets$|/auth_tokens$"
 
 def is_provider(url: str) -> bool:
     """Tell whether a URL is within the API of a well-known provider of models."""
-    host = urlsplit(url).hostname or ""
-    if any(re.fullmatch(pattern, host) for pattern in _PROVIDER_HOSTS):
+    if is_provider_host(urlsplit(url).hostname or ""):
         return True
     return any(is_under(url, base_url) for base_url in _PROVIDER_BASE_URLS)
 

@@ -146,6 +146,27 @@ def test_the_sdks_socket_is_recorded_and_a_replay_opens_none(sandbox, sockets):
     assert len(sockets.requests) == 1
 
 
+@pytest.mark.warns("not sent, because a WebSocket")
+def test_a_childs_socket_is_recorded_and_the_replay_says_why_it_fails(sandbox, sockets):
+    child = f"""
+        import json, os, websockets.sync.client
+        url = "ws" + os.environ["OPENAI_BASE_URL"][4:] + "/responses"
+        with websockets.sync.client.connect(url) as socket:
+            socket.send(json.dumps({CREATE!r}))
+            while json.loads(socket.recv())["type"] != "response.completed":
+                pass
+    """
+    sandbox.write("child.py", child)
+    sandbox.env.update(sockets.env)
+    code = "import subprocess, sys; subprocess.run([sys.executable, 'child.py'])"
+    sandbox.run(code, env={"SFA_LOGGING_RECORD": 1})
+    assert sandbox.line()["meta"]["workerUsage"]["inputTokens"] == 100
+
+    replayed = sandbox.cli("replay", "last")
+    assert (replayed.returncode, sockets.requests) == (1, [CREATE])
+    assert "first refused because a WebSocket's calls can be neither" in replayed.stderr
+
+
 def test_the_proxy_has_codex_fall_back_to_http_so_that_its_run_can_be_replayed(sandbox, sockets):
     with recording(sandbox), pytest.raises(websockets.InvalidStatus, match="426"):
         by_proxy(f"{sockets.url}/v1/responses", {"originator": "codex_exec"})

@@ -484,12 +484,19 @@ def test_stored_sample(sandbox):
     assert total(sandbox, "stats") == (1, 0, 4)
 
 
-def test_a_child_without_the_package_runs_as_it_does_alone(sandbox):
+@pytest.mark.warns("lacks sfa-logging")
+def test_a_child_without_the_package_runs_as_it_does_alone_and_says_so(sandbox):
     venv.create(sandbox.root / "bare", symlinks=os.name != "nt")
     python = shutil.which("python", path=str(next((sandbox.root / "bare").glob("[bS]*"))))
     code = f"""
         set_up(max_calls=5)
-        subprocess.run([{python!r}, "-c", "import talk; talk.say('unseen')"], check=True)
+        subprocess.run([{python!r}, "-c", "from talk import *; " + sys.argv[1]], check=True)
     """
-    result = run(sandbox, code, env={"PYTHONPATH": None})
-    assert (result.stdout, result.stderr) == ("unseen Reply 1\n", "")
+    result = run(sandbox, code, "say('unseen'); say('again')", env={"PYTHONPATH": None})
+    assert result.stdout == "unseen Reply 1\nagain Reply 2\n"
+    (warning,) = result.stderr.splitlines()
+    assert "calls to 127.0.0.1 are not recorded, budgeted or replayed" in warning
+
+    with LlmServer() as own:
+        result = run(sandbox, code, f"ask('Hi', '{own.url}/v1')", env={"PYTHONPATH": None})
+        assert (len(own.requests), result.stderr) == (1, "")

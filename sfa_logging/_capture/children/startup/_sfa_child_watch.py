@@ -18,6 +18,7 @@ _BUILT_FOR_A_REQUEST = {
     "httpx": "Request",
     "httpx2": "Request",
     "aiohttp": "ClientRequest",
+    "websockets.client": "ClientProtocol",
 }
 _JOINING = "sfa_logging._capture.children.joining"
 
@@ -81,10 +82,22 @@ class SendingWatch:
             joining = __import__(_JOINING, fromlist=["Joining"])
         except ImportError:
             self._lacks_package = True
+            self._warn_of_later_calls()
         except Exception as error:  # for example, no descriptor is free
             sys.stderr.write(f"[sfa] warning: cannot record this request: {error}\n")
         else:
             getattr(joining.Joining.get(), step)(self._inherited_environment)
+
+    def _warn_of_later_calls(self) -> None:
+        import runpy
+        from contextlib import suppress
+
+        here = os.path.dirname(__file__)
+        package_folder = os.path.normpath(os.path.join(here, "..", "..", ".."))
+        with suppress(Exception):  # The program's request must go on.
+            module = runpy.run_path(os.path.join(here, "_sfa_no_package.py"))
+            warning = module["UnseenCallWarning"](package_folder, self._inherited_environment)
+            sys.addaudithook(warning.audit)
 
 
 class _WatchingLoader:
