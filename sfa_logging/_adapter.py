@@ -384,24 +384,21 @@ def current_run() -> Run:
     return run
 
 
-class _MessageObserver(ProcessWide):
-    """Our patch on all loggers, and the threads that are reading a record right now."""
+class _MessageReaders(ProcessWide):
+    """The threads that are reading a record right now."""
 
     def __init__(self) -> None:
-        self.patches = Patches()
         self.this_thread = threading.local()
 
 
-def observe_loggers() -> None:
+def observe_loggers(patches: Patches) -> None:
     """See every record that any logger lets through.
 
     A handler on the root logger would miss the loggers that do not propagate, and turn a later
     `basicConfig()` into a no-op. We wrap `filter` because it has returned before the app's handlers
     run: some of those, like loguru's, look up the stack for the caller and would find us.
     """
-    patches = _MessageObserver.get().patches
-    if not patches:
-        patches.wrap(logging.Logger, "filter", _filter_and_note)
+    patches.wrap(logging.Logger, "filter", _filter_and_note)
 
 
 def _filter_and_note(
@@ -474,7 +471,7 @@ def _concerns_the_line(level: int | None, extra: Container[str]) -> bool:
 
 def _note(state: RunState, record: logging.LogRecord, *, for_line: bool, for_journal: bool) -> None:
     # A value that logs when it is printed must not make us print it again, without end.
-    this_thread = _MessageObserver.get().this_thread
+    this_thread = _MessageReaders.get().this_thread
     if getattr(this_thread, "is_reading", False):
         return
     this_thread.is_reading = True

@@ -9,7 +9,7 @@ import os
 from sfa_logging._adapter import handlers_on_path, note_for_line, observe_loggers
 from sfa_logging._base import settings
 from sfa_logging._base.diagnostics import ErrorBoundary, WarningState, warn
-from sfa_logging._base.process_wide import Patches, ProcessWide
+from sfa_logging._base.process_wide import Patches
 from sfa_logging._masking.text import add_patterns, add_secret
 from sfa_logging._masking.values import JsonDefault
 from sfa_logging._program import Program
@@ -255,9 +255,12 @@ def set_up(
 def prepare_process(**hooks: bool | None) -> None:
     """Do what any of our handlers needs: watch the app's messages and the end of the process."""
     WarningState.get().show_tracebacks = settings.get("debug")
-    observe_loggers()
-    _BasicConfigPatch.get().apply()
-    Program.get().arrange_for_the_line(**hooks)
+    program = Program.get()
+    if not program.is_set_up:
+        patches = Patches()
+        observe_loggers(patches)
+        patches.wrap(logging, "basicConfig", _basic_config_without_ours)
+    program.arrange_for_the_line(**hooks)
 
 
 def must_see_calls() -> bool:
@@ -269,27 +272,18 @@ def must_see_calls() -> bool:
     return has_limit or settings.is_replaying() or bool(os.environ.get("SFA_BUDGET"))
 
 
-class _BasicConfigPatch(ProcessWide):
-    """Keeps the app's `basicConfig()` working after it has put our handler on the root logger.
+def _basic_config_without_ours(original: Callable[..., None], *args: Any, **options: Any) -> None:
+    """Keep the app's `basicConfig()` working after it has put our handler on the root logger.
 
     That function does nothing if the root logger has any handler, so ours step aside for the call.
     """
-
-    def __init__(self) -> None:
-        self._patches = Patches()
-
-    def apply(self) -> None:
-        if not self._patches:
-            self._patches.wrap(logging, "basicConfig", self._call_without_ours)
-
-    def _call_without_ours(self, original: Callable[..., None], *args: Any, **options: Any) -> None:
-        ours = [handler for handler in logging.root.handlers if isinstance(handler, OutputHandler)]
-        if options.get("force"):
-            ours = []  # It removes every handler itself.
+    ours = [handler for handler in logging.root.handlers if isinstance(handler, OutputHandler)]
+    if options.get("force"):
+        ours = []  # It removes every handler itself.
+    for handler in ours:
+        logging.root.removeHandler(handler)
+    try:
+        original(*args, **options)
+    finally:
         for handler in ours:
-            logging.root.removeHandler(handler)
-        try:
-            original(*args, **options)
-        finally:
-            for handler in ours:
-                logging.root.addHandler(handler)
+            logging.root.addHandler(handler)

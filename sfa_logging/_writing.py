@@ -1,7 +1,8 @@
 """Writing a run's line: its format, appending it to the shared log, and rotating that log.
 
 The file follows a line on its way. `LineRecord` and `format_line` make its text,
-`SharedRotatingHandler` rotates the log if it is full, and `SharedFile` appends the text.
+`SharedRotatingHandler` rotates the log if it is full, and `SharedFile` appends the text. What few
+runs need, such as the lock and the names of archives, is in `_log`.
 """
 
 from __future__ import annotations
@@ -9,29 +10,28 @@ from __future__ import annotations
 import logging
 import logging.handlers
 import os
-import select
 import stat
 import sys
 from json.encoder import encode_basestring as quote
 
 from sfa_logging._base import settings
-from sfa_logging._base.clock import monotonic
 from sfa_logging._base.diagnostics import report
 from sfa_logging._base.files import (
-    LockBackoff,
-    OwnedDescriptor,
     open_private,
     stream_behind,
     with_spare_descriptor,
     write_all,
 )
-from sfa_logging._base.text import CUT, as_text, fit_for_a_line, to_json
+from sfa_logging._base.text import fit_for_a_line, to_json
 from sfa_logging._masking.values import clean
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
+
+    from sfa_logging._log.side_lock import SideLock
+    from sfa_logging._log.streams import LineStream
 
 LOGGER_NAME = "sfa"
 MESSAGE = "SFA run ended"
@@ -50,7 +50,6 @@ KEYS = (
     "meta",
 )
 _SEARCHED_KEYS = ("timestamp", "agent", "exitCode", "sessionId")  # which users grep for
-_SHORTEST_CUT_VALUE = 48
 
 
 class LineRecord(logging.LogRecord):
@@ -117,7 +116,9 @@ def fit_meta(meta: dict[Any, Any], ours: dict[str, Any] | None = None) -> dict[s
         cleaned = {**ours, **cleaned, **ours}
     if _meta_size(cleaned) <= LARGEST_META:
         return cleaned
-    return _shrink(cleaned)
+    from sfa_logging._log.shrinking import shrink
+
+    return shrink(cleaned, LARGEST_META, _meta_size)
 
 
 def _meta_json(meta: Any) -> str:
@@ -126,49 +127,6 @@ def _meta_json(meta: Any) -> str:
 
 def _meta_size(value: Any) -> int:
     return len(_meta_json(value).encode())
-
-
-def _shrink(meta: dict[str, Any]) -> dict[str, Any]:
-    """Keep small values whole, and let the others share equally the room that is left."""
-    sizes = {key: _meta_size(value) for key, value in meta.items()}
-    keys, room = _keys_that_fit(sizes)
-    fitted = {key: meta[key] for key in keys}
-    values_left = len(keys)
-    for key in sorted(keys, key=lambda key: sizes[key]):
-        share = room // values_left
-        if sizes[key] > share:
-            fitted[key] = _cut_to_size(as_text(meta[key]), share)
-        room -= _meta_size(fitted[key])
-        values_left -= 1
-    if len(keys) < len(meta):
-        fitted[CUT] = f"[{len(meta) - len(keys)} more cut]"
-    return fitted
-
-
-def _keys_that_fit(sizes: dict[str, int]) -> tuple[list[str], int]:
-    """Return the keys for which there is room, and the bytes left for their values."""
-    room = LARGEST_META - _SHORTEST_CUT_VALUE  # for the braces and the note of dropped keys
-    keys = []
-    reserved = 0  # for the values so far, if each is cut as short as it may be
-    for key, size in sizes.items():
-        key_size = _meta_size({key: 0}) - len("{}")
-        shortest = min(size, _SHORTEST_CUT_VALUE)
-        if key_size + shortest <= room - reserved:
-            keys.append(key)
-            room -= key_size
-            reserved += shortest
-    return keys, room
-
-
-def _cut_to_size(text: str, size: int) -> str:
-    """Cut text so that it takes at most `size` bytes as JSON, where a character may take six."""
-    length = min(len(text), size)
-    while length:
-        actual = _meta_size(text[:length] + CUT)
-        if actual <= size:
-            break
-        length = min(length - 1, length * size // actual)
-    return text[:length] + CUT
 
 
 class SharedRotatingHandler(logging.handlers.RotatingFileHandler):
@@ -248,6 +206,7 @@ class SharedRotatingHandler(logging.handlers.RotatingFileHandler):
             sfa_logging.configure().doRollover()
         """
         from sfa_logging._log.archives import list_archives, next_archive_name
+        from sfa_logging._log.side_lock import create_like
 
         if not self.file.size():
             return
@@ -292,20 +251,27 @@ class SharedFile:
 
     def __init__(self, path: str, *, lock_writes: bool = False) -> None:
         self.path = path
-        self._stream = stream_behind(path)  # a descriptor, for a path such as /dev/stderr
-        self._stream_at_set_up: OwnedDescriptor | None = None
-        if self._stream is None:
+        self.lock_writes = lock_writes or sys.platform == "win32"
+        self._lock: SideLock | None = None
+        self._standard_stream: LineStream | None = None  # for a path such as /dev/stderr
+        descriptor = stream_behind(path)
+        if descriptor is None:
             self.path = os.path.realpath(path)
         else:
-            self._stream_at_set_up = _identify(self._stream)
-        self.lock = SideLock(self.path)
-        self.lock_writes = lock_writes or sys.platform == "win32"
+            self._standard_stream = _line_stream(path, descriptor)
         self._is_regular_file = False  # as far as `size` has seen
         self._size_after_write = 0  # While the file has this size, it ends with our last line.
 
+    @property
+    def lock(self) -> SideLock:
+        """The lock between the file's writers, which most runs never need."""
+        if self._lock is None:
+            self._lock = _side_lock(self.path)
+        return self._lock
+
     def size(self) -> int | None:
         """Return the size in bytes, 0 if there is no file yet, or None for a pipe or device."""
-        if self._stream is not None:
+        if self._standard_stream:
             return None
         try:
             status = os.stat(self.path)
@@ -320,8 +286,9 @@ class SharedFile:
         """Add a line. `before_write` lets a caller that is interrupted know if it got that far."""
         data = (line + "\n").encode("utf-8", "replace")
         if not self._is_regular_file and self.size() is None:
+            stream = self._standard_stream or _line_stream(self.path)
             before_write()
-            LockBackoff.get().wait_for(self.path, lambda seconds: self._send(data, seconds))
+            stream.send(data)
         elif self.lock_writes:
             with self.lock:
                 self._append_to_file(data, before_write)
@@ -352,29 +319,19 @@ class SharedFile:
         finally:
             os.close(descriptor)
 
-    def _send(self, data: bytes, seconds: float) -> None:
-        """Write to a pipe or device, without ever blocking exit."""
-        if self._stream is None:
-            descriptor = os.open(self.path, os.O_WRONLY | getattr(os, "O_NONBLOCK", 0))
-            try:
-                _write_within(seconds, descriptor, data)
-            finally:
-                os.close(descriptor)
-            return
-        is_unchanged = self._stream_at_set_up and self._stream_at_set_up.is_ours
-        # A stream that the app redirected with `dup2` is inheritable. A file that Python opened,
-        # and that got the number of a closed stream, is not.
-        if not is_unchanged and not os.get_inheritable(self._stream):
-            raise OSError("the program has closed it")
-        _write_within(seconds, self._stream, data)
+
+@with_spare_descriptor
+def _side_lock(path: str) -> SideLock:
+    from sfa_logging._log.side_lock import SideLock
+
+    return SideLock(path)
 
 
-def _identify(stream: int) -> OwnedDescriptor | None:
-    """Remember which file a stream is, to notice later if the app closes it."""
-    try:
-        return OwnedDescriptor(stream)
-    except OSError:  # It is not open, which the first write will report.
-        return None
+@with_spare_descriptor
+def _line_stream(path: str, descriptor: int | None = None) -> LineStream:
+    from sfa_logging._log.streams import LineStream
+
+    return LineStream(path, descriptor)
 
 
 def _size_of(descriptor: int) -> int:
@@ -397,86 +354,3 @@ def _ends_mid_line(descriptor: int) -> bool:
         # Linux shows a healthy write page by page. Touching the file waits for it to finish.
         os.utime(descriptor)
     return _size_of(descriptor) == size
-
-
-def _write_within(seconds: float, descriptor: int, data: bytes) -> None:
-    """Write to a pipe, or raise `TimeoutError` if it stays full."""
-    if sys.platform == "win32":
-        write_all(descriptor, data)
-        return
-    deadline = monotonic() + seconds
-    while data:
-        seconds_left = max(0, deadline - monotonic())
-        _, writable, _ = select.select([], [descriptor], [], seconds_left)
-        if not writable:
-            raise TimeoutError("nothing is reading from it")
-        written = os.write(descriptor, data[: select.PIPE_BUF])
-        data = data[written:]
-
-
-class SideLock:
-    """The lock between a file's writers, in a ``.lock`` file beside it.
-
-    ``with lock as is_held:`` never raises or waits for long. It may be entered again while held.
-    It does not keep threads apart; its owner must.
-    """
-
-    def __init__(self, file_path: str) -> None:
-        self.path = file_path + ".lock"
-        self._file_path = file_path
-        self._descriptor: int | None = None
-        self._depth = 0
-        self._is_first_use = True
-        self._pid = os.getpid()
-
-    def __enter__(self) -> bool:
-        if self._pid != os.getpid():  # A forked child does not hold what its parent held.
-            self._pid = os.getpid()
-            self._depth = 0
-        if self._depth == 0:
-            self._descriptor = self._take()
-        self._depth += 1
-        return self._descriptor is not None
-
-    def __exit__(self, *details: object) -> None:
-        self._depth -= 1
-        descriptor = self._descriptor
-        if self._depth == 0 and descriptor is not None:
-            from sfa_logging._base import locks
-
-            self._descriptor = None
-            locks.release(descriptor)
-
-    def _take(self) -> int | None:
-        """Return the descriptor of the lock, or warn and return None."""
-        try:
-            from sfa_logging._base import locks, portable_locks
-
-            if self._is_first_use:
-                self._create_like_the_file()
-                self._is_first_use = False
-            return LockBackoff.get().wait_for(
-                self.path, lambda seconds: locks.take(self.path, seconds, portable_locks.try_lock)
-            )
-        except Exception as error:
-            report(f"lock {self.path}", error, topic=self._file_path)
-            return None
-
-    def _create_like_the_file(self) -> None:
-        """Everyone who may write a shared file must be able to lock it too."""
-        if os.path.exists(self._file_path) and not os.path.exists(self.path):
-            create_like(self.path, os.stat(self._file_path))
-
-
-def create_like(path: str, model: os.stat_result) -> None:
-    """Create a file with the mode and, where allowed, the owner of another."""
-    os.close(open_private(path, os.O_WRONLY | os.O_APPEND))
-    try:
-        os.chmod(path, stat.S_IMODE(model.st_mode))
-        if sys.platform != "win32":
-            owner = -1  # Only root can give a file away.
-            if os.geteuid() == 0:
-                owner = model.st_uid
-            os.chown(path, owner, model.st_gid)
-    except PermissionError:
-        pass  # Another user's process was quicker to create it.

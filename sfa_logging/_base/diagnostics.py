@@ -5,7 +5,6 @@ from __future__ import annotations
 import errno
 import os
 import sys
-import traceback
 
 from sfa_logging._base.process_wide import ProcessWide
 
@@ -36,6 +35,8 @@ def warn(message: str, *, topic: str | None = None) -> None:
 def show_traceback(error: BaseException) -> None:
     """Print where a failure of our own came from, if the setting `debug` asks for it."""
     if WarningState.get().show_tracebacks:
+        import traceback  # An agent has it from `logging`, but a command would pay for it.
+
         _write_to_stderr("".join(traceback.format_exception(error)))
 
 
@@ -69,6 +70,8 @@ def raise_if_the_apps(error: BaseException) -> None:
     signal = sys.modules.get("signal")
     if signal is None:
         return
+    import traceback
+
     handler_codes = set()
     for number in signal.valid_signals():
         handler = signal.getsignal(number)

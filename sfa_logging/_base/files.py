@@ -191,26 +191,6 @@ def with_spare_descriptor(function: Callable[_Arguments, _Result]) -> Callable[_
     return call
 
 
-class LockBackoff(ProcessWide):
-    """A server must not wait on every call for a lock that is stuck or a pipe that is full."""
-
-    def __init__(self) -> None:
-        self._stuck: set[object] = set()
-
-    def wait_for(self, place: object, attempt: Callable[[float], _Result]) -> _Result:
-        """Return ``attempt(seconds)``, with no time if the last one here raised `TimeoutError`."""
-        seconds = LONGEST_WAIT_SECONDS
-        if place in self._stuck:
-            seconds = 0
-        try:
-            result = attempt(seconds)
-        except TimeoutError:
-            self._stuck.add(place)
-            raise
-        self._stuck.discard(place)
-        return result
-
-
 def write_all(descriptor: int, data: bytes) -> None:
     """Write in one call. The rest of a short write is retried, which shows its cause."""
     written = os.write(descriptor, data)

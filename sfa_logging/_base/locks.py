@@ -10,7 +10,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from sfa_logging._base.clock import monotonic
-from sfa_logging._base.files import RealFiles, open_private
+from sfa_logging._base.files import LONGEST_WAIT_SECONDS, RealFiles, open_private
+from sfa_logging._base.process_wide import ProcessWide
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import TypeVar
+
+    _Result = TypeVar("_Result")
 
 _POLL_SECONDS = 0.0005
 
@@ -35,6 +42,26 @@ else:
 
 
 RealFiles.get().ensure()
+
+
+class LockBackoff(ProcessWide):
+    """A server must not wait on every call for a lock that is stuck or a pipe that is full."""
+
+    def __init__(self) -> None:
+        self._stuck: set[object] = set()
+
+    def wait_for(self, place: object, attempt: Callable[[float], _Result]) -> _Result:
+        """Return ``attempt(seconds)``, with no time if the last one here raised `TimeoutError`."""
+        seconds = LONGEST_WAIT_SECONDS
+        if place in self._stuck:
+            seconds = 0
+        try:
+            result = attempt(seconds)
+        except TimeoutError:
+            self._stuck.add(place)
+            raise
+        self._stuck.discard(place)
+        return result
 
 
 def acquire(descriptor: int, timeout: float, try_lock: Callable[[int], bool] = try_lock) -> None:

@@ -11,7 +11,6 @@ import functools
 import os
 import sys
 import time
-from traceback import walk_stack
 
 from sfa_logging._base.clock import monotonic
 
@@ -196,12 +195,14 @@ def _is_importing_in_another_thread() -> bool:
 def _is_importing_for_us(innermost: FrameType) -> bool:
     """Tell whether a thread is inside an import that our code has started."""
     is_importing = False
-    for frame, _line in walk_stack(innermost):
+    frame: FrameType | None = innermost
+    while frame:
         module = str(frame.f_globals.get("__name__"))
         if "importlib" in module:
             is_importing = True
         elif is_importing and module.startswith("sfa_logging"):
             return True
+        frame = frame.f_back
     return False
 
 

@@ -1,1 +1,1 @@
-"""The execution log as it is stored: its archives, its entries, and searching it."""
+"""The execution log as it is stored: its lock and archives, its entries, and searching it."""

@@ -1,0 +1,62 @@
+"""Writing lines to a pipe, a device or a standard stream that stands in the place of a file."""
+
+from __future__ import annotations
+
+import os
+import select
+import sys
+from contextlib import suppress
+
+from sfa_logging._base.clock import monotonic
+from sfa_logging._base.files import OwnedDescriptor, RealFiles, write_all
+from sfa_logging._base.locks import LockBackoff
+
+RealFiles.get().ensure()
+
+
+class LineStream:
+    """A place for lines that is no regular file. Writing to it never blocks the program's exit.
+
+    `descriptor` is given for a path such as /dev/stderr. Any other path is opened for each line.
+    """
+
+    def __init__(self, path: str, descriptor: int | None = None) -> None:
+        self._path = path
+        self._descriptor = descriptor
+        self._at_set_up: OwnedDescriptor | None = None  # to notice if the app closes the stream
+        if descriptor is not None:
+            with suppress(OSError):  # It is not open, which the first write will report.
+                self._at_set_up = OwnedDescriptor(descriptor)
+
+    def send(self, data: bytes) -> None:
+        LockBackoff.get().wait_for(self._path, lambda seconds: self._send_within(seconds, data))
+
+    def _send_within(self, seconds: float, data: bytes) -> None:
+        if self._descriptor is None:
+            descriptor = os.open(self._path, os.O_WRONLY | getattr(os, "O_NONBLOCK", 0))
+            try:
+                _write_within(seconds, descriptor, data)
+            finally:
+                os.close(descriptor)
+            return
+        is_unchanged = self._at_set_up and self._at_set_up.is_ours
+        # A stream that the app redirected with `dup2` is inheritable. A file that Python opened,
+        # and that got the number of a closed stream, is not.
+        if not is_unchanged and not os.get_inheritable(self._descriptor):
+            raise OSError("the program has closed it")
+        _write_within(seconds, self._descriptor, data)
+
+
+def _write_within(seconds: float, descriptor: int, data: bytes) -> None:
+    """Write to a pipe, or raise `TimeoutError` if it stays full."""
+    if sys.platform == "win32":
+        write_all(descriptor, data)
+        return
+    deadline = monotonic() + seconds
+    while data:
+        seconds_left = max(0, deadline - monotonic())
+        _, writable, _ = select.select([], [descriptor], [], seconds_left)
+        if not writable:
+            raise TimeoutError("nothing is reading from it")
+        written = os.write(descriptor, data[: select.PIPE_BUF])
+        data = data[written:]
