@@ -25,6 +25,7 @@ from sfa_logging._llm.messages import reply_messages
 from tests.support.llm_calls import recording, replaying
 from tests.support.llm_server import OPENAI_KEY, Reply
 from tests.support.networks import closed_port, forward_proxy, tls_server
+from tests.support.timeouts import timeouts_only_once
 
 PATH = "/v1/chat/completions"
 HEADERS = {"content-type": "application/json", "authorization": f"Bearer {OPENAI_KEY}"}
@@ -184,8 +185,9 @@ def test_a_failure_is_recorded_and_the_client_raises_what_it_would(
     sandbox, target, post, reply, problem
 ):
     def ask():
-        is_slow = problem == "Timeout"
-        status, _, error = outcome(post(body_of(stream=True), timeout=0.2 if is_slow else 60))
+        target.stalled.clear()
+        with timeouts_only_once(target.stalled.is_set):
+            status, _, error = outcome(post(body_of(stream=True), timeout=0.05))
         return status, error
 
     target.script(reply, reply)

@@ -29,6 +29,7 @@ from tests.support.networks import closed_port, forward_proxy, tls_server
 from tests.support.programs import require
 from tests.support.replays import TALK
 from tests.support.sandbox import ROOT, wait_until
+from tests.support.timeouts import timeouts_only_once
 
 WORDS = "One two three four"
 BODY = {"model": "local", "messages": [{"role": "user", "content": "Hello"}]}
@@ -133,9 +134,17 @@ def test_only_the_secret_path_is_served_and_only_on_loopback_while_the_command_r
 def test_a_failing_upstream_looks_as_it_would(sandbox, server):
     def outcome(url, reply):
         server.script(reply)
-        lines, timeout = [], 60 if reply.then != "wait" else 0.5
+        server.stalled.clear()
+        lines = []
+
+        def has_all_that_will_come():  # An event is two lines.
+            return server.stalled.is_set() and len(lines) == 2 * reply.after
+
         try:
-            with httpx.stream("POST", url, json=STREAM, timeout=timeout, verify=False) as response:
+            with (
+                timeouts_only_once(has_all_that_will_come),
+                httpx.stream("POST", url, json=STREAM, timeout=0.05, verify=False) as response,
+            ):
                 lines.extend(line.partition("created")[2] for line in response.iter_lines())
         except httpx.TransportError as error:
             return lines, type(error), str(error)

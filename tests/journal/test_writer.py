@@ -7,7 +7,7 @@ import pytest
 from sfa_logging import History
 from sfa_logging._base import locks
 from tests.support.records import load_run
-from tests.support.sandbox import ROOT, SET_UP, wait_until
+from tests.support.sandbox import ROOT, SET_UP, limit_file_size, wait_until
 
 CALL = """
 def call(text):
@@ -193,8 +193,7 @@ def test_journal_that_is_deleted_or_cut_mid_run_warns_once_and_goes_on(sandbox, 
 @pytest.mark.parametrize(("code", "status"), [(0, "completed"), (3, "failed")])
 def test_views_agree_with_the_line_when_a_size_limit_cuts_the_journal(sandbox, code, status):
     result = sandbox.run(
-        CALL + "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000))\n"
-        f"for _ in range(40): call('x')\nraise SystemExit({code})"
+        CALL + limit_file_size(3000) + f"for _ in range(40): call('x')\nraise SystemExit({code})"
     )
 
     shown = json.loads(sandbox.cli("show", "--json").stdout)

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from tests.support.sandbox import IS_WINDOWS, wait_until
+from tests.support.sandbox import IS_WINDOWS, limit_file_size, wait_until
 
 RESEARCHER = """
 run.set_agent("researcher", "2.0")
@@ -279,7 +279,7 @@ def test_layout_is_whole_when_the_journal_cannot_be_written(sandbox, results):
 @pytest.mark.warns("File too large")
 @pytest.mark.posix
 def test_full_disk_is_one_warning_and_the_line_is_written(sandbox, results):
-    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (1200, 1200))\n"
+    limit = limit_file_size(1200)
 
     result = sandbox.run(limit + RESEARCHER)
 

@@ -119,7 +119,7 @@ USED = {"input_tokens": 700, "output_tokens": 50}
         ("gpt-4o", {"x_groq": {"usage": COUNTS}}, {}),
         ("gpt-4o", {"choices": [{"usage": COUNTS}]}, {}),
         (
-            "deepseek-chat",
+            "gpt-4o",  # The field is that of DeepSeek, whose own prices change with the hour.
             {"usage": {**COUNTS, "prompt_cache_hit_tokens": 600}},
             {"cache_read_tokens": 600},
         ),

@@ -5,7 +5,7 @@ import stat
 
 import pytest
 
-from tests.support.sandbox import IS_WINDOWS, read_jsonl
+from tests.support.sandbox import IS_WINDOWS, limit_file_size, read_jsonl
 
 AGENT = "print('answer'); run.set_output('mine'); exit(3)"
 
@@ -79,7 +79,7 @@ def test_read_only_folder(sandbox):
 def test_full_disk_keeps_earlier_records(sandbox):
     sandbox.run("run.set_output('earlier')")
     limit = sandbox.log.stat().st_size + 40
-    fill = f"import resource; resource.setrlimit(resource.RLIMIT_FSIZE, ({limit}, {limit}))\n"
+    fill = limit_file_size(limit)
 
     assert_unharmed(sandbox.run(fill + AGENT), warnings=1)
     sandbox.run("run.set_output('later')")

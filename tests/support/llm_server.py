@@ -282,6 +282,7 @@ class _Handler(BaseHTTPRequestHandler):
     def _interrupt(self, reply):
         """Return whether the answer goes on."""
         if reply.then == "wait":
+            self.server.owner.stalled.set()
             self.server.owner.released.wait(120)
         elif reply.then == "cut":
             self.close_connection = True
@@ -338,6 +339,7 @@ class LlmServer:
 
     def __init__(self):
         self.requests = []
+        self.stalled = threading.Event()  # set when a reply begins to wait for `release`
         self.released = threading.Event()
         self._replies = deque()
         self._lock = threading.Lock()

@@ -130,3 +130,13 @@ class Sandbox:
                 process.kill()
                 printed += [process.printed, process.unread_errors()]
         return "\n".join(printed)
+
+
+def limit_file_size(size):
+    """Return a line of code after which no file can grow past a size, as on a full disk.
+
+    It also stops the writing of bytecode. Python would keep half a .pyc file, which would then
+    fail that import in every later test.
+    """
+    limit = f"resource.setrlimit(resource.RLIMIT_FSIZE, ({size}, {size}))"
+    return f"import resource, sys; sys.dont_write_bytecode = True; {limit}\n"
