@@ -114,7 +114,7 @@ class CallAnswerer:
         if state.config.live and state.tally.total["live"]:
             return ""  # Explaining is slow, and only the first live call's cause is shown.
         if self._lookup.has(self._matcher_for_unanswered(), asked):
-            return f"this request got no answer in {state.recorded_run_id} either"
+            return f"{state.recorded_run_id} stopped at this request, and got no answer to it"
         return self._lookup.explain(matcher, asked)
 
     def _is_known_to(self, matcher: Matcher, call: LlmRequest | str, run: RunState) -> bool:

@@ -20,6 +20,7 @@ from sfa_logging._replay.locations import RecordedLocation
 from sfa_logging._replay.mapping import Replacements, texts_in
 from sfa_logging._replay.pools import Agent, Asked, NotRecordedError
 from sfa_logging._replay.wildcards import widened_path_in
+from sfa_logging._replay.wrappers import without_wrappers
 from sfa_logging._scratch.remotes import STAND_IN_MARK, with_real_remotes, with_stand_ins_of
 from sfa_logging._scratch.spellings import FolderMove, FolderSpellings, leads_into
 from sfa_logging._scratch.temporary import root_above
@@ -30,15 +31,20 @@ class FolderMapping:
 
     A launcher that made a scratch copy gives the `fixed_moves`. Otherwise they are judged anew at
     each request, since a test may change into another folder. `first_cwd` is where the replay's
-    first process began.
+    first process began, and `wrappers` the folder of its scripts for curl and the like.
     """
 
     def __init__(
-        self, top: RecordedRun, fixed_moves: tuple[FolderMove, ...] | None, first_cwd: str
+        self,
+        top: RecordedRun,
+        fixed_moves: tuple[FolderMove, ...] | None,
+        first_cwd: str,
+        wrappers: str,
     ) -> None:
         self._top = top
         self._fixed_moves = fixed_moves
         self._first_cwd = first_cwd
+        self._wrappers = wrappers
         self._locations: dict[RecordedRun, RecordedLocation] = {}
         self._cache: dict[tuple[FolderMove, ...], FolderSpellings] = {}
         self._in_use = self._spellings(fixed_moves or ())
@@ -49,6 +55,12 @@ class FolderMapping:
 
     def readings_of(self, asked: Asked) -> Iterator[Asked]:
         """Yield the forms in which the record may have a request, the likeliest first."""
+        yield from self._readings_of_remotes(asked)
+        if self._wrappers in str(asked.body):
+            body = _with_texts_changed(asked.body, partial(without_wrappers, self._wrappers))
+            yield from self._readings_of_remotes(replace(asked, body=body))
+
+    def _readings_of_remotes(self, asked: Asked) -> Iterator[Asked]:
         if self._fixed_moves is not None and STAND_IN_MARK in str(asked.body):
             body = _with_texts_changed(asked.body, with_real_remotes)
             yield from self._readings_of_folders(replace(asked, body=body))

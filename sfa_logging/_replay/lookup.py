@@ -29,6 +29,7 @@ from sfa_logging._replay.pools import (
 )
 from sfa_logging._replay.source import Call, ReplaySource
 from sfa_logging._replay.state import ReplayState
+from sfa_logging._replay.wrappers import wrappers_folder
 from sfa_logging._scratch.spellings import FolderMove
 
 
@@ -103,7 +104,8 @@ class RecordLookup:
         if scratch:
             moves = tuple(FolderMove(old, new) for old, new in scratch.moves)
         first_cwd = self._state.tally.opening["places"]["cwd"] or os.sep
-        return FolderMapping(self.source.top, moves, first_cwd)
+        wrappers = wrappers_folder(self._state.ledger.folder)
+        return FolderMapping(self.source.top, moves, first_cwd, wrappers)
 
     def find(self, matcher: Matcher, asked: Asked) -> Match | None:
         """Return the answer to give, or None; or raise `NotRecordedError` with a plainer cause."""

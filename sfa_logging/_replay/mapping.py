@@ -117,6 +117,13 @@ def texts_in(events: list[Any]) -> list[list[_Slot]]:
     return list(slots_by_place.values())
 
 
+def strings_in(value: Any) -> Iterator[str]:
+    """Yield each string of a JSON value."""
+    for slots in texts_in([value]):
+        for owner, key in slots:
+            yield owner[key]
+
+
 def _place_marks(fields: dict[str, Any]) -> tuple[str, ...]:
     """Return the type and indexes by which an event says which text it goes on with."""
     marks = []

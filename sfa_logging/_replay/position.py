@@ -8,8 +8,11 @@ from typing import NamedTuple
 from sfa_logging._base.ledger import Note
 
 
-class _HeldRequest(NamedTuple):
+class HeldRequest(NamedTuple):
+    """A request that was not sent, the run that made it, and what the user can do about it."""
+
     name: str
+    cures: list[str]
     run_id: str
     depth: int
 
@@ -23,14 +26,15 @@ class RecordPosition:
         self.held: Counter[str] = Counter()  # the requests that were not sent, by name
         self.dropped: Counter[str] = Counter()  # the same for telemetry, which fails no replay
         self.stop_cause = ""  # why nothing may be sent any more
-        self._unsettled: list[_HeldRequest] = []
+        self._unsettled: list[HeldRequest] = []
 
     def add(self, note: Note) -> None:
         if note.get("dropped"):
             self.dropped[note["dropped"]] += 1
         if note.get("held"):
             self.held[note["held"]] += 1
-            self._unsettled.append(_HeldRequest(note["held"], note["run"], note["depth"]))
+            held = HeldRequest(note["held"], note["cures"], note["run"], note["depth"])
+            self._unsettled.append(held)
         if note.get("stop") and not self.stop_cause:
             self.stop_cause = note["stop"]
         if note.get("outcome") == "live":
@@ -47,8 +51,8 @@ class RecordPosition:
         ]
 
     @property
-    def unsettled_request(self) -> str | None:
-        """The name of a held request whose failure may be what the program now tells the model."""
+    def unsettled_request(self) -> HeldRequest | None:
+        """A held request whose failure may be what the program now tells the model."""
         if self._unsettled:
-            return self._unsettled[0].name
+            return self._unsettled[0]
         return None

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 
 from sfa_logging._base import settings
-from sfa_logging._base.diagnostics import describe_error
+from sfa_logging._base.diagnostics import ErrorBoundary, describe_error
 from sfa_logging._base.ledger import Note
 from sfa_logging._base.process_wide import Patches
 from sfa_logging._llm.opaque import SideRequest
@@ -25,6 +25,7 @@ from sfa_logging._replay.source import ReplaySource
 from sfa_logging._replay.state import ReplayState
 from sfa_logging._replay.tally import ReplayTally
 from sfa_logging._replay.tools import ToolAnswerer
+from sfa_logging._replay.wrappers import install_wrappers
 from sfa_logging._run.recording_start import places
 
 
@@ -61,9 +62,17 @@ class Replay:
             # For a subagent, `last` or a relative path would mean something else.
             self._patches.set_item(os.environ, settings.REPLAY_VARIABLE, opening["reference"])
         self._patches.set_item(os.environ, LEDGER_VARIABLE, state.ledger.folder)
+        if opening and state.is_first_process:
+            self._wrap_http_programs()
         recorder = main_state().recorder
         if recorder:
             recorder.before_end.add(self._before_end)
+
+    def _wrap_http_programs(self) -> None:
+        with ErrorBoundary("hold back the writes of curl, wget and gh"):
+            path = install_wrappers(self._state.ledger.folder)
+            if path:
+                self._patches.set_item(os.environ, "PATH", path)
 
     def _opening_note(self) -> Note:
         """Read the record, and return what the replay's other processes need to know of it."""
@@ -87,6 +96,7 @@ class Replay:
             "recorded": len(source.answers(is_resumed=config.may_send)),
             "roots": sorted(source.api_roots()),
             "captureHosts": exchanges.recorded_capture_hosts(source),
+            "toolsWithResults": sorted(source.tools_with_results()),
             "model": model_to_ask(source, config),
             "resume": resuming.describe_resume(source, config),
             "places": clean(places()),

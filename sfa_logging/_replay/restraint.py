@@ -13,6 +13,7 @@ from sfa_logging._replay import resuming, side_effects
 from sfa_logging._replay.playback import Playback
 from sfa_logging._replay.pools import NotRecordedError
 from sfa_logging._replay.state import ReplayState
+from sfa_logging._run.spans import open_span
 
 
 class Restraint:
@@ -83,10 +84,9 @@ class Restraint:
             return
         if held:
             number = self._progress.next_number
-            was_in_doubt = self._is_at_the_records_end()
-            raise self._stop(
-                resuming.misled_by_held_request(held, number, was_in_doubt=was_in_doubt)
-            )
+            if self._is_at_the_records_end():
+                raise self._stop(resuming.held_request_in_doubt(held, number))
+            raise self._stop(resuming.misled_by_held_request(held, number, tally.unused))
         if resuming.has_parted_early(self._caught_up, is_due):
             raise self._parted_early(cause)
 
@@ -118,11 +118,23 @@ class Restraint:
 
     def _held_back(self, request: HttpRequest, *, is_captured: bool) -> NotRecordedError:
         name = side_effects.name_of_request(request)
-        self._ledger.write(held=name, run=self._run.run_id, depth=self._run.lineage.depth)
-        cause = side_effects.why_held_back(request, is_captured=is_captured)
+        cures = side_effects.cures_for(request, is_captured=is_captured, tool=self._sending_tool())
+        run = self._run
+        self._ledger.write(held=name, cures=cures, run=run.run_id, depth=run.lineage.depth)
+        cause = side_effects.why_held_back(request, cures)
         if self._ledger.is_first:  # No launcher will tell of it, and the program may not look.
             warn(f"SFA_REPLAY: not sent, because {cause}", topic="refused")
         return NotRecordedError(cause)
+
+    def _sending_tool(self) -> str | None:
+        """Name the innermost tool around the calling code whose result the record can give."""
+        with_results = self._tally.opening.get("toolsWithResults", ())
+        span = open_span(self._run)
+        while span:
+            if span.kind == "tool" and span.name in with_results:
+                return str(span.name)
+            span = span.parent
+        return None
 
     def _parted_early(self, cause: str) -> NotRecordedError:
         number = self._progress.next_number

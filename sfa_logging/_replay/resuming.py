@@ -21,6 +21,7 @@ from sfa_logging._journal.naming import locate
 from sfa_logging._log.query import Query
 from sfa_logging._replay.config import ReplayConfig
 from sfa_logging._replay.pools import name_of_call
+from sfa_logging._replay.position import HeldRequest
 from sfa_logging._replay.source import ReplaySource
 from sfa_logging._replay.tally import ReplayTally
 
@@ -149,24 +150,32 @@ def parted_early(cause: str, call_number: int, unused: int) -> str:
     )
 
 
-def misled_by_held_request(name: str, call_number: int, *, was_in_doubt: bool) -> str:
+def misled_by_held_request(held: HeldRequest, call_number: int, unused: int) -> str:
     """Say why no live call follows a request that was held back, and how to go on."""
-    cause = (
-        f"a {name} was held back, and the model would be told that it failed and might order it"
-        " again."
-    )
-    if was_in_doubt:
-        return (
-            f"{cause} The record ends there, so it does not say whether that request was sent."
-            f" Look that up at the host. If it was not, --live-from {call_number} sends it and"
-            " goes on"
+    lines = [_why_no_call_follows(held), *held.cures]
+    if unused:
+        lines.append(
+            "To give the remaining recorded answers although the requests now differ, add"
+            " --match order"
         )
-    _, _, host = name.rpartition(" ")
-    fork = f"To go on with the failure, add --live-from {call_number}"
     if call_number == 1:
-        fork = "To send everything anew, add --live-from 1"
+        lines.append("To send everything anew, add --live-from 1")
+    else:
+        lines.append(f"To ask the model anew, with the failure, add --live-from {call_number}")
+    return "\n".join(lines)
+
+
+def held_request_in_doubt(held: HeldRequest, call_number: int) -> str:
+    """Say the same where the recorded run broke off in the tool that sends the request."""
     return (
-        f"{cause}\nIf sending it twice is harmless, add --allow-host {host}\n"
-        f"If a @run.tool function sends it, add --recorded-tool NAME\n{fork}\n"
-        f"A run that is recorded with {host} in captureHosts needs none of these"
+        f"{_why_no_call_follows(held)} The record ends there, so it does not say whether that"
+        f" request was sent. Look that up at the host. If it was not, --live-from {call_number}"
+        " sends it and goes on"
+    )
+
+
+def _why_no_call_follows(held: HeldRequest) -> str:
+    return (
+        f"a {held.name} was held back, and the model would be told that it failed and might order"
+        " it again."
     )

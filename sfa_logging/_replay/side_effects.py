@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from sfa_logging._llm.credential_endpoints import is_credential_endpoint
 from sfa_logging._llm.hosts import entry_naming
 from sfa_logging._llm.request import HttpRequest
+from sfa_logging._replay.http_commands import is_from_a_command
 
 MAIL = "MAIL"  # stands for the method of a message that `smtplib` sends
 # CONNECT only opens a tunnel, and PRI a connection of HTTP/2.
@@ -78,16 +79,22 @@ def _host_as_typed(request: HttpRequest) -> str:
     return host
 
 
-def why_held_back(request: HttpRequest, *, is_captured: bool) -> str:
-    """Explain it to the user, and to the model, which may be shown this as a tool's result."""
+def cures_for(request: HttpRequest, *, is_captured: bool, tool: str | None) -> list[str]:
+    """List the ways to get a replay past a held request. `tool` is the function that sends it."""
     host = _host_as_typed(request)
-    cause = (
-        f"this {name_of_request(request)} may change something, and the record has no answer to"
-        " it. The recorded run may have sent it already."
-    )
-    if is_captured or request.method == MAIL:
-        return f"{cause} To send it all the same, add --allow-host {host}"
+    cures = []
+    if tool:
+        cures.append(f"To give the tool's recorded result instead, add --recorded-tool {tool}")
+    cures.append(f"If sending it twice is harmless, add --allow-host {host}")
+    can_be_captured = request.method != MAIL and not is_from_a_command(request)
+    if can_be_captured and not is_captured:
+        cures.append(f"A run that is recorded with {host} in captureHosts has its answer")
+    return cures
+
+
+def why_held_back(request: HttpRequest, cures: list[str]) -> str:
+    """Explain it to the user, and to the model, which may be shown this as a tool's result."""
     return (
-        f"{cause} To have it answered, record with {host} in captureHosts; to send it all the"
-        f" same, add --allow-host {host}"
+        f"this {name_of_request(request)} may change something, and the record has no answer to"
+        f" it. The recorded run may have sent it already. {'. '.join(cures)}"
     )

@@ -115,11 +115,16 @@ class ReplaySource:
         has_marked_tool = any(tool.attributes.get("replay") for tool, _ in self.tools())
         has_exchange = any(run.exchanges for run in self.runs)
         if not (calls or has_exchange or has_marked_tool or config.recorded_tools):
-            raise NotFoundError(
-                f"{self.top.run_id} has no answer to an LLM call, so there is nothing to replay."
-                " The calls of a program that is not Python are recorded by sfa-log run --proxy"
-            )
+            raise NotFoundError(self._why_nothing_to_replay())
         self.check_tools(config)
+
+    def _why_nothing_to_replay(self) -> str:
+        fact = f"{self.top.run_id} has no answer to an LLM call, so there is nothing to replay"
+        if self.top.status != "completed" and "wrapped" not in self.top.process:
+            return f"{fact}. It did not get that far; sfa-log show says how it ended"
+        return (
+            f"{fact}. The calls of a program that is not Python are recorded by sfa-log run --proxy"
+        )
 
     def check_content(self) -> None:
         """Raise `NotFoundError` if a run was recorded without its requests and answers."""
@@ -143,16 +148,21 @@ class ReplaySource:
         """
         if not config.recorded_tools:
             return
-        known = set()
-        for tool, _ in self.tools():
-            if not tool.end_event or "outcome" in tool.end_event:
-                known.add(tool.name)
+        known = self.tools_with_results()
         for name in config.recorded_tools:
             if name not in known:
                 raise NotFoundError(
                     f"{self.top.run_id} has no result of a @run.tool function named {name};"
                     f" it has those of: {', '.join(sorted(known)) or 'none'}"
                 )
+
+    def tools_with_results(self) -> set[str]:
+        """Return the names of the ``@run.tool`` functions, which `--recorded-tool` can take."""
+        names = set()
+        for tool, _ in self.tools():
+            if not tool.end_event or "outcome" in tool.end_event:
+                names.add(tool.name)
+        return names
 
     def api_roots(self) -> set[str]:
         """Return where the APIs that were called begin, such as ``localhost:8080/v1/``."""

@@ -14,7 +14,7 @@ from contextlib import suppress
 
 from sfa_logging._base.scratch_place import is_inside
 from sfa_logging._masking.text import MASK
-from sfa_logging._replay.mapping import texts_in
+from sfa_logging._replay.mapping import strings_in
 
 _WORD = re.compile(r"""(?:[^\s'"\\;&|<>()`]|\\.|'[^'\n]*'|"[^"\n]*")+""")
 _QUOTED_PART = re.compile(r"""\\(.)|'([^']*)'|"([^"]*)\"""")
@@ -41,13 +41,11 @@ def widened_path_in(text: str, own_folder: str | None) -> str | None:
 
 
 def _commands_in(text: str) -> Iterator[str]:
-    """Yield a text, or the strings in it if it is a tool's arguments as JSON."""
+    """Return a text, or the strings in it if it is a tool's arguments as JSON."""
     value = text
     with suppress(ValueError, RecursionError):
         value = json.loads(text)
-    for slots in texts_in([value]):
-        for owner, key in slots:
-            yield owner[key]
+    return strings_in(value)
 
 
 def _is_pattern(word: re.Match[str]) -> bool:

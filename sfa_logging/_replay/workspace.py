@@ -20,8 +20,9 @@ from sfa_logging._files.writing import TargetFolder
 from sfa_logging._journal.file import journal_folder
 from sfa_logging._replay.config import ScratchSetup
 from sfa_logging._replay.locations import RecordedLocation
-from sfa_logging._replay.mapping import texts_in
+from sfa_logging._replay.mapping import strings_in
 from sfa_logging._replay.source import ReplaySource
+from sfa_logging._replay.wrappers import notice_of_writing_commands
 from sfa_logging._scratch.folder import NotCopiedError, ScratchFolder
 from sfa_logging._scratch.own_code import OwnCodeFinder
 from sfa_logging._scratch.repositories import hide_from_git
@@ -84,6 +85,9 @@ class Workspace:
         return find_work_folder()
 
     def _prepare(self) -> None:
+        notice = notice_of_writing_commands(self._tool_arguments())
+        if notice:
+            self.notices.append(notice)
         if self._request.in_place:
             self._prepare_in_place()
             return
@@ -145,13 +149,17 @@ class Workspace:
         if self.files:
             self._note_limits_of(self.files)
 
+    def _tool_arguments(self) -> Iterator[str]:
+        for run in self._request.source.runs:
+            for tool in run.tool_calls:
+                yield from strings_in(tool.shared_input)
+
     def _tool_results(self) -> Iterator[str]:
         """Yield the texts that the recorded tools returned, if they may have run `git push`."""
         for run in self._request.source.runs:
             for tool in run.tool_calls:
                 if "push" in str(tool.shared_input):
-                    for slots in texts_in([tool.shared_output]):
-                        yield from (owner[key] for owner, key in slots)
+                    yield from strings_in(tool.shared_output)
 
     def _choose_start(self) -> None:
         """Read the run's files, and fail before anything is copied if they cannot be read."""

@@ -153,6 +153,19 @@ def test_a_model_is_never_told_that_a_repeated_payment_failed(sandbox, server, s
     assert (bills(shop), len(server.requests)) == (pay_at, 10 - int(pay_at))
 
 
+def test_a_stopped_resume_names_the_tool_whose_result_gets_it_through(sandbox, server, shop):
+    code = """
+        import shop, talking
+        charge = run.tool("charge")(shop.pay)
+        talking.ask("Bill?"), talking.ask(charge("{}".encode())), print(talking.ask("More?"))
+    """
+    sandbox.run(code, env={"SFA_LOGGING_MAXCALLS": 2})
+    assert "add --recorded-tool charge\n" in sandbox.cli("replay", "last", "--live").stderr
+
+    resumed = sandbox.cli("replay", "last", "--live", "--recorded-tool", "charge")
+    assert (resumed.returncode, resumed.stdout, len(shop.requests)) == (0, "Reply 3\n", 1)
+
+
 @pytest.mark.posix
 @pytest.mark.warns("not sent")
 @pytest.mark.parametrize("in_a_child", [None, 1])

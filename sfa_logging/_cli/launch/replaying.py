@@ -88,8 +88,9 @@ def _advice_on_leftovers(workspace: Workspace, config: ReplayConfig) -> str | No
 
 def _print_tally(result: ReplayResult, config: ReplayConfig, advice: str | None) -> None:
     summary, *details = result.tally.report()
-    unanswered = result.tally.total["refused"] - result.tally.position.held.total()
-    if unanswered and not config.may_send:
+    # After a request was held back, --live would stop at the same place.
+    lacks_an_answer = result.tally.total["refused"] and not result.tally.position.held
+    if lacks_an_answer and not config.may_send:
         if advice and result.tally.unused:
             details.append(f"  {advice}")
         details.append("  to ask the model for what the record lacks, add --live")
