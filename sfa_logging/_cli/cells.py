@@ -13,7 +13,7 @@ from sfa_logging._cli.terminal import Cell, TablePrinter, is_terminal
 from sfa_logging._journal.finder import is_worker, was_killed
 from sfa_logging._journal.labels import RunLabels
 from sfa_logging._journal.usage import Usage
-from sfa_logging._log.entry import Entry, had_a_refusal
+from sfa_logging._log.entry import Entry, had_a_refusal, left_answers_unused
 
 FAILURE = "bold red"
 USAGE_HEADERS = ("TOKENS IN", "OUT", "COST")
@@ -26,7 +26,7 @@ def is_narrow() -> bool:
 
 
 def outcome(entry: Entry) -> Cell:
-    """`ok`, `refused`, the exit code of a failure, or the state of a run that has not ended."""
+    """`ok`, how a replay fell short, a failure's exit code, or the state of an unfinished run."""
     if is_worker(entry) and entry.record["status"] != "running":
         text, style = "worker", "dim"
     elif entry.record["exitCode"] is None:
@@ -35,6 +35,8 @@ def outcome(entry: Entry) -> Cell:
         text, style = f"exit {entry.exit_code}", FAILURE
     elif had_a_refusal(entry.meta):
         text, style = "refused", FAILURE
+    elif left_answers_unused(entry.meta):
+        text, style = "incomplete", FAILURE
     else:
         text, style = "ok", "green"
     if entry.is_replay:

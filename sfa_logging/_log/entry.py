@@ -192,20 +192,31 @@ class Entry:
         return f"<Entry {self.agent!r} exit {self.exit_code} at {self.timestamp.isoformat()}>"
 
 
+def began_as_a_replay(meta: dict[str, Any]) -> bool:
+    """Tell by its `meta` whether a run was started from a record, even if it then went live."""
+    return "replayOf" in meta or "live" in _replay_counts(meta)  # A killed one has only the count.
+
+
 def is_replay(meta: dict[str, Any]) -> bool:
     """Tell by its `meta` whether a run only replayed another, and called no model."""
-    counts = meta.get("replay")
-    if type(counts) is dict and "live" in counts:
-        return not counts["live"]
-    return "replayOf" in meta
+    return began_as_a_replay(meta) and not _replay_counts(meta).get("live")
 
 
 def had_a_refusal(meta: dict[str, Any]) -> bool:
     """Tell by its `meta` whether a replay or a budget refused a run a request."""
-    if meta.get(BUDGET_REFUSALS_KEY):
-        return True
+    return bool(meta.get(BUDGET_REFUSALS_KEY) or _replay_counts(meta).get("refused"))
+
+
+def left_answers_unused(meta: dict[str, Any]) -> bool:
+    """Tell by its `meta` whether a replay failed because its program did not ask for everything."""
+    return bool(_replay_counts(meta).get("unused"))
+
+
+def _replay_counts(meta: dict[str, Any]) -> dict[str, Any]:
     counts = meta.get("replay")
-    return type(counts) is dict and bool(counts.get("refused"))
+    if type(counts) is dict:
+        return counts
+    return {}
 
 
 def _lenient_fields(record: dict[str, Any]) -> tuple[str, str, str, int, int, int, list[str]]:

@@ -18,6 +18,7 @@ from sfa_logging._files.errors import FilesError
 from sfa_logging._files.masking import is_binary_data
 from sfa_logging._files.reading import RunFiles, files_of
 from sfa_logging._files.restore import name_some
+from sfa_logging._files.scanning import CACHE_FOLDERS
 from sfa_logging._files.scratch import differences
 from sfa_logging._files.writing import TargetFolder
 from sfa_logging._journal.file import journal_folder
@@ -72,8 +73,7 @@ def wind_up_scratch(workspace: Workspace, tally: ReplayTally, log_path: str) -> 
         can_be_restored = bool(stored)
         if tally.masked:
             notices += _masks_left_in(written, workspace.folder)
-        unstored.files = {path: s for path, s in written.files.items() if path not in stored}
-        unstored.links = {path: s for path, s in written.links.items() if path not in stored}
+        unstored = written.only(lambda path: path not in stored and not _is_in_a_cache(path))
     if unstored.path_count:
         kept_folder = _keep(unstored, runs, scratch)
     real_changes = scratch.real_changes(_own_outputs(scratch, runs, [log_path, new_log]))
@@ -86,6 +86,10 @@ def wind_up_scratch(workspace: Workspace, tally: ReplayTally, log_path: str) -> 
         kept_paths=sorted([*unstored.files, *unstored.links]),
         notices=notices,
     )
+
+
+def _is_in_a_cache(path: str) -> bool:
+    return any(f"/{folder}" in f"/{path}" for folder in CACHE_FOLDERS)
 
 
 def _clear_up_after(scratch: ScratchFolder) -> list[str]:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 import sys
 from dataclasses import dataclass
 
 from sfa_logging._base.errors import CommandError
+from sfa_logging._base.printable import printable
 from sfa_logging._journal.model import RecordedRun
 from sfa_logging._lineage import command_name
 from sfa_logging._masking.text import MASK
@@ -45,7 +47,10 @@ class RecordedCommand:
         is_wrapped = "wrapped" in run.process
         advice = _NAME_THE_COMMAND if is_wrapped else _NAME_THE_SCRIPT
         if not source.is_local:
-            raise CommandError(f"a command in a file from elsewhere is never run; {advice}")
+            raise CommandError(
+                f"a command in a file from elsewhere is never run; {advice}\n"
+                f"The recorded command was: {printable(_recorded_command_line(run))}"
+            )
         if run.process.get("invocation"):
             raise CommandError(
                 f"that is one invocation in the process {run.parent_run_id}; replay that one"
@@ -72,6 +77,15 @@ class RecordedCommand:
         """Return the whole command line. `flags` are further ones for the launcher."""
         name, *own_flags = self.launcher
         return [*self.python, SFA_LOG_SCRIPT, name, *flags, *own_flags, *self.program]
+
+
+def _recorded_command_line(run: RecordedRun) -> str:
+    words = run.process.get("argv")
+    if "wrapped" not in run.process:
+        words = run.process.get("command") or words
+    if not isinstance(words, list):
+        return "unknown"
+    return shlex.join(str(word) for word in words)
 
 
 def _with_real_paths(run: RecordedRun, words: list[str]) -> list[str]:

@@ -91,7 +91,11 @@ class RecordLookup:
         new_places = Places.of(self._folders.in_scratch_as_recorded(our_places))
         folders = RunFolders(Places.of(top.process), new_places, name_of(our_places["cwd"] or ""))
         given = given_to(top.process, [top.input, self._recorded_stdin])
-        return Scanner(folders, self._state.config.volatile, given)
+        config = self._state.config
+        fixed_files: tuple[str, ...] = ()
+        if config.scratch:
+            fixed_files = config.scratch.own_code
+        return Scanner(folders, config.volatile, given, fixed_files)
 
     @cached_property
     def _recorded_stdin(self) -> str:

@@ -84,12 +84,15 @@ class ReplayTally:
         outcomes = self.total
         if run_id is not None:
             outcomes = self.by_run[run_id]
-        return {
+        counts = {
             "answered": outcomes["answered"],
             "recorded": self.opening.get("recorded", 0),
             "live": outcomes["live"],
             "refused": outcomes["refused"],
         }
+        if run_id is None and self.may_have_been_bypassed:
+            counts["unused"] = self.unused
+        return counts
 
     def report(self) -> list[str]:
         """Return a line of counts, and then indented lines of detail."""
@@ -119,11 +122,13 @@ class ReplayTally:
         return [summary] + [f"  {detail}" for detail in details]
 
     def _cause_lines(self) -> list[str]:
+        """Say why the first request was sent, why the first was refused, and why all stopped."""
         stop_cause = self.position.stop_cause
         lines = []
         for outcome, verb in (("live", "sent"), ("refused", "refused")):
-            if self.first_causes.get(outcome, stop_cause) != stop_cause:
-                lines += f"first {verb} because {self.first_causes[outcome]}".splitlines()
+            cause = self.first_causes.get(outcome)
+            if cause and cause != stop_cause:
+                lines += f"first {verb} because {cause}".splitlines()
         if stop_cause:
             lines += f"stopped, because {stop_cause}".splitlines()
         return lines

@@ -25,7 +25,7 @@ from sfa_logging._replay.source import ReplaySource
 from sfa_logging._replay.wrappers import notice_of_writing_commands
 from sfa_logging._scratch.folder import NotCopiedError, ScratchFolder
 from sfa_logging._scratch.own_code import OwnCodeFinder
-from sfa_logging._scratch.repositories import hide_from_git
+from sfa_logging._scratch.repositories import hide_from_git, supply_identity
 from sfa_logging._scratch.spellings import FolderMove
 
 
@@ -144,6 +144,8 @@ class Workspace:
             self._undo_the_runs_changes(scratch)
         scratch.remotes.allowed_hosts = request.allowed_hosts
         scratch.seal(notes_writes=request.may_send)
+        if not request.source.is_local and not request.may_send:  # Its commits are thrown away.
+            supply_identity(scratch.copy)
         scratch.remotes.repeat_messages(self._tool_results())
         self.notices += scratch.notices
         if self.files:

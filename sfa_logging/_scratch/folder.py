@@ -298,14 +298,8 @@ class ScratchFolder:
         """Return the files and links in the work folder's copy that are new or changed."""
         assert self._sealed
         listing = list_folder(self.work_copy)
-        changed = {
-            path for path in changed_paths(self._sealed, listing) if "__pycache__" not in path
-        }
-        return FolderListing(
-            listing.root,
-            files={path: status for path, status in listing.files.items() if path in changed},
-            links={path: status for path, status in listing.links.items() if path in changed},
-        )
+        changed = set(changed_paths(self._sealed, listing))
+        return listing.only(lambda path: path in changed and "__pycache__" not in path)
 
     def end_processes(self) -> list[str]:
         """End whatever the commands of `run` have left running, and return its names."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -45,6 +45,14 @@ class FolderListing:
 
     def full_path(self, path: str) -> str:
         return os.path.normpath(os.path.join(self.root, path))
+
+    def only(self, is_wanted: Callable[[str], bool]) -> FolderListing:
+        """Return a listing of some of the files and links, chosen by their paths."""
+        return FolderListing(
+            self.root,
+            files={path: status for path, status in self.files.items() if is_wanted(path)},
+            links={path: status for path, status in self.links.items() if is_wanted(path)},
+        )
 
 
 def list_folder(

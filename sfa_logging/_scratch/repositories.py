@@ -26,6 +26,7 @@ _NOT_ENTERED = ("objects", "lfs", "worktrees", "modules")
 # What the main checkout has for itself, and a linked worktree must not take over.
 _OF_THE_MAIN_CHECKOUT = ("HEAD", "index", "logs/HEAD", "config.worktree", "info/sparse-checkout")
 _OF_A_LINKED_WORKTREE = ("commondir", "gitdir", "locked")
+_STAND_IN_IDENTITY = {"user.name": "sfa-log replay", "user.email": "replay@localhost"}
 _SHARING_SETTINGS = re.compile(rb"(?im)^\s*(worktree\s*=|bare\s*=\s*true)")
 
 
@@ -194,6 +195,16 @@ def copy_identity(work_tree: str, copy: str) -> None:
     in_copy = _settings_from(copy_query)
     for key, value in in_real_folder.items():
         if in_copy.get(key) != value:
+            run_git(copy, "config", key, value)
+
+
+def supply_identity(copy: str) -> None:
+    """Give a copy an author if git knows none, as in CI, so that a program can commit there."""
+    if not os.path.isdir(os.path.join(copy, ".git")):
+        return
+    known = _settings_from(GitProcess(copy, "config", "-z", "--get-regexp", r"^user\."))
+    for key, value in _STAND_IN_IDENTITY.items():
+        if key not in known:
             run_git(copy, "config", key, value)
 
 

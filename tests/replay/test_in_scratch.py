@@ -19,7 +19,7 @@ from sfa_logging._replay.source import ReplaySource
 from sfa_logging._trials.runner import BackgroundRunner
 from tests.support.llm_server import Reply
 from tests.support.programs import require
-from tests.support.projects import git, snapshot
+from tests.support.projects import GIT_IDENTITY, git, snapshot
 from tests.support.replays import TALK
 from tests.support.sandbox import ROOT, wait_until
 from tests.support.scratches import (
@@ -288,7 +288,8 @@ def test_what_the_store_cannot_take_is_kept_until_the_run_is_pruned(
     project, sandbox, server, may_mount
 ):
     record_commands(sandbox, server)
-    server.script(bash("echo A=1 > .env; echo code > new.py; echo out > run.log"), "Done.")
+    cache = "; mkdir .pytest_cache; echo '*' > .pytest_cache/.gitignore"
+    server.script(bash("echo A=1 > .env; echo code > new.py; echo out > run.log" + cache), "Done.")
 
     result = replay(sandbox, "replay", "last", "--live-from", 1)
 
@@ -317,6 +318,35 @@ def test_an_uncommitted_fix_is_hidden_from_the_agents_git(project, sandbox, serv
     agent.write_text(agent.read_text() + "print('fixed')\n")
 
     assert replay(sandbox, "replay", "last").stdout == "Done.\nfixed\n"
+
+
+def test_the_size_of_a_fixed_file_may_differ_but_not_that_of_another(project, sandbox, server):
+    agent = project.write("agent.py", write_shell_agent(sandbox).read_text())
+    outside = sandbox.write("../notes.txt", "short")
+    server.script(bash("ls -la"), bash("ls -l agent.py ../notes.txt"), "Done.")
+    sandbox.execute(sandbox.python, "agent.py", env=RECORD)
+    agent.write_text(agent.read_text() + "print('fixed')\n" + "#" * 9000)
+
+    assert replay(sandbox, "replay", "last").stdout == "Done.\nfixed\n"
+    outside.write_text("much longer")
+    assert (replay(sandbox, "replay", "last").returncode, counts(sandbox)) == (1, (2, 0, 1))
+
+
+@pytest.mark.parametrize("config", ["", "[user]\nname = Bo\nemail = bo@b.example\n"])
+def test_a_pack_that_commits_replays_for_another_author_or_none(
+    project, sandbox, server, home, config
+):
+    record_commands(sandbox, server, "git commit --allow-empty -m Fix && git log")
+    assert "Author:" in server.requests[-1].body["messages"][-1]["content"]
+    project.cli("pack", "last", "-o", "../run.pack.jsonl")
+    (home / ".gitconfig").write_text(config)
+
+    launcher = "python", "--replay", "../run.pack.jsonl", "../agent.py"
+    result = replay(sandbox, *launcher, env=dict.fromkeys(GIT_IDENTITY))
+
+    assert (result.returncode, "let through: commit's author" in result.stderr) == (0, True)
+    refused = sandbox.cli("replay", "../run.pack.jsonl")
+    assert re.search(r"recorded command was: \S*python\S* \S*agent.py\n", refused.stderr)
 
 
 def test_a_module_that_was_not_found_to_be_the_programs_own_is_named(project, sandbox, server):

@@ -310,6 +310,10 @@ def test_unused_answers_fail_a_replay_whose_calls_may_have_gone_past_it(sandbox,
     result = sandbox.cli("replay", "last")
     assert (result.returncode, len(server.requests), "0 live" in result.stderr) == (1, 3, False)
     assert "may have gone past the replay" in result.stderr
+    assert sandbox.lines()[-1]["meta"]["replay"]["unused"] == 1
+    assert "replay incomplete" in sandbox.cli("list").stdout
+    assert "but recorded answers were left unused" in sandbox.cli("show", "last").stdout
+    assert '"incomplete"' in sandbox.cli("report", "-o", "-").stdout
 
 
 @pytest.mark.warns("not sent")

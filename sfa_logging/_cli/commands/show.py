@@ -38,7 +38,7 @@ from sfa_logging._journal.labels import labels_to_show
 from sfa_logging._journal.model import RecordedRun, RecordedSpan
 from sfa_logging._journal.usage import Usage
 from sfa_logging._layouts.stored import layouts_of
-from sfa_logging._log.entry import had_a_refusal
+from sfa_logging._log.entry import had_a_refusal, left_answers_unused
 from sfa_logging._masking.text import mask_certain
 from sfa_logging._masking.values import summarize
 from sfa_logging._printed.reading import printed_by
@@ -198,6 +198,8 @@ def _run_facts(run: RecordedRun, with_subagents: Usage) -> Iterator[_Fact]:
         yield "status", f"{run.status}, exit {run.exit_code}"
     elif had_a_refusal(run.meta):
         yield "status", f"{run.status}, but a request was refused"
+    elif left_answers_unused(run.meta):
+        yield "status", f"{run.status}, but recorded answers were left unused"
     else:
         yield "status", run.status
     yield "replay of", _replay_text(run)

@@ -18,6 +18,7 @@ class ValueChange(NamedTuple):
     clocks: Clocks
     folders: RunFolders
     given: str  # the earlier run's arguments and input
+    fixed_files: frozenset[str]  # the names of the program's own files that have changed since
 
     @property
     def was_given(self) -> bool:

@@ -39,6 +39,7 @@ class Kind(Enum):
     WEEKDAY = "weekday"
     TIMING_FIELD = "timing_field"  # "elapsed": 0.05
     LISTING = "listing"  # a row of `ls -l` up to its time, or the total above the rows
+    AUTHOR = "author"  # Author: Ann <ann@example.com>, above the date in `git log`
     OUTPUT_SIZE = "output_size"  # token count: 120, above the output itself
     ID = "id"  # f54045
     FOLDER_NAME = "folder_name"  # that of the working folder, without its path
@@ -109,6 +110,7 @@ PATTERNS = {
     Kind.TIMING_FIELD: r"(?:elapsed|took|latency|duration|(?:run|wall|exec|execution)_?time)"
     rf"\w{{0,12}}(?:{_LABEL_END}|(?<=_ms) ){NUMBER}(?! ?[a-zµ:\d.])",
     Kind.LISTING: rf"{LISTED_FILE}|total [\d.,]+[BKMG]?(?=(?:\r?\n|\\n){_FILE_MODE})",
+    Kind.AUTHOR: r"Author: [^<\n]{0,100}<[^>\s]{0,100}>(?=(?:\r?\n|\\n)Date:   )",
     Kind.OUTPUT_SIZE: r"(?i:(?:tokens?|char(?:acter)?s?|bytes?)(?:[ _]count)?)"
     rf"""{_LABEL_END}\d+(?=(?:\W|\\n){{1,6}}[Oo]utput\\*["']?:)""",
     Kind.ID: rf"(?:{_LONG_ID_AFTER_A_LABEL}|[0-9a-f]{{6,128}}|[A-Za-z0-9]{{16,128}}"

@@ -8,6 +8,7 @@ from sfa_logging._llm.volatile.change import ValueChange
 from sfa_logging._llm.volatile.kinds import LISTED_FILE
 
 _AFTER_A_LISTED_FILE = re.compile(f"{LISTED_FILE}$")
+_END_OF_A_ROW = re.compile(r'[\r\n"]|\\[rn]')
 
 
 def is_time_of_listed_file(change: ValueChange) -> bool:
@@ -18,6 +19,14 @@ def is_time_of_listed_file(change: ValueChange) -> bool:
 def differs_as_in_a_copy(change: ValueChange) -> bool:
     """The owner, and the room that folders take, depend on who made the copy and where."""
     return _kept_by_a_copy(change.old) == _kept_by_a_copy(change.new)
+
+
+def is_size_of_a_fixed_file(change: ValueChange) -> bool:
+    """A replay has today's code of the agent in the recorded folder, so that a fix is what runs."""
+    rest_of_row = _END_OF_A_ROW.split(change.after)[0]
+    name = re.split(r"[ /]", rest_of_row)[-1].removesuffix("*")
+    has_same_mode = change.old[:4] == change.new[:4]
+    return name in change.fixed_files and has_same_mode
 
 
 def _kept_by_a_copy(row: str) -> list[str]:

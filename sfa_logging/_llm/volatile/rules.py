@@ -67,6 +67,9 @@ RULES = (
     Rule("timing", Kind.DURATION, ENVIRONMENT, timings.is_likely_timing),
     Rule("timing", Kind.TIMING_FIELD, ENVIRONMENT, timings.is_timing_field),
     Rule("listing of a copy", Kind.LISTING, ENVIRONMENT, listings.differs_as_in_a_copy),
+    Rule("size of today's code", Kind.LISTING, ENVIRONMENT, listings.is_size_of_a_fixed_file),
+    # Whoever replays a run makes its commits anew. Their dates and messages are still compared.
+    Rule("commit's author", Kind.AUTHOR, ENVIRONMENT, _always),
     # The output is compared itself, and is longer or shorter with other paths and timings in it.
     Rule("size of an output", Kind.OUTPUT_SIZE, ENVIRONMENT, _always),
     Rule("clock", Kind.AGE, ENVIRONMENT, timings.has_aged_with_the_clock),

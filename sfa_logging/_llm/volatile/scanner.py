@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from sfa_logging._base.text import as_text
 from sfa_logging._llm.volatile.change import ValueChange
-from sfa_logging._llm.volatile.folders import RunFolders
+from sfa_logging._llm.volatile.folders import RunFolders, name_of
 from sfa_logging._llm.volatile.kinds import PATTERNS, WORD_START, Kind, Value
 from sfa_logging._llm.volatile.moments import Clocks
 from sfa_logging._llm.volatile.origins import Origin, stretches_by_origin
@@ -19,7 +19,7 @@ _BLOB = re.compile(r"(?:data:[\w/+.-]+;base64,)?[\w+/=-]{1000,}")
 _HEX = re.compile(r"[0-9a-f]+")
 _WORD = re.compile(r"[A-Za-z0-9]{5,}")
 _CHARACTERS_BEFORE = 80
-_CHARACTERS_AFTER = 3
+_CHARACTERS_AFTER = 80
 # Most words are short and in lower case, and this spares them all the patterns.
 _NO_SHORT_WORD = r"(?=[\w\[-])(?![a-z]{1,4}[^\w\\\"':=>.-](?!\d))"
 
@@ -63,11 +63,19 @@ class Scanner:
     """Finds values alike in an earlier run and in a later one.
 
     `patterns` are the user's own, and `given` is what `given_to` returns for the earlier run.
+    `fixed_files` are the paths of the program's own files that the later run has in a newer form.
     """
 
-    def __init__(self, folders: RunFolders, patterns: Iterable[str] = (), given: str = "") -> None:
+    def __init__(
+        self,
+        folders: RunFolders,
+        patterns: Iterable[str] = (),
+        given: str = "",
+        fixed_files: Iterable[str] = (),
+    ) -> None:
         self.folders = folders
         self._given = given
+        self._fixed_files = frozenset(name_of(path) for path in fixed_files)
         self._users_patterns = [re.compile(pattern) for pattern in patterns]
         of_folders = _any_of(
             {Kind.PATH: folders.path_pattern(), Kind.FOLDER_NAME: folders.name_pattern()}
@@ -121,7 +129,14 @@ class Scanner:
         if old.kind is not new.kind:
             return None
         change = ValueChange(
-            old.text, new.text, old.before, old.after, clocks, self.folders, self._given
+            old.text,
+            new.text,
+            old.before,
+            old.after,
+            clocks,
+            self.folders,
+            self._given,
+            self._fixed_files,
         )
         for rule in _rules_for(old.kind, old.origin):
             if rule.allows(change):

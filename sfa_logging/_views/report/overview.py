@@ -21,7 +21,7 @@ from sfa_logging._journal.fold import status_of
 from sfa_logging._journal.labels import LabelsError, RunLabels, read_labels
 from sfa_logging._journal.model import RecordedSpan
 from sfa_logging._journal.usage import NO_USAGE, Usage
-from sfa_logging._log.entry import Entry, had_a_refusal
+from sfa_logging._log.entry import Entry, had_a_refusal, left_answers_unused
 from sfa_logging._log.query import Query
 from sfa_logging._masking.values import clean_text
 from sfa_logging._views.report import facts
@@ -208,6 +208,8 @@ def _status(entry: Entry) -> str:
         return status_of(entry.exit_code)
     if had_a_refusal(entry.meta):  # The agent swallowed a replay's refusal.
         return "refused"
+    if left_answers_unused(entry.meta):
+        return "incomplete"
     return "ok"
 
 
