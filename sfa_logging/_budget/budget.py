@@ -8,9 +8,7 @@ If a call's process dies first, an estimate of its prompt is charged.
 from __future__ import annotations
 
 import os
-import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from sfa_logging._base import settings
@@ -253,7 +251,10 @@ class Budget:
 
 
 class SharedBudget:
-    """A limit on cost that a trial sets for all the programs that it starts."""
+    """A limit on cost that a trial sets for all the programs that it starts.
+
+    Its ledger is in `folder`, which must last until they have ended.
+    """
 
     def __init__(self, folder: str, max_cost: float) -> None:
         self._account = _BudgetAccount(folder)
@@ -268,10 +269,3 @@ class SharedBudget:
         """Return why no call to any model would be sent, if so."""
         with self._account.ledger.alone():
             return self._account.why_closed()
-
-
-@contextmanager
-def shared_budget(max_cost: float, parent_folder: str) -> Iterator[SharedBudget]:
-    """Give a block a budget. Its programs must end within the block, as the ledger does."""
-    with tempfile.TemporaryDirectory(prefix="sfa-ledger-", dir=parent_folder) as folder:
-        yield SharedBudget(folder, max_cost)

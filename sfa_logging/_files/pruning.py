@@ -1,8 +1,8 @@
 """Measuring the store, and deleting the contents that no run needs any more.
 
-No lock is taken, so a recorder never waits for pruning. A recorder sets the time of each object
-that it uses, and has a marker in the store until its manifest names them. Pruning spares every
-object that was used since the oldest marker was made.
+The store is not locked, so a recorder never waits for pruning. A recorder sets the time of each
+object that it uses, and has a marker in the store until its manifest names them. Pruning spares
+every object that was used since the oldest marker of a living process was made.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 
+from sfa_logging._base import locks
 from sfa_logging._files.errors import DamagedStoreError
 from sfa_logging._files.manifest import OBJECT_ID
 from sfa_logging._files.store import FileStore
@@ -131,10 +132,11 @@ def _start_of_oldest_look(store: FileStore) -> int:
         latest_ns = time.time_ns() - 2 * 10**9
     oldest_ns = latest_ns
     for name, status in markers.items():
+        path = os.path.join(store.markers_folder, name)
         if latest_ns - status.st_mtime_ns > _STALE_MARKER_SECONDS * 10**9:
             with suppress(FileNotFoundError):
-                os.unlink(os.path.join(store.markers_folder, name))
-        else:
+                os.unlink(path)
+        elif locks.is_held(path):  # If not, its process was killed, or has stored nothing yet.
             oldest_ns = min(oldest_ns, status.st_mtime_ns)
     return oldest_ns
 

@@ -9,8 +9,9 @@ from __future__ import annotations
 import os
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
+from sfa_logging._base import locks
 from sfa_logging._base.documents import replacing
 from sfa_logging._base.files import open_private
 from sfa_logging._files import limits
@@ -18,6 +19,7 @@ from sfa_logging._files.entries import object_header, object_id
 from sfa_logging._files.errors import DamagedStoreError
 
 _COMPRESSION_LEVEL = 3
+_MARKER_LOCK_SECONDS = 10  # Pruning holds a marker's lock for a moment, to test it.
 _LARGEST_OBJECT = limits.MOST_BYTES_PER_LOOK + 100
 
 
@@ -48,17 +50,23 @@ class FileStore:
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """Keep pruning from the objects that the block stores, until a manifest names them."""
+        """Keep pruning from the objects that the block stores, until a manifest names them.
+
+        The block has a marker in the store, whose lock shows that its process is alive.
+        """
         marker = os.path.join(self.markers_folder, os.urandom(8).hex())
         append_to(marker, b"")
         try:
-            yield
+            with ExitStack() as held:
+                with suppress(OSError):  # Where locks do not work, every marker counts as alive.
+                    held.enter_context(locks.holding(marker, _MARKER_LOCK_SECONDS))
+                yield
         finally:
             with suppress(OSError):
                 os.unlink(marker)
 
-    def put(self, content_id: str, data: bytes, kind: str = "blob") -> bool:
-        """Store an object, inside `writing`. Return False if it was there already."""
+    def put(self, content_id: str, data: bytes, kind: str = "blob") -> None:
+        """Store an object unless it is there already. Call this inside `writing`."""
         path = self.object_path(content_id)
         try:
             os.utime(path)  # This tells pruning that the object is needed again.
@@ -66,8 +74,6 @@ class FileStore:
         except (FileNotFoundError, DamagedStoreError):
             with replacing(path, "wb") as file:
                 file.write(zlib.compress(object_header(kind, data) + data, _COMPRESSION_LEVEL))
-            return True
-        return False
 
     def read(self, content_id: str) -> tuple[str, bytes]:
         """Return an object's kind and contents. Raises `FileNotFoundError` if it is absent."""

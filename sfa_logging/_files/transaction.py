@@ -15,7 +15,7 @@ from functools import partial
 
 from sfa_logging._base import locks
 from sfa_logging._files.contents import ContentReader
-from sfa_logging._files.entries import Differences, FileSignature, folders_holding
+from sfa_logging._files.entries import Differences, FileSignature, folders_above, folders_holding
 from sfa_logging._files.errors import FilesError
 from sfa_logging._files.writing import TargetFolder, create_file
 
@@ -30,6 +30,7 @@ class FileTransaction:
         self.was_interrupted = was_interrupted  # An earlier one was killed.
         self._staging = staging
         self._file_count = 0
+        # Each is added before its step is taken, since Ctrl-C may come between any two lines.
         self._undo: list[Callable[[], object]] = []
 
     def commit(
@@ -39,16 +40,22 @@ class FileTransaction:
         contents: ContentReader,
         kept_folders: Iterable[str],
     ) -> None:
-        """Write and delete files, each of which must still have its `expected` signature."""
+        """Write and delete files, each of which must still have its `expected` signature.
+
+        `expected` also has the paths that need no change.
+        """
         drafts = self._write_drafts(changes, contents)
         for path in changes:
             if self.target.signature(path) != expected[path]:
                 raise FilesError(f"{path} was changed just now, so nothing is restored")
         removals = [path for path in changes if path not in drafts]
+        gone = list(removals)
+        if self.was_interrupted:  # That one may have deleted files, and not yet their folders.
+            gone += [path for path in expected if expected[path] is None]
         try:
             for path in removals:
                 self._move_away(path)
-            self._remove_emptied_folders(removals, set(kept_folders))
+            self._remove_emptied_folders(gone, set(kept_folders))
             for path, draft in drafts.items():
                 self._move_in(path, draft)
         except BaseException:
@@ -88,8 +95,10 @@ class FileTransaction:
 
     def _move_in(self, path: str, draft: str) -> None:
         full_path = self.target.full_path(path)
-        for folder in self.target.make_folders_above(path):
-            self._undo.append(partial(os.rmdir, self.target.full_path(folder)))
+        for folder in folders_above(path):
+            if not self.target.is_folder(folder):
+                self._undo.append(partial(os.rmdir, self.target.full_path(folder)))
+        self.target.make_folders_above(path)
         if self.target.is_folder(path):
             for inner, _, _ in os.walk(full_path, topdown=False):
                 self._remove_if_empty(os.path.relpath(inner, self.target.root).replace(os.sep, "/"))

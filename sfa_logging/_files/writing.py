@@ -109,17 +109,14 @@ class TargetFolder:
     def as_in_copy(self, data: bytes) -> bytes:
         return with_folder_moved(data, self.original, self.root)
 
-    def make_folders_above(self, path: str) -> list[str]:
-        """Create the folders that a path needs, and return those that are new."""
+    def make_folders_above(self, path: str) -> None:
+        """Create the folders that a path needs. Raises `FilesError` if something is in the way."""
         obstacle = self.obstacle_above(path)
         if obstacle:
             raise FilesError(f"{path} is not written, since {obstacle} is a link or a file")
-        made = []
         for folder in folders_above(path):
             with suppress(FileExistsError):
                 os.mkdir(self.full_path(folder))
-                made.append(folder)
-        return made
 
     def make_folder(self, folder: str) -> None:
         self.make_folders_above(folder)
@@ -133,14 +130,10 @@ class TargetFolder:
         elif self.signature(path):
             os.unlink(self.full_path(path))
 
-    def remove_if_empty(self, folder: str) -> bool:
-        if not self.is_folder(folder):
-            return False
-        try:
-            os.rmdir(self.full_path(folder))
-        except OSError:
-            return False
-        return True
+    def remove_if_empty(self, folder: str) -> None:
+        if self.is_folder(folder):
+            with suppress(OSError):
+                os.rmdir(self.full_path(folder))
 
     def write(self, path: str, entry: FileEntry, data: bytes) -> None:
         """Put a new file in the place of whatever is there, so that no hard link is changed."""

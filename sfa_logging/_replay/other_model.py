@@ -64,7 +64,7 @@ def model_to_ask(source: ReplaySource, config: ReplayConfig) -> str | None:
 
 
 def _has_replaceable_model(call: RecordedSpan) -> bool:
-    wire = WIRES.get(call.attributes["api"])
+    wire = WIRES.get(str(call.attributes["api"]))
     return wire is not None and wire.operation not in ("embeddings", OPAQUE_API)
 
 

@@ -68,7 +68,7 @@ class ReplaySource:
         """
         variables = {}
         for call, _ in self.captured():
-            wire = WIRES.get(call.attributes["api"])
+            wire = WIRES.get(str(call.attributes["api"]))
             if wire and wire.key_variable and not os.environ.get(wire.key_variable):
                 variables[wire.key_variable] = "replay"
         return variables

@@ -22,16 +22,22 @@ _NEEDS_NO_QUOTES = re.compile(r"[\w/\\:.~-]+")
 
 
 class ScratchRoot:
-    """A private temporary folder outside of `folder`. A lock shows that it is still in use."""
+    """A private temporary folder outside of some others. A lock shows that it is in use."""
 
-    def __init__(self, folder: str) -> None:
-        parent = temporary_folder_outside(folder)
+    def __init__(self, *folders: str) -> None:
+        parent = _temporary_folder_outside(*folders)
         _remove_abandoned(parent)
         self.path = tempfile.mkdtemp(prefix=PREFIX, dir=parent)
         self._lock: int | None = None
         with suppress(OSError):  # Where locks do not work, nothing is taken for abandoned.
             self._lock = locks.take(os.path.join(self.path, "lock"), 0)
         self._watchdog = _start_watchdog(self.path)
+
+    def __enter__(self) -> ScratchRoot:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.remove()
 
     def remove(self) -> None:
         if self._lock is not None:
@@ -67,7 +73,7 @@ def _start_watchdog(root: str) -> Popen[bytes] | None:
     return None
 
 
-def temporary_folder_outside(*folders: str) -> str:
+def _temporary_folder_outside(*folders: str) -> str:
     """Return a place for temporary files that no copy of these folders can hide."""
     usable = []
     for candidate in (tempfile.gettempdir(), "/tmp", "/var/tmp"):
@@ -97,5 +103,8 @@ def _is_abandoned(entry: os.DirEntry[str]) -> bool:
     if sys.platform != "win32" and entry.stat().st_uid != os.getuid():
         return False
     lock = os.path.join(entry.path, "lock")
-    is_old = time.time() - os.stat(lock).st_mtime > _ABANDONED_AFTER_SECONDS
+    made = entry.stat().st_mtime
+    with suppress(FileNotFoundError):  # A kill may have come while it was made or removed.
+        made = os.stat(lock).st_mtime
+    is_old = time.time() - made > _ABANDONED_AFTER_SECONDS
     return is_old and not locks.is_held(lock)

@@ -3,6 +3,8 @@
 import os
 import random
 
+import pytest
+
 from sfa_logging._files import pruning
 from sfa_logging._files.entries import object_id
 from tests.support.projects import snapshot, turn
@@ -77,6 +79,22 @@ def test_pruning_spares_what_a_look_in_progress_has_stored_or_reused(project):
         store.put(object_id(b"new"), b"new")
         pruning.remove_unneeded(store)
         assert sorted(project.stored_contents()) == [b"new", b"reused"]
+
+
+@pytest.mark.posix
+def test_a_look_that_was_killed_keeps_nothing_from_being_pruned(project):
+    code = f"""
+        import os
+        from sfa_logging._files.store import FileStore
+        with FileStore({os.path.dirname(project.store.path)!r}).writing():
+            os.kill(os.getpid(), 9)
+    """
+    assert project.sandbox.run(code, name="../looking.py", set_up="").returncode == -9
+    record_one(project, {"a.txt": "stored after the kill"})
+
+    project.json("prune", "--older-than", "0s")
+
+    assert project.stored_contents() == []
 
 
 def test_an_object_that_is_reused_just_as_it_is_deleted_stays(project, monkeypatch):

@@ -110,6 +110,28 @@ def test_a_failure_at_any_rename_takes_all_back(project, edited, monkeypatch, fa
         assert snapshot(project.path) == edited.folders[-1]
 
 
+@pytest.mark.parametrize("failure", [OSError(28, "No space left on device"), KeyboardInterrupt()])
+def test_a_failure_among_new_folders_brings_back_the_file_that_stood_there(
+    project, monkeypatch, failure
+):
+    with project.recorded(), turn():
+        (project.path / "app.py").unlink()
+        project.write("app.py/inner/part.py", "new")
+    project.cli("restore", "last", "--at", "1")
+    before = snapshot(project.path)
+    mkdir = os.mkdir
+
+    def failing(path, *arguments):
+        if path.endswith("inner"):
+            raise failure
+        mkdir(path, *arguments)
+
+    monkeypatch.setattr(os, "mkdir", failing)
+
+    assert project.cli("restore", "last").status != 0
+    assert snapshot(project.path) == before
+
+
 @pytest.mark.posix
 def test_a_full_disk_changes_nothing(project):
     with project.recorded(), turn():
@@ -133,19 +155,21 @@ def test_a_full_disk_changes_nothing(project):
 
 
 @pytest.mark.posix
-@pytest.mark.parametrize("renames", [0, 2, 4])
+@pytest.mark.parametrize(
+    ("function", "calls"), [("replace", 0), ("replace", 2), ("rmdir", 0), ("replace", 4)]
+)
 def test_a_kill_in_the_middle_loses_nothing_and_the_next_restore_completes(
-    project, edited, renames
+    project, edited, function, calls
 ):
     code = f"""
         import os
         from sfa_logging._cli.main import main
-        replace, done = os.replace, []
+        original, done = os.{function}, []
         def dying(*paths):
-            if len(done) == {renames}:
+            if len(done) == {calls}:
                 os.kill(os.getpid(), 9)
-            done.append(replace(*paths))
-        os.replace = dying
+            done.append(original(*paths))
+        os.{function} = dying
         main(["restore", "last", "--at", "1"])
     """
     assert project.sandbox.run(code, name="../restoring.py", set_up="").returncode == -9

@@ -315,6 +315,8 @@ def test_only_an_old_copy_that_nobody_uses_is_cleared_away(project, temp):
         project.write(temp / f"sfa-scratch-{name}/lock", "")
     for old in (in_use.path, temp / "sfa-scratch-abandoned"):
         os.utime(Path(old, "lock"), (time.time() - 7200,) * 2)
+    (temp / "sfa-scratch-without_a_lock").mkdir()
+    os.utime(temp / "sfa-scratch-without_a_lock", (time.time() - 7200,) * 2)
 
     ScratchRoot(str(project.path)).remove()
 

@@ -1,7 +1,9 @@
 """``python -m tests.soak [AGENTS [SEED]]``: many agents, every output, every ending, with readers.
 
-One agent in five talks to a model and is replayed. Old runs are pruned all the while. It exits
-with 1 unless every run and every call is accounted for.
+Some agents talk to a model, alone or with a pool of workers, and are replayed. Others edit a
+repository, and are restored, replayed in a scratch folder and tried again. Any of these steps may
+be killed, and old runs are pruned all the while. It exits with 1 unless every run, call and file is
+accounted for.
 """
 
 import json
@@ -15,10 +17,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from sfa_logging._log.archives import list_archives
-from tests.soak import readers
+from tests.soak import leftovers, readers
 from tests.soak.conversations import Conversation, Model
+from tests.soak.editing import EditingJob
 from tests.soak.endings import run_agent
-from tests.soak.ground import KEPT_MB, SECRET, Ground, label
+from tests.soak.ground import KEPT_MB, Ground, label
+from tests.soak.pools import PoolJob
 from tests.support.sandbox import read_jsonl, wait_until
 
 
@@ -34,7 +38,11 @@ def drive(ground, model, viewer, agents, seed):
         if number == agents // 2:  # From here on, `keepRecordedMB` has no help.
             is_half_over.set()
         try:
-            if choose.random() < 0.2:
+            if number % 5 == 0:
+                EditingJob(ground, model, ticket, choose).do()
+            elif number % 10 == 1:
+                PoolJob(ground, model, ticket, choose).do()
+            elif choose.random() < 0.2:
                 Conversation(ground, model, ticket, choose).hold()
             else:
                 run_agent(ground, ticket, choose)
@@ -66,13 +74,14 @@ def start_resident(ground):
 
 def account_for_lines(ground, viewer, tail):
     files = [*list_archives(str(ground.log)), ground.log]
-    logged, expected = (
-        [line for path in files for line in read_jsonl(path)],
-        Counter(ground.expected),
-    )
+    logged = []
+    for path in files:
+        logged += read_jsonl(path)
+    expected = Counter(ground.expected)
     wait_until(lambda: tail.read_text().count("\n") >= len(logged))
     for name, lines in (("the log", logged), ("tail -f", read_jsonl(tail))):
-        found = Counter((label(line), line["exitCode"]) for line in lines)
+        certain = [line for line in lines if line["sessionId"] not in ground.uncertain]
+        found = Counter((label(line), line["exitCode"]) for line in certain)
         ground.check(
             found == expected, f"{name}: missing {expected - found}, extra {found - expected}"
         )
@@ -92,7 +101,7 @@ def account_for_retention(ground):
     # Each run is measured once, and its share of a session's files can change after that.
     is_near = (0.85 * limit if pruned else 0) < size < 1.02 * limit
     ground.check(is_near, f"{size:,} bytes are kept, with a limit of {limit:,}")
-    oldest_kept = min(ends[run_id] for run_id in kept & ends.keys())
+    oldest_kept = min(ends[run_id] for run_id in kept & ends.keys() - ground.spared)
     # A run's line is stamped a moment after its journal's clock has stopped.
     early = {run_id for run_id in pruned if ends[run_id] > oldest_kept + 1}
     ground.check(not early, f"pruned before older runs: {early}")
@@ -102,9 +111,13 @@ def account_for_retention(ground):
 
 
 def account_for_files(ground):
-    kept = {path.stem for path in ground.journals()}
+    runs = [ground.history.load(path.stem) for path in ground.journals()]
+    runs = [run for run in runs if not run.is_worker]
+    kept = {run.run_id for run in runs}
     logged = {entry.run_id for entry in ground.history.find()}
-    for run in map(ground.history.load, kept):
+    for run in runs:
+        if run.agent == "editor":
+            ground.editing_jobs[run.session_id.partition("-")[0]].check_states(run)
         if run.run_id not in logged or run.session_id in ground.unrendered:
             ground.ask("render", run.run_id)
         result = json.loads(
@@ -119,7 +132,6 @@ def account_for_files(ground):
     for folder in ("results/executions", "checkpoints"):
         names = {path.name for path in (ground.root / folder).glob("[!.]*")}
         ground.check(names == kept, f"{folder} and the journals differ in {names ^ kept}")
-    ground.check(SECRET.encode() not in ground.stored_bytes(), "the secret is stored")
     ground.count("sessions killed", len(ground.killed))
 
 
@@ -128,6 +140,9 @@ def prune_to_nothing(ground):
     ground.ask("prune", "--max-size", "1")
     left = [path.stem.partition("-")[0] for path in ground.journals()]
     ground.check(left == ["newest"], f"the smallest limit left {left}")
+    for folder in ("files/objects", "files/runs", "scratch"):
+        left = list((ground.log.parent / "runs" / folder).glob("[!.]*"))
+        ground.check(not left, f"pruning every run left {len(left)} files in {folder}")
 
 
 def main(agents=300, seed=1):
@@ -137,15 +152,19 @@ def main(agents=300, seed=1):
         try:
             with open(tail, "w") as file:
                 follow = "-m sfa_logging tail -f -n 1000 --json"
-                ground.start(ground.python, *follow.split(), stdout=file)
+                follower = ground.start(ground.python, *follow.split(), stdout=file)
             resident, viewer = start_resident(ground), readers.Viewer(ground)
             drive(ground, model, viewer, agents, seed)
             stderr = resident.communicate()[1]
             ground.check(not resident.returncode and "[sfa]" not in stderr, f"resident: {stderr}")
             account_for_lines(ground, viewer, tail)
             viewer.close()
+            follower.terminate()
+            leftovers.account_for_processes(ground)
             account_for_retention(ground)
             account_for_files(ground)
+            leftovers.account_for_secrets(ground)
+            leftovers.account_for_temporary_files(ground)
             prune_to_nothing(ground)
         finally:
             ground.stop_processes()

@@ -19,11 +19,13 @@ class Model(LlmServer):
     def __init__(self):
         super().__init__()
         self.said = defaultdict(list)  # by ticket, as it is stored
+        self.said_to = defaultdict(list)  # the same by session
 
     def next_reply(self, received):
         _, number = super().next_reply(received)
         ticket, turn, *_ = received.body["messages"][-1]["content"].split()
         self.said[ticket].append(text := f"{ticket} {turn}: answer {number} has *** in it")
+        self.said_to[received.headers["x-session"]].append(text)
         return Reply(text.replace("***", SECRET)), number
 
 

@@ -301,6 +301,19 @@ def test_a_killed_run_is_tried_with_a_changed_prompt(bench, sandbox, server):
     assert verdicts(bench.trial("--failed")[1]) == ["better"]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a later replay clears up")
+def test_a_killed_trial_leaves_no_temporary_folder(bench, sandbox, server):
+    run_id = bench.record("Done.")
+    bench.edit()
+    server.script(Reply(after=0))
+    process = sandbox.start(sandbox.python, "-m", "sfa_logging", "trial", run_id, "--max-cost", 1)
+    wait_until(lambda: server.requests)
+
+    process.kill()
+
+    wait_until(lambda: list(bench.temporary.iterdir()) == [])
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_stopped_trial_prints_what_it_has_and_leaves_nothing(bench, sandbox, server, number):
     ids = [bench.record("Done.") for _ in range(3)]

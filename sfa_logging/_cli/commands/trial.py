@@ -13,7 +13,7 @@ from sfa_logging._base import settings
 from sfa_logging._base.diagnostics import install_hint
 from sfa_logging._base.documents import replacing
 from sfa_logging._base.errors import CommandError
-from sfa_logging._budget.budget import shared_budget
+from sfa_logging._budget.budget import SharedBudget
 from sfa_logging._cli import log_path, options, selection
 from sfa_logging._cli.cells import counted
 from sfa_logging._cli.launch import flags
@@ -28,7 +28,7 @@ from sfa_logging._replay.config import ReplayConfig
 from sfa_logging._replay.locations import RecordedLocation
 from sfa_logging._replay.source import ReplaySource
 from sfa_logging._replay.workspace import StartingPoint
-from sfa_logging._scratch.temporary import temporary_folder_outside
+from sfa_logging._scratch.temporary import ScratchRoot
 from sfa_logging._trials import wording
 from sfa_logging._trials.results import STOPPED, TrialRow, TrialVerdict, spent_on
 from sfa_logging._trials.trial import Trial, TrialPlan, trial_config
@@ -92,8 +92,8 @@ def run(args: argparse.Namespace) -> int:
         raise CommandError("--check is empty, so it would pass whatever a run did")
     page_path = _page_path(args.html)
     chosen = _chosen_runs(args)
-    ledger_parent = temporary_folder_outside(*_copied_folders(chosen))
-    with stop_on_signals() as stop, shared_budget(args.max_cost, ledger_parent) as budget:
+    with stop_on_signals() as stop, ScratchRoot(*_copied_folders(chosen)) as ledger_folder:
+        budget = SharedBudget(ledger_folder.path, args.max_cost)
         trial = Trial(list(chosen), _plan(args), budget, stop)
         run_with_progress(trial)
     rows = trial.rows
