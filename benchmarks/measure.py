@@ -89,7 +89,8 @@ def number_from(command: Sequence[str], env: Mapping[str, str]) -> float:
 
 
 _PEAK = """
-import resource, subprocess, sys
+import resource, signal, subprocess, sys
+signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # End quietly if the benchmark has been stopped.
 subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
 peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
 print(peak / (2**20 if sys.platform == "darwin" else 2**10))

@@ -6,11 +6,10 @@ import os
 import shutil
 import subprocess
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 
-from benchmarks.measure import Figure, environment, medians, peak_megabytes, python, seconds_of
-from benchmarks.reading import SFA_LOG
+from benchmarks.measure import Figure, environment, peak_megabytes, python, seconds_of
+from benchmarks.reading import SFA_LOG, milliseconds
 
 RARE_WORD = "marmalade"
 PRICES = '{"some-model": {"input": 3, "output": 15, "cacheRead": 0.3}}'
@@ -76,9 +75,8 @@ def _many_runs(folder: Path) -> Iterator[Figure]:
     }
     if shutil.which("rg"):
         commands["ripgrep"] = ["rg", "--count", RARE_WORD, str(original.parent)]
-    timers = {name: partial(seconds_of, command, env) for name, command in commands.items()}
     made = 1
-    for count in (2_000, 20_000):
+    for count, rounds in ((2_000, 15), (20_000, 5)):
         with open(env["SFA_LOG_FILE"], "a", encoding="utf-8") as log:
             for number in range(made, count):
                 run_id = f"coder-{10**18 + number}"
@@ -87,7 +85,7 @@ def _many_runs(folder: Path) -> Iterator[Figure]:
                 log.write(line.replace(original.stem, run_id))
         made = count
         os.sync()  # or the first contestant would wait for these writes
-        ms = {name: 1000 * seconds for name, seconds in medians(timers, 5).items()}
+        ms = milliseconds(commands, env, rounds)
         title = f"grep for a rare word, {count:,} runs of {len(journal) // 1000} KB"
         yield Figure(title, ms["ours"], ms["loop"], "ms", "a loop that reads them", at_most=3)
         if "ripgrep" in ms:
@@ -101,6 +99,6 @@ def _many_runs(folder: Path) -> Iterator[Figure]:
 
 def _long_run(folder: Path) -> Iterator[Figure]:
     env = _record(folder, turns=1000)
-    timers = {name: partial(seconds_of, [*SFA_LOG, name, "last"], env) for name in ("cost", "show")}
-    ms = {name: 1000 * seconds for name, seconds in medians(timers, 3).items()}
+    commands = {name: [*SFA_LOG, name, "last"] for name in ("cost", "show")}
+    ms = milliseconds(commands, env, rounds=3)
     yield Figure("cost, 1,000 turns", ms["cost"], ms["show"], "ms", "show", at_most=2)

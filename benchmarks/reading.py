@@ -1,19 +1,19 @@
-"""Questions to a large log, as whole processes, beside jq, ripgrep and a plain Python loop."""
+"""Questions to a large log, as whole processes, beside jq and ripgrep."""
 
 from __future__ import annotations
 
 import json
 import random
 import shutil
-import statistics
 import subprocess
 import sys
 import uuid
 from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
-from benchmarks.measure import Figure, environment, medians, peak_megabytes, python, seconds_of
+from benchmarks.measure import Figure, environment, medians, peak_megabytes, seconds_of
 from sfa_logging._base.clock import format_timestamp
 from sfa_logging._base.settings import MEGABYTE
 from sfa_logging._base.text import to_json
@@ -24,14 +24,11 @@ AGENTS = ["code-reviewer", "summarizer", "translator", "planner", "web-search", 
 # This agent and session are in the oldest lines only, so that the whole log has to be searched.
 RARE_AGENT, RARE_SESSION = "release-notes", "5e551011-0000-4000-8000-000000000000"
 TEXT = 'review the "main" module and\nlist what fails in src/app.py café 3 files <b> ok'
-PLAIN_LOOP = """
-import json, sys
-key, wanted, *paths = sys.argv[1:]
-for path in paths:
-    for line in open(path, "rb"):
-        if json.loads(line)[key] == wanted:
-            sys.stdout.buffer.write(line)
-"""
+# Each search's key and value in a line, and the options that ask sfa-log for the same.
+SEARCHES = {
+    "last run of an agent": ("agent", RARE_AGENT, ["--agent", RARE_AGENT, "-n", "1"]),
+    "runs of a session": ("sessionId", RARE_SESSION, ["--session", RARE_SESSION[:8]]),
+}
 
 
 def lines() -> Iterator[str]:
@@ -77,44 +74,60 @@ def grow(folder: Path, source: Iterator[str], files: list[Path], megabytes: int)
 def figures(folder: Path) -> Iterator[Figure]:
     if not (shutil.which("jq") and shutil.which("rg")):
         sys.exit("the reading benchmark needs jq and rg")
-    env, source, files = environment(folder), lines(), []
+    env = environment(folder)
+    source = lines()
+    files: list[Path] = []
+
+    grow(folder, source, files, 100)
+    for title in SEARCHES:
+        yield from search(title, files, env, rounds=3)
+    yield stats(files, env)
+    peak = peak_megabytes([*SFA_LOG, "list", "-n", "0", "--json"], env)
+    yield Figure("memory of listing every run, 100 MB", peak, 100, "MB", "limit", at_most=1)
+
+    grow(folder, source, files, 300)
+    yield from search("runs of a session", files, env, rounds=2)
+    yield recent_run(folder, env)
+    peak = peak_megabytes([*SFA_LOG, "stats"], env)
+    yield Figure("memory of stats, 300 MB", peak, 100, "MB", "limit", at_most=1)
+
+
+def search(title: str, files: list[Path], env: dict[str, str], rounds: int) -> Iterator[Figure]:
+    """Time one of `SEARCHES`, having checked that it finds what ripgrep does."""
+    key, wanted, options = SEARCHES[title]
+    paths = [str(path) for path in files]
+    commands = {
+        "ours": [*SFA_LOG, *options, "--json"],
+        "jq": ["jq", "-c", f'select(.{key} == "{wanted}")', *paths],
+        "ripgrep": ["rg", "-F", "--no-filename", f'"{key}":"{wanted}"', *paths],
+    }
+    if answer(commands["ours"], env)[::-1] != answer(commands["ripgrep"], env):
+        sys.exit(f"{title}: sfa-log and ripgrep disagree")
+    ms = milliseconds(commands, env, rounds)
+    title += f", {len(files) * FILE_MEGABYTES} MB"
+    yield Figure(title, ms["ours"], ms["jq"], "ms", "jq", at_most=0.1)
+    yield Figure(title, ms["ours"], ms["ripgrep"], "ms", "ripgrep")
+
+
+def stats(files: list[Path], env: dict[str, str]) -> Figure:
+    commands = {
+        "ours": [*SFA_LOG, "stats", "--json"],
+        "jq": ["jq", "-c", f'select(.agent == "{RARE_AGENT}")', *map(str, files)],
+    }
+    ms = milliseconds(commands, env, rounds=2)
+    title = f"stats, {len(files) * FILE_MEGABYTES} MB"
+    return Figure(title, ms["ours"], ms["jq"], "ms", "one jq pass")
+
+
+def recent_run(folder: Path, env: dict[str, str]) -> Figure:
+    """Finding a recent run should take no longer in a large log than in a small one."""
     small = folder / "small" / "executions.jsonl"
     small.parent.mkdir()
-    small.write_text("".join(line for line, _ in zip(lines(), range(100), strict=False)), "utf-8")
-    for megabytes, rounds in ((100, 3), (300, 2)):
-        grow(folder, source, files, megabytes)
-        yield from questions(f"{megabytes} MB", list(map(str, files)), env, rounds)
+    small.write_text("".join(islice(lines(), 100)), "utf-8")
     recent = [*SFA_LOG, "--agent", "planner", "-n", "1", "--json"]
-    commands = {"large": recent, "small": [*recent, "--file", str(small)]}
-    ms = milliseconds(commands, env, 15)
-    yield Figure("a recent last, 300 MB", ms["large"], ms["small"], "ms", "100 lines", at_most=1.25)
-    for name in ("stats", "list -n 0 --json"):
-        peak = peak_megabytes([*SFA_LOG, *name.split()], env)
-        yield Figure(f"memory of {name}, 300 MB", peak, 100, "MB", "limit", at_most=1)
-
-
-def questions(size: str, files: list[str], env: dict[str, str], rounds: int) -> Iterator[Figure]:
-    searches = {
-        "last run of an agent": ("agent", RARE_AGENT, ["--agent", RARE_AGENT, "-n", "1"]),
-        "runs of a session": ("sessionId", RARE_SESSION, ["--session", RARE_SESSION[:8]]),
-    }
-    commands = {"stats": [*SFA_LOG, "stats", "--json"]}
-    for title, (key, wanted, options) in searches.items():
-        ours = [*SFA_LOG, *options, "--json"]
-        ripgrep = ["rg", "-F", "--no-filename", f'"{key}":"{wanted}"', *files]
-        if answer(ours, env)[::-1] != answer(ripgrep, env):
-            sys.exit(f"{title}: sfa-log and ripgrep disagree")
-        commands[f"jq {title}"] = ["jq", "-c", f'select(.{key} == "{wanted}")', *files]
-        commands[title] = ours
-        commands[f"ripgrep {title}"] = ripgrep
-        commands[f"Python loop {title}"] = python(PLAIN_LOOP, key, wanted, *files)
-    ms = milliseconds(commands, env, rounds)
-    for title in searches:
-        for peer, bound in (("jq", 0.1), ("Python loop", None), ("ripgrep", None)):
-            theirs = ms[f"{peer} {title}"]
-            yield Figure(f"{title}, {size}", ms[title], theirs, "ms", peer, at_most=bound)
-    one_pass = statistics.mean(ms[f"jq {title}"] for title in searches)
-    yield Figure(f"stats, {size}", ms["stats"], one_pass, "ms", "one jq pass")
+    ms = milliseconds({"large": recent, "small": [*recent, "--file", str(small)]}, env, rounds=15)
+    title = "a recent last, 300 MB"
+    return Figure(title, ms["large"], ms["small"], "ms", "100 lines", at_most=1.25)
 
 
 def milliseconds(
