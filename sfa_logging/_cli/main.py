@@ -31,7 +31,7 @@ COMMANDS_BY_JOB = {
         "view": "the history, a session or two runs, live in the browser",
         "tail": "the latest runs, oldest first; -f follows the log",
         "tree": "who called whom in a session",
-        "stats": "count, failures, durations, tokens and cost per agent",
+        "stats": "failures, time, tokens and cost, by agent, model, day and more",
     },
     "Log a program without changing it": {
         "run": "log any program as one run",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 import select
+import shutil
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
@@ -21,6 +22,7 @@ _GAP = 2
 ROWS_AT_ONCE = 500
 _WIDEST_PADDING = 48
 _NARROWEST_CROP = 10
+_LONGEST_SHORT_TEXT = 20  # such as the name of a model
 _DEEPEST_GUIDE = 32
 
 
@@ -69,6 +71,47 @@ def print_table(
     table = TablePrinter(headers, numeric=numeric, cropped=cropped)
     for batch in in_batches(rows):
         table.print(batch)
+
+
+def print_table_that_fits(
+    headers: Sequence[str],
+    rows: Sequence[Row],
+    *,
+    numeric: Sequence[str],
+    cropped: Sequence[str],
+    optional: Sequence[str],
+) -> None:
+    """Like `print_table`, but a narrow terminal loses columns before short texts are cropped.
+
+    `optional` names the columns that may go, the least important first.
+    """
+    left_out = []
+    if is_terminal():
+        left_out = _columns_without_room(headers, rows, cropped, optional)
+    kept = [index for index, header in enumerate(headers) if header not in left_out]
+    kept_rows = []
+    for row in rows:
+        kept_rows.append([row[index] for index in kept])
+    print_table([headers[index] for index in kept], kept_rows, numeric=numeric, cropped=cropped)
+    if left_out:
+        print(f"A wider terminal also shows {', '.join(left_out)}.")
+
+
+def _columns_without_room(
+    headers: Sequence[str], rows: Sequence[Row], cropped: Sequence[str], optional: Sequence[str]
+) -> list[str]:
+    """Return as many of the `optional` columns as have to go for the others to fit."""
+    widths = {}
+    for index, header in enumerate(headers):
+        width = max((len(_text_of(row[index])) for row in rows), default=0)
+        if header in cropped:
+            width = min(width, _LONGEST_SHORT_TEXT)
+        widths[header] = max(width, len(header))
+    screen_width = shutil.get_terminal_size().columns
+    for header in optional:
+        if sum(widths.values()) + _GAP * (len(widths) - 1) > screen_width:
+            widths.pop(header, None)
+    return [header for header in headers if header not in widths]
 
 
 def in_batches(rows: Iterable[_Each]) -> Iterator[list[_Each]]:

@@ -62,6 +62,20 @@ def test_one_call_is_shown_in_full_and_as_text(sandbox, server, runs):
         assert (done.returncode, message in done.stderr) == (1, True)
 
 
+def test_the_filters_also_choose_the_last_call(sandbox, runs):
+    ids = [span.attributes["requestId"] for span in runs[0].calls]
+    for options, expected in [(["--failed"], ids[0]), (["--agent", "first"], ids[1])]:
+        shown = json.loads(sandbox.cli("requests", "last", "--json", *options).stdout)
+        assert shown["chatId"] == expected
+    done = sandbox.cli("requests", "last", "--model", "unheard-of")
+    assert (done.returncode, done.stderr) == (1, "sfa-log: no recorded LLM call matches\n")
+
+
+def test_the_json_of_a_search_has_the_line_that_was_found(sandbox, runs):
+    found = json.loads(sandbox.cli("requests", "--grep", "weather", "--json").stdout)
+    assert (found["runId"], found["call"], found["text"]) == (runs[1].run.run_id, 1, "Weather?")
+
+
 def test_with_nothing_recorded_it_says_how_to_start(sandbox):
     done = sandbox.cli("requests")
     assert (done.returncode, done.stdout) == (0, "")

@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -12,6 +13,8 @@ from sfa_logging._journal.skimming import skim
 from tests.support.coder import PRICED, run_coder, uses, writes
 from tests.support.llm_server import Reply
 from tests.support.records import load_run
+from tests.support.sandbox import wait_until
+from tests.support.terminals import Terminal, needs_terminals, without_styles
 
 CALLS = """
 import sys
@@ -31,6 +34,7 @@ def groups(sandbox, *keys, figures=("calls", "costUsd")):
 
 
 def test_each_key_divides_the_groups_of_those_before_it(sandbox):
+    wait_until(lambda: time.time() % 86_400 < 86_400 - 25)  # so that all calls are of one day
     sandbox.run(CALLS, "a", "bbb", "a", name="first.py", env=PRICED)
     sandbox.run(CALLS, "bbb", "cc", "bbb", name="second.py", env=PRICED)
     day = sandbox.lines()[0]["timestamp"][:10]
@@ -53,6 +57,19 @@ def test_each_key_divides_the_groups_of_those_before_it(sandbox):
     ]
     table = sandbox.cli("stats", "--by", "model", "--by", "day").stdout
     assert re.match(rf"MODEL +DAY +CALLS .*\nbbb +{day} +3 ", table)
+
+
+@needs_terminals
+def test_a_narrow_terminal_loses_lesser_columns_and_keeps_names_and_cost(sandbox):
+    sandbox.run(CALLS, "claude-sonnet-4-5", env=PRICED)
+    command = [sandbox.python, "-m", "sfa_logging", "stats", "--by", "model", "--by", "day"]
+
+    shown = without_styles(Terminal(sandbox, *command, columns=65).finish())
+
+    header, row, remark = shown.splitlines()
+    assert header.split() == ["MODEL", "DAY", "CALLS", "FAILED", "TOKENS", "IN", "COST"]
+    assert re.fullmatch(r"claude-sonnet-4-5 +\d{4}-\d\d-\d\d +1 +0 +10 +\$17.00", row)
+    assert remark == "A wider terminal also shows RATE, P50, P95, OUT."
 
 
 def test_runs_by_project_and_branch(sandbox):

@@ -229,6 +229,23 @@ def test_the_command_covers_subagents_also_one_whose_journal_is_gone(sandbox, se
     assert re.search(r"AGENT +CALL +CALLS .*\ncoder +1 +4 .* \$0.0400 +Fix the build\n", shown)
 
 
+def test_two_runs_of_one_subagent_are_told_apart(sandbox, server):
+    delegates = uses("delegate", task="Look")
+    top = run_coder(sandbox, server, delegates, "Fine", delegates, "Good", "Done")
+    first, second, _ = sandbox.lines()
+
+    shown = sandbox.cli("cost", top).stdout
+
+    for number, line in enumerate([first, second], 1):
+        assert re.search(rf"\n{line['agent']}#{number} +1 +1 .* {line['meta']['runId']} ", shown)
+
+
+def test_a_call_that_failed_says_so_in_its_row(sandbox, server):
+    run_coder(sandbox, server, writes(1), Reply("No such model", status=400))
+
+    assert re.search(r"\n +2 +HTTP 400: No such model\n", sandbox.cli("cost").stdout)
+
+
 def test_the_command_leads_with_its_findings_and_marks_estimates(sandbox, server):
     chat = CachedChat("openai", server)
     work(sandbox, chat, turns=8, before=lambda n: setattr(chat, "system", f"\x1b[2J{n} {RULES}"))

@@ -11,7 +11,7 @@ from sfa_logging._base.clock import format_duration
 from sfa_logging._base.printable import printable
 from sfa_logging._base.text import truncate
 from sfa_logging._cli import cells, options, selection
-from sfa_logging._cli.terminal import Row, is_terminal, print_json, print_table
+from sfa_logging._cli.terminal import Row, is_terminal, print_json, print_table_that_fits
 from sfa_logging._history.cost.breaks import BreakCause, CacheBreak
 from sfa_logging._history.cost.pricing import PricedCall
 from sfa_logging._history.cost.report import CostReport, cost_report
@@ -77,6 +77,7 @@ class _CostPrinter:
         self._report = report
         self._is_complete = is_complete
         self._has_subagents = len(report.runs) > 1
+        self._names = _distinct_names(report.runs)
         self._width = _WIDEST_TEXT
         if is_terminal():
             self._width = min(_WIDEST_TEXT, shutil.get_terminal_size().columns)
@@ -130,7 +131,7 @@ class _CostPrinter:
             share = format_share(finding.dollars, self._report.usage.cost or finding.dollars)
             text = f"{_estimate(finding.dollars)} ({share})  "
             if self._has_subagents:
-                text += f"In {finding.run.agent}: "
+                text += f"In {self._names[finding.run]}: "
             print()
             self._paragraph(text + finding.text, indent="  ", later_indent="    ")
             for detail in finding.details:
@@ -166,15 +167,17 @@ class _CostPrinter:
         conversations = self._report.conversations
         if len(conversations) < 2:
             return
+        headers = [*self._place_headers(), "CALLS", "CACHED", "COST", "CONVERSATION"]
+        has_numbered_names = any(name != run.agent for run, name in self._names.items())
+        if has_numbered_names:
+            headers.insert(-1, "RUN")
         rows = []
         for each in sorted(conversations, key=lambda one: -(one.group.usage.cost or 0)):
-            figures = [
-                f"{len(each.calls):,}",
-                _cached_share(each.calls),
-                each.group.usage.cost_text,
-            ]
-            rows.append([*self._place(each.run, each.calls[0].number), *figures, each.group.label])
-        headers = [*self._place_headers(), "CALLS", "CACHED", "COST", "CONVERSATION"]
+            row = self._place(each.run, each.calls[0].number)
+            row += [f"{len(each.calls):,}", _cached_share(each.calls), each.group.usage.cost_text]
+            if has_numbered_names:
+                row.append(each.run.run_id)
+            rows.append([*row, each.group.label])
         self._table(headers, rows, title="Conversations, by their first call:")
 
     def _print_breaks(self) -> None:
@@ -211,10 +214,13 @@ class _CostPrinter:
         notes = {call: "compacted" for each in report.conversations for call in each.compactions}
         for each in report.breaks:
             notes.setdefault(each.call, "break")
+        for call in calls:
+            if call.span.problem:
+                notes[call] = call.span.problem
         rows = []
         for call in calls:
             tokens_in, tokens_out, cost = cells.usage(call.usage)
-            picture = f"{_bar(call, largest)} {notes.get(call, '')}"
+            picture = f"{_bar(call, largest)} {notes.get(call, '')}".strip()
             figures = [tokens_in, _cached_share([call]), tokens_out, cost, picture]
             rows.append([*self._place(call.run, call.number), *figures])
         headers = [*self._place_headers(), "IN", "CACHED", "OUT", "COST", "- CACHED, # NEW"]
@@ -227,7 +233,7 @@ class _CostPrinter:
 
     def _place(self, run: RecordedRun, call_number: int) -> list[str]:
         if self._has_subagents:
-            return [run.agent, str(call_number)]
+            return [self._names[run], str(call_number)]
         return [str(call_number)]
 
     def _table(
@@ -242,7 +248,8 @@ class _CostPrinter:
         shown = rows
         if not self._is_complete:
             shown = rows[:most]
-        print_table(headers, shown, numeric=_NUMERIC, cropped=["AGENT", headers[-1]])
+        cropped = ["AGENT", headers[-1]]
+        print_table_that_fits(headers, shown, numeric=_NUMERIC, cropped=cropped, optional=["RUN"])
         if len(shown) < len(rows):
             print(f"and {len(rows) - len(shown):,} more; --all shows them")
 
@@ -256,6 +263,19 @@ class _CostPrinter:
             break_on_hyphens=False,
         )
         print(*lines, sep="\n")
+
+
+def _distinct_names(runs: list[RecordedRun]) -> dict[RecordedRun, str]:
+    """Name each run by its agent. Those of an agent that ran more than once are numbered."""
+    runs_by_agent: dict[str, list[RecordedRun]] = {}
+    for run in runs:
+        runs_by_agent.setdefault(run.agent, []).append(run)
+    names = {run: run.agent for run in runs}
+    for agent, namesakes in runs_by_agent.items():
+        if len(namesakes) > 1:
+            for number, run in enumerate(namesakes, 1):
+                names[run] = f"{agent}#{number}"
+    return names
 
 
 def _estimate(dollars: float | None) -> str:
@@ -287,5 +307,5 @@ def _bar(call: PricedCall, largest: int) -> str:
     if not largest:
         return ""
     length = round(_BAR_WIDTH * call.input_tokens / largest)
-    cached_length = round(_BAR_WIDTH * call.tokens.cache_read / largest)
-    return "-" * cached_length + "#" * (length - cached_length)
+    new_length = round(_BAR_WIDTH * call.uncached_tokens / largest)
+    return "-" * (length - new_length) + "#" * new_length

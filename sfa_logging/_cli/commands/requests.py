@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import argparse
 import math
-import shutil
 from collections.abc import Callable
 from typing import Any
 
+from sfa_logging._base.errors import NotFoundError
 from sfa_logging._base.printable import printable
 from sfa_logging._cli import options, selection
-from sfa_logging._cli.terminal import Cell, is_terminal, note, print_json, print_table
+from sfa_logging._cli.terminal import Cell, note, print_json, print_table, print_table_that_fits
 from sfa_logging._history.grep import RunSieve, TextHit, TextSearch, compile_pattern, hits_in
 from sfa_logging._history.texts import TextKind
 from sfa_logging._journal.call_figures import tokens_of
@@ -35,7 +35,11 @@ examples:
   sfa-log requests --failed --since 2h     those that failed lately
   sfa-log requests --finish length         replies that were cut off
   sfa-log requests last                    the latest conversation, in full
-  sfa-log requests last --json | jq .request"""
+  sfa-log requests last --failed           that of the latest call that failed
+  sfa-log requests last --json | jq .request
+
+With --grep, each call is listed with its run, its number and the line that has
+the text. --json gives that line as text."""
 
 _HEADERS = ("REQUEST", "AGENT", "MODEL", "TIME", "IN", "CACHED", "OUT", "COST", "RESULT")
 
@@ -60,8 +64,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     finder, is_wanted_run = _choose_runs(args)
-    if args.request is not None:
-        _show(find_call(finder, args.request, is_wanted_run), args.json)
+    if args.request not in (None, "last"):
+        _show(find_call(finder, args.request), args.json)
         return 0
     search = None
     if args.grep:
@@ -74,19 +78,27 @@ def run(args: argparse.Namespace) -> int:
         return _matches(call, args) and (search is None or search.has_hit(call))
 
     since = args.since.timestamp() if args.since else 0
-    calls = newest_calls(finder, is_worth_loading, is_wanted, limit=args.limit, since=since)
-    if args.json:
-        for call in calls:
-            print_json(_facts(call))
-    elif calls and search:
+    limit = 1 if args.request == "last" else args.limit
+    calls = newest_calls(finder, is_worth_loading, is_wanted, limit=limit, since=since)
+    if args.request == "last":
+        if not calls:
+            raise NotFoundError(_why_there_is_no_call(finder))
+        _show(calls[0], args.json)
+    elif args.json:
+        _print_as_json(calls, search)
+    elif not calls:
+        note(f"sfa-log: {_why_there_is_no_call(finder)}")
+    elif search:
         _print_hits(calls, search)
-    elif calls:
-        _print_calls(calls)
-    elif finder.ids():
-        note("No LLM call matches.")
     else:
-        note("No run has been recorded; switch it on with SFA_LOGGING_RECORD=1")
+        _print_calls(calls)
     return 0
+
+
+def _why_there_is_no_call(finder: RunFinder) -> str:
+    if finder.run_ids():
+        return "no recorded LLM call matches"
+    return "no LLM call has been recorded; switch recording on with SFA_LOGGING_RECORD=1"
 
 
 def _choose_runs(args: argparse.Namespace) -> tuple[RunFinder, Callable[[RunHead], bool]]:
@@ -179,18 +191,29 @@ def _cached_tokens(call: RecordedSpan) -> int | None:
     return tokens_of(call).cache_read
 
 
+def _print_as_json(calls: list[RecordedCall], search: _CallSearch | None) -> None:
+    for call in calls:
+        facts = _facts(call)
+        if search:
+            facts["text"] = search.line_of(call)
+        print_json(facts)
+
+
 def _print_calls(calls: list[RecordedCall]) -> None:
     headers = list(_HEADERS)
-    if is_terminal() and shutil.get_terminal_size().columns < 100:
-        headers.remove("AGENT")  # It makes way for the id, which is there to be copied.
     if not any(_cached_tokens(call.span) for call in calls):
         headers.remove("CACHED")
     rows = []
     for call in calls:
         by_header = _cells(call)
         rows.append([by_header[header] for header in headers])
-    numeric = ("TIME", "IN", "CACHED", "OUT", "COST")
-    print_table(headers, rows, numeric=numeric, cropped=("AGENT", "MODEL", "RESULT"))
+    print_table_that_fits(
+        headers,
+        rows,
+        numeric=("TIME", "IN", "CACHED", "OUT", "COST"),
+        cropped=("AGENT", "MODEL", "RESULT"),
+        optional=("AGENT", "OUT", "TIME"),
+    )
 
 
 def _print_hits(calls: list[RecordedCall], search: _CallSearch) -> None:

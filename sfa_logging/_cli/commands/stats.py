@@ -7,7 +7,7 @@ import gc
 from typing import Any
 
 from sfa_logging._cli import cells, options, selection
-from sfa_logging._cli.terminal import Cell, note, print_json, print_table
+from sfa_logging._cli.terminal import Cell, note, print_json, print_table_that_fits
 from sfa_logging._history.statistics import (
     CALL_KEYS,
     RUN_KEYS,
@@ -45,6 +45,7 @@ failureRate, p50Ms, p95Ms, inputTokens, outputTokens, costUsd and unpricedCalls;
 an unknown figure is null. It has cachedTokens if there are any, and lowerBounds
 names the durations that may be too short. A row of runs also has runs, killed
 and replays, and one of calls has calls and totalMs. A group has name and keys."""
+_OPTIONAL_HEADERS = ("RATE", "P95", "OUT", "P50", "CACHED", "TOKENS IN", "FAILED")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -127,7 +128,9 @@ def _print_table(keys: list[str], groups: dict[GroupNames, Statistics], total: S
         name_cells = [("total", "bold"), *[""] * (len(keys) - 1)]
         rows.append(name_cells + _figure_cells(figure_headers, total, style="bold"))
     headers = name_headers + figure_headers
-    print_table(headers, rows, numeric=figure_headers, cropped=[*name_headers, "COST"])
+    print_table_that_fits(
+        headers, rows, numeric=figure_headers, cropped=name_headers, optional=_OPTIONAL_HEADERS
+    )
     if total.killed:
         print(f"Killed, and counted as failed with what they had spent: {total.killed:,}")
     if total.replays:
