@@ -121,12 +121,13 @@ def test_commands_that_only_read_load_no_recording_or_capture(sandbox):
     assert RECORDING.intersection(loaded) == set()
 
 
-def test_grep_and_list_do_not_load_the_writer_of_the_log(sandbox):
+def test_grep_and_list_load_neither_the_writer_of_the_log_nor_anything_slow(sandbox):
     code = "import sys, sfa_logging._cli.commands.grep, sfa_logging._cli.commands.list"
     loaded = sandbox.run(code + "; print(*sys.modules)", set_up="").stdout.split()
 
     assert "sfa_logging._journal.finder" in loaded
     assert {"sfa_logging._writing", "logging.handlers"}.intersection(loaded) == set()
+    assert {"dataclasses", "inspect", "rich"}.intersection(loaded) == set()
 
 
 def test_recording_loads_no_replay_tee_or_layout_that_it_does_not_use(sandbox):

@@ -8,11 +8,10 @@ import json
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
 from enum import IntEnum
 from itertools import pairwise
 from operator import itemgetter
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from sfa_logging._base.cache import BoundedCache, PrefixCache
 from sfa_logging._base.clock import format_timestamp
@@ -29,8 +28,7 @@ _BYTES_OF_A_DIGEST = 8  # in a list; the digest itself is shared
 _Treated = TypeVar("_Treated")
 
 
-@dataclass(frozen=True, slots=True)
-class ConversationTurn:
+class ConversationTurn(NamedTuple):
     """A message, or with the role `error` a call that gave none."""
 
     time: float
@@ -44,7 +42,7 @@ class ConversationTurn:
         """Return the turn as a line of a checkpoint's `messages.jsonl`."""
         meta = dict(self.meta)
         if self.message.tool_calls:
-            meta["tool_calls"] = [asdict(call) for call in self.message.tool_calls]
+            meta["tool_calls"] = [call.as_json() for call in self.message.tool_calls]
         if self.message.tool_call_id:
             meta["tool_call_id"] = self.message.tool_call_id
         return {
@@ -80,7 +78,6 @@ class ConversationTurn:
         return "\n".join(filter(None, lines))
 
 
-@dataclass(slots=True)
 class _TurnGroups(Generic[_Treated]):
     """A request's list of turns, as far as it has been read, group by group.
 
@@ -88,21 +85,22 @@ class _TurnGroups(Generic[_Treated]):
     read as a whole, since what a model said may be several items that make one message.
     """
 
-    treated: list[_Treated]
-    # At the start, and after each group: how many turns, messages and bytes came before.
-    turn_counts: list[int]
-    message_counts: list[int]
-    sizes: list[int]
+    def __init__(self) -> None:
+        self.treated: list[_Treated] = []
+        # At the start, and after each group: how many turns, messages and bytes came before.
+        self.turn_counts = [0]
+        self.message_counts = [0]
+        self.sizes = [0]
 
     def copy_within(self, turn_count: int) -> _TurnGroups[_Treated]:
         """Return the groups that lie, with the turn that follows them, in the first turns."""
         kept = bisect_left(self.turn_counts, turn_count)
-        return _TurnGroups(
-            treated=self.treated[: self.message_counts[kept - 1]],
-            turn_counts=self.turn_counts[:kept],
-            message_counts=self.message_counts[:kept],
-            sizes=self.sizes[:kept],
-        )
+        copy: _TurnGroups[_Treated] = _TurnGroups()
+        copy.treated = self.treated[: self.message_counts[kept - 1]]
+        copy.turn_counts = self.turn_counts[:kept]
+        copy.message_counts = self.message_counts[:kept]
+        copy.sizes = self.sizes[:kept]
+        return copy
 
 
 class RequestReader(Generic[_Treated]):
@@ -141,7 +139,7 @@ class RequestReader(Generic[_Treated]):
         if earlier:
             read = earlier.copy_within(shared)
         else:
-            read = _TurnGroups([], turn_counts=[0], message_counts=[0], sizes=[0])
+            read = _TurnGroups()
         first = read.turn_counts[-1]
         starts = [index for index in range(first + 1, len(turns)) if _is_to_model(turns[index])]
         last_size = 0

@@ -6,7 +6,6 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from sfa_logging._base.text import CUT
@@ -23,8 +22,7 @@ _LONGEST_EXCERPT = 200
 _CHARACTERS_BEFORE = 50
 
 
-@dataclass(frozen=True, slots=True)
-class TextSearch:
+class TextSearch(NamedTuple):
     """What is sought. `tool` is a tool's name, or "" for any tool, if only tools are searched."""
 
     pattern: re.Pattern[str]

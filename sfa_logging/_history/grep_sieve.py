@@ -14,7 +14,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from sfa_logging._history.byte_search import quickest_search
+from sfa_logging._log.byte_search import quickest_search
 
 # The parser behind `re`. It has no public name.
 if sys.version_info >= (3, 11):
@@ -48,11 +48,14 @@ class ByteSieve:
     def passes(self, path: str) -> bool:
         """Tell whether a file is worth parsing. One that is gone is not."""
         try:
-            return all(self._file_has(path, clue) for clue in self._clues)
+            for clue in self._clues:
+                if not self._file_has(path, clue):
+                    return False
         except FileNotFoundError:
             return False
         except OSError:
-            return True  # so that its reader reports the trouble
+            pass  # Its reader will report the trouble.
+        return True
 
     def _file_has(self, path: str, clue: _Clue) -> bool:
         descriptor = os.open(path, _READ_BYTES)
@@ -80,7 +83,10 @@ class ByteSieve:
         return self._has_any(re.sub(_COLOUR_CODE, b"", block).replace(b"\\", b""), clue)
 
     def _has_any(self, block: bytes, clue: _Clue) -> bool:
-        return any(self._contains(block, spelling) for spelling in clue)
+        for spelling in clue:  # noqa: SIM110 (`any` takes as long as searching a small file)
+            if self._contains(block, spelling):
+                return True
+        return False
 
     def _clues_in(self, parsed: Iterable[tuple[Any, Any]]) -> list[_Clue]:
         """Return the clues of a sequence in a parsed pattern. What is not understood gives none."""

@@ -5,9 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from sfa_logging._base.clock import format_timestamp
 from sfa_logging._base.errors import NotFoundError
@@ -20,20 +19,17 @@ from sfa_logging._llm.parts import Message
 _TIMED_ID = re.compile(r"req-(\d{13})-")
 
 
-@dataclass(frozen=True, slots=True)
-class RecordedCall:
+class RecordedCall(NamedTuple):
     """An LLM call, with the run that made it."""
 
     span: RecordedSpan
     run: RecordedRun
 
 
-def find_call(
-    finder: RunFinder, reference: str, is_wanted_run: Callable[[RunHead], bool] = lambda head: True
-) -> RecordedCall:
+def find_call(finder: RunFinder, reference: str) -> RecordedCall:
     """Return a call by its id, a unique prefix of it, or `last`. Raises `NotFoundError`."""
     if reference == "last":
-        newest = newest_calls(finder, is_wanted_run, lambda call: True, limit=1)
+        newest = newest_calls(finder, lambda head: True, lambda call: True, limit=1)
         if newest:
             return newest[0]
         raise NotFoundError("no LLM call has been recorded")

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import gzip
 import json
 import os
 import stat
-import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from sfa_logging._base.settings import MEGABYTE
 from sfa_logging._journal.model import LayoutNote, RecordedRun
@@ -116,8 +113,7 @@ def _stays_inside(name: str) -> bool:
     return not os.path.isabs(name) and ".." not in steps and "\0" not in name
 
 
-@dataclass(frozen=True, slots=True)
-class StoredFile:
+class StoredFile(NamedTuple):
     """One file of a snapshot. `modified` is in Unix seconds."""
 
     path: str
@@ -139,7 +135,10 @@ def is_binary(start: bytes) -> bool:
 
 def read_archive(path: str) -> Iterator[StoredFile]:
     """Yield the files one at a time. Raises `OSError` if the archive is missing or damaged."""
-    import tarfile  # It is slow to load, and most commands open no archive.
+    # These are slow to load, and most commands open no archive.
+    import gzip
+    import tarfile
+    import zlib
 
     try:
         with gzip.open(path) as plain, tarfile.open(fileobj=plain, mode="r:") as archive:

@@ -7,10 +7,9 @@ import os
 import time
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from sfa_logging._base.clock import format_timestamp, milliseconds_between
 from sfa_logging._base.errors import NotFoundError
@@ -36,8 +35,7 @@ CLOCK_SLACK_SECONDS = 2
 _MOST_KEPT = 2000
 
 
-@dataclass(frozen=True, slots=True)
-class RunHead:
+class RunHead(NamedTuple):
     """What a journal's first event says. `written` is the time of its last write."""
 
     run_id: str

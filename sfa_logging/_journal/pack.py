@@ -11,7 +11,6 @@ import io
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Any, BinaryIO, NamedTuple
 
 from sfa_logging._journal.events import Event
@@ -36,14 +35,14 @@ class PackPart(NamedTuple):
         return io.BufferedReader(_FileSlice(io.FileIO(self.path), self.start, self.end))
 
 
-@dataclass(slots=True)
 class Pack:
     """The run that it is about comes first among `journals`. `entries` are oldest first."""
 
-    journals: dict[str, Journal] = field(default_factory=dict)
-    entries: list[Entry] = field(default_factory=list)
-    parts: dict[tuple[str, str], PackPart] = field(default_factory=dict)  # by kind and run id
-    skipped: SkippedLines = field(default_factory=SkippedLines)
+    def __init__(self, journals: dict[str, Journal] | None = None) -> None:
+        self.journals = journals or {}
+        self.entries: list[Entry] = []
+        self.parts: dict[tuple[str, str], PackPart] = {}  # by kind and run id
+        self.skipped = SkippedLines()
 
 
 def is_pack(path: str) -> bool:

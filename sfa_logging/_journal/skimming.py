@@ -14,6 +14,7 @@ _LINE_START = re.compile(
     rb'(?:,"time":[\d.]+,"span":"(?P<span>[^"\\]*)"'
     rb'(?:,"parent":(?:null|"(?P<parent>[^"\\]*)"),"kind":"(?P<kind>\w+)")?)?'
 )
+_VALUE_LINE_START = b'{"v":2,"type":"value"'
 _RUN_EVENTS = (b"run.start", b"run.agent", b"run.end", b"gap")
 _SPAN_EVENTS = (b"span.start", b"span.end", b"span.drop")
 
@@ -49,11 +50,12 @@ def _lines_of_spans_and_run(journal: Journal) -> list[tuple[int, re.Match[bytes]
     lines = []
     position = 0
     for line in journal.stored_lines():
-        start = _LINE_START.match(line)
-        if start is None:
-            return []
-        if start["type"] in _RUN_EVENTS or start["type"] in _SPAN_EVENTS:
-            lines.append((position, start))
+        if not line.startswith(_VALUE_LINE_START):
+            start = _LINE_START.match(line)
+            if start is None:
+                return []
+            if start["type"] in _RUN_EVENTS or start["type"] in _SPAN_EVENTS:
+                lines.append((position, start))
         position += len(line)
     return lines
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from sfa_logging._log.entry import Entry
@@ -59,21 +59,20 @@ class Usage:
             counts = _UsageCounts(calls=1)
         else:
             counts = _UsageCounts(calls=1, unpriced_calls=1, uncounted_calls=1)
+        own: dict[str, Any] = {}
         if input_tokens is not None:
-            counts = counts._replace(input_tokens=input_tokens, calls_with_input=1)
+            own.update(input_tokens=input_tokens, calls_with_input=1)
         if output_tokens is not None:
-            counts = counts._replace(output_tokens=output_tokens, calls_with_output=1)
+            own.update(output_tokens=output_tokens, calls_with_output=1)
         if input_tokens is not None and output_tokens is not None:
-            counts = counts._replace(uncounted_calls=0)
+            own.update(uncounted_calls=0)
         if cost is not None:
-            counts = counts._replace(
-                cost=cost, calls_with_cost=1, unpriced_calls=0, estimated_calls=0
-            )
+            own.update(cost=cost, calls_with_cost=1, unpriced_calls=0, estimated_calls=0)
         if cached_tokens is not None:
-            counts = counts._replace(cached_tokens=cached_tokens)
+            own.update(cached_tokens=cached_tokens)
         if is_estimated:
-            counts = counts._replace(estimated_calls=1)
-        return cls(counts)
+            own.update(estimated_calls=1)
+        return cls(counts._replace(**own))
 
     @classmethod
     def of_line(cls, entry: Entry) -> Usage:
@@ -180,6 +179,8 @@ class Usage:
         return Usage(_UsageCounts._make(map(operator.add, self._counts, other._counts)))
 
     def __sub__(self, other: Usage) -> Usage:
+        if other is NO_USAGE:
+            return self
         return Usage(_UsageCounts._make(map(operator.sub, self._counts, other._counts)))
 
     def __repr__(self) -> str:

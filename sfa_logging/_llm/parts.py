@@ -5,8 +5,7 @@ from __future__ import annotations
 import json
 import re
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, Final
 
 from sfa_logging._base.text import as_text
 
@@ -20,28 +19,58 @@ _THOUGHTS = ("reasoning", "thinking", "redacted_thinking")
 _SOURCES = ("data", "file_data", "url", "uri", "image_url", "file_url", "file_id", "filename")
 
 
-@dataclass(frozen=True, slots=True)
-class TextPart:
+class _PlainValue:
+    """Is compared, hashed and printed by its attributes, which never change.
+
+    A frozen dataclass would do the same, but making these classes so adds 12 ms to a command.
+    """
+
+    __slots__: tuple[str, ...] = ()
+
+    def _attributes(self) -> tuple[object, ...]:
+        return tuple(getattr(self, name) for name in self.__slots__)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and self._attributes() == other._attributes()
+
+    def __hash__(self) -> int:
+        return hash(self._attributes())
+
+    def __repr__(self) -> str:
+        fields = [f"{name}={getattr(self, name)!r}" for name in self.__slots__]
+        return f"{type(self).__name__}({', '.join(fields)})"
+
+
+class TextPart(_PlainValue):
     """Text that a person or a model wrote."""
 
-    text: str
+    __slots__ = ("text",)
+
+    def __init__(self, text: str) -> None:
+        self.text: Final = text
 
 
-@dataclass(frozen=True, slots=True)
-class ThinkingPart:
+class ThinkingPart(_PlainValue):
     """A model's reasoning. `text` is empty if the provider gave it only encrypted."""
 
-    text: str
+    __slots__ = ("text",)
+
+    def __init__(self, text: str) -> None:
+        self.text: Final = text
 
 
-@dataclass(frozen=True, slots=True)
-class MediaPart:
+class MediaPart(_PlainValue):
     """An image, or by `kind` a sound or a file. It has base64 `data`, or else a `location`."""
 
-    kind: str
-    media_type: str | None = None
-    data: str | None = None
-    location: str = ""
+    __slots__ = ("data", "kind", "location", "media_type")
+
+    def __init__(
+        self, kind: str, media_type: str | None = None, data: str | None = None, location: str = ""
+    ) -> None:
+        self.kind: Final = kind
+        self.media_type: Final = media_type
+        self.data: Final = data
+        self.location: Final = location
 
     @property
     def text(self) -> str:
@@ -51,30 +80,45 @@ class MediaPart:
         return f"[{self.kind}: {_size_of(self.data, self.media_type)}]"
 
 
-@dataclass(frozen=True, slots=True)
-class ErrorPart:
+class ErrorPart(_PlainValue):
     """Why a call gave no reply."""
 
-    text: str
+    __slots__ = ("text",)
+
+    def __init__(self, text: str) -> None:
+        self.text: Final = text
 
 
-@dataclass(frozen=True, slots=True)
-class ToolCall:
+class ToolCall(_PlainValue):
     """A model's wish to call a tool. `arguments` is JSON text, unless the model got it wrong."""
 
-    id: str
-    name: str
-    arguments: str
+    __slots__ = ("arguments", "id", "name")
+
+    def __init__(self, id: str, name: str, arguments: str) -> None:
+        self.id: Final = id
+        self.name: Final = name
+        self.arguments: Final = arguments
+
+    def as_json(self) -> dict[str, str]:
+        return {"id": self.id, "name": self.name, "arguments": self.arguments}
 
 
-@dataclass(frozen=True, slots=True)
-class ToolResult:
+class ToolResult(_PlainValue):
     """A tool's answer. Formats whose calls have no id give the tool's `name` instead."""
 
-    call_id: str | None
-    parts: tuple[Part, ...]
-    is_error: bool = False
-    name: str | None = None
+    __slots__ = ("call_id", "is_error", "name", "parts")
+
+    def __init__(
+        self,
+        call_id: str | None,
+        parts: tuple[Part, ...],
+        is_error: bool = False,
+        name: str | None = None,
+    ) -> None:
+        self.call_id: Final = call_id
+        self.parts: Final = parts
+        self.is_error: Final = is_error
+        self.name: Final = name
 
     @property
     def text(self) -> str:
@@ -84,16 +128,14 @@ class ToolResult:
 Part = TextPart | ThinkingPart | MediaPart | ErrorPart | ToolCall | ToolResult
 
 
-@dataclass(frozen=True, slots=True, init=False)
-class Message:
+class Message(_PlainValue):
     """One turn. Each tool result is a message of its own, with the role `tool`."""
 
-    role: str
-    parts: tuple[Part, ...]
+    __slots__ = ("parts", "role")
 
     def __init__(self, role: str, *parts: Part | str) -> None:
-        object.__setattr__(self, "role", role)
-        object.__setattr__(self, "parts", tuple(map(_as_part, parts)))
+        self.role: Final = role
+        self.parts: Final = tuple(map(_as_part, parts))
 
     @property
     def content(self) -> str:

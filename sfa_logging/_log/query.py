@@ -9,9 +9,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from datetime import datetime
 
+from sfa_logging._log.byte_search import quickest_search
 from sfa_logging._log.entry import Entry
 
 # Like `bytes.find`: takes a block and a start, and gives a position or -1.
@@ -25,23 +25,32 @@ _UNSURE_IN_ANY_CASE = '["\\\\/\x00-\x1fki]|[^\x00-\x7f]'
 _UTC_SHAPE = r'\d{4}-\d\d-\d\dT(?!24)\d\d:\d\d:\d\d(?:\.\d+)?Z"'
 
 
-@dataclass(kw_only=True, slots=True)
 class Query:
     """Every condition that is not None must hold. `since` and `until` are inclusive, in UTC."""
 
-    agent: str | None = None
-    session: str | None = None
-    session_prefix: str | None = None
-    run_prefix: str | None = None
-    failed: bool | None = None
-    since: datetime | None = None
-    until: datetime | None = None
-    text: str | None = None
-    label: str | None = None
-    labelled_ids: frozenset[str] = frozenset()  # of the runs that have `label`
-
-    def __post_init__(self) -> None:
-        self.text = (self.text or "").lower() or None
+    def __init__(
+        self,
+        *,
+        agent: str | None = None,
+        session: str | None = None,
+        session_prefix: str | None = None,
+        run_prefix: str | None = None,
+        failed: bool | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        text: str | None = None,
+        label: str | None = None,
+    ) -> None:
+        self.agent = agent
+        self.session = session
+        self.session_prefix = session_prefix
+        self.run_prefix = run_prefix
+        self.failed = failed
+        self.since = since
+        self.until = until
+        self.text = text.lower() if text else None
+        self.label = label
+        self.labelled_ids: frozenset[str] = frozenset()  # of the runs that have `label`
 
     @property
     def earliest_time(self) -> float:
@@ -107,6 +116,8 @@ class Sieve:
     """
 
     def __init__(self, needle: str, *, unless: str = "", any_case: bool = False) -> None:
+        self._contains = quickest_search()
+        self._needle = needle.encode()
         self._any_case = any_case
         if unless:
             self._find_needle = _pattern_finder(f"{needle}(?!{unless})")
@@ -126,9 +137,11 @@ class Sieve:
         searched = block
         if self._any_case:
             searched = block.lower()
-        finders = [self._find_needle]
-        # Most blocks have no escape. `rfind` shows that a third sooner than `find`.
-        if searched.rfind(self._escape_start) >= 0:
+        # Most blocks have neither the needle nor an escape, which is quick to tell.
+        finders = []
+        if self._contains(searched, self._needle):
+            finders.append(self._find_needle)
+        if self._contains(searched, self._escape_start):
             finders.append(self._find_escape)
         line_ends = {}  # by the lines' starts
         for find in finders:

@@ -10,10 +10,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from sfa_logging._history import grep_sieve
-from sfa_logging._history.byte_search import quickest_search
 from sfa_logging._history.grep import TextSearch, compile_pattern, search_runs
 from sfa_logging._history.grep_sieve import ByteSieve
 from sfa_logging._journal.finder import RunFinder
+from sfa_logging._log.byte_search import quickest_search
 from sfa_logging._log.query import Query
 from tests.support.coder import run_coder, uses, writes
 from tests.support.terminals import Terminal, needs_terminals

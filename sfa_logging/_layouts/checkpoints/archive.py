@@ -15,7 +15,7 @@ import tarfile
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from sfa_logging._base.documents import replacing
@@ -153,7 +153,7 @@ def _mask_file(file: StoredFile, script: str | None) -> StoredFile | None:
     path = mask_certain(file.path)
     if masked == text and path == file.path:
         return file
-    return replace(file, path=path, content=masked.encode("utf-8", "surrogateescape"))
+    return file._replace(path=path, content=masked.encode("utf-8", "surrogateescape"))
 
 
 def _write(path: str, files: Iterable[StoredFile]) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from sfa_logging._llm.bills import Bill, Tokens
@@ -214,7 +213,7 @@ class GeminiGenerateContent(_GoogleFormat):
         result = tool_result(response.get("id"), content, is_error=is_error)
         attached = [self.read_block(block) for block in mappings(response.get("parts"))]
         parts = result.parts + tuple(part for part in attached if part)
-        return replace(result, parts=parts, name=word(response.get("name")))
+        return ToolResult(result.call_id, parts, is_error, name=word(response.get("name")))
 
     def match_body(self, body: Json) -> FormatMatch:
         if self.is_request(body, is_from_sdk=False):
