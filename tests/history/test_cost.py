@@ -226,7 +226,9 @@ def test_the_command_covers_subagents_also_one_whose_journal_is_gone(sandbox, se
     assert report["costUsd"] == sum(line["meta"]["costUsd"] for line in sandbox.lines())
     assert sum(report["parts"].values()) == pytest.approx(report["costUsd"])
     assert shown.startswith(f"{top} cost $0.0600 in 5 calls, with 1 subagent.")
-    assert re.search(r"AGENT +CALL +CALLS .*\ncoder +1 +4 .* \$0.0400 +Fix the build\n", shown)
+    assert "which have no journal, spent $0.0100 of the total." in " ".join(shown.split())
+    row = rf"coder +1 +4 .* \$0.0400 +{top} +Fix the build"
+    assert re.search(rf"AGENT +CALL +CALLS .*\n{row}\n", shown)
 
 
 def test_two_runs_of_one_subagent_are_told_apart(sandbox, server):

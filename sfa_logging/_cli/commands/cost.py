@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import shutil
 import textwrap
+from collections import Counter
 from collections.abc import Sequence
 
 from sfa_logging._base.clock import format_duration
@@ -107,6 +108,9 @@ class _CostPrinter:
             text += f". Of its input, {_cached_share(report.calls)} came from the prompt cache"
         else:
             text += ". No cached input was reported"
+        if report.unseen.calls:
+            text += f". Further subagents, which have no journal, spent {report.unseen.cost_text}"
+            text += " of the total"
         return text + "."
 
     def _print_findings(self) -> None:
@@ -266,15 +270,16 @@ class _CostPrinter:
 
 
 def _distinct_names(runs: list[RecordedRun]) -> dict[RecordedRun, str]:
-    """Name each run by its agent. Those of an agent that ran more than once are numbered."""
-    runs_by_agent: dict[str, list[RecordedRun]] = {}
-    for run in runs:
-        runs_by_agent.setdefault(run.agent, []).append(run)
-    names = {run: run.agent for run in runs}
-    for agent, namesakes in runs_by_agent.items():
-        if len(namesakes) > 1:
-            for number, run in enumerate(namesakes, 1):
-                names[run] = f"{agent}#{number}"
+    """Name each run by its agent. A subagent that shares its name with another run is numbered."""
+    top, *subagents = runs
+    run_counts = Counter(run.agent for run in runs)
+    last_numbers: Counter[str] = Counter()
+    names = {top: top.agent}
+    for run in subagents:
+        names[run] = run.agent
+        if run_counts[run.agent] > 1:
+            last_numbers[run.agent] += 1
+            names[run] += f"#{last_numbers[run.agent]}"
     return names
 
 

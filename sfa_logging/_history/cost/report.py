@@ -49,14 +49,13 @@ class ConversationCost:
             if not call.input_tokens:
                 continue  # It was turned away, and so neither read the cache nor filled it.
             if previous is None:
-                current = self.opening = SentPrompt(call, reader.prompt_of(call.span, None, []))
-                ledger.add(call, current.items)
+                current = SentPrompt(call, reader.prompt_of(call.span, None, []))
+                self.opening = current
             else:
                 items = reader.prompt_of(call.span, previous.call.span, previous.items)
                 current = SentPrompt(call, items)
-                check = CacheCheck(previous, current)
-                self._note(call, check)
-                ledger.add(call, items)
+                self._note(call, CacheCheck(previous, current))
+            ledger.add(call, current.items)
             previous = current
         self.messages = ledger.close()
         if earlier_opening and self.opening:
@@ -116,6 +115,7 @@ class CostReport:
 
     def __init__(self, runs: list[RecordedRun], unseen: Usage = NO_USAGE) -> None:
         self.runs = runs
+        self.unseen = unseen
         self.usage = sum((run.usage for run in runs), unseen)
         self.conversations: list[ConversationCost] = []
         self.repeats: list[RepeatedTool] = []
