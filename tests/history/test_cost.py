@@ -87,6 +87,22 @@ def test_a_large_result_that_is_sent_on_and_on_is_pointed_at(sandbox, server, pr
     assert (kinds(report), report["cacheBreaks"]) == (["heavy result"], [])
 
 
+def test_a_billing_line_is_no_part_of_the_system_prompt(sandbox, server):
+    chat = CachedChat("anthropic", server)
+    chat._prompt = lambda turns: json.dumps([RULES, turns])  # as the provider caches it
+
+    def bill_and_forget(turn):
+        chat.system = f"x-anthropic-billing-header: cch={turn:05};\n{RULES}"
+        if turn == 4:
+            chat.cache.clear()
+
+    report = work(sandbox, chat, turns=5, before=bill_and_forget)
+
+    (system,) = [message for message in report["heaviest"] if message["role"] == "system"]
+    assert (system["timesSent"], system["text"][:20]) == (5, RULES[:20])
+    assert [(each["call"], each["cause"]) for each in report["cacheBreaks"]] == [(4, "unknown")]
+
+
 def test_the_messages_shares_add_up_to_the_cost_of_the_input(sandbox, server):
     chat = CachedChat("anthropic", server)
 

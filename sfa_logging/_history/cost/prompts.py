@@ -12,6 +12,7 @@ from sfa_logging._journal.model import RecordedSpan
 from sfa_logging._llm.formats.wire import mapping
 from sfa_logging._llm.messages import conversation_key, parameters_of
 from sfa_logging._llm.parts import MediaPart, Message, Part, ThinkingPart, ToolCall, ToolResult
+from sfa_logging._llm.volatile.sections import BILLING_LINE
 
 TOOLS_ROLE = "tools"
 SYSTEM_ROLES = ("system", "developer")
@@ -118,14 +119,19 @@ def _item_of(message: Message) -> PromptItem:
         if isinstance(part, ToolResult):
             answers_name = part.name
         for inner in _flattened(part):
-            texts.append(_text_of(inner))
+            text = _text_of(inner)
+            if message.role in SYSTEM_ROLES:  # The provider takes such a line out before it caches.
+                text = BILLING_LINE.sub("", text)
+            if text:
+                texts.append(text)
             if isinstance(inner, MediaPart):
                 size += _SIZE_OF_A_MEDIUM
             else:
-                size += len(texts[-1])
+                size += len(text)
     asks = tuple((asked.id, asked.name) for asked in message.tool_calls)
-    text = "\n".join(texts)
-    return PromptItem(text, message.role, size, asks, message.tool_call_id, answers_name)
+    return PromptItem(
+        "\n".join(texts), message.role, size, asks, message.tool_call_id, answers_name
+    )
 
 
 def _flattened(part: Part) -> tuple[Part, ...]:

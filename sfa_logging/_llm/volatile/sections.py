@@ -24,7 +24,7 @@ _BOOKKEEPING_OPTION = re.compile(
 )
 _BOOKKEEPING_OF_A_TURN = re.compile(r"cache_control|(?:\w+_)?metadata(?:_\w+)?")
 # A header that a client sends as a line of its system prompt, for the provider to take out.
-_BILLING_LINE = re.compile(r"^x-[a-z-]+-header: .*\n?", re.MULTILINE)
+BILLING_LINE = re.compile(r"^x-[a-z-]+-header: .*\n?", re.MULTILINE)
 _INSTRUCTION_OPTIONS = ("system", "instructions", "systemInstruction", "system_instruction")
 _TOOL_OPTIONS = ("tools", "functions", "toolConfig")
 
@@ -118,9 +118,9 @@ def _tidy_instructions(value: Any, sections: Sections) -> Any:
         return {key: _tidy_instructions(inner, sections) for key, inner in fields.items()}
     if not isinstance(value, str):
         return value
-    for line in _BILLING_LINE.findall(value):
+    for line in BILLING_LINE.findall(value):
         sections.put_aside(BOOKKEEPING, "billing line", line)
-    return _with_listed_tools_sorted(_BILLING_LINE.sub("", value), sections)
+    return _with_listed_tools_sorted(BILLING_LINE.sub("", value), sections)
 
 
 def _with_listed_tools_sorted(text: str, sections: Sections) -> str:
