@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, suppress
 from functools import cache
 from typing import BinaryIO
@@ -18,6 +18,7 @@ from sfa_logging._masking.parsing import parse_json
 
 LARGEST_EVENT = 256 * settings.MEGABYTE
 _SUFFIX = ".jsonl"
+_BUFFER_SIZE = 32 * 1024  # With the usual 4 KB, most lines would take a system call of their own.
 _VALUE_LINE = re.compile(rb'{"v":\d+,"type":"value","id":(\d{1,18}),')
 
 
@@ -106,6 +107,16 @@ class Journal:
                 yield position, line, content
                 position += len(line)
 
+    def may_have(self, event_types: Collection[str]) -> bool:
+        """Tell whether any line names one of these types, which is far quicker than parsing."""
+        names = "|".join(map(re.escape, event_types))
+        quoted_name = re.compile(f'"(?:{names})"'.encode())
+        with self._open() as file:
+            while line := self._next_line(file):
+                if not _VALUE_LINE.match(line) and quoted_name.search(line):
+                    return True
+        return False
+
     def events(self) -> Iterator[tuple[int, Event]]:
         """Yield each readable event with its position. `whole` fills in its payloads."""
         for position, _, content in self.lines():
@@ -187,7 +198,7 @@ class Journal:
         return True
 
     def _open(self) -> BinaryIO:
-        return open(self.path, "rb")
+        return open(self.path, "rb", buffering=_BUFFER_SIZE)
 
     def _line_at(self, file: BinaryIO, position: int) -> bytes:
         file.seek(position)

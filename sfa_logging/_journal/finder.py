@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import os
 import time
 from collections.abc import Collection, Iterable, Iterator
@@ -65,6 +64,8 @@ class RunFinder:
 
     def following(self) -> RunFinder:
         """Return a finder that keeps the runs it loads, and from then on reads only what is new."""
+        import copy  # Only the viewer needs it, and every command would pay for it.
+
         finder = copy.copy(self)
         finder._cursors = {}
         return finder
@@ -351,12 +352,13 @@ class RunFinder:
     def _by_time(self, since: float) -> list[tuple[float, str]]:
         """Return when each journal was last written to, and its run id, the latest first."""
         found = []
-        for run_id in self.run_ids():
+        earliest = since - CLOCK_SLACK_SECONDS
+        for run_id, path in list_journals(self.log_path).items():
             try:
-                written = os.stat(self._path_of(run_id)).st_mtime
+                written = os.stat(path).st_mtime
             except OSError:
                 continue  # It may have been pruned meanwhile.
-            if written >= since - CLOCK_SLACK_SECONDS:
+            if written >= earliest and run_id != self._except_run:
                 found.append((written, run_id))
         return sorted(found, reverse=True)
 

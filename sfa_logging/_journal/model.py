@@ -389,6 +389,8 @@ class RecordedRun(SpanContainer):
 
         With `shared` they must not be changed, and a value that comes again is read once.
         """
+        if types and not self.journal.may_have(types):
+            return
         from sfa_logging._llm.streams import with_events
 
         for _, event in self.journal.events():

@@ -176,6 +176,8 @@ class Usage:
         return Usage(self._counts._replace(cached_tokens=cached_tokens))
 
     def __add__(self, other: Usage) -> Usage:
+        if other is NO_USAGE:
+            return self
         return Usage(_UsageCounts._make(map(operator.add, self._counts, other._counts)))
 
     def __sub__(self, other: Usage) -> Usage:

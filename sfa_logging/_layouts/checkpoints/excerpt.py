@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from sfa_logging._base.clock import milliseconds_between
 from sfa_logging._journal.events import Event
@@ -62,6 +62,9 @@ class _JournalExcerpt(Journal):
 
     def whole(self, event: Event, *, shared: bool = False) -> Event:
         return self._whole.whole(event, shared=shared)
+
+    def may_have(self, event_types: Collection[str]) -> bool:
+        return "run.end" in event_types or self._whole.may_have(event_types)
 
     def events(self) -> Iterator[tuple[int, Event]]:
         events = self._whole.events()
