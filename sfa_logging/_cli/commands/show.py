@@ -213,8 +213,7 @@ def _run_facts(run: RecordedRun, with_subagents: Usage) -> Iterator[_Fact]:
     yield "output", summarize(run.output)
     yield "cost", _cost_text(run.usage, with_subagents)
     if with_subagents.cached_tokens:
-        share = with_subagents.cached_share_text
-        yield "cached", f"{with_subagents.cached_tokens:,} tokens, {share} of all input"
+        yield "cached", _cached_text(run.usage, with_subagents)
     if not run.has_content:
         yield "content", "not recorded, since recordContent was off"
     if run.journal.skipped_lines:
@@ -236,6 +235,14 @@ def _cost_text(own: Usage, with_subagents: Usage) -> str | None:
     if with_subagents.cost_text == own.cost_text:
         return own.cost_text
     return f"{own.cost_text}; with subagents {with_subagents.cost_text}"
+
+
+def _cached_text(own: Usage, with_subagents: Usage) -> str:
+    share = with_subagents.cached_share_text
+    text = f"{with_subagents.cached_tokens:,} tokens, {share} of all input"
+    if with_subagents.input_tokens != own.input_tokens:
+        text += ", with subagents"
+    return text
 
 
 def _file_facts(changes: RunChanges) -> Iterator[_Fact]:
