@@ -65,7 +65,9 @@ def write_pack(
         write({"sfaPack": VERSION, "part": "labels"})
         write(labels.as_document())
     packer = FilesPacker()
-    all_files = _files_of_each(runs) if with_files else []
+    all_files = []
+    if with_files:
+        all_files = _files_of_each(runs)
     if all_files:
         write({"sfaPack": VERSION, "part": "contents"})
     for files in all_files:
@@ -78,6 +80,7 @@ def write_pack(
 
 
 def _files_of_each(runs: Iterable[RecordedRun]) -> list[RunFiles]:
+    """Return the recorded files of those runs that have any to hand on."""
     try:
         return [files for files in map(files_of, runs) if files and not files.is_only_to_restore]
     except FilesError as error:

@@ -93,6 +93,7 @@ class Statistics:
                 self._least_lower_bound = min(self._least_lower_bound, duration)
 
     def merge(self, other: Statistics) -> None:
+        """Count all that another group has counted."""
         self._durations += other._durations
         self._least_lower_bound = min(self._least_lower_bound, other._least_lower_bound)
         self.failed += other.failed
@@ -218,6 +219,7 @@ def _names_of_run(
 
 
 def _model_calls(run: RecordedRun) -> Iterator[tuple[RecordedSpan, Usage, dict[str, str]]]:
+    """Yield each LLM call that was not replayed, with its usage and its groups by key."""
     for call, usage in usage_by_call(run).items():
         if not call.attributes.get("replayed"):
             yield call, usage, {"model": call.name}

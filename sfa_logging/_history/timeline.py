@@ -73,6 +73,7 @@ def _starting_row(
 
 
 def _row_of_run(finder: RunFinder, node: TreeNode) -> TimelineRow:
+    """Make a run's row from its journal, else from its line, else from the runs below it."""
     entry = node.entry
     run = node.load(finder)
     if run and (run.end_time or not entry):
@@ -164,6 +165,7 @@ def _in_order(top: list[TimelineRow]) -> list[TimelineRow]:
 
 
 def _add_usage_of_subagents(rows: list[TimelineRow]) -> None:
+    """Add to each row what the runs below it used. Each row comes before its children."""
     of_subagents: defaultdict[TimelineRow, Usage] = defaultdict(Usage)
     for row in reversed(rows):
         below = of_subagents.pop(row, Usage())

@@ -46,13 +46,13 @@ def _take_wrapper_of(program: Entry, later_entries: deque[Entry]) -> Entry | Non
     callers = [name.removeprefix(WRAPPER_PREFIX) for name in program.call_chain[:-1]]
     for distance, later in enumerate(reversed(later_entries), 1):
         is_caller = later.session_id == program.session_id and later.call_chain == callers
-        if is_caller and (WRAPPED_KEY in program.meta or _names(later, program.agent)):
+        if is_caller and (WRAPPED_KEY in program.meta or _is_named_after(later, program.agent)):
             del later_entries[-distance]
             return later
     return None
 
 
-def _names(wrapper: Entry, agent: str) -> bool:
+def _is_named_after(wrapper: Entry, agent: str) -> bool:
     """Tell whether a wrapper has an agent's name, or its command has a script of that name."""
     script = rf"(^|[ /\\]){re.escape(agent)}\.\w+( |$)"
     return wrapper.agent == agent or bool(re.search(script, wrapper.input_summary))

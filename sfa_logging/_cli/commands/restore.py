@@ -38,10 +38,11 @@ is printed."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("run", metavar="RUN", help=options.RUN_HELP)
-    add("--at", type=options.count, metavar="N", help="as when call N was sent; 0 is the start")
-    add("--to", metavar="DIR", help="write the whole folder into this empty one")
+    parser.add_argument("run", metavar="RUN", help=options.RUN_HELP)
+    parser.add_argument(
+        "--at", type=options.count, metavar="N", help="as when call N was sent; 0 is the start"
+    )
+    parser.add_argument("--to", metavar="DIR", help="write the whole folder into this empty one")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -50,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
     state = _state_at(files, args.at)
     if args.to is None:
         folder = _own_folder(files, is_local=finder is selection.local_finder(args))
-        result = _keeping_all_on_error(files, state, folder)
+        result = _restore_own_folder(files, state, folder)
     else:
         folder = settings.as_path(args.to)
         try:
@@ -93,8 +94,8 @@ def _own_folder(files: RunFiles, *, is_local: bool) -> str:
     return files.folder
 
 
-def _keeping_all_on_error(files: RunFiles, state: FolderState, folder: str) -> RestoreResult:
-    """Restore in place. An error of the file system says that nothing has changed."""
+def _restore_own_folder(files: RunFiles, state: FolderState, folder: str) -> RestoreResult:
+    """Restore in place. After an error of the file system, say that nothing has changed."""
     try:
         return restore_in_place(files, state, folder)
     except OSError as error:
@@ -104,6 +105,7 @@ def _keeping_all_on_error(files: RunFiles, state: FolderState, folder: str) -> R
 def _note_limits(
     files: RunFiles, state: FolderState, result: RestoreResult, args: argparse.Namespace
 ) -> None:
+    """Say on stderr in what ways the restored folder may not be what the user expects."""
     notices = [shared_folder_notice(files)]
     if result.was_interrupted:
         notices.append("an earlier restore was cut short; this one has completed the folder")

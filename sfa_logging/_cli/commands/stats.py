@@ -95,9 +95,10 @@ def _groups_as_json(keys: list[str], groups: dict[GroupNames, Statistics]) -> di
 
 def _figures(keys: list[str], group: Statistics) -> dict[str, Any]:
     """Return a row's figures for `--json`."""
+    count_key = "runs" if counts_runs(keys) else "calls"
     durations = dict(zip(("p50Ms", "p95Ms"), group.percentiles(50, 95), strict=False))
     figures: dict[str, Any] = {
-        "runs" if counts_runs(keys) else "calls": group.count,
+        count_key: group.count,
         "failed": group.failed,
         "failureRate": None,
         "p50Ms": None,
@@ -150,6 +151,7 @@ def _figure_headers(keys: list[str], total: Statistics) -> list[str]:
 
 
 def _figure_cells(headers: list[str], group: Statistics, style: str) -> list[Cell]:
+    """Return a group's cells under `headers`. Failures are red, and the others have `style`."""
     texts = {
         "RUNS": f"{group.count:,}",
         "CALLS": f"{group.count:,}",
@@ -164,6 +166,9 @@ def _figure_cells(headers: list[str], group: Statistics, style: str) -> list[Cel
         texts["CACHED"] = f"{group.usage.cached_tokens:,}"
     row: list[Cell] = []
     for header in headers:
-        is_alarming = group.failed and header in ("FAILED", "RATE")
-        row.append((texts.get(header, ""), cells.FAILURE if is_alarming else style))
+        text = texts.get(header, "")
+        if group.failed and header in ("FAILED", "RATE"):
+            row.append((text, cells.FAILURE))
+        else:
+            row.append((text, style))
     return row
