@@ -2,7 +2,7 @@
 
 Usage: ``python -I -S enter_namespace.py PLAN [FOLDER COMMAND...]``, where PLAN is the JSON that
 `namespace.MountPlan` writes. Without a command it only tries the mounts. It is a script because a
-process with threads cannot make a user namespace, and it imports nothing of ours to start quickly.
+process with threads cannot make a user namespace, and it imports next to nothing to start quickly.
 """
 
 from __future__ import annotations
@@ -13,14 +13,17 @@ import os
 import signal
 import sys
 
+# Under -S the package is not on the path. It is three folders above this file.
+sys.path.append(os.path.dirname(os.path.dirname(os.path.dirname(__file__))))
+
+from sfa_logging._base.errors import status_of_failed_start
+
 _CLONE_NEWNS = 0x00020000
 _CLONE_NEWUSER = 0x10000000
 _MS_BIND = 0x1000
 _MS_REC = 0x4000
 _MS_SLAVE = 0x80000
 _CANNOT_MOUNT = 125
-_CANNOT_EXECUTE = 126
-_NOT_FOUND = 127
 
 
 def _call_libc(function: str, *arguments: object) -> None:
@@ -85,9 +88,7 @@ def _become(folder: str, command: list[str], environment: dict[bytes, bytes]) ->
         os.execvpe(command[0], command, environment)
     except OSError as error:
         print(f"sfa-log: cannot run {command[0]}: {error.strerror}", file=sys.stderr)
-        if isinstance(error, FileNotFoundError):
-            return _NOT_FOUND
-        return _CANNOT_EXECUTE
+        return status_of_failed_start(error)
 
 
 def main(arguments: list[str]) -> int:

@@ -181,7 +181,6 @@ def _copy_without_reading(source: int, target: int, size: int) -> int:
 
 
 def _unread_size(pipe: int) -> int:
-
     return int.from_bytes(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4)), sys.byteorder)
 
 

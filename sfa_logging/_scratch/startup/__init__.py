@@ -1,1 +1,1 @@
-"""This folder is on PYTHONPATH in a scratch copy, so it holds nothing but `sitecustomize`."""
+"""This folder is on PYTHONPATH in a scratch copy, so it has only what starts its guard."""
