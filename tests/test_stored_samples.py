@@ -178,6 +178,21 @@ def test_opaque_exchanges_are_read_and_replayed(sandbox):
     ]
 
 
+def test_a_requests_fingerprint_and_a_replays_unused_answers_are_read(sandbox):
+    shutil.copytree(ROOT / "tests/samples/masked-requests-1", sandbox.log.parent)
+    assert "replay incomplete" in sandbox.cli("list").stdout
+
+    code = """
+        import httpx, os
+        url = os.environ["OPENAI_BASE_URL"].removesuffix("v1") + "users"
+        for password in ("other-Secret-2", "first-Secret-1"):
+            print(httpx.post(url, json={"password": password}).status_code)
+    """
+    with closed_port() as nowhere:
+        done = sandbox.run(code, env={"SFA_REPLAY": "last", "OPENAI_BASE_URL": f"{nowhere}/v1"})
+    assert done.stdout.split() == ["400", "200"]
+
+
 def test_recorded_standard_input_is_given_again(sandbox):
     shutil.copytree(ROOT / "tests/samples/stdin-1", sandbox.log.parent)
     code = "import sys\nprint(ask(sys.stdin.buffer.read().decode('latin-1')))"

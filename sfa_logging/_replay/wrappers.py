@@ -30,6 +30,8 @@ def install_wrappers(ledger_folder: str) -> str | None:
     """Write a wrapper for each program that is installed. Return the new PATH, if there is one."""
     if sys.platform == "win32" or not ledger_folder or "PATH" not in os.environ:
         return None
+    if not os.path.isfile(_JUDGE_SCRIPT):  # A frozen program has neither that nor a Python.
+        return None
     folders = []
     for program in HTTP_PROGRAMS:
         real_path = shutil.which(program)
@@ -41,8 +43,9 @@ def install_wrappers(ledger_folder: str) -> str | None:
 
 
 def _wrapper_script(program: str, real_path: str) -> str:
-    """The script has the replay's variables itself, since a tool may pass on only a few."""
+    """The script sets the variables that it needs, since a tool may drop or change them."""
     variables = replay_variables(os.environ)
+    variables["PYTHONPATH"] = os.environ.get("PYTHONPATH", "")
     assignments = [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
     judge = " ".join([*assignments, shlex.join([sys.executable, _JUDGE_SCRIPT, program])])
     return f'#!/bin/sh\n{judge} "$@" < /dev/null || exit\nexec {shlex.quote(real_path)} "$@"\n'

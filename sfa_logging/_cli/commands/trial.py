@@ -23,7 +23,7 @@ from sfa_logging._cli.trial_table import print_trial, run_with_progress
 from sfa_logging._files.location import find_work_tree, is_too_wide
 from sfa_logging._journal.finder import RunFinder
 from sfa_logging._journal.model import RecordedRun
-from sfa_logging._log.entry import Entry
+from sfa_logging._log.entry import began_as_a_replay
 from sfa_logging._replay.config import ReplayConfig
 from sfa_logging._replay.locations import RecordedLocation
 from sfa_logging._replay.source import ReplaySource
@@ -152,7 +152,7 @@ def _filtered_runs(args: argparse.Namespace) -> list[RecordedRun]:
     # A subagent runs again as a part of its caller.
     tops = [entry for entry in entries if entry.parent_run_id not in found_ids]
     if args.label is None:  # Or else each trial would try the runs of the one before.
-        tops = [entry for entry in tops if not _was_replayed(entry)]
+        tops = [entry for entry in tops if not began_as_a_replay(entry.meta)]
     recorded = filter(None, map(finder.behind, tops))
     runs = list(islice(recorded, args.limit or None))
     if not runs:
@@ -160,10 +160,6 @@ def _filtered_runs(args: argparse.Namespace) -> list[RecordedRun]:
     if not args.limit and len(runs) < len(tops):
         note(f"sfa-log: left out {counted(len(tops) - len(runs), 'run')} with no record")
     return runs[::-1]
-
-
-def _was_replayed(entry: Entry) -> bool:
-    return "replayOf" in entry.meta or "replay" in entry.meta
 
 
 def _copied_folders(chosen: dict[str, RecordedLocation]) -> list[str]:
