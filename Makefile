@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 NODE_MODULES := $(if $(shell command -v npm),tests/node/node_modules)
 
-.PHONY: demo docs test test-quick test-agents test-frameworks test-beside test-cpython test-firefox test-model test-lowest test-windows lint bench soak
+.PHONY: demo docs test test-quick test-agents test-frameworks test-beside test-cpython test-firefox test-model test-lowest test-windows lint bench soak fuzz
 
 demo: $(VENV)/.has-all
 	@$(BIN)/python examples/demo.py
@@ -76,6 +76,9 @@ bench: $(VENV)/.has-test $(VENV)/.has-bench
 
 soak: $(VENV)/.has-test
 	$(BIN)/python -m tests.soak $(ARGS)
+
+fuzz: $(VENV)/.has-test $(VENV)/.has-fuzz
+	$(BIN)/python -m tests.fuzz $(ARGS)
 
 tests/node/node_modules: tests/node/package.json
 	cd tests/node && npm install --silent --no-package-lock --ignore-scripts --no-audit --no-fund

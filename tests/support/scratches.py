@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from sfa_logging._files.scratch import StateChange
 from tests.support.llm_server import Reply
 from tests.support.replays import TALK
 
@@ -42,6 +43,13 @@ def counts(sandbox):
     """Return how many calls the last replay had answered, sent and refused."""
     numbers = sandbox.lines()[-1]["meta"]["replay"]
     return numbers["answered"], numbers["live"], numbers["refused"]
+
+
+def apply_state(state, copy, original):
+    """Make a complete, fresh copy of the folder `original` stand as a state has it."""
+    change = StateChange(state, copy, original)
+    change.set_repository()
+    change.set_files()
 
 
 def require_mount_namespace():
