@@ -41,12 +41,13 @@ def _new_tips(files: RunFiles, state: FolderState) -> dict[str, str]:
     old = {start.head, *start.refs.values()}
     new = {name: target for name, target in tips.items() if target not in old}
     unkept = set(new.values()) - kept
-    if unkept - _present(files, unkept):
+    if unkept - _in_repository(files, unkept):
         raise FilesError("the run's commits are not kept: they were too large, or held a secret")
     return {name: target for name, target in new.items() if target in kept}
 
 
-def _present(files: RunFiles, ids: set[str]) -> set[str]:
+def _in_repository(files: RunFiles, ids: set[str]) -> set[str]:
+    """Return those of some objects that the user's repository has."""
     with suppress(GitError):
         return set(object_sizes(files.contents.repository, ids))
     return set()

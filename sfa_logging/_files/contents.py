@@ -73,6 +73,10 @@ class ContentReader:
                 for content_id, _, data in read_objects(self.repository, elsewhere):
                     yield content_id, data
 
+    def get(self, content_id: str) -> bytes | None:
+        """Return the contents with an id, or None if they cannot be read."""
+        return dict(self.available([content_id])).get(content_id)
+
     def read_all(self, ids_by_path: dict[str, str]) -> Iterator[tuple[str, bytes]]:
         """Yield each path with its contents. At the end, raise if some could not be read."""
         paths_by_id: dict[str, list[str]] = {}

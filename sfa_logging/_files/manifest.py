@@ -201,6 +201,9 @@ class ManifestDecoder:
     def _start(self, line: Line) -> RunStart:
         if line["v"] > VERSION:
             raise FilesError(f"{self._source} is from a newer sfa-logging (files {line['v']})")
+        replay_of = None
+        if line["replayOf"]:
+            replay_of = str(line["replayOf"])
         return RunStart(
             time=_time_of(line),
             folder=str(line["folder"]),
@@ -209,7 +212,7 @@ class ManifestDecoder:
             git=self._git(line["git"]),
             files=self._entries(line["files"]),
             subfolder=str(line["subfolder"]),
-            replay_of=line["replayOf"] and str(line["replayOf"]),
+            replay_of=replay_of,
             is_scratch=bool(line["scratch"]),
         )
 

@@ -121,13 +121,14 @@ class GitRecorder:
         if status.head:
             tips.add(status.head)
         kept = []
-        if self._state is None:
+        if self._state is None:  # At the first look, no commit is the run's own.
             tips.update(all_refs.values())
         else:
             kept = self._keep_commits(tips - self._known_tips, deadline)
             if status.head and status.head != self._state.head:
                 self._refer_to(status.head, repository.prefix, deadline)
-        state = GitState(status.head, status.branch, refs, self._keep_staged(status.staged))
+        self._keep_staged(status.staged)
+        state = GitState(status.head, status.branch, refs, status.staged)
         self._unaccepted = state, tips
         if state == self._state and not kept:
             return None, []
@@ -173,14 +174,14 @@ class GitRecorder:
         return kept
 
     def _refer_to(self, head: str, prefix: str, deadline: Deadline) -> None:
-        """After a checkout of an older commit, its files need not be copied either."""
+        """Note that git has the files of a commit that was checked out, so they are not copied."""
         if head in self._own_objects:
             return
         files = committed_files(self._watcher.folder, head, prefix, timeout=deadline.seconds_left())
         self._watcher.ids_in_git.update(file.content_id for file in files.values())
 
-    def _keep_staged(self, staged: Differences) -> Differences:
-        """Store the staged contents that neither the store nor a commit has. Return `staged`."""
+    def _keep_staged(self, staged: Differences) -> None:
+        """Store the staged contents that neither the store nor a commit has."""
         missing = []
         for path, entry in staged.items():
             if entry is None or entry.content_id is None or is_credential_path(path):
@@ -189,7 +190,6 @@ class GitRecorder:
             if not is_at_hand and entry.content_id not in self._watcher.ids_in_git:
                 missing.append(entry.content_id)
         self._keep_objects(missing, limits.LONGEST_LOOK_SECONDS)
-        return staged
 
 
 def _with_masked_names(entries: Differences, search: SecretSearch) -> Differences:
@@ -318,6 +318,7 @@ class FilesRecorder:
             self._patterns = patterns
 
     def _append_look(self, look: Look) -> None:
+        """Write a look that found something, and note which of its contents only git has."""
         look = _without_secret_names(look, self._keeper.search)
         if look.changes or look.git:
             self._append(self._encoder.look(look))
@@ -331,6 +332,7 @@ class FilesRecorder:
         self._watcher.accept()
 
     def _changed_ignored_files(self) -> Changes:
+        """Store the ignored files that are new or changed since the start, and return them."""
         at_start = self._ignored_at_start or {}
         changes: Changes = {}
         for path, signature in self._watcher.ignored_files():

@@ -61,6 +61,7 @@ class StateChange:
         self._today = today
 
     def set_repository(self) -> None:
+        """Give the copy's repository the state's HEAD, refs and index."""
         if not self._repository.exists():
             return
         if self._state.git:
@@ -69,6 +70,7 @@ class StateChange:
             shutil.rmtree(os.path.join(self._copy, ".git"))
 
     def set_files(self) -> None:
+        """Delete from the copy what the state lacks, and write what it has otherwise."""
         state = self._state
         target = TargetFolder(self._copy)
         for path in self._removed:
@@ -82,13 +84,6 @@ class StateChange:
             elif entry != self._today.get(path) and not is_masked_form(target, path, entry, state):
                 outdated[path] = entry
         target.write_all(outdated, state.contents)
-
-
-def apply_state(state: FolderState, copy: str, original: str) -> None:
-    """Make a complete, fresh copy of the folder `original` stand as a state has it."""
-    change = StateChange(state, copy, original)
-    change.set_repository()
-    change.set_files()
 
 
 def _is_missing_bytecode(target: TargetFolder, path: str) -> bool:
@@ -135,13 +130,14 @@ def is_masked_form(target: TargetFolder, path: str, entry: FileEntry, state: Fol
     if not (entry.is_masked and entry.content_id):
         return False
     data = target.read(path)
-    packed = dict(state.contents.available([entry.content_id])).get(entry.content_id)
     if data is None:
         return False
+    packed = state.contents.get(entry.content_id)
     return masked_contents(path, target.as_in_original(data)) == packed
 
 
 def state_at_call_or_end(files: RunFiles, call: int) -> FolderState:
+    """Return the folder at a call, or at the run's end for a number past its last call."""
     if call > len(files.run.calls):
         return files.at_end()
     return files.at_call(call)
@@ -246,15 +242,13 @@ def _undo(
         if is_as_recorded:
             target.remove(path)
         return is_as_recorded
-    if first.is_masked or target.obstacle_above(path):
+    if first.is_masked or first.content_id is None or target.obstacle_above(path):
         return False
-    ids = [entry.content_id for entry in (first, last) if entry and entry.content_id]
-    known = dict(files.contents.available(ids))
-    data = known.get(first.content_id or "")
+    data = files.contents.get(first.content_id)
     if data is not None and not is_as_recorded:
         recorded = None
-        if last:
-            recorded = known.get(last.content_id or "")
+        if last and last.content_id:
+            recorded = files.contents.get(last.content_id)
         data = _merge(target.read(path), recorded, data)
     if data is None:
         return False

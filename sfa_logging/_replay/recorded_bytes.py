@@ -73,7 +73,7 @@ class RecordedBytes:
             return TargetFolder(self._todays_folder).read(path)
         if entry.content_id is None or entry.is_masked:
             return None
-        return dict(self._files.contents.available([entry.content_id])).get(entry.content_id)
+        return self._files.contents.get(entry.content_id)
 
     def unmask(self, first_call: int, next_call: int, *, mends_all: bool) -> None:
         """Mend the files that some calls have changed, if they now hold a masked value.

@@ -7,9 +7,10 @@ import pytest
 
 from sfa_logging._files.errors import FilesError
 from sfa_logging._files.reading import files_of
-from sfa_logging._files.scratch import apply_state, differences
+from sfa_logging._files.scratch import differences
 from sfa_logging._journal.naming import FileFinder
 from tests.support.projects import Project, git, snapshot, turn
+from tests.support.scratches import apply_state
 
 PASSWORD = "Tr0ub4dor-and-3"
 TOKEN = "ghp_" + "a1B2c3D4e5" * 3 + "f6G7h8"

@@ -7,8 +7,9 @@ import shutil
 import pytest
 
 from sfa_logging._files.errors import FilesError, MissingCommitError
-from sfa_logging._files.scratch import apply_state, catch_up, differences, undo_in_copy
+from sfa_logging._files.scratch import catch_up, differences, undo_in_copy
 from tests.support.projects import Project, snapshot, turn
+from tests.support.scratches import apply_state
 
 
 def copy_of(project):
