@@ -31,6 +31,11 @@ class Omission(enum.Enum):
         """The reason in words, to follow "not stored:"."""
         return _EXPLANATIONS[self]
 
+    @property
+    def plural_explanation(self) -> str:
+        """The same for several paths."""
+        return _PLURAL_EXPLANATIONS[self]
+
 
 _EXPLANATIONS = {
     Omission.IGNORED: "it is ignored",
@@ -40,6 +45,15 @@ _EXPLANATIONS = {
     Omission.UNREADABLE: "it cannot be read",
     Omission.OWN_OUTPUT: "sfa-logging writes it",
     Omission.EMPTY_FOLDER: "it is an empty folder",
+}
+_PLURAL_EXPLANATIONS = {
+    Omission.IGNORED: "they are ignored",
+    Omission.CREDENTIAL: "they have the names of credentials",
+    Omission.SECRET: "they hold secrets",
+    Omission.TOO_LARGE: "they are too large",
+    Omission.UNREADABLE: "they cannot be read",
+    Omission.OWN_OUTPUT: "sfa-logging writes them",
+    Omission.EMPTY_FOLDER: "they are empty folders",
 }
 
 

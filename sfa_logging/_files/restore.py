@@ -48,7 +48,10 @@ def describe_omissions(reasons_by_path: dict[str, Omission]) -> list[str]:
         paths_by_reason.setdefault(reason, []).append(mask_certain(path))
     lines = []
     for reason, paths in paths_by_reason.items():
-        lines.append(f"Not stored, as {reason.explanation}: {name_some(paths)}")
+        explanation = reason.explanation
+        if len(paths) > 1:
+            explanation = reason.plural_explanation
+        lines.append(f"Not stored, as {explanation}: {name_some(paths)}")
     return lines
 
 
@@ -161,14 +164,16 @@ class RestorePlan:
         return sorted(found)
 
     def _is_as_recorded(self, path: str) -> bool:
+        """Tell whether replacing a path would lose nothing but a version that a run had."""
         if self._target.matches(path, self._versions[path]):
             return True
         return self._is_original_of_a_copy(path) or self._is_ignored_output(path)
 
     def _is_original_of_a_copy(self, path: str) -> bool:
-        """An ignored file keeps its time in a scratch copy, even if a path in it is rewritten.
+        """Tell whether an ignored file is still the one that a replay's scratch copy began with.
 
-        A time in whole seconds is no proof, since an edit may keep it.
+        The copy has the same time, though a rewritten path may have changed its size. A time in
+        whole seconds is no proof, since an edit may keep it.
         """
         signature = self.signatures[path]
         if signature is None:
@@ -181,10 +186,10 @@ class RestorePlan:
         return False
 
     def _is_ignored_output(self, path: str) -> bool:
-        """Judge an ignored file that a replay wrote, and the replayed run before it.
+        """Tell whether an ignored file is the replayed run's output, which its replay may replace.
 
-        That run's own version was never stored. It may go if the file is older than the run's
-        end, or if the new one only adds to it.
+        That output was never stored, so it cannot be compared. The file is taken for it if it has
+        not changed since that run's end, or if the replay's version only adds to it.
         """
         signature = self.signatures[path]
         wanted = self.changes[path]
@@ -199,7 +204,7 @@ class RestorePlan:
         if not self._replayed or None not in self._versions[path]:
             return False
         current = self._target.read(path)
-        new = dict(self._state.contents.available([wanted.content_id])).get(wanted.content_id)
+        new = self._state.contents.get(wanted.content_id)
         return bool(current and new and new.startswith(current))
 
     def _in_the_way(self, path: str) -> list[str]:

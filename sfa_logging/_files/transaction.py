@@ -20,6 +20,7 @@ from sfa_logging._files.errors import FilesError
 from sfa_logging._files.writing import TargetFolder, create_file
 
 STAGING_FOLDER = ".sfa-restore"
+_LOCK = "lock"
 
 
 class FileTransaction:
@@ -69,6 +70,7 @@ class FileTransaction:
         return os.path.join(self._staging, str(self._file_count))
 
     def _write_drafts(self, changes: Differences, contents: ContentReader) -> dict[str, str]:
+        """Write each new file into the staging folder, and return where, by its path."""
         entries = {path: entry for path, entry in changes.items() if entry}
         ids = {path: entry.content_id for path, entry in entries.items() if entry.content_id}
         drafts = {}
@@ -94,6 +96,7 @@ class FileTransaction:
             self.target.remove_if_empty(folder)
 
     def _move_in(self, path: str, draft: str) -> None:
+        """Put a draft at its path, in the place of the file or the empty folders that are there."""
         full_path = self.target.full_path(path)
         for folder in folders_above(path):
             if not self.target.is_folder(folder):
@@ -130,16 +133,24 @@ def transaction(folder: str) -> Iterator[FileTransaction]:
         raise FilesError(f"{staging} is a link; remove it")
     was_interrupted = os.path.isdir(staging)
     try:
-        lock = locks.take(os.path.join(staging, "lock"), 0)
+        lock = locks.take(os.path.join(staging, _LOCK), 0)
     except TimeoutError:
         raise FilesError(f"another restore is at work in {folder}") from None
     try:
-        for name in os.listdir(staging):
-            if name != "lock":
-                os.unlink(os.path.join(staging, name))
+        _delete_staged_files(staging)
         with open(os.path.join(staging, ".gitignore"), "x", encoding="ascii") as file:
             file.write("*\n")
         yield FileTransaction(TargetFolder(folder), staging, was_interrupted)
     finally:
+        with suppress(OSError):
+            _delete_staged_files(staging)  # Once the lock is free, they may be another restore's.
         locks.release(lock)
-        shutil.rmtree(staging, ignore_errors=True)
+        with suppress(OSError):
+            os.unlink(os.path.join(staging, _LOCK))
+            os.rmdir(staging)
+
+
+def _delete_staged_files(staging: str) -> None:
+    for name in os.listdir(staging):
+        if name != _LOCK:
+            os.unlink(os.path.join(staging, name))

@@ -33,6 +33,14 @@ def test_the_table(project, recorded):
     ]
 
 
+def test_several_paths_that_are_not_stored_share_a_line(project):
+    project.write("a.log", "ignored")
+    with project.recorded(), turn():
+        project.write("b.log", "ignored")
+
+    assert "Not stored, as they are ignored: a.log, b.log" in project.cli("files", "last").out
+
+
 def test_one_files_history_by_any_spelling_of_its_path(project, recorded, monkeypatch):
     history = project.cli("files", "last", "app.py").out
     assert history.startswith(

@@ -7,11 +7,12 @@ import subprocess
 
 import pytest
 
+from sfa_logging._base import locks
 from sfa_logging._files.location import scratch_variables
 from sfa_logging._files.restore import undo_in_place
-from sfa_logging._files.scratch import apply_state
 from tests.support.projects import Project, snapshot, turn
 from tests.support.sandbox import wait_until
+from tests.support.scratches import apply_state
 
 
 @pytest.fixture
@@ -184,6 +185,38 @@ def test_a_kill_in_the_middle_loses_nothing_and_the_next_restore_completes(
     assert snapshot(project.path) == first
 
 
+@pytest.mark.posix
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
+def test_a_signal_in_the_middle_takes_all_back(project, edited, name):
+    code = f"""
+        import os, signal, sys
+        from sfa_logging._cli.main import main
+        signal.signal(signal.{name}, signal.SIG_DFL)
+        rmdir = os.rmdir
+        def signalled(path):
+            os.rmdir = rmdir
+            signal.raise_signal(signal.{name})
+        os.rmdir = signalled
+        sys.exit(main(["restore", "last", "--at", "1"]))
+    """
+    assert project.sandbox.run(code, name="../restoring.py", set_up="").returncode == 130
+    assert snapshot(project.path) == edited.folders[-1]
+
+
+def test_a_restore_that_ends_leaves_the_files_of_the_next_one_alone(project, edited, monkeypatch):
+    release = locks.release
+    draft = project.path / ".sfa-restore/1"
+
+    def release_to_another_restore(descriptor):
+        release(descriptor)
+        draft.touch()
+
+    monkeypatch.setattr(locks, "release", release_to_another_restore)
+    undo_in_place(edited.files, str(project.path))
+
+    assert draft.exists()
+
+
 @pytest.mark.parametrize("damage", ["deleted", "altered", "cut"])
 def test_damaged_contents_give_a_message_and_change_nothing(project, edited, damage):
     path = project.store.object_path(edited.files.at_call(2).entry("app.py").content_id)
@@ -250,6 +283,7 @@ def test_two_agents_in_one_repository_are_named_and_neither_is_disturbed(project
         import os, time
         with run.llm("local", "Hello"):
             open("theirs.txt", "w").write("theirs")
+        open("../written", "w").close()
         while not os.path.exists("../done"):
             time.sleep(0.01)
     """
@@ -257,7 +291,7 @@ def test_two_agents_in_one_repository_are_named_and_neither_is_disturbed(project
     other = sandbox.start(
         sandbox.python, sandbox.agent(code, "../other.py"), env={"SFA_LOGGING_RECORD": 1}
     )
-    wait_until((project.path / "theirs.txt").exists)
+    wait_until((sandbox.root / "written").exists)
     with project.recorded() as mine, turn():
         project.write("mine.txt", "mine")
 

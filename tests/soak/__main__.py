@@ -53,12 +53,11 @@ def drive(ground, model, viewer, agents, seed):
         tasks = [
             beside.submit(repeat, is_over, 0, readers.read, ground, set()),
             beside.submit(repeat, is_over, 0.1, viewer.look),
-            beside.submit(repeat, is_half_over, 1, readers.prune, ground),
+            beside.submit(repeat, is_over, 1, readers.prune, ground, is_half_over),
         ]
         try:
             list(pool.map(run_one, range(agents)))
         finally:
-            is_half_over.set()
             is_over.set()
         for task in tasks:
             task.result()
@@ -87,7 +86,8 @@ def account_for_lines(ground, viewer, tail):
         )
     rows = viewer.get("?after=0", 200).get("rows", ())
     shown = Counter(row["session"] for row in rows if row["status"] != "killed")
-    sessions = Counter(line["sessionId"] for line in logged)
+    # A program that logs itself under `sfa-log run` has two lines, which count as one run.
+    sessions = Counter(line["sessionId"] for line in logged if line["agent"] != "inner")
     ground.check(shown == sessions, f"view: missing {sessions - shown}, extra {shown - sessions}")
     ground.count("lines", len(logged))
     ground.count("log files", len(files))

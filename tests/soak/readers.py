@@ -17,8 +17,12 @@ def read(ground, before):
     ground.ask("stats")
 
 
-def prune(ground):
-    for report in ground.ask("prune", "--max-size", f"{KEPT_MB * 0.9}MB"):
+def prune(ground, is_half_over):
+    """In the second half, it deletes no run, but still searches the store for unneeded files."""
+    condition = ["--max-size", f"{KEPT_MB * 0.9}MB"]
+    if is_half_over.is_set():
+        condition = ["--older-than", "1d"]
+    for report in ground.ask("prune", *condition):
         ground.count("runs deleted by `prune`", len(report["runs"]))
 
 

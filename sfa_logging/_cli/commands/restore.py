@@ -9,6 +9,7 @@ from sfa_logging._base.errors import CommandError
 from sfa_logging._base.printable import printable
 from sfa_logging._cli import options, selection
 from sfa_logging._cli.cells import counted
+from sfa_logging._cli.stopping import interrupt_on_signals
 from sfa_logging._cli.terminal import note, print_json
 from sfa_logging._files.commits import CommitFetch, prepare_fetch
 from sfa_logging._files.errors import FilesError
@@ -55,7 +56,8 @@ def run(args: argparse.Namespace) -> int:
     else:
         folder = settings.as_path(args.to)
         try:
-            result = write_state(state, folder)
+            with interrupt_on_signals():
+                result = write_state(state, folder)
         except OSError as error:
             raise CommandError(f"nothing is written to {folder}: {error}") from error
     _note_limits(files, state, result, args)
@@ -97,7 +99,8 @@ def _own_folder(files: RunFiles, *, is_local: bool) -> str:
 def _restore_own_folder(files: RunFiles, state: FolderState, folder: str) -> RestoreResult:
     """Restore in place. After an error of the file system, say that nothing has changed."""
     try:
-        return restore_in_place(files, state, folder)
+        with interrupt_on_signals():
+            return restore_in_place(files, state, folder)
     except OSError as error:
         raise CommandError(f"nothing is restored in {folder}: {error}") from error
 
