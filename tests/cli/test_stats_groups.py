@@ -4,7 +4,6 @@ import json
 import re
 import subprocess
 import sys
-import time
 
 import pytest
 
@@ -13,7 +12,7 @@ from sfa_logging._journal.skimming import skim
 from tests.support.coder import PRICED, run_coder, uses, writes
 from tests.support.llm_server import Reply
 from tests.support.records import load_run
-from tests.support.sandbox import wait_until
+from tests.support.sandbox import wait_out_midnight
 from tests.support.terminals import Terminal, needs_terminals, without_styles
 
 CALLS = """
@@ -34,7 +33,7 @@ def groups(sandbox, *keys, figures=("calls", "costUsd")):
 
 
 def test_each_key_divides_the_groups_of_those_before_it(sandbox):
-    wait_until(lambda: time.time() % 86_400 < 86_400 - 25)  # so that all calls are of one day
+    wait_out_midnight()
     sandbox.run(CALLS, "a", "bbb", "a", name="first.py", env=PRICED)
     sandbox.run(CALLS, "bbb", "cc", "bbb", name="second.py", env=PRICED)
     day = sandbox.lines()[0]["timestamp"][:10]

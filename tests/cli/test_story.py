@@ -7,7 +7,7 @@ from tests.support.coder import PRICED, run_coder, start_coder, uses, writes
 from tests.support.llm_calls import FREE, recording
 from tests.support.llm_server import Reply
 from tests.support.replays import TALK, begin
-from tests.support.sandbox import wait_until
+from tests.support.sandbox import wait_out_midnight, wait_until
 
 BUSY = Reply("Slow down", status=429)
 
@@ -144,6 +144,7 @@ def test_show_takes_a_session_that_was_not_recorded(sandbox):
 
 
 def test_stats_by_model_day_and_tool(sandbox, server):
+    wait_out_midnight()
     slow = uses("run_python", code="import time; time.sleep(0.2)")
     pruned = run_coder(sandbox, server, "Nothing to do")
     (sandbox.log.parent / "runs" / f"{pruned}.jsonl").unlink()
@@ -166,8 +167,10 @@ def test_grep_finds_the_call_where_a_text_first_appears(sandbox, server):
 
     every = as_json(sandbox, "requests")[::-1]
 
-    assert as_json(sandbox, "requests", "--grep", "needle") == [every[2]]
-    assert as_json(sandbox, "requests", "--grep", "now part 3") == [every[3]]
+    assert as_json(sandbox, "requests", "--grep", "needle") == [every[2] | {"text": "NEEDLE"}]
+    (found,) = as_json(sandbox, "requests", "--grep", "now part 3")
+    assert "now part 3" in found.pop("text").lower()
+    assert found == every[3]
 
 
 def test_follow_tells_of_a_running_agent_and_its_subagent(sandbox, server):

@@ -38,6 +38,11 @@ def wait_until(condition, seconds=60):
     return result
 
 
+def wait_out_midnight():
+    """Wait for the next day in UTC if it is about to begin, so that a short test stays in one."""
+    wait_until(lambda: time.time() % 86_400 < 86_400 - 120, seconds=180)
+
+
 def shell_status(returncode):
     return 128 - returncode if returncode < 0 else returncode
 
