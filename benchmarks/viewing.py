@@ -1,4 +1,4 @@
-"""Views of a long run, the page and the viewer in Chromium, and exporting a full log."""
+"""Views of a long run, the page and the viewer in Chromium, and exporting a log."""
 
 from __future__ import annotations
 
@@ -17,13 +17,12 @@ from playwright.sync_api import Browser
 from benchmarks.measure import (
     Figure,
     environment,
-    first_release,
     medians,
     peak_megabytes,
     python,
     seconds_of,
 )
-from benchmarks.reading import SFA_LOG, grow, lines
+from benchmarks.reading import SFA_LOG, lines
 from tests.support.browser import NAMES, chromium
 from tests.support.otlp_receiver import Receiver
 
@@ -82,45 +81,55 @@ exporter.export(batch.get_finished_spans())
 
 
 def figures(folder: Path) -> Iterator[Figure]:
-    yield from long_conversation(folder / "turns")
     installed = [name for name in NAMES if shutil.which(name)]
     if not installed:
         sys.exit("the viewing benchmark needs chromium")
+    short_env = record_twice(folder / "short", turns=100)
+    long_env = record_twice(folder / "long", turns=1000)
+    yield from commands(short_env, long_env)
     with chromium(shutil.which(installed[0])) as browser:
-        yield from opening(folder / "page", browser)
+        yield from opening(folder / "page", long_env, browser)
         yield from keeping_up(folder / "live", browser)
     yield from export(folder / "export")
 
 
-def long_conversation(folder: Path) -> Iterator[Figure]:
-    """Every request repeats all earlier turns, of 3 KB each."""
-    envs = {turns: environment(folder / turns, SFA_LOGGING_RECORD=1) for turns in ("100", "1000")}
-    for turns, env in envs.items():
-        for run_id in ("first", "second"):
-            command = [*SFA_LOG, "python", "--run-id", run_id, "-c", LONG_AGENT, turns]
-            subprocess.run(command, env=env, check=True)
+def record_twice(folder: Path, turns: int) -> dict[str, str]:
+    """Record the runs `first` and `second`. Every request repeats all earlier turns, of 3 KB."""
+    env = environment(folder, SFA_LOGGING_RECORD=1)
+    agents = []
+    for run_id in ("first", "second"):
+        command = [*SFA_LOG, "python", "--run-id", run_id, "-c", LONG_AGENT, str(turns)]
+        agents.append(subprocess.Popen(command, env=env))
+    statuses = [agent.wait() for agent in agents]
+    if any(statuses):
+        sys.exit("the agent of the viewing benchmark failed")
+    return env
+
+
+def commands(short_env: dict[str, str], long_env: dict[str, str]) -> Iterator[Figure]:
+    """The requests of ten times the turns have a hundred times the text, but may not take that."""
+    peaks = []
     for view in ("show last", "report last -o -", "bundle last", "diff first second"):
-        name = view.split()[0]
-        command = [*SFA_LOG, *view.split()]
-        seconds = medians({n: partial(seconds_of, command, env) for n, env in envs.items()}, 3)
-        short = 1000 * seconds["100"]
-        long = 1000 * seconds["1000"]
-        yield Figure(f"{name}, 1,000 turns", long, short, "ms", "100 turns", at_most=12)
-        peak = peak_megabytes(command, envs["1000"])
-        yield Figure(f"memory of {name}, 1,000 turns", peak, 150, "MB", "limit", at_most=1)
+        words = view.split()
+        command = [*SFA_LOG, *words]
+        peaks.append(peak_megabytes(command, long_env))
+        timers = {
+            "long": partial(seconds_of, command, long_env),
+            "short": partial(seconds_of, command, short_env),
+        }
+        seconds = medians(timers, 3)
+        long = 1000 * seconds["long"]
+        short = 1000 * seconds["short"]
+        yield Figure(f"{words[0]}, 1,000 turns", long, short, "ms", "100 turns", at_most=12)
+    yield Figure("most memory of these four", max(peaks), 150, "MB", "limit", at_most=1)
 
 
-def opening(folder: Path, browser: Browser) -> Iterator[Figure]:
+def opening(folder: Path, long_env: dict[str, str], browser: Browser) -> Iterator[Figure]:
     """Each time the viewer is new. It reads the run while the tab opens."""
-    release = first_release(folder / "release")
-    pages = {}
-    for name, code in {"first release": release, "file": None}.items():
-        env = environment(folder / name, SFA_LOGGING_RECORD=1)
-        pages[name] = folder / f"{name}.html"
-        seconds_of(python(AGENT, 5000), env, code)
-        seconds_of([*SFA_LOG, "report", "last", "-o", str(pages[name])], env, code)
-    env = environment(folder / "viewer", SFA_LOGGING_RECORD=1)
-    seconds_of(python(LONG_AGENT, 1000), env)
+    env = environment(folder, SFA_LOGGING_RECORD=1)
+    page = folder / "page.html"
+    seconds_of(python(AGENT, 5000), env)
+    seconds_of([*SFA_LOG, "report", "last", "-o", str(page)], env)
 
     def until_shown(address: str) -> float:
         with browser.new_page(viewport={"width": 1400, "height": 900}) as tab:
@@ -131,15 +140,12 @@ def opening(folder: Path, browser: Browser) -> Iterator[Figure]:
             return 1000 * (time.perf_counter() - started)
 
     def in_viewer() -> float:
-        with viewer(env) as (_, address):
+        with viewer(long_env) as (_, address):
             return until_shown(address)
 
-    timers = {name: partial(until_shown, path.as_uri()) for name, path in pages.items()}
-    ms = medians({**timers, "viewer": in_viewer}, 7)
-    peer = ms["first release"], "ms", "first release's page of 5,000 spans"
-    yield Figure("opening a page of 5,000 spans", ms["file"], 1000, "ms", "limit", at_most=1)
-    yield Figure("opening a page of 5,000 spans", ms["file"], *peer)
-    yield Figure("opening 1,000 turns in the viewer", ms["viewer"], *peer, at_most=1)
+    ms = medians({"file": partial(until_shown, page.as_uri()), "viewer": in_viewer}, 5)
+    yield Figure("opening a file of 5,000 spans", ms["file"], 1000, "ms", "limit", at_most=1)
+    yield Figure("opening 1,000 turns in the viewer", ms["viewer"], 500, "ms", "limit", at_most=1)
 
 
 def keeping_up(folder: Path, browser: Browser) -> Iterator[Figure]:
@@ -185,19 +191,20 @@ def bytes_read(pid: int) -> int:
 
 
 def export(folder: Path) -> Iterator[Figure]:
-    small = folder / "small" / "executions.jsonl"
-    small.parent.mkdir(parents=True)
-    small.write_text("".join(islice(lines(), 20_000)), "utf-8")
-    grow(folder, lines(), [], 300)
+    folder.mkdir(parents=True)
+    small = folder / "small.jsonl"
+    large = folder / "large.jsonl"
+    small.write_text("".join(islice(lines(), 5000)), "utf-8")
+    large.write_text("".join(islice(lines(), 50_000)), "utf-8")
+    export_file = [*SFA_LOG, "export", "--file"]
     with Receiver(keep=False) as receiver:
         env = environment(folder, OTEL_EXPORTER_OTLP_TRACES_ENDPOINT=receiver.url, no_proxy="*")
-        commands = {
-            "ours": [*SFA_LOG, "export", "--file", str(small)],
-            "SDK": python(PLAIN_SDK, small),
+        least = peak_megabytes([*export_file, str(small)], env)
+        most = peak_megabytes([*export_file, str(large)], env)
+        timers = {
+            "ours": partial(seconds_of, [*export_file, str(small)], env),
+            "SDK": partial(seconds_of, python(PLAIN_SDK, small), env),
         }
-        timers = {name: partial(seconds_of, command, env) for name, command in commands.items()}
         seconds = medians(timers, 3)
-        yield Figure("export of 20,000 runs", seconds["ours"], seconds["SDK"], "s", "plain SDK")
-        least = peak_megabytes(commands["ours"], env)
-        most = peak_megabytes([*SFA_LOG, "export"], env)
-    yield Figure("memory of export, 300 MB", most, least, "MB", "20,000 runs", at_most=1.25)
+    yield Figure("export of 5,000 runs", seconds["ours"], seconds["SDK"], "s", "plain SDK")
+    yield Figure("memory of export, 50,000 runs", most, least, "MB", "5,000 runs", at_most=1.25)

@@ -1,5 +1,7 @@
 """Places on the page of a session."""
 
+from tests.support.sandbox import wait_until
+
 RECORD = {"SFA_LOGGING_RECORD": "1"}
 SCREENS = {"laptop": {"width": 1280, "height": 800}, "phone": {"width": 390, "height": 800}}
 # It scrolls to the first row of a name, since only the rows in view are elements.
@@ -20,6 +22,14 @@ def open_row(page, name):
     key = page.evaluate(_SCROLL_TO_ROW, name)
     page.locator(f"#row-{key}").click()
     return page.get_by_label("Details")
+
+
+def copied_by(button):
+    """Click a button that copies, and return the text once it has reached the clipboard."""
+    page = button.page
+    page.evaluate("navigator.clipboard.writeText('')")
+    button.click()
+    return wait_until(lambda: page.evaluate("navigator.clipboard.readText()"))
 
 
 def fits_the_screen(page):

@@ -105,12 +105,14 @@ def files_data(session: SessionPage) -> dict[str, Any]:
             notices += _gaps(changes.files)
         if listed or notices:
             notices = [facts.one_line(notice) for notice in notices]
-            runs.append({"agent": facts.one_line(row.name), "files": listed, "notices": notices})
+            agent = facts.one_line(row.name)
+            has_end = row.run.status not in ("running", "killed") and not changes.notice
+            runs.append({"agent": agent, "files": listed, "notices": notices, "hasEnd": has_end})
     return {"runs": runs}
 
 
 def _gaps(files: RunFiles) -> Iterator[str]:
-    """Say what the list of a run's files may lack, or may wrongly lay at the run's door."""
+    """Say what the list of a run's files may lack, or may wrongly ascribe to the run."""
     if files.run.status == "killed":
         yield "The run was killed. What it changed after its last LLM call was sent is not known."
     if files.run.status == "running":

@@ -238,7 +238,7 @@ def _run_facts(node: TreeNode, run: RecordedRun | None) -> Iterator[facts.Fact]:
         elif run is None:
             yield "Note", "This run was not recorded, so only its line is shown."
     elif run:
-        yield "Version", run.version
+        yield facts.version_fact(run.version)
         yield "Run id", run.run_id
     else:
         yield "Note", "This agent left no line. Only its subagents' call chains tell of it."

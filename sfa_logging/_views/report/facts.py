@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from sfa_logging._base.clock import format_duration, format_timestamp
 from sfa_logging._base.printable import printable_lines
-from sfa_logging._base.text import as_text, truncate
+from sfa_logging._base.text import as_text, brief, truncate
 from sfa_logging._history.timeline import TimelineRow
 from sfa_logging._journal.model import RecordedRun, RecordedSpan
 from sfa_logging._journal.usage import NO_USAGE, Usage
@@ -17,6 +17,7 @@ from sfa_logging._log.entry import Entry
 from sfa_logging._masking.values import clean
 
 LONGEST_FACT = 2000
+_LONGEST_HINT = 80
 Fact = tuple[str, Any]  # a name and a value, which is None or "" if it is not known
 _META_SHOWN_ELSEWHERE = {
     "runId",
@@ -118,11 +119,30 @@ def moment_text(unix_time: float) -> str:
 def line_facts(entry: Entry) -> Iterator[Fact]:
     """Yield what a run's line says, apart from its summaries, times and usage."""
     yield "Exit code", entry.record["exitCode"]
-    yield "Version", entry.version
+    yield version_fact(entry.version)
     yield "Run id", entry.run_id
     meta = {key: value for key, value in entry.meta.items() if key not in _META_SHOWN_ELSEWHERE}
     if meta:
         yield "Meta", clean(meta)
+
+
+def version_fact(version: str) -> Fact:
+    """Leave out the word that stands for the version of an agent that states none."""
+    if version == "unknown":
+        return "Version", None
+    return "Version", version
+
+
+def argument_hint(arguments: Any) -> str:
+    """Return what tells a tool call from others: its first text of one line, such as a path."""
+    if isinstance(arguments, dict):
+        texts = [value for value in arguments.values() if value and isinstance(value, str)]
+        texts.sort(key=lambda text: "\n" in text)
+        if texts:
+            arguments = texts[0]
+    if not arguments:
+        return ""
+    return one_line(brief(arguments, _LONGEST_HINT))
 
 
 def usage_facts(usage: Usage) -> Iterator[Fact]:

@@ -111,7 +111,8 @@ class LiveSession:
             self._readers = SessionReaders()
         new_run_ids = [run_id for run_id, session in journals.new.items() if session == self._id]
         self._run_ids = run_ids + new_run_ids
-        if has_new_lines or new_run_ids or was_pruned or self._is_outdated():
+        may_have_changed = self._page is None or self._page.is_going_on
+        if has_new_lines or new_run_ids or was_pruned or may_have_changed:
             self._page = self._read_page()
             self.version = _version_after(self.version)
         return self._page
@@ -122,12 +123,6 @@ class LiveSession:
         if page is None:
             raise NotFoundError("There is no such session, or all of its runs have been pruned.")
         return page
-
-    def _is_outdated(self) -> bool:
-        """Tell whether the page must be made again although no line or journal has come or gone."""
-        if self._page is None:
-            return True
-        return any(row.status == "running" for row in self._page.rows)
 
     def _read_page(self) -> SessionPage | None:
         lines = self._watcher.lines

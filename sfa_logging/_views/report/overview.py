@@ -180,9 +180,9 @@ def _tiles(runs: list[Entry], counted: list[Entry]) -> Iterator[Tile]:
     replays = len([entry for entry in runs if entry.is_replay])
     running = len(runs) - len(counted) - replays
     if running:
-        yield Tile("Running, apart", f"{running:,}")
+        yield Tile("Running (not counted)", f"{running:,}")
     if replays:
-        yield Tile("Replays, apart", f"{replays:,}")
+        yield Tile("Replays (not counted)", f"{replays:,}")
 
 
 def _killed_tile(killed: list[Entry]) -> Tile:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-_VERSIONS_KEPT = 8  # for the tabs that have not asked since
+_VERSIONS_KEPT = 8  # Each open tab holds on to one.
 
 _Row = dict[str, Any]
 
 
 class SentRows:
-    """Remembers the rows of a page's last few versions. Each row has its id under `id_name`."""
+    """Remembers the rows of the versions that tabs have. Each row has its id under `id_name`."""
 
     def __init__(self, *, id_name: str) -> None:
         self._id_name = id_name
@@ -21,9 +21,10 @@ class SentRows:
     ) -> dict[str, Any]:
         """Return a page in which ``[start, end]`` stands for that slice of the known rows.
 
-        `base.js` puts those rows back. If the known version is too old, all rows are sent.
+        `base.js` puts those rows back. The known version is then forgotten, since its tab has
+        gone on. For a version that is not remembered, all rows are sent.
         """
-        known_rows = self._rows_by_version.get(known_version or "", [])
+        known_rows = self._rows_by_version.pop(known_version or "", [])
         known_indexes = {row[self._id_name]: index for index, row in enumerate(known_rows)}
         rows = []
         pieces: list[_Row | list[int]] = []

@@ -14,7 +14,7 @@ from sfa_logging._history.timeline import TimelineRow
 from sfa_logging._history.wrappers import each_run_once
 from sfa_logging._journal.call_figures import with_cached_tokens
 from sfa_logging._journal.finder import entry_for
-from sfa_logging._journal.model import RecordedRun, SpanContainer
+from sfa_logging._journal.model import RecordedRun, RecordedSpan, SpanContainer
 from sfa_logging._journal.usage import NO_USAGE
 from sfa_logging._log.entry import Entry
 from sfa_logging._views.report import facts
@@ -33,6 +33,14 @@ class SessionReaders:
         self.conversations = ConversationFinder()
         self.logs = SpanLogReader()
         self._changes: dict[RecordedRun, tuple[object, RunChanges]] = {}
+        self._hints: dict[tuple[RecordedSpan, int | None], str] = {}
+
+    def hint_of(self, tool: RecordedSpan) -> str:
+        """Return a few words of a tool's arguments. Some tools tell those only at their end."""
+        key = tool, tool.input_position
+        if key not in self._hints:
+            self._hints[key] = facts.argument_hint(tool.shared_input)
+        return self._hints[key]
 
     def changes_of(self, run: RecordedRun) -> RunChanges:
         """Return a run's file changes. There can be more only after a new call, or at its end."""
@@ -56,13 +64,14 @@ class SessionPage:
         self.readers = readers or SessionReaders()
         self.id = session_id
         self.rows = rows
+        _take_out_calls_in_flight(rows)
         self.keys = dict(zip(rows, facts.numbered_keys(map(_key_of, rows)), strict=True))
         self.by_key = {key: row for row, key in self.keys.items()}
         self.runs = [row.run for row in rows if row.node and row.run]
         self.changes = {run: self.readers.changes_of(run) for run in self.runs}
         self._top_rows = [row for row in rows if row.parent is None]
         self._start = min(row.start for row in rows)
-        self._length_ms = milliseconds_between(self._start, max(row.end for row in rows))
+        self._end = max(row.end for row in rows)
         self._by_scope: dict[SpanContainer | None, TimelineRow] = {
             row.span or row.run: row for row in rows if row.run
         }
@@ -72,6 +81,10 @@ class SessionPage:
         self._conversation_of: dict[SpanContainer | None, int] = {}
         for run in self.runs:
             self._add_conversations(run, self.readers.conversations.groups(run))
+
+    @property
+    def is_going_on(self) -> bool:
+        return any(row.status == "running" for row in self.rows)
 
     def row_of(self, scope: SpanContainer | None) -> TimelineRow | None:
         """Return the row of a run or a span, if it has one."""
@@ -99,23 +112,29 @@ class SessionPage:
             "tiles": list(self._tiles()),
             "notices": list(self._notices()),
             "gaps": list(self._gaps()),
-            "length": self._length_ms,
+            "length": round((self._end - self._start) * 1000, 3),
             "rows": [self._row_data(row) for row in rows],
             "conversations": self._conversations,
             "first": self.keys[self.first],
             "hasJournals": bool(self.runs),
-            "fileCount": self._file_count(),
+            "hasFiles": any(each.files or each.notice for each in self.changes.values()),
+            "fileCount": self._file_count_text(),
         }
 
-    def _file_count(self) -> int | None:
-        """Count the files that were changed; None if no run recorded its files."""
-        if not any(changes.files or changes.notice for changes in self.changes.values()):
-            return None
+    def _file_count_text(self) -> str:
+        """Count the changed files. Where there may be more, add a plus, and never say 0."""
         paths: set[tuple[str, str]] = set()
-        for changes in self.changes.values():
+        may_be_more = False
+        for run, changes in self.changes.items():
             if changes.files:
                 paths.update((changes.files.folder, change.path) for change in changes.changes)
-        return len(paths)
+            if changes.notice or (changes.files and run.status in ("running", "killed")):
+                may_be_more = True
+        if not may_be_more:
+            return f"{len(paths):,}"
+        if paths:
+            return f"{len(paths):,}+"
+        return ""
 
     def _title(self) -> str:
         agents = list(dict.fromkeys(row.name for row in self._top_rows))
@@ -125,26 +144,25 @@ class SessionPage:
 
     def _tiles(self) -> Iterator[Tile]:
         yield self._duration_tile()
-        calls = []
-        for run in self.runs:
-            calls += run.calls
-        failures_by_label = {
-            "Runs": [run.failed for run in each_run_once(self._lines())],
-            "LLM calls": [call.status == "error" for call in calls],
-            "Tool calls": [is_failure(row) for row in self.rows if row.kind == "tool"],
-        }
-        for label, have_failed in failures_by_label.items():
-            if have_failed:
-                yield facts.count_tile(label, have_failed)
+        lines = list(each_run_once(self._lines()))
+        if lines:
+            yield facts.count_tile("Runs", [line.failed for line in lines])
+        calls = [row for row in self.rows if row.span and row.span.call_number]
+        if calls:
+            yield _spans_tile("LLM calls", calls)
+        tools = [row for row in self.rows if row.kind == "tool"]
+        if tools:
+            yield _spans_tile("Tool calls", tools)
         total = sum((row.usage for row in self._top_rows), NO_USAGE)
         yield from facts.usage_tiles(with_cached_tokens(total, self.runs))
 
     def _duration_tile(self) -> Tile:
         """Nobody saw the end of a killed run, nor of one that left no line."""
-        if any(row.status == "running" for row in self.rows):
-            return Tile("Duration so far", format_duration(self._length_ms))
+        length_ms = milliseconds_between(self._start, self._end)
+        if self.is_going_on:
+            return Tile("Duration so far", format_duration(length_ms))
         is_lower_bound = any(row.status in ("killed", "missing") for row in self._top_rows)
-        return Tile("Duration", format_duration(self._length_ms, is_lower_bound=is_lower_bound))
+        return Tile("Duration", format_duration(length_ms, is_lower_bound=is_lower_bound))
 
     def _lines(self) -> Iterator[Entry]:
         """Yield each run's line, or what its journal knows of a run that has none."""
@@ -197,6 +215,8 @@ class SessionPage:
             data["usd"] = usage.cost or 0
         if row.span and row.span.call_number:
             data["turn"] = row.span.call_number
+        if row.span and row.kind == "tool":
+            data["hint"] = self.readers.hint_of(row.span)
         if row.span in self._conversation_of:
             data["conversation"] = self._conversation_of[row.span]
         if self.changes_beside(row):
@@ -252,6 +272,30 @@ def is_failure(row: TimelineRow) -> bool:
     if row.status == "unfinished":
         return bool(row.run and row.run.problem)
     return row.failed
+
+
+def _spans_tile(label: str, rows: list[TimelineRow]) -> Tile:
+    """Count calls or tools. One that a failed run left unfinished is not known to have failed."""
+    failed = [row for row in rows if row.failed]
+    unfinished = [row for row in rows if is_failure(row) and not row.failed]
+    troubles = []
+    if failed:
+        troubles.append(f"{len(failed):,} failed")
+    if unfinished:
+        troubles.append(f"{len(unfinished):,} unfinished")
+    return Tile(label, f"{len(rows):,}", ", ".join(troubles))
+
+
+def _take_out_calls_in_flight(rows: list[TimelineRow]) -> None:
+    """Leave a call out of the rows' figures until it ends, so that it is not called unpriced."""
+    for row in rows:
+        is_running_call = row.kind == "llm" and row.status == "running"
+        if not (is_running_call and row.span and row.span.call_number):
+            continue
+        above: TimelineRow | None = row
+        while above:
+            above.usage -= row.span.usage
+            above = above.parent
 
 
 def _key_of(row: TimelineRow) -> str:

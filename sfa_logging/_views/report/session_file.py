@@ -27,7 +27,7 @@ def file_data(session: SessionPage) -> dict[str, Any]:
     details = details_data(session, chosen, pool, vital)
     data = session.data([row for row in session.rows if session.keys[row] in details["rows"]])
     data["notices"] += _limits_met(len(session.rows), len(chosen), pool)
-    if any(row.status == "running" for row in session.rows):
+    if session.is_going_on:
         now = facts.moment_text(time.time())
         data["notices"].append(f"This is how far the session had come at {now}. It was going on.")
     data["details"] = {**details, "tokens": token_chart_data(session), "files": files_data(session)}

@@ -46,6 +46,9 @@ def token_chart_data(session: SessionPage) -> dict[str, Any]:
 def _total_text(run: RecordedRun) -> str:
     """Sum up a run's own calls, without those of its subagents."""
     usage = with_cached_tokens(run.usage, [run])
+    for call in run.calls:
+        if call.status == "running":  # It has no figures yet, and is not known to lack a price.
+            usage -= call.usage
     parts = [facts.cost_text(usage)]
     if usage.cached_tokens:
         parts.append(f"{usage.cached_share_text} of its input cached")

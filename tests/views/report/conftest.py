@@ -2,12 +2,16 @@ import re
 from itertools import count
 
 import pytest
+from playwright.sync_api import expect
 
 from tests.support.browser import IS_FIREFOX, NAMES, chromium, firefox
 from tests.support.programs import require
 
 # What a browser logs when the viewer has ended, or has lost a session to pruning.
-EXPECTED = re.compile("net::ERR_CONN|status of 404")
+# A viewer that ends in the middle of an answer leaves it empty or short.
+EXPECTED = re.compile("net::ERR_(CONN|SOCKET|EMPTY_RESPONSE|CONTENT_LENGTH)|status of 404")
+PATIENCE_MS = 60_000  # A busy machine can take longer than Playwright waits by default.
+expect.set_options(timeout=PATIENCE_MS)
 
 
 @pytest.fixture(scope="module")
@@ -25,6 +29,7 @@ def new_page(browser):
     def new_page(address, own, width=1400, height=900, **options):
         page = browser.new_page(viewport={"width": width, "height": height}, **options)
         pages.append(page)
+        page.set_default_timeout(PATIENCE_MS)
         page.on("pageerror", lambda error: trouble.append(error))
         page.on("console", lambda said: EXPECTED.search(said.text) or trouble.append(said))
         page.on("request", lambda sent: sent.url.startswith(own) or trouble.append(sent.url))

@@ -18,6 +18,7 @@ from sfa_logging._views.report.blocks import field_blocks
 from sfa_logging._views.report.live import LiveHistory, LiveSession
 from sfa_logging._views.report.pool import ValuePool
 from sfa_logging._views.report.search import search_data
+from sfa_logging._views.report.sent_rows import SentRows
 from sfa_logging._views.report.session import SessionPage
 from sfa_logging._views.report.session_file import file_data
 from tests.support.llm_calls import recording
@@ -140,6 +141,30 @@ def test_a_poll_of_a_session_brings_only_the_rows_that_changed(sandbox):
 
     assert (top["status"], known_rows, late["name"]) == (recorded.run.status, [1, 51], "late")
     assert len(live.data("a version that is forgotten")["rows"]) == 52
+
+
+def test_a_call_in_flight_is_not_called_unpriced(sandbox):
+    with recording(sandbox):
+        run = sfa_logging.current_run()
+        with run.llm("model") as call:
+            call.set_output("", input_tokens=9, output_tokens=1, cost=0.25)
+        with run.llm("model"):
+            session = LiveSession(RunFinder(str(sandbox.log)), run.session_id).now()
+            page = file_data(session)
+
+    figures = {tile.label: tile.figure for tile in page["tiles"]}
+    assert (figures["LLM calls"], figures["Tokens in"], figures["Cost"]) == ("2", "9", "$0.2500")
+    assert [row.get("cost") for row in page["rows"]] == ["$0.2500", "$0.2500", None]
+    assert page["details"]["tokens"]["charts"][0]["total"] == "$0.2500"
+
+
+def test_a_tab_that_polls_often_does_not_make_the_viewer_forget_a_slower_one():
+    sent = SentRows(id_name="id")
+    page = {"rows": [{"id": "a"}]}
+    sent.without_known_rows(page, 1, None)
+    for version in range(2, 50):
+        sent.without_known_rows(page, version + 1, str(version))
+    assert sent.without_known_rows(page, 51, "1")["rows"] == [[0, 1]]
 
 
 def test_the_pool_stores_a_list_alike_whatever_lists_came_before_it():

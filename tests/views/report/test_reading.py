@@ -2,12 +2,13 @@
 
 import json
 import re
+from datetime import datetime, timedelta
 
 import pytest
 from playwright.sync_api import expect
 
 from tests.support.busy_history import CODE, HEBREW, make_busy_history
-from tests.support.pages import SCREENS, chosen, fits_the_screen, open_row, tile
+from tests.support.pages import SCREENS, chosen, copied_by, fits_the_screen, open_row, tile
 
 pytestmark = pytest.mark.posix
 CLIPBOARD = ["clipboard-read", "clipboard-write"]
@@ -57,10 +58,6 @@ def go_to_session(request, viewer, report, new_page):
     return lambda view="closed=true": new_page(f"{address}#{view}", own, **size)
 
 
-def clipboard(page):
-    return page.evaluate("navigator.clipboard.readText()")
-
-
 def matching_names(page):
     return page.locator(".row:not(.context) .name")
 
@@ -72,6 +69,8 @@ def test_a_diff_stands_beside_its_tool_and_the_files_lead_to_theirs(go_to_sessio
     page = go_to_session()
     details = open_row(page, "write_file")
     expect(page.locator("[aria-selected=true] .tag")).to_have_text("1 file")
+    expect(page.locator("[aria-selected=true] .hint")).to_have_text("billing/total.py")
+    expect(tile(page, "Tool calls")).to_have_text("38 4 failed, 2 unfinished")
     expect(details.locator(".diff b")).to_have_text("added billing/total.py (+3 -0)")
     expect(details.locator(".diff .added").last).to_have_text("+    return sum(prices)\n")
     page.get_by_role("button", name="Close").click()
@@ -233,16 +232,26 @@ def test_code_has_its_lines_and_a_copy_is_what_was_logged(go):
     arguments = open_row(page, "write_file").locator("#section-Arguments")
     expect(arguments.locator("pre")).to_have_count(2)
     assert arguments.locator("pre").all_text_contents() == ["path: billing/total.py", CODE]
-    arguments.get_by_label("Copy this text").last.click()
-    assert clipboard(page) == CODE
+    assert copied_by(arguments.get_by_label("Copy this text").last) == CODE
     page.get_by_role("button", name="Close").click()
 
-    open_row(page, "colours").get_by_label("Copy this text").click()
-    assert clipboard(page) == "3 \x1b[31mfailed\x1b[0m quickly"
+    copy = open_row(page, "colours").get_by_label("Copy this text")
+    assert copied_by(copy) == "3 \x1b[31mfailed\x1b[0m quickly"
     page.get_by_role("button", name="Close").click()
 
-    open_row(page, "unstated").get_by_label("Copy the request as JSON").click()
-    assert list(json.loads(clipboard(page))["logit_bias"]) == ["50256", "13"]
+    copy = open_row(page, "unstated").get_by_label("Copy the request as JSON")
+    assert list(json.loads(copied_by(copy))["logit_bias"]) == ["50256", "13"]
+
+
+def test_a_row_that_is_being_fetched_does_not_show_the_texts_of_another(go):
+    page = go("session?id=clock#closed=true")
+    details = open_row(page, "write_file")
+    expect(details).to_contain_text("def total")
+    page.get_by_role("button", name="Close").click()
+    page.evaluate("() => { window.fetch = () => new Promise(() => {}); }")
+    open_row(page, "lookup")
+    expect(details.locator("h2")).to_have_text("lookup")
+    expect(details.locator("pre")).to_have_count(0)
 
 
 def test_right_to_left_text_keeps_its_direction_controls(go):
@@ -304,6 +313,7 @@ def test_a_killed_runs_time_is_a_lower_bound_everywhere(go):
     expect(waiter.locator("td").nth(2)).to_have_text(lower_bound)
     page = go("session?id=hung#closed=true")
     expect(tile(page, "Duration")).to_have_text(lower_bound)
+    expect(page.locator("[data-tab=files]")).to_have_text("Files")  # Nor is it known to be 0.
     expect(page.locator(".row.run .figure").first).to_have_text(lower_bound)
     expect(open_row(page, "waiter").locator("dd").nth(1)).to_have_text(lower_bound)
     expect(tile(go("compare?id=hung&id=clock"), "Time").first).to_have_text(lower_bound)
@@ -348,8 +358,11 @@ def test_every_agent_is_listed_as_stats_has_it_for_the_chosen_period(history, go
     page.locator("#agents").get_by_role("button", name="Runs").click()
 
     page.locator("#chart button").nth(3).click()
-    start, end = page.locator("#agents-note").inner_text().replace(" to ", "|").split("|")
-    period = ["--since", start.replace(" ", "T") + "Z", "--until", end.replace(" ", "T") + "Z"]
+    start, end = map(
+        datetime.fromisoformat, page.locator("#agents-note").inner_text().split(" to ")
+    )
+    last_minute = end - timedelta(minutes=1)  # `--until` includes all of the minute that it names.
+    period = ["--since", f"{start:%Y-%m-%dT%H:%MZ}", "--until", f"{last_minute:%Y-%m-%dT%H:%MZ}"]
     assert 0 < len(agent_table(page)) < 6
     assert agent_table(page) == stats_table(history, *period)
 
@@ -361,6 +374,7 @@ def test_the_runs_begin_above_the_fold_are_marked_and_filter_by_status(go):
     expect(page.locator("tr.summary .record")).to_have_text(["recorded"] * 5)
     page.get_by_role("button", name="Recorded").click()
     expect(page.locator("tr.summary")).to_have_count(5)
+    expect(page.locator("#agents-note")).to_have_text("without the list's filters")
     page.get_by_label("Status").select_option("killed")
     expect(page.locator("tr.summary .name")).to_have_text(["waiter"])
 

@@ -8,7 +8,7 @@ from sfa_logging._views.report.pool import ALL_TEXT, LONGEST_TEXT
 from sfa_logging._views.report.session_file import MOST_ROWS
 from tests.support.browser import IS_FIREFOX
 from tests.support.llm_server import LlmServer, Reply
-from tests.support.pages import RECORD, chosen, row, tile
+from tests.support.pages import RECORD, chosen, copied_by, row, tile
 from tests.support.records import append, record
 
 LEAD = """
@@ -211,7 +211,10 @@ def test_running_and_killed_runs_show_what_was_in_progress(sandbox, visit):
     expect(visit("last").locator(".row .badge")).to_have_text(["running", "running"])
     process.kill()
     process.wait()
-    expect(visit("last").locator(".row .badge")).to_have_text(["killed", "unfinished"])
+    page = visit("last")
+    expect(page.locator(".row .badge")).to_have_text(["killed", "unfinished"])
+    expect(tile(page, "Tool calls")).to_have_text("1 1 unfinished")
+    expect(row(page, "wait").locator(".bar")).to_be_visible()
 
 
 def test_past_the_limit_of_rows_failures_stay_and_the_page_says_so(sandbox, visit):
@@ -281,8 +284,7 @@ def test_a_call_shows_all_that_was_sent_and_answered_with_its_json_to_copy(sandb
         ["temperature: 0.25", "zoom_in"]
     )
     for name, value in {"request": request, "reply": reply}.items():
-        page.get_by_label(f"Copy the {name} as JSON").click()
-        assert json.loads(page.evaluate("navigator.clipboard.readText()")) == value
+        assert json.loads(copied_by(page.get_by_label(f"Copy the {name} as JSON"))) == value
 
 
 def test_a_search_marks_the_first_place_and_passes_over_its_repeats(sandbox, visit):

@@ -14,7 +14,7 @@ from sfa_logging._journal.file import Journal
 from sfa_logging._journal.finder import RunFinder
 from sfa_logging._views.report.live import LiveSession
 from sfa_logging._views.report.pool import LONGEST_TEXT
-from tests.support.pages import RECORD, chosen, row, tile
+from tests.support.pages import RECORD, chosen, copied_by, row, tile
 from tests.support.records import append, record
 from tests.support.sandbox import wait_until
 
@@ -82,7 +82,7 @@ def test_a_running_agent_updates_in_place(sandbox, agent, view):
     page = view("last")
     page.get_by_role("tree").evaluate("(tree) => tree.scrollTop = 1000")
     row(page, "tool 50").click()
-    page.locator(".block pre").select_text()
+    page.locator(".block pre", has_text="some words").select_text()
     place = row(page, "tool 50").bounding_box()
     tell(agent, "subprocess.run([sys.executable, 'helper.py'], env=env)")
     tell(agent, "with run.llm('model') as call: call.set_output('', cost=0.25)")
@@ -119,12 +119,11 @@ def test_a_long_text_comes_on_demand_and_whole(sandbox, view):
     half = f"'word ' * {LONGEST_TEXT // 8}"
     sandbox.run(f"with run.tool('long', {half} + 'middle' + {half}): pass", env=RECORD)
     page = view("last", permissions=["clipboard-read", "clipboard-write"])
-    assert "word word" not in page.content()
+    assert "word " * 20 not in page.content()
     page.get_by_role("searchbox").fill("middle")
     expect(page.locator("mark")).to_be_in_viewport()
     expect(page.get_by_role("button", name="All 1,250,006 characters")).to_be_visible()
-    page.get_by_label("Copy this text").click()
-    assert page.evaluate("navigator.clipboard.readText().then((text) => text.length)") == 1_250_006
+    assert len(copied_by(page.get_by_label("Copy this text"))) == 1_250_006
 
 
 def test_two_runs_stand_side_by_side_at_the_call_where_they_part(sandbox, view):

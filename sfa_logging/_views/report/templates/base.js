@@ -64,14 +64,16 @@ const address = new ViewAddress();
 /** Ask the viewer's server about what this page shows. Null stands for nothing new. */
 async function ask(path, parameters = []) {
   let response;
+  let body;
   try {
     response = await fetch(`${path}?${new URLSearchParams([...query, ...parameters])}`);
+    body = await response.text();
   } catch {
     throw new Error("sfa-log view has ended.");
   }
-  if (!response.ok) throw new Error(await response.text());
+  if (!response.ok) throw new Error(body);
   if (response.status === 204) return null;
-  return response.json();
+  return JSON.parse(body);
 }
 
 /** Say why the page is no longer live, or with null, that it is again. */

@@ -53,6 +53,8 @@ class DetailsPane {
     this.#search = search;
     this.#hit = hit;
     this.element.hidden = false;
+    // While the row is fetched, the texts of the one before must not be taken for its own.
+    if (this.#isNewRow && !contents.has(row)) this.element.replaceChildren(this.#drawTitle());
     await contents.load([row]);
     if (this.#row !== row) return; // The user has gone on meanwhile.
     if (this.#isNewRow) {

@@ -21,18 +21,18 @@ class FilesTab {
   draw(data = this.#data) {
     this.#data = data;
     const sections = data.runs.map((run, index) => this.#drawRun(run, index));
-    if (!sections.length) sections.push(remark("No file was changed."));
+    if (!sections.length) sections.push(remark("No change to a file was recorded."));
     fill(this.element, sections);
   }
 
   #drawRun(run, runIndex) {
     const notices = run.notices.map((text) => element("p", "notice", text));
-    const files = run.files.map((file) => this.#drawFile(file, `${runIndex} ${file.path}`));
+    const files = run.files.map((file) => this.#drawFile(run, file, `${runIndex} ${file.path}`));
     const list = element("ul", "files", ...files);
     return element("section", "", element("h2", "", run.agent), ...notices, list);
   }
 
-  #drawFile(file, id) {
+  #drawFile(run, file, id) {
     const steps = element("p", "steps");
     for (const step of file.steps) steps.append(this.#rowLink(step.row, step.label));
     const item = element(
@@ -46,7 +46,8 @@ class FilesTab {
     if (this.#unfolded.has(id)) {
       const diff = element("pre");
       for (const line of diffLines(file.text)) diff.append(line);
-      const label = element("b", "", "From the run's start to its end");
+      const end = run.hasEnd ? "its end" : "its last known state";
+      const label = element("b", "", `From the run's start to ${end}`);
       const copy = copyButton("Copy this diff", () => file.text);
       item.append(element("div", "block diff", copy, label, diff));
     }

@@ -180,8 +180,7 @@ function draw() {
   drawChart(periods, inAnyPeriod, period, (chosen) => changeView({ period: chosen?.join("_") }));
   byId("running-legend").hidden = !inAnyPeriod.some((run) => run.status === "running");
   drawAgents(countedRuns.filter((run) => isInPeriod(run, period)));
-  const periodEnds = (period ?? []).map((time) => periods.label(time));
-  byId("agents-note").value = periodEnds.join(" to ");
+  byId("agents-note").value = agentsNote(periods, period);
   drawFailingAgents(periods, countedRuns);
   drawSortedRuns(matching);
   drawControls(matching.length, ofThisKind.length);
@@ -189,6 +188,15 @@ function draw() {
   drawComparisonBar();
   runSorter.draw();
   agentSorter.draw();
+}
+
+/** Say which runs the table of agents counts. Of the list's filters, only the period applies. */
+function agentsNote(periods, period) {
+  const parts = [];
+  if (period) parts.push(period.map((time) => periods.label(time)).join(" to "));
+  const hasOtherFilter = FILTERS.some((name) => name !== "period" && view[name]);
+  if (hasOtherFilter) parts.push("without the list's filters");
+  return parts.join(", ");
 }
 
 function drawSortedRuns(runs) {

@@ -190,10 +190,10 @@ function afterZoom() {
 // The tabs
 
 async function drawTabs() {
-  const isOffered = { tokens: page.hasJournals, files: page.fileCount !== null };
+  const isOffered = { tokens: page.hasJournals, files: page.hasFiles };
   if (!isOffered[chosenTab]) chosenTab = "";
   byId("tabs").hidden = !isOffered.tokens && !isOffered.files;
-  byId("file-count").textContent = formatNumber(page.fileCount ?? 0);
+  byId("file-count").textContent = page.fileCount;
   for (const tabButton of byId("tabs").children) {
     const name = tabButton.dataset.tab;
     tabButton.hidden = name !== "" && !isOffered[name];

@@ -6,6 +6,7 @@ const INDENT_WIDTH = 11;
 const CHARACTER_WIDTH = 7.5;
 const BADGE_WIDTH = 60;
 const KIND_WIDTH = 70;
+const HINT_WIDTH = 130;
 
 /**
  * Each row gets `index`, `parent`, `hasChildren` and `owner`, which is the row of its run.
@@ -166,7 +167,8 @@ class Timeline {
     if (sortKey) this.listed = kept.sort((a, b) => (b[sortKey] ?? 0) - (a[sortKey] ?? 0));
     else this.listed = this.#withoutFolded(kept);
     byId("fold").textContent = this.#foldedKeys.size ? "Expand all" : "Collapse all";
-    byId("fold").hidden = Boolean(sortKey);
+    const hasFolds = this.#foldedKeys.size > 0 || this.#foldableRows().length > 0;
+    byId("fold").hidden = Boolean(sortKey) || !hasFolds;
     this.draw();
   }
 
@@ -178,18 +180,24 @@ class Timeline {
     return [...shown];
   }
 
+  /** "Collapse all" leaves the top runs unfolded. */
+  #foldableRows() {
+    return this.rows.filter((row) => row.hasChildren && row.level > 0);
+  }
+
   #toggleAllFolds() {
-    const foldable = this.rows.filter((row) => row.hasChildren && row.level > 0);
     if (this.#foldedKeys.size) this.#foldedKeys.clear();
-    else this.#foldedKeys = new Set(foldable.map((row) => row.key));
+    else this.#foldedKeys = new Set(this.#foldableRows().map((row) => row.key));
     this.#relist();
   }
 
-  /** Scroll as little as it takes for a row to be in view. */
+  /** Bring a row into view: at the edge if it is near, and in the middle if it is far away. */
   #scrollTo(row) {
     const top = this.listed.indexOf(row) * this.#rowHeight;
     const room = this.#tree.clientHeight - byId("ruler").offsetHeight - this.#rowHeight;
-    this.#tree.scrollTop = clamp(this.#tree.scrollTop, top - room, top);
+    const nearest = clamp(this.#tree.scrollTop, top - room, top);
+    const isFar = Math.abs(nearest - this.#tree.scrollTop) > 2 * this.#rowHeight;
+    this.#tree.scrollTop = isFar ? top - room / 2 : nearest;
   }
 
   #drawRow(row, top) {
@@ -231,12 +239,21 @@ class Timeline {
     if (row.conversation) label.append(element("span", "tag", `[${row.conversation}]`));
     if (row.files) label.append(element("span", "tag files", counted(row.files, "file")));
     if (row.status !== "ok" && row.status !== "completed") label.append(statusBadge(row.status));
+    if (row.hint) label.append(drawHint(row.hint));
     return label;
   }
 }
 
+/** A few words of a tool's arguments, in whatever room its row has left. */
+function drawHint(text) {
+  const hint = element("span", "hint", text);
+  hint.title = text;
+  return hint;
+}
+
 function labelWidth(row) {
   let width = KIND_WIDTH + INDENT_WIDTH * row.level + CHARACTER_WIDTH * row.name.length;
+  if (row.hint) width += HINT_WIDTH;
   if (row.failed) width += BADGE_WIDTH;
   if (row.files || row.conversation) width += BADGE_WIDTH;
   return width;
