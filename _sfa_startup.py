@@ -3,6 +3,8 @@
 A shell may have replaced that variable, and ``-I`` and ``-E`` ignore it. `sfa_logging.pth` imports
 this module before Python looks for a `sitecustomize`. It stands outside the package, so that a
 child which makes no call never imports that.
+
+PYTEST_DONT_REWRITE: pytest would do so to each module of a plugin, and warn if it is loaded.
 """
 
 import os

@@ -125,5 +125,10 @@ def test_a_child_that_loses_or_ignores_pythonpath_is_reached(sandbox, server, pr
     modules = check(sandbox, sandbox.python, "-c", "import sys; print(*sys.modules)").split()
     assert [name for name in modules if name.startswith(("sfa_", "_sfa_"))] == []
 
+    # pytest would warn of a plugin's module that is loaded already, and the agent would read that.
+    sandbox.write("test_nothing.py", "def test_nothing(): pass")
+    tests = check(sandbox, sandbox.python, "-B", "-m", "pytest", "-q", env={"SFA_WATCH": 1})
+    assert "1 passed in" in tests
+
     check(sandbox, sandbox.python, "-m", "pip", "uninstall", "--yes", "sfa-logging")
     assert [name for name in os.listdir(packages) if "sfa_" in name] == []

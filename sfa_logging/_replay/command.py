@@ -48,8 +48,8 @@ class RecordedCommand:
         advice = _NAME_THE_COMMAND if is_wrapped else _NAME_THE_SCRIPT
         if not source.is_local:
             raise CommandError(
-                f"a command in a file from elsewhere is never run; {advice}\n"
-                f"The recorded command was: {printable(_recorded_command_line(run))}"
+                f"a command in a file from elsewhere is never run; {advice}"
+                f" The recorded command was: {printable(_recorded_command_line(run))}"
             )
         if run.process.get("invocation"):
             raise CommandError(
