@@ -105,7 +105,8 @@ def test_a_call_with_no_price_gives_one_warning(sandbox, server, printed):
 def test_a_full_folder_refuses_calls_and_loses_no_cost(sandbox, server):
     sandbox.write("talking.py", TALK)
     code = """
-        import os, resource, talking
+        import os, resource, sys, talking
+        sys.dont_write_bytecode = True  # Under the limit, Python would leave half a .pyc file.
         def attempt():
             try:
                 print(talking.ask("Hi"))
