@@ -16,7 +16,7 @@ from sfa_logging._base.diagnostics import ErrorBoundary, warn
 from sfa_logging._base.ledger import Ledger, Note, has_died
 from sfa_logging._base.process_wide import Patches
 from sfa_logging._budget.call_kinds import CallKind
-from sfa_logging._journal.usage import format_cost
+from sfa_logging._journal.usage import counted, format_cost
 from sfa_logging._log.entry import BUDGET_REFUSALS_KEY
 from sfa_logging._masking.values import clean, clean_name
 from sfa_logging._program import current_state, main_state
@@ -91,8 +91,7 @@ class _BudgetAccount:
                 f" it has ended, or has no temporary folder. Unset {VARIABLE} to go on without it"
             )
         if self.max_calls is not None and self.calls >= self.max_calls:
-            noun = "call" if self.max_calls == 1 else "calls"
-            return self._used_up(f"{self.max_calls} {noun} (maxCalls)", "--max-calls N")
+            return self._used_up(f"{counted(self.max_calls, 'call')} (maxCalls)", "--max-calls N")
         if self.max_cost is not None and self._spent() >= self.max_cost:
             if self.run_id is None:
                 return f"the trial's budget of {format_cost(self.max_cost)} is used up"

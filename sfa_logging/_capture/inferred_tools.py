@@ -17,7 +17,7 @@ from sfa_logging._base.clock import now
 from sfa_logging._base.text import as_text
 from sfa_logging._journal.events import Event
 from sfa_logging._llm.exit_codes import describe_exit, exit_code_in
-from sfa_logging._llm.formats.wire import parsed_arguments
+from sfa_logging._llm.json_values import parsed_arguments
 from sfa_logging._llm.messages import latest_messages
 from sfa_logging._llm.parts import Message, Part, ThinkingPart, ToolCall, ToolResult, without_blobs
 from sfa_logging._llm.provider_tools import ProviderToolRun, readable

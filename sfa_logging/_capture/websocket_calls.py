@@ -19,8 +19,8 @@ from sfa_logging._capture.llm_calls import CapturedCall, LlmExchange
 from sfa_logging._capture.proxy.routes import behind_proxy
 from sfa_logging._capture.state import CaptureState
 from sfa_logging._llm.formats import WIRES
-from sfa_logging._llm.formats.wire import mapping
 from sfa_logging._llm.framing import parse_body
+from sfa_logging._llm.json_values import mapping
 from sfa_logging._llm.opaque import opaque_call
 from sfa_logging._llm.request import HttpRequest, LlmRequest, recognise
 from sfa_logging._program import current_state

@@ -53,13 +53,6 @@ def summaries(entry: Entry) -> list[Cell]:
     return [entry.input_summary, entry.output_summary]
 
 
-def counted(count: int, noun: str) -> str:
-    """Return ``1 run`` or ``1,200 runs``."""
-    if count == 1:
-        return f"1 {noun}"
-    return f"{count:,} {noun}s"
-
-
 def duration(entry: Entry) -> str:
     """How long a run took. A killed one lived on after its last event, so ``>`` marks its time."""
     return format_duration(entry.duration_ms, is_lower_bound=was_killed(entry))

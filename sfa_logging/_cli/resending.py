@@ -17,7 +17,8 @@ import sfa_logging
 from sfa_logging._base.errors import CommandError
 from sfa_logging._llm.answer import AnswerReader, ModelAnswer
 from sfa_logging._llm.formats import WIRES, wire_at
-from sfa_logging._llm.formats.wire import FormatMatch, Json, WireFormat
+from sfa_logging._llm.formats.wire import FormatMatch, WireFormat
+from sfa_logging._llm.json_values import Json
 from sfa_logging._masking import text as masking
 
 _NO_MODEL = "unnamed-model"

@@ -10,7 +10,7 @@ from sfa_logging._base.printable import printable, printable_lines
 from sfa_logging._base.text import truncate
 from sfa_logging._cli import cells, options
 from sfa_logging._cli.terminal import Cell, note, print_table
-from sfa_logging._journal.usage import format_cost
+from sfa_logging._journal.usage import counted, format_cost
 from sfa_logging._trials import wording
 from sfa_logging._trials.results import STOPPED, JudgedRun, TrialRow, TrialVerdict, spent_on
 from sfa_logging._trials.trial import Trial
@@ -81,7 +81,7 @@ def print_trial(rows: list[TrialRow], args: argparse.Namespace) -> None:
             _print_details(number, row, args)
     counts = [f"{count:,} {one.value}" for one, count in wording.verdict_counts(rows).items()]
     live_calls, usage = spent_on(rows)
-    spent = f"{cells.counted(live_calls, 'live call')}, {usage.cost_text}"
+    spent = f"{counted(live_calls, 'live call')}, {usage.cost_text}"
     print(f"\n{', '.join(counts)}. {spent} of {format_cost(args.max_cost)}.")
 
 

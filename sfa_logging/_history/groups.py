@@ -22,7 +22,7 @@ from sfa_logging._journal.call_usage import usage_by_call
 from sfa_logging._journal.calls import said_in
 from sfa_logging._journal.model import RecordedRun, RecordedSpan
 from sfa_logging._journal.usage import NO_USAGE, Usage
-from sfa_logging._llm.formats.wire import mapping, word
+from sfa_logging._llm.json_values import mapping, word
 from sfa_logging._llm.messages import conversation_key
 from sfa_logging._llm.parts import Message, TextPart
 

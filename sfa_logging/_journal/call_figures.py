@@ -9,7 +9,7 @@ from sfa_logging._journal.usage import Usage
 from sfa_logging._llm.accounting import bill_for, model_names
 from sfa_logging._llm.bills import Rates, Tokens
 from sfa_logging._llm.formats import WIRES
-from sfa_logging._llm.formats.wire import count, mapping, word
+from sfa_logging._llm.json_values import count, mapping, word
 from sfa_logging._llm.prices import rates_for
 
 

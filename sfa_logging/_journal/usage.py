@@ -222,6 +222,13 @@ class Usage:
 NO_USAGE = Usage()
 
 
+def counted(count: int, noun: str) -> str:
+    """Return ``1 run`` or ``1,200 runs``."""
+    if count == 1:
+        return f"1 {noun}"
+    return f"{count:,} {noun}s"
+
+
 def format_share(part: float, whole: float) -> str:
     """Return a share such as ``42%``. Only none is 0%, and only all is 100%."""
     text = f"{part / whole:.0%}"

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from sfa_logging._llm.answer import ModelAnswer
 from sfa_logging._llm.bills import Bill, Charge, Rates, Tokens
-from sfa_logging._llm.formats.wire import Json, WireFormat, mapping
+from sfa_logging._llm.formats.wire import WireFormat
 from sfa_logging._llm.headers import cost_in, tokens_in
+from sfa_logging._llm.json_values import Json, mapping
 from sfa_logging._llm.messages import answered_messages
 from sfa_logging._llm.prices import own_rates, price_of
 from sfa_logging._llm.request import LlmRequest

@@ -9,8 +9,9 @@ from sfa_logging._base.diagnostics import warn
 from sfa_logging._base.settings import MEGABYTE
 from sfa_logging._llm.bills import Tokens
 from sfa_logging._llm.compression import BodyDecoder, MissingDecompressorError
-from sfa_logging._llm.formats.wire import Json, WireFormat, mapping, word
+from sfa_logging._llm.formats.wire import WireFormat
 from sfa_logging._llm.framing import Framing, parse_body
+from sfa_logging._llm.json_values import Json, mapping, word
 from sfa_logging._llm.stream_secrets import drop_telling_logprobs, without_started_secret
 from sfa_logging._llm.streams import RecordedStream
 

@@ -14,7 +14,7 @@ from sfa_logging._base.cache import PrefixCache
 from sfa_logging._base.process_wide import ProcessWide
 from sfa_logging._base.settings import MEGABYTE
 from sfa_logging._base.text import to_json
-from sfa_logging._llm.formats.wire import Json, mapping, mappings, word
+from sfa_logging._llm.json_values import Json, mapping, mappings, word
 from sfa_logging._llm.messages import (
     answered_messages,
     conversation_key,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ipaddress
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -45,6 +46,19 @@ def is_provider(url: str) -> bool:
     if is_provider_host(urlsplit(url).hostname or ""):
         return True
     return any(is_under(url, base_url) for base_url in _PROVIDER_BASE_URLS)
+
+
+def names_loopback(url: str) -> bool:
+    """Tell whether a URL leads to this machine. No name is looked up, since that may change."""
+    host = (urlsplit(url).hostname or "").removesuffix(".")
+    if host == "localhost" or host.endswith(".localhost"):
+        return True
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    address = getattr(address, "ipv4_mapped", None) or address
+    return address.is_loopback or address.is_unspecified
 
 
 def is_sent_by_an_sdk(request: HttpRequest) -> bool:

@@ -12,7 +12,8 @@ from typing import Any
 
 from sfa_logging._base.text import as_text
 from sfa_logging._llm.formats import WIRES
-from sfa_logging._llm.formats.wire import Json, WireFormat, error_in, mapping
+from sfa_logging._llm.formats.wire import WireFormat
+from sfa_logging._llm.json_values import Json, error_in, mapping
 from sfa_logging._llm.parts import (
     ErrorPart,
     Message,

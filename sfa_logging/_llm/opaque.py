@@ -16,9 +16,10 @@ from sfa_logging._base.text import as_text
 from sfa_logging._llm.answer import LARGEST_BODY, NOT_STORED, TOO_LARGE, AnswerReader, ModelAnswer
 from sfa_logging._llm.compression import BodyDecoder, MissingDecompressorError
 from sfa_logging._llm.formats import WIRES, wire_at
-from sfa_logging._llm.formats.wire import Json, WireFormat
+from sfa_logging._llm.formats.wire import WireFormat
 from sfa_logging._llm.framing import parse_body
 from sfa_logging._llm.hosts import TOKEN_COUNT_PATH
+from sfa_logging._llm.json_values import Json
 from sfa_logging._llm.request import HttpRequest, LlmRequest, describe_call
 from sfa_logging._llm.stream_secrets import without_started_secret
 from sfa_logging._masking.text import is_secret_key, mask

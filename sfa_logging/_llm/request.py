@@ -12,7 +12,8 @@ from sfa_logging._llm.answer import LARGEST_BODY, NOT_STORED, TOO_LARGE
 from sfa_logging._llm.bodies import Bodies
 from sfa_logging._llm.compression import BodyDecoder, MissingDecompressorError
 from sfa_logging._llm.formats import WIRES, wires_at
-from sfa_logging._llm.formats.wire import WireFormat, mapping
+from sfa_logging._llm.formats.wire import WireFormat
+from sfa_logging._llm.json_values import mapping
 from sfa_logging._masking.text import learn_keys
 
 _KEPT_PARAMETERS = ("api-version", "beta", "alt")

@@ -23,7 +23,8 @@ from sfa_logging._masking.text import is_secret_key
 from sfa_logging._masking.values import DEEPEST_NESTING
 
 if TYPE_CHECKING:  # Every reader of a journal comes here, and most need no wire format.
-    from sfa_logging._llm.formats.wire import Json, WireFormat
+    from sfa_logging._llm.formats.wire import WireFormat
+    from sfa_logging._llm.json_values import Json
 
 DAMAGED = "sfa.damaged"  # the type of the event that stands for what could not be read
 _Path = tuple[str | int, ...]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from sfa_logging._llm.formats.wire import Json, first_present, mapping, mappings, word
+from sfa_logging._llm.json_values import Json, first_present, mapping, mappings, word
 from sfa_logging._llm.messages import parameters_of
 
 _SCHEMA_KEYS = (

@@ -6,6 +6,7 @@ import re
 from difflib import SequenceMatcher
 from typing import Any, NamedTuple
 
+from sfa_logging._base.cache import length_of_shared_start
 from sfa_logging._llm.volatile.folders import Places, RunFolders
 from sfa_logging._llm.volatile.kinds import IDENTITIES, ToleratedChange, Value
 from sfa_logging._llm.volatile.moments import Clocks, utc_offset_in
@@ -105,8 +106,8 @@ def _align(old: _Words, new: _Words) -> list[_AlignedWords]:
     """Divide both texts into stretches. Two volatile values of one kind align with each other."""
     old_keys = [_alignment_key(word) for word in old]
     new_keys = [_alignment_key(word) for word in new]
-    start = _common_prefix_length(old_keys, new_keys)
-    suffix = _common_prefix_length(old_keys[start:][::-1], new_keys[start:][::-1])
+    start = length_of_shared_start(old_keys, new_keys)
+    suffix = length_of_shared_start(old_keys[start:][::-1], new_keys[start:][::-1])
     old_end = len(old) - suffix
     new_end = len(new) - suffix
     old_middle = old[start:old_end]
@@ -131,13 +132,6 @@ def _alignment_key(word: str | Value) -> object:
     if isinstance(word, str):
         return word
     return (word.kind,)
-
-
-def _common_prefix_length(old: list[object], new: list[object]) -> int:
-    for index, (old_key, new_key) in enumerate(zip(old, new, strict=False)):
-        if old_key != new_key:
-            return index
-    return min(len(old), len(new))
 
 
 def _text_of(words: _Words) -> str:

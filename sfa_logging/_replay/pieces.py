@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from sfa_logging._base.cache import PrefixCache
 from sfa_logging._base.settings import MEGABYTE
 from sfa_logging._llm.formats import WIRES
-from sfa_logging._llm.formats.wire import Json, mapping
+from sfa_logging._llm.json_values import Json, mapping
 from sfa_logging._llm.opaque import OPAQUE_API
 from sfa_logging._llm.volatile.kinds import Kind, Value
 from sfa_logging._llm.volatile.origins import Origin

@@ -11,7 +11,7 @@ from itertools import islice, zip_longest
 from typing import Any
 
 from sfa_logging._llm.differences import ABSENT, Difference, describe, differences, distance
-from sfa_logging._llm.formats.wire import mapping
+from sfa_logging._llm.json_values import mapping
 from sfa_logging._llm.volatile.kinds import Value
 from sfa_logging._llm.volatile.origins import Origin
 from sfa_logging._llm.volatile.sections import Section

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import ipaddress
 import re
 from collections.abc import Iterable
 from urllib.parse import urlsplit
 
 from sfa_logging._llm.credential_endpoints import is_credential_endpoint
-from sfa_logging._llm.hosts import entry_naming
+from sfa_logging._llm.hosts import entry_naming, names_loopback
 from sfa_logging._llm.request import HttpRequest
 from sfa_logging._replay.http_commands import is_from_a_command
 
@@ -36,19 +35,6 @@ def may_change_something(request: HttpRequest) -> bool:
     if not is_unsafe(request) or is_credential_endpoint(request.url):
         return False
     return not names_loopback(request.url)
-
-
-def names_loopback(url: str) -> bool:
-    """Judge by the URL alone. A name is never looked up, since it may lead elsewhere next time."""
-    host = host_of(url).removesuffix(".")
-    if host == "localhost" or host.endswith(".localhost"):
-        return True
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return False
-    address = getattr(address, "ipv4_mapped", None) or address
-    return address.is_loopback or address.is_unspecified
 
 
 def is_sign_in(request: HttpRequest, capture_hosts: Iterable[str]) -> bool:

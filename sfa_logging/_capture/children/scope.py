@@ -8,7 +8,6 @@ from __future__ import annotations
 import sys
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import urlsplit
 
 from sfa_logging._llm import hosts
 from sfa_logging._llm.request import HttpRequest
@@ -32,9 +31,7 @@ class ChildScope:
 
     def is_own_server(self, request: HttpRequest) -> bool:
         """Tell whether a request goes to a server on this machine that nobody told the child of."""
-        host = urlsplit(request.url).hostname or ""
-        is_loopback = host in ("localhost", "::1") or host.startswith("127.")
-        return is_loopback and not self._is_known(request)
+        return hosts.names_loopback(request.url) and not self._is_known(request)
 
     def _is_known(self, request: HttpRequest) -> bool:
         if hosts.is_provider(request.url) or hosts.entry_naming(request.url, self._capture_hosts):

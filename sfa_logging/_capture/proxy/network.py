@@ -10,6 +10,8 @@ import urllib.request
 from contextlib import suppress
 from urllib.parse import SplitResult, urlsplit
 
+from sfa_logging._llm.hosts import names_loopback
+
 _PROXY_SCHEMES = ("http", "https", "all")
 # A program that trusts a further authority says so in one of these. OpenSSL reads SSL_CERT_FILE.
 _AUTHORITY_VARIABLES = (
@@ -35,7 +37,7 @@ def users_proxy(origin: str) -> str | None:
     scheme, _, _ = url.partition(":")
     if scheme not in ("http", "https"):
         raise ValueError(f"--proxy cannot forward through a {scheme} proxy")
-    if server.scheme == "http" and _is_this_machine(server.hostname or ""):
+    if server.scheme == "http" and names_loopback(origin):
         return None  # It is a local model, which a proxy on another machine could not reach.
     return url
 
@@ -64,14 +66,6 @@ def _names_server(entry: str, server: SplitResult) -> bool:
     if named_port not in (None, server.port or default_port):
         return False
     return host == named.hostname or host.endswith(f".{named.hostname}")
-
-
-def _is_this_machine(host: str) -> bool:
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return host == "localhost" or host.endswith(".localhost")
-    return address.is_loopback or address.is_unspecified
 
 
 def variables_to_reach(host: str) -> dict[str, str]:

@@ -12,7 +12,6 @@ from sfa_logging._base.errors import CommandError
 from sfa_logging._base.printable import printable, printable_lines
 from sfa_logging._base.text import brief, truncate
 from sfa_logging._cli import log_path, options, selection
-from sfa_logging._cli.cells import counted
 from sfa_logging._cli.stopping import INTERRUPTED, stop_on_signals
 from sfa_logging._cli.terminal import note, print_json
 from sfa_logging._files.errors import FilesError
@@ -24,6 +23,7 @@ from sfa_logging._files.restore import name_some
 from sfa_logging._journal.calls import said_in
 from sfa_logging._journal.model import RecordedRun, RecordedSpan
 from sfa_logging._journal.naming import FileFinder
+from sfa_logging._journal.usage import counted
 from sfa_logging._llm.parts import TextPart
 from sfa_logging._masking.text import mask_certain
 from sfa_logging._replay.locations import RecordedLocation

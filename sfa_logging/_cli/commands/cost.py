@@ -17,7 +17,7 @@ from sfa_logging._history.cost.breaks import BreakCause, CacheBreak
 from sfa_logging._history.cost.pricing import PricedCall
 from sfa_logging._history.cost.report import CostReport, cost_report
 from sfa_logging._journal.model import RecordedRun
-from sfa_logging._journal.usage import format_cost, format_share
+from sfa_logging._journal.usage import counted, format_cost, format_share
 
 EXAMPLES = """\
 examples:
@@ -99,9 +99,9 @@ class _CostPrinter:
         text = f"{top.run_id} cost {report.usage.cost_text} in "
         if report.usage.cost is None:
             text = f"{top.run_id} has no known cost. It made "
-        text += cells.counted(len(report.calls), "call")
+        text += counted(len(report.calls), "call")
         if self._has_subagents:
-            text += f", with {cells.counted(len(report.runs) - 1, 'subagent')}"
+            text += f", with {counted(len(report.runs) - 1, 'subagent')}"
         if top.status == "running":
             text += ", so far"
         if any(call.tokens.cache_read for call in report.calls):

@@ -9,9 +9,10 @@ from itertools import islice
 
 from sfa_logging._base.errors import CommandError
 from sfa_logging._base.printable import printable
-from sfa_logging._cli import cells, options, selection
+from sfa_logging._cli import options, selection
 from sfa_logging._cli.terminal import is_terminal, note, print_json
 from sfa_logging._history.grep import TextHit, TextSearch, compile_pattern, search_runs
+from sfa_logging._journal.usage import counted
 
 EXAMPLES = """\
 examples:
@@ -109,7 +110,7 @@ def _row(hit: TextHit, has_colour: bool) -> str:
     if not hit.run.run_id.startswith(hit.run.agent):
         pieces.insert(1, (f"  {hit.run.agent}", _MAGENTA))
     if hit.more_lines:
-        pieces.append((f"  (and {cells.counted(hit.more_lines, 'more line')})", _DIM))
+        pieces.append((f"  (and {counted(hit.more_lines, 'more line')})", _DIM))
     if not has_colour:
         return printable("".join(text for text, _ in pieces))
     return "".join(colour + printable(text) + _PLAIN for text, colour in pieces)

@@ -9,13 +9,13 @@ import sys
 from sfa_logging._base.documents import replacing
 from sfa_logging._base.errors import CommandError
 from sfa_logging._cli import log_path, options, selection
-from sfa_logging._cli.cells import counted
 from sfa_logging._cli.terminal import note, print_json
 from sfa_logging._files.packing import FilesPacker
 from sfa_logging._history.packing import pack_contents, write_pack
 from sfa_logging._journal.file import journal_folder
 from sfa_logging._journal.labels import labels_to_show
 from sfa_logging._journal.pack import is_pack
+from sfa_logging._journal.usage import counted
 
 EXAMPLES = """\
 examples:

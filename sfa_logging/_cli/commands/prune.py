@@ -11,12 +11,11 @@ from sfa_logging._base.clock import format_timestamp
 from sfa_logging._base.errors import CommandError
 from sfa_logging._base.times import parse_duration
 from sfa_logging._cli import options, selection
-from sfa_logging._cli.cells import counted
 from sfa_logging._cli.terminal import note, print_json, print_table
 from sfa_logging._files import pruning
 from sfa_logging._journal.finder import RunFinder
 from sfa_logging._journal.labels import read_labels
-from sfa_logging._journal.usage import format_cost
+from sfa_logging._journal.usage import counted, format_cost
 from sfa_logging._layouts import retention
 from sfa_logging._layouts.retention import StoredRun, format_size
 

@@ -20,7 +20,8 @@ from sfa_logging._cli.terminal import note, print_json
 from sfa_logging._journal.calls import find_call
 from sfa_logging._llm.answer import LARGEST_BODY, ModelAnswer
 from sfa_logging._llm.formats import WIRES, wires_at
-from sfa_logging._llm.formats.wire import Json, WireFormat, mapping, word
+from sfa_logging._llm.formats.wire import WireFormat
+from sfa_logging._llm.json_values import Json, mapping, word
 from sfa_logging._llm.messages import answered_messages
 from sfa_logging._masking.text import MASK, mask
 from sfa_logging._masking.values import clean

@@ -8,7 +8,6 @@ from sfa_logging._base import settings
 from sfa_logging._base.errors import CommandError
 from sfa_logging._base.printable import printable
 from sfa_logging._cli import options, selection
-from sfa_logging._cli.cells import counted
 from sfa_logging._cli.stopping import interrupt_on_signals
 from sfa_logging._cli.terminal import note, print_json
 from sfa_logging._files.commits import CommitFetch, prepare_fetch
@@ -24,6 +23,7 @@ from sfa_logging._files.restore import (
     write_state,
 )
 from sfa_logging._files.state import FolderState
+from sfa_logging._journal.usage import counted
 from sfa_logging._masking.text import mask_certain
 
 EXAMPLES = """\

@@ -13,7 +13,6 @@ from sfa_logging._base.errors import NotFoundError
 from sfa_logging._base.printable import log_lines, printable
 from sfa_logging._base.text import truncate
 from sfa_logging._cli import log_path, options, selection
-from sfa_logging._cli.cells import counted
 from sfa_logging._cli.commands import tree
 from sfa_logging._cli.outline import (
     LiveOutline,
@@ -36,7 +35,7 @@ from sfa_logging._journal.calls import request_id
 from sfa_logging._journal.finder import RunFinder
 from sfa_logging._journal.labels import labels_to_show
 from sfa_logging._journal.model import RecordedRun, RecordedSpan
-from sfa_logging._journal.usage import Usage
+from sfa_logging._journal.usage import Usage, counted
 from sfa_logging._layouts.stored import layouts_of
 from sfa_logging._log.entry import had_a_refusal, left_answers_unused
 from sfa_logging._masking.text import mask_certain

@@ -12,7 +12,7 @@ from sfa_logging._history.statistics import Statistics
 from sfa_logging._history.tree import TreeNode, session_tree
 from sfa_logging._history.wrappers import each_run_once
 from sfa_logging._journal.finder import entry_for
-from sfa_logging._journal.usage import Usage
+from sfa_logging._journal.usage import Usage, counted
 from sfa_logging._log.entry import Entry
 
 EXAMPLES = """\
@@ -136,7 +136,7 @@ def _cells(row: _TreeRow, guide: str) -> dict[str, Cell]:
 
 
 def _summary(total: Statistics) -> str:
-    text = f"{cells.counted(total.count, 'run')}, {total.failed:,} failed"
+    text = f"{counted(total.count, 'run')}, {total.failed:,} failed"
     if total.usage.as_meta():
         tokens_in, tokens_out, cost = cells.usage(total.usage)
         text += f", {tokens_in} tokens in, {tokens_out} out, cost {cost}"

@@ -15,7 +15,6 @@ from sfa_logging._base.documents import replacing
 from sfa_logging._base.errors import CommandError
 from sfa_logging._budget.budget import SharedBudget
 from sfa_logging._cli import log_path, options, selection
-from sfa_logging._cli.cells import counted
 from sfa_logging._cli.launch import flags
 from sfa_logging._cli.stopping import INTERRUPTED, stop_on_signals
 from sfa_logging._cli.terminal import note, print_json
@@ -23,6 +22,7 @@ from sfa_logging._cli.trial_table import print_trial, run_with_progress
 from sfa_logging._files.location import find_work_tree, is_too_wide
 from sfa_logging._journal.finder import RunFinder
 from sfa_logging._journal.model import RecordedRun
+from sfa_logging._journal.usage import counted
 from sfa_logging._log.entry import began_as_a_replay
 from sfa_logging._replay.config import ReplayConfig
 from sfa_logging._replay.locations import RecordedLocation

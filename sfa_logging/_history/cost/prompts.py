@@ -9,7 +9,7 @@ from sfa_logging._base.text import to_json
 from sfa_logging._history.conversation import RequestReader
 from sfa_logging._journal.calls import said_in
 from sfa_logging._journal.model import RecordedSpan
-from sfa_logging._llm.formats.wire import mapping
+from sfa_logging._llm.json_values import mapping
 from sfa_logging._llm.messages import conversation_key, parameters_of
 from sfa_logging._llm.parts import MediaPart, Message, Part, ThinkingPart, ToolCall, ToolResult
 from sfa_logging._llm.volatile.sections import BILLING_LINE

@@ -6,19 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from sfa_logging._llm.bills import Bill, Charge, Tokens
-from sfa_logging._llm.formats.wire import (
-    FormatMatch,
-    Json,
-    StreamAssembly,
-    WireFormat,
-    count,
-    grow,
-    joined,
-    mapping,
-    mappings,
-    parsed_arguments,
-    word,
-)
+from sfa_logging._llm.formats.assembly import StreamAssembly, grow, joined
+from sfa_logging._llm.formats.wire import FormatMatch, WireFormat
+from sfa_logging._llm.json_values import Json, count, mapping, mappings, parsed_arguments, word
 from sfa_logging._llm.parts import Part, tool_call, tool_result, type_of
 from sfa_logging._llm.provider_tools import ProviderToolRun, tool_note
 

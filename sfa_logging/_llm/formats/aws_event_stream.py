@@ -13,8 +13,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from sfa_logging._base.text import as_text
-from sfa_logging._llm.formats.wire import mapping
 from sfa_logging._llm.framing import Framing, ServerEvent, parse_body
+from sfa_logging._llm.json_values import mapping
 
 # The header that names an event, as far as the length of its value.
 _TYPE_HEADER = re.compile(rb":(?:event|exception)-type\x07\x00(.)", re.DOTALL)

@@ -10,23 +10,20 @@ from urllib.parse import quote
 from sfa_logging._base.text import as_text
 from sfa_logging._llm.bills import Tokens
 from sfa_logging._llm.formats.anthropic import AnthropicMessages
+from sfa_logging._llm.formats.assembly import StreamAssembly, grow, joined
 from sfa_logging._llm.formats.aws_event_stream import AwsEventStream
 from sfa_logging._llm.formats.chat_completions import ChatCompletions
-from sfa_logging._llm.formats.wire import (
-    FormatMatch,
+from sfa_logging._llm.formats.wire import FormatMatch, WireFormat
+from sfa_logging._llm.framing import Framing
+from sfa_logging._llm.json_values import (
     Json,
-    StreamAssembly,
-    WireFormat,
     count,
     first_present,
-    grow,
-    joined,
     mapping,
     mappings,
     parsed_arguments,
     word,
 )
-from sfa_logging._llm.framing import Framing
 from sfa_logging._llm.parts import (
     MediaPart,
     Part,

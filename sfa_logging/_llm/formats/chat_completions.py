@@ -5,20 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 from sfa_logging._llm.bills import Bill, Tokens
-from sfa_logging._llm.formats.wire import (
-    FormatMatch,
-    GrowingText,
+from sfa_logging._llm.formats.assembly import GrowingText, StreamAssembly, grow, joined
+from sfa_logging._llm.formats.wire import FormatMatch, WireFormat, vectors_note
+from sfa_logging._llm.json_values import (
     Json,
-    StreamAssembly,
-    WireFormat,
     count,
     first_present,
-    grow,
-    joined,
     mapping,
     mappings,
     parsed_arguments,
-    vectors_note,
     word,
 )
 from sfa_logging._llm.parts import Part, ThinkingPart, ToolCall, ToolResult, tool_call

@@ -9,16 +9,9 @@ from contextlib import suppress
 from typing import Any
 
 from sfa_logging._base.text import as_text
-from sfa_logging._llm.formats.wire import (
-    Json,
-    StreamAssembly,
-    count,
-    grow,
-    joined,
-    mapping,
-    mappings,
-)
+from sfa_logging._llm.formats.assembly import StreamAssembly, grow, joined
 from sfa_logging._llm.framing import JsonLines, ServerEvent, ServerSentEvents
+from sfa_logging._llm.json_values import Json, count, mapping, mappings
 from sfa_logging._masking.values import DEEPEST_NESTING, snapshot
 
 _ELEMENT = "element"  # the type of an event that came as an element of a JSON array

@@ -8,22 +8,14 @@ from typing import Any
 
 from sfa_logging._llm.bills import Bill, Tokens
 from sfa_logging._llm.formats.anthropic import AnthropicMessages
+from sfa_logging._llm.formats.assembly import StreamAssembly
 from sfa_logging._llm.formats.gemini_streams import (
     CodeAssistAssembly,
     GeminiAssembly,
     GeminiFraming,
 )
-from sfa_logging._llm.formats.wire import (
-    FormatMatch,
-    Json,
-    StreamAssembly,
-    WireFormat,
-    count,
-    mapping,
-    mappings,
-    vectors_note,
-    word,
-)
+from sfa_logging._llm.formats.wire import FormatMatch, WireFormat, vectors_note
+from sfa_logging._llm.json_values import Json, count, mapping, mappings, word
 from sfa_logging._llm.parts import (
     MediaPart,
     Part,

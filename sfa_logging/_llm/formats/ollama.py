@@ -6,18 +6,10 @@ from typing import Any
 
 from sfa_logging._base.text import as_text
 from sfa_logging._llm.bills import Tokens
-from sfa_logging._llm.formats.wire import (
-    FormatMatch,
-    Json,
-    StreamAssembly,
-    WireFormat,
-    count,
-    grow,
-    mapping,
-    vectors_note,
-    word,
-)
+from sfa_logging._llm.formats.assembly import StreamAssembly, grow
+from sfa_logging._llm.formats.wire import FormatMatch, WireFormat, vectors_note
 from sfa_logging._llm.framing import JsonLines
+from sfa_logging._llm.json_values import Json, count, mapping, word
 from sfa_logging._llm.parts import MediaPart, Part, ThinkingPart, ToolResult
 
 _COUNTS = ("prompt_eval_count", "eval_count")

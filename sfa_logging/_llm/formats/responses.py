@@ -6,16 +6,13 @@ from itertools import pairwise
 from typing import Any
 
 from sfa_logging._llm.bills import Bill, Charge, Tokens
+from sfa_logging._llm.formats.assembly import GrowingText, StreamAssembly, grow, joined
 from sfa_logging._llm.formats.chat_completions import OpenAiFormat, openai_tokens
-from sfa_logging._llm.formats.wire import (
-    FormatMatch,
-    GrowingText,
+from sfa_logging._llm.formats.wire import FormatMatch
+from sfa_logging._llm.json_values import (
     Json,
-    StreamAssembly,
     count,
     first_present,
-    grow,
-    joined,
     mapping,
     mappings,
     parsed_arguments,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from sfa_logging._llm.bills import Tokens
 from sfa_logging._llm.formats.chat_completions import OpenAiFormat
-from sfa_logging._llm.formats.wire import Json, count
+from sfa_logging._llm.json_values import Json, count
 
 _PATHS = (
     "/images/generations",

@@ -1,21 +1,20 @@
-"""What a wire format must tell, and tools for reading JSON that may have any shape."""
+"""What a wire format must tell of its requests and replies."""
 
 from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from enum import IntEnum
 from typing import Any
 
 from sfa_logging._base.text import as_text
 from sfa_logging._llm.bills import Bill, Charge, Tokens
+from sfa_logging._llm.formats.assembly import StreamAssembly
 from sfa_logging._llm.framing import Framing, ServerSentEvents
+from sfa_logging._llm.json_values import Json, error_in, first_present, mapping, word
 from sfa_logging._llm.parts import Part
 from sfa_logging._llm.provider_tools import ProviderToolRun
-from sfa_logging._masking.parsing import parse_json
-
-Json = dict[str, Any]
 
 
 class FormatMatch(IntEnum):
@@ -25,24 +24,6 @@ class FormatMatch(IntEnum):
     POSSIBLE = 1
     LIKELY = 2
     CERTAIN = 3
-
-
-class StreamAssembly:
-    """Joins a stream's events into the body that they would be without streaming.
-
-    This one knows no format, and keeps the latest value of each field.
-    """
-
-    def __init__(self) -> None:
-        self.fields: Json = {}
-
-    def add(self, event: Json) -> None:
-        """Take the stream's next event. It may be changed, and kept."""
-        self.fields.update(event)
-
-    def body(self) -> Json:
-        """Return the reply as far as its events have come."""
-        return dict(joined(self.fields))
 
 
 class WireFormat(ABC):
@@ -204,76 +185,6 @@ class WireFormat(ABC):
         return {"authorization": f"Bearer {key}"}
 
 
-class GrowingText(list[str]):
-    """A text that is still growing. Adding to a string would copy it for every event."""
-
-
-def grow(owner: Json, key: str, piece: str) -> None:
-    """Append a piece to the text at `owner[key]`."""
-    text = owner.get(key)
-    if isinstance(text, GrowingText):
-        text.append(piece)
-    elif isinstance(text, str):
-        owner[key] = GrowingText([text, piece])
-    else:
-        owner[key] = GrowingText([piece])
-
-
-def joined(value: Any) -> Any:
-    """Return a copy in which every growing text is a string."""
-    if isinstance(value, GrowingText):
-        return "".join(value)
-    if isinstance(value, dict):
-        return {key: joined(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [joined(item) for item in value]
-    return value
-
-
-def mapping(value: Any) -> Json:
-    """Return a JSON object as it is, and an empty one for any other value."""
-    if isinstance(value, dict):
-        return value
-    return {}
-
-
-def mappings(value: Any) -> list[Json]:
-    """Return the objects in a JSON array, and none for any other value."""
-    if not isinstance(value, list):
-        return []
-    return [item for item in value if isinstance(item, dict)]
-
-
-def count(value: Any) -> int | None:
-    """Return a whole number that can be a count, and None for any other value."""
-    if type(value) is int and 0 <= value < 2**53:
-        return value
-    return None
-
-
-def word(value: Any) -> str | None:
-    """Return a string that is not empty, and None for any other value."""
-    if isinstance(value, str) and value:
-        return value
-    return None
-
-
-def first_present(owner: Json, keys: Iterable[str], default: Any = None) -> Any:
-    """Return the value of the first of these keys that an object has."""
-    for key in keys:
-        if key in owner:
-            return owner[key]
-    return default
-
-
-def parsed_arguments(text: str) -> Any:
-    """Parse a tool call's arguments. Those of a stream that stopped midway stay text."""
-    try:
-        return parse_json(text)
-    except ValueError:
-        return text
-
-
 def vectors_note(vectors: list[Any]) -> list[Any]:
     """Return the `choices` of a reply that holds embeddings: a note on their number and size."""
     note = f"{len(vectors):,} embedding"
@@ -282,13 +193,3 @@ def vectors_note(vectors: list[Any]) -> list[Any]:
     if vectors and isinstance(vectors[0], list):
         note += f" of {len(vectors[0]):,} numbers"
     return [f"[{note}]"]
-
-
-def error_in(data: Any) -> str | None:
-    """Return the message of an error body or event."""
-    match data:
-        case {"error": {"message": str(message)}} | {"type": "error", "message": str(message)}:
-            return message or "error"
-        case {"error": error} if error:
-            return as_text(error)
-    return None

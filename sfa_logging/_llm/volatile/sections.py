@@ -12,7 +12,7 @@ from enum import Enum
 from typing import Any, NamedTuple
 
 from sfa_logging._base.text import as_text
-from sfa_logging._llm.formats.wire import Json, mapping, mappings
+from sfa_logging._llm.json_values import Json, mapping, mappings
 from sfa_logging._llm.volatile.origins import Origin, origin_of_role
 
 BOOKKEEPING = "bookkeeping"

@@ -20,8 +20,8 @@ from opentelemetry.sdk.trace.export import SpanExportResult
 from sfa_logging._base.errors import CommandError
 from sfa_logging._base.printable import printable
 from sfa_logging._base.text import as_text, brief
-from sfa_logging._llm.formats.wire import error_in, mapping
 from sfa_logging._llm.framing import parse_body
+from sfa_logging._llm.json_values import error_in, mapping
 from sfa_logging._masking.text import mask
 
 SPANS_IN_A_BATCH = 512
