@@ -9,11 +9,22 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 FIRST_RELEASE = "e1d53cd"
+
+# For a program that measures itself. On Linux, `ru_maxrss` begins at the size of the parent.
+OWN_PEAK = """
+def own_peak_megabytes():
+    import resource, sys
+    if sys.platform != "linux":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    with open("/proc/self/status") as status:
+        return int(status.read().partition("VmHWM:")[2].split()[0]) / 2**10
+"""
 
 
 @dataclass(frozen=True)
@@ -77,6 +88,12 @@ def python(code: str, *arguments: object) -> list[str]:
     return [sys.executable, "-c", code, *map(str, arguments)]
 
 
+def timed(action: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    action()
+    return time.perf_counter() - started
+
+
 def seconds_of(command: Sequence[str], env: Mapping[str, str], cwd: Path | None = None) -> float:
     started = time.perf_counter()
     subprocess.run(command, env=env, cwd=cwd, check=True, stdout=subprocess.DEVNULL)
@@ -86,6 +103,24 @@ def seconds_of(command: Sequence[str], env: Mapping[str, str], cwd: Path | None 
 def number_from(command: Sequence[str], env: Mapping[str, str]) -> float:
     """Run a command that measures something itself, and return the number that it prints."""
     return float(subprocess.run(command, env=env, check=True, stdout=subprocess.PIPE).stdout)
+
+
+@contextmanager
+def long_lived(
+    command: Sequence[str], env: Mapping[str, str], cwd: Path | None = None
+) -> Iterator[Callable[..., float]]:
+    """Start a program that measures something for each line on its stdin, and prints a number.
+
+    Yields a function that sends its arguments as such a line, and returns that number.
+    """
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, env=env, cwd=cwd, stdin=pipe, stdout=pipe, text=True) as process:
+
+        def ask(*words: object) -> float:
+            print(*words, file=process.stdin, flush=True)
+            return float(process.stdout.readline())
+
+        yield ask
 
 
 _PEAK = """
@@ -101,6 +136,11 @@ def peak_megabytes(command: Sequence[str], env: Mapping[str, str]) -> float:
     """Return the peak resident memory of the command's largest process."""
     # From a small launcher, because a child's peak starts at the size of its parent.
     return number_from(python(_PEAK, *command), env)
+
+
+def within_limit(title: str, amount: float, limit: float, unit: str) -> Figure:
+    """Return a figure that has no peer, and must not pass a fixed amount."""
+    return Figure(title, amount, limit, unit, "limit", at_most=1)
 
 
 def medians(contestants: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:

@@ -8,31 +8,30 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.measure import Figure, environment, first_release
+from benchmarks.measure import OWN_PEAK, Figure, environment, within_limit
 from tests.support.llm_server import LlmServer, Reply
 
 TURNS = 1000
-# It prints its own CPU time, and that of each call. No two of its runs send the same request.
+LAUNCHER = [sys.executable, "-m", "sfa_logging", "python"]
+REPLAY_LAUNCHER = [*LAUNCHER, "--replay", "last"]
+# It prints its CPU seconds and its peak memory in MB. No two of its runs send the same request.
 AGENT = """
-import json, openai, random, resource, sys, tempfile, time
+import json, openai, os, random, sys, tempfile, time
+from openai.types.chat import ChatCompletion
 client = openai.OpenAI()
-count, is_conversation = int(sys.argv[1]), sys.argv[2] == "conversation"
+def call(**body):
+    if "SKIP_TYPE_CHECKS" in os.environ:  # They take most of the SDK's time.
+        return client.post("/chat/completions", body=body, cast_to=ChatCompletion)
+    return client.chat.completions.create(**body)
 lines = "def compare(left, right): return left.key < right.key\\n" * 8
 with tempfile.TemporaryDirectory() as folder:
-    opening = [{"role": "system", "content": f"It is {time.ctime()}. Work in {folder}."}]
-    messages, seconds = list(opening), []
-    for turn in range(count):
+    messages = [{"role": "system", "content": f"It is {time.ctime()}. Work in {folder}."}]
+    for turn in range(int(sys.argv[1])):
         result = f"{folder}/part{turn}.py\\n{lines}3 passed in {random.random():.4f}s"
-        messages = messages if is_conversation else list(opening)
         messages.append({"role": "user", "content": result})
-        started = time.process_time()
-        reply = client.chat.completions.create(model="gpt-4o", messages=messages)
-        seconds.append(time.process_time() - started)
+        reply = call(messages=messages, model="gpt-4o")
         messages.append({"role": "assistant", "content": reply.choices[0].message.content})
-peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-if sys.platform == "linux":  # There, that figure begins at the size of the parent.
-    peak = int(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0]) * 1024
-print(json.dumps([time.process_time(), sorted(seconds)[count // 2], peak / 2**20]))
+print(json.dumps([time.process_time(), own_peak_megabytes()]))
 """
 # Its requests are all in flight at once, as from asyncio's tasks, and differ only in a timestamp.
 AT_ONCE = """
@@ -49,50 +48,49 @@ for end in [contextvars.copy_context().run(begin, prompt) for prompt in prompts]
         refused += "nothing tells them apart" in str(error)
 print(json.dumps([time.process_time() - started, refused]))
 """
-PEER = "the bare SDK"
-VERSION_0_1 = "87dd84c"
 
 
-class _ForgetfulServer(LlmServer):
+class ForgetfulServer(LlmServer):
+    """Keeps no request, since all of them would take gigabytes."""
+
     def next_reply(self, received: object) -> tuple[Reply, int]:
         return Reply("Now look at the next part of the project, and run its tests. " * 3), 1
 
 
 def figures(folder: Path) -> Iterator[Figure]:
-    (script := folder / "agent.py").write_text(AGENT)
-    with _ForgetfulServer() as server:
-        env = environment(folder, SFA_LOGGING_RECORD=1, **server.env)
+    yield from long_replay(folder / "long")
+    many = milliseconds_to_refuse(folder / "many", 6000)
+    few = milliseconds_to_refuse(folder / "few", 600)
+    title = "refusing one of 6,000 ambiguous requests"
+    yield Figure(title, many, few, "ms", "one of 600", at_most=1.3)
 
-        def run(*words: object, cwd: Path = folder) -> list[float]:
-            command = [sys.executable, *map(str, words)]
-            done = subprocess.run(command, env=env, cwd=cwd, check=True, capture_output=True)
+
+def long_replay(folder: Path) -> Iterator[Figure]:
+    folder.mkdir()
+    (folder / "agent.py").write_text(OWN_PEAK + AGENT)
+    with ForgetfulServer() as server:
+
+        def run(launcher: list[str], **variables: object) -> list[float]:
+            env = environment(folder, **server.env, **variables)
+            command = [*launcher, "agent.py", str(TURNS)]
+            done = subprocess.run(command, env=env, cwd=folder, check=True, capture_output=True)
             return json.loads(done.stdout)
 
-        def replayed(*arguments: object, cwd: Path = folder) -> list[float]:
-            launcher = "-m", "sfa_logging", "python"
-            run(*launcher, script, *arguments, cwd=cwd)
-            return run(*launcher, "--replay", "last", script, *arguments, cwd=cwd)
-
-        released = replayed(TURNS, "conversation", cwd=first_release(folder / "old", VERSION_0_1))
-        ours, bare = replayed(TURNS, "conversation"), run(script, TURNS, "conversation")
-        title = f"a replay of {TURNS:,} turns"
-        yield Figure(f"{title}, CPU", ours[0], bare[0], "s", PEER, at_most=2)
-        yield Figure(f"{title}, CPU", ours[0], released[0], "s", "0.1.0", at_most=1)
-        yield Figure(f"{title}, memory", ours[2], 150, "MB", "the limit", at_most=1)
-        many, few = (replayed(count, "apart")[1] * 1e6 for count in (4000, 200))
-        yield Figure("one call of 4,000 recorded, CPU", many, few, "µs", "one of 200", at_most=1.3)
-    many, few = (_microseconds_to_refuse(folder, count) for count in (6000, 600))
-    title = "refusing one of 6,000 ambiguous requests, CPU"
-    yield Figure(title, many, few, "µs", "one of 600", at_most=1.3)
+        run(LAUNCHER, SFA_LOGGING_RECORD=1, SKIP_TYPE_CHECKS=1)  # This one is not measured.
+        cpu, peak = run(REPLAY_LAUNCHER, SFA_LOGGING_RECORD=1)
+        bare_cpu, _ = run([sys.executable])
+    yield Figure(f"CPU of replaying {TURNS:,} turns", cpu, bare_cpu, "s", "the bare SDK", at_most=2)
+    yield within_limit("that replay's memory", peak, 150, "MB")
 
 
-def _microseconds_to_refuse(folder: Path, count: int) -> float:
-    script = folder / "at_once.py"
-    script.write_text(AT_ONCE)
+def milliseconds_to_refuse(folder: Path, count: int) -> float:
+    """Return the CPU time of one refusal."""
+    folder.mkdir()
+    (folder / "agent.py").write_text(AT_ONCE)
     env = environment(folder, SFA_LOGGING_RECORD=1, PYTHONPATH=Path(__file__).parents[1])
-    for flags in ([], ["--replay", "last"]):
-        command = [sys.executable, "-m", "sfa_logging", "python", *flags, str(script), str(count)]
+    for launcher in (LAUNCHER, REPLAY_LAUNCHER):
+        command = [*launcher, "agent.py", str(count)]
         done = subprocess.run(command, env=env, cwd=folder, capture_output=True)
     seconds, refused = json.loads(done.stdout)
     assert refused == count, done.stderr
-    return float(seconds / count * 1e6)
+    return seconds * 1000 / count

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.files import make_repository
-from benchmarks.measure import Figure, environment, medians, seconds_of
+from benchmarks.measure import Figure, environment, seconds_of
 from tests.support.llm_server import LlmServer
 from tests.support.replays import TALK
 from tests.support.scratches import SHELL_AGENT, bash
@@ -18,7 +18,6 @@ from tests.support.scratches import SHELL_AGENT, bash
 RUNS = 20
 TURNS = 10
 FILES = 200
-ROUNDS = 2
 SFA_LOG = [sys.executable, "-m", "sfa_logging"]
 
 
@@ -46,12 +45,9 @@ def figures(folder: Path) -> Iterator[Figure]:
             subprocess.run(command, env=env, cwd=repository, check=True, capture_output=True)
             return time.perf_counter() - started
 
-        contestants = {
-            "trial": lambda: seconds_quietly("trial", *run_ids, "--max-cost", "1", "-j", "1"),
-            "replays": lambda: sum(seconds_quietly("replay", run_id) for run_id in run_ids),
-        }
-        seconds = medians(contestants, ROUNDS)
-        title = f"a trial of {RUNS} unchanged runs"
-        yield Figure(title, seconds["trial"], seconds["replays"], "s", "their replays", at_most=1.3)
+        replays = sum(seconds_quietly("replay", run_id) for run_id in run_ids)
+        trial = seconds_quietly("trial", *run_ids, "--max-cost", "1", "-j", "1")
         sent = len(server.requests)
-        yield Figure(f"{title}, sent", sent, RUNS * TURNS, "calls", "recorded", at_most=0)
+    title = f"a trial of {RUNS} unchanged runs"
+    yield Figure(title, trial, replays, "s", "their replays", at_most=1.3)
+    yield Figure("the calls that it sends", sent, RUNS * TURNS, "calls", "recorded", at_most=0)

@@ -20,6 +20,11 @@ _DECEPTIVE = (
 )
 
 
+def is_binary_data(data: bytes) -> bool:
+    """Judge as git does whether a file's content can be shown as text."""
+    return b"\0" in data[:8000]
+
+
 def printable(text: str) -> str:
     """Return one line, with the controls spelt out that could act, reorder or hide text."""
     if text.isprintable():

@@ -16,11 +16,6 @@ _CODE_SUFFIXES = (
 _UTF16_MARKS = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 
-def is_binary_data(data: bytes) -> bool:
-    """Judge as git does."""
-    return b"\0" in data[:8000]
-
-
 def masked_contents(path: str, data: bytes) -> bytes | None:
     """Return a file without its secrets; None for a binary one that masking would break."""
     encoding = _UTF16_MARKS.get(data[:2])

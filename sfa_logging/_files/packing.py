@@ -6,10 +6,11 @@ import base64
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
+from sfa_logging._base.printable import is_binary_data
 from sfa_logging._files.entries import Differences, FileEntry, Omission, object_id
 from sfa_logging._files.errors import DamagedStoreError, MissingCommitError
 from sfa_logging._files.manifest import Line, Look, Manifest, ManifestEncoder, encode_line
-from sfa_logging._files.masking import is_binary_data, masked_contents
+from sfa_logging._files.masking import masked_contents
 from sfa_logging._files.privacy import is_credential_path
 from sfa_logging._files.reading import RunFiles
 from sfa_logging._files.repository import GitState

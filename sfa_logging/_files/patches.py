@@ -9,9 +9,10 @@ import zlib
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
+from sfa_logging._base.printable import is_binary_data
 from sfa_logging._files.entries import FileEntry, Omission, object_id
 from sfa_logging._files.line_diff import unified_hunks
-from sfa_logging._files.masking import is_binary_data, masked_contents
+from sfa_logging._files.masking import masked_contents
 from sfa_logging._files.privacy import is_credential_path
 from sfa_logging._files.reading import FileChange, RunFiles
 from sfa_logging._masking.text import mask_certain

@@ -230,21 +230,22 @@ class _NewTurns:
         self._reader = RequestReader(lambda message: (message, message_digest(message)))
         self._times_given: Counter[bytes] = Counter()
         self._recent_requests: PrefixCache[None] = PrefixCache(MEGABYTE)
-        self._request_digests: set[bytes] = set()
-        # The messages of each request that awaits its reply, by the call's id.
-        self._in_flight: dict[str, list[bytes]] = {}
+        self._request_hashes: set[int] = set()
+        # How often each message is in a request that awaits its reply, by the call's id.
+        self._in_flight: dict[str, Counter[bytes]] = {}
         # A program may log by hand what is captured anyway, before the call or after it.
         self._only_captured: Counter[bytes] = Counter()
         self._only_logged: Counter[bytes] = Counter()
 
     def in_request(self, time: float, call: RecordedSpan) -> Iterator[ConversationTurn]:
         messages = self._reader.of(call)
-        digests = list(map(itemgetter(1), messages))
-        self._in_flight[call.id] = digests
-        new_indexes = self._indexes_of_new(digests)
-        request_digest = hashlib.sha256(b"".join(digests)).digest()
-        is_retry = request_digest in self._request_digests
-        self._request_digests.add(request_digest)
+        digests = tuple(map(itemgetter(1), messages))
+        counts = Counter(digests)
+        self._in_flight[call.id] = counts
+        new_indexes = self._indexes_of_new(digests, counts)
+        request_hash = hash(digests)
+        is_retry = request_hash in self._request_hashes
+        self._request_hashes.add(request_hash)
         # What is being asked is new even if a window has slid past an equal message.
         if messages and messages[-1][0].role == "user" and not is_retry:
             new_indexes.add(len(messages) - 1)
@@ -253,11 +254,10 @@ class _NewTurns:
             if self._was_not_logged(digest):
                 yield ConversationTurn(time, message, call.name, None, _place_of(call), call)
 
-    def _indexes_of_new(self, digests: list[bytes]) -> set[int]:
+    def _indexes_of_new(self, digests: tuple[bytes, ...], counts: Counter[bytes]) -> set[int]:
         """Where a request has a message more often than it was given, the last copies are new."""
         shared, _ = self._recent_requests.find(digests)
         self._recent_requests.keep(digests, None, _BYTES_OF_A_DIGEST * len(digests))
-        counts = Counter(digests)
         new_indexes = set()
         for index in reversed(range(shared, len(digests))):
             digest = digests[index]
@@ -267,7 +267,7 @@ class _NewTurns:
         return new_indexes
 
     def in_reply(self, time: float, call: RecordedSpan) -> Iterator[ConversationTurn]:
-        request = self._in_flight.pop(call.id, [])
+        in_request = self._in_flight.pop(call.id, Counter())
         meta = {
             **_place_of(call),
             "latency_ms": call.duration_ms,
@@ -281,7 +281,7 @@ class _NewTurns:
                 continue
             # The next request repeats this message, once more often than this one had it.
             digest = message_digest(message)
-            self._times_given[digest] = max(self._times_given[digest], request.count(digest) + 1)
+            self._times_given[digest] = max(self._times_given[digest], in_request[digest] + 1)
             if self._was_not_logged(digest):
                 yield ConversationTurn(time, message, call.name, tokens, meta, call)
             # Of several choices only the first has the call's figures, so that they add up.

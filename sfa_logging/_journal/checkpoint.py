@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import io
 import json
 import os
 import stat
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from sfa_logging._base.printable import is_binary_data
 from sfa_logging._base.settings import MEGABYTE
 from sfa_logging._journal.model import LayoutNote, RecordedRun
 from sfa_logging._masking.values import snapshot
@@ -27,6 +29,7 @@ ARTIFACT_EVENT = "checkpoint.artifact"
 PARAMETERS_EVENT = "checkpoint.params"
 METADATA_EVENT = "checkpoint.metadata"
 LARGEST_SNAPSHOT = 100 * MEGABYTE
+ARCHIVE_BUFFER = 256 * 1024  # tarfile reads and writes small pieces, for which gzip is slow.
 # The types of the members that readers compute with. A list stands for a list of such values.
 _SHAPES: dict[str, dict[str, Any]] = {
     PARAMS: {"configuration": dict},
@@ -124,13 +127,9 @@ class StoredFile(NamedTuple):
     @property
     def text(self) -> str | None:
         """The content for reading; None for a binary file."""
-        if is_binary(self.content):
+        if is_binary_data(self.content):
             return None
         return self.content.decode("utf-8-sig", "replace")
-
-
-def is_binary(start: bytes) -> bool:
-    return b"\0" in start[:8192]
 
 
 def read_archive(path: str) -> Iterator[StoredFile]:
@@ -141,7 +140,10 @@ def read_archive(path: str) -> Iterator[StoredFile]:
     import zlib
 
     try:
-        with gzip.open(path) as plain, tarfile.open(fileobj=plain, mode="r:") as archive:
+        with (
+            io.BufferedReader(gzip.open(path), ARCHIVE_BUFFER) as plain,
+            tarfile.open(fileobj=plain, mode="r:") as archive,
+        ):
             for member in archive:
                 if not member.isfile() or member.size > LARGEST_SNAPSHOT:
                     continue

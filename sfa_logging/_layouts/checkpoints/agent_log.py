@@ -79,7 +79,7 @@ def write(
 def _escaped(text: str) -> str:
     """Return whole lines, with a backslash before each that could pass for a delimiter."""
     text = plain_text(text)
-    if "--- " in text or "===== FILE" in text:
+    if "---" in text or "===== FILE" in text:
         text = _LIKE_A_DELIMITER.sub(r"\\", text)
     if text and not text.endswith("\n"):
         text += "\n"

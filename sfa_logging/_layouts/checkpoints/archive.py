@@ -21,7 +21,12 @@ from typing import Any
 from sfa_logging._base.documents import replacing
 from sfa_logging._base.settings import MEGABYTE
 from sfa_logging._files.masking import is_code_path
-from sfa_logging._journal.checkpoint import LARGEST_SNAPSHOT, StoredFile, read_archive
+from sfa_logging._journal.checkpoint import (
+    ARCHIVE_BUFFER,
+    LARGEST_SNAPSHOT,
+    StoredFile,
+    read_archive,
+)
 from sfa_logging._layouts.checkpoints.project import Project
 from sfa_logging._layouts.checkpoints.selection import SnapshotRules, SnapshotSelection
 from sfa_logging._masking.copies import (
@@ -160,7 +165,8 @@ def _write(path: str, files: Iterable[StoredFile]) -> None:
     with (
         replacing(path, "wb") as raw,
         gzip.GzipFile("", "wb", _COMPRESSION, raw) as packed,
-        tarfile.open(fileobj=packed, mode="w") as archive,
+        io.BufferedWriter(packed, ARCHIVE_BUFFER) as buffered,
+        tarfile.open(fileobj=buffered, mode="w") as archive,
     ):
         for file in files:
             member = tarfile.TarInfo(file.path)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from sfa_logging._journal.checkpoint import is_binary
+from sfa_logging._base.printable import is_binary_data
 from sfa_logging._lineage import program_name
 from sfa_logging._program import main_state
 
@@ -109,7 +109,7 @@ def _is_text_file(path: Path) -> bool:
     with suppress(OSError):
         if path.is_file():
             with open(path, "rb") as file:
-                return not is_binary(file.read(8192))
+                return not is_binary_data(file.read(8192))
     return False
 
 
