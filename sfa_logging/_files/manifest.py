@@ -26,6 +26,8 @@ _MOST_INLINE_ROWS = 16
 # Names that a file system of Windows or macOS takes for `.git`.
 _GIT_NAME = r"(?i)(\.git|git~1)[. ]*"
 _IGNORED_BY_MACOS = "[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]"
+# Surrogates, apart from those that stand for the bytes of a name that is not UTF-8.
+_UNENCODABLE = "[\ud800-\udc7f\udd00-\udfff]"
 
 Line = dict[str, Any]
 StorePart = Callable[[bytes], str]  # stores a part of a table, and returns its id
@@ -75,9 +77,16 @@ class Manifest:
             self.stop_time = self.looks[-1].time
 
 
+def _is_usable_name(text: str) -> bool:
+    """Tell whether a text can be given to the system, as a path or as an argument of git."""
+    if sys.platform != "win32" and re.search(_UNENCODABLE, text):
+        return False
+    return "\0" not in text
+
+
 def is_safe_path(path: str) -> bool:
     """Tell whether a path stays among the plain files of the folder that it is joined to."""
-    if "\0" in path or (sys.platform == "win32" and ("\\" in path or ":" in path)):
+    if not _is_usable_name(path) or (sys.platform == "win32" and ("\\" in path or ":" in path)):
         return False
     for name in path.removesuffix("/").split("/"):
         if name in ("", ".", ".."):
@@ -203,15 +212,15 @@ class ManifestDecoder:
             raise FilesError(f"{self._source} is from a newer sfa-logging (files {line['v']})")
         replay_of = None
         if line["replayOf"]:
-            replay_of = str(line["replayOf"])
+            replay_of = _checked_name(line["replayOf"])
         return RunStart(
             time=_time_of(line),
-            folder=str(line["folder"]),
+            folder=_checked_name(line["folder"]),
             session_id=str(line["sessionId"]),
             umask=int(line["umask"], 8) & 0o777,
             git=self._git(line["git"]),
             files=self._entries(line["files"]),
-            subfolder=str(line["subfolder"]),
+            subfolder=_checked_name(line["subfolder"]),
             replay_of=replay_of,
             is_scratch=bool(line["scratch"]),
         )
@@ -239,14 +248,14 @@ class ManifestDecoder:
             return None
         refs = {}
         for name, target in self._table(fields["refs"]).items():
-            if is_recorded_ref(name) and "\0" not in name:
+            if is_recorded_ref(name) and _is_usable_name(name):
                 refs[name] = _checked_id(target)
         head = None
         if fields["head"] is not None:
             head = _checked_id(fields["head"])
         branch = None
         if fields["branch"] is not None:
-            branch = str(fields["branch"])
+            branch = _checked_name(fields["branch"])
         return GitState(head, branch, refs, self._entries(fields["staged"]))
 
     def _entries(self, table: Line) -> Differences:
@@ -287,6 +296,12 @@ class ManifestDecoder:
 def _checked_id(value: str) -> str:
     if not re.fullmatch(OBJECT_ID, value):
         raise ValueError("not an object id")
+    return value
+
+
+def _checked_name(value: object) -> str:
+    if not isinstance(value, str) or not _is_usable_name(value):
+        raise ValueError("not a name")
     return value
 
 

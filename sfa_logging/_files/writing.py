@@ -17,7 +17,7 @@ from sfa_logging._files.entries import (
     object_id,
     read_contents,
 )
-from sfa_logging._files.errors import FilesError
+from sfa_logging._files.errors import DamagedStoreError, FilesError
 from sfa_logging._files.location import with_folder_moved
 from sfa_logging._files.manifest import is_safe_path
 
@@ -27,6 +27,8 @@ _WINDOWS_JUNCTION = 0xA0000003  # a link to a folder that `lstat` calls a folder
 def create_file(path: str, entry: FileEntry, data: bytes) -> None:
     """Make a file or link where there is nothing yet."""
     if entry.is_link:
+        if b"\0" in data:
+            raise DamagedStoreError("the stored target of a link is damaged")
         os.symlink(os.fsdecode(data), path)
         return
     with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:

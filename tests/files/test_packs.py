@@ -208,6 +208,22 @@ def test_a_path_that_leads_outside_is_refused(project, tampered, name):
     assert {path.name for path in files if path.read_bytes() == b"planted"} == {"file.txt"}
 
 
+@pytest.mark.posix
+def test_a_name_that_no_file_can_have_is_refused(project, tampered):
+    result = project.cli("restore", tampered("\ud800"), "--to", "../out")
+    assert "is no plain file of the work folder" in result.err
+
+
+def test_a_link_with_binary_contents_gives_a_message(project):
+    project.write("logo.bin", b"\0\1")
+    with project.recorded():
+        pass
+    path, _ = pack_of(project)
+    edit_manifest(path, lambda start: start["files"]["rows"]["logo.bin"].update(mode="120000"))
+
+    assert "target of a link is damaged" in project.cli("restore", path, "--to", "../out").err
+
+
 def test_a_pack_does_not_choose_the_folder_that_is_written(project, tmp_path):
     with project.recorded(), turn():
         project.write("new.txt", "new")
@@ -221,7 +237,15 @@ def test_a_pack_does_not_choose_the_folder_that_is_written(project, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "fields", [{"git": {"head": "--output=x"}}, {"files": []}, {"time": "soon"}, {"umask": None}]
+    "fields",
+    [
+        {"git": {"head": "--output=x"}},
+        {"files": []},
+        {"time": "soon"},
+        {"umask": None},
+        {"subfolder": "a\0"},
+        pytest.param({"folder": "\ud800"}, marks=pytest.mark.posix),
+    ],
 )
 def test_a_malformed_manifest_gives_a_message(project, fields):
     with project.recorded():

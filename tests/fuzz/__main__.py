@@ -39,7 +39,11 @@ def fuzz(name, target, seconds, folder):
     corpus = RESULTS / name / "corpus"
     corpus.mkdir(parents=True, exist_ok=True)
     watch = FaultWatch(target, folder, RESULTS / name)
-    for number, seed in enumerate(target.seeds()):
+    seeds = target.seeds()
+    accepted = sum(map(watch.run, seeds))
+    print(f"{accepted} of {len(seeds)} seeds are accepted", flush=True)
+    assert accepted >= len(seeds) / 2, "the target would test only how input is refused"
+    for number, seed in enumerate(seeds):
         (corpus / f"seed-{number}").write_bytes(seed)
     options = {
         "max_total_time": seconds,
@@ -51,7 +55,11 @@ def fuzz(name, target, seconds, folder):
         "print_final_stats": 1,
     }
     flags = [f"-{option}={value}" for option, value in options.items()]
-    atheris.Setup([name, *flags, str(corpus)], watch.run, custom_mutator=mutate)
+
+    def run(data):
+        watch.run(data)
+
+    atheris.Setup([name, *flags, str(corpus)], run, custom_mutator=mutate)
     atheris.Fuzz()
 
 

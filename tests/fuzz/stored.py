@@ -119,16 +119,22 @@ def log_seeds():
 
 def read_log(data, folder):
     write(folder / "logs/executions.jsonl", data)
-    run_command(pick(LOG_COMMANDS, data))
+    return run_command(pick(LOG_COMMANDS, data))
 
 
 def read_journal(data, folder):
-    run_command(pick(JOURNAL_COMMANDS, data), run=write_journal(data, folder))
+    return run_command(pick(JOURNAL_COMMANDS, data), run=write_journal(data, folder))
 
 
 def read_pack(data, folder):
     pack = write(folder / "run.pack.jsonl", data)
-    run_command(pick(RUN_COMMANDS, data), run=pack)
+    return run_command(pick(RUN_COMMANDS, data), run=pack)
+
+
+def pack_seeds_with_files():
+    """A pack with a masked file is not restored in place, so there is one without, too."""
+    (pack,) = samples("files-1/*.pack.jsonl")()
+    return [pack, pack.replace(b',"masked":true', b"")]
 
 
 def read_pack_with_files(data, folder):
@@ -140,11 +146,12 @@ def read_pack_with_files(data, folder):
     (clone / "a").symlink_to(shop)
     os.chdir(clone)
     try:
-        run_command("restore {run}", run=pack)
+        is_restored = run_command("restore {run}", run=pack)
         with suppress(*CLEAR_ERRORS):
             prepare_scratch_copy(pack, clone, folder / "copy")
     finally:
         os.chdir(shop)
+    return is_restored
 
 
 def prepare_scratch_copy(pack, clone, copy):
@@ -160,13 +167,14 @@ def read_store(manifest, lines, data, folder):
     """Write a manifest whose folder is the current one, restore its run, and show it."""
     manifest.write_bytes(lines.replace(b'"/tmp/shop"', json.dumps(os.getcwd()).encode()))
     commands = [*FILE_COMMANDS, "du", "prune --older-than 0s"]
-    run_command(RESTORE, run="last", folder=folder)
+    is_restored = run_command(RESTORE, run="last", folder=folder)
     run_command(pick(commands, data), run="last", folder=folder)
+    return is_restored
 
 
 def read_manifest(data, folder):
     manifest = copy_sample("files-1", folder) / MANIFEST
-    read_store(manifest, data, data, folder)
+    return read_store(manifest, data, data, folder)
 
 
 def contents_seeds():
@@ -185,13 +193,13 @@ def read_contents(data, folder):
         old_id = FIRST_PART_ID
     if data.startswith(b"x"):  # as zlib's streams do
         write(objects / pick(sorted(os.listdir(objects)), data), data)
-        read_store(logs / MANIFEST, lines, data, folder)
-        return
+        return read_store(logs / MANIFEST, lines, data, folder)
     write(objects / object_id(data), zlib.compress(object_header("blob", data) + data))
     lines = lines.replace(old_id.encode(), object_id(data).encode())
-    read_store(logs / MANIFEST, lines, data, folder)
+    is_restored = read_store(logs / MANIFEST, lines, data, folder)
     if old_id == NEW_PRICE_ID:
         assert (folder / "end/price.py").read_bytes() == data
+    return is_restored
 
 
 def label_seeds():
@@ -201,14 +209,14 @@ def label_seeds():
 
 def read_labels(data, folder):
     write(copy_sample("labels-1", folder) / "runs/labels.json", data)
-    run_command(pick(LABEL_COMMANDS, data))
+    return run_command(pick(LABEL_COMMANDS, data))
 
 
 TARGETS = {
     "log": Target(log_seeds, read_log),
     "journal": Target(samples("*/runs/*.jsonl"), read_journal),
     "pack": Target(samples("*/*.pack.jsonl"), read_pack),
-    "pack-files": Target(samples("files-1/*.pack.jsonl"), read_pack_with_files),
+    "pack-files": Target(pack_seeds_with_files, read_pack_with_files),
     "manifest": Target(samples(f"files-1/{MANIFEST}"), read_manifest),
     "contents": Target(contents_seeds, read_contents),
     "labels": Target(label_seeds, read_labels),

@@ -18,6 +18,7 @@ from sfa_logging._journal.finder import RunFinder
 from sfa_logging._llm.compression import BodyDecoder
 from sfa_logging._llm.formats import WIRES
 from sfa_logging._llm.request import HttpRequest
+from sfa_logging._program import Program
 from sfa_logging._replay.config import ReplayConfig
 from sfa_logging._replay.recorded_input import RecordedInput
 from sfa_logging._replay.source import ReplaySource
@@ -126,12 +127,12 @@ def read_wire_format(data, folder):
     lines = data.split(b"\n")
     path = lines[0].decode("latin-1")
     if len(lines) < 3 or path not in (*REQUESTS, "/v1beta/interactions"):
-        return
+        return False
     chunks = lines[2:]
     if len(chunks) > 1:
         chunks = [framed(path, line) for line in chunks]
     request = HttpRequest("POST", SERVER + path, {}, lines[1])
-    record_and_replay(request, {}, chunks, data)
+    return record_and_replay(request, {}, chunks, data)
 
 
 def opaque_seeds():
@@ -146,7 +147,8 @@ def read_opaque_exchange(data, folder):
     """Take the input for the body of a request that no wire format reads, and of its answer."""
     path = pick(("/v1/audio/speech", "/v1/files", "/v1/messages/count_tokens"), data)
     headers = {"content-type": pick(CONTENT_TYPES, data), "user-agent": "OpenAI/Python 2.0"}
-    record_and_replay(HttpRequest("POST", SERVER + path, headers, data), headers, [data], data)
+    request = HttpRequest("POST", SERVER + path, headers, data)
+    return record_and_replay(request, headers, [data], data)
 
 
 @contextmanager
@@ -154,24 +156,33 @@ def as_an_agent(**variables):
     """Treat the block as a recorded agent's process, and give it the run's id."""
     log_path = os.environ["SFA_LOG_FILE"]
     with capture_runs():
+        Program.get().line_handlers = ()  # The block's own handler has another log.
         os.environ.update(variables, SFA_LOG_FILE=log_path)
         sfa_logging.configure(record=True, record_files=False, capture_hosts=["127.0.0.1"])
         yield sfa_logging.current_run().run_id
 
 
 def record_and_replay(request, headers, chunks, data):
-    """Record an exchange, show it, and check that a replay has an answer to the same request."""
+    """Record an exchange, show it, and tell whether a replay answers the same request."""
     with as_an_agent() as run_id:
         exchange = intercept(request).exchange
         if exchange is None:
-            return
+            return False
         exchange.take_head(200, headers)
         for chunk in chunks:
             exchange.take_chunk(chunk)
         exchange.end(EXHAUSTED)
     run_command(pick([*RUN_COMMANDS, "requests last"], data), run=run_id)
     with as_an_agent(SFA_REPLAY=run_id):
-        as_sent(intercept(request).playback)
+        return is_answered(request)
+
+
+def is_answered(request):
+    playback = intercept(request).playback
+    if playback is None:  # The request is not known to be for a model, and would be sent.
+        return False
+    as_sent(playback)
+    return playback.refusal is None
 
 
 def recorded_requests(run):
@@ -202,12 +213,10 @@ def replay_journal(data, folder):
         source.check(ReplayConfig())
         source.placeholder_keys()
     except CLEAR_ERRORS:
-        return
+        return False
     with as_an_agent(SFA_REPLAY=run_id):
-        for request in requests_of_sample(run_id):
-            playback = intercept(request).playback
-            if playback:  # A request that is no longer known to be for a model may be sent.
-                as_sent(playback)
+        answered = [is_answered(request) for request in requests_of_sample(run_id)]
+    return any(answered)
 
 
 def stream_seeds():
@@ -238,6 +247,7 @@ def read_stream(data, folder):
         events = events_in([data], framing)
         assert repr(events_in(in_pieces(data), framing)) == repr(events)
         list(framing.encode({"type": kind, "time": 0, "data": body} for kind, body in events))
+    return True
 
 
 def encoded_seeds():
@@ -258,6 +268,7 @@ def read_encoded_body(data, folder):
         assert len(decode([data], encoding)) <= DECODED_LIMIT + MOST_PAST_THE_LIMIT
     encoding = pick(list(COMPRESSORS), data)
     assert decode(in_pieces(COMPRESSORS[encoding](data)), encoding) == data
+    return True
 
 
 TARGETS = {

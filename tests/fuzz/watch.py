@@ -34,7 +34,10 @@ WRITES = {
 
 
 class Target(NamedTuple):
-    """`seeds` returns some inputs. `run` takes one, and an empty folder that it may write in."""
+    """`seeds` returns some inputs. `run` takes one, and an empty folder that it may write in.
+
+    It tells whether the input was accepted, as most seeds must be.
+    """
 
     seeds: Callable
     run: Callable
@@ -61,6 +64,8 @@ class FaultWatch:
         cli.show_traceback = self._take_reported_error
 
     def run(self, data):
+        """Run one input, and tell whether it was accepted."""
+        is_accepted = False
         shutil.rmtree(self._folder, ignore_errors=True)
         (self._folder / "tmp").mkdir(parents=True)
         self._errors.clear()
@@ -69,13 +74,14 @@ class FaultWatch:
         self._is_guarding = True
         try:
             with mock.patch.multiple(sys, **streams):
-                self._target.run(data, self._folder)
+                is_accepted = self._target.run(data, self._folder)
         except (Exception, StrayError) as error:
             self._errors.append(error)
         finally:
             self._is_guarding = False
         for error in self._errors:
             self._save(data, error)
+        return is_accepted
 
     def _take_reported_error(self, error):
         if not isinstance(error, CLEAR_ERRORS):
@@ -149,5 +155,5 @@ def pick(choices, data):
 
 
 def run_command(line, **words):
-    """Run `sfa-log` in this process. The keywords fill in the line's braces."""
-    return cli.main([word.format(**words) for word in line.split()])
+    """Run `sfa-log` in this process, and tell whether it succeeded. Keywords fill in braces."""
+    return cli.main([word.format(**words) for word in line.split()]) == 0
