@@ -14,7 +14,7 @@ import sys
 def _put_on_path(*names: str) -> None:
     """Put a folder of the package first on `sys.path`. Its `sitecustomize` takes it off again."""
     folder = os.path.join("sfa_logging", *names)
-    if not any(path.endswith(folder) for path in sys.path):
+    if not any(str(path).endswith(folder) for path in sys.path):
         sys.path.insert(0, os.path.join(os.path.dirname(__file__), folder))
 
 

@@ -312,6 +312,14 @@ def test_a_labelled_secret_in_an_upload_that_is_not_utf8_is_not_stored(sandbox, 
     assert "not stored" in upload.input["base64"]
 
 
+@pytest.mark.parametrize(
+    ("address", "url"),
+    [("gpu-box/llm", "http://gpu-box:11434/llm"), (":8000", "http://127.0.0.1:8000")],
+)
+def test_ollamas_short_addresses_name_a_models_host(address, url):
+    assert hosts.base_urls_in_variables({"OLLAMA_HOST": address}) == [url]
+
+
 def test_only_mistrals_conversations_run_a_model():
     def may_run(host):
         request = HttpRequest("POST", f"https://{host}/v1/conversations", {}, b"{}")

@@ -25,7 +25,6 @@ HOST = "127.0.0.1"
 TAKEN_HEADER = "x-sfa-taken"
 # For the processes below a proxy: a JSON object from each of its URLs to the origin behind it.
 _ROUTES = "SFA_PROXY_ROUTES"
-_OLLAMA_PORT = 11434
 
 
 def upstreams(chosen: Sequence[str], env: Mapping[str, str]) -> dict[str, SplitResult]:
@@ -49,22 +48,12 @@ def upstreams(chosen: Sequence[str], env: Mapping[str, str]) -> dict[str, SplitR
 
 def _parse_base_url(name: str, url: str) -> SplitResult:
     with suppress(ValueError):
-        if name == "OLLAMA_HOST" and "://" not in url:
-            url = _complete_ollama_host(url)
+        if name == "OLLAMA_HOST":
+            url = WIRES["ollama-chat"].complete_base_url(url)
         parts = urlsplit(url)
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
             return parts
     raise ValueError(f"{name} is not an http or https URL; --proxy-var chooses other variables")
-
-
-def _complete_ollama_host(address: str) -> str:
-    """Return the URL that Ollama's clients make of an address such as `gpu-box` or `:8000`."""
-    if address.startswith(":"):
-        address = HOST + address
-    parts = urlsplit(f"//{address}")
-    if parts.port:
-        return f"http://{parts.netloc}{parts.path}"
-    return f"http://{parts.netloc}:{_OLLAMA_PORT}{parts.path}"
 
 
 def origin_of(url: SplitResult) -> str:

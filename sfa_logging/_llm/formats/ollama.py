@@ -84,12 +84,16 @@ class _OllamaFormat(WireFormat):
         return FormatMatch.POSSIBLE
 
     def complete_base_url(self, address: str) -> str:
+        """Return the URL that its clients make of an address such as `gpu-box` or `:8000`."""
         if "://" in address:
             return address
-        has_port = ":" in address.rpartition("]")[2]
-        if has_port:
-            return f"http://{address}"
-        return f"http://{address}:11434"
+        host, slash, path = address.partition("/")
+        if host.startswith(":"):
+            host = "127.0.0.1" + host
+        has_port = ":" in host.rpartition("]")[2]
+        if not has_port:
+            host += ":11434"
+        return f"http://{host}{slash}{path}"
 
     def endpoint(self, base_path: str, model: str) -> str:
         return base_path.removesuffix("/api") + self.path
