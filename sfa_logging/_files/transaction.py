@@ -9,6 +9,8 @@ from __future__ import annotations
 
 import os
 import shutil
+import stat
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -119,10 +121,11 @@ def _duplicate(path: str, backup: str) -> None:
 
     The file stays where it is, so that at no moment it is missing.
     """
-    try:
-        os.link(path, backup, follow_symlinks=False)
-    except (OSError, NotImplementedError):
-        shutil.copy2(path, backup, follow_symlinks=False)
+    if sys.platform != "win32":  # There, a link to a file that is open cannot be deleted again.
+        with suppress(OSError, NotImplementedError):
+            os.link(path, backup, follow_symlinks=False)
+            return
+    shutil.copy2(path, backup, follow_symlinks=False)
 
 
 @contextmanager
@@ -152,5 +155,9 @@ def transaction(folder: str) -> Iterator[FileTransaction]:
 
 def _delete_staged_files(staging: str) -> None:
     for name in os.listdir(staging):
-        if name != _LOCK:
-            os.unlink(os.path.join(staging, name))
+        if name == _LOCK:
+            continue
+        path = os.path.join(staging, name)
+        if sys.platform == "win32" and not os.path.islink(path):  # It keeps a read-only file.
+            os.chmod(path, stat.S_IWRITE)
+        os.unlink(path)

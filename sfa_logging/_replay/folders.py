@@ -125,7 +125,7 @@ class FolderMapping:
     def _todays_folder(self, location: RecordedLocation, asked: Asked) -> str:
         """Return the folder that this process works in, in place of a recorded one."""
         try:
-            cwd = os.getcwd()
+            cwd = os.path.realpath(os.getcwd())
         except OSError:
             cwd = self._first_cwd
         first = _counterpart(location, self._first_cwd)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum
@@ -285,6 +286,8 @@ class Workspace:
         if not scratch.is_moved and os.path.realpath(recorded) == self._request.cwd:
             return recorded
         cwd = scratch.working_folder(self._request.cwd)
+        if sys.platform == "win32":  # No program there takes its folder's name from PWD.
+            return cwd
         link = os.path.join(scratch.root, "link", os.path.basename(recorded.rstrip("/")) or "cwd")
         try:
             if not os.path.lexists(link):
@@ -304,7 +307,10 @@ class Workspace:
             for old in dict.fromkeys([recorded.work_folder, recorded.real_work_folder]):
                 moves.append(FolderMove(old, self.seen_folder))
             if recorded.shell_cwd:
-                moves.append(FolderMove(recorded.shell_cwd, self._shell_cwd(self.scratch)))
+                shell_move = FolderMove(recorded.shell_cwd, self._shell_cwd(self.scratch))
+                moves.append(shell_move)
+                if sys.platform == "win32":  # This is what the program printed as its folder.
+                    moves.reverse()
         return ScratchSetup(
             work_folder=self.seen_folder,
             moves=tuple(moves),

@@ -48,7 +48,7 @@ def begin_recording(state: RunState) -> None:
 def places() -> dict[str, str | None]:
     """Return the working, home and temporary folders, which a replay may have elsewhere."""
     try:
-        folder = os.getcwd()
+        folder = os.path.realpath(os.getcwd())  # Windows keeps the spelling that it was given.
     except OSError:
         folder = None
     temp = os.environ.get("TMPDIR") or os.environ.get("TEMP") or os.environ.get("TMP") or None
@@ -122,7 +122,9 @@ def _other_names_of_the_folder() -> dict[str, Any]:
     names: dict[str, Any] = {}
     shell_cwd = os.environ.get("PWD", "")
     with suppress(OSError):
-        cwd = os.getcwd()
+        if sys.platform == "win32":  # It may have another case, a short name or a junction.
+            shell_cwd = os.getcwd()
+        cwd = os.path.realpath(os.getcwd())
         if os.path.isabs(shell_cwd) and shell_cwd != cwd and os.path.realpath(shell_cwd) == cwd:
             names["shellCwd"] = shell_cwd
     scratch = os.environ.get(settings.SCRATCH_PLACE_VARIABLE)

@@ -257,6 +257,8 @@ class ScratchFolder:
 
     def working_folder(self, real_path: str) -> str:
         """Return where a program finds the copy of a real folder, which is made if need be."""
+        # By a link, or on Windows in another case, it would seem to lie outside the folder.
+        real_path = os.path.realpath(real_path)
         if is_inside(real_path, self.folder):
             os.makedirs(moved_path(real_path, self.folder, self.copy), exist_ok=True)
         return self.place.in_copy(real_path)
@@ -271,13 +273,31 @@ class ScratchFolder:
         """Run a command as if in the real folder, with variables from `environment`."""
         folder = self.working_folder(real_working_folder)
         spellings = self._spellings()
-        words = [spellings.to_new(word) for word in command]
+        words = []
+        for word in command:
+            new_word = spellings.to_new(word)
+            if os.pardir in word and not os.path.lexists(os.path.join(folder, new_word)):
+                new_word = self._neighbour_named_by(word, real_working_folder) or new_word
+            words.append(new_word)
         variables = {**environment, clear_away.PROGRAM_VARIABLE: self.root}
         if not _names_the_same_folder(variables.get("PWD", ""), folder):
             variables["PWD"] = folder
         if self._mounts:
             return runner.run(self._mounts.wrap(words, folder), self.root, variables)
         return runner.run(words, folder, variables)
+
+    def _neighbour_named_by(self, word: str, real_working_folder: str) -> str | None:
+        """Return the whole path of a file outside the folder, if a word such as ``../a.py`` is one.
+
+        Links usually lead from the copy to such files, but Windows may allow none.
+        """
+        path = os.path.join(real_working_folder, word)
+        if not self.is_moved or not os.path.isfile(path):
+            return None
+        path = os.path.realpath(path)
+        if is_inside(path, self.folder):
+            return None
+        return path
 
     def real_changes(self, own_outputs: Collection[str] = ()) -> list[str]:
         """Return what has changed in the real folder since it was copied, but for our outputs."""

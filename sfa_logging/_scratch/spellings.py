@@ -50,7 +50,6 @@ _SPELLINGS: tuple[Callable[[str], str], ...] = (
     _with_quoted_names("'"),
     lambda path: path.replace("'", "'\\''"),  # inside single quotes
     lambda path: quote(os.fsencode(path), safe="/:\\"),  # /home/me/My%20Work
-    lambda path: path.replace("\\", "/"),  # C:/Users/me
 )
 # A tool's arguments are JSON inside a string.
 _JSON_SPELLINGS: tuple[Callable[[str], str], ...] = (
@@ -59,6 +58,19 @@ _JSON_SPELLINGS: tuple[Callable[[str], str], ...] = (
     lambda text: json.dumps(text)[1:-1],
     lambda text: json.dumps(text)[1:-1].replace("/", "\\/"),
 )
+
+
+def _with_slashes(path: str) -> str:
+    return path.replace("\\", "/")
+
+
+def _with_drive_in_other_case(path: str) -> str:
+    return path[:1].swapcase() + path[1:]
+
+
+def _as_in_git_bash(path: str) -> str:
+    """Spell ``C:\\Users`` as ``/c/Users``."""
+    return re.sub(r"^(\w):", lambda drive: f"/{drive[1].lower()}", _with_slashes(path))
 
 
 class FolderSpellings:
@@ -93,6 +105,9 @@ class FolderSpellings:
     def _starting_points(self, move: FolderMove) -> list[FolderMove]:
         """A path may start at the root, at the home folder or at the folder above."""
         paths = [move]
+        if not move.old.startswith("/"):  # Windows has several spellings of the root.
+            for spell in (_with_slashes, _with_drive_in_other_case, _as_in_git_bash):
+                paths.append(FolderMove(spell(move.old), spell(move.new)))
         if self._old_home.startswith("/") and move.old.startswith("/"):
             old_way = _way_from_home(move.old, self._old_home)
             new_way = _way_from_home(move.new, os.path.expanduser("~"))
@@ -203,7 +218,9 @@ def leads_into(text: str, folder: str, home: str = "", except_into: str = "") ->
 def _without_escapes(text: str, is_windows_path: bool) -> str:
     text = re.sub(r"\\+u([0-9a-fA-F]{4})", lambda found: chr(int(found[1], 16)), unquote(text))
     if is_windows_path:
-        return re.sub(r"\\+", "/", re.sub("[\"']", "", text)).lower()
+        text = re.sub(r"[\"'^]|[\\`]+(?= )", "", text)  # as cmd, bash and PowerShell escape
+        text = re.sub(r"\\+", "/", text).lower()
+        return re.sub(r"(?<![\w.])(?:/mnt|/cygdrive)?/([a-z])/", r"\1:/", text)
     text = re.sub(r"\\+[nrt]", " ", text)
     return re.sub(r"[\\\"']", "", text)
 

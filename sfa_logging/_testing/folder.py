@@ -51,7 +51,8 @@ def folder_for_recording() -> Iterator[FolderOfATest]:
 @contextmanager
 def folder_for_replay(source: ReplaySource) -> Iterator[FolderOfATest]:
     """Give a test the folder as the recorded run found it, and start it where that run began."""
-    request = WorkspaceRequest(source, os.getcwd(), [], settings.log_path(), may_mount=False)
+    current = os.path.realpath(os.getcwd())
+    request = WorkspaceRequest(source, current, [], settings.log_path(), may_mount=False)
     workspace = Workspace(request)
     try:
         if workspace.scratch is None:

@@ -123,7 +123,7 @@ def _remove_bytecode_of_changed_files(state: FolderState, copy: str) -> None:
 
 def _working_folder(work_folder: str) -> str:
     """The user wrote the command for the current folder. Outside the copy it would test nothing."""
-    current = os.getcwd()
+    current = os.path.realpath(os.getcwd())
     if is_inside(current, work_folder):
         return current
     return work_folder

@@ -171,6 +171,18 @@ def test_a_folder_that_the_shell_reached_through_a_link(project, sandbox, server
     assert (result.returncode, counts(sandbox)) == (0, (3, 0, 0)), result.stderr
 
 
+def test_a_folder_that_was_moved_and_left_a_link_behind(project, sandbox, server, may_mount):
+    record_commands(sandbox, server, "echo x >> made")
+    moved = project.path.rename(sandbox.root / "moved")
+    project.path.symlink_to(moved)
+    (moved / "made").write_text("today")
+
+    result = replay(sandbox, "replay", "last")
+
+    assert (result.returncode, counts(sandbox)) == (0, (2, 0, 0)), result.stderr
+    assert (moved / "made").read_text() == "today"
+
+
 @pytest.fixture
 def original(sandbox, server):
     """A recorded run in a folder with a space in its path. The working folder is a clone of it."""

@@ -51,6 +51,8 @@ def test_a_shell_finds_the_new_folder_by_each_spelling(tmp_path, new_name):
         ("/home/me/app", "/t/app", r'"\/home\/me\/app\/x\n/home/me/app"', r'"\/t\/app\/x\n/t/app"'),
         ("/a/b", "/a/b/inner", "/a/b/x /a/b/inner/x", "/a/b/inner/x /a/b/inner/x"),
         (r"C:\me\app", r"D:\t\app", r"C:\\me\\app\\x C:/me/app", r"D:\\t\\app\\x D:/t/app"),
+        (r"C:\me\app", r"D:\t\app", r"c:\me\app\x /c/me/app/x", r"d:\t\app\x /d/t/app/x"),
+        (r"C:\a b", r"C:\t\a b", r"cd /c/a\ b C:/a\ b", r"cd /c/t/a\ b C:/t/a\ b"),
     ],
 )
 def test_other_spellings(old, new, text, expected):
@@ -77,3 +79,11 @@ def test_a_short_name_is_not_found_in_other_words_and_paths():
 )
 def test_a_spelling_that_cannot_be_mapped_is_still_recognised(text):
     assert leads_into(f"cd {text} && ls", OLD, "/home/me")
+
+
+@pytest.mark.parametrize(
+    "text", [r"c:\ME\my work", "/mnt/c/me/My\\ Work/a", r"C:\me\My^ Work", r"C:\me\My` Work"]
+)
+def test_a_windows_spelling_that_cannot_be_mapped_is_still_recognised(text):
+    assert leads_into(f"cd {text} && dir", r"C:\me\My Work")
+    assert not leads_into(f"cd {text} && dir", r"D:\me\My Work")

@@ -48,7 +48,8 @@ def replay_own_command(args: argparse.Namespace, program: list[str]) -> int:
     source, config = find_record(args)
     python = [sys.executable, *interpreter_command()[1:]]
     command = [*python, SFA_LOG_SCRIPT, flags.SUPERVISED, *sys.argv[1:]]
-    job = ReplayJob(source, config, command, program, os.getcwd(), log_path(args))
+    cwd = os.path.realpath(os.getcwd())
+    job = ReplayJob(source, config, command, program, cwd, log_path(args))
     return replay_in_foreground(args, job)
 
 
