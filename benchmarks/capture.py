@@ -164,9 +164,9 @@ def single_calls(
     bare_sdk = ms["the SDK alone"]
     for name in CLIENTS:
         added = ms[name] - ms[f"{name} alone"]
-        yield Figure(f"added to a call of 10 KB by {name}", added, bare_sdk, "ms", PEER, 1.5)
+        yield Figure(f"added to a call of 10 KB with {name}", added, bare_sdk, "ms", PEER, 1.5)
     added = ms["the proxy"] - bare_sdk
-    yield within_limit("added to a call of 10 KB by the proxy", added, 3, "ms")
+    yield within_limit("added to a call of 10 KB behind the proxy", added, 3, "ms")
 
 
 def conversation(server: LlmServer, env: dict[str, str]) -> Figure:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import compileall
 import operator
 import os
 import statistics
@@ -13,8 +12,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-
-FIRST_RELEASE = "e1d53cd"
 
 # For a program that measures itself. On Linux, `ru_maxrss` begins at the size of the parent.
 OWN_PEAK = """
@@ -70,18 +67,6 @@ def environment(folder: Path, **variables: object) -> dict[str, str]:
         **variables,
     }
     return {**kept, **{name: str(value) for name, value in own.items()}}
-
-
-def first_release(folder: Path, commit: str = FIRST_RELEASE) -> Path:
-    """Put its package, or that of another commit, into a folder.
-
-    Python imports from the working folder first.
-    """
-    folder.mkdir(parents=True, exist_ok=True)
-    git = ["git", "-C", str(Path(__file__).parents[1]), "archive", commit, "sfa_logging"]
-    subprocess.run(["tar", "x", "-C", str(folder)], input=subprocess.check_output(git), check=True)
-    compileall.compile_dir(folder, quiet=1)
-    return folder
 
 
 def python(code: str, *arguments: object) -> list[str]:

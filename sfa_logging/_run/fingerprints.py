@@ -73,8 +73,9 @@ def _hidden_parts(plain: Any, masked: Any) -> Iterator[str]:
     if isinstance(masked, dict | list) and not isinstance(plain, dict | list | tuple):
         plain = simplify(plain, JsonDefault.get().default)  # such as a dataclass
     if isinstance(plain, dict) and isinstance(masked, dict):
-        for name in sorted(plain.keys() & masked.keys()):
-            yield from _hidden_parts(plain[name], masked[name])
+        for name, key in sorted(_original_keys(plain, masked).items()):
+            yield from _hidden_parts(key, name)
+            yield from _hidden_parts(plain[key], masked[name])
     elif isinstance(plain, list | tuple) and isinstance(masked, list):
         for item, masked_item in zip(plain, masked, strict=False):
             yield from _hidden_parts(item, masked_item)
@@ -83,6 +84,18 @@ def _hidden_parts(plain: Any, masked: Any) -> Iterator[str]:
             yield from _hidden_stretches(plain, masked.split(MASK))
         else:
             yield _text_of_secret(plain)
+
+
+def _original_keys(plain: dict[Any, Any], masked: dict[str, Any]) -> dict[str, Any]:
+    """Return the key that each name of a masked copy stands for.
+
+    A key that is no text, or is itself a secret, has another name there, but keeps its order.
+    """
+    keys = {name: name for name in masked if name in plain}
+    new_names = [name for name in masked if name not in plain]
+    renamed_keys = [key for key in plain if key not in masked]
+    keys.update(zip(new_names, renamed_keys, strict=False))
+    return keys
 
 
 def _text_of_secret(secret: Any) -> str:

@@ -107,6 +107,8 @@ def test_other_arguments_are_refused_and_run_only_when_live(sandbox):
         ({"user": "ann"}, {"user": "bob"}),
         ({"password": "first-Secret-1"}, {"password": "other-Secret-2"}),
         ("postgres://ann:first-Secret-1@db/x", "postgres://ann:other-Secret-2@db/x"),
+        ({7: {"password": "first-Secret-1"}}, {7: {"password": "other-Secret-2"}}),
+        ({"postgres://ann:first-Secret-1@db/x": 1}, {"postgres://ann:other-Secret-2@db/x": 1}),
     ],
 )
 def test_no_argument_is_volatile(sandbox, old, new):
