@@ -87,12 +87,18 @@ class Journal:
     def size(self) -> int:
         return os.path.getsize(self.path)
 
-    def lines(self, position: int = 0) -> Iterator[tuple[int, bytes, Event | None]]:
-        """Yield each line's position, bytes and content, or None. A half-written line waits."""
+    def lines(
+        self, position: int = 0, *, containing: bytes = b""
+    ) -> Iterator[tuple[int, bytes, Event | None]]:
+        """Yield each line's position, bytes and content, or None. A half-written line waits.
+
+        A line that lacks the bytes `containing` is not parsed, and has None for its content.
+        """
         with self._open() as file:
             file.seek(position)
             while line := self._next_line(file):
-                content = self.parse(line)
+                is_wanted = containing in line
+                content = self.parse(line) if is_wanted else None
                 is_whole = line.endswith(b"\n") or len(line) == LARGEST_EVENT
                 if not content and not is_whole:
                     return
@@ -102,7 +108,7 @@ class Journal:
                     self._run_id = self._run_id or content["runId"]
                     if content["runId"] != self._run_id:  # Their spans' and values' ids clash.
                         raise JournalError(f"{self.path} has the journals of two runs joined")
-                if position == self._searched_to:
+                if is_wanted and position == self._searched_to:
                     self._searched_to += len(line)
                 yield position, line, content
                 position += len(line)

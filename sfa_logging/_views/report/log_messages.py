@@ -30,7 +30,8 @@ class SpanLogReader:
         return "\n".join(self._lines_by_span.get((run, span_id), ()))
 
     def _read_on(self, run: RecordedRun) -> None:
-        for position, line, stored in run.journal.lines(self._read_up_to.get(run, 0)):
+        start = self._read_up_to.get(run, 0)
+        for position, line, stored in run.journal.lines(start, containing=b'"log"'):
             self._read_up_to[run] = position + len(line)
             if stored and stored["type"] == "log":
                 self._add(run, run.journal.whole(stored))

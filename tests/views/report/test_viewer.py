@@ -156,7 +156,12 @@ def test_only_what_was_appended_is_read(sandbox, agent, monkeypatch):
     top = live.advance().data([])["first"]
     live.details([top])
     size, starts, lines = sandbox.journals()[0].stat().st_size, [], Journal.lines
-    monkeypatch.setattr(Journal, "lines", lambda self, at=0: starts.append(at) or lines(self, at))
+
+    def noting_lines(journal, position=0, **options):
+        starts.append(position)
+        return lines(journal, position, **options)
+
+    monkeypatch.setattr(Journal, "lines", noting_lines)
     tell(agent, "with run.tool('late'): pass")
     assert live.advance().rows[-1].name == "late"
     live.details([top])
