@@ -237,6 +237,12 @@ def test_what_cannot_be_replayed_is_refused_before_the_program_starts(sandbox, s
     assert len(sandbox.lines()) == 2
 
 
+def test_a_run_that_failed_before_its_first_call_is_not_sent_to_the_proxy(sandbox):
+    sandbox.run("raise KeyError('id')", env=RECORD)
+    refused = sandbox.cli("replay", "last").stderr
+    assert ("did not get that far" in refused, "--proxy" in refused) == (True, False)
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a shell")
 def test_a_program_behind_the_proxy_is_replayed_by_that_launcher(sandbox, server, agent):
     sandbox.write("plain.py", LOOP)
