@@ -338,6 +338,7 @@ def test_the_contributing_page_names_what_exists():
     assert missing - {"__init__.py"} <= {
         "build/agents",
         "build/docs",
+        "build/fuzz",
         "build/pythons",
     }  # CI and make create these.
 
