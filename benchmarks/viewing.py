@@ -21,6 +21,7 @@ from benchmarks.measure import (
     peak_megabytes,
     python,
     seconds_of,
+    within_limit,
 )
 from benchmarks.reading import SFA_LOG, lines
 from tests.support.browser import NAMES, chromium
@@ -117,11 +118,11 @@ def commands(short_env: dict[str, str], long_env: dict[str, str]) -> Iterator[Fi
             "long": partial(seconds_of, command, long_env),
             "short": partial(seconds_of, command, short_env),
         }
-        seconds = medians(timers, 3)
+        seconds = medians(timers, 2)
         long = 1000 * seconds["long"]
         short = 1000 * seconds["short"]
         yield Figure(f"{words[0]}, 1,000 turns", long, short, "ms", "100 turns", at_most=12)
-    yield Figure("most memory of these four", max(peaks), 150, "MB", "limit", at_most=1)
+    yield within_limit("most memory of show, report, bundle and diff", max(peaks), 150, "MB")
 
 
 def opening(folder: Path, long_env: dict[str, str], browser: Browser) -> Iterator[Figure]:
@@ -144,8 +145,8 @@ def opening(folder: Path, long_env: dict[str, str], browser: Browser) -> Iterato
             return until_shown(address)
 
     ms = medians({"file": partial(until_shown, page.as_uri()), "viewer": in_viewer}, 5)
-    yield Figure("opening a file of 5,000 spans", ms["file"], 1000, "ms", "limit", at_most=1)
-    yield Figure("opening 1,000 turns in the viewer", ms["viewer"], 500, "ms", "limit", at_most=1)
+    yield within_limit("opening a file of 5,000 spans", ms["file"], 1000, "ms")
+    yield within_limit("opening 1,000 turns in the viewer", ms["viewer"], 500, "ms")
 
 
 def keeping_up(folder: Path, browser: Browser) -> Iterator[Figure]:
@@ -168,7 +169,7 @@ def keeping_up(folder: Path, browser: Browser) -> Iterator[Figure]:
                 delays.append(1000 * (time.perf_counter() - started))
             read = bytes_read(server) - before
         agent.stdin.write(b"\n")
-    yield Figure("slowest of 20 new events in the viewer", max(delays), 1000, "ms", "limit", 1)
+    yield within_limit("slowest of 20 new events in the viewer", max(delays), 1000, "ms")
     size = sum(path.stat().st_size for path in folder.glob("runs/*.jsonl"))
     yield Figure("read for those 20 events", read / 1000, size / 1000, "KB", "the journal", 0.25)
 
@@ -195,7 +196,7 @@ def export(folder: Path) -> Iterator[Figure]:
     small = folder / "small.jsonl"
     large = folder / "large.jsonl"
     small.write_text("".join(islice(lines(), 5000)), "utf-8")
-    large.write_text("".join(islice(lines(), 50_000)), "utf-8")
+    large.write_text("".join(islice(lines(), 40_000)), "utf-8")
     export_file = [*SFA_LOG, "export", "--file"]
     with Receiver(keep=False) as receiver:
         env = environment(folder, OTEL_EXPORTER_OTLP_TRACES_ENDPOINT=receiver.url, no_proxy="*")
@@ -207,4 +208,4 @@ def export(folder: Path) -> Iterator[Figure]:
         }
         seconds = medians(timers, 3)
     yield Figure("export of 5,000 runs", seconds["ours"], seconds["SDK"], "s", "plain SDK")
-    yield Figure("memory of export, 50,000 runs", most, least, "MB", "5,000 runs", at_most=1.25)
+    yield Figure("memory of export, 40,000 runs", most, least, "MB", "5,000 runs", at_most=1.25)

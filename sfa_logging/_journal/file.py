@@ -18,7 +18,8 @@ from sfa_logging._masking.parsing import parse_json
 
 LARGEST_EVENT = 256 * settings.MEGABYTE
 _SUFFIX = ".jsonl"
-_BUFFER_SIZE = 32 * 1024  # With the usual 4 KB, most lines would take a system call of their own.
+BUFFER_FOR_ALL_LINES = 32 * 1024  # With less, most lines would take a system call of their own.
+_BUFFER_FOR_ONE_LINE = 4096
 _VALUE_LINE = re.compile(rb'{"v":\d+,"type":"value","id":(\d{1,18}),')
 
 
@@ -152,7 +153,7 @@ class Journal:
 
         With `most_items`, its lists may be cut to that length, which spares reading their rest.
         """
-        with self._open() as file:
+        with self._open(_BUFFER_FOR_ONE_LINE) as file:
             event = self.parse(self._line_at(file, position))
         if event is None:
             return {}
@@ -172,7 +173,7 @@ class Journal:
             return event
         with ExitStack() as stack:
             # Most events refer to no value, or to one in the cache, so open the file on demand.
-            open_once = cache(lambda: stack.enter_context(self._open()))
+            open_once = cache(lambda: stack.enter_context(self._open(_BUFFER_FOR_ONE_LINE)))
 
             def read_value(value_id: int) -> tuple[Event, int]:
                 return self._value_line(open_once(), value_id)
@@ -203,8 +204,8 @@ class Journal:
         self._searched_to += len(line)
         return True
 
-    def _open(self) -> BinaryIO:
-        return open(self.path, "rb", buffering=_BUFFER_SIZE)
+    def _open(self, buffer_size: int = BUFFER_FOR_ALL_LINES) -> BinaryIO:
+        return open(self.path, "rb", buffering=buffer_size)
 
     def _line_at(self, file: BinaryIO, position: int) -> bytes:
         file.seek(position)

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO, NamedTuple
 
 from sfa_logging._journal.events import Event
-from sfa_logging._journal.file import Journal, JournalError
+from sfa_logging._journal.file import BUFFER_FOR_ALL_LINES, Journal, JournalError
 from sfa_logging._log.entry import LONGEST_LINE, Entry, SkippedLines, parse_line
 
 VERSION = 1
@@ -138,7 +138,7 @@ class PackedJournal(Journal):
     def size(self) -> int:
         return self._part.end - self._part.start
 
-    def _open(self) -> BinaryIO:
+    def _open(self, buffer_size: int = BUFFER_FOR_ALL_LINES) -> BinaryIO:
         return self._part.open()
 
 

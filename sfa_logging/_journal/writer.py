@@ -31,7 +31,7 @@ from sfa_logging._base.settings import MEGABYTE
 from sfa_logging._journal import file as journal_file
 from sfa_logging._journal.encoding import Packer
 from sfa_logging._journal.events import VERSION, Event
-from sfa_logging._journal.file import Journal, journal_path
+from sfa_logging._journal.file import BUFFER_FOR_ALL_LINES, Journal, journal_path
 from sfa_logging._journal.presence import Presence
 from sfa_logging._writing import SharedFile
 
@@ -255,9 +255,9 @@ class JournalWriter(Journal):
     def size(self) -> int:
         return self._written + len(self._backlog)
 
-    def _open(self) -> BinaryIO:
+    def _open(self, buffer_size: int = BUFFER_FOR_ALL_LINES) -> BinaryIO:
         if not self._backlog:
-            return super()._open()
+            return super()._open(buffer_size)
         return io.BufferedReader(_FileWithBacklog(self.path, self._written, self._backlog))
 
     def close(self) -> None:

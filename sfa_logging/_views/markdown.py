@@ -47,7 +47,7 @@ def _fence_around(text: str) -> str:
     return longest + "`"
 
 
-def first_first(count: int) -> list[int]:
+def in_their_order(count: int) -> list[int]:
     """Rank the indexes of `count` blocks in their own order."""
     return list(range(count))
 
@@ -79,7 +79,7 @@ class MarkdownSection:
     blocks: list[MarkdownBlock]
     unit: str
     weight: int = 1
-    priority: Callable[[int], list[int]] = first_first
+    priority: Callable[[int], list[int]] = in_their_order
     shortens_evenly: bool = True
     size: int = field(init=False)
 

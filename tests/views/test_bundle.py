@@ -6,7 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sfa_logging._views.markdown import MarkdownBlock, MarkdownSection, ends_first, first_first, fit
+from sfa_logging._views.markdown import (
+    MarkdownBlock,
+    MarkdownSection,
+    ends_first,
+    fit,
+    in_their_order,
+)
 from tests.support.checkpoints import Checkpoints
 
 RECORD = {"SFA_LOGGING_RECORD": "1"}
@@ -149,7 +155,7 @@ sections = st.builds(
     st.lists(st.builds(MarkdownBlock, st.text("h", max_size=200), st.none() | texts), min_size=1),
     st.just("messages"),
     st.integers(1, 12),
-    st.sampled_from([ends_first, first_first]),
+    st.sampled_from([ends_first, in_their_order]),
     st.booleans(),
 )
 
