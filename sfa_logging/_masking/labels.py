@@ -154,7 +154,8 @@ class _Label:
 
     def _line_before(self) -> str:
         """Return the end of what stands before the name on its line."""
-        return self._text[max(0, self._start - 80) : self._start].rpartition("\n")[2]
+        before = self._text[max(0, self._start - 80) : self._start]
+        return before.rpartition("\n")[2].removeprefix("\ufeff")
 
     def _is_value_of_a_name_field(self) -> bool:
         return re.search(r"(?i)(?:name|key|variable)\W+[\w./]*$", self._line_before()) is not None

@@ -41,9 +41,9 @@ _BEFORE_HARMLESS_KEY = word_set("""
     socket sort task unique
 """)
 _BEFORE_HARMLESS_TOKEN = word_set("""
-    bos cls color colour design
-    completion continuation end eos first input last mask max min next output pad page per
-    prompt sep start stop cancellation idempotency pagination resume sync unk
+    bos cancellation cls color colour completion continuation design end eos first idempotency
+    input last mask max min next output pad page pagination per prompt resume sep start stop sync
+    unk
 """)
 # A name that ends in one of these words says something about a secret without holding it.
 _ABOUT_A_SECRET = word_set("""

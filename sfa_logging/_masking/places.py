@@ -126,7 +126,7 @@ NEAR_NAMES = (
     Place(
         "chpasswd", "echo ", r"[\"']?[\w.-]{1,32}:([^\s\"']{1,128})[\"']? ?\| ?(?:sudo )?chpasswd"
     ),
-    Place("Cisco's password", " secret ", r"[05789] (\S{6,128})", _is_odd_password),
+    Place("Cisco's password", " secret ", r"[05789] ([^\s\"'\\]{6,128})", _is_odd_password),
     Place("--pass", " --pass", "[ =]" + _ARGUMENT, _is_odd_password),
 )
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Container
 
-from sfa_logging._masking import documents, labels, places, shapes, tables
+from sfa_logging._masking import documents, json_strings, labels, places, shapes, tables
 from sfa_logging._masking.shapes import Span
 
 _BEFORE_KIND = ("kind: ", 'kind": "', 'kind":"')  # as in `kind: Secret`
@@ -22,12 +22,17 @@ def find_secrets(
     is_code: bool,
 ) -> list[Span]:
     """Return where the secrets are. The spans may overlap."""
+
+    def find_in_part(part: str) -> list[Span]:
+        return find_secrets(part, hints, earlier_secrets, known_words, is_thorough, is_code)
+
     skipped = shapes.long_base64_middle(text)
     if skipped:
         text = text[: skipped[0]] + text[skipped[1] :]
     spans = _find_certain(text, earlier_secrets)
     if is_thorough:
         spans += _find_likely(text, hints, known_words, is_code)
+        spans += json_strings.find_in_strings(text, hints, find_in_part)
     if skipped:
         return [(_unskip(start, skipped), _unskip(end, skipped)) for start, end in spans]
     return spans
@@ -79,9 +84,6 @@ def _find_likely(
     spans += places.find_near_names(text, name_starts)
     if any(text.endswith(_BEFORE_KIND, 0, start) for start in name_starts):
         spans += documents.find_in_kubernetes_secrets(text)
-    is_one_line_of_json = text.startswith(('{"', '["', '[{"', '"')) and "\n" not in text[:-1]
-    if is_one_line_of_json and "\\n" in text:  # such as a tool's result
-        text = tables.unescaped(text)
     for table in tables.find_tables(text, name_starts):
         spans += table.secrets
     return spans

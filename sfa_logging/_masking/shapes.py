@@ -127,9 +127,8 @@ def long_base64_middle(text: str) -> Span | None:
     middle = len(text) // 2
     if middle < LONGEST_KEY:
         return None
-    if b" " in text[middle - 2048 : middle + 2048].encode("ascii", "replace").translate(
-        _BASE64_RUN
-    ):
+    sample = text[middle - 2048 : middle + 2048].encode("ascii", "replace")
+    if b" " in sample.translate(_BASE64_RUN):
         return None
     outline = text.encode("ascii", "replace").translate(_BASE64_RUN) + b" "
     start = outline.rfind(b" ", 0, middle) + 1

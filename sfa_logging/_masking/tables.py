@@ -53,14 +53,6 @@ def find_tables(text: str, name_starts: Iterable[int]) -> Iterator[SecretTable]:
                 done = table.end
 
 
-def unescaped(json_text: str) -> str:
-    """Lay out the strings of JSON text in lines, keeping every character at its index."""
-    lines = re.sub(r'(?<!\\)"', "\n", json_text)
-    for escape, character in (("r", " "), ("n", "\n"), ("t", "\t"), ('"', '"')):
-        lines = lines.replace(f"\\{escape}", f" {character}")
-    return lines
-
-
 def masked_rows(header: list[Any], rows: list[Any], mask: str) -> list[Any]:
     """Return rows that are lists, with the cells masked that are under a secret's name."""
     if not all(type(name) is str and compiled(_COLUMN_NAME).fullmatch(name) for name in header):

@@ -2,10 +2,13 @@
 
 import ast
 import base64
+import json
 import random
 import sysconfig
 import warnings
 from pathlib import Path
+
+import pytest
 
 from sfa_logging._masking.text import mask, mask_code
 from sfa_logging._masking.values import clean
@@ -28,6 +31,32 @@ def test_nothing_ordinary_is_altered():
     drawn = [case for seed in range(5) for case in cases("ordinary", seed)]
 
     assert [case.line for case in drawn if case.is_altered()] == []
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda text: "\ufeff" + text,
+        lambda text: text.replace("\n", "\r\n") + "\r\n",
+        lambda text: json.dumps({"path": "\U0001f600", "content": "\U0001f600\n\n" + text}),
+        lambda text: json.dumps([{"output": text}], indent=2, ensure_ascii=False),
+    ],
+    ids=["bom", "crlf", "arguments", "result"],
+)
+def test_a_text_is_masked_alike_as_an_editor_saves_it_and_as_a_tool_passes_it(wrap):
+    secrets = [case for case in cases("secrets") if isinstance(case.value, str)]
+    ordinary = [wrap(case.value) for case in cases("ordinary") if isinstance(case.value, str)]
+
+    assert [case.line for case in secrets if case.leaks(lambda text: mask(wrap(text)))] == []
+    assert [text for text in ordinary if mask(text) != text] == []
+
+
+def test_json_that_holds_a_secret_still_parses():
+    texts = [case.value for case in cases("secrets") if isinstance(case.value, str)]
+
+    for text in texts:
+        masked = json.loads(mask(json.dumps({"content": text, "mode": "w"})))
+        assert (masked["content"] != text, masked["mode"]) == (True, "w"), text
 
 
 def test_the_rates_on_the_held_out_batch():
