@@ -84,7 +84,7 @@ class FolderScanner:
         self.has_repository_changed = self._check_repository() or was_interrupted
         before = self._on_disk
         self._on_disk = {folder: self._read(folder) for folder in before}
-        if self.has_repository_changed or not self._judge_new_files(before):
+        if self.has_repository_changed or not self._extend_ignored_files(before):
             self._ignored = {}
         started = time_ns()
         visible = self._walk()
@@ -107,8 +107,8 @@ class FolderScanner:
             self._fingerprint = self._repository.fingerprint()
         return self._fingerprint != before
 
-    def _judge_new_files(self, before: dict[str, _Listing]) -> bool:
-        """Ask git which new files it ignores. Return False if it has to list the folder again."""
+    def _extend_ignored_files(self, before: dict[str, _Listing]) -> bool:
+        """Add the new files that git ignores to our list. False if a whole new list is needed."""
         new_paths = []
         for folder, listing in self._on_disk.items():
             if listing == before[folder]:
@@ -157,11 +157,11 @@ class FolderScanner:
         return listing
 
     def _walk(self) -> dict[str, _Listing]:
-        """Return the listing of each folder that is not ignored."""
+        """Return the listing of each folder that is not ignored, and forget all other folders."""
         marks: dict[str, dict[str, Omission]] = {}
         _add_marks(marks, self._own_paths(), Omission.OWN_OUTPUT)
-        visible = {}
-        reached = {}
+        visible = {}  # the listings with what is left out marked as such
+        reached = {}  # the same listings as they are on disk
         waiting = [("", False)]
         while waiting:
             folder, is_in_repository = waiting.pop()

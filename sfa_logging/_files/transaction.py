@@ -16,6 +16,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 
 from sfa_logging._base import locks
+from sfa_logging._base.diagnostics import describe_error
 from sfa_logging._files.contents import ContentReader
 from sfa_logging._files.entries import Differences, FileSignature, folders_above, folders_holding
 from sfa_logging._files.errors import FilesError
@@ -30,7 +31,8 @@ class FileTransaction:
 
     def __init__(self, target: TargetFolder, staging: str, was_interrupted: bool) -> None:
         self.target = target
-        self.was_interrupted = was_interrupted  # An earlier one was killed.
+        self.was_interrupted = was_interrupted  # An earlier one was killed, or was left half done.
+        self.is_half_done = False  # It failed, and could not be taken back.
         self._staging = staging
         self._file_count = 0
         # Each is added before its step is taken, since Ctrl-C may come between any two lines.
@@ -61,11 +63,27 @@ class FileTransaction:
             self._remove_emptied_folders(gone, set(kept_folders))
             for path, draft in drafts.items():
                 self._move_in(path, draft)
-        except BaseException:
-            while self._undo:
-                with suppress(OSError):  # The step may not have happened.
-                    self._undo.pop()()
+        except BaseException as error:
+            self._take_back()
+            self._check_taken_back(changes, expected, error)
             raise
+
+    def _take_back(self) -> None:
+        while self._undo:
+            with suppress(OSError):  # The step may not have happened.
+                self._undo.pop()()
+
+    def _check_taken_back(
+        self, paths: Iterable[str], expected: dict[str, FileSignature | None], cause: BaseException
+    ) -> None:
+        """If a file could not be put back, keep the backups and raise an error that says so."""
+        for path in paths:
+            if _stamp_of_file(self.target.signature(path)) != _stamp_of_file(expected[path]):
+                self.is_half_done = True
+                raise FilesError(
+                    f"the restore failed ({describe_error(cause)}), and {path} could not be put"
+                    f" back. What was replaced is in {self._staging}, until you restore again"
+                ) from cause
 
     def _new_name(self) -> str:
         self._file_count += 1
@@ -94,7 +112,9 @@ class FileTransaction:
     def _remove_if_empty(self, folder: str) -> None:
         signature = self.target.signature(folder)
         if signature:
-            self._undo.append(partial(os.mkdir, self.target.full_path(folder), signature.mode))
+            self._undo.append(
+                partial(_remake_folder, self.target.full_path(folder), signature.mode)
+            )
             self.target.remove_if_empty(folder)
 
     def _move_in(self, path: str, draft: str) -> None:
@@ -116,6 +136,18 @@ class FileTransaction:
         os.replace(draft, full_path)
 
 
+def _stamp_of_file(signature: FileSignature | None) -> str | None:
+    """Return what a file shares with its backup, or None if there is no file but maybe a folder."""
+    if signature is None or stat.S_ISDIR(signature.mode):
+        return None
+    return signature.stamp
+
+
+def _remake_folder(path: str, mode: int) -> None:
+    os.mkdir(path)
+    os.chmod(path, stat.S_IMODE(mode))  # `mkdir` would take the umask off it.
+
+
 def _duplicate(path: str, backup: str) -> None:
     """Make a backup of a file, as a hard link if possible.
 
@@ -134,22 +166,41 @@ def transaction(folder: str) -> Iterator[FileTransaction]:
     staging = os.path.join(folder, STAGING_FOLDER)
     if os.path.islink(staging):
         raise FilesError(f"{staging} is a link; remove it")
-    was_interrupted = os.path.isdir(staging)
+    work = FileTransaction(TargetFolder(folder), staging, was_interrupted=os.path.isdir(staging))
+    with _locked(staging):
+        try:
+            _delete_staged_files(staging)
+            with open(os.path.join(staging, ".gitignore"), "x", encoding="ascii") as file:
+                file.write("*\n")
+            yield work
+        finally:
+            if not work.is_half_done:
+                with suppress(OSError):
+                    _delete_staged_files(staging)
+
+
+@contextmanager
+def _locked(staging: str) -> Iterator[None]:
+    """Hold the lock in the staging folder. Then delete it, and the folder if that is empty."""
+    path = os.path.join(staging, _LOCK)
+    busy = FilesError(f"another restore is at work in {os.path.dirname(staging)}")
     try:
-        lock = locks.take(os.path.join(staging, _LOCK), 0)
+        lock = locks.take(path, 0)
     except TimeoutError:
-        raise FilesError(f"another restore is at work in {folder}") from None
+        raise busy from None
+    if os.fstat(lock).st_nlink == 0:  # Its holder deleted it after we had opened it.
+        locks.release(lock)
+        raise busy
     try:
-        _delete_staged_files(staging)
-        with open(os.path.join(staging, ".gitignore"), "x", encoding="ascii") as file:
-            file.write("*\n")
-        yield FileTransaction(TargetFolder(folder), staging, was_interrupted)
+        yield
     finally:
-        with suppress(OSError):
-            _delete_staged_files(staging)  # Once the lock is free, they may be another restore's.
+        if sys.platform != "win32":
+            with suppress(OSError):
+                os.unlink(path)  # while it is held, so that it is nobody else's lock by now
         locks.release(lock)
         with suppress(OSError):
-            os.unlink(os.path.join(staging, _LOCK))
+            if sys.platform == "win32":
+                os.unlink(path)  # This fails there while anybody has it open.
             os.rmdir(staging)
 
 

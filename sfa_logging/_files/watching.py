@@ -94,19 +94,20 @@ class FolderWatcher:
         """Return how the folder differs from the commit that is checked out."""
         self.umask = _usual_umask(self._scanned.values())
         committed, doubtful = self._ask_git(self.scanner.status)
-        differences: Differences = dict.fromkeys(committed.keys() - self._scanned.keys())
+        deleted = committed.keys() - self._scanned.keys()
+        differences: Differences = dict.fromkeys(deleted, None)
         for path, seen in self._scanned.items():
             in_commit = committed.get(path)
-            checked_out = None
+            committed_entry = None
             if in_commit:
-                checked_out = in_commit.entry(self.umask)
+                committed_entry = in_commit.entry(self.umask)
             if in_commit and path not in doubtful and self._is_unchanged(seen, in_commit):
                 assert isinstance(seen, FileSignature)
                 entry: FileEntry | None = FileEntry(seen.entry_mode, in_commit.content_id)
             else:
                 entry = self._entry_for(path, seen)
             self._found[path] = entry
-            if entry != checked_out:
+            if entry != committed_entry:
                 differences[path] = entry
         return differences
 

@@ -78,7 +78,7 @@ class RecordLookup:
                 )
             return self._matchers[name]
 
-    def matcher_for_effects(self, name: str, list_calls: Callable[[], Iterable[Call]]) -> Matcher:
+    def matcher_by_content(self, name: str, list_calls: Callable[[], Iterable[Call]]) -> Matcher:
         """Return one that never goes by order: an email to somebody else must not pass for ours."""
         mode = self._state.config.match
         if mode == "order":
@@ -130,7 +130,7 @@ class RecordLookup:
             return replace(asked, fingerprint=make_fingerprint())
         return asked
 
-    def find_effect(self, matcher: Matcher, asked: Asked) -> Match | None:
+    def find_unambiguous(self, matcher: Matcher, asked: Asked) -> Match | None:
         """Find a tool call or side request. None means that it surely is not in the record."""
         try:
             return self.find(matcher, asked)

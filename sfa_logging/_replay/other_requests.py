@@ -44,7 +44,11 @@ class OtherRequestAnswerer:
         return uses_a_model_api(request, self._state.tally.opening.get("roots", ()))
 
     def take_unrecorded(self, request: HttpRequest, run: RunState) -> Playback | None:
-        """Judge a request of a kind that no journal keeps."""
+        """Send, answer or refuse a request of a kind that no journal keeps.
+
+        Other traffic than a model's is sent unless it may repeat a write of the recorded run, and
+        telemetry gets a made-up answer. A request to a model is sent only once the replay is live.
+        """
         if not self.is_for_a_model(request):
             return Restraint(self._state, run).judge_unrecorded(request)
         playback = self._background_reply(request)
@@ -66,20 +70,26 @@ class OtherRequestAnswerer:
             asked_by(run, exchanges.target_of(request, side), side.body),
             lambda: fingerprint_of_request(side, settings.own_log()),
         )
-        if isinstance(side.body, dict):
+        if isinstance(side.body, dict):  # Any other body was not stored, and cannot be compared.
             matcher = self._matcher()
-            with self._state.ledger.alone():
-                match = self._lookup.find_effect(matcher, asked)
+            with self._state.ledger.alone():  # so that no other process takes the same answer
+                match = self._lookup.find_unambiguous(matcher, asked)
                 if match:
                     return self._give(match, asked, run)
+        return self._take_unmatched(request, side, asked, run)
 
+    def _take_unmatched(
+        self, request: HttpRequest, side: SideRequest, asked: Asked, run: RunState
+    ) -> Playback | None:
+        """Send or refuse a side request that fits no recorded one."""
         restraint = Restraint(self._state, run)
-        may_send = self._state.may_send(run)
+        is_live = self._state.may_send(run)
         if not side.capture_host:
-            is_public_page = not self.is_for_a_model(request)
-            if may_send or is_public_page:
+            # A provider's host also serves pages that are not its API, such as its documentation.
+            if is_live or not self.is_for_a_model(request):
                 return self.take_unrecorded(request, run)
-        elif may_send:
+        elif is_live:
+            # This raises if it may be a recorded write of the same name, with a changed body.
             has_namesake = self._lookup.has_unused(self._recorded(), clean_name(side.name))
             restraint.judge_unmatched(request, has_unused_namesake=has_namesake)
             return None
@@ -95,7 +105,7 @@ class OtherRequestAnswerer:
         return None
 
     def _give(self, match: Match, asked: Asked, run: RunState) -> Playback | None:
-        """Build a matched exchange's answer. None if it failed, and is to be sent again."""
+        """Return the recorded answer, or None to send again a request that failed in the record."""
         state = self._state
         recorded = match.recorded
         if state.config.may_send and exchanges.is_last_failure(recorded.call, recorded.run):
@@ -122,7 +132,8 @@ class OtherRequestAnswerer:
         return self._lookup.explain(self._matcher(), asked)
 
     def _matcher(self) -> Matcher:
-        return self._lookup.matcher_for_effects("exchanges", self._recorded)
+        """Return the matcher of the recorded side exchanges."""
+        return self._lookup.matcher_by_content("exchanges", self._recorded)
 
     def _recorded(self) -> list[Call]:
         is_resumed = self._state.config.may_send

@@ -56,9 +56,9 @@ class ToolAnswerer:
 
     def _outcome(self, asked: Asked, run: RunState) -> ToolOutcome | None:
         lookup = self._lookup
-        matcher = lookup.matcher_for_effects("tools", lookup.source.tools)
+        matcher = lookup.matcher_by_content("tools", lookup.source.tools)
         with self._state.ledger.alone():
-            match = lookup.find_effect(matcher, asked)
+            match = lookup.find_unambiguous(matcher, asked)
             if match:
                 return self._give(match, asked, run)
             if not self._state.may_send(run):

@@ -1,7 +1,8 @@
-"""The journal of a process that writes no line: a worker, or a Python child with no handler.
+"""The journal of a process that writes no line in the execution log.
 
-It begins with the process's first call. No signal is caught for it, so a pool can end its worker at
-any moment, and each finished call is on disk by then.
+Such a process is a forked or spawned worker of a recorded program, or a Python child of one that
+has not set up our logging handler. Its journal begins with its first LLM call. No signal is caught
+for it, so a pool can end its worker at any moment, and each finished call is on disk by then.
 """
 
 from __future__ import annotations
@@ -47,29 +48,42 @@ class WorkerRecording(ProcessWide):
             state.recording = None
 
     def stands_in_for(self, run: RunState) -> bool:
-        """Tell whether the calls of a run go to a worker's journal."""
+        """Tell whether the calls of a run go to a worker's journal.
+
+        An `invocation()` has a journal of its own, and a run that asked for no log has none.
+        """
         if not self._is_on or run.is_invocation or Program.get().owns_main_run:
             return False
         return not run.suppressed and not settings.logging_is_off()
 
     def state_for(self, run: RunState, *, may_begin: bool) -> RunState:
-        """Return the run that has the journal for this one's work, which is mostly itself."""
+        """Return the run in whose journal this one's calls go: the worker's, or else itself.
+
+        With `may_begin` the worker's journal is begun if there is none yet, or is discarded if the
+        run that it works for has since asked for no log.
+        """
         if not self.stands_in_for(run):
             return run
         RealFiles.get().ensure()
         with self._lock:
-            if may_begin and self._state is None:
-                self._owner = _journal_of_owner(run)
-            if may_begin and self._is_owner_suppressed():
-                self.end()
-            elif may_begin and self._state is None:
-                with ErrorBoundary("start recording"):
-                    self._begin(run)
+            if may_begin:
+                self._follow_owner(run)
             return self._state or run
 
+    def _follow_owner(self, run: RunState) -> None:
+        """Have a journal for as long as the run that this process works for has one."""
+        if self._state is None:
+            self._owner = _journal_of_owner(run)
+        if self._is_owner_suppressed():
+            self.end()
+        elif self._state is None:
+            with ErrorBoundary("start recording"):
+                self._begin(run)
+
     def _is_owner_suppressed(self) -> bool:
-        """A run that is suppressed after it has started a worker shows that by its lost journal."""
-        has_recorded_owner = self._is_forked or settings.SettingSources.get().inherited
+        """Tell whether the owner has called `suppress`, which deletes its journal."""
+        has_settings_from_owner = bool(settings.SettingSources.get().inherited)
+        has_recorded_owner = self._is_forked or has_settings_from_owner
         return bool(has_recorded_owner and self._owner and not os.path.exists(self._owner.path))
 
     def _begin(self, main: RunState) -> None:
@@ -105,15 +119,25 @@ class WorkerRecording(ProcessWide):
 
 
 def _is_part_of_a_program() -> bool:
-    """Tell a worker, whose main run stands for its parent's, from a child with no handler."""
+    """Tell whether this is a fork or a `multiprocessing` worker, and not a program of its own.
+
+    A fork has its parent's logging set up already. In both, the main run is a copy of the parent's.
+    """
     return Program.get().is_set_up or is_worker()
 
 
 def _lineage_of_worker(main: RunState) -> Lineage:
+    """Return the callers of a worker's journal, with the run that it works for as its parent."""
     origin = main.lineage
-    if _is_part_of_a_program():
-        return Lineage(origin.session_id, origin.depth, origin.callers, main.run_id, None)
-    return origin
+    if not _is_part_of_a_program():
+        return origin  # A child program has read its parent from the environment.
+    return Lineage(
+        origin.session_id,
+        origin.depth,
+        origin.callers,
+        parent_run_id=main.run_id,
+        parent_span_id=None,
+    )
 
 
 def _journal_of_owner(main: RunState) -> Journal | None:
@@ -125,9 +149,11 @@ def _journal_of_owner(main: RunState) -> Journal | None:
 
 
 def _describe_worker(state: RunState, main: RunState) -> RunDescription:
+    """Return what the first event of a worker's journal says."""
     state.given_version = main.given_version
     process = {**describe_process(state), "worker": True}
-    process.pop(WRAPPED_KEY, None)  # With no line of its own, it is not counted twice.
+    # That key keeps `sfa-log run` and its program from counting as two runs. A worker is none.
+    process.pop(WRAPPED_KEY, None)
     arguments = main.input
     start_time = main.start_time
     if _is_part_of_a_program():

@@ -52,6 +52,9 @@ def remove_tree(folder: str) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     if not os.path.lexists(folder):
         return
+    if os.path.isdir(folder) and not os.path.islink(folder):
+        with suppress(OSError):
+            os.chmod(folder, stat.S_IRWXU)
     for parent, subfolders, files in os.walk(folder):
         for name in subfolders + files:
             path = os.path.join(parent, name)

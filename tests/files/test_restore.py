@@ -111,6 +111,29 @@ def test_a_failure_at_any_rename_takes_all_back(project, edited, monkeypatch, fa
         assert snapshot(project.path) == edited.folders[-1]
 
 
+def test_a_file_that_cannot_be_put_back_is_kept_and_named(project, monkeypatch):
+    with project.recorded(), turn():
+        project.write("a.txt", "first")
+        project.write("b.txt", "second")
+    replace = os.replace
+    done = []
+
+    def failing_after_one(source, target):
+        if done:
+            raise OSError(5, "Input/output error")
+        done.append(replace(source, target))
+
+    with monkeypatch.context() as patched:
+        patched.setattr(os, "replace", failing_after_one)
+        result = project.cli("restore", "last", "--at", "1")
+
+    assert (result.status, "a.txt could not be put back" in result.err) == (1, True)
+    assert "first" in [path.read_text() for path in (project.path / ".sfa-restore").iterdir()]
+    assert project.cli("restore", "last").status == 0
+    assert (project.path / "a.txt").read_text() == "first"
+    assert not (project.path / ".sfa-restore").exists()
+
+
 @pytest.mark.parametrize("failure", [OSError(28, "No space left on device"), KeyboardInterrupt()])
 def test_a_failure_among_new_folders_brings_back_the_file_that_stood_there(
     project, monkeypatch, failure

@@ -31,10 +31,15 @@ def blocks_of(value: Any, style: str = "", label: str = "") -> list[TextBlock]:
     """Return the block that shows a text or any other JSON value; none for an empty one."""
     if value is None or value == "":
         return []
-    text = value
-    if not isinstance(value, str):
-        text = json.dumps(value, ensure_ascii=False, indent=2)
+    text = _as_logged(value)
     return [_block(text, style, label, original=text)]
+
+
+def _as_logged(value: Any) -> str:
+    """Return a text as it is, and any other value as indented JSON."""
+    if isinstance(value, str):
+        return value
+    return json.dumps(value, ensure_ascii=False, indent=2)
 
 
 def _block(text: str, style: str, label: str, *, original: str) -> TextBlock:
@@ -52,8 +57,7 @@ def field_blocks(value: Any, style: str = "", label: str = "") -> list[TextBlock
     with suppress(ValueError, RecursionError):  # It is no JSON, or nests too deeply.
         fields = _parsed(value)
         if fields and isinstance(fields, dict | list):
-            (whole,) = blocks_of(value)
-            return _blocks_of_fields(fields, style, label, whole.get("original", whole["text"]))
+            return _blocks_of_fields(fields, style, label, original=_as_logged(value))
     return blocks_of(value, style, label)
 
 
