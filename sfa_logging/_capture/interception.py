@@ -21,14 +21,11 @@ from sfa_logging._llm.hosts import may_run_a_model
 from sfa_logging._llm.opaque import OPAQUE_API, SideRequest, opaque_call
 from sfa_logging._llm.request import HttpRequest, LlmRequest, is_for_a_model, recognise
 from sfa_logging._program import current_state
-from sfa_logging._replay.playback import Playback, refusal
+from sfa_logging._replay.playback import NO_WEBSOCKETS, Playback, refusal
 from sfa_logging._run.workers import WorkerRecording
 
 _CAPTURING = ErrorBoundary("capture an LLM call")
 _UNKNOWN_CLIENT = "its HTTP client is not captured. Record and replay it with sfa-log run --proxy"
-_NO_WEBSOCKETS = (
-    "a WebSocket's calls can be neither budgeted nor replayed. Have the program use HTTP"
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -172,9 +169,9 @@ def _judge_websocket(request: HttpRequest, state: CaptureState) -> Playback | No
     """Turn a WebSocket down if calls must be judged, since its messages could not be stopped."""
     playback = None
     if state.replay:
-        playback = state.replay.take(request, _NO_WEBSOCKETS, admit=lambda: _NO_WEBSOCKETS)
+        playback = state.replay.take(request, NO_WEBSOCKETS, admit=lambda: NO_WEBSOCKETS)
     elif state.budget:
-        playback = own_refusal(request, f"SFA_BUDGET: not sent, because {_NO_WEBSOCKETS}")
+        playback = own_refusal(request, f"SFA_BUDGET: not sent, because {NO_WEBSOCKETS}")
     if playback is None:
         return None
     warn(str(playback.refusal), topic="websocket")  # Clients do not show a handshake's answer.

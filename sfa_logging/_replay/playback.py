@@ -8,6 +8,10 @@ from sfa_logging._journal.model import Failure
 from sfa_logging._llm.formats import WIRES, wire_at
 from sfa_logging._llm.request import HttpRequest, sender_of
 
+NO_WEBSOCKETS = (
+    "a WebSocket's calls can be neither budgeted nor replayed. Have the program use HTTP"
+)
+
 
 @dataclass(frozen=True, slots=True)
 class Playback:

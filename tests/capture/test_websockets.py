@@ -165,6 +165,7 @@ def test_a_childs_socket_is_recorded_and_the_replay_says_why_it_fails(sandbox, s
     replayed = sandbox.cli("replay", "last")
     assert (replayed.returncode, sockets.requests) == (1, [CREATE])
     assert "first refused because a WebSocket's calls can be neither" in replayed.stderr
+    assert "--live" not in replayed.stderr  # It would be refused too.
 
 
 def test_the_proxy_has_codex_fall_back_to_http_so_that_its_run_can_be_replayed(sandbox, sockets):

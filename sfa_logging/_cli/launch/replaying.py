@@ -18,6 +18,7 @@ from sfa_logging._replay.command import SFA_LOG_SCRIPT
 from sfa_logging._replay.config import ReplayConfig
 from sfa_logging._replay.launcher import PreparedReplay, ReplayJob, ReplayResult
 from sfa_logging._replay.other_model import check_model, model_to_ask
+from sfa_logging._replay.playback import NO_WEBSOCKETS
 from sfa_logging._replay.source import ReplaySource
 from sfa_logging._replay.workspace import StartingPoint, Workspace
 
@@ -89,9 +90,10 @@ def _advice_on_leftovers(workspace: Workspace, config: ReplayConfig) -> str | No
 
 def _print_tally(result: ReplayResult, config: ReplayConfig, advice: str | None) -> None:
     summary, *details = result.tally.report()
-    # After a request was held back, --live would stop at the same place.
+    # After a held-back request or a WebSocket, --live would stop at the same place.
     lacks_an_answer = result.tally.total["refused"] and not result.tally.position.held
-    if lacks_an_answer and not config.may_send:
+    needs_a_websocket = result.tally.first_causes.get("refused") == NO_WEBSOCKETS
+    if lacks_an_answer and not needs_a_websocket and not config.may_send:
         if advice and result.tally.unused:
             details.append(f"  {advice}")
         details.append("  to ask the model for what the record lacks, add --live")
