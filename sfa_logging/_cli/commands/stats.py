@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import gc
 from typing import Any
 
 from sfa_logging._cli import cells, options, selection
@@ -45,8 +44,6 @@ failureRate, p50Ms, p95Ms, inputTokens, outputTokens, costUsd and unpricedCalls;
 an unknown figure is null. It has cachedTokens if there are any, and lowerBounds
 names the durations that may be too short. A row of runs also has runs, killed
 and replays, and one of calls has calls and totalMs. A group has name and keys."""
-# At Python's own threshold, looking for garbage takes a tenth of the time.
-_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 _OPTIONAL_HEADERS = ("RATE", "P95", "OUT", "P50", "CACHED", "TOKENS IN", "FAILED")
 
 
@@ -63,7 +60,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     keys = list(dict.fromkeys(args.by or ["agent"]))
     finder, query, entries = selection.filtered_runs(args)
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     groups = statistics_by(keys, finder, with_workers(finder, entries, query))
     total = Statistics()
     for group in groups.values():
