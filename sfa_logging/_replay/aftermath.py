@@ -49,7 +49,10 @@ class ScratchOutcome:
 
     @property
     def has_reached_real_folder(self) -> bool:
-        """Behind a mount no path leads there, so a change is most likely the user's own."""
+        """Whether the program tried to change the real folder, or may have changed it.
+
+        Behind a mount no path leads there, so a change is most likely the user's own.
+        """
         return bool(self.refused_paths or (self.real_changes and not self.was_hidden))
 
 
@@ -63,7 +66,7 @@ def wind_up_scratch(workspace: Workspace, tally: ReplayTally, log_path: str) -> 
     runs = _new_runs(new_log, tally.opening.get("newRunId"))
     for run in runs:
         with ErrorBoundary(f"note where the layouts of {run.run_id} are"):
-            _note_true_layout_folders(run)
+            _correct_layout_folders(run)
     can_be_restored = False
     kept_folder = None
     unstored = FolderListing(scratch.work_copy)
@@ -155,7 +158,10 @@ def _possibly_the_programs(
 
 
 def _keep(files: FolderListing, runs: list[RecordedRun], scratch: ScratchFolder) -> str:
-    """Save paid-for files, also if nothing is logged or the journals' disk is full."""
+    """Save files outside the scratch copy, and return the folder that has them.
+
+    That is a temporary one if nothing is logged, or if the journals' disk is full.
+    """
     if runs:
         try:
             return keep_files(files, runs[0].journal.path)
@@ -197,8 +203,11 @@ def _is_omitted(files: RunFiles, path: str) -> bool:
     return entry is not None and entry.omission is not None
 
 
-def _note_true_layout_folders(run: RecordedRun) -> None:
-    """Behind a mount, the program reached its layouts by a detour that ended with the mount."""
+def _correct_layout_folders(run: RecordedRun) -> None:
+    """Rewrite a run's journal so that it names its layouts' folders by their real paths.
+
+    Behind a mount, the program reached them below `UNCOVERED_PREFIX`, which is gone now.
+    """
     if not any(UNCOVERED_PREFIX in json.dumps([one.directory, one.options]) for one in run.layouts):
         return
     if run.journal.has_writer():

@@ -68,7 +68,7 @@ class CallAnswerer:
         """Take a call's answer from the record, or raise `NotRecordedError`."""
         state = self._state
         asked = _asked_by_call(call, run)
-        assert isinstance(call, LlmRequest)
+        assert isinstance(call, LlmRequest)  # For a text, `_asked_by_call` has raised.
         matcher = self._lookup.matcher("answers", self._answers, state.config.match)
         with state.ledger.alone():
             match = self._lookup.find(matcher, asked)
@@ -123,11 +123,11 @@ class CallAnswerer:
         return False
 
     def _matcher_for_unanswered(self) -> Matcher:
-        """It knows a request if the recorded run made that very call, and got no answer to it."""
+        """Return the matcher of the calls that the recorded run made, and got no answer to."""
         return self._lookup.matcher("unanswered", self._unanswered_calls, "tolerant")
 
     def _matcher_by_order(self) -> Matcher:
-        """It knows a request if the record has an unused answer at its place in a conversation."""
+        """Return a matcher that fits a request to the next unused answer of its conversation."""
         return self._lookup.matcher("answers by order", self._answers, "order")
 
     def _answers(self) -> list[Call]:
@@ -138,7 +138,10 @@ class CallAnswerer:
         return [(call, run) for call, run in self._lookup.source.captured() if call not in answered]
 
     def before_end(self, run: RunState) -> None:
-        """Mend what the last answer's tools wrote, and tell of code that was not today's."""
+        """Unmask what the last answer's tools wrote, and note outdated modules in the ledger.
+
+        Those are modules that ran as they were recorded, although they have been edited since.
+        """
         state = self._state
         progress = state.progress_of(run)
         if progress.run is None:

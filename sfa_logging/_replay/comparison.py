@@ -1,4 +1,9 @@
-"""Comparing the values of one request with those of one recorded request."""
+"""Comparing the values of one request with those of one recorded request.
+
+"Old" is of the recorded run, and "new" of this one. The values are the volatile parts of a request,
+such as times, paths and ids. An identity is a value that names one thing, so that each old one is
+paired with one new one for the whole replay.
+"""
 
 from __future__ import annotations
 
@@ -35,7 +40,11 @@ class RecordFacts:
 
     @cached_property
     def pids_in_answers(self) -> set[str]:
-        """A bare number cannot be mapped, and an answer with the old one would kill a stranger."""
+        """The numbers in the recorded answers that may be process ids.
+
+        Such an id must not differ between the runs. A bare number cannot be replaced in an answer,
+        and a `kill` with the old one would hit another process.
+        """
         numbers: set[str] = set()
         for recorded in self._calls:
             for message in reply_messages(recorded.call.shared_output):
@@ -46,7 +55,10 @@ class RecordFacts:
 
 
 def _possible_pids(text: str) -> Iterator[str]:
-    """In a container they are as short as the numbers of lines, so then the words decide."""
+    """Yield the numbers of over three digits, or all numbers if the text is about processes.
+
+    In a container, process ids are as short as line numbers.
+    """
     is_about_processes = _ABOUT_PROCESSES.search(text)
     for number in re.findall(r"\d+", text):
         if is_about_processes or len(number) > 3:
@@ -80,6 +92,7 @@ class Match:
         return all(self._new_for(old.text) == new.text for old, new in unexplained)
 
     def _note_what_was_set_aside(self, old: Piece, new: Piece) -> None:
+        """List as tolerated any difference in the parts that are left out of the comparison."""
         if old.set_aside == new.set_aside:
             return
         for key in old.set_aside | new.set_aside:
@@ -120,7 +133,7 @@ class Match:
         self._new_values.add(new)
 
     def _learn_short_forms(self, old: Value, new: Value) -> None:
-        """A model may give a folder by its name alone, and a commit by the start of its hash."""
+        """Also map a folder's bare name, or the starts of a commit's hash, as a model may use."""
         pairs = []
         if old.kind is Kind.PATH and len(name_of(old.text)) >= _SHORTEST_NAME:
             pairs = [(name_of(old.text), name_of(new.text))]
@@ -136,7 +149,7 @@ class Match:
         return self._facts.values.new_for.get(old)
 
     def _is_spoken_for(self, new: str) -> bool:
-        """A value that the record has stands for itself, and a new one for just one old one."""
+        """Tell whether a new value occurs in the record, or stands for an old one already."""
         facts = self._facts
         return (
             new in facts.recorded_values or new in facts.values.old_for or new in self._new_values

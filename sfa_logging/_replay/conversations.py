@@ -37,7 +37,8 @@ class _PlaceInConversation(NamedTuple):
 class Conversations:
     """A request is placed by the last reply that it repeats, and then by its traits.
 
-    A request's traits are the shapes of its pieces, and the ids in them.
+    A request's traits are the shapes of its pieces, and the ids in them. A reply is known by its
+    marks: its id, and its text and tool calls without their volatile values.
     """
 
     def __init__(self, calls: Pool, reader: PieceReader, values: ValueMap) -> None:
@@ -74,6 +75,7 @@ class Conversations:
         return trait
 
     def _at_same_place(self, asked: Asked, traits: list[Hashable]) -> Pool | None:
+        """Return the recorded calls that follow the same reply as a request does."""
         place = self._place(asked.target, asked.body)
         pool = self._by_place.get(place)
         if place.last_reply not in self._recorded_replies:
@@ -91,6 +93,7 @@ class Conversations:
         return _PlaceInConversation(target.api, target.is_stream, mark)
 
     def _last_reply(self, api: str, body: Any) -> str:
+        """Return the mark of the last reply that a request repeats, or names by its id."""
         if isinstance(body, dict) and body.get("previous_response_id"):
             return str(body["previous_response_id"])
         key = turns_key(api, body)
@@ -130,6 +133,7 @@ def _traits(pieces: tuple[Piece, ...]) -> set[Hashable]:
 
 
 def _by_trait(pool: Pool) -> dict[Hashable, Pool]:
+    """Return, for each trait, the calls of a pool that have it."""
     if len(pool.calls) == 1:  # Not kept, since a long conversation has a pool for every turn.
         return dict.fromkeys(_traits(pool.calls[0].pieces), pool)
     return pool.split("trait", lambda call: _traits(call.pieces))

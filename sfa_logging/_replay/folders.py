@@ -61,6 +61,7 @@ class FolderMapping:
             yield from self._readings_of_remotes(replace(asked, body=body))
 
     def _readings_of_remotes(self, asked: Asked) -> Iterator[Asked]:
+        """Yield the readings with recorded git URLs for our stand-ins', and then those without."""
         if self._fixed_moves is not None and STAND_IN_MARK in str(asked.body):
             body = _with_texts_changed(asked.body, with_real_remotes)
             yield from self._readings_of_folders(replace(asked, body=body))
@@ -71,6 +72,7 @@ class FolderMapping:
         yield from self._readings_of_folders(asked)
 
     def _readings_of_folders(self, asked: Asked) -> Iterator[Asked]:
+        """Yield a request mapped by the latest answer's folders, unmapped, and mapped anew."""
         if self._in_use.moves:
             yield _as_recorded(asked, self._in_use)
         yield asked
@@ -79,7 +81,10 @@ class FolderMapping:
             yield _as_recorded(asked, guess)
 
     def rewriter(self, run: RecordedRun, asked: Asked, learnt: Replacements) -> AnswerRewriter:
-        """Return what brings an answer of a recorded run up to date."""
+        """Return what puts this run's ids and folders into an answer of a recorded run.
+
+        Later requests are first read by the same folders, and `learnt` is kept from changing them.
+        """
         self._in_use = self._spellings(self._moves_for(run, asked))
         for spelling in self._in_use.new_for:
             learnt.add(spelling, spelling)  # so that a mapped home folder does not take it along

@@ -134,7 +134,9 @@ class PreparedReplay:
         parent = None
         if self.workspace.scratch:
             parent = self.workspace.scratch.root
-        folder = tempfile.TemporaryDirectory("", "sfa-ledger-", parent, ignore_cleanup_errors=True)
+        folder = tempfile.TemporaryDirectory(
+            prefix="sfa-ledger-", dir=parent, ignore_cleanup_errors=True
+        )
         return stack.enter_context(folder)
 
     def _reference(self) -> str:

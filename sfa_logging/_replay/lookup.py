@@ -1,4 +1,8 @@
-"""Looking a request up in the record, which is loaded and indexed only when it is first needed."""
+"""Looking a request up in the record, which is loaded and indexed only when it is first needed.
+
+A matcher finds, among some recorded calls, the one that fits a request. A reading of a request is a
+form in which the record may have it, such as with the recorded folder in place of ours.
+"""
 
 from __future__ import annotations
 
@@ -79,7 +83,10 @@ class RecordLookup:
             return self._matchers[name]
 
     def matcher_by_content(self, name: str, list_calls: Callable[[], Iterable[Call]]) -> Matcher:
-        """Return one that never goes by order: an email to somebody else must not pass for ours."""
+        """Return a matcher that compares contents, even under `--match order`.
+
+        Otherwise an email to somebody else could pass for the recorded one.
+        """
         mode = self._state.config.match
         if mode == "order":
             mode = "tolerant"
@@ -149,12 +156,12 @@ class RecordLookup:
         return matcher.explain(likeliest_reading, self._state.recorded_run_id)
 
     def has_unused(self, recorded: Iterable[Call], name: str) -> bool:
-        """Tell whether one of these tool calls or exchanges has a name, and is not taken yet."""
-        namesakes = [name_of_call(call, run) for call, run in recorded if call.name == name]
-        return not self._state.caught_up().taken.issuperset(namesakes)
+        """Tell whether any of these tool calls or exchanges has this name and is still unused."""
+        of_that_name = [name_of_call(call, run) for call, run in recorded if call.name == name]
+        return not self._state.caught_up().taken.issuperset(of_that_name)
 
     def rewriter(self, match: Match, asked: Asked) -> AnswerRewriter:
-        """Share the values that a match has mapped, and return what puts them into its answer."""
+        """Write a match's mapped values to the ledger, and return what puts them in its answer."""
         if match.learnt or match.tolerated:
             self._state.ledger.write(learnt=match.learnt, tolerated=match.tolerated)
         return self._folders.rewriter(match.recorded.run, asked, self._state.tally.values.forward)

@@ -91,7 +91,11 @@ class Replacements:
 
 
 def texts_in(events: list[Any]) -> list[list[_Slot]]:
-    """Return where the texts are, with those together that a client would join."""
+    """Return where the strings of some JSON events are, as pairs of a container and a key.
+
+    Strings that a client would join, such as the deltas of one streamed text, share a list. Parts
+    that a provider has signed are left out.
+    """
     slots_by_place: dict[tuple[Any, ...], list[_Slot]] = defaultdict(list)
 
     def visit(owner: Any, key: Any, place: tuple[Any, ...]) -> None:
@@ -118,7 +122,7 @@ def texts_in(events: list[Any]) -> list[list[_Slot]]:
 
 
 def strings_in(value: Any) -> Iterator[str]:
-    """Yield each string of a JSON value."""
+    """Yield each string of a JSON value, except in the parts that a provider has signed."""
     for slots in texts_in([value]):
         for owner, key in slots:
             yield owner[key]
@@ -134,7 +138,10 @@ def _place_marks(fields: dict[str, Any]) -> tuple[str, ...]:
 
 
 class MappedValue(NamedTuple):
-    """What stands for a recorded value. A unique one means that wherever it turns up."""
+    """What stands for a recorded value in this run.
+
+    A unique value, such as a random id, can be replaced in any text. The home folder is not one.
+    """
 
     new: str
     is_unique: bool = False

@@ -2,6 +2,9 @@
 
 An exact match wins. Otherwise the calls of the request's shape are compared with it value by value,
 by the rules of `_llm.volatile`.
+
+A request is a row of pieces: its options, and then its turns. Its values are the volatile parts,
+such as times and ids, and its shape is all the rest. A pool is a group of recorded calls.
 """
 
 from __future__ import annotations
@@ -37,7 +40,11 @@ _Pieces = tuple[Piece, ...]
 
 
 class Matcher:
-    """Changes neither `taken` nor `values`: the caller does, so that all processes agree."""
+    """Finds the answers to requests among some recorded calls.
+
+    `taken` names the calls that are used, and `values` maps recorded values to this run's. It
+    changes neither: the caller does, so that all processes agree.
+    """
 
     def __init__(
         self, calls: Iterable[Call], mode: str, scanner: Scanner, taken: set[str], values: ValueMap
@@ -108,6 +115,10 @@ class Matcher:
     def _find_on_any_server(
         self, asked: Asked, request: RequestPieces, agent: Agent
     ) -> Match | None:
+        """Search the calls of each recorded server that the request's server may stand for.
+
+        Several may fit only if they are like one test server that was restarted on another port.
+        """
         matches = []
         for server in self._servers.candidates_for(asked):
             match = self._find_exact(asked, request, agent, server)
@@ -221,7 +232,10 @@ class Matcher:
         return [pair for pair in pairs if pair not in self._agreed]
 
     def _match_by_order(self, recorded: Recorded, asked: Asked, request: RequestPieces) -> Match:
-        """Where the shapes differ, pair the values of a kind if a piece still has as many."""
+        """Accept a call whatever its differences, and map those values that can be paired.
+
+        The values of one kind are paired in order, if both pieces have equally many.
+        """
         match = Match(recorded, asked, self._facts)
         for old_piece, new_piece in zip(recorded.pieces, request.pieces, strict=False):
             if (old_piece, new_piece) in self._agreed:
@@ -232,7 +246,7 @@ class Matcher:
                 if len(old_values) != len(new_values):
                     continue
                 for old, new in zip(old_values, new_values, strict=True):
-                    match.agrees(old, new)
+                    match.agrees(old, new)  # If they do, it remembers the pair.
         match.tolerated.append(ToleratedChange("anything, by --match order", "", ""))
         return match
 
@@ -242,7 +256,10 @@ class Matcher:
 
 
 def _is_telling(value: Value) -> bool:
-    """An id names one thing, and what a model said comes back as it was."""
+    """Tell whether a value singles out the recorded calls that have it, even used ones.
+
+    An id names one thing, and what a model said comes back as it was.
+    """
     if value.kind is Kind.CALL_ID:
         return False
     return value.kind in IDENTITIES or value.kind is Kind.USERS_OWN or value.origin is Origin.REPLY
@@ -257,7 +274,10 @@ def _distinct_values(piece: Piece, kind: Kind) -> list[Value]:
 
 
 def _comparable_fingerprint(call: RecordedSpan) -> str:
-    """A colleague's pack has fingerprints of another key, and an older record has none."""
+    """Return the keyed hash of a call's masked values, or "" if we cannot compare it.
+
+    A colleague's pack has fingerprints of another key, and an older record has none.
+    """
     fingerprint = str(call.attributes.get("fingerprint", ""))
     if fingerprint and can_be_compared(fingerprint, settings.own_log()):
         return fingerprint

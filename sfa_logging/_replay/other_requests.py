@@ -1,4 +1,8 @@
-"""Answering or judging a request that is no LLM call: a side exchange, or unrecorded traffic."""
+"""Answering or judging a request that is no LLM call: a side exchange, or unrecorded traffic.
+
+A side exchange is a request that is recorded with its answer, though it is no LLM call: a token
+count, an upload, or a request to a host of ``captureHosts``.
+"""
 
 from __future__ import annotations
 
@@ -90,8 +94,8 @@ class OtherRequestAnswerer:
                 return self.take_unrecorded(request, run)
         elif is_live:
             # This raises if it may be a recorded write of the same name, with a changed body.
-            has_namesake = self._lookup.has_unused(self._recorded(), clean_name(side.name))
-            restraint.judge_unmatched(request, has_unused_namesake=has_namesake)
+            has_unused = self._lookup.has_unused(self._recorded(), clean_name(side.name))
+            restraint.judge_unmatched(request, has_unused_of_same_name=has_unused)
             return None
         elif restraint.is_allowed(request):
             return None

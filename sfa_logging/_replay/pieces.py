@@ -65,7 +65,7 @@ class RawPiece(NamedTuple):
     call_ids: tuple[str, ...] = ()  # of the reply before it
 
     def sections(self, turns_key: str = "", first_index: int = 0) -> Sections:
-        """Take it apart. Only of a model's API do we know what is bookkeeping."""
+        """Divide it into the sections to compare. Only for a model's API is anything left out."""
         if not self.is_options:
             return sections_of_turns(self.content, self.call_ids, turns_key, first_index)
         if self.api == TOOL:
@@ -96,7 +96,7 @@ def options_and_turns(api: str, body: Any) -> tuple[RawPiece, str, list[Any]]:
 
 
 def _unwrapped(api: str, body: Any) -> Any:
-    """Gemini Code Assist has the usual request one level down."""
+    """Return a body with Gemini Code Assist's inner `request` lifted to the top level."""
     inner = mapping(mapping(body).get("request"))
     if api not in WIRES or "contents" not in inner:
         return body
@@ -121,7 +121,7 @@ class _ReadTurns:
     """A request's turns as pieces. The other lists have an entry for each piece."""
 
     turns: list[Any]
-    with_numbers: list[int] = field(default_factory=list)  # indexes of turns
+    with_numbers: list[int] = field(default_factory=list)  # the turns with a 0, 1, true or false
     pieces: list[Piece] = field(default_factory=list)
     ends: list[int] = field(default_factory=list)  # the index of the turn after the piece
     keys: list[tuple[bytes, bytes]] = field(default_factory=list)  # of all pieces up to it
@@ -188,13 +188,13 @@ class PieceReader:
         self._recent: PrefixCache[_ReadTurns] = PrefixCache(MEGABYTE)
 
     def of_recorded(self, api: str, body: Any, *, has_older_masks: bool) -> RequestPieces:
-        return self._read(api, body, _Side(True, has_older_masks))
+        return self._read(api, body, _Side(is_recorded=True, has_older_masks=has_older_masks))
 
     def of_new(self, api: str, body: Any) -> RequestPieces:
         """Read a request of this run. All recorded ones must have been read before."""
         if self._secrets_version != secrets_version():
             self._forget_unmasked()
-        return self._read(api, body, _Side(False))
+        return self._read(api, body, _Side(is_recorded=False))
 
     def _read(self, api: str, body: Any, side: _Side) -> RequestPieces:
         raw_options, _, turns = options_and_turns(api, body)
@@ -208,7 +208,7 @@ class PieceReader:
             if read.pieces:
                 call_ids = read.pieces[-1].call_ids
             read.append(
-                self._piece_for(RawPiece(api, turns[start:end], False, call_ids), side), end
+                self._piece_for(RawPiece(api, turns[start:end], call_ids=call_ids), side), end
             )
         if turns:
             self._recent.keep(turns, read)
@@ -217,6 +217,7 @@ class PieceReader:
         return RequestPieces(pieces, options.exact + exact_key, options.shape + shape_key)
 
     def _piece_for(self, raw: RawPiece, side: _Side) -> Piece:
+        """Return the piece for some content, which is the recorded one if the content is equal."""
         raw_digest = digest_of(tuple(raw))
         piece = self._by_raw_digest.get(raw_digest)
         if piece:
@@ -227,7 +228,7 @@ class PieceReader:
         exact = _digest(text.encode("utf-8", "surrogatepass"))
         piece = self._recorded_by_exact.get(exact)
         if piece is None and side.is_recorded:
-            piece = self._study(masked, exact, None)
+            piece = self._study(masked, exact, back=None)
             self._recorded_by_exact[exact] = piece
             self.recorded_values.update(value.text for value in piece.values)
             if side.has_older_masks and MASK in text:
@@ -238,13 +239,17 @@ class PieceReader:
         return piece
 
     def _masked_by_wider_rules(self, text: str) -> Piece | None:
-        """A journal of format 1 took some code and prose for secrets."""
+        """Return the one recorded piece that is this text with more of it masked, if any.
+
+        A journal of format 1 took some code and prose for secrets.
+        """
         fitting = [piece for piece, kept in self._masked_long_ago.items() if _masks_to(text, kept)]
         if len(fitting) != 1:
             return None
         return fitting[0]
 
     def _study(self, masked: RawPiece, exact: bytes, back: Replacements | None) -> Piece:
+        """Make a piece, by separating its volatile values from its shape."""
         sections = masked.sections()
         values: list[Value] = []
         shapes = []

@@ -91,6 +91,7 @@ class Recorded:
         return kinds
 
     def names_the_same_things(self, other: Recorded) -> bool:
+        """Tell whether two calls of one shape have the same paths, ids and other such names."""
         return self.differing_kinds(other).isdisjoint(_NAMING_KINDS)
 
     def is_repeated_by(self, other: Recorded) -> bool:
@@ -169,7 +170,10 @@ class Pool:
         return [pools[key] for key in (fingerprint, "") if key in pools]
 
     def own_first(self, agent: Agent) -> Iterator[Pool]:
-        """Of several agents that asked the same, each gets the answers that were its own."""
+        """Yield the calls of this agent, then those of agents like it, and then all calls.
+
+        So of several agents that asked the same, each gets the answers that were its own.
+        """
         if len(self.calls) > 1:
             pools = self.split("agent", lambda call: _ways_to_resemble(call.agent))
             for key in _ways_to_resemble(agent):

@@ -21,7 +21,7 @@ class RecordPosition:
     """Knows which runs are still repeating the record, and what has been held back from them."""
 
     def __init__(self) -> None:
-        # By the replay's run ids: whether the recorded run got past the answer given last.
+        # By the replay's run ids: whether the recorded run ran the tools of the latest answer.
         self.is_repeating: dict[str, bool] = {}
         self.held: Counter[str] = Counter()  # the requests that were not sent, by name
         self.dropped: Counter[str] = Counter()  # the same for telemetry, which fails no replay
@@ -45,7 +45,10 @@ class RecordPosition:
             self._settle(note["run"], note["depth"])
 
     def _settle(self, run_id: str, depth: int) -> None:
-        """A call that fits the record shows that what its agent was denied made no difference."""
+        """Forget the held requests of a run that has got an answer, and those of deeper runs.
+
+        A call that fits the record shows that what its agent was denied made no difference.
+        """
         self._unsettled = [
             held for held in self._unsettled if held.run_id != run_id and held.depth <= depth
         ]

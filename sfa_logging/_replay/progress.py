@@ -1,4 +1,8 @@
-"""How far one process has come in the record, and keeping its files in step with that point."""
+"""How far one process has come in the record, and keeping its files in step with that point.
+
+To mend a file is to give it the bytes that the recorded run wrote, where the replay wrote others,
+such as `***` for a secret. To catch up is to do so for all the files that the run had changed.
+"""
 
 from __future__ import annotations
 
@@ -27,7 +31,7 @@ class ReplayProgress:
     def __init__(self) -> None:
         self.run: RecordedRun | None = None  # the recorded run that has that call
         self.number = 0
-        self.has_spared_a_tool = False  # since that call
+        self.has_spared_a_tool = False  # whether a tool has got its recorded result since
         self.is_forked = False  # whether `--live-from` has sent a call
         self._captured_numbers: list[int] = []
 
@@ -42,7 +46,7 @@ class ReplayProgress:
 
     @property
     def next_number(self) -> int:
-        """The number of the next request in the record. A manual span between them is none."""
+        """The number of the record's next request, passing over calls that were logged by hand."""
         position = bisect_right(self._captured_numbers, self.number)
         if position < len(self._captured_numbers):
             return self._captured_numbers[position]
@@ -88,6 +92,7 @@ class FileMender:
         self._undo_repeated_changes(run, number)
 
     def _undo_repeated_changes(self, run: RecordedRun, number: int) -> None:
+        """If the run recorded no files, take back the changes that the replay has made again."""
         may_go_live = self._config.may_send and not self._tally.total["live"]
         if may_go_live and run is self._top and self._unrecorded_changes:
             self._unrecorded_changes.catch_up(number)
@@ -122,7 +127,10 @@ class FileMender:
         self._unmasked_until = number
 
     def _is_as_recorded(self) -> bool:
-        """Any other folder has today's work in it, which the recorded files must not replace."""
+        """Tell whether we are in a scratch copy that began as the recorded run found its folder.
+
+        Any other folder has today's work in it, which the recorded files must not replace.
+        """
         scratch = self._config.scratch
         return scratch is not None and scratch.is_as_recorded
 
@@ -152,7 +160,7 @@ class FileMender:
         if files is None:
             return None
         if scratch is None:
-            return RecordedBytes(files, folder, None, ())
+            return RecordedBytes(files, folder, todays_folder=None, spared=())
         return RecordedBytes(files, folder, settings.real_place(folder), scratch.own_code)
 
     def outdated_modules(self) -> list[str]:

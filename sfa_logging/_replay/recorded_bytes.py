@@ -39,7 +39,7 @@ class RecordedBytes:
         self._spared = spared
 
     def is_known_at(self, call: int) -> bool:
-        """Tell whether the folder was looked at when a call was sent; past the last, at the end."""
+        """Tell whether the record has the files as of a call; past the last call, as of the end."""
         manifest = self._files.manifest
         run = self._files.run
         if call > len(run.calls):
@@ -168,7 +168,10 @@ class UnrecordedChanges:
         self._caught_up_until = until
 
     def _is_appended_again(self, path: str) -> bool:
-        """A run that was killed inside a tool wrote its last file after its last event."""
+        """Tell whether the copy's file is today's, followed by at most a repeat of its end.
+
+        A run that was killed inside a tool wrote its last file after its last event.
+        """
         today = self._today.read(path) or b""
         now = self._copy.read(path) or b""
         return now.startswith(today) and today.endswith(now[len(today) :])

@@ -44,7 +44,7 @@ class RefusalExplainer:
         self._full_searches = 0
 
     def explain(self, asked: Asked, request: RequestPieces, servers: list[str], run_id: str) -> str:
-        """`servers` are those whose answers the request could have got."""
+        """Say why a request has no answer. `servers` are those whose answers it could have got."""
         api = asked.target.api
         same_api = self._calls.split("api", lambda call: [call.target.api]).get(api)
         if same_api is None and api == TOOL:
@@ -98,6 +98,7 @@ class RefusalExplainer:
         return f"{len(same.calls)} times"
 
     def _suggestion(self, found: list[Difference]) -> str:
+        """Return a line with `--volatile` flags that would let these differences pass, or ""."""
         if self._is_exact:
             return ""
         texts = []
@@ -186,7 +187,10 @@ def _in_order_of(body: Any, found: list[Difference]) -> list[Difference]:
 
 
 def _remoteness(found: list[Difference]) -> tuple[int, bool, int]:
-    """The very same request to another server says more than a like one to the same server."""
+    """Return a key that sorts recorded calls by their differences, the nearest call first.
+
+    The very same request to another server says more than a like one to the same server.
+    """
     count, characters = distance(found)
     return count, not any(difference.path == "server" for difference in found), characters
 
@@ -243,7 +247,7 @@ def _placed_pieces(api: str, body: Any, pieces: tuple[Piece, ...]) -> Iterator[_
     groups = groups_of_turns(turns)
     for (start, end), earlier, piece in zip(groups, pieces, pieces[1:], strict=False):
         yield _PlacedPiece(
-            piece, RawPiece(api, turns[start:end], False, earlier.call_ids), key, start
+            piece, RawPiece(api, turns[start:end], call_ids=earlier.call_ids), key, start
         )
 
 

@@ -123,7 +123,7 @@ class Replay:
         return self._state.caught_up()
 
     def mark(self, run: RunState) -> None:
-        """Put the replay's counts into a run's line."""
+        """Put the replay's counts into a run's `meta`, which goes into its line of the log."""
         self._state.mark(run)
 
     @property

@@ -1,4 +1,9 @@
-"""Keeping a replay from repeating a side effect, or from paying for a call on a guess."""
+"""Keeping a replay from repeating a side effect, or from paying for a call on a guess.
+
+To judge a request is to decide whether it may be sent. A resume is `--live` on an interrupted run,
+and must use up the record first. It "parts" from the record at a request that is not in it. A fork,
+by `--live-from` or in a trial, is meant to do so.
+"""
 
 from __future__ import annotations
 
@@ -41,29 +46,30 @@ class Restraint:
         if side_effects.is_telemetry(request):
             self._ledger.write(dropped=side_effects.name_of_request(request))
             return Playback(200, {"content-type": "application/json"}, [b"{}"])
-        raise self._held_back(request, is_captured=False)
+        raise self._hold_back(request, is_captured=False)
 
-    def judge_unmatched(self, request: HttpRequest, *, has_unused_namesake: bool) -> None:
+    def judge_unmatched(self, request: HttpRequest, *, has_unused_of_same_name: bool) -> None:
         """Judge a request to a host of ``captureHosts`` that fits no recorded one.
 
-        In a resume it may be a recorded payment with a new timestamp, say.
+        If the record has an unused request of the same method and path, then in a resume this
+        may be that very payment with a new timestamp, say.
         """
         if not side_effects.is_unsafe(request) or self.is_allowed(request):
             return
         tally = self._caught_up()
-        is_repeated = bool(tally.opening.get("resume")) and has_unused_namesake
+        is_repeated = bool(tally.opening.get("resume")) and has_unused_of_same_name
         is_too_early = self._config.trial or self._is_behind_the_record()
         if is_repeated or (is_too_early and side_effects.may_change_something(request)):
-            raise self._held_back(request, is_captured=True)
+            raise self._hold_back(request, is_captured=True)
 
-    def judge_live_tool(self, explain: Callable[[], str], *, has_unused_namesake: bool) -> None:
+    def judge_live_tool(self, explain: Callable[[], str], *, has_unused_of_same_name: bool) -> None:
         """Judge a marked tool that has new arguments, and so would really run."""
         tally = self._caught_up()
         if not tally.opening.get("resume") or tally.total["live"]:
             return
         is_sequential = not tally.opening["resume"]["isConcurrent"]
-        if has_unused_namesake or (is_sequential and resuming.has_answers_ahead(tally)):
-            raise self._parted_early(explain())
+        if has_unused_of_same_name or (is_sequential and resuming.has_answers_ahead(tally)):
+            raise self._stop_for_parting(explain())
 
     def judge_live_call(
         self, cause: str, *, was_cut_off: Callable[[], bool], is_due: Callable[[], bool]
@@ -88,7 +94,7 @@ class Restraint:
                 raise self._stop(resuming.held_request_in_doubt(held, number))
             raise self._stop(resuming.misled_by_held_request(held, number, tally.unused))
         if resuming.has_parted_early(self._caught_up, is_due):
-            raise self._parted_early(cause)
+            raise self._stop_for_parting(cause)
 
     def is_allowed(self, request: HttpRequest) -> bool:
         """Tell whether `--allow-host` names a request."""
@@ -116,7 +122,8 @@ class Restraint:
         """Tell whether the recorded run broke off somewhere in what this run is doing now."""
         return not self._tally.unused and not self._is_behind_the_record()
 
-    def _held_back(self, request: HttpRequest, *, is_captured: bool) -> NotRecordedError:
+    def _hold_back(self, request: HttpRequest, *, is_captured: bool) -> NotRecordedError:
+        """Note in the ledger that a request is not sent, and return the error to raise."""
         name = side_effects.name_of_request(request)
         cures = side_effects.cures_for(request, is_captured=is_captured, tool=self._sending_tool())
         run = self._run
@@ -136,11 +143,11 @@ class Restraint:
             span = span.parent
         return None
 
-    def _parted_early(self, cause: str) -> NotRecordedError:
+    def _stop_for_parting(self, cause: str) -> NotRecordedError:
         number = self._progress.next_number
         return self._stop(resuming.parted_early(cause, number, self._tally.unused))
 
     def _stop(self, cause: str) -> NotRecordedError:
-        """From now on nothing is sent, whatever the program makes of this refusal."""
+        """Note in the ledger that nothing may be sent any more, and return the error to raise."""
         self._ledger.write(stop=clean(cause))
         return NotRecordedError(cause)

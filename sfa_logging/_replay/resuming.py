@@ -54,7 +54,10 @@ def _what_is_lost(source: ReplaySource, log_path: str) -> str | None:
 
 
 def _has_lost_events(run: RecordedRun) -> bool:
-    """A kill may cut the last line short, and then nothing has happened that the journal lacks."""
+    """Tell whether a journal has a gap or a broken line.
+
+    A last line that a kill cut short does not count, since nothing happened after it.
+    """
     broken_lines = run.journal.skipped_lines
     if broken_lines == 1 and run.status == "killed" and _ends_within_a_line(run.journal.path):
         broken_lines = 0
@@ -116,10 +119,11 @@ def has_answers_ahead(tally: ReplayTally) -> bool:
 def has_parted_early(
     caught_up: Callable[[], ReplayTally], has_answer_in_its_place: Callable[[], bool]
 ) -> bool:
-    """Judge a request of a resume that fits no recorded one.
+    """Tell whether a request that fits no recorded one shows that a resume has left its record.
 
     Where calls ran side by side, the unused answers may be those of slower threads or processes.
     So an answer must be due in this very conversation, and stay unused while the others catch up.
+    This waits for them, until they have taken no answer for some seconds.
     """
     tally = caught_up()
     if not has_answers_ahead(tally):
@@ -166,7 +170,7 @@ def misled_by_held_request(held: HeldRequest, call_number: int, unused: int) -> 
 
 
 def held_request_in_doubt(held: HeldRequest, call_number: int) -> str:
-    """Say the same where the recorded run broke off in the tool that sends the request."""
+    """Say why no live call follows a held request that the recorded run may not have sent."""
     return (
         f"{_why_no_call_follows(held)} The record ends there, so it does not say whether that"
         f" request was sent. Look that up at the host. If it was not, --live-from {call_number}"

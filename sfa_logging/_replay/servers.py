@@ -53,7 +53,10 @@ class RecordedServers:
 
 
 def _is_still_configured(server: str) -> bool:
-    """A server that this process was told of has not moved, so no other stands for it."""
+    """Tell whether this process's arguments or variables name a recorded server.
+
+    Then it has not moved, and no other stands for it.
+    """
     address = re.escape(server.partition(" ")[0].removesuffix("/v1"))
     in_a_url = re.compile(rf"//{address}(?![\w.:-])")
     return any(in_a_url.search(text) for text in [*sys.argv, *os.environ.values()])

@@ -1,4 +1,8 @@
-"""What one process knows of the replay that it is in, and its notes in the shared ledger."""
+"""What one process knows of the replay that it is in, and its notes in the shared ledger.
+
+The ledger is a file of notes by which the processes of one replay tell each other what they have
+done. The tally is the sum of those notes.
+"""
 
 from __future__ import annotations
 
@@ -85,7 +89,7 @@ class ReplayState:
             self.note(run, "refused", cause=clean(cause))
 
     def mark(self, run: RunState) -> None:
-        """Put the counts into a run's line. The run that began the replay has the whole tree's."""
+        """Put the counts into a run's `meta`. The replay's first run gets the whole tree's."""
         tally = self.caught_up()
         if self.is_first_process and not run.is_invocation:
             counts = tally.counts()

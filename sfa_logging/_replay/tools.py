@@ -1,4 +1,8 @@
-"""Giving a marked tool its recorded outcome, so that it does not run again."""
+"""Giving a marked tool its recorded outcome, so that it does not run again.
+
+A tool is marked by ``@run.tool(replay=True)``. The LLM calls that it made in the record are
+"spared": nothing asks for their answers, and they do not count as unused.
+"""
 
 from __future__ import annotations
 
@@ -35,7 +39,10 @@ class ToolAnswerer:
     def take_tool(
         self, name: str, arguments: Callable[[], Any], is_marked: bool
     ) -> ToolOutcome | None:
-        """Return what a call of a tool did before, or None if it is to run. See `ReplayError`."""
+        """Return what a call of a tool did before, or None if it is to run.
+
+        Raises `ReplayError` if it may not run, and the record cannot stand in for it.
+        """
         if not is_marked and name not in self._state.config.recorded_tools:
             return None
         run = current_state()
@@ -65,7 +72,9 @@ class ToolAnswerer:
                 raise NotRecordedError(lookup.explain(matcher, asked))
             Restraint(self._state, run).judge_live_tool(
                 lambda: lookup.explain(matcher, asked),
-                has_unused_namesake=lookup.has_unused(lookup.source.tools(), asked.target.model),
+                has_unused_of_same_name=lookup.has_unused(
+                    lookup.source.tools(), asked.target.model
+                ),
             )
             return None
 

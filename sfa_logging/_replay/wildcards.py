@@ -49,6 +49,7 @@ def _commands_in(text: str) -> Iterator[str]:
 
 
 def _is_pattern(word: re.Match[str]) -> bool:
+    """Tell whether a word has an unquoted mask that is a wildcard, and no mere decoration."""
     if MASK not in _QUOTED_PART.sub("", word[0]):
         return False
     if not _DECORATION.fullmatch(word[0]):

@@ -175,7 +175,8 @@ class Workspace:
                 self.files = files_of(run, self.folder)
             if self.files and wanted is not StartingPoint.TODAY:
                 self.start = StartingPoint.RECORDED
-                self.files.at_start().made_later  # noqa: B018  # It may need the base commit.
+                # Computing this raises now if it needs the base commit and that is gone.
+                self.files.at_start().made_later  # noqa: B018
         except FilesError as error:
             if wanted is not StartingPoint.TODAY:
                 raise type(error)(f"{error}. --from today still works") from None

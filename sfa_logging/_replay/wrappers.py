@@ -43,7 +43,10 @@ def install_wrappers(ledger_folder: str) -> str | None:
 
 
 def _wrapper_script(program: str, real_path: str) -> str:
-    """The script sets the variables that it needs, since a tool may drop or change them."""
+    """Return a shell script that asks the replay, and runs the program if that is allowed.
+
+    The script sets the variables that it needs, since a tool may drop or change them.
+    """
     variables = replay_variables(os.environ)
     variables["PYTHONPATH"] = os.environ.get("PYTHONPATH", "")
     assignments = [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
@@ -64,7 +67,7 @@ def without_wrappers(folder: str, text: str) -> str:
 
 
 def notice_of_writing_commands(scripts: Iterable[str]) -> str | None:
-    """Tell the user what the wrappers cannot do, if the recorded commands have such a write."""
+    """Return a notice of the wrappers' limits, if a recorded command may write to a server."""
     programs = set()
     for script in scripts:
         for request in requests_in_script(script):

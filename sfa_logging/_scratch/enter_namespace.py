@@ -39,7 +39,10 @@ def _mount(source: str, target: str, kind: str = "", flags: int = 0, options: st
 
 
 def _make_namespace() -> None:
-    """Root needs only a mount namespace. Anybody else needs a user namespace to make it in."""
+    """Move this process into a mount namespace of its own.
+
+    Root can do so directly. Anybody else needs a user namespace to make it in.
+    """
     try:
         _call_libc("unshare", _CLONE_NEWNS)
     except OSError:
@@ -60,6 +63,10 @@ def _make_user_namespace() -> None:
 
 
 def _mount_copy(folder: str, copy: str, prefix: str, layers: dict[str, str]) -> None:
+    """Mount the copy over the folder, which stays reachable at its path below `prefix`.
+
+    `layers` has, for each subfolder that was not copied, the folder with its overlay's parts.
+    """
     _mount("tmpfs", prefix, "tmpfs")
     os.makedirs(prefix + folder)
     _mount(folder, prefix + folder, flags=_MS_BIND | _MS_REC)
@@ -78,7 +85,7 @@ def _given_environment() -> dict[bytes, bytes]:
 
 
 def _become(folder: str, command: list[str], environment: dict[bytes, bytes]) -> int:
-    """Return only if the command cannot be started, with the status that a shell would give."""
+    """Replace this process by a command. If that fails, return the status that a shell would."""
     if sys.platform != "linux":
         raise OSError("only Linux can do this")
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these.

@@ -1,4 +1,8 @@
-"""A scratch folder from start to end: copying, running programs in it, and throwing it away."""
+"""A scratch folder from start to end: copying, running programs in it, and throwing it away.
+
+Where Linux allows it, the copy is mounted over the real folder, for the program alone. Otherwise
+the program finds it at another path, and the real folder is "exposed": a path can still reach it.
+"""
 
 from __future__ import annotations
 
@@ -75,7 +79,7 @@ class ScratchFolder:
         self.remotes = RemoteStandIns(self.root)
         self._ignored: list[str] = []
         self.listing = FolderListing(self.folder)  # of the real folder, when it was copied
-        self._watch = RealFolderWatch(self.listing, ())
+        self._watch = RealFolderWatch(self.listing, not_entered=())
         self._recorded_folder_watch: RealFolderWatch | None = None
         self._sealed: FolderListing | None = None
         self._unfinished_copy: ListingCopy | None = None
@@ -152,6 +156,10 @@ class ScratchFolder:
         return os.path.relpath(real_path, self.folder).replace(os.sep, "/")
 
     def _overlay_large_folders(self, plan: namespace.MountPlan, avoided: set[str]) -> list[str]:
+        """Plan a copy-on-write mount for each large ignored folder, and return their paths.
+
+        A folder that holds one of the paths `avoided`, or lies in one, gets none.
+        """
         overlaid: list[str] = []
         for path in self._ignored:
             real_path = os.path.join(self.folder, path)
@@ -179,7 +187,10 @@ class ScratchFolder:
         self._repositories.copy_all(self.listing, self.copy)
 
     def _copy_linked_folder(self, path: str, destination: str) -> None:
-        """An ignored link such as ``build`` may lead out of the folder. Give it a copy to empty."""
+        """If a link leads to a folder outside, copy that and point the copy's link there.
+
+        Otherwise a program that empties an ignored ``build`` would empty the real one.
+        """
         target = os.path.realpath(os.path.join(self.folder, path))
         if not os.path.isdir(target) or is_inside(target, self.folder):
             return
@@ -207,7 +218,10 @@ class ScratchFolder:
             change.set_files()
 
     def seal(self, *, notes_writes: bool = False) -> None:
-        """Finish the copy. With `notes_writes`, `written_files` can be asked later."""
+        """Lead the copy's paths and git remotes away from the real ones, as the last step.
+
+        With `notes_writes`, `written_files` can be asked later.
+        """
         with self._explaining_errors():
             if self.is_moved:
                 relocation.link_neighbours(self.folder, self.copy, self._base, temporary.PREFIX)
@@ -217,7 +231,7 @@ class ScratchFolder:
                 relocation.relocate(self.copy, self._recorded_folder, set(self._ignored))
                 with suppress(TooLargeError):
                     listing = list_folder(self._recorded_folder, limit=LARGEST_COPIED)
-                    self._recorded_folder_watch = RealFolderWatch(listing, ())
+                    self._recorded_folder_watch = RealFolderWatch(listing, not_entered=())
             for work_tree in self.listing.work_trees:
                 self.remotes.divert(os.path.join(self.copy, work_tree))
             if self._mounts:

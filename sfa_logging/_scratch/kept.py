@@ -38,6 +38,7 @@ def keep_files_temporarily(written: FolderListing, scratch_root: str) -> str:
 
 
 def _places(written: FolderListing, folder: str) -> Iterator[tuple[str, str]]:
+    """Yield each file's path and its new one in `folder`, after making the folders for that."""
     for path in [*written.files, *written.links]:
         destination = os.path.join(folder, path)
         os.makedirs(os.path.dirname(destination), exist_ok=True)

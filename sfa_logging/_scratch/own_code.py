@@ -153,7 +153,11 @@ class OwnCodeFinder:
             self._add_plugins(nodes, packages, package_folder)
 
     def _add_plugins(self, nodes: list[ast.AST], packages: list[str], package_folder: str) -> None:
-        """A file imports by computed names. Take what its strings name, and its packages whole."""
+        """Add what a file may import by computed names.
+
+        That is each module that one of its strings names, and the whole of its own package and of
+        those that it imports or names.
+        """
         if os.path.isfile(os.path.join(package_folder, "__init__.py")):
             packages.append(package_folder)
         for node in nodes:
@@ -178,7 +182,10 @@ class OwnCodeFinder:
         return []
 
     def _roots_that_may_hold(self, top: str) -> Iterator[str]:
-        """After `sys.path`, try where an editable install or the program itself may point it."""
+        """Yield the folders from which a top-level module may be imported.
+
+        After `sys.path` come those that an editable install or the program itself may add to it.
+        """
         yield from self._roots
         if not self._may_guess_roots or top in sys.stdlib_module_names:
             return

@@ -167,6 +167,7 @@ def _links_into(listing: FolderListing, folder: str) -> Iterator[tuple[str, str]
 def _rewritten_files(
     listing: FolderListing, spellings: FolderSpellings
 ) -> Iterator[tuple[str, bytes]]:
+    """Yield the path and new contents of each installer's file or `#!` script that changes."""
     for path, status in listing.files.items():
         is_installers = bool(_INSTALLERS_FILE.search(f"/{path}"))
         is_executable = bool(status.st_mode & stat.S_IXUSR)
@@ -189,7 +190,10 @@ def _interpreter_lines(start: bytes) -> bytes:
 
 
 def _relocated_head(head: bytes, spellings: FolderSpellings) -> bytes:
-    """Linux ends a `#!` path at a space or after 255 bytes, so start such a Python through `sh`."""
+    """Return the start of a file with the copy's path in place of the folder's.
+
+    Linux ends a `#!` path at a space or after 255 bytes, so such a Python is started through `sh`.
+    """
     found = re.fullmatch(rb"#!(\S+python[\d.]*)(.*)\n", head)
     if found:
         python = os.fsencode(spellings.to_new(os.fsdecode(found[1])))

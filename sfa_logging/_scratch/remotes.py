@@ -79,9 +79,10 @@ class RemoteStandIns:
         return False
 
     def variables(self, given: Mapping[str, str]) -> dict[str, str]:
-        """Return git settings that keep any other repository, such as a new clone, off the network.
+        """Write git settings that keep other repositories, such as a new clone, from pushing.
 
-        Git follows the rule with the longest beginning, so one that changes nothing exempts a host.
+        Return the variables that make git read them. Git follows the rule with the longest
+        beginning, so one that changes nothing exempts a host.
         """
         rules = []
         for beginning in _URL_BEGINNINGS:

@@ -54,6 +54,7 @@ class PrivateRepositories:
             _detach_config(os.path.join(private, name))
 
     def _add_objects(self, common: str, private: str) -> None:
+        """Copy a repository's objects, or if they are large have git read them where they are."""
         objects = os.path.realpath(os.path.join(common, "objects"))
         private_objects = os.path.join(private, "objects")
         if _holds_large_files(common) or is_larger_than(objects, LARGEST_COPIED_OBJECTS):
@@ -67,7 +68,7 @@ class PrivateRepositories:
             _write_lines(alternates, borrowed)
 
     def prepare_for_mount(self, real_folder: str) -> None:
-        """Have borrowed objects found once the copy hides the folder that they are in."""
+        """Point the `alternates` files to where the real objects are once the mount hides them."""
         for alternates, folders in self._borrowed.items():
             uncovered = []
             for folder in folders:
@@ -99,7 +100,7 @@ def _copy_git_files(directory: str, private: str) -> None:
 
 
 def _holds_large_files(common: str) -> bool:
-    """Git LFS finds its files beside borrowed objects, so those need no copy either."""
+    """Tell whether a repository uses Git LFS, which finds its files beside borrowed objects."""
     return os.path.isdir(os.path.join(common, "lfs", "objects"))
 
 
@@ -226,7 +227,7 @@ def _set_filter(copy: str, path: str, name: str) -> None:
 
 
 def _enter_anew(copy: str, files: list[str], index: dict[str, str]) -> None:
-    """Drop some files' sizes from the index, by which git would call them modified."""
+    """Put files into the index again without their sizes, so that git compares their contents."""
     records = "".join(index[path] + "\0" for path in files if path in index)
     run_git(copy, "update-index", "-z", "--index-info", stdin=os.fsencode(records))
 

@@ -103,7 +103,7 @@ class FolderSpellings:
             self.new_for[move.new] = move.new
 
     def _starting_points(self, move: FolderMove) -> list[FolderMove]:
-        """A path may start at the root, at the home folder or at the folder above."""
+        """Return a move as written from the root, the home folder and the folder above."""
         paths = [move]
         if not move.old.startswith("/"):  # Windows has several spellings of the root.
             for spell in (_with_slashes, _with_drive_in_other_case, _as_in_git_bash):
@@ -119,6 +119,7 @@ class FolderSpellings:
         return paths
 
     def _add(self, old: str, new: str, spell: Callable[[str], str]) -> None:
+        """Pair one spelling of two paths, plain and in JSON. A taken new one gets a ``/./``."""
         for as_json in _JSON_SPELLINGS:
             old_text = as_json(_spell_after_home(old, spell))
             new_path = new
@@ -172,7 +173,7 @@ def _any_of(texts: Iterable[str]) -> re.Pattern[str]:
 
 
 def _as_one_name(path: str) -> str:
-    """Some agents name a folder of their own after the project: ``-home-me-repo``."""
+    """Spell a path as ``-home-me-repo``, as some agents name their folder for a project."""
     return re.sub(r"[^A-Za-z0-9]", "-", path)
 
 
@@ -194,6 +195,7 @@ def _way_from_home(path: str, home: str) -> str:
 
 
 def _same_place_spelt_longer(path: str) -> str:
+    """Spell ``/a/b`` as ``/a/./b``."""
     parent, name = os.path.split(path)
     return os.path.join(parent, ".", name)
 

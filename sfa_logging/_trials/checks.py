@@ -122,7 +122,10 @@ def _remove_bytecode_of_changed_files(state: FolderState, copy: str) -> None:
 
 
 def _working_folder(work_folder: str) -> str:
-    """The user wrote the command for the current folder. Outside the copy it would test nothing."""
+    """Return the current folder if it is inside the work folder, or else the work folder.
+
+    The user wrote the command for the current folder, but outside the copy it would test nothing.
+    """
     current = os.path.realpath(os.getcwd())
     if is_inside(current, work_folder):
         return current

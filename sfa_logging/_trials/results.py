@@ -1,4 +1,7 @@
-"""What a trial has found: how each run did before, how its tries did, and the verdict."""
+"""What a trial has found: how each run did before, how its tries did, and the verdict.
+
+A trial runs recorded runs again with today's program. Each such new run is a try.
+"""
 
 from __future__ import annotations
 
@@ -64,6 +67,7 @@ class JudgedRun:
         self.reason = None
 
     def take_divergence(self, divergence: Divergence) -> None:
+        """Note where a try first differs from its record, and where it first calls other tools."""
         self.first_difference = PartingPlace.of(divergence.first)
         if divergence.decision:
             self.first_decision = PartingPlace.of(divergence.decision)

@@ -1,4 +1,8 @@
-"""Running recorded runs again with today's program, and judging each before and after."""
+"""Running recorded runs again with today's program, and judging each before and after.
+
+To judge a run is to decide whether it passed, by the user's check command or else by its exit code.
+Each recorded run has a row, and each time that it is run again is a try.
+"""
 
 from __future__ import annotations
 
@@ -99,6 +103,7 @@ class Trial:
                     self._stop.set()
 
     def _try(self, row: TrialRow, judged: JudgedRun) -> None:
+        """Make one try and fill in `judged`. A row's first try also judges the recorded run."""
         with self._row_locks[row]:
             if row.before.run_id is None:
                 with self._leaving_unjudged(row.before):
@@ -146,7 +151,10 @@ class Trial:
         _decide_by_check(row.before, checked, "the recorded run")
 
     def _job(self, row: TrialRow) -> ReplayJob:
-        """Load the record anew, since a loaded run must not be shared between threads."""
+        """Return the replay to run for a row, or raise if its run cannot be started again.
+
+        The record is loaded anew, since a loaded run must not be shared between threads.
+        """
         if self._stop.is_set():
             raise CommandStoppedError
         plan = self._plan
@@ -224,6 +232,7 @@ def _calls_in(rows: list[TimelineRow]) -> list[RecordedSpan]:
 
 
 def _take_figures(judged: JudgedRun, rows: list[TimelineRow]) -> None:
+    """Copy a run's id, exit code, number of calls and usage from its timeline into `judged`."""
     top = rows[0]
     if top.run:
         judged.run_id = top.run.run_id

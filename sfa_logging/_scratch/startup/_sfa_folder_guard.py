@@ -53,7 +53,7 @@ class RealFolderGuard:
         return path
 
     def redirect_imports(self) -> None:
-        """An environment outside the folder may have the project as an editable install."""
+        """Point `sys.path` and editable installs to the copy, where they name the real folder."""
         sys.path[:] = [self._in_copy(path) for path in sys.path]
         for name, module in list(sys.modules.items()):
             if name.startswith("__editable__"):  # the finders that setuptools writes
@@ -63,6 +63,7 @@ class RealFolderGuard:
                     paths[:] = [self._in_copy(path) for path in paths]
 
     def audit(self, event: str, arguments: tuple) -> None:  # type: ignore[type-arg]
+        """As an audit hook, report and refuse an operation that may change the real folder."""
         if event not in _PATH_ARGUMENTS and event not in _COMMAND_ARGUMENT:
             return
         if event == "open" and not arguments[2] & _WRITING_FLAGS:
@@ -105,7 +106,10 @@ def _resolved(path: object, follows_a_link: bool) -> str:
 
 
 def _is_called_by_us() -> bool:
-    """Judge by the nearest caller that is neither the standard library nor a wrapper of ours."""
+    """Tell whether sfa_logging itself, and not the program, asked for the audited operation.
+
+    The nearest caller decides that is neither the standard library nor a wrapper of ours.
+    """
     frame = sys._getframe().f_back
     while frame:
         file = frame.f_code.co_filename
