@@ -217,7 +217,8 @@ def test_the_cache_reads_that_langchain_reports_are_cheaper(sandbox):
     assert sandbox.line()["meta"]["costUsd"] == list_price("gpt-4o", cache_read_tokens=600, **USED)
 
 
-def test_more_cached_tokens_than_input_were_counted_beside_it(sandbox, server):
-    usage = {**COUNTS, "prompt_tokens_details": {"cached_tokens": 900}}
+@pytest.mark.parametrize("total", [{}, {"total_tokens": 750}, {"total_tokens": 1650}])
+def test_more_cached_tokens_than_input_were_counted_beside_it(sandbox, server, total):
+    usage = {**COUNTS, **total, "prompt_tokens_details": {"cached_tokens": 900}}
     cost = list_price("gpt-4o", input_tokens=1600, cache_read_tokens=900, output_tokens=50)
     assert figures(sandbox, server, CHAT, {"model": "gpt-4o", "usage": usage}) == (1600, 50, cost)

@@ -75,12 +75,12 @@ def openai_tokens(usage: Json, input_key: str, output_key: str) -> Tokens:
     sent = count(usage.get(input_key))
     got = count(usage.get(output_key))
     reasoning = count(mapping(usage.get(f"{output_key}_details")).get("reasoning_tokens")) or 0
+    if sent is not None and read > sent:  # This server counts cached tokens beside the input.
+        sent += read
     if sent is not None and got is not None:  # xAI and Google count reasoning only in the total.
         only_in_total = max(0, (count(usage.get("total_tokens")) or 0) - sent - got)
         got += only_in_total
         reasoning = max(reasoning, only_in_total)
-    if sent is not None and read > sent:  # This server counts them beside the input.
-        sent += read
     return Tokens(sent, got, read, count(details.get("cache_write_tokens")) or 0, reasoning)
 
 
