@@ -187,9 +187,12 @@ def _peer_of(channel: Any) -> str:
     if tls_name:
         return str(tls_name)
     try:
-        host, port = channel.getpeername()[:2]
-    except (AttributeError, OSError, IndexError):
+        address = channel.getpeername()
+    except (AttributeError, OSError):
         return "unknown"
+    if not isinstance(address, tuple):  # A Unix socket has a path, or no name at all.
+        return "unknown"
+    host, port = address[:2]
     if ":" in host:
         return f"[{host}]:{port}"
     return f"{host}:{port}"

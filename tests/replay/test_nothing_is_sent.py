@@ -83,6 +83,14 @@ def test_it_is_stopped_over_tls_too(sandbox, server, recorded):
     assert received == [b"other"]
 
 
+def test_a_request_without_a_host_passes_between_a_pair_of_sockets(sandbox, recorded):
+    request = b"GET /weather HTTP/1.0\r\n\r\n"
+    near, far = socket.socketpair()
+    with near, far, replaying(sandbox, recorded):
+        near.sendall(request)
+        assert far.recv(100) == request
+
+
 @pytest.mark.warns("is sent, but not recorded", "budget")
 def test_when_live_it_is_sent_counted_and_told(sandbox, server, recorded, printed):
     env = {"SFA_REPLAY": recorded.run.run_id, "SFA_REPLAY_LIVE": "1"}
