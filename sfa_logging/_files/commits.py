@@ -27,7 +27,10 @@ class CommitFetch(NamedTuple):
 
 
 def _new_tips(files: RunFiles, state: FolderState) -> dict[str, str]:
-    """Return HEAD and the other branches, where they point to a commit that the run made."""
+    """Return HEAD and the other branches, where they point to a commit that the run made.
+
+    Raises `FilesError` if neither the store nor the user's repository has such a commit.
+    """
     start = files.manifest.start.git
     if not (start and state.git):
         return {}
@@ -180,6 +183,7 @@ def _bundle(
 
 
 def _borrow_objects(objects: str, repository: str) -> None:
+    """Let a temporary repository read the user's objects, as git's "alternates"."""
     work_tree = find_work_tree(repository)
     if work_tree is None:
         return

@@ -112,6 +112,7 @@ class ScratchRepository:
                     run_git(self._copy, "config", "--remove-section", section)
 
     def _set_index(self, state: FolderState, git: GitState) -> None:
+        """Reset the index to HEAD, and then stage what was staged, where its contents are known."""
         if git.head:
             run_git(self._copy, "read-tree", "--reset", "-i", git.head)
         else:

@@ -1,4 +1,7 @@
-"""How much recording files may take. `docs/files.rst` states each of these."""
+"""How much recording files may take. `docs/files.rst` states each of these.
+
+A look is one inspection of the work folder during a run, such as before an LLM call.
+"""
 
 from __future__ import annotations
 

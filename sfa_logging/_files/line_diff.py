@@ -75,10 +75,11 @@ def _within_gap(
         new_end -= 1
     if old_start == old_end and new_start == new_end:
         return
-    if not 1 < (old_end - old_start) * (new_end - new_start) <= _LARGEST_GAP:
+    line_pairs = (old_end - old_start) * (new_end - new_start)
+    if line_pairs <= 1 or line_pairs > _LARGEST_GAP:  # There is nothing to align, or too much.
         yield Replacement(old_start, old_end, new_start, new_end)
         return
-    matcher = SequenceMatcher(None, old[old_start:old_end], new[new_start:new_end])
+    matcher = SequenceMatcher(a=old[old_start:old_end], b=new[new_start:new_end])
     for tag, old_from, old_to, new_from, new_to in matcher.get_opcodes():
         if tag != "equal":
             yield Replacement(

@@ -89,7 +89,7 @@ def locate_work_folder() -> WorkFolder:
     copy = os.path.realpath(replay.copy)
     is_the_copy = path == replay.real_folder or is_inside(path, copy) or is_inside(copy, path)
     if not is_the_copy:
-        return WorkFolder(path, path, find_work_tree(path), None)
+        return WorkFolder(path, path, find_work_tree(path), replay=None)
     return WorkFolder(copy, replay.real_folder, find_work_tree(copy), replay)
 
 

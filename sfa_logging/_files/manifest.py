@@ -1,7 +1,9 @@
 """A manifest: how one run found its work folder, and what each look found changed.
 
-It is JSONL, and `docs/files.rst` describes it. A pack carries the same lines, so reading trusts
-nothing in them.
+A look is one inspection of the work folder during a run, such as before an LLM call.
+
+The manifest is JSONL, and `docs/files.rst` describes it. A pack carries the same lines, so reading
+trusts nothing in them.
 """
 
 from __future__ import annotations

@@ -1,4 +1,8 @@
-"""The files in a pack: each run's manifest, and the masked contents that a clone does not have."""
+"""The files in a pack: each run's manifest, and the masked contents that a clone does not have.
+
+A pack is one file with a run and its subagents, made to be shared. A look is one inspection of the
+work folder during a run, and the manifest lists what each look found changed.
+"""
 
 from __future__ import annotations
 
@@ -120,7 +124,10 @@ class FilesPacker:
 
 
 def _shared_looks(manifest: Manifest) -> list[Look]:
-    """Leave out the ignored files that a live replay stored only so that they can come home."""
+    """Return the looks to pack: all but that of the ignored files which a live replay wrote.
+
+    Those were stored only so that `sfa-log restore` can bring them to the real folder.
+    """
     return [look for look in manifest.looks if not look.is_of_ignored]
 
 

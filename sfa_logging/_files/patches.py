@@ -35,6 +35,7 @@ class FileDiff:
         self._new = self._masked_side(change.after, contents)
 
     def _masked_side(self, entry: FileEntry | None, contents: dict[str, bytes]) -> bytes:
+        """Return the masked contents before or after the change, and set `gap` or `is_masked`."""
         if entry is None:
             return b""
         omission = entry.omission
@@ -104,8 +105,8 @@ class FileDiff:
             return b""
         path = self._manifest.start.subfolder + self.path  # Git counts from the work tree's root.
         if before and after and before.is_link != after.is_link:
-            removal = _patch(path, before, self._old, None, b"")
-            return removal + _patch(path, None, b"", after, self._new)
+            removal = _patch(path, before, self._old, after=None, new=b"")
+            return removal + _patch(path, before=None, old=b"", after=after, new=self._new)
         return _patch(path, before, self._old, after, self._new)
 
 

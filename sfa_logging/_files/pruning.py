@@ -121,10 +121,13 @@ def remove_unneeded(store: FileStore) -> None:
 
 
 def _start_of_oldest_look(store: FileStore) -> int:
-    """Return a time by the file system's own clock, which is now if no look is in progress."""
+    """Return when the oldest recorder that is still writing began, or now if there is none.
+
+    The time is in nanoseconds, by the file system's own clock. Stale markers are deleted.
+    """
     try:
         time.sleep(_CLOCK_TICK_SECONDS)  # so that what was used until now counts as older
-        with store.writing():
+        with store.writing():  # Our own marker shows the file system's time.
             markers = _files_in(store.markers_folder)
         latest_ns = max(status.st_mtime_ns for status in markers.values())
     except OSError:  # Pruning must work on a full disk, where no marker can be made.
@@ -142,7 +145,10 @@ def _start_of_oldest_look(store: FileStore) -> int:
 
 
 def _remove_unless_used(path: str, cutoff_ns: int) -> None:
-    """Move an object aside first. A recorder has then either set its time, or stores it anew."""
+    """Delete an object, unless a recorder has used it since the cutoff.
+
+    It is moved aside first. A recorder has then either set its time, or stores it anew.
+    """
     doomed = path + _DOOMED
     os.replace(path, doomed)
     if os.stat(doomed).st_mtime_ns < cutoff_ns:

@@ -1,4 +1,7 @@
-"""A recorded run's files: what changed under which call, and the folder at any point."""
+"""A recorded run's files: what changed under which call, and the folder at any point.
+
+A look is one inspection of the work folder during a run, and the manifest lists what each found.
+"""
 
 from __future__ import annotations
 
@@ -76,7 +79,7 @@ class RunFiles:
 
     @property
     def is_only_to_restore(self) -> bool:
-        """Whether a live replay stored these files unasked, so that they can come home."""
+        """Whether a live replay stored these files unasked, only for `sfa-log restore`."""
         return any(event.get("onlyToRestore") for event in self.run.events(START_EVENT))
 
     def at_start(self) -> FolderState:
@@ -261,7 +264,7 @@ def _files_in_pack(
         return None
     packed = PackedContents(journal.path, journal.pack.parts.get(("contents", "")))
     with part.open() as file:
-        manifest = ManifestDecoder(journal.path, _no_part, set()).decode(file)
+        manifest = ManifestDecoder(journal.path, _no_part, secret_ids=set()).decode(file)
     return RunFiles(run, manifest, ContentReader(packed, repository or find_work_folder()))
 
 

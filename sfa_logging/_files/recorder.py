@@ -1,4 +1,8 @@
-"""Recording one run's files: each look stores what is new, and adds a line to the manifest."""
+"""Recording one run's files: each look stores what is new, and adds a line to the manifest.
+
+A look is one inspection of the work folder, such as before an LLM call. What it found is accepted
+only once it is written, so that the next look finds it again after an interruption.
+"""
 
 from __future__ import annotations
 
@@ -70,7 +74,7 @@ class ContentKeeper:
         return None
 
     def search_git(self, folder: str, ids: set[str], timeout: float) -> set[str]:
-        """Return those of git's contents that hold a known secret, unless they were searched."""
+        """Return those of these git objects that hold a known secret. Each is searched once."""
         if not self.search.secrets:
             return set()
         contents = read_objects(folder, ids - self._searched_in_git, timeout)
@@ -293,7 +297,10 @@ class FilesRecorder:
         if is_last and self._ignored_at_start is not None:
             with self.store.writing():
                 changes = self._changed_ignored_files()
-                self._append_look(Look(self._look_time, changes, None, [], is_of_ignored=True))
+                look = Look(
+                    self._look_time, changes, git=None, commit_objects=[], is_of_ignored=True
+                )
+                self._append_look(look)
         if is_last:
             self._append({"type": "end", "time": now()})
 
@@ -364,14 +371,14 @@ class FilesRecorder:
         append_to(path, encode_line(line))
 
     def move(self, store: FileStore, run_id: str) -> None:
-        """Follow the journal to another name or folder."""
+        """Move the run's manifest and contents, after its journal got another name or folder."""
         from sfa_logging._files.pruning import ids_needed_by, remove_unneeded
 
         old_manifest = self.store.manifest_path(self.run_id)
         store.create()
         with store.writing():
             if store.path != self.store.path:
-                for needed_id in ids_needed_by(self.store, old_manifest, {}):
+                for needed_id in ids_needed_by(self.store, old_manifest, parts={}):
                     with suppress(FileNotFoundError):  # Git has it.
                         kind, data = self.store.read(needed_id)
                         store.put(needed_id, data, kind)

@@ -57,6 +57,11 @@ class GitStatus:
             self.branch = value
 
     def _read_path(self, record: str) -> None:
+        """Take in one path's line of `git status --porcelain=v2`.
+
+        A tracked file's fields are: 1, XY, submodule, three modes (HEAD, index, work tree), and two
+        ids (HEAD, index). X is a dot if nothing is staged.
+        """
         kind = record[0]
         *fields, path = record.split(" ", _FIELDS_BEFORE_PATH[kind])
         path = path.removeprefix(self._prefix)
@@ -64,7 +69,8 @@ class GitStatus:
             self.ignored.append(path)
             return
         self.changed.add(path)
-        if kind != "1" or fields[1].startswith("."):
+        is_staged = kind == "1" and not fields[1].startswith(".")
+        if not is_staged:
             return
         index_mode = int(fields[4], 8)
         if index_mode == 0:

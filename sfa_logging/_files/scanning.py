@@ -36,7 +36,7 @@ PathStatus = FileSignature | Omission | None
 
 
 class Deadline:
-    """The time that one look may take."""
+    """The time that one look, which is one inspection of the work folder, may take."""
 
     def __init__(self) -> None:
         self._end = monotonic() + limits.LONGEST_LOOK_SECONDS
@@ -101,7 +101,7 @@ class FolderScanner:
         self._unaccepted = None
 
     def _check_repository(self) -> bool:
-        """Tell whether HEAD, the index or a ref may have changed."""
+        """Tell whether HEAD, the index or a ref may have changed since this was last called."""
         before = self._fingerprint
         if self._repository:
             self._fingerprint = self._repository.fingerprint()
@@ -189,6 +189,7 @@ class FolderScanner:
         return git_directory(os.path.join(self._root, folder)) is not None
 
     def _ignored_below(self, folder: str) -> list[str]:
+        """Return what the repository at a folder ignores. For the top one, also renew `status`."""
         if folder in self._ignored:
             return self._ignored[folder]
         timeout = self._deadline.seconds_left()

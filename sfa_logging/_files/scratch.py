@@ -87,7 +87,10 @@ class StateChange:
 
 
 def _is_missing_bytecode(target: TargetFolder, path: str) -> bool:
-    """A fresh clone has no `__pycache__`, which the recorded run's `ls` has shown."""
+    """Tell whether a path is a `__pycache__` folder that can be made in the copy.
+
+    A fresh clone has none, but the recorded run's `ls` has shown it.
+    """
     return path.endswith("__pycache__/") and not target.obstacle_above(path)
 
 
@@ -118,6 +121,7 @@ def _has_to_go(path: str, today: FileEntry, state: FolderState) -> bool:
 def _remove_emptied_folders(
     target: TargetFolder, removed: Iterable[str], wanted: Iterable[str]
 ) -> None:
+    """Delete the folders above removed paths that are now empty, unless they are `wanted`."""
     for folder in sorted(folders_holding(removed) - set(wanted), reverse=True):
         if target.is_folder(folder) and os.listdir(target.full_path(folder)) == [".git"]:
             target.remove(folder)  # A repository that was cloned or made since.
@@ -222,6 +226,7 @@ def undo_in_copy(files: RunFiles, copy: str) -> list[str]:
 
 
 def _is_ignored_at_end(files: RunFiles, path: str) -> bool:
+    """Tell whether the run's last change to a path left it as one that is ignored."""
     for look in reversed(files.manifest.looks):
         if path in look.changes:
             _, after = look.changes[path]

@@ -1,4 +1,7 @@
-"""The work folder at one point of a run: a commit's files, and what differed from them."""
+"""The work folder at one point of a run: a commit's files, and what differed from them.
+
+A look is one inspection of the work folder during a run, and the manifest lists what each found.
+"""
 
 from __future__ import annotations
 

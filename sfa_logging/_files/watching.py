@@ -1,4 +1,7 @@
-"""A look: turning what a scan found into entries, and handing over the contents that are new."""
+"""A look: turning what a scan found into entries, and handing over the contents that are new.
+
+A look is one inspection of the work folder during a run, such as before an LLM call.
+"""
 
 from __future__ import annotations
 
@@ -95,7 +98,7 @@ class FolderWatcher:
         self.umask = _usual_umask(self._scanned.values())
         committed, doubtful = self._ask_git(self.scanner.status)
         deleted = committed.keys() - self._scanned.keys()
-        differences: Differences = dict.fromkeys(deleted, None)
+        differences: Differences = dict.fromkeys(deleted, None)  # None stands for an absent file.
         for path, seen in self._scanned.items():
             in_commit = committed.get(path)
             committed_entry = None

@@ -64,7 +64,7 @@ class TargetFolder:
         return None
 
     def signature(self, path: str) -> FileSignature | None:
-        """Return None unless something is at the path itself, with no link on the way to it."""
+        """Return what `lstat` says of a path; None if it is absent, or a link is on the way."""
         if self.obstacle_above(path):
             return None
         try:
@@ -106,9 +106,11 @@ class TargetFolder:
         return False
 
     def as_in_original(self, data: bytes) -> bytes:
+        """Return a file's contents with the original folder's path in place of this one's."""
         return with_folder_moved(data, self.root, self.original)
 
     def as_in_copy(self, data: bytes) -> bytes:
+        """Return a file's contents with this folder's path in place of the original's."""
         return with_folder_moved(data, self.original, self.root)
 
     def make_folders_above(self, path: str) -> None:
