@@ -3,6 +3,9 @@
 Each budget is a ledger that the processes of the tree share. A call is counted before it is sent,
 and its cost is added when it ends. So the cost can pass its limit by the calls that are in flight.
 If a call's process dies first, an estimate of its prompt is charged.
+
+A ledger is a temporary file of notes, which are JSON objects; its `alone` locks it and reads the
+new ones. A trial tries a change on past runs, and may set one budget for all of those runs.
 """
 
 from __future__ import annotations
@@ -38,8 +41,8 @@ class _BudgetAccount:
         self.cost = 0.0
         self.refusals = 0
         self._in_flight: dict[str, Note] = {}  # the notes that announced calls, by their tickets
-        self.unpriced: dict[str, str] = {}  # the kinds of call whose cost is unknown, with cures
-        self.ledger = Ledger(folder, self._add, stays_for_children=True)
+        self.unpriced: dict[str, str] = {}  # the kinds of call whose cost is unknown, with advice
+        self.ledger = Ledger(folder, self._apply_note, stays_for_children=True)
         self._unwritten: list[Note] = []
 
     def write(self, **note: Any) -> None:
@@ -54,7 +57,8 @@ class _BudgetAccount:
                 self.ledger.write(**self._unwritten[0])
                 del self._unwritten[0]
 
-    def _add(self, note: Note) -> None:
+    def _apply_note(self, note: Note) -> None:
+        """Update the limits and totals from a note, whichever process wrote it."""
         if "limits" in note:
             self.max_calls = note["limits"]["maxCalls"]
             self.max_cost = note["limits"]["maxCostUsd"]
@@ -79,7 +83,7 @@ class _BudgetAccount:
         self._unwritten = []  # The parent will write them.
 
     def why_closed(self, kind: CallKind | None = None) -> str | None:
-        """Return why no further call may be sent, or none of one kind, if so."""
+        """Return why no further call may be sent, or None. A `kind` also checks its pricing."""
         if not self.ledger.folder:
             return (
                 f"{_NAME} cannot make a temporary folder to keep its count in. Make room there,"
@@ -163,11 +167,11 @@ class Budget:
         return cause
 
     def _count_refusal(self) -> None:
-        """Put a refusal into the run's line, since the program may swallow it and exit with 0."""
+        """Count a refusal for the run's log entry, as the program may hide it and exit with 0."""
         meta = current_state().meta
         meta[BUDGET_REFUSALS_KEY] = meta.get(BUDGET_REFUSALS_KEY, 0) + 1
         for account in self._accounts:
-            with suppress(OSError):  # The refusal says so already.
+            with suppress(OSError):  # `admit` reports a ledger that cannot be written.
                 account.ledger.write(refusals=1)
 
     def mark_refusals_of_tree(self) -> None:
@@ -181,6 +185,7 @@ class Budget:
             main_state().meta[BUDGET_REFUSALS_KEY] = account.refusals
 
     def _count_call(self, kind: CallKind) -> str | None:
+        """Count a call in every budget, or in none if one refuses it. Return the reason then."""
         with ExitStack() as held_ledgers:
             for account in self._accounts:
                 held_ledgers.enter_context(account.ledger.alone())
@@ -243,7 +248,7 @@ class Budget:
         """Start a budget, which the processes that this one starts will inherit."""
         opened = _BudgetAccount("")
         self._accounts.append(opened)
-        # Without a folder, the children get a name that is none, and so refuse their calls too.
+        # Without a folder, the children get a path that is no folder, and refuse their calls too.
         folders = "\n".join(account.ledger.folder or os.devnull for account in self._accounts)
         self._patches.set_item(os.environ, VARIABLE, folders)
         return opened

@@ -28,7 +28,7 @@ class CallKind(NamedTuple):
         if call.wire.api != OPAQUE_API:
             return cls(call.model)
         path = unquote(urlsplit(call.url).path)
-        if call.model == path:
+        if call.model == path:  # The path stands in for the model where a request names none.
             return cls.at(path)
         return cls.at(path, call.model)
 

@@ -1,4 +1,9 @@
-"""What the adapters of the HTTP clients have in common."""
+"""What the adapters of the HTTP clients have in common.
+
+An adapter patches one client. An exchange records the answer to one request, and a playback is a
+recorded answer or a refusal that the client gets in place of the server's. A request's true URL is
+the one to which the proxy of `sfa-log run --proxy` forwards it.
+"""
 
 from __future__ import annotations
 
@@ -29,7 +34,7 @@ class _OuterRequest:
     is_in_flight: bool = True  # A task that was started meanwhile keeps seeing this object.
 
     def is_carried_by(self, inner: HttpRequest) -> bool:
-        """Tell it from other requests that a transport makes, such as one for a token."""
+        """Tell whether `inner` is this same request, and not another such as one for a token."""
         outer = self.request
         if not self.is_in_flight or inner.method != outer.method:
             return False
@@ -59,7 +64,11 @@ def sending(request: HttpRequest) -> Iterator[None]:
 
 
 def take(request: HttpRequest, set_header: Callable[[str, str], object]) -> Interception:
-    """Intercept a request once, under its true URL, however many clients and proxies carry it."""
+    """Intercept a request once, under its true URL, however many clients and proxies carry it.
+
+    The result tells the adapter whether to record, answer or rewrite it. `set_header` is used to
+    mark a request that is recorded here, so that our proxy only forwards it.
+    """
     outer = _outer_request.get()
     if outer and outer.is_carried_by(request):
         return Interception()
@@ -77,8 +86,8 @@ def take(request: HttpRequest, set_header: Callable[[str, str], object]) -> Inte
     if interception.exchange and not isinstance(interception.exchange, SideExchange):
         SeenCalls.get().has_seen_a_call = True
     if interception.rewritten and true_url:
-        entrance = request.url.removesuffix(request_target(true_url))
-        url = entrance + request_target(interception.rewritten.url)
+        proxy_url = request.url.removesuffix(request_target(true_url))
+        url = proxy_url + request_target(interception.rewritten.url)
         return replace(interception, rewritten=replace(interception.rewritten, url=url))
     return interception
 

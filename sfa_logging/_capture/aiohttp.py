@@ -1,6 +1,9 @@
 """The adapter for aiohttp's client. It stays below `_request`, which mocks and tracers replace.
 
 Only the program imports the library, so each function is given it as `aiohttp`.
+
+An exchange records the answer to one request. A playback is a recorded answer or a refusal that the
+program gets in place of the server's.
 """
 
 from __future__ import annotations
@@ -92,10 +95,11 @@ async def _start_response(
 
 
 async def _describe(aiohttp: Any, request: Any) -> HttpRequest:
+    """Return aiohttp's request as ours. A form or a file is read only if it is to be recorded."""
     headers = {name.lower(): value for name, value in request.headers.items()}
     if request.compress:  # aiohttp compresses the body only as it sends it.
         headers.pop("content-encoding", None)
-    head = HttpRequest(request.method, str(request.url), headers, None)
+    head = HttpRequest(request.method, str(request.url), headers, body=None)
     if isinstance(request.body, aiohttp.BytesPayload):
         return replace(head, body=bytes(request.body._value))
     if head.storable_size and needs_body(head):
@@ -119,6 +123,7 @@ async def _read_payload(aiohttp: Any, request: Any) -> bytes:
 
 
 def _rewrite(request: Any, rewritten: HttpRequest) -> None:
+    """Give aiohttp's request the URL and the body of the rewritten one, in place."""
     url_class = type(request.url)
     request.url = url_class(rewritten.url, encoded=True)
     for name in BODY_HEADERS:

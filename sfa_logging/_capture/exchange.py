@@ -1,4 +1,9 @@
-"""Following the answer to one HTTP request as its bytes pass, whichever client reads them."""
+"""Following the answer to one HTTP request as its bytes pass, whichever client reads them.
+
+An adapter is our patch of one HTTP client. A wire format is one API's way of asking and answering,
+and an opaque answer is one that no wire format reads. A playback is a recorded answer or a refusal
+that the program gets in place of the server's.
+"""
 
 from __future__ import annotations
 
@@ -104,7 +109,10 @@ class Exchange(ABC):
     def take_head(
         self, status: int, headers: Mapping[str, str], *, is_decoded: bool = False
     ) -> None:
-        """Header names are in lower case. `is_decoded` if the client undoes compression first."""
+        """Take the response's status and headers, whose names are in lower case.
+
+        `is_decoded` says that the client decompresses the body before it comes to `take_chunk`.
+        """
         self._status_code = status
         is_opaque = self._wire.api == OPAQUE_API
         self._headers = kept_response_headers(headers, is_opaque=is_opaque)
@@ -166,4 +174,4 @@ class Exchange(ABC):
             if stop is EXHAUSTED:
                 reader.feed_eof()
             return reader.answer()
-        return None
+        return None  # `_READING` has caught and reported an error.

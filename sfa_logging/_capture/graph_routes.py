@@ -60,7 +60,7 @@ class GraphRoutes:
         self._previous_nodes = [START]
         self._current_nodes: list[str] = []
         if not is_resumed:
-            self.leave(START, 0, [], None)
+            self.leave(START, step=0, decisions=[], output=None)
 
     def enter(self, node: str, step: int, *, is_sent: bool = False) -> list[GraphEdge]:
         """Return the edges that have led to a starting node. `is_sent` if a `Send` started it."""
@@ -126,10 +126,15 @@ class GraphRoutes:
         return [GraphEdge(source, node) for source in self._previous_nodes]
 
     def _possible_edges(self, node: str, step: int) -> list[GraphEdge]:
+        """Return the edges that an unannounced routing in the step before may have chosen."""
         return [edge for edge, left_in in self._possible[node].items() if left_in == step - 1]
 
     def _pass_cached_nodes(self, step: int) -> list[GraphEdge]:
-        """Return the edges to nodes that the cache answered before a step, with no callback."""
+        """Enter and leave the nodes that the cache answered before a step; return their edges.
+
+        LangGraph makes no callback for such a node, so it shows only as an offer that was not
+        taken.
+        """
         edges: list[GraphEdge] = []
         nodes = getattr(self._builder, "nodes", {})
         cached = [name for name in nodes if getattr(nodes[name], "cache_policy", None)]
@@ -138,7 +143,7 @@ class GraphRoutes:
                 due_step = min(self._offered[name].values(), default=step) + 1
                 if due_step < step:
                     edges += self._take_offers(name, due_step)
-                    self.leave(name, due_step, [], None)
+                    self.leave(name, due_step, decisions=[], output=None)
                     self._step = max(self._step, due_step)
                     self._previous_nodes = [name]
         return edges

@@ -2,6 +2,9 @@
 
 It works on the bytes of a connection, since each of them writes and reads those in its own way.
 It does not parse them with h11, which rejects heads and chunks that these clients accept.
+
+To intercept a request is to decide whether it is recorded, rewritten or not sent. An exchange
+records its answer, and a playback is a recorded answer or a refusal in place of the server's.
 """
 
 from __future__ import annotations
@@ -120,6 +123,7 @@ class _OutgoingRequest:
             connection.sock = PlayedSocket(interception.playback, connection)
 
     def _add_header(self, name: str, value: str) -> None:
+        """Insert a header after the request line, in the bytes that are held back."""
         header = f"{name}: {value}\r\n".encode()
         self._held = self._held.replace(b"\r\n", b"\r\n" + header, 1)
         self._body_start += len(header)
@@ -154,7 +158,7 @@ def _parse_head(connection: Any, head: bytearray) -> HttpRequest:
         url = _url(scheme, connection._tunnel_host, connection._tunnel_port, target)
     else:
         url = _url(scheme, connection.host, connection.port, target)
-    return HttpRequest(method, url, parse_headers(head), None)
+    return HttpRequest(method, url, parse_headers(head), body=None)
 
 
 def _url(scheme: str, host: str, port: int | None, target: str) -> str:
@@ -194,7 +198,7 @@ def _describe_pool_request(
     if headers is None:
         headers = pool.headers
     headers = {_as_text(name).lower(): _as_text(value) for name, value in headers.items()}
-    request = HttpRequest(method, _url("https", pool.host, pool.port, url), headers, None)
+    request = HttpRequest(method, _url("https", pool.host, pool.port, url), headers, body=None)
     if body is None or not _may_be_kept(request):
         return request
     content = _peek_at(body)
@@ -248,6 +252,7 @@ def _detach_outgoing(connection: Any) -> _OutgoingRequest | None:
 
 
 def _end_headers(original: Callable[..., Any], connection: Any, *args: Any, **options: Any) -> Any:
+    """Begin to follow a request, just before its head is sent."""
     vars(connection).setdefault(_OUTGOING, _OutgoingRequest())
     return original(connection, *args, **options)
 
@@ -281,6 +286,7 @@ def _send(original: Callable[..., Any], connection: Any, data: Any) -> Any:
 
 
 def _get_response(original: Callable[..., Any], connection: Any) -> Any:
+    """Send what is still held back, get the response, and have the exchange follow it."""
     outgoing = vars(connection).get(_OUTGOING)
     if outgoing and outgoing.is_holding:  # The body was shorter than its head announced.
         connection.send(outgoing.release(connection))

@@ -1,4 +1,7 @@
-"""Giving a playback to `http.client`, through a socket that leads nowhere."""
+"""Giving a playback to `http.client`, through a socket that leads nowhere.
+
+A playback is a recorded answer or a refusal that the program gets in place of the server's.
+"""
 
 from __future__ import annotations
 

@@ -1,6 +1,8 @@
 """Copying the body of an `http.client` response to an exchange, as the program reads it.
 
 urllib3 reads chunks straight from the response's file, so that file is what we tap.
+
+An exchange records the answer to one request.
 """
 
 from __future__ import annotations

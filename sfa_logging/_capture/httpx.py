@@ -1,6 +1,9 @@
 """The adapter for httpx and httpx2, through which most SDKs send.
 
 Only the program imports the library, so each function is given it as `httpx`.
+
+An exchange records the answer to one request. A playback is a recorded answer or a refusal that the
+program gets in place of the server's.
 """
 
 from __future__ import annotations
@@ -67,8 +70,9 @@ def patch(httpx: Any, patches: Patches) -> None:
 def _is_left_to_a_mock(httpx: Any, client: Any, request: Any) -> bool:
     """Tell whether a request goes to a transport that may be a mock, and is to be left alone.
 
-    A child with no handler may be a project's own tests. And a replay need not hold back what
-    goes to a mock; if it reaches a socket after all, it is judged there.
+    A child process that has not set up sfa-logging itself may be a project's own tests. And a
+    replay need not hold back what goes to a mock; if it reaches a socket after all, the check on
+    sockets can still refuse it.
     """
     state = CaptureState.get()
     if state.child_scope is None and state.replay is None:

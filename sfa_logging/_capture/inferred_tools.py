@@ -2,6 +2,9 @@
 
 A span starts as soon as the reply ends, so that it is there if the tool kills the process. If the
 program then records the call itself, the inferred span is dropped.
+
+A real span is one that the program or its framework records. A step is the span around the tool
+calls of one reply.
 """
 
 from __future__ import annotations
@@ -89,7 +92,11 @@ class InferredTools:
     def take_reply(
         self, said: list[Message], call: Span, times: tuple[float, float], *, is_cut: bool
     ) -> None:
-        """Start a span for each tool that a reply asks for, given the call's start and end."""
+        """Start a span for each tool that a reply asks for, given the call's start and end.
+
+        If the reply `is_cut`, a call is left out unless its arguments are a JSON object with
+        members.
+        """
         asked = []
         for message in said:
             for tool_call in message.tool_calls:
@@ -137,7 +144,7 @@ class InferredTools:
         around = _around_call(llm_call.parent)
         parent = around.id if around else None
         if around and parent and around.kind == "step":
-            step = _ReplyStep(parent, None, "", time, is_inferred=False)
+            step = _ReplyStep(id=parent, parent=None, thought="", time=time, is_inferred=False)
         else:
             step = _ReplyStep(recorder.new_span_id(), parent, thought, time, is_inferred=True)
         step.calls = [_WaitingCall(one, arguments, step, llm_call.id) for one, arguments in asked]
@@ -161,6 +168,7 @@ class InferredTools:
         self._recorder.note("span.start", fields, attributes=attributes, input=call.arguments)
 
     def _take_results(self, body: Any, time: float) -> None:
+        """End the calls that a request answers, and listen for real spans from now on."""
         if self._on_event not in self._recorder.listeners:
             self._recorder.listeners.append(self._on_event)
         if not self._waiting:
@@ -184,7 +192,7 @@ class InferredTools:
                     unmatched.remove(call)
                     found.append((call, result))
             matched[:0] = found
-            # Calls that have ids may alternate with their results, so look on if these had.
+            # Calls that have ids may alternate with their results, so read the round before too.
             if not unmatched or not any(call.asked.id for call, _ in found):
                 break
         return matched
@@ -236,6 +244,7 @@ class InferredTools:
             self._forget(call, step_status="ok")
 
     def _forget(self, call: _WaitingCall, step_status: str) -> None:
+        """Stop waiting for a call, and end its inferred step if it was the last one there."""
         self._waiting.remove(call)
         call.step.calls.remove(call)
         if call.step.is_written and not call.step.calls:

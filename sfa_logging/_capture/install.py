@@ -2,6 +2,9 @@
 
 Each part is imported only when it is needed. An adapter is imported along with its library, and so
 at a moment when the program can import.
+
+A child has no handler if its own code has not set up sfa-logging. The `child_scope` limits what is
+captured in such a child.
 """
 
 from __future__ import annotations
@@ -67,7 +70,7 @@ def install() -> None:
     if state.budget and main.recorder:
         main.recorder.before_end.add(state.budget.mark_refusals_of_tree)
     if state.replay:
-        state.replay.mark(main)
+        state.replay.mark(main)  # This puts the replay's counts into the run's log entry.
         if main.recorder:  # Subagents may add to the counts until the end.
             main.recorder.before_end.add(partial(state.replay.mark, main))
 
@@ -109,6 +112,7 @@ def _set_up_budget(state: CaptureState) -> None:
 
 
 def _set_up_replay(state: CaptureState) -> None:
+    """Begin the replay that `SFA_REPLAY` names, if any, and extend it to child processes."""
     if state.replay:
         state.replay.begin()
         state.model = state.replay.model
@@ -148,7 +152,7 @@ def _patch_on_import(state: CaptureState, libraries: Mapping[str, str]) -> None:
 def _apply_adapter(adapter: str, library: ModuleType, patches: Patches) -> None:
     module_name, function_name = adapter.split(".")
     module = import_module(f"sfa_logging._capture.{module_name}")
-    RealFiles.get().ensure()
+    RealFiles.get().ensure()  # pyfakefs may have faked the file system for the new module.
     getattr(module, function_name)(library, patches)
 
 

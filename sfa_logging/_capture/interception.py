@@ -1,4 +1,9 @@
-"""What becomes of each request: whether it is captured, and whether it may be sent."""
+"""What becomes of each request: whether it is captured, and whether it may be sent.
+
+To judge a request is to ask the replay and the budget whether it may be sent. If not, the program
+gets a playback: a recorded answer or a refusal. An exchange records the answer. A side request is
+one that is recorded but runs no model, such as a token count.
+"""
 
 from __future__ import annotations
 
@@ -100,7 +105,10 @@ def intercept(request: HttpRequest) -> Interception:
 def _judge(
     state: CaptureState, request: HttpRequest, call: LlmRequest | SideRequest | str | None
 ) -> Playback | None:
-    """Return what to give in place of sending a request. `call` is as for `Replay.take`."""
+    """Return what to give in place of sending a request, or None if it may be sent.
+
+    A call that may be sent is counted against the budget. `call` is what `_read_call` returns.
+    """
     admit = partial(_admit, state, request, call)
     if state.replay:
         return state.replay.take(request, call, admit)
@@ -142,7 +150,7 @@ def _read_call(request: HttpRequest) -> LlmRequest | SideRequest | str | None:
         if call.wire.api == OPAQUE_API:
             return opaque_call(request)
         return call
-    if wire_at(request.path):
+    if wire_at(request.path):  # This is reached only if `_CAPTURING` has caught an error.
         return "it could not be read"
     return None
 
@@ -179,7 +187,10 @@ def _judge_websocket(request: HttpRequest, state: CaptureState) -> Playback | No
 
 
 def has_clearance(request: HttpRequest, channel: object) -> bool:
-    """Tell whether what a socket is given is the request that `intercept` has just allowed."""
+    """Tell whether what a socket is given is the request that `intercept` has just allowed.
+
+    The first socket to ask with that request claims the clearance, and no other gets it.
+    """
     clearance = _clearance.get()
     if clearance is None:
         return False
@@ -229,7 +240,8 @@ def _is_a_childs_own_server(request: HttpRequest, state: CaptureState) -> bool:
     if state.replay is None:
         return True
     address = request.url.partition("://")[2]
-    return not address.startswith(tuple(state.replay.tally.opening.get("roots", ())))
+    recorded_apis = tuple(state.replay.tally.opening.get("roots", ()))  # such as localhost:80/v1/
+    return not address.startswith(recorded_apis)
 
 
 def _is_for_a_model(request: HttpRequest, state: CaptureState) -> bool:

@@ -3,6 +3,9 @@
 An edge's outcome is what its routing function returned, or `goto`, `send` or `resumed`. The nodes
 of a plain chain are its outermost links, and a retriever counts as a tool. A node that the cache
 answers has its edges but no span, and a `@task` function gets no node.
+
+Here a run is LangChain's: one call of a chain, a model or a tool. A graph's step is a number, its
+superstep, whereas a step span groups the tool calls of one reply.
 """
 
 from __future__ import annotations
@@ -249,6 +252,7 @@ class LangChainTracker(ProcessWide):
             _fail(run, error)
 
     def _captured_calls(self, run: _LangChainRun) -> int:
+        """Return how many LLM calls are recorded so far, less those started late for a batch."""
         recorder = run.state.recorder
         if recorder is None:
             return 0
@@ -281,6 +285,7 @@ def _enter_if_node(run: _LangChainRun, serialized: Any, details: dict[str, Any])
 
 
 def _end_chain(run: _LangChainRun, outputs: Any) -> None:
+    """End a run's span, tell its graph where it leads, and record a graph's last edges."""
     _end_step(run)
     if run.span:
         run.span.set_output(outputs)
@@ -302,10 +307,11 @@ def _end_call(run: _LangChainRun, output: Any) -> None:
 
 
 def _fail(run: _LangChainRun, error: BaseException) -> None:
+    """End a run's spans with an error, or as interrupted if LangGraph only paused or left it."""
     kinds = {kind.__name__ for kind in type(error).__mro__}
     if run.parent and "GraphInterrupt" in kinds:
         run.parent.is_paused = True
-    if run.node:
+    if run.node:  # A node's step lies inside its span, and a lone tool's step around it.
         _end_step(run)
     # LangGraph raises to pause for a person, and to hand over to the graph above.
     if run.span and "GraphBubbleUp" in kinds:
@@ -354,6 +360,7 @@ def _start_span(span: Span, run: _LangChainRun) -> None:
 
 
 def _is_in_step(span: Span | None) -> bool:
+    """Tell whether a span is a step or lies in one, with no node between them."""
     while span and span.kind not in ("step", "node"):
         span = span.parent
     return span is not None and span.kind == "step"

@@ -1,4 +1,8 @@
-"""Recording a captured LLM call: its span, its cost, and the tools that its reply asks for."""
+"""Recording a captured LLM call: its span, its cost, and the tools that its reply asks for.
+
+An exchange follows the answer to one HTTP request. A call with a playback is not sent: it gets a
+recorded answer or a refusal. A recorder's `companion` is its run's one instance of a class.
+"""
 
 from __future__ import annotations
 
@@ -64,11 +68,16 @@ class CapturedCall:
         self._start_time = now()
 
     def _announce(self) -> str:
-        """Tell the budget what the prompt may cost, as this process may not live to see a reply."""
+        """Tell the budget what the prompt may cost, as this process may not live to see a reply.
+
+        Return the ticket with which the real cost replaces that estimate, or an empty string.
+        """
         if self._budget and self._is_sent and self._budget.limits_cost:
             with ErrorBoundary("estimate the cost of a prompt"):
                 no_answer = ModelAnswer(self.request.wire)
-                estimate = account_for(self.request, no_answer, None, {}, was_abandoned=True).cost
+                estimate = account_for(
+                    self.request, no_answer, status=None, headers={}, was_abandoned=True
+                ).cost
                 if estimate:
                     return self._budget.announce(estimate)
         return ""
@@ -116,13 +125,14 @@ class CapturedCall:
     def _charge(
         self, account: CallAccount, response: ReceivedResponse, answer: ModelAnswer
     ) -> None:
+        """Charge the budget for a call that was sent, or tell it that the cost is unknown."""
         if not self._budget or not self._is_sent:
             return
         if account.cost is not None:
             self._budget.charge(account.cost, self._ticket)
             return
         if self._ticket:
-            self._budget.charge(0, self._ticket)
+            self._budget.charge(0, self._ticket)  # This withdraws the estimate.
         if account.tokens.input is not None and account.tokens.output is not None:
             self._budget.charge_unpriced(CallKind.of(self.request), has_tokens=True)
         elif response.status_code is not None and not answer.error:  # Otherwise it used nothing.
@@ -133,6 +143,7 @@ class LlmExchange(Exchange):
     """The exchange that begins an LLM call, and usually brings its reply."""
 
     def __init__(self, call: CapturedCall, *, prolongs_invocation: bool = True) -> None:
+        """With `prolongs_invocation`, the run of an `invocation()` block waits for this call."""
         self._call = call
         if call.recorder and prolongs_invocation:
             call.recorder.companion(CallsInFlight).add(self)

@@ -70,7 +70,7 @@ def patch_api(trace: ModuleType, patches: Patches) -> None:
 
 
 def patch_pydantic_ai(library: ModuleType, patches: Patches) -> None:
-    """pydantic-ai makes no spans by default, so give it a tracer that exports nothing."""
+    """Give pydantic-ai a tracer that exports nothing, since by default it makes no spans."""
     trace = sys.modules["opentelemetry.trace"]
     metrics = sys.modules["opentelemetry.metrics"]
 

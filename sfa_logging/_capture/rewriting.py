@@ -16,7 +16,10 @@ class RewriteError(Exception):
 
 
 def with_model(request: HttpRequest, call: LlmRequest | str, model: str) -> HttpRequest:
-    """Return a request that asks another model, whether the body or the URL names it."""
+    """Return a request that asks another model, whether the body or the URL names it.
+
+    `call` is a string if the request could not be read. Raises `RewriteError`.
+    """
     if isinstance(call, str) or not isinstance(call.body, dict):
         raise RewriteError("its body cannot be read")
     if request.headers.get("authorization", "").startswith("AWS4-"):

@@ -1,4 +1,8 @@
-"""Which requests beside LLM calls are kept, and recording those that run no model."""
+"""Which requests beside LLM calls are kept, and recording those that run no model.
+
+A side request is one of the latter, such as a token count or a request to a host that the setting
+``captureHosts`` names. An opaque call may run a model, but is in no format that we read.
+"""
 
 from __future__ import annotations
 
@@ -27,12 +31,15 @@ class WatchedHosts(ProcessWide):
         self._base_urls: set[str] = set()  # of the models' APIs that this process has used
 
     def note_answer(self, call: LlmRequest) -> None:
-        """From now on, take the API that has answered a call for a model's."""
+        """Remember the base URL that has answered a call, so that all requests to it are kept."""
         if call.wire.api != OPAQUE_API:
             self._base_urls.add(hosts.base_url_of(call))
 
     def describe(self, request: HttpRequest) -> LlmRequest | SideRequest | None:
-        """Describe a request that no wire format reads, if it is to be kept."""
+        """Describe a request that no wire format reads, if it is to be kept.
+
+        If a provider's SDK sent it, its base URL is remembered as that of a model's API.
+        """
         if hosts.asks_for_credentials(request):
             return None
         base_url = hosts.up_to_version(request.url)

@@ -1,6 +1,9 @@
 """The last check in a replay or under a budget: the requests of clients that we do not know.
 
 It looks at what Python's sockets are given to send, before any encryption.
+
+A judge is a function that returns a refusal's message for a request, or None to let it be sent. A
+channel is a socket, or a TLS object that stands for one.
 """
 
 from __future__ import annotations
@@ -87,7 +90,7 @@ class _SocketCheck:
             return original(channel, buffers, *args)
 
     def _checked(self, channel: Any, data: Any) -> AbstractContextManager[None]:
-        """Raise if the data begins a request that must not be sent."""
+        """Return a context to send in. Raise if the data begins a request that is refused."""
         request = _request_in(data, channel)
         if request is None or _passing.get() is self:
             return nullcontext()
@@ -99,7 +102,7 @@ class _SocketCheck:
 
     @contextmanager
     def _passing_on(self) -> Iterator[None]:
-        """One wrapped method may send by another, and the request must be counted only once."""
+        """Skip this check within the block, since one wrapped method may send by another."""
         token = _passing.set(self)
         try:
             yield
@@ -108,6 +111,7 @@ class _SocketCheck:
 
 
 def _judge_unless_cleared(request: HttpRequest, channel: Any) -> str | None:
+    """Judge a request, unless our patch of its HTTP client or our proxy has allowed it."""
     is_from_our_proxy = FORWARDING.get() is not None
     if is_from_our_proxy or has_clearance(request, channel):
         return None
@@ -131,7 +135,10 @@ def _hold_back(request: HttpRequest) -> str | None:
 
 
 def _end_reading(channel: Any) -> None:
-    """httpcore passes over an error in sending, and would wait for an answer for ever."""
+    """Shut down a socket's reading side, so that no client waits for an answer for ever.
+
+    httpcore passes over an error in sending, and goes on to read.
+    """
     # eventlet's and gevent's sockets hold the real one. The method of a TLS socket ends its TLS.
     real = getattr(channel, "fd", None) or getattr(channel, "_sock", channel)
     with suppress(OSError, TypeError):
@@ -149,7 +156,7 @@ def _begin_mail(original: Callable[..., Any], client: Any, *args: Any, **more: A
     host = client._host or _peer_of(client.sock)
     if host.count(":") > 1 and "[" not in host:  # IPv6
         host = f"[{host}]"
-    refusal = _hold_back(HttpRequest(MAIL, f"smtp://{host}/", {}, None))
+    refusal = _hold_back(HttpRequest(MAIL, f"smtp://{host}/", headers={}, body=None))
     if refusal:
         raise PermissionError(refusal)
     return original(client, *args, **more)
@@ -174,11 +181,11 @@ def _request_in(data: Any, channel: Any) -> HttpRequest | None:
     target = request_line[2].decode("latin-1")
     is_whole_url = "://" in target.partition("?")[0]  # as a forward proxy is told it
     if is_whole_url:
-        return HttpRequest(method, target, headers, None)
+        return HttpRequest(method, target, headers, body=None)
     if target == "*":
         target = "/"
     host = headers.get("host") or _peer_of(channel)
-    return HttpRequest(method, f"http://{host}{target}", headers, None)
+    return HttpRequest(method, f"http://{host}{target}", headers, body=None)
 
 
 def _peer_of(channel: Any) -> str:

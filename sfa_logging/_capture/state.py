@@ -21,13 +21,13 @@ class CaptureState(ProcessWide):
         self.budget: Budget | None = None
         self.model: str | None = None  # replaces the model in every LLM request
         self.capture_hosts: list[str] = []  # the setting's entries, and a replayed run's
-        self.child_scope: ChildScope | None = None  # set in a child that has no handler
+        self.child_scope: ChildScope | None = None  # set in a child with no set-up of its own
         self.patches = Patches()
         self.watched: set[str] = set()  # the modules that are patched, or will be on import
 
     @property
     def may_refuse(self) -> bool:
-        """Whether a request has to be judged before it is sent."""
+        """Whether a replay, a budget or a change of model may keep a request from being sent."""
         return bool(self.replay or self.budget or self.model)
 
     def after_fork(self) -> None:

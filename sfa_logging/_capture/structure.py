@@ -16,7 +16,7 @@ def start_agent(name: str) -> Span | None:
     """Open the span of an agent, unless it is not to be recorded."""
     if not _recorder_for("node", name):
         return None
-    span = _AgentSpan(None, "node", name, attributes={"type": "agent"})
+    span = _AgentSpan(state=None, kind="node", name=name, attributes={"type": "agent"})
     span.start(_current_span())
     span.activate()
     return span
@@ -38,7 +38,10 @@ def start_tool(name: str, arguments: object = None, call_id: object = None) -> S
         if arguments is None:
             arguments = awaited_arguments
 
-    span = _AgentToolSpan(None, "tool", name, arguments, {"callId": call_id or None})
+    attributes = {"callId": call_id or None}
+    span = _AgentToolSpan(
+        state=None, kind="tool", name=name, input=arguments, attributes=attributes
+    )
     parent = _current_span()
     if isinstance(parent, _AgentSpan):
         span.agent = parent
@@ -53,7 +56,10 @@ def _current_span() -> Span | None:
 
 
 def _recorder_for(kind: str, name: str) -> Recorder | None:
-    """Return None if nothing is captured, or another source has just announced the same span."""
+    """Return the current recorder; None if capture is off or the same span is already open.
+
+    Two integrations may both announce one agent or tool.
+    """
     if not CaptureState.get().capture:
         return None
     current = _current_span()

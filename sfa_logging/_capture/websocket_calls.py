@@ -92,6 +92,7 @@ class WebSocketCalls:
                     waiting.popleft().end(CLOSED)
 
     def _begin(self, stream_id: str, request: LlmRequest, *, status: int) -> None:
+        """Start to record a call, whose reply is read as if it were an HTTP event stream."""
         run = WorkerRecording.get().state_for(current_state(), may_begin=True)
         if run.recorder is None:
             return

@@ -40,7 +40,7 @@ def patch_async_client(client: Any, patches: Patches) -> None:
 
 
 def patch_protocol(protocol: Any, patches: Patches) -> None:
-    """Every client of `websockets` passes its frames through this one class."""
+    """Follow the messages of `websockets`, whose clients all pass their frames through here."""
     patches.wrap(protocol.Protocol, "send_text", _send_text)
     patches.wrap(protocol.Protocol, "recv_frame", _receive_frame)
     patches.wrap(protocol.Protocol, "receive_eof", _close)
@@ -59,7 +59,7 @@ def _intercept_handshake(
         for name, value in dict(additional_headers or ()).items():
             headers[name.lower()] = value
         request = HttpRequest(
-            "GET", f"{scheme}://{host}:{uri.port}{uri.resource_name}", headers, None
+            "GET", f"{scheme}://{host}:{uri.port}{uri.resource_name}", headers, body=None
         )
     if request:
         playback = take(request, set_header=lambda name, value: None).playback
@@ -69,6 +69,7 @@ def _intercept_handshake(
 
 
 def _follow(websocket: Any, handshake: HttpRequest | None) -> None:
+    """Attach to an open WebSocket what records its messages, if they are to be recorded."""
     if handshake:
         vars(websocket)[_CALLS] = follow_websocket(handshake)
 
@@ -106,7 +107,7 @@ def _close(original: Callable[..., Any], websocket: Any, *args: Any, **options: 
 
 
 def patch_aiohttp(client: Any, patches: Patches) -> None:
-    """Its handshake is an HTTP request, which the adapter for aiohttp intercepts."""
+    """Follow the messages of aiohttp's WebSockets. Its HTTP adapter intercepts the handshake."""
     patches.wrap(client.ClientSession, "_ws_connect", _connect_aiohttp)
     patches.wrap(client.ClientWebSocketResponse, "send_str", _send_text)
     patches.wrap(client.ClientWebSocketResponse, "receive", _receive_from_aiohttp)
@@ -119,7 +120,8 @@ async def _connect_aiohttp(original: Callable[..., Any], *args: Any, **options: 
         sent = websocket._response.request_info
         headers = {name.lower(): value for name, value in sent.headers.items()}
         is_proxied = FORWARDING.get() is not None
-        _follow(websocket, HttpRequest("GET", str(sent.url), headers, None, is_proxied))
+        handshake = HttpRequest("GET", str(sent.url), headers, body=None, is_proxied=is_proxied)
+        _follow(websocket, handshake)
     return websocket
 
 

@@ -2,6 +2,8 @@
 
 Python finds our `sitecustomize`, which has it take part. Any other program is given base URLs
 that lead to a server which only refuses.
+
+A child has no handler if its own code has not set up sfa-logging.
 """
 
 from __future__ import annotations
@@ -34,7 +36,10 @@ _TRUE_URLS = "SFA_REPLAY_BASE_URLS"  # what `sitecustomize` puts back
 
 
 def guard(patches: Patches, *, is_offline: bool) -> None:
-    """Change the environment of every program that this process starts from now on."""
+    """Change the environment of every program that this process starts from now on.
+
+    `is_offline` says that the replay may send no call. Only then are the base URLs redirected.
+    """
     export_startup_variables(patches)
     refusing_server = _RefusingServer(patches)
 
@@ -66,6 +71,7 @@ def guard(patches: Patches, *, is_offline: bool) -> None:
 
 
 def _redirect_base_urls(env: dict[str, str], url: str) -> None:
+    """Point each provider's base URL in `env` at `url`, and save the old ones in a variable."""
     names = set(routes.USUAL_VARIABLES)
     names.update(wire.base_url_variable for wire in WIRES.values())
     env[_TRUE_URLS] = json.dumps({name: env.get(name) for name in names})
@@ -96,7 +102,7 @@ class _RefusingHandler(BaseHTTPRequestHandler):
         if length.isdecimal():
             self.rfile.read(int(length))
         headers = {name.lower(): value for name, value in self.headers.items()}
-        request = HttpRequest(self.command, f"http://127.0.0.1{self.path}", headers, None)
+        request = HttpRequest(self.command, f"http://127.0.0.1{self.path}", headers, body=None)
         cause = "its program has no handler. Record and replay it with sfa-log run --proxy"
         answer = refusal(request, str(judge_unread(request, cause)))
         self.send_response(400)

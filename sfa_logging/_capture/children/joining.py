@@ -1,6 +1,9 @@
 """How a Python child with no handler joins its caller's recording, budget and replay.
 
 Our `sitecustomize` calls this module only once the child is about to send something.
+
+A child has no handler if its own code has not set up sfa-logging. A worker is a process that
+`multiprocessing` has started, or a subinterpreter.
 """
 
 from __future__ import annotations
@@ -63,7 +66,10 @@ class Joining(ProcessWide):
 
 
 def _is_callers_own_worker(caller_pid: object) -> bool:
-    """A worker runs the agent's own code, so all that it asks of a model is captured."""
+    """Tell whether this process is a worker that the recorded process started itself.
+
+    Such a worker runs the agent's own code, so all that it asks of a model is captured.
+    """
     if not is_worker():
         return False
     process = sys.modules.get("multiprocessing.process")

@@ -52,7 +52,7 @@ class PassingOn(ProcessWide):
         self._is_watching = False
 
     def update(self) -> None:
-        """Call it after each set-up, which may have changed a setting or added a secret."""
+        """Export the current settings and secrets to children. Call it after each set-up."""
         program = Program.get()
         self._passed = _settings_to_pass()
         program.recording_variables = {RECORDING_VARIABLE: json.dumps(self._passed, default=str)}
@@ -71,6 +71,7 @@ class PassingOn(ProcessWide):
         patches.wrap(spawn, "get_preparation_data", _prepare_worker)
 
     def _start_process(self, original: Callable[..., None], /, *args: Any, **options: Any) -> None:
+        """Run `Popen.__init__` with our variables added, unless `env` is given by position."""
         if len(args) <= ENV_POSITION + 1:
             # `Popen` itself will say what is wrong with an odd environment.
             with suppress(TypeError, AttributeError):
@@ -87,12 +88,15 @@ class PassingOn(ProcessWide):
         if RECORDING_VARIABLE not in env:
             if not _must_reach_children() or _begins_another_tree(env):
                 return given
-            env = {**self._variables_for_a_stranger(), **env}
+            env = {**self._variables_without_secrets(), **env}
         env.update(startup_variables(env))
         return env
 
-    def _variables_for_a_stranger(self) -> dict[str, str]:
-        """A program that is given few variables is not trusted with the key to our secrets."""
+    def _variables_without_secrets(self) -> dict[str, str]:
+        """Return our variables for a child whose chosen environment lacks them.
+
+        A program that is given few variables is not trusted with the key to our secrets.
+        """
         variables = {}
         for name, value in os.environ.items():
             if name.startswith("SFA_") and not name.startswith(REPLAY_VARIABLE):
@@ -127,7 +131,10 @@ class _WorkerStart:
 
 
 def _must_reach_children() -> bool:
-    """``export_env=False`` keeps a recording to this process, but a budget must still hold."""
+    """Tell whether children must get our variables: for the recording, or for a budget.
+
+    ``export_env=False`` keeps a recording to this process, but a budget must still hold.
+    """
     return Program.get().hooks["export_env"] or "SFA_BUDGET" in os.environ
 
 
@@ -162,6 +169,7 @@ def _python_path(env: Mapping[str, str]) -> str:
 
 
 def _settings_to_pass() -> dict[str, Any]:
+    """Return the value of `SFA_RECORDING` for this process's children."""
     sources = settings.SettingSources.get()
     log = settings.own_log()
     passed: dict[str, Any] = {"record": True, "log": log, "pid": os.getpid()}
@@ -196,7 +204,10 @@ def _settings_to_pass() -> dict[str, Any]:
 
 
 def take_over_from_caller() -> None:
-    """Before anything is recorded, adopt what guards the caller's privacy."""
+    """Adopt the caller's secrets and patterns, before anything is recorded.
+
+    No content is recorded if the caller records none, or if its secrets cannot be decrypted.
+    """
     sources = settings.SettingSources.get()
     inherited = sources.inherited
     add_patterns(inherited.get("secretPatterns", ()))
@@ -208,6 +219,7 @@ def take_over_from_caller() -> None:
 
 
 def _learn_sealed(sealed: object) -> bool:
+    """Decrypt the caller's secrets and patterns, and mask them from now on. False on failure."""
     from sfa_logging._capture.children.sealing import unseal
 
     content = unseal(sealed)

@@ -1,6 +1,8 @@
 """Which requests are captured in a Python child that has no handler.
 
 Such a child may be a project's own tests, whose mocked clients and test servers are left alone.
+
+A child has no handler if its own code has not set up sfa-logging.
 """
 
 from __future__ import annotations
@@ -60,5 +62,8 @@ def uses_a_socket(httpx: Any, transport: object, depth: int = 0) -> bool:
 
 
 def _is_defined_in(package: str, function: object) -> bool:
-    """`functools.wraps` gives a mock the real function's names, but not its globals."""
+    """Tell whether a function's code is in a package, going by its globals.
+
+    `functools.wraps` gives a mock the real function's names, but not its globals.
+    """
     return str(getattr(function, "__globals__", {}).get("__name__")).startswith(package)

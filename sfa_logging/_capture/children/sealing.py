@@ -76,7 +76,7 @@ def unseal(sealed: Any) -> dict[str, Any] | None:
 
 
 def _tag_of(plain: bytes, key: bytes) -> bytes:
-    """It shows that the key is the right one, and gives each content a key stream of its own."""
+    """Return an HMAC, which verifies the key and gives each content a key stream of its own."""
     return hmac.digest(key, plain, "sha256")
 
 

@@ -4,6 +4,9 @@ So recording, replay and the budget treat the program's calls as calls of this p
 
 It has no timeout and never retries. If the upstream cannot be reached or cuts its answer, it hangs
 up on the program at the same point, and the record has the cause.
+
+An upstream is a server that the proxy forwards to. An entrance is the proxy's own URL for one
+upstream's origin, and has a secret in its path.
 """
 
 from __future__ import annotations
@@ -146,6 +149,7 @@ class Proxy:
         return None
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
+        """Forward one request of the program's, and hang up on the program if that fails."""
         target = self._target(request.raw_path)
         if target is None:
             return web.Response(status=403, text="sfa-log: this is not the proxy's secret path\n")

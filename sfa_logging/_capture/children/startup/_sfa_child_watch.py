@@ -55,6 +55,7 @@ class SendingWatch:
         return spec
 
     def watch_client(self, module: "Any") -> None:
+        """Patch a client's module, so that building a request first joins the recording."""
         from functools import wraps
 
         built = getattr(module, _BUILT_FOR_A_REQUEST.get(module.__name__, ""), None)
@@ -76,6 +77,7 @@ class SendingWatch:
             self._join("before_connection")
 
     def _join(self, step: str) -> None:
+        """Call the method of `Joining` named `step`. Without our package, arrange a warning."""
         if self._lacks_package:
             return
         try:
