@@ -1,4 +1,8 @@
-"""The tokens and the cost of a captured call: as stated, or else estimated."""
+"""The tokens and the cost of a captured call: as stated, or else estimated.
+
+A bill is what a reply says about its own price: one charge for each model that worked on it, and
+the seller whose list prices apply.
+"""
 
 from __future__ import annotations
 
@@ -56,7 +60,8 @@ def account_for(
         return CallAccount(tokens, 0.0, is_estimated)
 
     if tokens != answer.tokens:
-        first = Charge(None, tokens, units=bill.charges[0].units)
+        # The counts came from the headers or an estimate, so they replace those of the body.
+        first = Charge(model=None, tokens=tokens, units=bill.charges[0].units)
         bill = bill._replace(charges=[first, *bill.charges[1:]])
     if bill.stated_cost is None:
         bill = bill._replace(stated_cost=cost_in(headers, is_stream=answer.stream is not None))

@@ -1,4 +1,8 @@
-"""Making sense of the bytes with which a server answered an LLM request."""
+"""Making sense of the bytes with which a server answered an LLM request.
+
+A wire format is one API's way of asking and answering. Its framing divides a stream into events,
+and its assembly joins those into the body that the reply would have without streaming.
+"""
 
 from __future__ import annotations
 
@@ -110,8 +114,8 @@ class AnswerReader:
     def answer(self) -> ModelAnswer:
         """Return the whole answer, or as much of one as arrived."""
         if self._why_unread:
-            error = self._error_in(None)
-            return ModelAnswer(self._wire, self._why_unread, None, error, is_complete=True)
+            error = self._error_in(body=None)
+            return ModelAnswer(self._wire, body=self._why_unread, error=error, is_complete=True)
         if self._stream:
             return self._streamed_answer()
         return self._unstreamed_answer()
@@ -129,8 +133,8 @@ class AnswerReader:
     def _unstreamed_answer(self) -> ModelAnswer:
         body = parse_body(self._unframed.decode("utf-8-sig", "replace")) or None
         is_complete = isinstance(body, dict)
-        drop_telling_logprobs(body, [], is_cut=False)
-        return ModelAnswer(self._wire, body, None, self._error_in(body), is_complete)
+        drop_telling_logprobs(body, shapes=[], is_cut=False)
+        return ModelAnswer(self._wire, body, error=self._error_in(body), is_complete=is_complete)
 
     def _error_in(self, body: Any) -> str | None:
         """Return what the status and the body say went wrong."""

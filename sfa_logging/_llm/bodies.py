@@ -35,7 +35,10 @@ class Bodies(ProcessWide):
         self._recent: PrefixCache[_ParsedStart] = PrefixCache(_LONGEST_KEPT)
 
     def parse(self, text: str) -> Any:
-        """Return what `parse_body` does. It shares turns with other bodies, and must not change."""
+        """Return a JSON object as a dict, and any other text as it is.
+
+        The dict shares its turns with other bodies, so the caller must not change it.
+        """
         if _SHORTEST_KEPT <= len(text) <= _LONGEST_KEPT:
             with suppress(ValueError, RecursionError):
                 return self._parse_new_turns(text)

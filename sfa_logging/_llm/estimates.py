@@ -109,7 +109,7 @@ def estimate_input(request: Json, model: str) -> int:
 
 
 def _tokens_of_signatures(request: Json) -> float:
-    """Gemini's earlier reasoning goes back to it encrypted, and is paid for again as input."""
+    """Estimate Gemini's earlier reasoning, which goes back to it encrypted and counts as input."""
     characters = 0
     for turn in mappings(request.get("contents")):
         for part in mappings(turn.get("parts")):
@@ -120,7 +120,7 @@ def _tokens_of_signatures(request: Json) -> float:
 def estimate_output(reply: Any, model: str) -> int:
     """Estimate the tokens of a reply, as far as it came and its reasoning is shown."""
     written: list[Part] = []
-    for message in answered_messages(reply or None, None):
+    for message in answered_messages(reply or None, status_code=None):
         # What the provider's own tools found is in the reply too, but the model did not write it.
         written += [part for part in message.parts if not isinstance(part, ProviderToolNote)]
     return round(_tokens_of_parts(written, _family_of(model)))

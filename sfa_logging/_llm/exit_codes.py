@@ -30,12 +30,16 @@ def exit_code_in(result: Any) -> int | None:
     if isinstance(result, str):
         if not result.startswith(("{", "[{")):
             return _code_in_text(result)
+        # `parse_body` parses only objects, so a list needs one around it.
         return _code_in_json(parse_body(f'{{"result":{result}}}'))
     return _code_in_json(result)
 
 
 def describe_exit(code: int, result: Any) -> str:
-    """Word a failure with the result's last line, which usually has the cause. Mask it first."""
+    """Describe a failure by its code and the result's last line, which usually has the cause.
+
+    The caller must have masked `result`, since shortening a line could cut a secret in two.
+    """
     lines = as_text(result).splitlines()
     for line in reversed(lines):
         line = line.strip()

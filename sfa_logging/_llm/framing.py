@@ -26,7 +26,10 @@ class Framing(ABC):
     @staticmethod
     @abstractmethod
     def begins(start: bytes, was_asked_for: bool) -> bool:
-        """Tell a stream by its first bytes, since some servers give it the wrong content type."""
+        """Tell whether a body's first bytes begin a stream; the content type may be wrong.
+
+        `was_asked_for` says whether the request asked for a stream.
+        """
 
     @abstractmethod
     def feed(self, chunk: bytes) -> Iterator[tuple[str, Any]]:

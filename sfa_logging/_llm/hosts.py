@@ -138,7 +138,7 @@ def _port_of(url: SplitResult) -> int | None:
 
 
 def may_run_a_model(request: HttpRequest) -> bool:
-    """Judge a request to a model's API that is in no format which we know."""
+    """Tell whether a request to a model's API, in no format that we know, may run a model."""
     if request.method != "POST":
         return False
     path = request.path.rstrip("/")

@@ -3,6 +3,8 @@
 That import takes a quarter of a second. So the first call of each kind is priced by the library,
 and leaves a `RateCard`. If the card's rates give the library's figure for that call, they price
 all later calls of the kind, in any process.
+
+A charge is one model's work within a call, and a bill is what the reply says about its price.
 """
 
 from __future__ import annotations
@@ -76,6 +78,7 @@ class ListPrices(ProcessWide):
     def _card_for(
         self, models: Sequence[str], charge: Charge, bill: Bill, time: float
     ) -> RateCard | None:
+        """Return the card that covers a charge. If there is none, make one and cache it on disk."""
         if self._library_folder is None:
             return None
         sellers = _sellers(bill)
@@ -103,6 +106,7 @@ def _has_custom_prices() -> bool:
 
 
 def _is_on_mantle(bill: Bill) -> bool:
+    """Tell whether a call went to Amazon Bedrock's ``bedrock-mantle`` endpoint."""
     return bool(_BEDROCK_MANTLE.match(bill.url or ""))
 
 

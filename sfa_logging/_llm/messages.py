@@ -94,13 +94,14 @@ def parameters_of(request: Any) -> Json:
     turns = _conversation(request)
     if turns is None:
         return {}
-    said = {id(value) for value in (turns, _instructions(request)) if value}
+    # The messages are told by identity, since each format has them under another key.
+    ids_of_messages = {id(value) for value in (turns, _instructions(request)) if value}
     wrapped = mapping(request.get("request"))  # as Gemini Code Assist has it
     parameters = {}
     for key, value in (request | wrapped).items():
         # Gemini has its instructions one level down.
         candidates = [value, *mapping(value).values()]
-        if said.isdisjoint(map(id, candidates)):
+        if ids_of_messages.isdisjoint(map(id, candidates)):
             parameters[key] = value
     return parameters
 
@@ -193,6 +194,7 @@ def _is_turn(item: Any) -> bool:
 
 
 def _read_turn(item: Any, default_role: str) -> list[Message]:
+    """Return the messages of one turn. Any other value is read as what `default_role` said."""
     if not _is_turn(item):
         return _split_off_results(default_role, _content_parts(item))
     if isinstance(item, list):
@@ -207,6 +209,7 @@ def _read_turn(item: Any, default_role: str) -> list[Message]:
 
 
 def _content_parts(content: Any) -> list[Part]:
+    """Read a turn's content: block by block if it is a list of blocks, and else as a whole."""
     if isinstance(content, list):
         known = [_first_reading(_readers("read_block"), block) for block in content]
         if any(known) or any(map(type_of, content)):

@@ -53,7 +53,7 @@ def opaque_call(request: HttpRequest) -> LlmRequest:
 
 
 def side_request(request: HttpRequest, capture_host: str | None) -> SideRequest:
-    """Describe a request that runs no model, and learn its key."""
+    """Describe a request that runs no model. Any API key in it is masked from now on."""
     described = describe_call(request, WIRES[OPAQUE_API], _request_fields(request))
     url = urlsplit(described.url)._replace(query="")
     name = f"{request.method} {request.path}"
@@ -64,7 +64,7 @@ def side_request(request: HttpRequest, capture_host: str | None) -> SideRequest:
 
 
 def _keys_in_query(url: str) -> tuple[str, ...]:
-    """Return the values that are never stored, but for a signature, which is new each time."""
+    """Return the credentials in a URL's query, except signatures, which are new each time."""
     values = []
     for name, value in sorted(parse_qsl(urlsplit(url).query)):
         if _may_be_a_credential(name) and "sig" not in name.lower():
@@ -188,7 +188,7 @@ def _as_utf8(content: bytes) -> str | None:
 
 
 def _as_base64(content: bytes) -> str:
-    """Masking could not see a secret in base64, so bytes that hold one are replaced by a note."""
+    """Encode bytes, or return a note if they hold a secret, which masking could not see there."""
     from sfa_logging._masking.copies import bytes_hold_secret  # It loads zipfile.
 
     if bytes_hold_secret(content):
@@ -226,12 +226,13 @@ class OpaqueAnswerReader(AnswerReader):
         return ModelAnswer(
             self._wire,
             body=f"[binary data: {len(content):,} bytes]",
-            error=self._error_in(None),
+            error=self._error_in(body=None),
             is_complete=self._is_complete,
             exact_body={"outputBase64": _as_base64(content)},
         )
 
 
 def _is_free_of_secrets(text: str, parsed: Json) -> bool:
+    """Tell whether masking would change neither a JSON text nor the value that it stands for."""
     original = json.loads(text.removeprefix("\ufeff"))
     return mask(text) == text and bool(clean(parsed) == original)

@@ -2,6 +2,9 @@
 
 It knows cached tokens, media, tiers by size and prices that change with the date or the hour; from
 Python 3.11 also service tiers, fast mode and searches.
+
+A rate card caches a model's rates for one kind of call. A charge is one model's work within a call,
+and each of the `sellers` is a set of keywords by which the library may find the provider.
 """
 
 from __future__ import annotations
@@ -35,7 +38,18 @@ def make_card(
     """Look up the rates for a charge, and check them against the library's own figure for it."""
     provider = _find_provider(sellers, models)
     if provider is None:
-        return RateCard(kind, -1, math.inf, -math.inf, math.inf, None, 0, {}, "", True)
+        return RateCard(  # It says that no call of this kind has a price, at any size or time.
+            kind=kind,
+            above_tokens=-1,
+            up_to_tokens=math.inf,
+            valid_from=-math.inf,
+            valid_until=math.inf,
+            rates=None,
+            per_request=0,
+            per_unit={},
+            provider="",
+            is_sufficient=True,
+        )
     result = _calculate(provider, models, charge, bill, time)
     input_tokens = charge.tokens.input or 0
     listed = _rates_by_name(result.model_price, input_tokens)
@@ -77,6 +91,7 @@ def library_price(
 
 
 def _names(models: Sequence[str]) -> list[str]:
+    """Return the names to look up: without ``models/``, then also without a maker's prefix."""
     names = [model.removeprefix("models/") for model in models]
     return names + [_MAKER_PREFIX.sub("", name) for name in names if _MAKER_PREFIX.match(name)]
 
@@ -92,6 +107,7 @@ def _find_provider(sellers: list[dict[str, str]], models: Sequence[str]) -> str 
 def _calculate(
     provider: str, models: Sequence[str], charge: Charge, bill: Bill, time: float
 ) -> Any:
+    """Return the library's result for the first name and usage that it can price, or raise."""
     options: dict[str, Any] = {
         "provider_id": provider,
         "genai_request_timestamp": datetime.fromtimestamp(time, timezone.utc),
@@ -107,7 +123,11 @@ def _calculate(
 
 
 def _readings(provider: str, charge: Charge, bill: Bill) -> Iterator[Any]:
-    """Yield the library's finer readings of a usage that miss no tokens, and then our own."""
+    """Yield a charge's usage as the library's `Usage`, the most detailed first.
+
+    The library's own parsing also knows audio and the like, but is used only if its totals agree
+    with ours. The last one is built from our counts.
+    """
     tokens = charge.tokens
     if charge.usage:
         reply = {"usage": charge.usage, "usageMetadata": charge.usage}

@@ -1,4 +1,9 @@
-"""What an LLM call cost: by the user's own prices, the server's word, or a list price."""
+"""What an LLM call cost: by the user's own prices, the server's word, or a list price.
+
+A bill is what a reply says about its own price, with one charge for each model that worked on it.
+Its seller is the provider whose list prices apply: None if there are none, and empty if the model's
+name must tell.
+"""
 
 from __future__ import annotations
 
@@ -53,7 +58,7 @@ def rates_for(
             return own
         from sfa_logging._llm.list_prices import ListPrices
 
-        return ListPrices.get().rates(models, Charge(None, tokens), bill, time)
+        return ListPrices.get().rates(models, Charge(model=None, tokens=tokens), bill, time)
     return None
 
 
@@ -78,7 +83,7 @@ def _plain_bill(model: str, tokens: Tokens) -> Bill:
     seller = ""
     if "." in model:  # Bedrock's ids are the only ones whose seller cannot be told from the name.
         seller = "aws"
-    return Bill([Charge(None, tokens)], seller)
+    return Bill([Charge(model=None, tokens=tokens)], seller)
 
 
 def _price_of_charge(models: Sequence[str], charge: Charge, bill: Bill) -> Price | None:

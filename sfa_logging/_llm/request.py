@@ -1,4 +1,7 @@
-"""Recognising an LLM request among a program's HTTP traffic."""
+"""Recognising an LLM request among a program's HTTP traffic.
+
+A wire format is one API's way of asking and answering, such as Anthropic's Messages.
+"""
 
 from __future__ import annotations
 
@@ -62,7 +65,7 @@ class LlmRequest:
 
 
 def recognise(request: HttpRequest) -> LlmRequest | None:
-    """Describe a request if it is an LLM call, and learn its key."""
+    """Describe a request if it is an LLM call. Its API key is masked from then on."""
     if request.method != "POST" or not wires_at(request.path):
         return None
     body = _parsed_body(request)
@@ -75,7 +78,10 @@ def recognise(request: HttpRequest) -> LlmRequest | None:
 
 
 def describe_call(request: HttpRequest, wire: WireFormat, body: Any) -> LlmRequest:
-    """Describe a request whose format is known and whose body is parsed, and learn its key."""
+    """Describe a request of a known format, given its parsed body. Its API key gets masked.
+
+    The key is remembered as a secret of this process, since an error may repeat it.
+    """
     path = request.path
     headers = dict(request.headers.items())
     learn_keys("header", headers)
@@ -100,7 +106,7 @@ def sender_of(request: HttpRequest) -> WireFormat | None:
 
 
 def is_for_a_model(request: HttpRequest) -> bool:
-    """Judge without the body: by the SDK that sends a request, or by where it goes."""
+    """Tell without the body whether a request is for a model: by its SDK, or by its path."""
     if sender_of(request):
         return True
     if request.method != "POST":

@@ -32,7 +32,11 @@ def without_started_secret(value: Any) -> Any:
 
 
 def drop_telling_logprobs(body: Any, shapes: list[dict[str, Any]], *, is_cut: bool) -> None:
-    """Empty the log probabilities of a reply with a secret, since they list its every token."""
+    """Empty the log probabilities of a reply with a secret, since they list its every token.
+
+    Both `body` and `shapes`, the events of its packed stream, are changed in place. `is_cut` says
+    that the stream stopped early, perhaps within a secret.
+    """
     places = [*_find_logprobs(body), *_find_logprobs(shapes)]
     if not places:
         return

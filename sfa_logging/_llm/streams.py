@@ -79,7 +79,7 @@ class RecordedStream:
         return len(self._order)
 
     def add(self, kind: str, time: float, data: Any) -> None:
-        """Take the next event. Its data is as it was when this returns."""
+        """Take the next event. `data` is changed meanwhile, and restored before this returns."""
         holes = self._holes_in(data)
         values = [hole.owner[hole.key] for hole in holes]
         paths_and_columns = []
@@ -95,7 +95,7 @@ class RecordedStream:
         self._latest_time = now
 
     def _add_to_column(self, name: _Path, value: Any) -> int:
-        """Return the column's number."""
+        """Append a value to the named column, which may be new, and return the column's number."""
         number = self._column_numbers.setdefault(name, len(self._columns))
         if number == len(self._columns):
             self._columns.append([])
@@ -202,6 +202,7 @@ def _packed_events(packed: Json) -> Iterator[_Event]:
 
 
 def _template(shape: Json) -> _ShapeTemplate:
+    """Turn a shape into a format string, so that each event is rebuilt without parsing JSON."""
     data = copy.deepcopy(shape["data"])
     marker = os.urandom(16).hex()  # which no text of the stream can have
     for (*parents, key), column in shape["holes"]:

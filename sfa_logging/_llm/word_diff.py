@@ -1,4 +1,7 @@
-"""How a text of one run differs from that of another, word by word."""
+"""How a text of one run differs from that of another, word by word.
+
+A volatile value is one that may change by itself between runs, such as a time or a random id.
+"""
 
 from __future__ import annotations
 
@@ -87,6 +90,7 @@ class WordDiff:
         return words
 
     def _compare_word(self, old: str | Value, new: str | Value) -> DiffSegment:
+        """Compare two aligned words. A difference that a rule allows is added to `set_aside`."""
         if isinstance(old, str) or isinstance(new, str):
             return _segment_of([old], [new])
         earlier, later = old, new
@@ -113,9 +117,9 @@ def _align(old: _Words, new: _Words) -> list[_AlignedWords]:
     old_middle = old[start:old_end]
     new_middle = new[start:new_end]
 
-    stretches = [_AlignedWords(old[:start], new[:start], True)]
+    stretches = [_AlignedWords(old[:start], new[:start], is_word_for_word=True)]
     if max(len(old_middle), len(new_middle)) > _MOST_ALIGNED:
-        stretches.append(_AlignedWords(old_middle, new_middle, False))
+        stretches.append(_AlignedWords(old_middle, new_middle, is_word_for_word=False))
     else:
         matcher = SequenceMatcher(None, old_keys[start:old_end], new_keys[start:new_end])
         for step, old_from, old_to, new_from, new_to in matcher.get_opcodes():
@@ -124,7 +128,7 @@ def _align(old: _Words, new: _Words) -> list[_AlignedWords]:
                     old_middle[old_from:old_to], new_middle[new_from:new_to], step == "equal"
                 )
             )
-    stretches.append(_AlignedWords(old[old_end:], new[new_end:], True))
+    stretches.append(_AlignedWords(old[old_end:], new[new_end:], is_word_for_word=True))
     return stretches
 
 
@@ -179,6 +183,7 @@ def _shorten_context(segments: list[DiffSegment]) -> list[DiffSegment]:
 
 
 def _near_changes(text: str, is_first: bool, is_last: bool) -> str:
+    """Shorten unchanged text to those of its ends that touch a change, if that saves room."""
     excerpt = "..."
     if not is_first:
         excerpt = text[:_CONTEXT] + excerpt

@@ -101,6 +101,7 @@ class AnthropicMessages(WireFormat):
 
     def bill(self, body: Json) -> Bill:
         usage = mapping(body.get("usage"))
+        # Searches are charged once, as units of the last charge, so each usage leaves them out.
         charges = [
             Charge(word(one.get("model")), _iteration_tokens(one), {**one, "server_tool_use": {}})
             for one in _iterations(usage)
@@ -172,7 +173,7 @@ def _iterations(usage: Json) -> list[Json]:
 
 
 def _iteration_tokens(usage: Json) -> Tokens:
-    """Anthropic counts cached tokens on top of `input_tokens`."""
+    """Return one model run's counts. Anthropic counts cached tokens on top of `input_tokens`."""
     fresh = count(usage.get("input_tokens"))
     read = count(usage.get("cache_read_input_tokens")) or 0
     written = count(usage.get("cache_creation_input_tokens")) or 0

@@ -68,7 +68,7 @@ def _stated_cost(usage: Json) -> float | None:
 
 
 def openai_tokens(usage: Json, input_key: str, output_key: str) -> Tokens:
-    """OpenAI counts the cached tokens inside the input, and lists them in its details."""
+    """Read a usage's counts. OpenAI includes cached tokens in the input, but not all servers do."""
     details = mapping(usage.get(f"{input_key}_details"))
     cached = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens")
     read = count(cached or usage.get("cached_tokens")) or 0
@@ -237,7 +237,7 @@ def _first_choice(body: Json) -> Json:
 
 
 def _reasoning_in(turn: Json) -> str:
-    """Servers have three places for it."""
+    """Return a turn's reasoning, from whichever of three fields the server has used."""
     reasoning = word(turn.get("reasoning_content")) or word(turn.get("reasoning"))
     if reasoning:
         return reasoning
@@ -258,11 +258,14 @@ class _ChoiceAssembly:
         self._fields: Json = {"index": index, "finish_reason": None}
         self._message: Json = {"role": "assistant", "content": None}
         self._calls: list[Json] = []
-        self._latest_call: dict[object, Json] = {}  # by index, by id, and under None of all
+        self._latest_call: dict[
+            object, Json
+        ] = {}  # by index and by id; under None, the last of all
 
     def add(self, part: Json) -> None:
         delta = dict(mapping(part.get("delta")))
         for piece in mappings(delta.pop("tool_calls", None)):
+            # `_merge_delta` skips None, so the call gets no `index`, as without streaming.
             _merge_delta(self._call_for(piece), {**piece, "index": None})
         _merge_delta(self._message, delta)
         others = {key: part[key] for key in ("text", "logprobs", "usage") if part.get(key)}

@@ -174,7 +174,10 @@ class GeminiInteractions(WireFormat):
         usage = mapping(body.get("usage"))
         searches = billed_searches(str(body.get("model")), _count_searches(body))
         charge = Charge(
-            None, self.tokens(usage), _as_usage_metadata(usage), {"web_searches": searches}
+            model=None,
+            tokens=self.tokens(usage),
+            usage=_as_usage_metadata(usage),
+            units={"web_searches": searches},
         )
         return Bill([charge], self.seller, context={"service_tier": word(body.get("service_tier"))})
 
@@ -206,7 +209,7 @@ class GeminiInteractions(WireFormat):
         return [[step for step in steps if not _is_finished_function(step, results)]]
 
     def read_item(self, item: Json) -> Part | None:
-        """Calls are spelt as in the Responses API, which reads them."""
+        """Read a thought or a tool's result. The Responses format reads calls, which look alike."""
         kind = type_of(item)
         if kind == "thought":
             texts = [word(block.get("text")) or "" for block in mappings(item.get("summary"))]
@@ -256,6 +259,7 @@ def _results_by_id(steps: list[Json]) -> dict[str, Json]:
 
 
 def _is_finished_function(step: Json, results: dict[str, Json]) -> bool:
+    """Tell whether a step is a function's result, or a call whose result is in `results`."""
     if type_of(step) == "function_call":
         return word(step.get("id")) in results
     return type_of(step) == "function_result"

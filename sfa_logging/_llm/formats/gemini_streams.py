@@ -131,7 +131,10 @@ def _add_part(parts: list[Json], part: Json) -> None:
 
 
 def _take_partial_arguments(call: Json) -> None:
-    """Vertex can stream a call's arguments as values at paths such as ``$.files[0].name``."""
+    """Move a call's `partialArgs` into its `args`, in place.
+
+    Vertex can stream a call's arguments as values at paths such as ``$.files[0].name``.
+    """
     for piece in mappings(call.pop("partialArgs", None)):
         owner: Any = call
         key: str | int = "args"

@@ -283,7 +283,7 @@ def with_api_version(base_path: str) -> str:
 
 
 def billed_searches(model: str, distinct_queries: int) -> int:
-    """Gemini 2 charges once for a prompt that led to searches, and later models for each query."""
+    """Return how many searches are paid for: with Gemini 2 at most one, later one per query."""
     if model.removeprefix("models/").startswith("gemini-2"):
         return min(distinct_queries, 1)
     return distinct_queries
@@ -331,9 +331,8 @@ def _tools_in_metadata(candidate: Json) -> list[ProviderToolRun]:
     for page in mappings(mapping(candidate.get("urlContextMetadata")).get("urlMetadata")):
         status = str(page.get("urlRetrievalStatus"))
         arguments = {"url": page.get("retrievedUrl")}
-        runs.append(
-            ProviderToolRun("url_context", arguments, status, not status.endswith("SUCCESS"))
-        )
+        is_error = not status.endswith("SUCCESS")
+        runs.append(ProviderToolRun("url_context", arguments, status, is_error=is_error))
     return runs
 
 

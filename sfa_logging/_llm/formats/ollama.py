@@ -77,7 +77,7 @@ class _OllamaFormat(WireFormat):
         return Tokens(count(usage.get("prompt_eval_count")), count(usage.get("eval_count")))
 
     def match_body(self, body: Json) -> FormatMatch:
-        if not self.is_request(body, False):
+        if not self.is_request(body, is_from_sdk=False):
             return FormatMatch.NO
         if body.keys() & {"options", "keep_alive", "think"}:
             return FormatMatch.CERTAIN
@@ -111,7 +111,7 @@ class OllamaChat(_OllamaFormat):
             parts = parts + [MediaPart("image", data=image) for image in images if word(image)]
         if turn.get("role") == "tool" and not any(isinstance(part, ToolResult) for part in parts):
             name = word(turn.get("tool_name") or turn.get("name"))
-            return [ToolResult(None, tuple(parts), name=name)]
+            return [ToolResult(call_id=None, parts=tuple(parts), name=name)]
         if word(turn.get("thinking")):
             return [ThinkingPart(turn["thinking"]), *parts]
         return parts

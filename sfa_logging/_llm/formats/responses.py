@@ -214,7 +214,7 @@ def _is_for_the_program(item: Json) -> bool:
 
 
 def _provider_tool_run(call: Json, following: Json) -> ProviderToolRun:
-    """Most tools have their result in the call's own item, and some in the following one."""
+    """Describe a tool that the provider ran. Its result is in the call's item or the next."""
     holder = call
     if type_of(following).endswith("_output"):
         holder = following
@@ -303,6 +303,7 @@ def _apply_event(item: Json, event: Json) -> None:
 
 
 def _extend_commands(action: Json, stage: str, event: Json) -> None:
+    """Begin or continue one of a shell call's commands, as a stream's event says."""
     if not isinstance(action.get("commands"), list):
         action["commands"] = []
     commands = action["commands"]

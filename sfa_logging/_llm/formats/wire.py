@@ -126,7 +126,8 @@ class WireFormat(ABC):
     def bill(self, body: Json) -> Bill:
         """Return what a reply says about its price."""
         usage = mapping(self.usage(body))
-        return Bill([Charge(None, self.tokens(usage), usage)], self.seller, self.price_flavor)
+        charge = Charge(model=None, tokens=self.tokens(usage), usage=usage)
+        return Bill([charge], self.seller, self.price_flavor)
 
     def provider_tools(self, body: Json) -> list[ProviderToolRun]:
         """Return the tools that the provider itself ran for a reply."""

@@ -1,4 +1,8 @@
-"""What a rule is asked about: two values that stand in the same place in two runs."""
+"""What a rule is asked about: two values that stand in the same place in two runs.
+
+A rule decides whether such a difference is harmless, as that of two timestamps is, so that a replay
+or `diff` may pass over it.
+"""
 
 from __future__ import annotations
 

@@ -51,7 +51,7 @@ class RunFolders:
         self.names = name_of(old.cwd), new_name or name_of(new.cwd)
 
     def is_own(self, path: str) -> bool:
-        """Tell whether a path is a working or home folder, which may also be named on purpose."""
+        """Tell whether a path is the working or home folder of either run."""
         return _unescaped(path) in self._unescaped_own
 
     def has_moved(self, old: str, new: str) -> bool:
@@ -75,7 +75,7 @@ class RunFolders:
     def name_pattern(self) -> str:
         """Return a pattern for the working folders' names, where a longer path has one."""
         if not all(self.names) or self.names[0] == self.names[1]:
-            return "(?!)"
+            return "(?!)"  # This matches nothing.
         either = "|".join(re.escape(name) for name in self.names)
         return rf"(?<=[/\\])(?:{either})(?![\w-]|\.\w)"
 

@@ -70,7 +70,7 @@ class ToleratedChange(NamedTuple):
 
 
 def _after_any(*patterns: str) -> str:
-    """Python's look-behind takes no alternatives of different lengths."""
+    """Return a look-behind for any of the patterns, which may differ in length."""
     look_behinds = [f"(?<={pattern})" for pattern in patterns]
     return f"(?:{'|'.join(look_behinds)})"
 
@@ -93,7 +93,7 @@ _SHORT_ID_AFTER_A_LABEL = rf"(?=[A-Za-z0-9]{{4}}){_AFTER_ID_LABEL}[A-Za-z0-9]{{4
 _LONG_ID_AFTER_A_LABEL = rf"(?=[\w-]{{21,22}}(?![\w-])){_AFTER_ID_LABEL}[\w-]+"
 _LABEL_END = r"""\\*["']?(?:: ?|[=>])"""
 
-# In the order in which they are tried. The patterns of paths depend on the runs; see `paths`.
+# In the order in which they are tried. The patterns of paths depend on the runs; see `folders`.
 PATTERNS = {
     Kind.UUID: rf"(?:{_UUID}|{_OWN_ID}){WORD_END}",
     Kind.TEMPORARY_NAME: rf"tmp(?:[a-z0-9_]{{8}}|\.[A-Za-z0-9]{{10}}){WORD_END}",

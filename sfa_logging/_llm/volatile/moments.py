@@ -111,6 +111,7 @@ def utc_offset_in(process: dict[str, Any]) -> int | None:
 
 
 def _offset_at(moment: float, known: int | None) -> int:
+    """Return the known offset from UTC, or else that of this machine's zone at that moment."""
     if known is not None:
         return known
     return time.localtime(moment).tm_gmtoff
@@ -181,6 +182,7 @@ def has_weekday_moved(old: str, new: str, clocks: Clocks) -> bool:
 
 
 def has_weekday_moved_in_unknown_zone(old: str, new: str, clocks: Clocks) -> bool:
+    """Tell whether a weekday is one day off the clock, where the record names no zone."""
     if clocks.old_offset is not None:
         return False
     shift = _WEEKDAYS.index(new[:3]) - _WEEKDAYS.index(old[:3])
@@ -188,6 +190,7 @@ def has_weekday_moved_in_unknown_zone(old: str, new: str, clocks: Clocks) -> boo
 
 
 def _are_the_present_months(old: str, new: str, clocks: Clocks) -> bool:
+    """Tell whether each text, such as ``March 2025``, names the month in which its run was."""
     for zoned in clocks.in_each_zone():
         was_then = _is_month_of(old, zoned.old_start) or _is_month_of(old, zoned.old_call)
         is_now = _is_month_of(new, zoned.new_start) or _is_month_of(new, zoned.new_call)
@@ -202,11 +205,12 @@ def _is_month_of(text: str, moment: float) -> bool:
 
 
 def _is_between(seconds: float, start: float, end: float) -> bool:
-    """Compare on a clock's face, which starts again at midnight."""
+    """Tell whether a time of day is in a range, which may run past midnight."""
     return (seconds - start) % DAY <= end - start
 
 
 def _unit_of(then: float, now: float) -> int:
+    """Return the precision of two times in seconds: a minute if both are whole minutes."""
     if then % MINUTE == now % MINUTE == 0:
         return MINUTE
     return 1

@@ -1,4 +1,8 @@
-"""Telling the ids, names and paths that a program made up from those that a person chose."""
+"""Telling the ids, names and paths that a program made up from those that a person chose.
+
+Each public function is a rule. It is given the values that an earlier and a later run have at the
+same place in a request, and tells whether a replay may pass over their difference.
+"""
 
 from __future__ import annotations
 
@@ -36,7 +40,7 @@ _UNPRONOUNCEABLE = re.compile(r"(?i)[b-df-hj-np-tv-xz]{5}|([a-z])\1\1|q[a-tv-z]|
 
 
 def is_made_up_uuid(change: ValueChange) -> bool:
-    """A UUID that the user gave names the user's own thing, such as an order."""
+    """Accept UUIDs and random ids, unless the user gave the old one, as for an order."""
     if change.was_given:
         return False
     return "-" in change.old or _are_random(change.old, change.new)
@@ -48,7 +52,7 @@ def is_made_up_uuid_without_dashes(change: ValueChange) -> bool:
 
 
 def is_made_up_id(change: ValueChange) -> bool:
-    """Two hashes or random ids have one length, and next to nothing else in common."""
+    """Accept two hashes or random ids: they have one length, and next to nothing else in common."""
     old, new = change.old, change.new
     if change.was_given or _BEFORE_COLOUR_OR_FRACTION.search(change.before):
         return False
@@ -76,11 +80,12 @@ def _is_in_a_ref_update(change: ValueChange) -> bool:
 
 
 def _are_random(old: str, new: str) -> bool:
-    """One of them is enough, since a random text may happen to look like a word or a figure."""
+    """Tell whether either looks random, since a random text may happen to look like a word."""
     return _is_random(old) or _is_random(new)
 
 
 def _is_random(text: str) -> bool:
+    """Tell whether a text looks like a hash or a random id, and not like words or a number."""
     if _FIGURE.fullmatch(text):
         return False
     if _HEX.fullmatch(text):
@@ -103,7 +108,7 @@ def is_port_that_the_system_chose(change: ValueChange) -> bool:
 
 
 def is_address_of_an_object(change: ValueChange) -> bool:
-    """``<Page object at 0x7f3a2c001d90>`` is Python's, and ``read at 0x08000000`` a person's."""
+    """Accept Python's ``<Page object at 0x7f3a2c001d90>``, but not ``read at 0x08000000``."""
     is_in_64_bit_heap = len(change.old) > len("0xffffffff") and not change.was_given
     return is_in_64_bit_heap or "<" in change.line_before
 
@@ -114,7 +119,7 @@ def is_process_id(change: ValueChange) -> bool:
 
 
 def is_printed_process_id(change: ValueChange) -> bool:
-    """``kill the process with pid 4711`` is a task, and ``(node:4711)`` is not."""
+    """Accept a pid as programs print it, ``(node:4711)``, but not ``kill process pid 4711``."""
     return is_process_id(change) and bool(_AS_PROGRAMS_PRINT_A_PID.match(change.old))
 
 
@@ -127,7 +132,7 @@ def is_renamed_folder(change: ValueChange) -> bool:
 
 
 def is_made_up_temporary_name(change: ValueChange) -> bool:
-    """``tmp_results`` is as long as a name from `tempfile`, but is a variable's."""
+    """Accept names from `tempfile`, unless both read like a variable's, as ``tmp_results`` does."""
     return not re.fullmatch(r"(tmp_[a-z_]+\d?){2}", change.old + change.new)
 
 
@@ -155,7 +160,7 @@ def is_made_up_temporary_path(change: ValueChange) -> bool:
 
 
 def is_numbered_temporary_folder(change: ValueChange) -> bool:
-    """Such as ``/tmp/agent-1000``, with the id of a user or a process."""
+    """Accept temporary paths that differ only in a number, as a user's id in ``/tmp/app-1000``."""
     old, new = name_of(change.old), name_of(change.new)
     has_year = re.search(r"(?<!\d)20\d\d", old) and re.search(r"(?<!\d)20\d\d", new)
     if not _are_temporary(change) or has_year or change.was_given:
@@ -187,7 +192,7 @@ def _are_spelt(old: str, new: str) -> bool:
 
 
 def _is_private(path: str) -> bool:
-    """`mkdtemp` makes a folder for its owner alone, which a person seldom does."""
+    """Tell whether a path is a folder for its owner alone, as `mkdtemp` makes it."""
     try:
         mode = os.lstat(path).st_mode
     except (OSError, ValueError):

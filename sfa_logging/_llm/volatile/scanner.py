@@ -1,4 +1,8 @@
-"""Finding the values in a text that may change by themselves, and asking the rules about them."""
+"""Finding the values in a text that may change by themselves, and asking the rules about them.
+
+A rule decides whether two runs' values may differ, as two timestamps may. A text's origin says who
+wrote it, and so which rules apply.
+"""
 
 from __future__ import annotations
 

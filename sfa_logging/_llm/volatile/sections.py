@@ -2,6 +2,9 @@
 
 What the model never reads is set aside, and what has no meaningful order is sorted. The formats are
 told apart by their shapes, and no value is trusted to have the usual type.
+
+An origin says who wrote a text: the user, the model or the environment. The functions that are
+given `sections` note in its `set_aside` what they remove or reorder.
 """
 
 from __future__ import annotations
@@ -110,6 +113,7 @@ def comparable_instructions(text: str) -> str:
 
 
 def _tidy_instructions(value: Any, sections: Sections) -> Any:
+    """Return a system prompt without bookkeeping or empty blocks, and with listed tools sorted."""
     if isinstance(value, list):
         blocks = [_tidy_instructions(block, sections) for block in value]
         return [block for block in blocks if block != {"type": "text", "text": ""}]
@@ -124,7 +128,7 @@ def _tidy_instructions(value: Any, sections: Sections) -> Any:
 
 
 def _with_listed_tools_sorted(text: str, sections: Sections) -> str:
-    """Some agents list their skills or subagents in the prompt, in the order of a folder."""
+    """Sort elements such as ``<skill>`` in a prompt, which some agents list in a folder's order."""
     elements = [found[0] for found in _LISTED_TOOL.finditer(text)]
     if len(elements) < 2:
         return text
@@ -134,11 +138,12 @@ def _with_listed_tools_sorted(text: str, sections: Sections) -> str:
 
 
 def _place_of_tag(element: str, text: str) -> int:
+    """Return where an element's opening tag first occurs, which keeps each kind together."""
     return text.index(element[: element.index(">") + 1])
 
 
 def _ranks(texts: list[str]) -> list[int]:
-    """Describe an order, without the texts themselves."""
+    """Return the indexes of the texts in sorted order, which describes an order without them."""
     return sorted(range(len(texts)), key=texts.__getitem__)
 
 
@@ -216,6 +221,7 @@ def sections_of_turns(
 
 
 def _add_turn(turn: Any, path: str, sections: Sections) -> None:
+    """Add a section for a turn and, unless it is a tool's result, one for each of its blocks."""
     if not isinstance(turn, dict):
         sections.compared.append(Section(path, Origin.TASK, turn))
         return
@@ -270,7 +276,10 @@ def _without_bookkeeping(fields: Json, sections: Sections) -> Json:
 
 
 def _with_chunks_joined(sections: list[Section]) -> list[Section]:
-    """Gemini's SDK sends each chunk of a reply back as a turn, so a path may lie across two."""
+    """Join the consecutive texts of one reply.
+
+    Gemini's SDK sends each chunk of a reply back as a turn, so a path may lie across two.
+    """
     joined = sections[:1]
     for section in sections[1:]:
         if section.value == sections[0].value:

@@ -29,6 +29,7 @@ def suggest_patterns(pairs: Iterable[tuple[str, str]]) -> list[str]:
 
 
 def _are_covered(old: str, new: str, patterns: list[str]) -> bool:
+    """Tell whether two lines are equal apart from what the patterns match."""
     if old == new or not patterns:
         return old == new
     any_pattern = re.compile("|".join(patterns))
@@ -36,8 +37,9 @@ def _are_covered(old: str, new: str, patterns: list[str]) -> bool:
 
 
 def _patterns_for_line(old: str, new: str, known: list[str]) -> list[str]:
+    """Return new patterns for the tokens that differ, or for the rest of a labelled line."""
     old_parts, new_parts = _TOKEN.split(old), _TOKEN.split(new)
-    if old_parts[::2] != new_parts[::2]:
+    if old_parts[::2] != new_parts[::2]:  # Tokens have odd indexes, and what parts them even.
         return _pattern_for_rest_of_line(old, new)
     patterns: list[str] = []
     for index in range(1, len(old_parts), 2):
@@ -52,7 +54,7 @@ def _patterns_for_line(old: str, new: str, known: list[str]) -> list[str]:
 
 
 def _pattern_for_token(old: str, new: str) -> str:
-    """Keep the words that both have, as in ``build-\\d+``."""
+    """Return a pattern for both tokens that keeps their shared words, as in ``build-\\d+``."""
     old_words, new_words = re.split(r"([\W_])", old), re.split(r"([\W_])", new)
     if old_words[1::2] != new_words[1::2]:
         return r"[\w.:/+-]+"
@@ -81,7 +83,7 @@ def _with_label(pattern: str, old_parts: list[str], new_parts: list[str], index:
 
 
 def _pattern_for_rest_of_line(old: str, new: str) -> list[str]:
-    """Such as ``Last login: .*``, for a line that begins with a label."""
+    """Return a pattern such as ``Last login: .*`` if both lines begin with one label, or none."""
     label = re.match(r"\W{0,4}[^\W\d][\w ]{0,40}[:=] ?", old)
     if label and new.startswith(label[0]) and len(old) - label.end() <= _LONGEST_REST_OF_LINE:
         return [_escaped(label[0]) + ".*"]

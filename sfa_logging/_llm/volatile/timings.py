@@ -1,4 +1,8 @@
-"""Telling a time that was measured from one that was chosen, such as a time-out."""
+"""Telling a time that was measured from one that was chosen, such as a time-out.
+
+Each public function is a rule. It is given the values that an earlier and a later run have at the
+same place in a request, and tells whether a replay may pass over their difference.
+"""
 
 from __future__ import annotations
 
@@ -38,7 +42,7 @@ _SECONDS_IN = {
 
 
 def is_printed_timing(change: ValueChange) -> bool:
-    """``3 passed in 0.05s`` was measured, and ``wait 0.05s`` was not."""
+    """Accept a duration that was plainly measured: ``3 passed in 0.05s``, not ``wait 0.05s``."""
     line = change.line_before
     if _AS_A_DEMAND.search(line):
         return False
@@ -53,7 +57,7 @@ def is_printed_timing(change: ValueChange) -> bool:
 
 
 def is_likely_timing(change: ValueChange) -> bool:
-    """In a program's output less of a label is enough, since timers do not give round numbers."""
+    """Accept a duration in a program's output by a weaker label, or for not being round."""
     line = change.line_before
     if _AFTER_A_SETTINGS_NAME.search(line):
         return False
@@ -64,11 +68,12 @@ def is_likely_timing(change: ValueChange) -> bool:
 
 
 def is_timing_as_a_clock(change: ValueChange) -> bool:
-    """After a minute, pytest repeats its timing as in ``65.02s (0:01:05)``."""
+    """Accept the ``0:01:05`` with which pytest repeats a timing, as in ``65.02s (0:01:05)``."""
     return bool(re.search(r"\ds \($", change.before)) and change.old.startswith("0:")
 
 
 def _has_decimals(change: ValueChange, count: int) -> bool:
+    """Tell whether either value has at least this many decimals, or a negative exponent."""
     return bool(re.search(rf"\.\d{{{count}}}|e-", f"{change.old} {change.new}"))
 
 
@@ -78,7 +83,7 @@ def _are_round(change: ValueChange) -> bool:
 
 
 def is_timing_field(change: ValueChange) -> bool:
-    """``"elapsed": 3`` was measured. ``"duration": 30`` may be that of a meeting."""
+    """Accept a field such as ``"elapsed": 3``, but not ``"duration": 30``, as of a meeting."""
     old_label = re.sub(rf"{NUMBER}$", "", change.old)
     new_label = re.sub(rf"{NUMBER}$", "", change.new)
     return old_label == new_label and not _is_chosen_duration(change)
@@ -90,13 +95,16 @@ def _is_chosen_duration(change: ValueChange) -> bool:
 
 
 def is_printed_timing_field(change: ValueChange) -> bool:
-    """``"duration_ms": 500`` in a task is more likely a setting."""
+    """Accept a timing field in a task, unless it reads like a setting: ``"duration_ms": 500``."""
     is_setting = change.old.startswith(("duration", "latency")) and _are_round(change)
     return is_timing_field(change) and not is_setting
 
 
 def has_aged_with_the_clock(change: ValueChange) -> bool:
-    """``2 days ago`` is ``9 days ago`` a week later, unless each run made the thing itself."""
+    """Accept an age that grew by the time between the runs, or that lies within each run.
+
+    ``2 days ago`` is ``9 days ago`` a week later, unless each run made the thing itself.
+    """
     clocks = change.clocks
     old_age, old_unit = _age_and_unit(change.old)
     new_age, new_unit = _age_and_unit(change.new)
@@ -110,7 +118,7 @@ def has_aged_with_the_clock(change: ValueChange) -> bool:
 
 
 def _age_and_unit(text: str) -> tuple[int, int]:
-    """Return both in seconds."""
+    """Return the age that a text such as ``2 days ago`` states, and its unit, both in seconds."""
     count, unit_name, _ = text.split()
     unit = _SECONDS_IN[unit_name.removesuffix("s")]
     return int(count) * unit, unit
