@@ -1,16 +1,18 @@
 """Telling a run's conversations apart, such as an agent's and those of subagents in its process.
 
 A call continues the conversation whose reply it refers to by an id. A call that repeats earlier
-replies continues the conversation that began with the same message. That is the usual case, and
-the start of the request is enough to tell it.
+replies continues the conversation that has had its first message near the start of a request: as
+its task, or as a turn to which its window has now slid. That is the usual case, and the first few
+turns of each request are enough to tell it.
 
-If no conversation began so, or several did, the whole request is read, and the call continues the
-conversation whose reply it repeats last. If the program rewrites the replies, it continues the
-latest one that had the same first message.
+If no conversation has had that message, or several have, the whole request is read, and the call
+continues the conversation whose reply it repeats last. If the program rewrites the replies, it
+continues the latest one that had the same first message.
 """
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cache
@@ -59,13 +61,18 @@ class _RequestStart(NamedTuple):
 
     label: str
     opening: bytes  # the digest of its first message after the instructions
+    digests: tuple[bytes, ...] = ()  # of its first few messages
     stored_id: str | None = None  # of a conversation that the provider keeps
     referred_id: str | None = None  # that id, or the id of the reply that it follows
     repeats_a_reply: bool = False
 
 
 class _CallReader:
-    """Reads what connects a call to others. It remembers that of the calls that have ended."""
+    """Reads what connects a call to others, and remembers it once the call has ended.
+
+    `start` gives a `_RequestStart`, `repeated_reply` the digest of the last reply that a request
+    repeats, and `replies` the digests of a call's own replies.
+    """
 
     def __init__(self) -> None:
         self._first_messages = RequestReader(_with_digest)
@@ -79,6 +86,7 @@ class _CallReader:
             return _RequestStart("(embeddings)", _EMBEDDINGS)
         request = call.start_of_input(_FIRST_ITEMS)
         messages = self._first_messages.of_turns(request, _FIRST_TURNS)
+        digests = tuple(digest for _, digest in messages)
         repeats_a_reply = _last_reply(messages) is not None
         if not repeats_a_reply and _count_turns(request) > _FIRST_TURNS:
             messages = self._all_messages.of_turns(call.shared_input)
@@ -87,7 +95,8 @@ class _CallReader:
         stored = mapping(request).get("conversation")
         stored_id = word(stored) or word(mapping(stored).get("id"))
         referred_id = stored_id or _referred_reply(mapping(request))
-        return _RequestStart(_label_of(first), opening, stored_id, referred_id, repeats_a_reply)
+        label = _label_of(first)
+        return _RequestStart(label, opening, digests, stored_id, referred_id, repeats_a_reply)
 
     def _read_repeated_reply(self, call: RecordedSpan) -> bytes | None:
         return _last_reply(self._all_messages.of_turns(call.shared_input))
@@ -111,7 +120,7 @@ class _Grouping:
     def __init__(self, reader: _CallReader) -> None:
         self.groups: list[ConversationGroup] = []
         self._reader = reader
-        self._begun_with: dict[bytes, list[ConversationGroup]] = {}
+        self._by_early_message: dict[bytes, set[ConversationGroup]] = defaultdict(set)
         self._latest_by_opening: dict[bytes, ConversationGroup] = {}
         self._by_id: dict[str, ConversationGroup] = {}
         # Replies are read only when a call cannot be placed without them.
@@ -125,9 +134,10 @@ class _Grouping:
         if group is None:
             group = ConversationGroup(len(self.groups) + 1, start.label)
             self.groups.append(group)
-            self._begun_with.setdefault(start.opening, []).append(group)
         group.calls.append(call)
         group.usage += usage
+        for digest in start.digests:
+            self._by_early_message[digest].add(group)
         self._latest_by_opening[start.opening] = group
         self._with_unread_replies.append((call, group))
         for stated_id in (start.stored_id, word(call.attributes.get("responseId"))):
@@ -139,9 +149,10 @@ class _Grouping:
             return self._by_id.get(start.referred_id)
         if not start.repeats_a_reply:
             return None
-        with_same_task = self._begun_with.get(start.opening, [])
-        if len(with_same_task) == 1:
-            return with_same_task[0]
+        candidates = self._by_early_message[start.opening]
+        if len(candidates) == 1:
+            (only_candidate,) = candidates
+            return only_candidate
         self._read_replies()
         reply = self._reader.repeated_reply(call)
         # Two conversations may have had the same reply, such as "Done."

@@ -100,6 +100,18 @@ def test_two_conversations_with_one_task_are_told_apart_by_their_replies(sandbox
     assert numbers(recorded) == [list(range(1, 25, 2)), list(range(2, 25, 2))]
 
 
+@pytest.mark.parametrize("turns_at_once", [1, 6])
+def test_windows_that_slide_to_equal_messages_stay_apart(sandbox, turns_at_once):
+    with recording(sandbox) as recorded:
+        agents = {"Left": Agent("Fix it"), "Right": Agent("Test it")}
+        for turn in range(1, 13):
+            for side, agent in agents.items():
+                agent.turn(f"{side} {turn}")
+                if turn % turns_at_once == 0:
+                    del agent.messages[:-3]
+    assert numbers(recorded) == [list(range(1, 25, 2)), list(range(2, 25, 2))]
+
+
 def test_the_first_reply_may_come_after_many_messages(sandbox):
     with recording(sandbox) as recorded:
         agent = Agent("Fix it")
