@@ -47,11 +47,17 @@ def _status_of(descriptor: int) -> os.stat_result | None:
 
 def duplicate_high(descriptor: int) -> OwnedDescriptor:
     """Return a duplicate to keep, above the numbers that a daemon commonly closes and reuses."""
-    if sys.platform != "win32":
-        import fcntl
+    with suppress(OSError):  # The process may not have that many descriptors.
+        if sys.platform == "win32":
+            number = _HIGH_NUMBER
+            while _status_of(number):
+                number += 1
+            os.dup2(descriptor, number, inheritable=False)
+        else:
+            import fcntl
 
-        with suppress(OSError):  # The process may not have that many descriptors.
-            return OwnedDescriptor(fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, _HIGH_NUMBER))
+            number = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, _HIGH_NUMBER)
+        return OwnedDescriptor(number)
     return OwnedDescriptor(os.dup(descriptor))
 
 
