@@ -134,7 +134,8 @@ def is_well_formed(event: Event) -> bool:
             return False
         if value and name in _MEMBERS and not _members_fit(value, _MEMBERS[name]):
             return False
-    return True
+    # A run's id becomes part of paths and variables.
+    return kind != "run.start" or bool(event["runId"].isprintable())
 
 
 def _members_fit(members: dict[str, Any], expected: _FieldTypes) -> bool:

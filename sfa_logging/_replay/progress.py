@@ -159,9 +159,19 @@ class FileMender:
         files = files_of(run, folder)
         if files is None:
             return None
+        # A resume runs the last tool to its end. The record may have only half of that work.
+        ignores_end = self._config.may_send and self._was_cut_short(run)
         if scratch is None:
-            return RecordedBytes(files, folder, todays_folder=None, spared=())
-        return RecordedBytes(files, folder, settings.real_place(folder), scratch.own_code)
+            return RecordedBytes(files, folder, None, spared=(), ignores_end=ignores_end)
+        real_folder = settings.real_place(folder)
+        return RecordedBytes(files, folder, real_folder, scratch.own_code, ignores_end=ignores_end)
+
+    def _was_cut_short(self, run: RecordedRun) -> bool:
+        """Tell whether a signal or an exception ended a run, and the top run made no later call."""
+        has_crashed = run.error is not None and run.error.type is not None
+        if run.status != "cancelled" and not has_crashed:
+            return False
+        return all(call.start_time <= (run.end_time or 0) for call in self._top.calls)
 
     def outdated_modules(self) -> list[str]:
         """Name the modules that this process ran as recorded, though they have changed since.

@@ -27,23 +27,31 @@ class RecordedBytes:
     """Mends the files of `folder` from a run's record. It never touches the paths `spared`.
 
     `todays_folder` is the real folder behind a scratch copy, which has the files that are not
-    stored.
+    stored. With `ignores_end`, the folder that the run ended with counts as unknown.
     """
 
     def __init__(
-        self, files: RunFiles, folder: str, todays_folder: str | None, spared: tuple[str, ...]
+        self,
+        files: RunFiles,
+        folder: str,
+        todays_folder: str | None,
+        spared: tuple[str, ...],
+        *,
+        ignores_end: bool,
     ) -> None:
         self._files = files
         self._target = TargetFolder(folder, files.folder)
         self._todays_folder = todays_folder
         self._spared = spared
+        self._ignores_end = ignores_end
 
     def is_known_at(self, call: int) -> bool:
         """Tell whether the record has the files as of a call; past the last call, as of the end."""
         manifest = self._files.manifest
         run = self._files.run
         if call > len(run.calls):
-            return manifest.end_time is not None and manifest.stop_reason is None
+            has_last_look = manifest.end_time is not None and manifest.stop_reason is None
+            return has_last_look and not self._ignores_end
         return manifest.stop_time is None or run.call(call).start_time <= manifest.stop_time
 
     def _paths_changed(self, first_call: int, next_call: int) -> list[str]:

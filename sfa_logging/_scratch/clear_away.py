@@ -23,14 +23,17 @@ def end_processes(root: str) -> list[str]:
 
     A server that stayed would go on working on a folder that is gone. Only Linux can tell them.
     """
-    names = processes_with(PROGRAM_VARIABLE, root)
-    for pid in names:
-        with suppress(OSError):
-            os.kill(pid, signal.SIGTERM)
+    asked: dict[int, str] = {}
     deadline = time.monotonic() + _SECONDS_TO_END
-    while names and processes_with(PROGRAM_VARIABLE, root) and time.monotonic() < deadline:
+    while True:  # One of them may start another meanwhile.
+        running = processes_with(PROGRAM_VARIABLE, root)
+        for pid in running.keys() - asked.keys():
+            asked[pid] = running[pid]
+            with suppress(OSError):
+                os.kill(pid, signal.SIGTERM)
+        if not running or time.monotonic() >= deadline:
+            return sorted(set(asked.values()))
         time.sleep(0.02)
-    return sorted(set(names.values()))
 
 
 def processes_with(variable: str, value: str) -> dict[int, str]:

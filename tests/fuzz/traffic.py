@@ -15,10 +15,15 @@ from sfa_logging._capture.adapting import as_sent
 from sfa_logging._capture.exchange import EXHAUSTED
 from sfa_logging._capture.interception import intercept
 from sfa_logging._journal.finder import RunFinder
+from sfa_logging._llm.accounting import account_for
+from sfa_logging._llm.answer import AnswerReader
 from sfa_logging._llm.compression import BodyDecoder
 from sfa_logging._llm.formats import WIRES
-from sfa_logging._llm.request import HttpRequest
+from sfa_logging._llm.messages import answered_messages, request_messages
+from sfa_logging._llm.request import HttpRequest, recognise
+from sfa_logging._llm.streams import with_events
 from sfa_logging._program import Program
+from sfa_logging._replay import replay
 from sfa_logging._replay.config import ReplayConfig
 from sfa_logging._replay.recorded_input import RecordedInput
 from sfa_logging._replay.source import ReplaySource
@@ -94,7 +99,8 @@ def replies():
 
 
 def as_lines(path, *documents):
-    return "\n".join([path, *map(json.dumps, documents)]).encode()
+    lines = "\n".join([path, *map(json.dumps, documents)])
+    return lines.replace('"[DONE]"', "[DONE]").encode()
 
 
 def wire_seeds():
@@ -123,15 +129,47 @@ def framed(path, line):
     return line
 
 
-def read_wire_format(data, folder):
+def as_exchange(data):
+    """Return an input's request and the chunks of its answer; None if it has no known path."""
     lines = data.split(b"\n")
     path = lines[0].decode("latin-1")
     if len(lines) < 3 or path not in (*REQUESTS, "/v1beta/interactions"):
-        return False
+        return None
     chunks = lines[2:]
     if len(chunks) > 1:
         chunks = [framed(path, line) for line in chunks]
-    request = HttpRequest("POST", SERVER + path, {}, lines[1])
+    return HttpRequest("POST", SERVER + path, {}, lines[1]), chunks
+
+
+def read_wire_format(data, folder):
+    """Read a call in memory, which is some twenty times as quick as recording it."""
+    exchange = as_exchange(data)
+    if exchange is None:
+        return False
+    request, chunks = exchange
+    call = recognise(request)
+    if call is None:
+        return False
+    reader = AnswerReader(call.wire, 200, is_stream=call.is_stream)
+    for chunk in chunks:
+        reader.feed(1, chunk)
+    answer = reader.answer()
+    request_messages(call.body)
+    answered_messages(answer.fields, 200)
+    call.wire.identity(answer.fields)
+    call.wire.provider_tools(answer.fields)
+    account_for(call, answer, 200, {}, was_abandoned=False)
+    if answer.stream:
+        events = with_events({"type": "span.end", "stream": answer.stream})["events"]
+        list(call.wire.framing.encode(events))
+    return answer.is_complete
+
+
+def record_call(data, folder):
+    exchange = as_exchange(data)
+    if exchange is None:
+        return False
+    request, chunks = exchange
     return record_and_replay(request, {}, chunks, data)
 
 
@@ -151,12 +189,17 @@ def read_opaque_exchange(data, folder):
     return record_and_replay(request, headers, [data], data)
 
 
+def raise_again(error):
+    raise error
+
+
 @contextmanager
 def as_an_agent(**variables):
     """Treat the block as a recorded agent's process, and give it the run's id."""
     log_path = os.environ["SFA_LOG_FILE"]
     with capture_runs():
         Program.get().line_handlers = ()  # The block's own handler has another log.
+        replay.describe_error = raise_again  # A replay turns an error of ours into a refusal.
         os.environ.update(variables, SFA_LOG_FILE=log_path)
         sfa_logging.configure(record=True, record_files=False, capture_hosts=["127.0.0.1"])
         yield sfa_logging.current_run().run_id
@@ -277,6 +320,7 @@ TARGETS = {
         replay_journal,
     ),
     "opaque": Target(opaque_seeds, read_opaque_exchange),
+    "calls": Target(wire_seeds, record_call),
     "wire": Target(wire_seeds, read_wire_format),
     "framing": Target(stream_seeds, read_stream),
     "encodings": Target(encoded_seeds, read_encoded_body),

@@ -100,6 +100,12 @@ def test_an_attribute_of_the_wrong_type_makes_a_broken_line(tmp_path):
     assert run.journal.skipped_lines == 1
 
 
+@pytest.mark.parametrize("odd", [rb"\u0000", rb"\ud800"])
+def test_a_run_id_that_no_file_can_have_makes_a_broken_line(tmp_path, odd):
+    with pytest.raises(JournalError, match="start of a run"):
+        load(tmp_path, SAMPLE.replace(b'"runId":"', b'"runId":"' + odd, 1))
+
+
 def test_payload_past_the_limit_is_noted_and_not_stored(monkeypatch):
     monkeypatch.setattr(journal, "LARGEST_EVENT", 2**20)
 

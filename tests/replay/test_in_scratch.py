@@ -250,6 +250,22 @@ def test_a_masked_answer_whose_files_were_never_seen_is_asked_for_again(project,
     assert (project.read("db.py"), project.read("pid")) == (PASSWORD + "\n", recorded_pid)
 
 
+@pytest.mark.parametrize("name", ["TERM", "INT", "USR1"])
+def test_a_resume_keeps_the_rest_of_a_tools_work_that_was_cut_short(project, sandbox, server, name):
+    crashes = "import signal\nsignal.signal(signal.SIGUSR1, lambda *_: 1 / 0)\n"
+    stop = f'[ -n "$SFA_REPLAY" ] || {{ kill -{name} $PPID; exit; }}'
+    server.script(bash("echo 1 | tee a b"), bash(f"echo 2 > a; {stop}; echo 2 > b"))
+    sandbox.execute(sandbox.python, write_shell_agent(sandbox, crashes), env=RECORD)
+    assert (project.read("a"), project.read("b")) == ("2\n", "1\n")
+
+    server.script("Done.")
+    replay(sandbox, "replay", "last", "--live")
+
+    assert counts(sandbox) == (2, 1, 0)
+    assert project.cli("restore", "last").status == 0
+    assert (project.read("a"), project.read("b")) == ("2\n", "2\n")
+
+
 def test_the_tools_that_a_killed_run_died_in_do_their_work_once(project, sandbox, server):
     die = '; [ -n "$SFA_REPLAY" ] || kill -9 $PPID'
     server.script(bash("echo 1 >> list"), bash("echo 2 >> list" + die), bash("cat list"), "Done.")

@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from sfa_logging._files.errors import FilesError
-from sfa_logging._scratch import copy_files, copying, folder, repositories
+from sfa_logging._scratch import clear_away, copy_files, copying, folder, repositories
 from sfa_logging._scratch.folder import NotCopiedError, ScratchFolder, scratch_folder_at
 from sfa_logging._scratch.listing import FolderSize
 from sfa_logging._scratch.temporary import ScratchRoot
@@ -322,6 +322,16 @@ def test_only_an_old_copy_that_nobody_uses_is_cleared_away(project, temp):
 
     assert set(os.listdir(temp)) == {os.path.basename(in_use.path), "sfa-scratch-recent"}
     in_use.remove()
+
+
+def test_a_process_that_starts_while_the_others_end_is_ended_too(monkeypatch):
+    listings = iter([{1: "agent"}, {1: "agent", 2: "server"}, {}])
+    ended = []
+    monkeypatch.setattr(clear_away, "_SECONDS_TO_END", 600)
+    monkeypatch.setattr(clear_away, "processes_with", lambda variable, value: next(listings))
+    monkeypatch.setattr(os, "kill", lambda pid, number: ended.append(pid))
+
+    assert (clear_away.end_processes("root"), ended) == (["agent", "server"], [1, 2])
 
 
 def test_several_copies_at_once_do_not_see_each_other(project, may_mount):
