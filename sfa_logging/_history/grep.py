@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from typing import Any, NamedTuple
 
 from sfa_logging._base.text import CUT
@@ -119,14 +120,29 @@ def _names_in(folder: str) -> set[str]:
 
 
 def search_runs(finder: RunFinder, search: TextSearch, query: Query) -> Iterator[TextHit]:
-    """Yield the hits in the runs that match a query, the latest run first. Replays are left out."""
+    """Yield the hits in the runs that match a query, the latest run first. Replays are left out.
+
+    A worker, such as a member of a pool, is also searched if the run that started it matches.
+    """
+    recorded_ids = cache(finder.run_ids)  # They are listed only if a worker needs them.
+
+    @cache
+    def owner_matches(owner_id: str | None) -> bool:
+        if owner_id and owner_id in recorded_ids():
+            with finder.passing_over(owner_id):
+                return query.matches(entry_for(finder.load(owner_id)))
+        return False
+
+    def is_chosen(run: RecordedRun) -> bool:
+        return query.matches(entry_for(run)) or (run.is_worker and owner_matches(run.parent_run_id))
+
     sieve = RunSieve(finder, search, query)
     for run_id in filter(sieve.passes, finder.ids(query.earliest_time)):
         hits = []
         with finder.passing_over(run_id):
             run = finder.load(run_id)
             is_copy = run.run_id != run_id  # The user has saved it under another name.
-            if not is_copy and not run.is_replay and query.matches(entry_for(run)):
+            if not is_copy and not run.is_replay and is_chosen(run):
                 hits = hits_in(run, search)
         yield from hits
 

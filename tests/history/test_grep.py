@@ -39,6 +39,16 @@ run.info("Seeblick was dear anyway")
 print("\x1b[32mall\x1b[0m done")
 open("itinerary" + ".md", "w").write("Day 1")
 """
+POOL_AGENT = """
+import multiprocessing, sys
+def work(topic):
+    with sfa_logging.current_run().llm("m", topic) as call:
+        call.set_output("", cost=0)
+if __name__ == "__main__":
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        pool.map(work, [f"a heron, seen by {sys.argv[1]}"])
+    sys.exit(sys.argv[1] == "Ana")
+"""
 
 
 def found(sandbox, pattern, *, is_literal=False, ignore_case=False, **options):
@@ -82,6 +92,16 @@ def test_every_kind_of_text_is_found_once_as_a_person_reads_it(sandbox):
     assert kinds(only_errors=True) == ["tool arguments", "error", "log"]
     assert kinds(tool="") == kinds(tool="book") == ["tool arguments", "error"]
     assert kinds(tool="lookup") == []
+
+
+def test_a_filter_that_chooses_a_run_chooses_its_workers(sandbox):
+    for name in ("Ben", "Ana"):
+        sandbox.run(POOL_AGENT, name, env=RECORD)
+    sandbox.cli("label", "last", "odd")
+
+    assert len(rows(sandbox, "heron")) == 2
+    for chosen in ("--label=odd", "--failed", "--grep=Ana"):
+        assert [row["text"] for row in rows(sandbox, "heron", chosen)] == ["a heron, seen by Ana"]
 
 
 def test_the_command_names_run_call_and_line_and_has_the_status_of_grep(sandbox, server):
