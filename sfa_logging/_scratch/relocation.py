@@ -135,15 +135,23 @@ def _is_script_or_settings(path: str) -> bool:
 def _relocate_git_settings(copy: FolderListing, folder: str, spellings: FolderSpellings) -> None:
     """A hook may be a link into the folder, and the config may name its hooks or a remote there."""
     for work_tree in copy.work_trees:
-        hooks = list_folder(os.path.join(copy.full_path(work_tree), ".git", "hooks"))
-        for path in hooks.links:
-            target = os.readlink(hooks.full_path(path))
-            os.unlink(hooks.full_path(path))
-            os.symlink(moved_path(target, folder, copy.root), hooks.full_path(path))
+        for link in _links_to_hooks(copy.full_path(work_tree)):
+            target = os.readlink(link)
+            os.unlink(link)
+            os.symlink(moved_path(target, folder, copy.root), link)
         config = os.path.join(copy.full_path(work_tree), ".git", "config")
         with suppress(FileNotFoundError), open(config, "rb") as file:
             text = spellings.to_new(os.fsdecode(file.read()))
             _overwrite(config, os.fsencode(text), os.stat(config))
+
+
+def _links_to_hooks(work_tree: str) -> list[str]:
+    """Return the links in a repository's folder of hooks, or that folder if it is a link itself."""
+    hooks = os.path.join(work_tree, ".git", "hooks")
+    if os.path.islink(hooks):  # What lies behind it may be the user's own, and must not change.
+        return [hooks]
+    listing = list_folder(hooks)
+    return [listing.full_path(path) for path in listing.links]
 
 
 def _is_below_any(path: str, folders: set[str]) -> bool:

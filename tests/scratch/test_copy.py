@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -209,6 +210,20 @@ def test_a_command_still_starts_in_a_copy_that_is_named_with_a_space(project):
         assert shell(scratch, ".venv/bin/tool") == "ran\n"
     finally:
         scratch.remove()
+
+
+@pytest.mark.parametrize("hooks", ["../shared-hooks", "hooks"])
+def test_a_linked_folder_of_hooks_is_not_changed(project, tmp_path, may_mount, hooks):
+    script = project.write("check.sh", "#!/bin/sh\necho checked\n")
+    script.chmod(0o755)
+    hooks_folder = (project.path / hooks).resolve()
+    hooks_folder.mkdir()
+    (hooks_folder / "pre-commit").symlink_to(script)
+    shutil.rmtree(project.path / ".git/hooks", ignore_errors=True)
+    (project.path / ".git/hooks").symlink_to(hooks_folder)
+
+    assert "checked" in harmless(tmp_path, project.path, may_mount, COMMIT)
+    assert (hooks_folder / "pre-commit").readlink() == script
 
 
 def test_links_scripts_and_installers_files_lead_into_the_copy(project, tmp_path, may_mount):
