@@ -106,7 +106,7 @@ def configure(args: argparse.Namespace | None = None, **options: Any) -> SFAExec
 
     # Not the root logger, where a handler would turn a later `basicConfig()` into a no-op.
     logger = logging.getLogger(LOGGER_NAME)
-    existing = Program.get().line_handlers
+    existing = Program.get().line_handlers  # those that write the execution log
     if existing:
         earlier = existing[-1]
         assert isinstance(earlier, SFAExecutionHandler)

@@ -1,4 +1,8 @@
-"""The handlers of layouts: a `LayoutDirectory` behind logging's levels, filters and formatters."""
+"""The handlers of layouts: a `LayoutDirectory` behind logging's levels, filters and formatters.
+
+A layout is a set of files that presents a recorded run. A handler's output is its
+`LayoutDirectory`, which makes one for each run.
+"""
 
 from __future__ import annotations
 
@@ -30,7 +34,7 @@ class EventRecord(logging.LogRecord):
         name = event.get("logger", LOGGER_NAME)
         level = event.get("levelNumber", logging.INFO)
         message = event.get("message", event["type"])
-        super().__init__(name, level, "", 0, message, None, None)
+        super().__init__(name, level, pathname="", lineno=0, msg=message, args=None, exc_info=None)
         self.event = event
         self.layout = layout
 
@@ -65,7 +69,7 @@ class LayoutHandler(OutputHandler):
         self.handle(EventRecord(event, layout))
 
     def setLevel(self, level: int | str) -> None:
-        """Set the level. One below the setting `level` lowers that too, so that it has messages.
+        """Set the level. If it is below the setting `level`, that is lowered to record as much.
 
         Example::
 
@@ -83,7 +87,7 @@ class LayoutHandler(OutputHandler):
             is_held_back = record.event["type"] == "log" and record.levelno < self.level
             return not is_held_back and super().handle(record)
         # Messages arrive as events too, so a record from a logger is not needed.
-        self._keep_last_resort(record)
+        self._keep_last_resort(record)  # prints a warning that only our handlers would get
         return False
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -182,7 +186,13 @@ class SFACheckpointHandler(LayoutHandler):
         env_allow: Iterable[str] | None = None,
         tee: bool = True,
     ) -> None:
-        given = checked_options(code_snapshot, inline_code, include, exclude, env_allow)
+        given = checked_options(
+            codeSnapshot=code_snapshot,
+            inlineCode=inline_code,
+            include=include,
+            exclude=exclude,
+            envAllow=env_allow,
+        )
         chosen = self._directory(CheckpointOutput.setting, directory)
         self.tee = tee
         super().__init__(CheckpointOutput(chosen, given, tee=tee))

@@ -66,7 +66,13 @@ class RunCheckpoint:
         chosen: str | None = settings.get("checkpointDir", directory)
         if chosen is None:
             raise ValueError("RunCheckpoint needs a directory, or the setting checkpointDir")
-        given = checked_options(code_snapshot, inline_code, include, exclude, env_allow)
+        given = checked_options(
+            codeSnapshot=code_snapshot,
+            inlineCode=inline_code,
+            include=include,
+            exclude=exclude,
+            envAllow=env_allow,
+        )
         self._run_id: str | None = None
         if run_id is not None:
             self._run_id = str(run_id)
@@ -144,8 +150,9 @@ class RunCheckpoint:
 
             checkpoint.snapshot_code(include=["prompts/*.md"])
         """
-        self._output.given.update(checked_options(True, None, include, exclude, None))
-        layout = self._gathering()
+        given = checked_options(codeSnapshot=True, include=include, exclude=exclude)
+        self._output.given.update(given)
+        layout = self._started_layout()
         if layout:
             layout.describe_start()
 
@@ -176,7 +183,7 @@ class RunCheckpoint:
 
             checkpoint.log_graph_event("backtest", "report", outcome="profitable")
         """
-        recorder = self._recorder()
+        recorder = self._started_recorder()
         if not recorder:
             return
         if target is not None:
@@ -194,7 +201,7 @@ class RunCheckpoint:
             with checkpoint.tee_process_output():
                 subprocess.run(["make", "backtest"])
         """
-        layout = self._gathering()
+        layout = self._started_layout()
         if layout:
             flush_streams()
         has_started = layout and layout.start_tee()
@@ -211,7 +218,7 @@ class RunCheckpoint:
 
             checkpoint.record_artifact("equity.png", "The equity curve")
         """
-        recorder = self._recorder()
+        recorder = self._started_recorder()
         if recorder:
             recorder.note_artifact(path, description)
 
@@ -234,7 +241,8 @@ class RunCheckpoint:
         self._finish(error)
 
     def _finish(self, error: BaseException | None) -> None:
-        recorder = self._recorder()
+        """Record the checkpoint's end, as a failure if there is an error, and write its files."""
+        recorder = self._started_recorder()
         layout = self._output.layout
         if not (recorder and layout and self._state):
             return
@@ -249,7 +257,7 @@ class RunCheckpoint:
             layout.render()
             layout.is_final = True
 
-    def _gathering(self) -> LiveCheckpoint | None:
+    def _started_layout(self) -> LiveCheckpoint | None:
         """Start if need be, and return the layout unless it is finalized or nothing is recorded."""
         self.start()
         layout = self._output.layout
@@ -258,14 +266,14 @@ class RunCheckpoint:
             return layout
         return None
 
-    def _recorder(self) -> Recorder | None:
-        """Return the run's recorder for as long as the checkpoint takes events."""
-        if self._gathering() and self._state:
+    def _started_recorder(self) -> Recorder | None:
+        """Start if need be, and return the run's recorder while the checkpoint takes events."""
+        if self._started_layout() and self._state:
             return self._state.recorder
         return None
 
     def _note(self, kind: str, **values: Any) -> None:
-        recorder = self._recorder()
+        recorder = self._started_recorder()
         if recorder:
             recorder.note(kind, **values)
 

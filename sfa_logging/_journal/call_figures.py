@@ -14,7 +14,11 @@ from sfa_logging._llm.prices import rates_for
 
 
 def tokens_of(call: RecordedSpan) -> Tokens:
-    """Return a call's counts. Older journals have the finer ones only in the provider's words."""
+    """Return a call's counts of tokens.
+
+    Older journals have those of the cache and of reasoning only in the provider's raw `usage`,
+    which `wire`, the format of the call's API, reads.
+    """
     attributes = call.attributes
     wire = WIRES.get(str(attributes.get("api")))
     stated = Tokens()

@@ -11,10 +11,10 @@ _COST = 2  # its place in a span's `reported`, after the two counts of tokens
 
 
 def usage_by_call(run: RecordedRun) -> dict[RecordedSpan, Usage]:
-    """Return the share of each of `run.calls`.
+    """Return the tokens and cost that fall to each of `run.calls`.
 
-    A figure that the program reported on a span around some calls replaces their own. It goes to
-    the last of them, and the others count 0 towards it.
+    A wrapper is an `llm` span that the program put around some calls. A figure that it reported
+    there replaces their own: it goes to the last of them, and the others count 0 towards it.
     """
     shares = {call: call.usage for call in run.calls}
     figures: dict[RecordedSpan, list[Any]] = {}

@@ -80,7 +80,7 @@ def request_id(call: RecordedSpan) -> str:
 
 
 def said_in(call: RecordedSpan) -> list[Message]:
-    """Return the model's reply, without any error."""
+    """Return the messages of the model's reply; none if the call was answered with an error."""
     return answered_messages(call.shared_output, call.attributes.get("statusCode"))
 
 

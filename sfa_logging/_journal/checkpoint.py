@@ -78,7 +78,7 @@ class CheckpointFolder:
         return content
 
     def subagent_journals(self) -> list[str]:
-        """Return their paths below the folder."""
+        """Return the copies of the subagents' journals, as paths below the checkpoint's folder."""
         inner = self.file(SUBAGENTS)
         if not os.path.isdir(inner) or os.path.islink(inner):
             return []

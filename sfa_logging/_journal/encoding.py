@@ -1,6 +1,10 @@
 """How events become lines and come back, with each message and large value stored once.
 
 `docs/journal.rst` describes the lines. `Packer` writes them and `Unpacker` reads them.
+
+To pack a value is to store its large parts in `value` lines of their own, and to put a reference,
+``{"$sfa": id}``, where each was. A long list is stored as stretches of neighbouring items, one line
+for each, so that a conversation which grows needs new lines only for its end.
 """
 
 from __future__ import annotations
@@ -82,7 +86,7 @@ class Packer:
         self.forget()
 
     def forget(self) -> None:
-        """Refer to no earlier line again, since it may not be in the file."""
+        """Forget which values are stored, since their lines may not have reached the file."""
         self._ids: BoundedCache[int] = BoundedCache(8 * MEGABYTE)
         # The stretches of recent conversations, by the messages' digests.
         self._conversations: PrefixCache[list[_Stretch]] = PrefixCache(2 * MEGABYTE)
@@ -103,7 +107,10 @@ class Packer:
         return lines
 
     def _pack(self, value: Any, large: int = _LARGE) -> tuple[Any, int]:
-        """Return what stands for a value, and about how long that is."""
+        """Return a value's packed form, and about how many characters that takes.
+
+        A value of `large` characters or more is stored in a line, and its form is a reference.
+        """
         if isinstance(value, str):
             return self._pack_text(value, large)
         if isinstance(value, dict):
@@ -234,7 +241,7 @@ class Packer:
         return self._ids.put(key, self._last_id)
 
     def _line(self, fields: dict[str, Any]) -> bytes:
-        """Return the fields as a line, with notes for the largest ones if it is too long."""
+        """Return the fields as a line. While it is too long, a note replaces the largest field."""
         line = (to_json(fields) + "\n").encode()
         if len(line) <= self._longest:
             return line
@@ -346,6 +353,7 @@ class Unpacker:
         return LOST
 
     def _items_at(self, places: list[Any], line_id: float, depth: int) -> list[Any]:
+        """Return the items of a packed list, with each stretch replaced by the items in it."""
         items: list[Any] = []
         for place in places:
             if type(place) is int:
@@ -389,6 +397,7 @@ class Unpacker:
         return self._cache.put(key, unpacked, length + size // 64)
 
     def _check_limits(self, added_size: int, depth: int) -> None:
+        """Add to the field's size and note its depth. Raises `_UnpackLimitError` past a limit."""
         self._size += added_size
         if self._size > self._largest:
             raise _UnpackLimitError(f"over {self._largest // MEGABYTE} MB")

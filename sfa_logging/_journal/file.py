@@ -70,19 +70,22 @@ class Journal:
 
     @property
     def printed_path(self) -> str:
-        """Holds what the run prints until its end, when that goes into the journal."""
+        """The file that holds what the run prints, until that goes into the journal at its end."""
         return self.path.removesuffix(_SUFFIX) + ".out"
 
     @property
     def roster_path(self) -> str:
-        """Lists the run's workers until its end."""
+        """The file that lists the run's worker processes, until the run's end."""
         return self.path.removesuffix(_SUFFIX) + ".workers"
 
     def has_writer(self) -> bool:
         return has_writer(self.path)
 
     def was_let_go(self) -> bool:
-        """Tell whether its writer closed it. If it then has no end, it was cut, not killed."""
+        """Tell whether its writer closed it. If it then has no end, it was cut, not killed.
+
+        A writer that closes a journal removes the marker file beside it. Version 1 had no markers.
+        """
         return self._version > 1 and not has_marker(self.path)
 
     def size(self) -> int:
@@ -91,9 +94,10 @@ class Journal:
     def lines(
         self, position: int = 0, *, containing: bytes = b""
     ) -> Iterator[tuple[int, bytes, Event | None]]:
-        """Yield each line's position, bytes and content, or None. A half-written line waits.
+        """Yield each line's position, bytes and parsed content, which is None for a broken line.
 
-        A line that lacks the bytes `containing` is not parsed, and has None for its content.
+        A last line that is only half written is not yielded. A line that lacks the bytes
+        `containing` is not parsed, and has None for its content too.
         """
         with self._open() as file:
             file.seek(position)
@@ -185,7 +189,7 @@ class Journal:
     def _value_line(self, file: BinaryIO, value_id: int) -> tuple[Event, int]:
         """Return the content of a value's line, empty if that is lost, and the line's length."""
         while value_id not in self._value_positions:
-            if not self._search_on(file):
+            if not self._index_next_line(file):
                 return {}, 0
         line = self._line_at(file, self._value_positions[value_id])
         content = self._decode(line)
@@ -193,8 +197,11 @@ class Journal:
             return {}, len(line)
         return content, len(line)
 
-    def _search_on(self, file: BinaryIO) -> bool:
-        """Look at one more line for a value that `lines` has not passed. False at the end."""
+    def _index_next_line(self, file: BinaryIO) -> bool:
+        """Read the first line not yet searched, and note where it is if it holds a value.
+
+        Return False if there is no further whole line.
+        """
         line = self._line_at(file, self._searched_to)
         if not line.endswith(b"\n"):
             return False

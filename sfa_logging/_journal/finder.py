@@ -1,4 +1,9 @@
-"""Finding runs and sessions, in a log and among the journals beside it."""
+"""Finding runs and sessions, in a log and among the journals beside it.
+
+A run's line, an `Entry`, is the record that it adds to the execution log when it ends. Its journal
+is the file of its events, and its head is what the first of those says. A worker is a child process
+that has a journal and never a line.
+"""
 
 from __future__ import annotations
 
@@ -207,7 +212,11 @@ class RunFinder:
         return [run_id for run_id in self.run_ids() if reference and run_id.startswith(reference)]
 
     def load(self, run_id: str, entry: Entry | None = None) -> RecordedRun:
-        """Load a run whose id came from `ids`, `matching` or `heads`. `entry` is its line."""
+        """Load a run whose id came from `ids`, `matching` or `heads`.
+
+        `entry` is its line, which makes up for what a damaged journal has lost. Without one, the
+        line is looked up if it is needed.
+        """
         cursors = {} if self._cursors is None else self._cursors
         if run_id not in cursors:
             journal = self.journal(run_id)
@@ -252,6 +261,7 @@ class RunFinder:
                 yield head
 
     def _head(self, run_id: str, written: float) -> RunHead | None:
+        """Read a journal's first event; None if that fails, or if it is another run's."""
         with suppress(OSError, JournalError):
             journal = self.journal(run_id)
             _, start = first_event(journal.events(), journal.path)
@@ -270,9 +280,9 @@ class RunFinder:
         return (run for run in self._loaded(heads) if run.exit_code is None)
 
     def worker_heads(self) -> Iterator[RunHead]:
-        """Yield the workers and children with no handler, which have a journal and no line."""
+        """Yield the heads of all workers. Their `written` is not looked up, and is 0."""
         for run_id in filter(may_be_worker, self.run_ids()):
-            head = self._head(run_id, 0)
+            head = self._head(run_id, written=0)
             if head and head.is_worker:
                 yield head
 
@@ -282,7 +292,10 @@ class RunFinder:
         return self._loaded(head for head in heads if session_id in (None, head.session_id))
 
     def with_killed(self, lines: Iterable[Entry], query: Query) -> Iterator[Entry]:
-        """Put the killed runs that match among the lines. No journal is read before its turn."""
+        """Yield the lines, newest first, and among them a made-up one for each killed run.
+
+        Only killed runs that match `query` are added. No journal is read before its turn.
+        """
         since = query.earliest_time
         # The journals whose line has not come by, with the one that was written last at the end.
         waiting = {run_id: written for written, run_id in reversed(self._by_time(since))}
@@ -310,7 +323,7 @@ class RunFinder:
         return None
 
     def _is_worker(self, run_id: str) -> bool:
-        head = self._head(run_id, 0)
+        head = self._head(run_id, written=0)
         return head is not None and head.is_worker
 
     def started_by(self, run: RecordedRun) -> list[RecordedRun]:

@@ -1,4 +1,8 @@
-"""The one place where journal events become a run model, whether live or read back."""
+"""The one place where journal events become a run model, whether live or read back.
+
+To fold is to apply the events one by one to a `RecordedRun`. A span is one timed piece of a run,
+such as an LLM call. A run's line is its record in the execution log.
+"""
 
 from __future__ import annotations
 
@@ -72,7 +76,10 @@ class JournalCursor:
 
 
 def agree_with_line(run: RecordedRun, entry: Entry) -> None:
-    """Take from a run's line what its journal has lost, as it does to a limit on file size."""
+    """Fill in a run's totals and outcome from its line, as its journal has lost events.
+
+    That happens under a limit on the size of files, for example.
+    """
     run.has_gap = True
     run.usage = Usage.of_line(entry)
     if run.exit_code is not None:
@@ -266,6 +273,7 @@ class JournalFold:
             self._end_span(*early_end)
 
     def _is_outside_any_call(self, start: Event) -> bool:
+        """Tell whether a span is known to be no LLM call and in none, so no total needs it."""
         parent_id = start.get("parent")
         return start["kind"] != "llm" and (parent_id is None or parent_id in self._ignored_ids)
 
@@ -309,6 +317,7 @@ class JournalFold:
             self._move(child, call.id)  # Now that the call has an end, this puts it beside it.
 
     def _drop_span(self, position: int, event: Event) -> None:
+        """Remove an inferred tool call that a real span replaces, if it is open and childless."""
         self._ignored_ids.discard(event["span"])
         span = self.run.spans.get(event["span"])
         if span and span.status == "running" and span.kind == "tool" and not span.children:
@@ -416,6 +425,7 @@ def _upward_from(span: RecordedSpan | None) -> Iterator[RecordedSpan]:
 
 
 def _is_below(inner: RecordedSpan, outer: RecordedSpan) -> bool:
+    """Tell whether `outer` is an ancestor of `inner`."""
     # The way up cannot be longer than `outer` has spans below it, so stop after that many steps.
     for ancestor, _ in zip(_upward_from(inner.parent), outer.walk(), strict=False):
         if ancestor is outer:
@@ -446,7 +456,10 @@ def _usage_of(span: RecordedSpan) -> Usage:
 
 
 def _inner_failure(span: RecordedSpan, failure: Failure) -> Failure:
-    """Return a child's same failure: only the innermost span stores an exception's traceback."""
+    """Return a child's failure with the same message, if there is one, or else `failure`.
+
+    Only the innermost span that an exception passed through stores its traceback.
+    """
     for child in reversed(span.children):
         if child.error and child.error.message == failure.message:
             return child.error

@@ -91,7 +91,7 @@ def read_labels(finder: RunFinder) -> RunLabels:
 
 
 def labels_to_show(finder: RunFinder) -> RunLabels:
-    """Like `read_labels`, but damaged labels cost a notice and not the view."""
+    """Like `read_labels`, but if they are damaged, return none and note it in `finder.damage`."""
     try:
         return read_labels(finder)
     except LabelsError as error:

@@ -34,9 +34,9 @@ def mask_journal(path: str, late: LateSecrets) -> bool:
 
 
 def _bodies_with_a_secret(path: str, late: LateSecrets) -> set[bytes]:
-    """Return the binary bodies of opaque exchanges that hold one of the secrets, in base64."""
+    """Return, in base64, the binary bodies of requests and replies that hold a late secret."""
     with open(path, "rb") as file:
-        if not any(b'ase64":' in line for line in file):
+        if not any(b'ase64":' in line for line in file):  # the key `base64` or `outputBase64`
             return set()
     journal = Journal(path)
     bodies: set[str] = set()
@@ -88,12 +88,13 @@ class _LineMasking:
         self._has_masked_reply = False
         for _, event in journal.events():
             if event["type"] == "span.end" and self._has_secret(journal.whole(event, shared=True)):
-                if "outcome" in event:
+                if "outcome" in event:  # Only a tool's end has one: what a replay would give back.
                     self._masked_tools.add(event["span"])
                 elif "attributes" in event:
                     self._has_masked_reply = True
 
     def _has_secret(self, end: Event) -> bool:
+        """Tell whether the result in a `span.end` event holds one of the late secrets."""
         results = [end.get("output"), end.get("outcome")]
         if not self._late.may_be_in(to_json(results).encode()):
             return False

@@ -4,6 +4,8 @@ Inputs and outputs stay in the journal and are read each time that they are aske
 model is small however much the run recorded. Every recorded process loads it, so it has no
 dataclass: those would take a quarter of the time that recording adds to a start. What only readers
 need is imported on use.
+
+A run's line is the record that it adds to the execution log when it ends.
 """
 
 from __future__ import annotations
@@ -346,7 +348,11 @@ class RecordedRun(SpanContainer):
         return self.calls_sent_by(span.start_time)
 
     def needed_no_result_of(self, span: RecordedSpan) -> bool:
-        """Tell a tool such as `submit`, with which an agent finishes, from one that it died in."""
+        """Tell whether a tool has no result only because the run completed without one.
+
+        An agent may finish with a tool such as `submit`. A tool is inferred from a reply that asks
+        for it, and its result from the next request, which then never comes.
+        """
         is_unanswered = span.status == "unfinished" and span.attributes.get("inferred")
         return bool(is_unanswered) and self.status == "completed"
 

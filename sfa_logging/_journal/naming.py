@@ -2,6 +2,9 @@
 
 Such a file is data. Its runs are loaded without the notes on their layouts, so that no path
 in it is ever read, written or deleted.
+
+A pack is one file with the journals of a run and its subagents, and with their lines from the
+execution log. A checkpoint is a folder with a copy of a run's journal.
 """
 
 from __future__ import annotations
@@ -88,7 +91,7 @@ class FileFinder(RunFinder):
         self.skipped = self._pack.skipped
         self.top, *below = self._pack.journals
         for run_id in below:
-            if not self._head(run_id, 0):
+            if not self._head(run_id, written=0):
                 self.damage[run_id] = f"{run_id} in {path} is left out: its first line is damaged"
 
     def search(self, query: Query) -> Iterator[Entry]:
@@ -103,6 +106,10 @@ class FileFinder(RunFinder):
         return sorted([*self._pack.entries, *ended], key=lambda entry: entry.timestamp)
 
     def load(self, run_id: str, entry: Entry | None = None) -> RecordedRun:
+        """Load a run without the layouts that its journal notes.
+
+        A run that is read from a checkpoint gets that very folder as its one layout.
+        """
         run = super().load(run_id, entry)
         run.layouts = []
         folder = os.path.dirname(run.journal.path)
@@ -136,6 +143,7 @@ class FileFinder(RunFinder):
         return journal
 
     def _by_time(self, since: float) -> list[tuple[float, str]]:
+        """Return every run as if just written, since a copied file's time says nothing of it."""
         return [(math.inf, run_id) for run_id in self._pack.journals]
 
 
@@ -182,7 +190,7 @@ def _gather(top_id: str, top_path: str, candidates: list[str]) -> Pack:
         with suppress(OSError, JournalError):
             first = _first_event(path)
             if first and first["type"] == "run.start":
-                heads[first["runId"]] = head_of(first, 0)
+                heads[first["runId"]] = head_of(first, written=0)
                 paths[first["runId"]] = path
     journals = {top_id: Journal(top_path)}
     for head in heads_below(top_id, heads.values()):

@@ -36,7 +36,10 @@ class PackPart(NamedTuple):
 
 
 class Pack:
-    """The run that it is about comes first among `journals`. `entries` are oldest first."""
+    """What a pack holds: journals by run id, lines of the execution log, and further parts.
+
+    The run that it is about comes first among `journals`. `entries` are oldest first.
+    """
 
     def __init__(self, journals: dict[str, Journal] | None = None) -> None:
         self.journals = journals or {}

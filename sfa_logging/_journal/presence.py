@@ -108,7 +108,7 @@ def has_writer(journal_path: str) -> bool:
 
 
 def remove_marker(journal_path: str) -> None:
-    """Clear away what a killed writer left."""
+    """Delete the marker that a killed writer left, and its lock file unless that is held."""
     from sfa_logging._base import locks
 
     if not has_marker(journal_path):

@@ -46,7 +46,10 @@ def skim(journal: Journal, *, with_tools: bool) -> RecordedRun | None:
 
 
 def _lines_of_spans_and_run(journal: Journal) -> list[tuple[int, re.Match[bytes]]]:
-    """Return each such line's position, and its match of `_LINE_START`; none if any is odd."""
+    """Return the position and the match of `_LINE_START` for each event of a span or the run.
+
+    The list is empty if any line does not begin as our writer begins it.
+    """
     lines = []
     position = 0
     for line in journal.stored_lines():

@@ -51,7 +51,11 @@ class Usage:
         cached_tokens: int | None = None,
         is_estimated: bool = False,
     ) -> Usage:
-        """Count one call once: its own figures win over those of the calls recorded inside it."""
+        """Return the usage of one `llm` span, from the figures that its end reported.
+
+        `inner` is the usage of the calls recorded inside the span. If there are any, the span is no
+        further call, and each figure that it has replaces theirs.
+        """
         if inner.calls:
             counts = inner._counts
         elif failed and input_tokens is None and output_tokens is None:
@@ -164,7 +168,7 @@ class Usage:
         return format_share(self.cached_tokens, max(self.cached_tokens, self.input_tokens or 0, 1))
 
     def count_text(self, tokens: int) -> str:
-        """Word one of its counts. ``~`` marks an estimate, and ``+`` that calls are left out."""
+        """Format a count of tokens. ``~`` marks an estimate, and ``+`` that calls are left out."""
         text = f"{tokens:,}"
         if self.estimated_calls:
             text = "~" + text

@@ -1,7 +1,8 @@
 """Telling the journals of workers from those of runs, and the roster that lists a run's workers.
 
-A worker is a process that has a journal and no line: a forked or spawned part of a program, or a
-Python child with no handler. Its journal has no end event, since a pool ends it without warning.
+A worker is a process that has a journal and no line in the execution log: a forked or spawned part
+of a program, or a Python child that has not set up our logging handler. Its journal has no end
+event, since a pool ends it without warning.
 """
 
 from __future__ import annotations
@@ -30,7 +31,7 @@ def may_be_worker(run_id: str) -> bool:
 
 def add_to_roster(owner: Journal, worker_id: str) -> None:
     """Tell a run of its worker, unless that run has ended and would never read it."""
-    if has_marker(owner.path):
+    if has_marker(owner.path):  # A run removes that file when it ends.
         with open(owner.roster_path, "a", encoding="utf-8", opener=open_private) as roster:
             roster.write(worker_id + "\n")
 

@@ -94,13 +94,16 @@ class JournalWriter(Journal):
         return True
 
     def append(self, event: Event, *, is_needed: bool = True) -> int:
-        """Add an event, and return its position. `is_needed` if it must not be dropped."""
+        """Add an event, and return its position.
+
+        Unless it `is_needed`, it is dropped while the backlog is too long.
+        """
         # For a routine event, one system call shows that the open file is as we left it.
         descriptor = None
         if self._kept and self._is_shown and not is_needed:
             descriptor = self._kept.number_if_unchanged(self._written)
         if descriptor is None:
-            self._attempt(self._look_at_file)
+            self._attempt(self._recover_if_file_changed)
         if len(self._backlog) > _LONGEST_BACKLOG and not is_needed:
             warn(f"events are missing from {self.path}, which cannot be written", topic="backlog")
             self._has_gap = True
@@ -146,6 +149,7 @@ class JournalWriter(Journal):
         return positions
 
     def _lines_of(self, event: Event) -> list[bytes]:
+        """Return the lines for an event, the event's own last, after a `gap` if one is due."""
         try:
             lines = self._packer.lines(event)
         except BaseException:  # such as Ctrl-C
@@ -158,7 +162,7 @@ class JournalWriter(Journal):
         return lines
 
     def _attempt(self, action: Callable[[], None]) -> None:
-        """Warn of a failure, unless it is a lack of descriptors, which passes."""
+        """Call `action` and warn of its `OSError`, except a lack of descriptors, which passes."""
         try:
             action()
         except OSError as error:
@@ -166,7 +170,7 @@ class JournalWriter(Journal):
                 # The topic is the log's, so that one unwritable folder gives one warning.
                 report(f"write {self.path}", error, topic=SharedFile(self._log_path).path)
 
-    def _look_at_file(self) -> None:
+    def _recover_if_file_changed(self) -> None:
         """Find out whether the file is still as we left it, and make up for it if not."""
         if self._kept and not self._kept.is_ours:
             self._drop_descriptor()
@@ -212,6 +216,7 @@ class JournalWriter(Journal):
         self._forget_values()
 
     def _flush(self) -> None:
+        """Write the backlog, having first shown that the run is alive if that is needed."""
         if self._kept and self._is_shown:
             self._write_to(self._kept.fileno())
             return

@@ -95,7 +95,11 @@ class AutoPrune:
         paths: dict[str, str],
         labels: RunLabels,
     ) -> list[StoredRun]:
-        """Return the runs that have expired. One that must stay is passed on as running."""
+        """Return the runs that have expired.
+
+        `choose_expired` spares running runs, so any run that must stay is given to it as running:
+        our own, the newest, and those that are unmeasured or may be the parent of one.
+        """
         ended = [run for run in known.values() if run.time]
         spared = {own_id}
         if ended:
@@ -118,7 +122,10 @@ class AutoPrune:
 def _measure_some(
     finder: RunFinder, run_ids: list[str], paths: dict[str, str], known: dict[str, StoredRun]
 ) -> tuple[list[StoredRun], list[str]]:
-    """Add ended runs to `known`. Return the running ones, and the ids that got no time."""
+    """Measure runs until the step's time is up, and add those that have ended to `known`.
+
+    Return the running ones, and the ids that were not reached.
+    """
     running = []
     count = 0
     for batch in _batches_in_time(run_ids):
@@ -126,9 +133,10 @@ def _measure_some(
         for run_id in batch:
             path = paths[run_id]
             size = size_of([path])
-            # A writer makes its file, then shows itself, and only then writes.
+            # An empty file counts as running: its writer may not yet have taken its lock.
             if size == 0 or Journal(path).has_writer():
-                running.append(StoredRun(run_id, "", 0, None, True, {"all": size}, _parent(path)))
+                run = _unknown_run(run_id)._replace(is_running=True, sizes={"all": size})
+                running.append(run._replace(parent_id=_parent(path)))
             else:
                 known[run_id] = measure(finder, run_id, path) or _unknown_run(run_id)
     return running, run_ids[count:]
@@ -149,7 +157,7 @@ def _delete_some(finder: RunFinder, expired: list[StoredRun], known: dict[str, S
 
 
 def _parent(path: str) -> str | None:
-    """Return the run that a running one stays with, from its first line alone."""
+    """Return the id of the parent that a running run is pruned with; None for an invocation."""
     with suppress(OSError, JournalError):
         _, start = first_event(Journal(path).events(), path)
         if not start["process"].get("invocation"):
@@ -160,7 +168,7 @@ def _parent(path: str) -> str | None:
 
 def _unknown_run(run_id: str) -> StoredRun:
     """Return the entry for a file that is left alone. It takes no room, and has no time."""
-    return StoredRun(run_id, "", 0, None, False, {})
+    return StoredRun(run_id, agent="", time=0, cost=None, is_running=False, sizes={})
 
 
 def _is_resting(index_path: str) -> bool:
@@ -186,14 +194,14 @@ def _batches_in_time(work: list[_Item]) -> Iterator[list[_Item]]:
 
 
 def _read_index(index_path: str) -> list[StoredRun]:
-    """Return no run if the file is missing or broken."""
+    """Return the runs that the index lists; none if the file is missing or broken."""
     with suppress(OSError, ValueError, TypeError, OverflowError), open(index_path, "rb") as file:
         return [_from_row(*row) for row in json.load(file)]
     return []
 
 
 def _from_row(run_id: object, time: float, size: int, parent_id: object = None) -> StoredRun:
-    run = StoredRun(str(run_id), "", float(time), None, False, {"all": int(size)})
+    run = _unknown_run(str(run_id))._replace(time=float(time), sizes={"all": int(size)})
     if parent_id is None:
         return run
     return run._replace(parent_id=str(parent_id))

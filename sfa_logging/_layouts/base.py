@@ -1,4 +1,8 @@
-"""What all layouts share: a `LayoutDirectory` for each directory, and a `Layout` for each run."""
+"""What all layouts share: a `LayoutDirectory` for each directory, and a `Layout` for each run.
+
+A layout is a set of files that presents a recorded run: a result folder, a session folder or a
+checkpoint. A `LayoutNote` in the run's journal says where it is.
+"""
 
 from __future__ import annotations
 
@@ -167,7 +171,10 @@ class LayoutDirectory:
 
     @property
     def lock(self) -> threading.RLock:
-        """A server's runs share files, and take turns here instead of polling the files' locks."""
+        """The lock of this kind of layout, which all threads of the process share.
+
+        A server's runs share files, and take turns here instead of polling the files' locks.
+        """
         return _LayoutLocks.get().locks.setdefault(self.kind, threading.RLock())
 
     def claim(self, run: RecordedRun) -> dict[str, Any]:

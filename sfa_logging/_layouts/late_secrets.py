@@ -3,6 +3,8 @@
 A program may log a key and only then call `load_dotenv()`. When its run ends, the secret is taken
 out of the run's journal and layouts, and those of its finished subagents and invocations. If
 nothing was learnt during a run, no file is read.
+
+An invocation is a run of its own inside a process, such as one request to a server.
 """
 
 from __future__ import annotations
@@ -48,7 +50,10 @@ class LateSecretSweep(ProcessWide):
         self.__init__()  # type: ignore[misc]
 
     def after_run(self, log_path: str, run: RecordedRun, known_at_start: KnownAtOneTime) -> None:
-        """Call it when all of a run's files are complete."""
+        """Mask the secrets that were learnt since a run began, in its files and those below it.
+
+        Call it when all of the run's files are complete.
+        """
         known = KnownAtOneTime.now()
         has_learnt = known.version != known_at_start.version
         if run.process.get("invocation"):
@@ -102,6 +107,7 @@ class LateSecretSweep(ProcessWide):
 
 
 def _is_outdated(invocation: _EndedInvocation) -> bool:
+    """Tell whether a secret has been learnt since an invocation's files were last masked."""
     return invocation.masked_with.version != secrets_version()
 
 

@@ -30,7 +30,7 @@ def add_layouts_from_settings() -> None:
 
 
 def _wanted() -> Iterator[type[LayoutDirectory]]:
-    """Load only the layouts that are asked for, as the program waits for each."""
+    """Yield the class of each layout whose directory is set. The others are not even imported."""
     if settings.get("resultDir"):
         from sfa_logging._layouts.results.live import ResultOutput
 

@@ -2,6 +2,9 @@
 
 A run and its subagents are kept or deleted together. Resuming a run without the record of a
 finished subagent would do that subagent's work again, and pay for it again.
+
+Such a group is a tree. A run's layouts are the folders that present it, and the file store holds
+the contents of the files that runs have recorded.
 """
 
 from __future__ import annotations
@@ -84,7 +87,7 @@ class StoredTree:
         return found
 
     def is_cheaper_than(self, limit: float) -> bool:
-        """A tree with a run of unknown cost is never cheaper."""
+        """Tell whether its runs together cost less than `limit`; False if a cost is unknown."""
         costs = [run.cost for run in self.runs if run.cost is not None]
         return len(costs) == len(self.runs) and sum(costs) < limit
 
@@ -104,7 +107,7 @@ def store_beside(finder: RunFinder) -> FileStore:
 
 
 def measure(finder: RunFinder, run_id: str, path: str) -> StoredRun | None:
-    """Return None for a file that is gone, or that is not this run's journal."""
+    """Return a run's time, cost and sizes; None if `path` is gone, or is not its journal."""
     run = _outline(finder, run_id, path)
     if not run:
         return None
@@ -166,7 +169,7 @@ def _outline(finder: RunFinder, run_id: str, path: str) -> RecordedRun | None:
 
 
 def _raise_if_out_of_descriptors(error: Exception) -> None:
-    """Such an error says nothing about the run, which must not be marked as damaged for it."""
+    """Raise the error again if it is a lack of descriptors, which says nothing about the run."""
     if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
         raise error
 
@@ -246,8 +249,9 @@ def choose_expired(
 ) -> list[StoredRun]:
     """Return the runs of the trees that are to go, each after its parent.
 
-    These are the trees that meet both conditions, and then the oldest until the rest fit
-    `max_size`. For its size alone, the newest tree never goes.
+    These are the trees that ended before `before` and cost less than `cheaper_than`, as far as
+    those are given, and then the oldest until the rest fit `max_size`. For its size alone, the
+    newest tree never goes.
 
     A tree with a labelled run stays. With `only_label`, the trees with that label are the only
     ones that are looked at, and without any other condition they all go.
@@ -283,7 +287,7 @@ def choose_expired(
 def delete_runs(
     finder: RunFinder, runs: Sequence[StoredRun], map_function: MapFunction = map
 ) -> Iterator[tuple[StoredRun, OSError | None]]:
-    """Yield each run that has gone, and each that could not, with its error.
+    """Delete runs. Yield each that has gone, and each that could not, with its error.
 
     Each run must come after its parent. If the parent stays, for whatever reason, so does the run.
     Call `remove_unneeded` afterwards for the contents in the file store.
@@ -306,7 +310,10 @@ def delete_runs(
 def _delete(
     finder: RunFinder, chosen: Sequence[StoredRun], map_function: MapFunction
 ) -> list[StoredRun]:
-    """Return the runs that are gone. The journals go last, so that a failure can be retried."""
+    """Delete those of the runs that may still go, with all their files, and return them.
+
+    The journals go last, so that a failure can be retried.
+    """
     runs: dict[str, RecordedRun] = {}
     gone = []
     for stored in chosen:
@@ -340,7 +347,7 @@ def _delete(
 
 
 def _forget_labels(finder: RunFinder, run_ids: Iterable[str]) -> None:
-    """An id that the user chose can be used again, and the new run must not inherit a label."""
+    """Remove the labels of deleted runs, or a new run with the same id would inherit them."""
     labelled = read_labels(finder).labelled_runs().intersection(run_ids)
     if labelled:
         with editing_labels(finder.log_path) as labels:

@@ -1,4 +1,7 @@
-"""What a recorded run printed: in its journal once it has ended, and until then in a file."""
+"""What a recorded run printed: in its journal once it has ended, and until then in a file.
+
+A tee is what copies stdout and stderr into such a file.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +17,10 @@ from sfa_logging._printed.screen import read_shown
 
 
 def printed_by(run: RecordedRun) -> str:
-    """Return it as a terminal would show it, without its middle if it is long; "" if unknown."""
+    """Return what a run printed, as a terminal would show it; "" if that is unknown.
+
+    Long output lacks its middle.
+    """
     if run.printed_position is not None:
         return str(run.journal.event_at(run.printed_position).get("text") or "")
     return from_files(run)
@@ -31,7 +37,10 @@ def from_files(run: RecordedRun) -> str:
 
 
 def _tee_files(run: RecordedRun) -> list[str]:
-    """List those that cover the whole run before those of a `RunCheckpoint`."""
+    """List the files that may hold a run's printed output.
+
+    Those that cover the whole run come before those of a `RunCheckpoint`, which notes `fromStart`.
+    """
     notes = [note for note in run.layouts if note.kind == KIND]
     notes.sort(key=lambda note: "fromStart" in note.options)
     paths = [CheckpointFolder(note, run).output_log for note in notes]

@@ -1,4 +1,7 @@
-"""Keeping what a recorded run prints: in files while it lives, and at its end in the journal."""
+"""Keeping what a recorded run prints: in files while it lives, and at its end in the journal.
+
+A tee copies stdout and stderr into a file while they still reach their reader.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""The layouts that one recorded run has. One that fails gives one warning and costs no other."""
+"""The layouts that one recorded run has. One that fails gives one warning and costs no other.
+
+A layout is a set of files that presents the run, such as a checkpoint. An output stands for a
+directory that gives each run such a layout. A pinned layout was asked for by this run alone.
+"""
 
 from __future__ import annotations
 
@@ -84,7 +88,11 @@ class LayoutAttachments:
         self._detach(list(self._attached))
 
     def paths_within(self, folder: str) -> list[str]:
-        """Return the layouts' directories; for one that is `folder` itself, what it has there."""
+        """Return the layouts' paths, which a record of the files in `folder` must leave out.
+
+        These are their directories and, where one of those is `folder` itself, the run's own files
+        in it.
+        """
         paths = []
         for attachment in list(self._attached.values()):
             layout = attachment.layout
@@ -136,6 +144,7 @@ class LayoutAttachments:
             self._recorder.retell(lambda event: self._tell(attachment, event))
 
     def _detach(self, keys: Iterable[_Key]) -> None:
+        """Stop and delete these layouts, except pinned ones, and note that in the journal."""
         for key in keys:
             if self._attached[key].is_pinned:
                 continue

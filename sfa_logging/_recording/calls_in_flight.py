@@ -14,7 +14,7 @@ from sfa_logging._recording.recorder import Recorder
 class CallsInFlight:
     """One run's LLM calls whose replies are still arriving."""
 
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: Recorder) -> None:  # `Recorder.companion` passes the recorder.
         self._lock = threading.RLock()  # The garbage collector may end a call at any point.
         self._calls: set[object] = set()
         self._after_the_last: Callable[[], None] | None = None
@@ -38,4 +38,4 @@ class CallsInFlight:
         """Act now if no call is in flight, and otherwise when the last one has ended."""
         with self._lock:
             self._after_the_last = action
-        self.remove(None)
+        self.remove(None)  # None is no call, so this only acts if the set is empty already.

@@ -68,6 +68,7 @@ class InputRecording:
                 self._write_event(data, is_exhausted, is_last=step is NextStep.RUN_END)
 
     def _write_event(self, data: bytes, is_exhausted: bool, *, is_last: bool) -> None:
+        """Record newly read bytes, masked. Input that has grown too large ends the recording."""
         self._size += len(data)
         if self._size == 0:
             return
@@ -88,7 +89,10 @@ class InputRecording:
 
 
 def _as_text_fields(data: bytes) -> dict[str, Any]:
-    """Latin-1 keeps any bytes, and unlike base64 lets a secret that is learnt later be found."""
+    """Return bytes as the fields of an event: as UTF-8 text if they are, and else as Latin-1.
+
+    Latin-1 keeps any bytes, and unlike base64 lets a secret that is learnt later be found.
+    """
     try:
         return {"text": data.decode()}
     except UnicodeDecodeError:

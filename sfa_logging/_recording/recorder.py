@@ -131,7 +131,7 @@ class Recorder:
     def add(self, event: Event) -> None:
         """Add an event that is whole, plain and masked. Unlike `note`, this may raise."""
         self._queue.append(event)
-        self.exclusively()
+        self.exclusively()  # With no action, it only delivers the queue.
 
     def exclusively(self, action: Callable[[], None] | None = None) -> None:
         """Take the lock, call `action`, and then deliver the queued events.
@@ -157,6 +157,7 @@ class Recorder:
         messages = []
         if event["type"] == "log":
             messages.append(event["message"])
+        # A message that only repeats recent ones waits, as it may report our own last write.
         for due in self._repeat_delay.due(event, messages):
             self._write(due)
 

@@ -1,4 +1,9 @@
-"""The recording of one run, from its start to its last file: a recorder and its layouts."""
+"""The recording of one run, from its start to its last file: a recorder and its layouts.
+
+The recorder writes the journal, the file of the run's events. Layouts are the folders that present
+the run, each in the directory of an output. The line is the run's record in the execution log.
+Workers are child processes that have a journal and no line.
+"""
 
 from __future__ import annotations
 
@@ -76,18 +81,19 @@ class Recording:
             self.recorder.exclusively(lambda: self._rewrite_if_outdated(log_path, run_id))
 
     def _rewrite_if_outdated(self, log_path: str, run_id: str) -> None:
+        """Write the journal anew if its content, secrets, run id or folder are out of date."""
         recorder = self.recorder
         if recorder.run.has_content and not settings.get("recordContent"):
             self.printing.discard()
             self._layouts.detach_all()
             recorder.rewrite(log_path, run_id, without_content)
-        if self._holds_new_secrets() or run_id != recorder.run.run_id:
+        if self._check_for_new_secrets() or run_id != recorder.run.run_id:
             self._layouts.detach_all()  # `follow` writes them again, from the new journal.
             recorder.rewrite(log_path, run_id, masked_again)
         elif not recorder.is_at(log_path):
             recorder.rewrite(log_path, run_id, masked_again)
 
-    def _holds_new_secrets(self) -> bool:
+    def _check_for_new_secrets(self) -> bool:
         """Tell whether an event has a secret that was learnt since this was last asked."""
         version = secrets_version()
         if version == self._secrets_version:
@@ -127,7 +133,10 @@ class Recording:
         return [Journal(os.path.join(folder, f"{name}.jsonl")) for name in self._worker_ids]
 
     def _usage_of_workers(self) -> dict[str, Any]:
-        """Workers have no line, so this run's says what they have spent."""
+        """Return what the workers have spent, for this run's line, since they have none.
+
+        It also deletes the markers, which show a journal to be alive, of those that have ended.
+        """
         workers = self._workers()
         if not workers:
             return {}

@@ -1,4 +1,8 @@
-"""Whether a run records its work folder, and taking each look without harming the program."""
+"""Whether a run records its work folder, and taking each look without harming the program.
+
+The work folder is the one that the agent works in. A look scans it, and stores what has changed
+since the last one.
+"""
 
 from __future__ import annotations
 
@@ -53,9 +57,9 @@ def _folder_to_record() -> WorkFolder | None:
         folder = locate_work_folder()
     except FileNotFoundError:
         return None
-    # What a live replay writes in a scratch copy can come home only through the store.
-    must_come_home = folder.replay and folder.replay.copy and folder.replay.keeps_ignored
-    if not (is_asked_for or folder.work_tree or must_come_home):
+    # Only the store can bring a live replay's writes from its scratch copy to the real folder.
+    is_needed_to_restore = folder.replay and folder.replay.copy and folder.replay.keeps_ignored
+    if not (is_asked_for or folder.work_tree or is_needed_to_restore):
         return None
     if is_too_wide(folder.real_path) and not settings.get("workFolder"):
         if is_asked_for:
@@ -95,6 +99,7 @@ class WorkFolderRecording:
         self._follow_journal()
 
     def _start(self) -> None:
+        """Take the first look at the folder, and note in the journal whether that worked."""
         if self._folder is None:
             return
         from sfa_logging._files.manifest import START_EVENT
@@ -172,7 +177,10 @@ class WorkFolderRecording:
 
     @contextmanager
     def _stopping_on_error(self) -> Iterator[list[str]]:
-        """Turn an error into one warning and the end of the looks. Yields a list for its text."""
+        """Turn an error in the block into one warning and the end of the looks.
+
+        The list that it yields is empty, and gets the error's text if there is one.
+        """
         from sfa_logging._files.errors import FilesError
 
         assert self._folder

@@ -61,7 +61,11 @@ def _is_being_defined(cls: type) -> bool:
 
 
 def _wrap_function(function: Function, start: Starter) -> Function:
-    """Return a function of the same kind, since frameworks choose by it how to call one."""
+    """Return a wrapper that puts each call of a function into a span.
+
+    It is of the same kind (plain, async or generator), since frameworks choose by that how to call
+    a function.
+    """
 
     def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, SpanInProgress]:
         span = start(lambda: _named_arguments(function, args, kwargs))
@@ -172,7 +176,7 @@ def _first_step(items: AsyncGenerator[Any, Any]) -> Any:
     At its end the loop closes the wrapper, which closes this one. Closing it twice at once fails.
     """
     hooks = sys.get_asyncgen_hooks()
-    sys.set_asyncgen_hooks(None, lambda items: None)
+    sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda items: None)
     try:
         return items.asend(None)
     finally:
@@ -180,7 +184,10 @@ def _first_step(items: AsyncGenerator[Any, Any]) -> Any:
 
 
 def _make_proxy(target: Any, start: Starter) -> Any:
-    """Return an object that passes everything on to another, such as a cache or a tool."""
+    """Return an object that passes everything on to `target`, and puts its calls into spans.
+
+    It is for a target that is no function, such as a cache or a framework's tool object.
+    """
 
     def forwarder(name: str) -> Function:
         def forward(self: Any, *args: Any, **kwargs: Any) -> Any:

@@ -34,9 +34,10 @@ def fingerprint_of(arguments: Any, masked: Any, log_path: str) -> str:
 
 
 def fingerprint_of_request(request: SideRequest, log_path: str) -> str:
-    """Do the same for a request to a host of ``captureHosts``, such as one that sets a password.
+    """Return the fingerprint of the secrets in a request to a host of ``captureHosts``.
 
-    The user's own credentials are left out. They say who asks, and a replay may have others.
+    Such a request may set a password, for example. The user's own credentials are left out: they
+    say who asks, and a replay may have others. The result is empty if there is nothing to compare.
     """
     if not request.capture_host:
         return ""
@@ -69,7 +70,10 @@ def can_be_compared(fingerprint: str, log_path: str) -> bool:
 
 
 def _hidden_parts(plain: Any, masked: Any) -> Iterator[str]:
-    """Yield what the masks stand for, without the text around them, which may be mapped."""
+    """Yield the original text behind each mask in `masked`, the masked copy of `plain`.
+
+    The text around a mask is left out, since a replay may change it, as it does a path.
+    """
     if isinstance(masked, dict | list) and not isinstance(plain, dict | list | tuple):
         plain = simplify(plain, JsonDefault.get().default)  # such as a dataclass
     if isinstance(plain, dict) and isinstance(masked, dict):

@@ -62,19 +62,22 @@ def describe_exception(error: BaseException) -> dict[str, Any]:
 
 
 def outcome_from(end: dict[str, Any]) -> ToolOutcome:
-    """Read the end of a tool's span. Raises `LookupError` rather than give something else."""
+    """Return the result or exception that a tool's `span.end` event has recorded.
+
+    Raises `LookupError`, with the reason, if it cannot be given back exactly.
+    """
     is_awaited = "awaited" in (end.get("outcome") or ())
     match end.get("outcome"):
         case {"flaw": flaw}:
             raise LookupError(flaw)
         case {"raised": {"module": module, "class": name} as state}:
             error = _rebuild_exception(_find_exception_class(module, name), state)
-            return ToolOutcome(None, error, is_awaited)
-        case {}:
+            return ToolOutcome(error=error, is_awaited=is_awaited)
+        case {}:  # any other outcome: the tool returned
             missing = missing_from(end.get("output"))
             if missing:
                 raise LookupError(f"its result was {missing}")
-            return ToolOutcome(end.get("output"), None, is_awaited)
+            return ToolOutcome(value=end.get("output"), is_awaited=is_awaited)
     if MASK in as_text([end.get("output"), end.get("error")]):  # by a secret that was learnt late
         raise LookupError("its result was masked")
     raise LookupError("only the result of a plain or async function under @run.tool is kept for it")
@@ -117,7 +120,10 @@ def _is_plain(value: Any, depth: int) -> bool:
 
 
 def _find_exception_class(module: str, name: str) -> type:
-    """Look among the loaded classes. A record may come from anywhere, so nothing is imported."""
+    """Return a loaded exception class by its module and name. Raises `LookupError`.
+
+    A record may come from anywhere, so nothing is imported.
+    """
     for kind in _subclasses(Exception):
         if kind.__module__ == module and kind.__qualname__ == name:
             return kind

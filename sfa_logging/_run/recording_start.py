@@ -1,4 +1,8 @@
-"""Giving a run of this process its recording. A program that only writes lines never loads this."""
+"""Giving a run of this process its recording. A program that only writes lines never loads this.
+
+A recording is a run's journal of events, with the layouts that present it as files. A line is the
+one record that each run adds to the execution log.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Spans: the nodes, steps, LLM calls and tool calls of a run."""
+"""Spans: the nodes, steps, LLM calls and tool calls of a run.
+
+A manual span is one that the program opens itself. A captured call is an LLM request that we saw
+being sent. An `llm` span wraps the calls that are recorded inside it.
+"""
 
 from __future__ import annotations
 
@@ -103,7 +107,10 @@ class Span:
         self._input = None
 
     def _state_to_record_in(self) -> RunState | Recording:
-        """In a worker, the journal begins with the first span that a budget or a replay needs."""
+        """Return the run whose journal gets this span.
+
+        In a worker process this may begin a journal, with the first LLM call or replayable tool.
+        """
         if self.state:
             return self.state
         is_call = self.kind == "llm" or bool(self._attributes.get("replay"))
@@ -204,6 +211,7 @@ class Span:
         self.finish(error)
 
     def _encloses_calling_code(self) -> bool:
+        """Tell whether this span is the active one here, or was active before the one that is."""
         span = active_span.get()
         while span and span is not self:
             span = span._previously_active
@@ -242,7 +250,7 @@ class Span:
         return span._as_call(lambda: span_input)
 
     def _as_call(self, get_arguments: Callable[[], object]) -> DecoratedCall:
-        """Start this span as that of a decorated call."""
+        """Start this span as that of a decorated call. Only a tool's span needs the arguments."""
         return DecoratedCall(self)
 
 

@@ -42,6 +42,7 @@ class ToolSpan(Span):
     def __enter__(self) -> ToolSpan:
         if self.is_marked:
             warn(f"the tool {self.name} cannot be replayed, since only a function can be left out")
+        # A `with` block cannot be skipped, so one that a replay wants to answer must not run.
         if self._recorded_outcome(lambda: self._input):
             raise RuntimeError(f"SFA_REPLAY: not run, because the tool {self.name} is no function")
         return super().__enter__()
@@ -52,6 +53,7 @@ class ToolSpan(Span):
         return bool(self._attributes.get("replay"))
 
     def _start_event(self) -> Event:
+        """Add a fingerprint of the masked arguments, by which a replay can tell calls apart."""
         event = super()._start_event()
         with _FINGERPRINTING:
             if MASK in str(event.get("input")):

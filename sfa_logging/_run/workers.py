@@ -71,7 +71,10 @@ class WorkerRecording(ProcessWide):
             return self._state or run
 
     def _follow_owner(self, run: RunState) -> None:
-        """Have a journal for as long as the run that this process works for has one."""
+        """Begin the worker's journal if it has none, or discard it if the owner wants no log.
+
+        The owner is the run that this process works for.
+        """
         if self._state is None:
             self._owner = _journal_of_owner(run)
         if self._is_owner_suppressed():

@@ -1,4 +1,8 @@
-"""A block of a test that is treated as a whole process, with a log and a replay of its own."""
+"""A block of a test that is treated as a whole process, with a log and a replay of its own.
+
+A replay answers LLM calls from a recorded run, which is in a journal or in a pack of journals. A
+run's line is its record in the execution log.
+"""
 
 from __future__ import annotations
 
@@ -69,7 +73,7 @@ class IsolatedBlock:
 
         replay = CaptureState.get().replay
         assert replay
-        tally = replay.caught_up()
+        tally = replay.caught_up()  # what has been answered, refused and left unused so far
         if tally.total["refused"]:
             return "a request was refused in the " + "\n".join(tally.report())
         if tally.unused:
@@ -89,7 +93,10 @@ def _variables_for_replay(config: ReplayConfig) -> dict[str, str]:
 
 
 def _inherited_replay_variables() -> dict[str, str]:
-    """Keep a replay that the whole test run is under, so that the block calls no model either."""
+    """Return the variables of a replay that the whole test run is under, if there is one.
+
+    The block keeps them, so that it calls no model either.
+    """
     variables = replay_variables(os.environ)
     if not settings.is_replaying() or variables.get(LEDGER_VARIABLE):
         return variables

@@ -41,7 +41,7 @@ def folder_for_recording() -> Iterator[FolderOfATest]:
         scratch.seal()
         variables = scratch.environment(os.environ)
         variables |= scratch_variables(work_folder, scratch.work_copy, "", keeps_ignored=False)
-        folder = FolderOfATest(scratch.work_copy, variables, None)
+        folder = FolderOfATest(scratch.work_copy, variables, setup=None)
         with _working_in(folder.path):
             yield folder
     finally:
@@ -90,6 +90,10 @@ class ResultingFiles:
         self._different_before = set(differences(files.at_start(), folder, is_copy=True))
 
     def differing_paths(self) -> list[str]:
+        """Return the files that are not as the recorded run left them.
+
+        A file that differed before the test, and that the run did not change, is not compared.
+        """
         not_compared = self._different_before.difference(self._files.changed_paths())
         differing = differences(self._files.at_end(), self._folder, is_copy=True)
         return [path for path in differing if path not in not_compared]

@@ -33,7 +33,7 @@ def refusing_calls(fixture_name: str, pack: str) -> Iterator[list[str]]:
     """
     refusals: list[str] = []
 
-    def judge(request: HttpRequest) -> str | None:
+    def refusal_for(request: HttpRequest) -> str | None:
         is_call = request.method == "POST" and wire_at(request.path) is not None
         if not (is_call or is_sent_by_an_sdk(request) or uses_a_model_api(request, ())):
             return None
@@ -43,7 +43,9 @@ def refusing_calls(fixture_name: str, pack: str) -> Iterator[list[str]]:
         )
         return refusals[-1]
 
-    def start(original: Callable[..., None], process: Any, /, *args: Any, **options: Any) -> None:
+    def start_as_replay(
+        original: Callable[..., None], process: Any, /, *args: Any, **options: Any
+    ) -> None:
         if len(args) <= ENV_POSITION:
             env = environment_as_text(options.get("env"))
             options["env"] = {REPLAY_VARIABLE: pack, **env, **startup_variables(env)}
@@ -51,8 +53,8 @@ def refusing_calls(fixture_name: str, pack: str) -> Iterator[list[str]]:
 
     patches = Patches()
     try:
-        sockets.check_requests(patches, judge)
-        patches.wrap(subprocess.Popen, "__init__", start)
+        sockets.check_requests(patches, refusal_for)
+        patches.wrap(subprocess.Popen, "__init__", start_as_replay)
         yield refusals
     finally:
         patches.undo()

@@ -149,6 +149,7 @@ def _parameters(params: Document) -> Iterator[str]:
 
 
 def _parsed_if_whole(text: str) -> object:
+    """Parse a shortened JSON text if it is still valid, and else return the text."""
     with suppress(ValueError):
         return json.loads(text)
     return text

@@ -114,13 +114,13 @@ def _read(project: Project, path: str) -> StoredFile:
     if project.command is not None and path == project.script:
         return StoredFile(path, os.fsencode(project.command), int(time.time()))
     source = os.path.join(project.root, path)
-    status = regular_file(source, LARGEST_FILE)
+    status = require_regular_file(source, LARGEST_FILE)
     with open(source, "rb", buffering=0) as file:
         content = file.read(status.st_size)
     return StoredFile(path, content, int(status.st_mtime), bool(status.st_mode & stat.S_IXUSR))
 
 
-def regular_file(path: str, largest: int) -> os.stat_result:
+def require_regular_file(path: str, largest: int) -> os.stat_result:
     """Return a file's status, or raise `OSError` if reading it could block or take too long."""
     status = os.stat(path)
     if not stat.S_ISREG(status.st_mode):
@@ -145,7 +145,10 @@ def _masked(
 
 
 def _mask_file(file: StoredFile, script: str | None) -> StoredFile | None:
-    """Return the same object if there was nothing to mask, and None if it cannot be masked."""
+    """Return a file with its path and content masked: the same object if nothing changed.
+
+    Return None for a binary file that holds a secret, which cannot be masked.
+    """
     text = file.content.decode("utf-8", "surrogateescape")
     if is_binary_format(file.content) or b"\0" in file.content:
         if holds_secret(io.BytesIO(file.content), len(file.content)):

@@ -10,7 +10,7 @@ from itertools import islice
 from sfa_logging._base.files import safe_name
 from sfa_logging._base.settings import MEGABYTE
 from sfa_logging._files.privacy import is_credential_path
-from sfa_logging._layouts.checkpoints.archive import regular_file
+from sfa_logging._layouts.checkpoints.archive import require_regular_file
 from sfa_logging._layouts.checkpoints.project import Project
 from sfa_logging._layouts.checkpoints.selection import (
     SnapshotRules,
@@ -81,12 +81,13 @@ class ArtifactKeeper:
             self._announce(name=name, description=description, problem=problem)
 
     def _keep_file(self, source: str, name: str, description: str, rules: SnapshotRules) -> None:
+        """Copy a file unless its copy is up to date, and announce what became of it."""
         target = os.path.join(self._folder, name)
         outcome: dict[str, object]
         try:
             if self._is_forbidden(source, rules):
                 raise OSError("it matches .checkpointignore")
-            status = regular_file(source, LARGEST_ARTIFACT)
+            status = require_regular_file(source, LARGEST_ARTIFACT)
             version = status.st_mtime_ns, status.st_size, description, masking_rules()
             if self._copied.get(name) == version:
                 return

@@ -15,7 +15,7 @@ from sfa_logging._base import settings
 from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._base.documents import replacing
 from sfa_logging._journal.model import RecordedRun
-from sfa_logging._layouts.checkpoints.archive import LARGEST_FILE, regular_file
+from sfa_logging._layouts.checkpoints.archive import LARGEST_FILE, require_regular_file
 from sfa_logging._layouts.checkpoints.git import ask_git, is_in_repository
 from sfa_logging._layouts.checkpoints.layout import params_from_journal, unknown_system
 from sfa_logging._layouts.checkpoints.project import Project
@@ -153,7 +153,7 @@ def _dependencies(project: Project) -> list[str] | None:
     else:
         import tomli as tomllib
 
-    regular_file(str(path), LARGEST_FILE)
+    require_regular_file(str(path), LARGEST_FILE)
     document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     poetry = document.get("tool", {}).get("poetry", {}).get("dependencies", {})
     declared = document.get("project", {}).get("dependencies", [])

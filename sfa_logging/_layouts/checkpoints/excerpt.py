@@ -15,7 +15,7 @@ END_EVENT = "checkpoint.end"
 
 def covered_part(run: RecordedRun, note: LayoutNote) -> RecordedRun:
     """Return what a `RunCheckpoint` covers as a run of its own. Others cover the whole run."""
-    if "fromStart" not in note.options:
+    if "fromStart" not in note.options:  # Only a `RunCheckpoint` notes it, as true or false.
         return run
     excerpt = _JournalExcerpt(run.journal, note)
     events = excerpt.events()

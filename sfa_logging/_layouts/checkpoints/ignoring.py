@@ -52,7 +52,10 @@ class IgnoreFiles:
         self._in_force: dict[str, list[tuple[str, Patterns]]] = {}
 
     def ignores(self, path: str) -> bool:
-        """Judge this very path, by the nearest file that says anything of it."""
+        """Tell whether the nearest file that says anything of this very path ignores it.
+
+        Whether a folder above the path is ignored is not considered.
+        """
         for folder, patterns in self._in_force_in(_folder_above(path)):
             verdict = patterns.verdict(path.removeprefix(folder))
             if verdict is not None:
@@ -124,6 +127,10 @@ class GitIgnored:
         return None
 
     def _listing_of(self, folder: str) -> set[str] | None:
+        """Return the paths that git does not ignore below a folder; empty if git cannot say.
+
+        Return None unless the folder is the project's root or the top of a nested repository.
+        """
         if folder not in self._listings:
             place = os.path.join(self._root, folder)
             self._listings[folder] = None

@@ -90,6 +90,7 @@ def _mask_artifacts(
 
 
 def _mask_copy(path: str, late: LateSecrets, *, is_printed: bool) -> bool:
+    """Mask one file in place, and tell whether it changed. Raises `BinarySecretError`."""
     size = os.path.getsize(path)
     with open(path, "rb") as file:
         if not may_hold_late_secret(file, size, late):

@@ -141,6 +141,6 @@ def params_from_journal(run: RecordedRun) -> dict[str, Any]:
 
 
 def unknown_system(*notes: str) -> dict[str, Any]:
-    """Return the content of a `system_info.json` that knows nothing."""
+    """Return the content of a `system_info.json` in which every fact is null."""
     facts = dict.fromkeys(("git_sha", "git_dirty", "python", "os", "pyproject_deps", "snapshot"))
     return {**facts, "notes": list(notes)}

@@ -1,4 +1,8 @@
-"""Gathering what the journal does not hold: code, environment, printed output and artifacts."""
+"""Gathering what the journal does not hold: code, environment, printed output and artifacts.
+
+An output, here a `CheckpointOutput`, stands for a directory of checkpoints and its options. A tee
+copies what the process prints into a file.
+"""
 
 from __future__ import annotations
 
@@ -29,10 +33,10 @@ from sfa_logging._recording.recording import Recording
 _OPTIONS = ("codeSnapshot", "inlineCode", "include", "exclude", "envAllow")
 
 
-def checked_options(*values: bool | Iterable[str] | None) -> dict[str, Any]:
-    """Parse the arguments that were given for the settings, in their order, or raise."""
+def checked_options(**values: bool | Iterable[str] | None) -> dict[str, Any]:
+    """Parse the values given for settings, and leave out any None. Raises if one is invalid."""
     options = {}
-    for key, value in zip(_OPTIONS, values, strict=True):
+    for key, value in values.items():
         if isinstance(value, Iterable) and not isinstance(value, str):
             value = list(value)
         if value is not None:
@@ -171,7 +175,7 @@ class LiveCheckpoint(CheckpointLayout):
         return state.recording
 
     def _state(self) -> RunState | None:
-        """Return the run, unless it has been suppressed."""
+        """Return the process's state of this checkpoint's run; None if it is not recorded now."""
         for state in (main_state(), *tuple(Program.get().open_invocations)):
             recorder = state.recorder
             if recorder and recorder.run.run_id == self.run.run_id:
@@ -212,6 +216,7 @@ class SingleCheckpoint(CheckpointOutput):
         self._wanted_name = name
 
     def claim(self, run: RecordedRun) -> dict[str, Any]:
+        """Make the folder. Only a run's first `RunCheckpoint` covers the run from its start."""
         folder = claim_folder(self.directory, self._wanted_name or run.run_id)
         earlier = [note for note in run.layouts if note.kind == self.kind]
         is_first = not any("fromStart" in note.options for note in earlier)

@@ -72,9 +72,10 @@ class Patterns:
         self._rules.append(_PatternRule(regex, line.endswith(b"/"), line.startswith(b"!")))
 
     def verdict(self, path: str) -> bool | None:
-        """Return what the last pattern to match says of this very path; None if none matches.
+        """Tell whether the patterns select this very path; None if none of them matches it.
 
-        A folder's path ends in a slash. The folders above the path are not considered.
+        The last one to match decides, and gives False if it is negated with ``!``. A folder's path
+        ends in a slash. The folders above the path are not considered.
         """
         name = os.fsencode(path.removesuffix("/"))
         is_folder = path.endswith("/")
@@ -85,7 +86,7 @@ class Patterns:
 
 
 def _without_trailing_spaces(line: bytes) -> bytes:
-    """Keep a space that a backslash escapes."""
+    """Strip the spaces at a line's end, except one that a backslash escapes."""
     trimmed = line.rstrip(b" ")
     backslashes = len(trimmed) - len(trimmed.rstrip(b"\\"))
     if backslashes % 2 == 1:

@@ -52,7 +52,7 @@ class SnapshotRules:
     def __init__(self, root: str, include: Sequence[str] = (), exclude: Sequence[str] = ()) -> None:
         self.notes: list[str] = []
         self._ignore_files = IgnoreFiles(root, IGNORE_FILE, self.notes)
-        self._ignore_files.read("")
+        self._ignore_files.read(folder="")  # the root's, now, so that an unreadable one raises
         self._git_ignored = GitIgnored(root, self.notes)
         self._include = [pattern.removeprefix("./") for pattern in include]
         self._included = compile_patterns(self._include, self.notes)
@@ -67,11 +67,11 @@ class SnapshotRules:
         return any(map(self._ignore_files.ignores, steps_to(path)))
 
     def removes(self, path: str) -> bool:
-        """Tell whether the user left out a file, or any folder above it."""
+        """Tell whether `.checkpointignore` or `exclude` matches a file, or any folder above it."""
         return any(map(self.stops_at, steps_to(path)))
 
     def stops_at(self, path: str) -> bool:
-        """Like `removes`, for a walk that has passed those above. A folder ends in a slash."""
+        """Like `removes`, but without looking at the folders above. A folder ends in a slash."""
         return self._ignore_files.ignores(path) or bool(self._excluded.verdict(path))
 
     def wants(self, path: str) -> bool:
@@ -166,6 +166,7 @@ class SnapshotSelection:
         return sorted(entries, key=lambda entry: entry.name)
 
     def _enters(self, path: str, entry: os.DirEntry[str]) -> bool:
+        """Tell whether the walk goes into a folder, and report why not if that is worth a note."""
         if self._rules.stops_at(f"{path}/") or entry.path == self._checkpoints:
             return False
         if self._rules.is_named(path):
@@ -210,6 +211,7 @@ class SnapshotSelection:
         return not reason
 
     def _objection_to_link(self, path: str, real_path: str) -> str | None:
+        """Say why a link to a file may not be stored; None if it may."""
         target = self._project.relative(real_path)
         if target is None:
             if self._rules.is_named(path):

@@ -38,7 +38,10 @@ class LiveResult(ResultLayout):
             self._tee.stop(flush=True)
 
     def remove(self) -> None:
-        """Keep what was printed, since a run that gets another id or secret gets a new folder."""
+        """Delete the files, but keep what was printed for the folder that may replace this one.
+
+        A run that gets another id, or learns a secret, gets a new folder.
+        """
         if self._tee and not main_state().suppressed:
             with suppress(FileNotFoundError), open(self.stdout_copy, "rb") as copy:
                 self.output.printed_earlier = copy.read()

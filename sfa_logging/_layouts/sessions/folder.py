@@ -50,7 +50,10 @@ class SessionNames:
         self._unlisted: set[str] | None = None  # The index may have been deleted or edited.
 
     def join(self, run: RecordedRun) -> tuple[str, bool]:
-        """Return the name of the folder of a run's session, and whether the run is its first."""
+        """Enter a run in its session's folder, which is made if there is none.
+
+        Return the folder's name, and whether the run is its first.
+        """
         prefix = f"{safe_name(run.session_id[:8]) or 'session'}-"
         make_folders(self._directory)
         with self._index.file.lock:
@@ -96,7 +99,10 @@ class SessionNames:
         return self._names.get(to_json(session_id).encode())
 
     def _claim(self, stem: str) -> str:
-        """Like `claim_folder`, but without trying again the numbers that we know to be taken."""
+        """Make a new folder named `stem`, with a number if that is taken, and return its name.
+
+        Unlike `claim_folder` alone, it does not try again the numbers that we know to be taken.
+        """
         name = stem
         while name in self._listed or os.path.lexists(os.path.join(self._directory, name)):
             number = self._last_numbers.get(stem, 1) + 1

@@ -76,6 +76,7 @@ class GatewayLogs:
         self._edit(late.may_be_in, masked)
 
     def _edit(self, is_chosen: Callable[[bytes], bool], change: Callable[[bytes], bytes]) -> None:
+        """Pass the chosen records of both logs and their archives through `change`."""
         for name in _LOGS:
             log = os.path.join(self._folder, name)
             if os.path.exists(log) and not os.path.islink(log):
@@ -146,7 +147,9 @@ def _context(call: RecordedSpan) -> dict[str, Any]:
 def _record(
     run: RecordedRun, time: float, level: int, text: str, context: dict[str, Any]
 ) -> logging.LogRecord:
-    record = logging.LogRecord(LOGGER_NAME, level, "", 0, text, None, None)
+    record = logging.LogRecord(
+        LOGGER_NAME, level, pathname="", lineno=0, msg=text, args=None, exc_info=None
+    )
     record.__dict__.update(context, runId=run.run_id, sessionId=run.session_id)
     record.created = time
     record.msecs = time % 1 * 1000

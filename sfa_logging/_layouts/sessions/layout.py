@@ -69,7 +69,7 @@ class SessionLayout(Layout):
 
     def render(self) -> None:
         """Add what a kill or a full disk left out. A living run has written it all as it went."""
-        if self.output:
+        if self.output:  # Only a run of this process has one.
             return
         run = self.run
         with self._sessions.file.lock:
@@ -120,11 +120,12 @@ class SessionLayout(Layout):
         if self._keeps_bodies:
             requests.write_request(self._folder_of(call), start.get("input"))
         wrapper = call.enclosing("llm")
-        if wrapper:  # It turns out to be no request of its own.
+        if wrapper:  # The program's own span around this call is no request of its own.
             requests.remove_request(self._folder_of(wrapper))
         self._log(gateway.request_started(call, self.run))
 
     def _end_call(self, call: RecordedSpan, end: Event) -> None:
+        """Write a call's answer, and add the call to the indexes and the session's logs."""
         summary = self._write_answer(call, end)
         path = None
         if self._keeps_bodies:
@@ -242,7 +243,7 @@ class SessionLayout(Layout):
             by_session.setdefault(layout._name, []).append(layout)
         ended = []
         for name, members in by_session.items():
-            has_ended = cls._leave(members)
+            has_ended = cls._leave_one_session(members)
             if has_ended:
                 ended.append(name)
         index = sessions_index(directory)
@@ -257,12 +258,12 @@ class SessionLayout(Layout):
                 requests.remove_request(folder)
 
     @staticmethod
-    def _leave(members: list[SessionLayout]) -> bool:
-        """Take some runs out of their session's folder, and return whether it has ended."""
+    def _leave_one_session(members: list[SessionLayout]) -> bool:
+        """Take some runs out of their session's folder. Tell whether no run is left in it."""
         *others, last = members
         for member in others:
             with last._sessions.file.lock:
-                Layout.remove(member)
+                Layout.remove(member)  # the base class's method, which only deletes `own_files`
         with last._sessions.file.lock:
             has_ended = last._folder.has_no_other_run()
             if has_ended:

@@ -38,7 +38,7 @@ def _lead_to_one_place(first: int, second: int) -> bool:
 
 
 def _status_of(descriptor: int) -> os.stat_result | None:
-    """Return None if the descriptor is closed."""
+    """Return the status of a descriptor's file; None if the descriptor is closed."""
     try:
         return os.fstat(descriptor)
     except OSError:

@@ -1,7 +1,8 @@
 """Keeping the relay out of `os.wait` in a process that adopts orphans. POSIX only.
 
-The relay is an orphan so that the program cannot wait for it. But the first process of a container,
-and a subreaper, get it back as a child, and would wait for ever for their last child to end.
+The relay is the process that copies the program's output. It is an orphan so that the program
+cannot wait for it. But the first process of a container, and a subreaper, get it back as a child,
+and would wait for ever for their last child to end.
 
 C code that waits for any child still waits for the relay, as does a `wait` that was imported from
 `os` before set-up.
@@ -71,6 +72,7 @@ def hide_if_adopted(relay_pid: int) -> None:
 
 
 def _is_living_child(pid: int) -> bool:
+    """Tell whether a process is our child and still runs. One that has ended is reaped."""
     try:
         ended_pid, _ = os.waitpid(pid, os.WNOHANG)
     except ChildProcessError:
@@ -79,7 +81,10 @@ def _is_living_child(pid: int) -> bool:
 
 
 def _count_children() -> int:
-    """Ids in /proc may be those of an outer namespace, so they are compared only to each other."""
+    """Count this process's children in /proc.
+
+    Ids there may be those of an outer namespace, so they are compared only to each other.
+    """
     count = 0
     for path in glob.glob("/proc/[0-9]*/stat"):
         with suppress(OSError, IndexError), open(path, "rb") as file:

@@ -55,7 +55,11 @@ class OutputLog:
             self._write(masked, masked.decode("latin-1").splitlines())
 
     def _write(self, masked: bytes, lines: list[str]) -> None:
-        """Append now, or later if `lines` only repeat recent ones."""
+        """Append now, or later if `lines`, the same bytes as text, only repeat recent lines.
+
+        That ends the loop in which a file watcher prints a report of each of our writes. With no
+        `lines`, nothing is held back.
+        """
         due = self._repeat_delay.due(masked, lines)
         if due:
             self._append(b"".join(due))
@@ -82,7 +86,7 @@ class OutputLog:
 
 
 def mask_log_again(path: str) -> bool:
-    """Mask in a closed log what was printed before it was known to be a secret, if anything was."""
+    """Mask a closed log with all the secrets known by now. Tell whether that changed it."""
     size = os.path.getsize(path)
     trial = StreamMask()
     with open(path, "rb") as log:

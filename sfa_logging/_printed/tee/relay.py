@@ -208,6 +208,7 @@ class _RelayChannel:
 
 
 def _is_write_end(descriptor: int) -> bool:
+    """Tell whether a descriptor is the writing end of a pipe."""
     access = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE
     return stat.S_ISFIFO(os.fstat(descriptor).st_mode) and access == os.O_WRONLY
 

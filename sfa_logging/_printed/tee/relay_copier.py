@@ -1,4 +1,8 @@
-"""The agent's side of a tee through the relay process. POSIX only."""
+"""The agent's side of a tee through the relay process. POSIX only.
+
+A tee copies stdout and stderr into a log file. The relay reads both, logs them, and passes them on
+to the real streams. `relay` describes the pipes `control` and `replies`.
+"""
 
 from __future__ import annotations
 
@@ -111,7 +115,10 @@ class RelayCopier:
                     detour.undo()
 
     def stop(self) -> None:
-        """Wait for the log, and briefly for a slow reader, whom the relay goes on serving."""
+        """Put the streams back, and wait for the log. Raises `OSError` if it is not whole.
+
+        It also waits briefly for a slow reader, whom the relay goes on serving.
+        """
         for redirection in self._redirections:
             redirection.undo()
         is_whole = self._control.is_ours and self._replies.is_ours
@@ -143,7 +150,7 @@ class RelayCopier:
         self._replies.close()
 
     def abandon(self) -> None:
-        """In a forked child, which goes on printing through the relay."""
+        """Close our descriptors in a forked child, which goes on printing through the relay."""
         for redirection in self._redirections:
             redirection.abandon()
         self._descriptors.close()
@@ -168,6 +175,7 @@ def _relay_dies_with_us() -> bool:
 
 
 def _closed_by(owner: ExitStack, descriptor: int) -> int:
+    """Return the descriptor, which `owner` will close."""
     owner.callback(os.close, descriptor)
     return descriptor
 
@@ -178,6 +186,7 @@ def _pipe(owner: ExitStack) -> tuple[int, int]:
 
 
 def _keep(owner: ExitStack, descriptor: int) -> OwnedDescriptor:
+    """Return a duplicate with a high number, which `owner` will close."""
     duplicate = duplicate_high(descriptor)
     owner.callback(duplicate.close)
     return duplicate

@@ -1,4 +1,8 @@
-"""Python's own stream objects: finding them, flushing them, and seeing what is written to them."""
+"""Python's own stream objects: finding them, flushing them, and seeing what is written to them.
+
+A tap is a patch of a stream's `write` that also logs the text. It is for the output that does not
+pass through the redirected descriptors.
+"""
 
 from __future__ import annotations
 

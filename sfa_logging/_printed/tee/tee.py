@@ -4,6 +4,9 @@ Each stream keeps its own order, but unless both lead to one place, stdout may b
 stderr printed just before. If a real stream fails, as on a full disk, the program sees a broken
 pipe at its next write, and Python's status 120 is lost. A reader sees a stream's end only when the
 run ends. A program that closes the descriptors from 512 up ends the copy, with a warning.
+
+A tee's copier does the copying, in a relay process or on threads. Its taps are patches that log
+what is written to Python streams which bypass the descriptors.
 """
 
 from __future__ import annotations

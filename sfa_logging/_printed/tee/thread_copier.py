@@ -107,7 +107,7 @@ class ThreadCopier:
         """Do nothing: `stop` has waited already."""
 
     def abandon(self) -> None:
-        """In a forked child, which goes on printing through the parent's threads."""
+        """Let go of the streams in a forked child, which prints through the parent's threads."""
         self._taps.undo()
         for redirection in self._redirections:
             redirection.abandon()
