@@ -8,7 +8,7 @@ from typing import Any
 
 from sfa_logging._base.text import as_text
 from sfa_logging._journal.model import Failure
-from sfa_logging._llm.formats.wire import WireFormat
+from sfa_logging._llm.formats.wire import WireFormat, mapping
 from sfa_logging._llm.opaque import SECRET_IN_BYTES
 from sfa_logging._llm.streams import DAMAGED
 from sfa_logging._masking.text import MASK
@@ -32,7 +32,8 @@ def playback_of(recorded: Recorded, wire: WireFormat, rewriter: AnswerRewriter) 
         return Playback(None, failure=failure or Failure(str(call.problem)))
     end_event = call.end_event
     chunks = _body_chunks(end_event, wire, rewriter)
-    headers = dict(end_event.get("responseHeaders", ()))
+    stored_headers = mapping(end_event.get("responseHeaders"))
+    headers = {name: value for name, value in stored_headers.items() if isinstance(value, str)}
     if status >= 400:
         headers.update(_retry_headers(recorded, headers.get("retry-after", "")))
     return Playback(status, headers, chunks, failure)
@@ -57,7 +58,8 @@ def _body_chunks(
     output = end_event.get("outputText", end_event.get("output"))
     if output is None:
         return []
-    return [as_text(with_new_values(output, rewriter)).encode()]
+    text = as_text(with_new_values(output, rewriter))
+    return [text.encode("utf-8", "backslashreplace")]  # JSON escapes a lone surrogate so, too.
 
 
 def _retry_headers(recorded: Recorded, retry_after: str) -> dict[str, str]:

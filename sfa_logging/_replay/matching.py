@@ -287,7 +287,7 @@ def _comparable_fingerprint(call: RecordedSpan) -> str:
 def _target_of(call: RecordedSpan, body: Any) -> Target:
     if call.kind == "tool":
         return Target(TOOL, call.name)
-    api = str(call.attributes["api"])
+    api = str(call.attributes.get("api"))
     name = call.name
     if api in WIRES and isinstance(body, dict):
         # Read anew, since an older release may have looked for the model's name elsewhere.
