@@ -8,11 +8,11 @@ Example::
     logging.config.dictConfig(sfa_logging.SFA_CONFIG)
     sfa_logging.current_run().set_output("2 findings")
 
-The modules beside this file are the line, and the folders are what it builds on and recording. To
-follow a line from set-up to disk, read `_execution_handler`, `_adapter`, `_program`, `_lineage`,
-`_ending` and `_writing`, in this order.
+The modules beside this file write that line. The folders hold what they build on, and the optional
+features, such as recording. To follow a line from set-up to disk, read `_execution_handler`,
+`_adapter`, `_program`, `_lineage`, `_ending` and `_writing`, in this order.
 
-PYTEST_DONT_REWRITE: pytest would do so to the package of any plugin, and warn if it is loaded.
+PYTEST_DONT_REWRITE: pytest would rewrite the asserts of a plugin, and warn if it is loaded already.
 """
 
 from __future__ import annotations
@@ -117,7 +117,10 @@ def _import_module(name: str) -> object:
 
 
 def _keep_app_logging() -> object:
-    """Return ``disable_existing_loggers`` for `SFA_CONFIG`. `_handlers.dict_config` explains it."""
+    """Keep the running `dictConfig` from closing the app's handlers; see `_handlers.dict_config`.
+
+    Return the value of ``disable_existing_loggers`` for `SFA_CONFIG`.
+    """
     import logging
 
     handlers = [reference() for reference in vars(logging)["_handlerList"]]

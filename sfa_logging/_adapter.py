@@ -3,6 +3,9 @@
 The second half of the file reads messages, for what they add to a run's line and journal. One comes
 there in one of three ways: through `Run.log`, through an execution handler that stands on its
 logger's path, or from any other logger, which `observe_loggers` watches.
+
+A run's line is its one JSON record in the shared log, and its journal is the file of events that
+only a recorded run has. An invocation is a block that is logged as a run of its own.
 """
 
 from __future__ import annotations
@@ -248,7 +251,7 @@ class Run(_Adapter):
         """
         from sfa_logging._run.spans import Span
 
-        return Span(self._invocation, "step", thought, thought)
+        return Span(self._invocation, "step", name=thought, input=thought)
 
     @with_spare_descriptor
     def llm(self, model: str, request: object = None) -> LlmSpan:
@@ -385,7 +388,7 @@ def current_run() -> Run:
 
 
 class _MessageReaders(ProcessWide):
-    """The threads that are reading a record right now."""
+    """Holds a flag for each thread, which is set while `_note` reads a record."""
 
     def __init__(self) -> None:
         self.this_thread = threading.local()
@@ -404,6 +407,7 @@ def observe_loggers(patches: Patches) -> None:
 def _filter_and_note(
     original: Callable[..., Any], logger: logging.Logger, record: logging.LogRecord
 ) -> Any:
+    """Stand in for `Logger.filter`, and note a record that passes, unless `Run.log` has."""
     passed = original(logger, record)
     if isinstance(passed, logging.LogRecord):  # Since Python 3.12, a filter can replace the record.
         record = passed
@@ -470,6 +474,7 @@ def _concerns_the_line(level: int | None, extra: Container[str]) -> bool:
 
 
 def _note(state: RunState, record: logging.LogRecord, *, for_line: bool, for_journal: bool) -> None:
+    """Add a message to the run's line, to its journal, or to both."""
     # A value that logs when it is printed must not make us print it again, without end.
     this_thread = _MessageReaders.get().this_thread
     if getattr(this_thread, "is_reading", False):

@@ -194,7 +194,7 @@ class ExitWatch:
         return ending
 
 
-def keep_ending(ending: Ending) -> None:
+def keep_death_by_sigint(ending: Ending) -> None:
     """After Ctrl-C, make sure that the process still dies of SIGINT, despite our work at exit.
 
     The interpreter remembers to end by SIGINT in a flag that every `exec` of a string clears, as
@@ -222,6 +222,7 @@ def _uncaught_exception() -> BaseException | None:
 
 
 def _wrap_os_exit(before_exit: Callable[[Ending], None], patches: Patches) -> None:
+    """Have `os._exit` call `before_exit` first."""
     real_exit = os._exit
 
     def _exit(status: int) -> NoReturn:
@@ -300,7 +301,7 @@ def _wrap_sys_exit(patches: Patches) -> None:
 
 
 def _may_have_fetched(frame: FrameType, exit: object) -> bool:
-    """Tell whether a frame's code so far names `exit`. A wrong yes only costs an import."""
+    """Tell whether a frame may have `sys.exit` on its stack. A wrong yes only costs an import."""
     if frame.f_globals is globals():
         return False
     code = frame.f_code
@@ -455,6 +456,7 @@ class Signals(ProcessWide):
         return get_ident() not in self._busy_threads and can_handle_signals()
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
+        """Log the run and die of the signal, or put that off if our own work is under way."""
         if not self.is_ours(number):
             return  # The app has taken the signal over, and calls the handler that it found there.
         gevent = sys.modules.get("gevent")
@@ -472,6 +474,7 @@ class Signals(ProcessWide):
             _die_of(number)  # Our own work is stuck, and the signal has been sent again.
 
     def _postpone(self, number: int) -> None:
+        """Mark the signal as pending, and start the time in which a repeat of it is ignored."""
         self._deadline = monotonic() + _GRACE_SECONDS
         self.pending = number
 
@@ -539,7 +542,7 @@ def _die_later_of(number: int) -> None:
 class DeferredSignals:
     """A block after which, and not during which, the app's own signal handlers run.
 
-    By default it holds back SIGINT, SIGTERM and SIGHUP, whose exceptions would cost the line.
+    By default it holds back SIGINT, SIGTERM and SIGHUP, whose exceptions would cost the log line.
     """
 
     def __init__(self, *numbers: int) -> None:

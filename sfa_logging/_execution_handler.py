@@ -1,4 +1,8 @@
-"""The handler that writes one line for each run, and the set-up that all handlers share."""
+"""The handler that writes one line for each run, and the set-up that all handlers share.
+
+The line is the run's JSON record in the shared log. A layout is a further set of files about a
+recorded run: a result, a session's logs or a checkpoint.
+"""
 
 from __future__ import annotations
 
@@ -216,6 +220,7 @@ class SFAExecutionHandler(OutputHandler, SharedRotatingHandler):
         return format_line(record)
 
     def _append(self, line: str, record: logging.LogRecord) -> None:
+        """Append the line, and add this handler to `written_by` as the write begins."""
         # If Ctrl-C interrupts us, `Program.finish` must know whether to write the line again.
         written_by = record.__dict__["written_by"]
         self.file.append(line, before_write=lambda: written_by.append(self))
@@ -264,7 +269,7 @@ def prepare_process(**hooks: bool | None) -> None:
 
 
 def must_see_calls() -> bool:
-    """Tell whether there is a replay or a budget.
+    """Tell whether there is a replay, or a budget that limits the calls or their cost.
 
     A replay or a budget needs every LLM call, even those of a run that is not logged.
     """

@@ -1,4 +1,4 @@
-"""One line for each call that a server handles."""
+"""Invocations: blocks, such as a server's calls, that each get their own line in the log."""
 
 from __future__ import annotations
 
@@ -38,7 +38,9 @@ def invocation(
     main = program.main
     origin = main.lineage
     session_id = str(session_id or origin.session_id)
-    lineage = Lineage(session_id, origin.depth, origin.callers, main.run_id, None)
+    lineage = Lineage(
+        session_id, origin.depth, origin.callers, parent_run_id=main.run_id, parent_span_id=None
+    )
     state = RunState(lineage, main.name, main)
     if agent is not None or version is not None:
         state.set_agent(agent, version)
@@ -74,6 +76,7 @@ class Invocation:
         return run
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        """Log the invocation. A recorded one that succeeded waits for its open LLM calls."""
         state = self._state
         recorder = state.recorder
         try:
@@ -90,6 +93,7 @@ class Invocation:
                 self._active.set(self._outer)
 
     def _finish(self, ending: Ending) -> None:
+        """Write the invocation's line, and let go of its state."""
         state = self._state
         try:
             self._program.finish(state, ending)

@@ -1,4 +1,4 @@
-"""Messages and the line as JSON, through python-json-logger."""
+"""Formatting messages, and a run's line in the shared log, as JSON with python-json-logger."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class MaskingJsonFormatter(JsonFormatter):
 
     @property
     def conversion(self) -> Callable[[Any], Any] | None:
-        """What `json_default` or `json_encoder` makes of a value that JSON does not know."""
+        """The function, from `json_default` or `json_encoder`, for values that are not JSON."""
         if self.json_default or self.json_encoder in (None, JsonEncoder):
             return self.json_default
         return self.json_encoder().default  # type: ignore[no-any-return]

@@ -1,4 +1,8 @@
-"""Where a run comes from: its program, its callers, and the variables that pass them on."""
+"""Where a run comes from: its program, its callers, and the variables that pass them on.
+
+The call chain is the names of the agents that led to a run. The wrapper is `sfa-log run`, which
+logs a command from outside.
+"""
 
 from __future__ import annotations
 
@@ -75,7 +79,7 @@ def is_worker() -> bool:
 
 
 class Lineage:
-    """Where a run comes from. `callers` is its call chain without itself, as it travels.
+    """Where a run comes from. `callers` is the inherited call chain, without the run itself.
 
     `sfa-log run` must not show in what the SDKs check, or the agent inside it would find its own
     name and stop for a loop, or reach its limit of depth sooner. So its name travels with a prefix,

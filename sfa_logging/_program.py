@@ -1,7 +1,9 @@
 """The program that we are in: its runs, and the one line that each of them ends in.
 
-Read this file from the top. `Program` is set up by the first handler, waits for the end of the
-process, and then turns each `RunState` into a line.
+`Program` is set up by the first handler, waits for the end of the process, and then turns each
+`RunState` into a line: one JSON record in the shared log. The main run is the whole process, and an
+invocation is a block that is logged as a run of its own. A recorded run also has a journal of its
+events, from which layouts, such as a checkpoint, are written.
 
 A run hands its line straight to the handlers. Sent through a logger, it would be lost to levels,
 `logging.disable` or a later `dictConfig`, and prompts would reach the app's own handlers.
@@ -20,7 +22,7 @@ from sfa_logging._base.clock import format_timestamp, monotonic, now, time_ns
 from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._base.files import RealFiles, SpareDescriptor, safe_name, with_spare_descriptor
 from sfa_logging._base.process_wide import Patches, ProcessWide
-from sfa_logging._ending import DeferredSignals, Ending, ExitWatch, Signals, keep_ending
+from sfa_logging._ending import DeferredSignals, Ending, ExitWatch, Signals, keep_death_by_sigint
 from sfa_logging._lineage import (
     Lineage,
     is_subinterpreter,
@@ -92,7 +94,7 @@ class Program(ProcessWide):
         self.is_set_up = False
         self.is_isolated = False  # by `testing`, which ends the run itself
         self.is_recording = False
-        self.recording_variables: dict[str, str | None] = {}  # for children, while it is
+        self.recording_variables: dict[str, str | None] = {}  # passed on while recording
         self._owner_pid: int | None = None  # of the process that writes the line
         self._exit_watch = ExitWatch()
         self._end_lock = threading.RLock()
@@ -123,6 +125,7 @@ class Program(ProcessWide):
         self._watch_for_the_end()
 
     def _set_up_once(self) -> None:
+        """Decide whether this process writes the main run's line, and register the exit handler."""
         self.is_set_up = True
         if self.is_isolated or not is_worker():
             self._owner_pid = os.getpid()
@@ -157,7 +160,7 @@ class Program(ProcessWide):
                 ending = self._exit_watch.ending_at_exit()
         finally:
             self.end(ending)
-            keep_ending(ending)
+            keep_death_by_sigint(ending)
 
     def _on_signal(self, number: int, is_last_chance: bool) -> bool:
         """Make a fatal signal the run's ending. Return False if its line can no longer change.
@@ -219,7 +222,7 @@ class Program(ProcessWide):
                 state.line = LineRecord(state.line_fields(ending, recorded_meta))
             if signals.pending and state is self.main:
                 # The signal came before the line was built.
-                self._on_signal(signals.pending, False)
+                self._on_signal(signals.pending, is_last_chance=False)
             for handler in self.line_handlers:
                 if handler not in state.line.written_by:
                     with _LOGGING:
@@ -253,6 +256,7 @@ class _ParserWatch:
         self._patches = Patches()
 
     def start(self) -> None:
+        """Watch the parsers that are loaded and wait for the others, if an argument is unclear."""
         # A long flag says itself what its value is, and a text with spaces is the task.
         words = [str(argument) for argument in sys.argv[1:]]
         if all(word.startswith("--") or " " in word for word in words):
@@ -342,7 +346,7 @@ class RunState:
         self._start_tick = monotonic() - age
         self.meta = Meta()
         self.ending: Ending | None = None  # of an invocation's block, once that is left
-        self.is_known_to_children = main is None
+        self.is_known_to_children = main is None  # whether a subagent may have got its id
         self.suppressed = False
         self.finished = False
         self.line: LineRecord | None = None
@@ -426,6 +430,7 @@ class RunState:
         return {"agent": self.agent, "version": self.version, "callChain": self.call_chain}
 
     def set_agent(self, name: object = None, version: object = None) -> None:
+        """Change the name or the version, and tell the journal and later subagents."""
         if name is not None and not self.is_named_by_flag:
             self.name = clean_name(str(name)) or self.name
         if version is not None:

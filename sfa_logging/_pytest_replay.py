@@ -1,4 +1,7 @@
-"""Running a test that is marked `sfa_replay`: from its pack, or so as to write that."""
+"""Running a test that is marked `sfa_replay`, which either replays its pack or records it.
+
+A pack is one file that holds a recorded run and its subagents, with their LLM calls.
+"""
 
 from __future__ import annotations
 
@@ -67,6 +70,7 @@ class _MarkedTest:
         files: bool = False,
         **options: Any,
     ) -> None:
+        """Store the arguments of the mark. This signature is the mark's own."""
         self._pack = item.path.parent / (path or _pack_name(item))
         self._options = options
         self._checks_files = files
@@ -99,6 +103,7 @@ class _MarkedTest:
         self._run_id = current_run().run_id
 
     def _prepare_recording(self, stack: ExitStack) -> IsolatedBlock:
+        """Return the block that records the test, and have `stack` write the pack afterwards."""
         stack.callback(self._write_pack)
         variables = {"SFA_LOGGING_RECORD": "1", _RECORD_FILES: str(int(self._checks_files))}
         if self._wants_scratch:
@@ -107,6 +112,7 @@ class _MarkedTest:
         return IsolatedBlock(self._captured.history.path, self._options, variables=variables)
 
     def _prepare_replay(self, stack: ExitStack) -> IsolatedBlock:
+        """Return the block that replays the pack, in a scratch folder if the test asks for one."""
         if not self._pack.exists():
             advice = "record it with --sfa-record=missing, which calls the model"
             raise CommandError(f"there is no pack {self._pack}; {advice}")
@@ -171,6 +177,7 @@ def _pack_name(item: pytest.Item) -> Path:
 
 
 def _begin_if_marked(item: Any) -> None:
+    """Start a marked test's run unless it has begun. The test's teardown ends it."""
     mark = item.get_closest_marker("sfa_replay")
     if mark is None or _TEST in item.stash:
         return

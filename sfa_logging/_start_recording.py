@@ -1,4 +1,8 @@
-"""Switching recording on: the journal, the layouts that are set up, and capture."""
+"""Switching recording on: the journal, the layouts that are set up, and capture.
+
+The journal is a run's file of events. Layouts, such as a checkpoint, are files written from it.
+Capture is the patching of HTTP libraries by which LLM calls reach the journal.
+"""
 
 from __future__ import annotations
 
@@ -37,7 +41,8 @@ def start_recording(*, even_if_suppressed: bool = False) -> None:
 
         RetentionInForce.get().retention = AutoPrune(megabytes, days)
     if program.owns_main_run:
-        WorkerRecording.get().end()  # It may have made a call before it was set up.
+        # A call that this process made before its set-up may have been recorded as a worker's.
+        WorkerRecording.get().end()
         begin_recording(program.main)
     with ErrorBoundary("capture LLM calls"):
         install_capture()

@@ -176,6 +176,7 @@ class SharedRotatingHandler(logging.handlers.RotatingFileHandler):
         self.file.append(line)
 
     def _roll_over_once(self, record: logging.LogRecord) -> None:
+        """Rotate under the lock, unless another process has just done so. A failure only warns."""
         try:
             with self.file.lock as is_held:
                 # Another process may have rotated while this one waited.
@@ -297,6 +298,7 @@ class SharedFile:
 
     @with_spare_descriptor
     def _append_to_file(self, data: bytes, before_write: Callable[[], object]) -> None:
+        """Append to a regular file, first ending any half line that a dead writer has left."""
         is_readable = True
         try:
             descriptor = open_private(self.path, os.O_RDWR | os.O_APPEND)

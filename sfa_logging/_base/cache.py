@@ -70,7 +70,10 @@ class PrefixCache(Generic[_Value]):
         self._newest_first: list[_KeptSequence] = []
 
     def find(self, sequence: Sequence[Any]) -> tuple[int, _Value | None]:
-        """Return the length of the longest start that a kept sequence shares, and its value."""
+        """Return the length of the longest start that a kept sequence shares, and its value.
+
+        That sequence is forgotten if more than half of it is shared.
+        """
         longest = 0
         best = None
         for kept in self._newest_first:

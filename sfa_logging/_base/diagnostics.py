@@ -66,7 +66,7 @@ def report(task: str, error: BaseException, *, topic: str | None = None) -> None
 
 
 def raise_if_the_apps(error: BaseException) -> None:
-    """Let through an exception of the app's signal handler, such as its timeout by SIGALRM."""
+    """Raise the error again if it came from the app's signal handler, as a SIGALRM timeout does."""
     signal = sys.modules.get("signal")
     if signal is None:
         return

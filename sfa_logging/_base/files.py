@@ -1,4 +1,7 @@
-"""Creating files and folders that are private to the user, under names that are safe."""
+"""Creating files and folders that are private to the user, under names that are safe.
+
+It also guards our file descriptors against a program that closes them or uses up its own.
+"""
 
 from __future__ import annotations
 
@@ -138,7 +141,10 @@ class RealFiles(ProcessWide):
         self._wants_real_files = type(sys.modules["os"]) is ModuleType
 
     def ensure(self) -> None:
-        """Call this before work on files, and after an import that leads to such work."""
+        """Give our modules the real `os` back if pyfakefs is active; see `faked_files.step_out`.
+
+        Call this before work on files, and after an import that leads to such work.
+        """
         if type(sys.modules["os"]) is not ModuleType:  # pyfakefs has put its object there.
             from sfa_logging._base.faked_files import step_out
 
@@ -146,7 +152,7 @@ class RealFiles(ProcessWide):
 
 
 class SpareDescriptor(ProcessWide):
-    """Room for one open file, so that a program which has used up its own still gets its lines."""
+    """Room for one open file, so that a program which has used up its own is still logged."""
 
     def __init__(self) -> None:
         self._kept: OwnedDescriptor | None = None

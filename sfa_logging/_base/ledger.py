@@ -75,7 +75,7 @@ class Ledger:
 
     @contextmanager
     def alone(self) -> Iterator[None]:
-        """Catch up, and keep every other thread and process from writing meanwhile."""
+        """Lock the ledger for a block, and first give the listener the notes that are new."""
         with self._lock:
             if self._holds_file_lock or not os.path.isdir(self.folder):
                 yield
@@ -123,6 +123,7 @@ class Ledger:
             self._remove()
 
     def _remove(self) -> None:
+        """Read the last notes and delete the folder, if this process made it."""
         atexit.unregister(self._at_exit)
         if not self.is_first:
             return

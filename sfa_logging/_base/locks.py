@@ -51,7 +51,10 @@ class LockBackoff(ProcessWide):
         self._stuck: set[object] = set()
 
     def wait_for(self, place: object, attempt: Callable[[float], _Result]) -> _Result:
-        """Return ``attempt(seconds)``, with no time if the last one here raised `TimeoutError`."""
+        """Return ``attempt(seconds)``, where `seconds` is how long the attempt may wait.
+
+        That is 0 if the last attempt for this `place`, a lock or a pipe, raised `TimeoutError`.
+        """
         seconds = LONGEST_WAIT_SECONDS
         if place in self._stuck:
             seconds = 0

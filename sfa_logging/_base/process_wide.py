@@ -117,6 +117,7 @@ class Patches:
     def _change(
         self, get: Callable[[], object], put: Callable[[object], None], value: object
     ) -> None:
+        """Store a value with `put`, and have `undo` put the old one back if ours is still there."""
         before = get()
 
         def restore() -> None:
@@ -144,7 +145,7 @@ def current_scope() -> StateScope:
 
 
 def reset() -> Callable[[], None]:
-    """Go on as a new process would. Return a function that goes back to the present state."""
+    """Start afresh, with no singletons or patches. Return a function that undoes this."""
     scope = StateScope()
     _scopes.append(scope)
 

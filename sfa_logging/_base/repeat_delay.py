@@ -29,7 +29,10 @@ class RepeatDelay(Generic[_Item]):
         self._last_write = 0.0
 
     def due(self, item: _Item, lines: Sequence[str] = ()) -> list[_Item]:
-        """Return what is to be written now. An item without lines is never held back."""
+        """Take an item, and return it after those held so far, or nothing if it is held too.
+
+        `lines` are its text, by which a repeat is known. Without any, it is never held back.
+        """
         now = time.monotonic()
         is_full = len(self._seen) > _MOST_KEPT or len(self._held) > _MOST_KEPT
         if not lines or is_full or now - self._last_write > _ECHO_SECONDS:

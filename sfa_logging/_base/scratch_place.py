@@ -1,5 +1,6 @@
 """What a process inside a scratch folder knows about it, so that its logs go to their real places.
 
+A scratch folder is a throwaway copy of the work folder, in which a replay may change files.
 A run that does not record loads this module only under `settings.SCRATCH_PLACE_VARIABLE`.
 """
 

@@ -156,7 +156,7 @@ def output_variable_names() -> list[str]:
 
 
 def real_place(path: str) -> str:
-    """Inside a scratch copy, return the way to the real file behind a path. Elsewhere, the path."""
+    """Return a path that leads to the real file, even in a replay's scratch copy of its folder."""
     place = os.environ.get(SCRATCH_PLACE_VARIABLE)
     if not place:
         return path

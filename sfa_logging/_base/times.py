@@ -31,7 +31,7 @@ def parse_timestamp(text: str) -> datetime:
         is_as_we_write = len(text) == 24 and text[19] == "." and text[23] == "Z"
         if is_as_we_write and sys.version_info >= (3, 11):
             return datetime.fromisoformat(text)
-        is_as_go_writes = len(text) == 20 and text[10::3] == "T::Z"
+        is_as_go_writes = len(text) == 20 and text[10::3] == "T::Z"  # 2026-02-21T14:30:22Z
         if is_as_we_write or is_as_go_writes:
             return datetime.fromisoformat(text.removesuffix("Z") + "+00:00")
         return _parse_any_timestamp(text)
@@ -43,7 +43,7 @@ def _parse_any_timestamp(text: str) -> datetime:
     match = re.fullmatch(_TIMESTAMP, text.strip(), re.ASCII | re.IGNORECASE)
     if not match:
         raise ValueError(text)
-    *parts, fraction, sign, offset_hours, offset_minutes = match.groups("0")
+    *parts, fraction, sign, offset_hours, offset_minutes = match.groups(default="0")
     year, month, day, hour, minute, second = map(int, parts)
     microsecond = int(fraction[:6].ljust(6, "0"))
     offset = timedelta(hours=int(offset_hours), minutes=int(offset_minutes))
@@ -77,7 +77,7 @@ def parse_moment(moment: Moment, *, end_of_day: bool = False) -> datetime:
     time, as everywhere in Python.
     """
     if isinstance(moment, str):
-        moment = _read_moment(moment, end_of_day)
+        moment = _read_moment(moment, is_end=end_of_day)
     if isinstance(moment, (int, float)):
         return datetime.fromtimestamp(moment, UTC)
     if isinstance(moment, timedelta):

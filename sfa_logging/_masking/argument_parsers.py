@@ -3,6 +3,9 @@
 Only the parser knows that ``-p`` stands for ``--password``. We never import one. If the app parses
 after our set-up, we see the call. If it parsed before, we look at the result that it still holds,
 and at the options that its script declares.
+
+To learn a value is to have it masked from then on. A name has a hint if it contains a word such as
+`key` or `token`.
 """
 
 from __future__ import annotations

@@ -67,7 +67,9 @@ def copy_without_secrets(source: str, target: str, size: int) -> bool:
 
 
 def holds_secret(file: IO[bytes], size: int, write: Callable[[bytes], object] = len) -> bool:
-    """Search a binary file, and pass the bytes that were searched to `write`.
+    """Tell whether a binary file has a secret, and pass the bytes that were searched to `write`.
+
+    The default, `len`, only serves to discard them.
 
     Known values are also found in UTF-16, and inside a zip or gzip file. A text in UTF-16 is
     searched by all the rules.
@@ -84,7 +86,7 @@ def holds_secret(file: IO[bytes], size: int, write: Callable[[bytes], object] = 
 
 
 def bytes_hold_secret(content: bytes) -> bool:
-    """Search bytes that are not UTF-8. Text in another encoding is also searched by its labels."""
+    """Tell whether bytes that are not UTF-8 have a secret, as binary data or as text."""
     if not is_binary_format(content):
         text = content.decode("latin-1")
         if mask(text) != text:
@@ -93,7 +95,10 @@ def bytes_hold_secret(content: bytes) -> bool:
 
 
 def may_hold_late_secret(file: IO[bytes], size: int, late: LateSecrets) -> bool:
-    """Search a file quickly, and the contents of a zip or gzip file too. A yes is not final."""
+    """Tell quickly whether a file may have a secret that was learnt after it was stored.
+
+    The contents of a zip or gzip file are searched too. A no is final; a yes is not.
+    """
     tail = b""
     with suppress(*_BROKEN_ARCHIVE):
         for chunk in chain(_chunks(file, size), _unpacked_chunks(file)):
@@ -132,6 +137,7 @@ def _chunks(file: IO[bytes] | gzip.GzipFile, size: int) -> Iterator[bytes]:
 
 
 def _holds_packed_secret(file: IO[bytes]) -> bool:
+    """Tell whether the contents of a zip or gzip file have a known secret."""
     if not known_secrets():
         return False
     values = _ValueSearch()

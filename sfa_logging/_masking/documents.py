@@ -42,6 +42,7 @@ def find_in_objects(text: str) -> Iterator[Span]:
 
 
 def _secrets_of_object(text: str, start: int) -> Iterator[Span]:
+    """Yield where the secret strings are in the object whose ``{`` is at `start`."""
     record, spans = _read_members(text, start + 1)
     value_kind = records.judge_value_field(record)
     own_key = compiled(_KEY_BEFORE).search(text[max(0, start - 90) : start])

@@ -21,7 +21,10 @@ _SHORTEST_SEARCHED = 10  # A shorter string has no room for a label and its valu
 def find_in_strings(
     text: str, hints: tuple[str, ...], find: Callable[[str], list[Span]]
 ) -> Iterator[Span]:
-    """If a text is JSON, yield where `find` sees secrets in each of its decoded strings."""
+    """If a text is JSON, yield where `find` sees secrets in each of its decoded strings.
+
+    The spans are positions in `text`. `hints` are the words, such as `key`, in secrets' names.
+    """
     if not compiled(_START).match(text):
         return
     for found in compiled(_STRING).finditer(text):

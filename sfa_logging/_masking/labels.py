@@ -3,6 +3,10 @@
 Three things are weighed: the name, the link between name and value, and how much the value looks
 like a secret. `token=github_token` is code, `?token=github_token` is data, and `x7Kq2mZp` is a
 secret in both.
+
+A link is the syntax between the two, such as `=` or `is`; `links` lists them. A value's likeness
+rises from WORD (`postgres`) over ODD (`hunter2`) to RANDOM. A name's kind is HARMLESS, PERHAPS (a
+secret's only if the value is random), SECRET or PASSWORD. A hint is a part of a name, like `key`.
 """
 
 from __future__ import annotations
@@ -141,6 +145,7 @@ class _Label:
         self._is_code = is_code
 
     def values(self) -> Iterable[Span]:
+        """Return where the secrets are that this name labels: none, one, or those of a list."""
         if self._link is links.NAME_AND_VALUE and not self._is_value_of_a_name_field():
             return ()
         if self._link is links.BARE_ASSIGNMENT:
@@ -158,6 +163,7 @@ class _Label:
         return before.rpartition("\n")[2].removeprefix("\ufeff")
 
     def _is_value_of_a_name_field(self) -> bool:
+        """Tell whether the name stands after a key such as `name`, as in `name: DB_PASSWORD`."""
         return re.search(r"(?i)(?:name|key|variable)\W+[\w./]*$", self._line_before()) is not None
 
     def _least_likeness(self) -> Likeness:
@@ -171,6 +177,7 @@ class _Label:
         return self._link.after_other_name
 
     def _quoted_value(self) -> Span | None:
+        """Return where the value is, inside its quotes, if it is quoted and a secret."""
         found = compiled(_QUOTED_VALUE).match(self._text, self._value_start)
         if not found:
             return None
@@ -192,11 +199,12 @@ class _Label:
         return found.span("value")
 
     def _is_in_a_list(self) -> bool:
-        """Tell `["token", "x"]` from the call or pair `("token", "x")`."""
+        """Recognise `["token", "x"]`, but not the call or pair `("token", "x")`."""
         is_before_comma = self._link_text.strip(" \\'\"") == ","
         return is_before_comma and not re.search(r"\(b?\W*$", self._line_before())
 
     def _is_sql_password(self, quoted: re.Match[str]) -> bool:
+        """Recognise SQL's `PASSWORD 'x'`, where even a plain word is the secret."""
         if self._link is not links.SPACE or not self._is_password or quoted["quote"] != "'":
             return False
         return self._name == "PASSWORD" or self._text.startswith((")", ";"), quoted.end())
@@ -212,6 +220,7 @@ class _Label:
         return not may_be_passphrase or value[0].isupper() or likeness.has_label_word(value)
 
     def _bare_value(self) -> Span | None:
+        """Return where an unquoted secret is, after any scheme such as `Bearer`."""
         text = self._text
         start = self._value_start
         scheme = compiled(_SCHEME).match(text, start)
@@ -241,7 +250,7 @@ class _Label:
         return self._link is not links.XML_ELEMENT and value.startswith("=")
 
     def _is_data(self, value: str, after: str) -> bool:
-        """Tell whether no programming language would have this, so that a word is not a name."""
+        """Tell whether this is a setting, parameter or header, where a bare word is no variable."""
         ends_line = re.match(r" *(?:[\r\n#]|\\n|$)", after) is not None
         if self._link_text == "=":
             return self._is_parameter(after) or self._is_setting(value, after, ends_line)
@@ -270,6 +279,7 @@ class _Label:
         return starts_line and ends_line and "_" not in value
 
     def _is_secret(self, value: str, least: Likeness) -> bool:
+        """Tell whether a value is a secret under this name. `least` is the likeness it needs."""
         name = self._name
         if likeness.is_never_a_secret(value) or value.endswith(f"/{name}"):
             return False
@@ -305,6 +315,7 @@ class _Label:
         return block.span()
 
     def _random_words(self, start: int, end: int) -> Iterator[Span]:
+        """Yield where the random-looking words are that begin between two positions."""
         shortest = 16 if self._is_plural else 8
         word = compiled(r"(?<![\w+/\\.-])[\w+/-]{8,}=*")
         for found in word.finditer(self._text, start, end):

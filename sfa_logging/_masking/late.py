@@ -53,6 +53,7 @@ class LateSecrets:
         # Files that were searched and have none, so that further hard links to them are skipped.
         self.clean_files: set[object] = set()
 
+        # A text that contains one of these is masked again.
         self._triggers = self._secrets + [" ".join(pair).lstrip() for pair in self._arguments]
         self._lines: list[str] = []  # of the secrets that have several
         for secret in self._secrets:
@@ -66,7 +67,7 @@ class LateSecrets:
         self._masks_everything = is_many or now.patterns != earlier.patterns
 
     def may_be_in(self, data: bytes) -> bool:
-        """Tell quickly whether text or JSON may have one. A no is final; a yes is not."""
+        """Tell quickly whether text or JSON may have a late secret. Only a no is final."""
         if self._masks_everything:
             return True
         for needle in self._needles:
@@ -75,7 +76,7 @@ class LateSecrets:
         return False
 
     def mask(self, text: str) -> str:
-        """Mask them in a text, also the start of one that the text was cut in the middle of."""
+        """Mask the late secrets in a text, also the start of one that a truncation has left."""
         has_one = any(trigger in text for trigger in self._triggers)
         if has_one or (self._masks_everything and mask_certain(text) != text):
             text = mask(text)
@@ -84,7 +85,7 @@ class LateSecrets:
         return text
 
     def mask_log(self, data: bytes, head: re.Pattern[bytes] | None = None) -> bytes:
-        """Mask them in lines of a log, which has indented or joined the lines of a secret.
+        """Mask the late secrets in a text log, which has indented or joined a secret's lines.
 
         What `head` matches at the start, such as a time and ids, stays as it is.
         """
@@ -128,7 +129,7 @@ class LateSecrets:
         return masked
 
     def mask_json_line(self, line: bytes, kept: Collection[str] = ()) -> bytes:
-        """Mask them in a line with a JSON object, as `mask_members` does."""
+        """Mask the late secrets in a line with a JSON object, as `mask_members` does."""
         if not self.may_be_in(line):
             return line
         edited = edit_json_line(line, lambda record: self.mask_members(record, kept))

@@ -79,9 +79,12 @@ def is_stand_in(value: str, name: str, *, may_repeat_name: bool = False) -> bool
 
 
 def is_secret_field(value: str, kind: NameKind) -> bool:
-    """Judge a value that is data for certain, as a table's cell is, and never a name in code."""
+    """Tell whether a value is a secret, given the kind of its name.
+
+    The value must be data for certain, as a table's cell is, and never a name in code.
+    """
     start = value[:200]
-    if kind is NameKind.HARMLESS or is_never_a_secret(start) or is_stand_in(start, ""):
+    if kind is NameKind.HARMLESS or is_never_a_secret(start) or is_stand_in(start, name=""):
         return False
     if kind is NameKind.PASSWORD:
         return True
@@ -119,7 +122,7 @@ def likeness_of(value: str, *, is_password: bool) -> Likeness:
 
 
 def _has_odd_digits(value: str, *, is_password: bool) -> bool:
-    """Tell `hunter2` from `uint64`, `row1.key` and `password2`."""
+    """Recognise `hunter2`, but not `uint64`, `row1.key` or `password2`."""
     digits = re.sub(_BIT_WIDTH + r"|\D", "", value)
     is_code = re.match(r"[A-Za-z_][A-Za-z\d]*[_.+*/%|=<>,:]", value)
     if not digits or len(value) < 6 or is_code:

@@ -16,7 +16,7 @@ class Link(NamedTuple):
     """What stands between a name and its value, and the least that the value must look like."""
 
     pattern: str  # with no capturing group
-    after_password: Likeness
+    after_password: Likeness  # if the name is a password's
     after_other_name: Likeness
 
 

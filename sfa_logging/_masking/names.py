@@ -58,7 +58,7 @@ _SWITCHES = ("no-", "skip-", "use-", "with", "enable-", "disable-", "require-", 
 
 @lru_cache(maxsize=4096)
 def judge_name(name: str) -> NameKind:
-    """Judge a dict key, header, flag, parameter or variable."""
+    """Return how surely a dict key, header, flag, parameter or variable names a secret."""
     if len(name) > LONGEST_NAME or name in ("PWD", "PASS"):
         return NameKind.HARMLESS
     words = words_of(name)
@@ -100,6 +100,7 @@ def _judge_ending(words: list[str]) -> NameKind:
 
 
 def _judge_key(word_before: str) -> NameKind:
+    """Judge a name that ends in `key` by the word before that, as in `api_key` or `cache_key`."""
     if word_before in _BEFORE_SECRET_KEY:
         return NameKind.SECRET
     if not word_before or word_before in _BEFORE_HARMLESS_KEY:
@@ -123,7 +124,7 @@ def judge_flag(argument: str) -> bool:
 
 
 def is_secret_setting(name: str, value: str) -> bool:
-    """Judge a variable in the shared config, where a key may have any name, as may a model."""
+    """Tell whether a variable in the shared config is a secret, by its name or a random value."""
     if judge_name(name) is not NameKind.HARMLESS:
         return True
     words = words_of(name)

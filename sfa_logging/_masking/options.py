@@ -53,7 +53,7 @@ def _is_strong_password(value: str) -> bool:
 
 
 def find_option_values(arguments: list[str]) -> Iterator[tuple[int, int]]:
-    """Yield the index of each argument with such a secret, and where in it that starts."""
+    """Yield each argument's index, and the offset in it, where an option's value looks secret."""
     if arguments[:1] == ["mkdir"]:
         return
     for index, argument in enumerate(arguments):
@@ -81,7 +81,7 @@ def _is_secret_after_vague_flag(flag: str, value: str) -> bool:
 
 
 def is_secret_parameter(name: str, value: str) -> bool:
-    """Judge an argument by what the program's parser calls it."""
+    """Tell whether an argument is a secret, by the name that the program's parser gives it."""
     name = name.lstrip("-").replace("_", "-")
     if name.lower() in ("pw", "pass") or judge_name(name) is NameKind.PASSWORD:
         return not name.startswith(("no-", "ask-"))

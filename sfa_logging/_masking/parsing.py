@@ -22,7 +22,10 @@ DECODER = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
 
 
 def parse_json(text: str) -> Any:
-    """NaN and infinity become null, and what is nested too deeply a note. Raises `ValueError`."""
+    """Parse JSON text, or raise `ValueError`.
+
+    NaN and infinity become None, and what is nested too deeply is replaced by a note.
+    """
     try:
         value = DECODER.decode(text)
     except RecursionError:

@@ -251,7 +251,7 @@ def _excerpt(text: str, positions: list[int], before: int, after: int) -> str:
 
 
 def _find(text: str, places: Iterable[Place], excerpt: str) -> Iterator[Span]:
-    """Apply to the text those rules whose start is in the excerpt."""
+    """Yield where the secrets are in the text, by those rules whose start is in the excerpt."""
     for place in places:
         if place.start not in excerpt:
             continue

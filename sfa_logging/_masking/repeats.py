@@ -111,6 +111,7 @@ class _CachingCopy(_Copy):
         return [message.masked for message in messages]
 
     def _masked_turns(self, turns: list[dict[str, Any]]) -> list[_MaskedMessage]:
+        """Mask a list of messages, reusing the results for a start that an earlier list shares."""
         shared, earlier = self._caches.lists.find(turns)
         messages = (earlier or [])[:shared]
         for index, message in enumerate(messages):
@@ -123,6 +124,7 @@ class _CachingCopy(_Copy):
         return messages
 
     def _masked_message(self, item: dict[str, Any]) -> _MaskedMessage:
+        """Mask one object of a list, or return the cached result for an equal one."""
         data = _bytes_of(item)
         given_digest = sha256(data).digest()
         known = self._caches.messages.get(given_digest)
@@ -138,6 +140,7 @@ class _CachingCopy(_Copy):
         return message
 
     def _mask_once(self, given: Any, digest: bytes, mask: Callable[[Any], Any]) -> _MaskedValue:
+        """Return ``mask(given)`` with its own digest, cached under the `digest` of `given`."""
         cache = self._caches.by_digest
         known = cache.get(digest)
         if known and known.value is None:
@@ -153,14 +156,14 @@ class _CachingCopy(_Copy):
 
 
 def clean_plain(value: Any) -> Any:
-    """Do what `clean` does, to parsed JSON or a snapshot. The result shares parts with it."""
+    """Mask parsed JSON or a snapshot through the caches. The result shares parts with it."""
     if _is_small(value):
         return clean(value)
     return _CachingCopy().of(value)
 
 
 def clean_sparingly(value: object) -> Any:
-    """Do what `clean` does, to any value."""
+    """Return a masked copy of any value, as `clean` does, but through the caches."""
     if _is_small(value):
         return clean(value)
     return _CachingCopy().of(snapshot(value))

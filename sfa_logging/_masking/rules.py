@@ -1,6 +1,6 @@
 """Applying the rules that recognise secrets whose value we do not know.
 
-A run whose texts are all plain never loads this module or the rules.
+A run in whose texts `text._is_plain` sees nothing suspicious never loads this module or the rules.
 """
 
 from __future__ import annotations
@@ -21,7 +21,14 @@ def find_secrets(
     is_thorough: bool,
     is_code: bool,
 ) -> list[Span]:
-    """Return where the secrets are. The spans may overlap."""
+    """Return where the secrets are. The spans may overlap.
+
+    :param hints: The words, such as `key`, of which every secret's name contains one.
+    :param earlier_secrets: Known values that are only looked for as whole words.
+    :param known_words: Known values that are everyday words, and secrets only after such a name.
+    :param is_thorough: Also find likely secrets, and not only the certain ones.
+    :param is_code: The text is source code, where an unquoted value counts only if it is random.
+    """
 
     def find_in_part(part: str) -> list[Span]:
         return find_secrets(part, hints, earlier_secrets, known_words, is_thorough, is_code)

@@ -67,6 +67,7 @@ class StreamMask:
         return masked.encode("utf-8", "surrogateescape")
 
     def _masked_in_context(self, text: str) -> str:
+        """Mask a piece together with the text before it, and remember its end for the next one."""
         before = self._before
         self._before = _context_after(before + text)
         if has_hint(before) or before.endswith("\\\n"):  # a label, or a command that goes on
@@ -88,6 +89,7 @@ class StreamMask:
         return last
 
     def _splits_no_secret(self, text: str, cut: int) -> bool:
+        """Tell whether the two sides of a cut are masked the same apart as together."""
         before = text[cut - LONGEST_SECRET : cut]
         after = text[cut : cut + LONGEST_SECRET]
         return self._treat(before) + self._treat(after) == self._treat(before + after)

@@ -1,6 +1,7 @@
 """Finding the secrets in a table's column whose header names them.
 
-A table is CSV, has tabs or bars between its cells, or is aligned with spaces.
+A table is CSV, has tabs or bars between its cells, or is aligned with spaces. A ruler is a line
+such as ``---+---``, and a `Span` is a start and an end in the text.
 """
 
 from __future__ import annotations
@@ -63,13 +64,16 @@ def masked_rows(header: list[Any], rows: list[Any], mask: str) -> list[Any]:
         if columns and type(row) is list and len(row) == len(header):
             row = list(row)
             for index, kind in columns.items():
-                if type(row[index]) is str and _is_secret_cell(row[index], kind, index > 0):
+                if type(row[index]) is str and _is_secret_cell(
+                    row[index], kind, is_sure_of_header=index > 0
+                ):
                     row[index] = mask
         masked.append(row)
     return masked
 
 
 def _read_table(text: str, header: Span) -> SecretTable | None:
+    """Read the table under a line; None unless that is a header with a column of secrets."""
     delimiter = _delimiter_of(text, header)
     if not delimiter:
         return None
@@ -96,7 +100,8 @@ def _read_table(text: str, header: Span) -> SecretTable | None:
         for index, kind in columns.items():
             # Code and settings are aligned too, and a first column may be one of names.
             is_aligned_text = delimiter == _ALIGNED and names[index].islower()
-            is_sure = header_end > header[1] or (index > 0 and not is_aligned_text)
+            has_ruler = header_end > header[1]
+            is_sure = has_ruler or (index > 0 and not is_aligned_text)
             value = text[cells[index][0] : cells[index][1]]
             if (delimiter == "," or " " not in value) and _is_secret_cell(value, kind, is_sure):
                 secrets.append(cells[index])
@@ -104,6 +109,7 @@ def _read_table(text: str, header: Span) -> SecretTable | None:
 
 
 def _delimiter_of(text: str, header: Span) -> str | None:
+    """Return what separates the header's cells; None if nothing does, or it looks like code."""
     line = text[_after_line_number(text, header) : header[1]]
     for delimiter in DELIMITERS:
         if delimiter in line.strip():

@@ -1,7 +1,8 @@
 """Masking secrets in text: those whose value we know, and those that look like one.
 
 Every run loads this module, so it compiles no pattern, and loads the rules only for a text that
-may need them.
+may need them. The rules, in `rules`, recognise a secret by its shape, its place or its label: a
+name before it, such as `password=`. A text is plain if a quick look shows that none can match.
 """
 
 from __future__ import annotations
@@ -62,7 +63,7 @@ def has_hint(name: str) -> bool:
 
 
 def is_secret_key(name: str) -> bool:
-    """Judge a dict key, header, flag or parameter: `x-api-key` is one, `max_tokens` is not."""
+    """Tell whether a key, header or flag names a secret: `x-api-key` does, `max_tokens` not."""
     if not has_hint(name):
         return False
     from sfa_logging._masking.names import NameKind, judge_name
@@ -99,7 +100,7 @@ class _KnownSecrets(ProcessWide):
         self.sources: dict[str, str] = {}  # each secret, and where it was found
         self.longest_first: list[str] = []
         self.everyday_words: set[str] = set()  # masked only under a label
-        self.earlier: dict[str, None] = {}  # an ordered set
+        self.earlier: dict[str, None] = {}  # the index of older values, as an ordered set
         self.patterns: list[re.Pattern[str]] = []
         # Our own secret arguments, each with the one before it, and where the secret starts in it.
         self.arguments: dict[tuple[str, str], int] = {}
@@ -113,6 +114,7 @@ class _KnownSecrets(ProcessWide):
         self._adding = threading.RLock()
 
     def add(self, value: str, source: str) -> None:
+        """Learn a secret in all its spellings, unless it is known already."""
         with self._adding:
             if self.sources.get(value) == _GIVEN or (source != _GIVEN and self._has(value)):
                 return
@@ -153,7 +155,10 @@ class _KnownSecrets(ProcessWide):
         self.version += 1
 
     def refreshed(self) -> _KnownSecrets:
-        """Look again if the environment has changed, as it does when a `.env` file is loaded."""
+        """Learn the secrets of the environment, the arguments and the config, and return self.
+
+        It looks only if the environment has changed, as it does when a `.env` file is loaded.
+        """
         # Comparing the raw dict takes under a microsecond; `os.environ` decodes every item.
         environment = getattr(os.environ, "_data", os.environ)
         if environment == self.environment:
@@ -178,6 +183,7 @@ def _spellings(value: str) -> tuple[str, ...]:
 
 
 def _as_word(value: str) -> str:
+    """Return a value in the form that `_KnownSecrets.earlier` keeps."""
     return value.rstrip("=.")
 
 
@@ -190,7 +196,7 @@ def _is_everyday_word(value: str) -> bool:
 
 
 def _can_be_searched_for(password: str) -> bool:
-    """Tell `hunter2` from `mysql` and `123456`, which innocent text is full of."""
+    """Tell whether a password is rare enough to mask everywhere: `hunter2`, but not `123456`."""
     if len(password) < _SHORTEST_PASSWORD or _is_existing_path(password):
         return False
     is_word_or_number = password.isdigit() or _is_everyday_word(password)
@@ -198,6 +204,7 @@ def _can_be_searched_for(password: str) -> bool:
 
 
 def _in_variables(variables: dict[str, str]) -> Iterator[tuple[str, str]]:
+    """Yield each secret in these environment variables, with its source."""
     for name, value in variables.items():
         if len(value) >= SHORTEST_SECRET and _is_secret_variable(name):
             yield value, f"variable {name}"
@@ -229,6 +236,7 @@ def _own_arguments() -> list[str]:
 
 
 def _in_arguments() -> Iterator[tuple[str, str]]:
+    """Yield each secret in our own command line, with its source."""
     arguments = _own_arguments()
     for argument, following in zip(arguments, [*arguments[1:], ""], strict=False):
         flag, equals, value = argument.partition("=")
@@ -243,6 +251,7 @@ def _in_arguments() -> Iterator[tuple[str, str]]:
 
 
 def _in_config() -> Iterator[tuple[str, str]]:
+    """Yield each secret in the shared config, with its source."""
     config = settings.shared_config()
     for name, value in _section(config, "apiKeys").items():
         if isinstance(value, str):
@@ -400,7 +409,12 @@ def _mask(
     import sfa_logging._masking.rules as rules
 
     spans = rules.find_secrets(
-        text, HINTS, known.earlier, known.everyday_words, is_thorough, is_code
+        text,
+        HINTS,
+        earlier_secrets=known.earlier,
+        known_words=known.everyday_words,
+        is_thorough=is_thorough,
+        is_code=is_code,
     )
     if not spans:
         return text
@@ -408,6 +422,7 @@ def _mask(
 
 
 def _mask_own_arguments(text: str, arguments: dict[tuple[str, str], int]) -> str:
+    """Mask each secret argument of ours where the text has it after the same word as we do."""
     for (previous, argument), start in arguments.items():
         masked = argument[:start] + MASK
         if previous:

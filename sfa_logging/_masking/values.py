@@ -85,7 +85,7 @@ class _Copy:
         self._ancestors: list[int] = []
 
     def of(self, value: Any, secret: int = Secrecy.OPEN) -> Any:
-        """Return the plain copy of a value."""
+        """Return the plain copy of a value. `secret` is its level of `Secrecy`."""
         kind = type(value)
         if kind is str:
             if secret and _is_hidden(value, secret):
@@ -113,6 +113,7 @@ class _Copy:
             self._ancestors.pop()
 
     def _compound(self, value: Any, secret: int) -> Any:
+        """Copy a value that is no plain scalar: a container, or an object that is simplified."""
         if isinstance(value, dict):
             return self._mapping(value, secret)
         if isinstance(value, (list, tuple)):
@@ -190,7 +191,7 @@ def _are_plain_numbers(items: list[Any] | tuple[Any, ...]) -> bool:
 
 
 def _secrecy_after(label: str, item: object) -> int:
-    """Judge the item that follows a secret's flag or name in a list."""
+    """Return the `Secrecy` of the item that follows a secret's flag or name in a list."""
     if label in ("token", "--token") and type(item) is str:
         from sfa_logging._masking.words import is_currency_symbol
 
@@ -200,7 +201,7 @@ def _secrecy_after(label: str, item: object) -> int:
 
 
 def _mask_arguments(items: list[Any]) -> None:
-    """If a list is a command, mask its secrets that no flag's name announces."""
+    """If a list is a command, mask in place its secrets that no flag's name announces."""
     if len(items) > _MOST_ARGUMENTS or set(map(type, items)) != {str}:
         return
     for (previous, argument), start in secret_arguments().items():
@@ -214,7 +215,7 @@ def _mask_arguments(items: list[Any]) -> None:
 
 
 def _mask_columns(table: dict[str, Any]) -> None:
-    """Mask the secret columns of a query's result or a data frame."""
+    """Mask in place the secret columns of a query's result or a data frame."""
     for key in ("rows", "data", "values"):
         if type(table["columns"]) is list and type(table.get(key)) is list:
             table[key] = _masked_rows(table["columns"], table[key])
@@ -230,7 +231,7 @@ def _masked_rows(header: list[Any], rows: list[Any]) -> list[Any]:
 
 
 def _secrecy_by_structure(record: dict[Any, Any], of_record: int) -> dict[str, int]:
-    """Judge the fields that are secret, or not, because of the object's other fields."""
+    """Return the `Secrecy` of each field for which the object's other fields decide it."""
     if not _TOKENIZER_KEYS.isdisjoint(record):
         return {"token": Secrecy.WORD_PIECES}
     import sfa_logging._masking.records as records
@@ -265,6 +266,7 @@ def _secrecy_of_kind(kind: NameKind) -> int:
 
 
 def _is_hidden(text: str, secrecy: int) -> bool:
+    """Tell whether a text with this level of `Secrecy` is replaced whole by the mask."""
     if not text or secrecy == Secrecy.WORD_PIECES:
         return False
     if secrecy >= Secrecy.HIDDEN:

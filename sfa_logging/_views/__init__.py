@@ -1,1 +1,1 @@
-"""Presenting runs: the HTML report, the Markdown bundle and the OpenTelemetry export."""
+"""Presenting runs: the HTML report, the Markdown bundle, diffs and the OpenTelemetry export."""

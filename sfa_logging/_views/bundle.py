@@ -1,4 +1,8 @@
-"""One Markdown file about a recorded run, the failure first, to hand to an LLM."""
+"""One Markdown file about a recorded run, the failure first, to hand to an LLM.
+
+A span is a timed part of a run: an LLM call, a tool call, a step, or a node of the agent's graph. A
+checkpoint is a folder that keeps a run's code and facts about its system.
+"""
 
 from __future__ import annotations
 

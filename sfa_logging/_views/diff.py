@@ -1,4 +1,10 @@
-"""Finding the first place at which two runs, A and B, part. Their subagents are compared too."""
+"""Finding the first place at which two runs, A and B, differ. Their subagents are compared too.
+
+The runs are said to part there. A run's journal holds its recorded LLM calls and tools; its line is
+its summary in the shared log, which is all that an unrecorded run has. A difference that does not
+count, such as the time of day, is set aside. Each method `_in_...` returns the differences in one
+part of two runs.
+"""
 
 from __future__ import annotations
 
@@ -85,7 +91,10 @@ class DiffPosition:
 
 @dataclass(frozen=True, slots=True)
 class Divergence:
-    """`decision` is where a model first calls other tools, if that is later than `first`."""
+    """Where two runs part.
+
+    `decision` is where their models first ask for different tools, if that is later than `first`.
+    """
 
     first: DiffPosition
     decision: DiffPosition | None
@@ -182,7 +191,7 @@ def _subagents(run: TimelineRow) -> list[TimelineRow]:
     pending = list(run.children)
     while pending:
         row = pending.pop()
-        if row.node:
+        if row.node:  # a run, and not a span
             found.append(row)
         else:
             pending += row.children
@@ -190,9 +199,10 @@ def _subagents(run: TimelineRow) -> list[TimelineRow]:
 
 
 def _have_same_input(a: TimelineRow, b: TimelineRow) -> bool:
-    return _RunPair(a, b, 0).input_difference() is None
+    return _RunPair(a, b, start=0).input_difference() is None
 
 
+# Who wrote each kind of text, which decides what may be set aside in it.
 _ORIGINS = {
     DiffKind.INPUT: Origin.TASK,
     DiffKind.PROMPT: Origin.TASK,
@@ -222,7 +232,7 @@ class _RunPair:
         self._lines = [row.node.entry for row in rows if row.node and row.node.entry]
         if len(self._lines) < 2:
             self._lines = []
-        self._bookkeeping: list[ToleratedChange] = []
+        self._bookkeeping: list[ToleratedChange] = []  # set aside before texts are compared
         circumstances = [({**run.process, "input": run.input}, _period(run)) for run in self._runs]
         self._word_diff = WordDiff(*circumstances)
         self._requests_of_a: RequestReader[Message] = RequestReader(lambda message: message)
@@ -231,6 +241,7 @@ class _RunPair:
         self._calls: list[tuple[RecordedSpan | None, RecordedSpan | None]] = []
 
     def input_difference(self) -> DiffPosition | None:
+        """Return how the runs' inputs differ; None if they do not, or if that is not known."""
         if self.is_readable:
             in_a, in_b = (_canonical_json(run.input) for run in self._runs)
         elif self._lines:
@@ -280,6 +291,7 @@ class _RunPair:
         return (a is None and _is_running(self.a)) or (b is None and _is_running(self.b))
 
     def _with_sides(self, position: DiffPosition, call_in_b: int) -> DiffPosition:
+        """Return the position with its `sides` filled in, if both runs were recorded."""
         if len(self._runs) < 2:
             return position
         run_a, run_b = self._runs
@@ -300,6 +312,7 @@ class _RunPair:
         return None
 
     def _first_in_calls(self) -> DiffPosition | None:
+        """Return the first LLM call whose request or reply differs, or that only one run made."""
         time = self._start
         for number, (a, b) in enumerate(self._calls, 1):
             if a:
@@ -357,6 +370,7 @@ class _RunPair:
         return not self._in_requests(a, b)
 
     def _in_requests(self, a: RecordedSpan, b: RecordedSpan) -> list[DiffChange]:
+        """Compare two calls' parameters and messages, and note what is set aside in them."""
         changes = self._compare(DiffKind.PARAMETERS, "parameters", _parameters(a), _parameters(b))
         self._bookkeeping += _bookkeeping_changes(a, b)
         messages = list(zip_longest(self._requests_of_a.of(a), self._requests_of_b.of(b)))
@@ -372,7 +386,7 @@ class _RunPair:
             changes += self._compare(kind, label, *texts, origin_of_role(role))
             if role == "system" and texts[0] == texts[1] and in_a.content != in_b.content:
                 rule = "billing lines, or the order of tools, in the system prompt"
-                self._bookkeeping.append(ToleratedChange(rule, "", ""))
+                self._bookkeeping.append(ToleratedChange(rule, old="", new=""))
         if not changes:
             self._equal_requests.keep(messages, None)
         return changes

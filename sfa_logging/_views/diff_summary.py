@@ -1,4 +1,8 @@
-"""The sentences in which `sfa-log diff` and the viewer sum up a comparison of two runs."""
+"""The sentences in which `sfa-log diff` and the viewer sum up a comparison of two runs.
+
+Two runs part where they first differ. A difference that does not count, such as the time of day, is
+set aside.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +17,7 @@ _MOST_AGENTS_NAMED = 3
 
 
 def verdict_on_sameness(comparison: RunComparison, *, have_different_files: bool) -> str:
-    """Say how far two runs that do not part are known to be the same."""
+    """Say how far two runs in which no difference was found are known to be the same."""
     if not comparison.is_readable:
         return "Whether they did the same is unknown."
     verdict = "They asked, answered and did the same"

@@ -1,4 +1,7 @@
-"""Pointing out the tool calls that failed, which a run's last words may not mention."""
+"""Pointing out the tool calls that failed, which a run's last words may not mention.
+
+In "at call 9", the number is that of the LLM call that asked for the tool, or else came before it.
+"""
 
 from __future__ import annotations
 
@@ -58,7 +61,7 @@ class FailedTool(NamedTuple):
         return sorted({self.run.call_number_of(tool) for tool in tools})
 
     def _when(self, tools: list[RecordedSpan]) -> str:
-        """Name the calls under which some tools stand; nothing if they came before the first."""
+        """Return words such as `` at calls 3, 5``; nothing for tools before the first LLM call."""
         numbers = [str(number) for number in self._call_numbers(tools) if number]
         if not numbers:
             return ""

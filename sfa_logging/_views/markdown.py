@@ -71,7 +71,7 @@ class MarkdownSection:
     """A titled list of blocks.
 
     `unit` is what a block is called when some are left out. `weight` decides the section's share
-    of the room when not all sections fit. `priority` ranks the blocks, the last to be dropped
+    of the room when not all sections fit. `priority` gives the blocks' indexes, the most important
     first. With `shortens_evenly`, long blocks are shortened before any block is dropped.
     """
 
@@ -142,6 +142,7 @@ class MarkdownSection:
         return max(*shares, room // _EXCERPT_SHARE, _SHORTEST_EXCERPT)
 
     def _loss(self, kept: dict[int, str]) -> str:
+        """Return a sentence on how many blocks were dropped and how many shortened."""
         dropped = len(self.blocks) - len(kept)
         shortened = [index for index in kept if kept[index] != self.blocks[index].render()]
         losses = []
