@@ -78,6 +78,7 @@ class FilesPacker:
         encoder = ManifestEncoder()
         start = manifest.start._replace(
             folder=mask_certain(manifest.start.folder),
+            subfolder=mask_certain(manifest.start.subfolder),
             git=self._packed_git_state(manifest.start.git),
             files=self._packed_entries(manifest.start.files),
         )

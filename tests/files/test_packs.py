@@ -156,6 +156,17 @@ def test_secrets_and_patterns_that_only_the_run_knew_do_not_leave(project):
     assert project.read("orders.txt") == "ACME-123456\n"
 
 
+def test_a_secret_in_the_name_of_the_work_folder_does_not_leave(project):
+    project.write(f"jobs/{TOKEN}/notes.txt", "old")
+    project.commit()
+    with project.recorded({"SFA_LOGGING_WORKFOLDER": str(project.path / "jobs" / TOKEN)}), turn():
+        project.write(f"jobs/{TOKEN}/notes.txt", "new")
+    path, _ = pack_of(project)
+
+    assert '"subfolder":"jobs/***/"' in path.read_text()
+    assert TOKEN not in path.read_text()
+
+
 def edit_manifest(path, edit):
     lines = path.read_text().splitlines()
     for number, text in enumerate(lines):

@@ -267,3 +267,9 @@ def test_no_value_of_the_wrong_type_breaks_the_other_formats(api, server, wrong)
         assert isinstance(answer.finish_reason, str | None)
         assert all(isinstance(one.content, str) for one in reply_messages(answer.body))
         assert answer.wire.bill(answer.fields).charges
+
+
+def test_bedrocks_model_is_replaced_in_a_url_with_a_query():
+    url, _ = WIRES["converse"].with_model("https://b.test/model/old/converse?a=1", {}, "new")
+
+    assert url == "https://b.test/model/new/converse?a=1"

@@ -101,7 +101,7 @@ class _BedrockFormat(WireFormat):
         return f"{base_path}/model/{quote(model, safe='')}/{self.action}"
 
     def with_model(self, url: str, body: Json, model: str) -> tuple[str, Json]:
-        found = _PATH.search(url)
+        found = _PATH.search(url.partition("?")[0])
         if found:
             url = url[: found.start("model")] + quote(model, safe="") + url[found.end("model") :]
         return url, body
