@@ -14,9 +14,8 @@ from itertools import islice
 from pathlib import Path
 
 from benchmarks.measure import Figure, environment, medians, peak_megabytes, seconds_of
-from sfa_logging._base.clock import format_timestamp
 from sfa_logging._base.settings import MEGABYTE
-from sfa_logging._base.text import to_json
+from sfa_logging._base.text import format_timestamp, to_json
 
 SFA_LOG = [sys.executable, "-m", "sfa_logging"]
 FILE_MEGABYTES = 50

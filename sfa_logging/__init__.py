@@ -10,7 +10,7 @@ Example::
 
 The modules beside this file write that line. The folders hold what they build on, and the optional
 features, such as recording. To follow a line from set-up to disk, read `_execution_handler`,
-`_adapter`, `_program`, `_lineage`, `_ending` and `_writing`, in this order.
+`_adapter`, `_program`, `_process` and `_writing`, in this order.
 
 PYTEST_DONT_REWRITE: pytest would rewrite the asserts of a plugin, and warn if it is loaded already.
 """

@@ -18,11 +18,16 @@ from collections.abc import Mapping
 from functools import cache
 
 from sfa_logging._base import TRACE
-from sfa_logging._base.diagnostics import ErrorBoundary, describe_error, error_message
 from sfa_logging._base.files import with_spare_descriptor
-from sfa_logging._base.process_wide import Patches, ProcessWide
-from sfa_logging._ending import describe_handled_error
+from sfa_logging._base.runtime import (
+    ErrorBoundary,
+    Patches,
+    ProcessWide,
+    describe_error,
+    error_message,
+)
 from sfa_logging._masking.values import snapshot, summarize
+from sfa_logging._process import describe_handled_error
 from sfa_logging._program import Program, RunState, current_state, main_state
 from sfa_logging._writing import LOGGER_NAME
 

@@ -12,8 +12,7 @@ import os
 
 from sfa_logging._adapter import handlers_on_path, note_for_line, observe_loggers
 from sfa_logging._base import settings
-from sfa_logging._base.diagnostics import ErrorBoundary, WarningState, warn
-from sfa_logging._base.process_wide import Patches
+from sfa_logging._base.runtime import ErrorBoundary, Patches, WarningState, warn
 from sfa_logging._masking.text import add_patterns, add_secret
 from sfa_logging._masking.values import JsonDefault
 from sfa_logging._program import Program

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from sfa_logging._adapter import Run
-from sfa_logging._ending import Ending
-from sfa_logging._lineage import Lineage
+from sfa_logging._process import Ending, Lineage
 from sfa_logging._program import InvocationContext, Program, RunState
 
 TYPE_CHECKING = False

@@ -11,8 +11,7 @@ from typing import Any
 
 from pythonjsonlogger.json import JsonEncoder, JsonFormatter
 
-from sfa_logging._base.clock import format_timestamp
-from sfa_logging._base.text import fit_for_a_line
+from sfa_logging._base.text import fit_for_a_line, format_timestamp
 from sfa_logging._masking.values import clean_with
 from sfa_logging._writing import KEYS, LineRecord, hide_searched_keys
 

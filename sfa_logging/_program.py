@@ -18,19 +18,22 @@ import sys
 import threading
 
 from sfa_logging._base import TRACE, WRAPPED_KEY, settings
-from sfa_logging._base.clock import format_timestamp, monotonic, now, time_ns
-from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._base.files import RealFiles, SpareDescriptor, safe_name, with_spare_descriptor
-from sfa_logging._base.process_wide import Patches, ProcessWide
-from sfa_logging._ending import DeferredSignals, Ending, ExitWatch, Signals, keep_death_by_sigint
-from sfa_logging._lineage import (
+from sfa_logging._base.runtime import ErrorBoundary, Patches, ProcessWide, monotonic, now, time_ns
+from sfa_logging._base.text import format_timestamp
+from sfa_logging._masking.values import clean_name, join_arguments, snapshot, summarize
+from sfa_logging._process import (
+    DeferredSignals,
+    Ending,
+    ExitWatch,
     Lineage,
+    Signals,
     is_subinterpreter,
     is_worker,
+    keep_death_by_sigint,
     program_name,
     program_version,
 )
-from sfa_logging._masking.values import clean_name, join_arguments, snapshot, summarize
 from sfa_logging._writing import LineRecord, fit_meta
 
 TYPE_CHECKING = False

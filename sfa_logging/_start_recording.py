@@ -7,7 +7,7 @@ Capture is the patching of HTTP libraries by which LLM calls reach the journal.
 from __future__ import annotations
 
 from sfa_logging._base import settings
-from sfa_logging._base.diagnostics import ErrorBoundary
+from sfa_logging._base.runtime import ErrorBoundary
 from sfa_logging._capture.children.passing import PassingOn, take_over_from_caller
 from sfa_logging._capture.install import install as install_capture
 from sfa_logging._layouts.late_secrets import LateSecretSweep

@@ -15,13 +15,13 @@ import sys
 from json.encoder import encode_basestring as quote
 
 from sfa_logging._base import settings
-from sfa_logging._base.diagnostics import report
 from sfa_logging._base.files import (
     open_private,
     stream_behind,
     with_spare_descriptor,
     write_all,
 )
+from sfa_logging._base.runtime import report
 from sfa_logging._base.text import fit_for_a_line, to_json
 from sfa_logging._masking.values import clean
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 from hypothesis import settings
 
-from sfa_logging._base import diagnostics
+from sfa_logging._base import runtime
 from tests.support import pythons
 from tests.support.llm_calls import server  # noqa: F401
 from tests.support.sandbox import ROOT, Sandbox
@@ -47,10 +47,8 @@ def home(tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def printed(request, monkeypatch):
     """Fail on a warning of ours, here or in a subprocess, that the mark `warns` does not expect."""
-    texts, write = [], diagnostics._write_to_stderr
-    monkeypatch.setattr(
-        diagnostics, "_write_to_stderr", lambda text: (texts.append(text), write(text))
-    )
+    texts, write = [], runtime._write_to_stderr
+    monkeypatch.setattr(runtime, "_write_to_stderr", lambda text: (texts.append(text), write(text)))
     yield texts
     expected = [pattern for mark in request.node.iter_markers("warns") for pattern in mark.args]
     warnings = re.findall(r"\[sfa\] warning: (.*)", "\n".join(texts))

@@ -13,8 +13,7 @@ from tests.support.sandbox import ROOT
 LAYERS = [
     "_base",
     "_masking",
-    "_ending",
-    "_lineage",
+    "_process",
     "_log",
     "_writing",
     "_json_format",
@@ -42,7 +41,7 @@ LAYERS = [
     "_cli",
 ]
 RECORDING = {
-    *("_ending", "_lineage", "_recording", "_program", "_run", "_adapter", "_invocations"),
+    *("_process", "_recording", "_program", "_run", "_adapter", "_invocations"),
     *("_budget", "_replay", "_capture", "_start_recording", "_execution_handler", "_handlers"),
 }
 READERS = {"_log", "_llm", "_journal", "_files", "_history", "_views"}
@@ -214,7 +213,7 @@ def test_process_wide_state_has_one_home():
         names = state_in(source)
         if names:
             state[path] = names
-    assert state == {"_base/process_wide.py": ["_scopes"]}
+    assert state == {"_base/runtime.py": ["_scopes"]}
 
 
 @pytest.mark.parametrize(
@@ -282,7 +281,7 @@ def test_the_checks_of_names_and_docstrings_find_what_is_wrong():
 
 def test_fork_hooks_have_one_home():
     homes = [module for module, source in SOURCES.items() if "after_in_child=" in source]
-    assert homes == ["_base.process_wide"]
+    assert homes == ["_base.runtime"]
 
 
 def public_names(owner):

@@ -1,4 +1,4 @@
-"""Settings, files, locks, time, diagnostics, patches, and the home of process-wide state."""
+"""Settings, files, locks, time, warnings, patches, and the home of process-wide state."""
 
 TRACE = 5  # the level below DEBUG
 YES = ("1", "true", "yes", "on")

@@ -12,7 +12,7 @@ import sys
 from functools import lru_cache, wraps
 from types import ModuleType
 
-from sfa_logging._base.process_wide import ProcessWide
+from sfa_logging._base.runtime import ProcessWide
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -66,7 +66,10 @@ def unmake_folders(path: str) -> None:
             pass
         except OSError:
             return
-        path = os.path.dirname(path)
+        parent = os.path.dirname(path)
+        if parent == path:  # the top of a relative path, or a drive that is gone
+            return
+        path = parent
 
 
 def open_private(path: str, flags: int) -> int:

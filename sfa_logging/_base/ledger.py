@@ -19,10 +19,8 @@ from pathlib import Path
 from typing import Any
 
 from sfa_logging._base import locks
-from sfa_logging._base.clock import now
-from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._base.files import open_private
-from sfa_logging._base.process_wide import Patches
+from sfa_logging._base.runtime import ErrorBoundary, Patches, now
 
 Note = dict[str, Any]
 _LOCK_TIMEOUT_SECONDS = 60

@@ -9,9 +9,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from sfa_logging._base.clock import monotonic
 from sfa_logging._base.files import LONGEST_WAIT_SECONDS, RealFiles, open_private
-from sfa_logging._base.process_wide import ProcessWide
+from sfa_logging._base.runtime import ProcessWide, monotonic
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

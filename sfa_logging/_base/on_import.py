@@ -11,8 +11,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from sfa_logging._base.diagnostics import ErrorBoundary
-from sfa_logging._base.process_wide import Patches
+from sfa_logging._base.runtime import ErrorBoundary, Patches
 
 ImportAction = Callable[[ModuleType, Patches], None]
 

@@ -12,8 +12,7 @@ import os
 import sys
 
 from sfa_logging._base import YES
-from sfa_logging._base.diagnostics import warn
-from sfa_logging._base.process_wide import ProcessWide
+from sfa_logging._base.runtime import ProcessWide, warn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

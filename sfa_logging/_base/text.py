@@ -1,8 +1,10 @@
-"""Turning plain values into JSON text, and shortening text."""
+"""Turning plain values, times and durations into text, and shortening text."""
 
 from __future__ import annotations
 
 import json
+import time
+from functools import lru_cache
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -82,3 +84,29 @@ def fit_for_a_line(text: str) -> str:
     for separator in "\x85\u2028\u2029":
         text = text.replace(separator, f"\\u{ord(separator):04x}")
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def format_timestamp(unix_time: float) -> str:
+    """Return UTC with milliseconds, such as ``2026-02-21T14:30:22.104Z``."""
+    seconds, microseconds = divmod(round(unix_time * 1_000_000), 1_000_000)
+    return f"{_format_second(seconds)}.{microseconds // 1000:03d}Z"
+
+
+@lru_cache(maxsize=1)
+def _format_second(unix_time: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(unix_time))
+
+
+def format_duration(milliseconds: float, *, is_lower_bound: bool = False) -> str:
+    """Return a duration for people: ``85ms``, ``1.2s``, ``3m05s``, ``2h10m``, or ``>85ms``."""
+    if is_lower_bound:
+        return ">" + format_duration(milliseconds)
+    if milliseconds < 999.5:
+        return f"{milliseconds:.0f}ms"
+    if milliseconds < 59_950:
+        return f"{milliseconds / 1000:.1f}s"
+    minutes, seconds = divmod(round(milliseconds / 1000), 60)
+    if minutes < 60:
+        return f"{minutes}m{seconds:02d}s"
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}h{minutes:02d}m"

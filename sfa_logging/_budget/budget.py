@@ -15,9 +15,8 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 from sfa_logging._base import settings
-from sfa_logging._base.diagnostics import ErrorBoundary, warn
 from sfa_logging._base.ledger import Ledger, Note, has_died
-from sfa_logging._base.process_wide import Patches
+from sfa_logging._base.runtime import ErrorBoundary, Patches, warn
 from sfa_logging._budget.call_kinds import CallKind
 from sfa_logging._journal.usage import counted, format_cost
 from sfa_logging._log.entry import BUDGET_REFUSALS_KEY

@@ -15,8 +15,7 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
-from sfa_logging._base.diagnostics import ErrorBoundary
-from sfa_logging._base.process_wide import Patches
+from sfa_logging._base.runtime import ErrorBoundary, Patches
 from sfa_logging._capture.adapting import FORWARDING, as_sent, failing, needs_body, take
 from sfa_logging._capture.exchange import CLOSED, EXHAUSTED, Exchange, Stop
 from sfa_logging._capture.interception import Interception

@@ -13,13 +13,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from sfa_logging._base.clock import now
-from sfa_logging._base.diagnostics import ErrorBoundary
-from sfa_logging._ending import Signals
+from sfa_logging._base.runtime import ErrorBoundary, now
 from sfa_logging._llm.answer import AnswerReader, ModelAnswer
 from sfa_logging._llm.formats.wire import WireFormat
 from sfa_logging._llm.headers import kept_response_headers
 from sfa_logging._llm.opaque import OPAQUE_API, OpaqueAnswerReader
+from sfa_logging._process import Signals
 from sfa_logging._recording.recorder import Recorder
 from sfa_logging._replay.playback import Playback
 

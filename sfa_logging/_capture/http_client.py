@@ -17,8 +17,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from sfa_logging._base.diagnostics import ErrorBoundary
-from sfa_logging._base.process_wide import Patches
+from sfa_logging._base.runtime import ErrorBoundary, Patches
 from sfa_logging._capture.adapting import failing, needs_body, parse_headers, request_target, take
 from sfa_logging._capture.exchange import CLOSED, Exchange
 from sfa_logging._capture.http_client_playback import PlayedSocket

@@ -15,8 +15,7 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any
 
-from sfa_logging._base.diagnostics import ErrorBoundary
-from sfa_logging._base.process_wide import Patches
+from sfa_logging._base.runtime import ErrorBoundary, Patches
 from sfa_logging._capture.adapting import failing, needs_body, sending, take
 from sfa_logging._capture.children.scope import uses_a_socket
 from sfa_logging._capture.exchange import CLOSED, EXHAUSTED, Exchange

@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from sfa_logging._base.clock import now
+from sfa_logging._base.runtime import now
 from sfa_logging._base.text import as_text
 from sfa_logging._journal.events import Event
 from sfa_logging._llm.exit_codes import describe_exit, exit_code_in

@@ -16,10 +16,9 @@ from importlib import import_module
 from types import ModuleType
 
 from sfa_logging._base import settings
-from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._base.files import RealFiles
 from sfa_logging._base.on_import import when_imported
-from sfa_logging._base.process_wide import Patches
+from sfa_logging._base.runtime import ErrorBoundary, Patches
 from sfa_logging._capture import unseen
 from sfa_logging._capture.state import CaptureState
 from sfa_logging._program import main_state

@@ -13,7 +13,7 @@ from functools import partial
 from http import HTTPStatus
 from typing import TypeGuard
 
-from sfa_logging._base.diagnostics import ErrorBoundary, warn
+from sfa_logging._base.runtime import ErrorBoundary, warn
 from sfa_logging._budget.call_kinds import CallKind
 from sfa_logging._capture.exchange import Exchange
 from sfa_logging._capture.llm_calls import BackgroundCalls, CapturedCall, LlmExchange

@@ -16,8 +16,7 @@ from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
 
-from sfa_logging._base.diagnostics import ErrorBoundary
-from sfa_logging._base.process_wide import Patches, ProcessWide
+from sfa_logging._base.runtime import ErrorBoundary, Patches, ProcessWide
 from sfa_logging._capture.graph_routes import START, GraphEdge, GraphRoutes, starting_graph
 from sfa_logging._capture.langchain_messages import LangChainReply, plain_prompt
 from sfa_logging._capture.state import CaptureState

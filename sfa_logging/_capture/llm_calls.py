@@ -10,8 +10,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from sfa_logging._base.clock import now
-from sfa_logging._base.diagnostics import ErrorBoundary
+from sfa_logging._base.runtime import ErrorBoundary, now
 from sfa_logging._budget.budget import Budget
 from sfa_logging._budget.call_kinds import CallKind
 from sfa_logging._capture.exchange import (

@@ -9,8 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from sfa_logging._base import settings
-from sfa_logging._base.diagnostics import ErrorBoundary
-from sfa_logging._base.process_wide import ProcessWide
+from sfa_logging._base.runtime import ErrorBoundary, ProcessWide
 from sfa_logging._capture.exchange import Exchange, ReceivedResponse, playback_attributes
 from sfa_logging._capture.state import CaptureState
 from sfa_logging._llm import hosts

@@ -17,9 +17,8 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
-from sfa_logging._base.diagnostics import warn
 from sfa_logging._base.on_import import when_imported
-from sfa_logging._base.process_wide import Patches
+from sfa_logging._base.runtime import Patches, warn
 from sfa_logging._capture.adapting import FORWARDING, parse_headers
 from sfa_logging._capture.interception import has_clearance, judge_unread
 from sfa_logging._capture.side_exchanges import WatchedHosts

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from sfa_logging._base.process_wide import Patches, ProcessWide
+from sfa_logging._base.runtime import Patches, ProcessWide
 
 if TYPE_CHECKING:
     from sfa_logging._budget.budget import Budget

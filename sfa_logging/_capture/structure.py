@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from sfa_logging._base.clock import now
+from sfa_logging._base.runtime import now
 from sfa_logging._capture.inferred_tools import InferredTools
 from sfa_logging._capture.state import CaptureState
 from sfa_logging._program import current_state

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from sfa_logging._base.process_wide import Patches
+from sfa_logging._base.runtime import Patches
 from sfa_logging._capture.state import CaptureState
 from sfa_logging._program import InvocationContext
 from sfa_logging._run.spans import active_span

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from sfa_logging._base.diagnostics import warn
-from sfa_logging._base.process_wide import ProcessWide
+from sfa_logging._base.runtime import ProcessWide, warn
 from sfa_logging._program import main_state
 
 _GRPC_CLIENTS = ("google.generativeai", "vertexai.generative_models", "xai_sdk")

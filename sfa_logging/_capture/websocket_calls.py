@@ -12,7 +12,7 @@ from collections import defaultdict, deque
 from dataclasses import replace
 from typing import Any
 
-from sfa_logging._base.diagnostics import ErrorBoundary
+from sfa_logging._base.runtime import ErrorBoundary
 from sfa_logging._capture.exchange import CLOSED, EXHAUSTED, Exchange
 from sfa_logging._capture.interception import is_model_websocket
 from sfa_logging._capture.llm_calls import CapturedCall, LlmExchange

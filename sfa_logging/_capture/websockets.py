@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from sfa_logging._base.diagnostics import ErrorBoundary
-from sfa_logging._base.process_wide import Patches
+from sfa_logging._base.runtime import ErrorBoundary, Patches
 from sfa_logging._capture.adapting import FORWARDING, take
 from sfa_logging._capture.websocket_calls import WebSocketCalls, follow_websocket
 from sfa_logging._llm.request import HttpRequest

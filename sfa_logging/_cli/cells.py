@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Sequence
 from datetime import datetime
 
-from sfa_logging._base.clock import format_duration
+from sfa_logging._base.text import format_duration
 from sfa_logging._base.times import UTC
 from sfa_logging._cli.terminal import Cell, TablePrinter, is_terminal
 from sfa_logging._journal.finder import is_worker, was_killed
@@ -22,6 +22,7 @@ _UUID = re.compile(r".{8}-.{4}-.{4}-.{4}-.{12}")
 
 
 def is_narrow() -> bool:
+    """Tell whether the output goes to a terminal that is too narrow for the full tables."""
     return is_terminal() and shutil.get_terminal_size().columns < _WIDE
 
 
@@ -122,7 +123,7 @@ class RunTable:
         return row + summaries(entry)
 
     def _time(self, moment: datetime) -> str:
-        """A narrow terminal gets only the part of the time that tells most."""
+        """Format a run's time. A narrow terminal gets only the part that tells most."""
         whole = moment.isoformat()[: len("2026-02-21T14:30:22")]
         if not self._is_terminal:
             return whole + "Z"

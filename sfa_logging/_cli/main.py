@@ -18,9 +18,9 @@ from typing import Any
 
 import sfa_logging
 from sfa_logging._base import settings
-from sfa_logging._base.diagnostics import WarningState, show_traceback
 from sfa_logging._base.errors import CommandError, NotFoundError
 from sfa_logging._base.printable import printable
+from sfa_logging._base.runtime import WarningState, show_traceback
 from sfa_logging._cli.terminal import note
 
 # The commands by the user's job, the everyday ones first, as the help lists them.
@@ -124,6 +124,7 @@ def _take_command(arguments: list[str]) -> tuple[str | None, list[str]]:
 
 
 def _refuse_unknown_command(word: str) -> None:
+    """Exit with a usage error, which suggests a command with a similar name."""
     from difflib import get_close_matches
 
     message = f"{word!r} is not a command; "

@@ -54,7 +54,10 @@ def tool_summary(tool: RecordedSpan) -> str:
 
 
 def is_inferred_step(span: RecordedSpan) -> bool:
-    """Tell a step that needs no row, since it only repeats its call's words and its tools."""
+    """Tell whether a step was inferred from the LLM calls, and not marked by the program.
+
+    Such a step needs no row, since it only repeats its call's words and its tools.
+    """
     return span.kind == "step" and bool(span.attributes.get("inferred"))
 
 
@@ -239,7 +242,7 @@ class LiveOutline:
             if isinstance(scope, RecordedSpan) and scope.kind == "llm" and scope.end_time:
                 self._spent += scope.usage - scope.inner_usage
             file_changes = file_changes_of(run)
-            new_files = self._new_files(file_changes, scope, run)
+            new_files = self._take_new_files(file_changes, scope, run)
             yield StatusChange(scope, run, self._spent, file_changes, new_files)
 
     def print_changes(self) -> None:
@@ -255,10 +258,13 @@ class LiveOutline:
         if rows:
             self._table.print(rows)
 
-    def _new_files(
+    def _take_new_files(
         self, changes: RunChanges, scope: SpanContainer, run: RecordedRun
     ) -> list[FileChange]:
-        """Return the changes that were seen when a call was sent, or when the run ended."""
+        """Return the file changes not yet reported, and count them as reported from now on.
+
+        Changes are seen when an LLM call is sent and when the run ends. Other scopes have none.
+        """
         if isinstance(scope, RecordedSpan) and scope.call_number:
             seen = [change for change in changes.changes if change.call < scope.call_number]
         elif scope is run and run.status != "running":
@@ -271,6 +277,7 @@ class LiveOutline:
         return new
 
     def _changed_in(self, run: RecordedRun) -> Iterator[SpanContainer]:
+        """Yield the run and those of its spans whose status is due to be reported."""
         if self._reported_status.get(run) != run.status:
             yield run
         noticeably_long_ago = time.time() - _NOTICEABLE_SECONDS

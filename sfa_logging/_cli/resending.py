@@ -1,4 +1,7 @@
-"""Sending a request body to a model's endpoint, and deciding where a key may go."""
+"""Sending a request body to a model's endpoint, and deciding where a key may go.
+
+A `wire` is one API's format of requests and replies, such as Anthropic's Messages.
+"""
 
 from __future__ import annotations
 
@@ -63,13 +66,13 @@ def choose_destination(
     """
     configured = _configured_url(wire)
     if named:
-        return Destination(_endpoint(named, wire, model), True)
+        return Destination(_endpoint(named, wire, model), is_trusted=True)
     if recorded:
         url = _endpoint(recorded, wire, model)
         own = _endpoint(configured or wire.base_url, wire, model)
-        return Destination(url, _owner(url, wire) == _owner(own, wire))
+        return Destination(url, is_trusted=_owner(url, wire) == _owner(own, wire))
     if configured:
-        return Destination(_endpoint(configured, wire, model), True)
+        return Destination(_endpoint(configured, wire, model), is_trusted=True)
     raise CommandError(
         f"the request does not say where it went; give --url or set {wire.base_url_variable}"
     )

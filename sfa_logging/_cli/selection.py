@@ -2,6 +2,9 @@
 
 A path among the arguments names a file from elsewhere, such as a pack. So each result comes with
 the finder that it was read from, and the command goes on with that one.
+
+A run's line is its one record in the execution log. A recorded run also has a journal, which
+is the file of its events.
 """
 
 from __future__ import annotations
@@ -101,7 +104,7 @@ def filtered_runs(args: argparse.Namespace) -> FilteredRuns:
     """Apply the options of `add_filters`. Killed runs, which have no line, are included."""
     if args.session is None:
         finder = local_finder(args)
-        query = filters(args, finder, None)
+        query = filters(args, finder, session_id=None)
         entries = finder.search(query)
     else:
         finder, session_id, session_entries = named_session(args, args.session)
@@ -117,7 +120,10 @@ def filtered_runs(args: argparse.Namespace) -> FilteredRuns:
 
 
 def _with_rotated_lines(finder: RunFinder, query: Query, lines: Iterable[Entry]) -> Iterator[Entry]:
-    """A labelled run is never pruned, so it outlives its line. Its journal then stands in."""
+    """Add entries, made from their journals, for labelled runs whose lines were rotated away.
+
+    A labelled run is never pruned, so its journal outlives its line.
+    """
     entries = list(lines)
     logged = {entry.run_id for entry in entries}
     unlogged = query.labelled_ids.intersection(finder.run_ids()) - logged

@@ -10,7 +10,7 @@ import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
-from sfa_logging._base.clock import now
+from sfa_logging._base.runtime import now
 from sfa_logging._base.settings import MEGABYTE
 from sfa_logging._files import limits
 from sfa_logging._files.entries import Differences, FileEntry, FileSignature, Omission, object_id

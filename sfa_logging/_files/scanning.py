@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 
-from sfa_logging._base.clock import monotonic, time_ns
+from sfa_logging._base.runtime import monotonic, time_ns
 from sfa_logging._files import limits
 from sfa_logging._files.entries import FileSignature, Omission, last_name
 from sfa_logging._files.errors import GitError, LimitError

@@ -16,7 +16,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 
 from sfa_logging._base import locks
-from sfa_logging._base.diagnostics import describe_error
+from sfa_logging._base.runtime import describe_error
 from sfa_logging._files.contents import ContentReader
 from sfa_logging._files.entries import Differences, FileSignature, folders_above, folders_holding
 from sfa_logging._files.errors import FilesError

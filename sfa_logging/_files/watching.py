@@ -11,7 +11,7 @@ from collections import ChainMap, Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import cast
 
-from sfa_logging._base.clock import time_ns
+from sfa_logging._base.runtime import time_ns
 from sfa_logging._files import limits
 from sfa_logging._files.entries import (
     Differences,

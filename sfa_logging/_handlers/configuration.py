@@ -5,8 +5,8 @@ from __future__ import annotations
 import logging
 
 from sfa_logging._base import settings
-from sfa_logging._base.diagnostics import warn
 from sfa_logging._base.files import safe_name
+from sfa_logging._base.runtime import warn
 from sfa_logging._execution_handler import SFAExecutionHandler, set_up
 from sfa_logging._program import Program, main_state
 from sfa_logging._writing import LOGGER_NAME

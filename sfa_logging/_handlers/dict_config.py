@@ -17,7 +17,7 @@ import sys
 from collections.abc import Callable, Mapping
 from traceback import walk_stack
 
-from sfa_logging._base.process_wide import Patches
+from sfa_logging._base.runtime import Patches
 from sfa_logging._execution_handler import OutputHandler
 from sfa_logging._writing import LOGGER_NAME
 

@@ -12,7 +12,7 @@ import sys
 from collections.abc import Iterable
 
 from sfa_logging._base import settings
-from sfa_logging._base.diagnostics import report
+from sfa_logging._base.runtime import report
 from sfa_logging._execution_handler import OutputHandler, prepare_process
 from sfa_logging._journal.events import Event
 from sfa_logging._journal.model import RecordedRun

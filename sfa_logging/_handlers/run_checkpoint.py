@@ -11,9 +11,8 @@ from types import SimpleNamespace
 from typing import Any
 
 from sfa_logging._base import settings
-from sfa_logging._base.diagnostics import ErrorBoundary, warn
 from sfa_logging._base.files import safe_name
-from sfa_logging._ending import Ending
+from sfa_logging._base.runtime import ErrorBoundary, warn
 from sfa_logging._execution_handler import prepare_process
 from sfa_logging._handlers.configuration import choose_run_id
 from sfa_logging._history.conversation import MESSAGE_EVENT
@@ -22,6 +21,7 @@ from sfa_logging._layouts.checkpoints.excerpt import END_EVENT
 from sfa_logging._layouts.checkpoints.live import LiveCheckpoint, SingleCheckpoint, checked_options
 from sfa_logging._masking.values import snapshot
 from sfa_logging._printed.tee.streams import flush_streams
+from sfa_logging._process import Ending
 from sfa_logging._program import Program, RunState, current_state
 from sfa_logging._recording.events import error_field
 from sfa_logging._recording.recorder import Recorder

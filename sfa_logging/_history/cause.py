@@ -37,7 +37,10 @@ class FailureCause(NamedTuple):
 
 
 def cause_of(run: RecordedRun, below: list[RecordedRun]) -> FailureCause | None:
-    """Follow a failure down through spans and subagents, passing over all that was survived."""
+    """Return where a run's failure began; None if it did not fail. `below` are its subagents.
+
+    It follows the failure down through subagents and spans, and ignores those that were survived.
+    """
     if not run.problem:
         return None
     while True:

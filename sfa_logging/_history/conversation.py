@@ -14,9 +14,8 @@ from operator import itemgetter
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from sfa_logging._base.cache import BoundedCache, PrefixCache
-from sfa_logging._base.clock import format_timestamp
 from sfa_logging._base.settings import MEGABYTE
-from sfa_logging._base.text import as_text
+from sfa_logging._base.text import as_text, format_timestamp
 from sfa_logging._journal.calls import said_in
 from sfa_logging._journal.events import Event
 from sfa_logging._journal.model import RecordedRun, RecordedSpan
@@ -93,7 +92,10 @@ class _TurnGroups(Generic[_Treated]):
         self.sizes = [0]
 
     def copy_within(self, turn_count: int) -> _TurnGroups[_Treated]:
-        """Return the groups that lie, with the turn that follows them, in the first turns."""
+        """Return a copy with the groups that are surely whole in the first `turn_count` turns.
+
+        A group is surely whole if the turn that follows it is among those too.
+        """
         kept = bisect_left(self.turn_counts, turn_count)
         copy: _TurnGroups[_Treated] = _TurnGroups()
         copy.treated = self.treated[: self.message_counts[kept - 1]]
@@ -104,7 +106,11 @@ class _TurnGroups(Generic[_Treated]):
 
 
 class RequestReader(Generic[_Treated]):
-    """Gives the messages of many calls' requests, and reads and treats a repeated one only once."""
+    """Gives the messages of many calls' requests, and reads a repeated message only once.
+
+    `treat` turns a message into whatever the caller wants of it, and its results are cached.
+    A turn is an item of the request's own list, as the API spells it.
+    """
 
     def __init__(self, treat: Callable[[Message], _Treated]) -> None:
         self._treat = treat
@@ -135,6 +141,7 @@ class RequestReader(Generic[_Treated]):
         return self._read_turns(key, turns[:most_turns])
 
     def _read_turns(self, key: str, turns: list[Any]) -> list[_Treated]:
+        """Return the turns' treated messages, reusing the groups of a recent request."""
         shared, earlier = self._recent.find(turns)
         if earlier:
             read = earlier.copy_within(shared)
@@ -188,6 +195,7 @@ def _is_system_prompt(turn: Any) -> bool:
 
 
 def _is_to_model(turn: Any) -> bool:
+    """Tell whether a turn comes from the user or a tool, and so begins a group."""
     return isinstance(turn, dict) and (turn.get("role") in ("user", "tool") or "output" in turn)
 
 
@@ -252,10 +260,14 @@ class _NewTurns:
         for index in sorted(new_indexes):
             message, digest = messages[index]
             if self._was_not_logged(digest):
-                yield ConversationTurn(time, message, call.name, None, _place_of(call), call)
+                meta = _place_of(call)
+                yield ConversationTurn(time, message, call.name, tokens=None, meta=meta, call=call)
 
     def _indexes_of_new(self, digests: tuple[bytes, ...], counts: Counter[bytes]) -> set[int]:
-        """Where a request has a message more often than it was given, the last copies are new."""
+        """Return the indexes of a request's new messages, and count those as given.
+
+        Where a request has a message more often than it was given, the last copies are new.
+        """
         shared, _ = self._recent_requests.find(digests)
         self._recent_requests.keep(digests, None, _BYTES_OF_A_DIGEST * len(digests))
         new_indexes = set()

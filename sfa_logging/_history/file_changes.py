@@ -73,7 +73,10 @@ def ended_differently(a: RunChanges, b: RunChanges) -> list[str] | None:
 
 
 def _differ(a: FileEntry | None, b: FileEntry | None) -> bool:
-    """Contents that were not stored, or that only one side has masked, cannot be compared."""
+    """Tell whether two files are known to differ. None stands for a file that is not there.
+
+    Contents that were not stored, or that only one side has masked, cannot be compared.
+    """
     if a is None or b is None:
         other = a or b
         return other is not None and other.is_watched

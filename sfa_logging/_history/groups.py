@@ -145,6 +145,7 @@ class _Grouping:
                 self._by_id[stated_id] = group
 
     def _continued_by(self, call: RecordedSpan, start: _RequestStart) -> ConversationGroup | None:
+        """Return the group that a call continues, by an id or a repeated reply; None if none."""
         if start.referred_id:
             return self._by_id.get(start.referred_id)
         if not start.repeats_a_reply:
@@ -236,7 +237,7 @@ def _opening_of(messages: list[tuple[Message, bytes]]) -> tuple[Message | None, 
 
 
 def _label_of(first: Message | None) -> str:
-    """Agents put reminders and files before the task, so take the message's last text."""
+    """Return the start of the task: the message's last text, after any reminders and files."""
     if first is None:
         return ""
     texts = [part.text for part in first.parts if isinstance(part, TextPart)]

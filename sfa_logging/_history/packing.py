@@ -1,4 +1,7 @@
-"""Writing a run, its subagents and their lines as one pack."""
+"""Writing a run, its subagents and their lines as one pack.
+
+A run's line is its one record in the execution log. A pack is one JSON-lines file, in parts.
+"""
 
 from __future__ import annotations
 
@@ -50,7 +53,10 @@ def write_pack(
     with_files: bool = False,
     labels: RunLabels | None = None,
 ) -> FilesPacker:
-    """Write the lines, each run's journal, their labels and their files. The result lists those."""
+    """Write the lines, each run's journal, their labels and their files.
+
+    The packer that is returned knows which files were taken, and which of them were masked.
+    """
 
     def write(value: object) -> None:
         file.write(to_json(value).encode() + b"\n")

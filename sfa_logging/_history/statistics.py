@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from sfa_logging._base.clock import format_duration, format_timestamp
+from sfa_logging._base.text import format_duration, format_timestamp
 from sfa_logging._history.wrappers import each_run_once
 from sfa_logging._journal.call_usage import usage_by_call
 from sfa_logging._journal.finder import RunFinder, is_worker, was_killed
@@ -65,7 +65,7 @@ class Statistics:
         return Duration(sum(self._durations), self._least_lower_bound < math.inf)
 
     def add(self, entry: Entry) -> None:
-        """Count a run. A worker is none, so only its calls are counted."""
+        """Count a run. A worker, such as a member of a pool, is no run, and adds only its usage."""
         if entry.meta:
             if is_worker(entry):
                 if not entry.is_replay:
@@ -135,7 +135,8 @@ def statistics_by(
     """Group by some of `RUN_KEYS` and `CALL_KEYS`, and return the groups in order for a table.
 
     With `tool` among the keys, tool calls are counted; else with `model` or `day`, LLM calls.
-    Each is in one group, so runs with several labels have their own. See `split_by_label`.
+    Each is in exactly one group, so a run with several labels is in a group for that combination.
+    `split_by_label` takes such groups apart.
     """
     if list(keys) == ["agent"]:  # This needs no journal, and is the quickest.
         return {(agent,): each for agent, each in statistics_by_agent(newest_first).items()}
@@ -189,7 +190,7 @@ def _add_calls(
     elif "tool" not in keys:  # The line still tells what was spent.
         usage = Usage.of_line(entry)
         if usage.as_meta():
-            names = _names_of_run(entry, None, labels)
+            names = _names_of_run(entry, process=None, labels=labels)
             names.update(model=NO_JOURNAL, day=_day(entry.end_time))
             groups[_in_key_order(keys, names)].usage += usage
 

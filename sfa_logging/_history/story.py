@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from operator import itemgetter
 
-from sfa_logging._base.clock import format_duration, format_timestamp
-from sfa_logging._base.text import brief
+from sfa_logging._base.text import brief, format_duration, format_timestamp
 from sfa_logging._journal.model import RecordedEdge, RecordedRun, RecordedSpan
 from sfa_logging._masking.values import SUMMARY_LENGTH
 

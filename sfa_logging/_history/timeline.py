@@ -133,7 +133,7 @@ def _add_spans(owner: TimelineRow, with_exchanges: bool) -> dict[str, TimelineRo
 
 
 def only_wraps_a_call(span: RecordedSpan) -> bool:
-    """Tell a framework's span that gets no row, as it repeats the request captured inside it."""
+    """Tell whether a span is a framework's wrapper of one captured call, and so gets no row."""
     return "framework" in span.attributes and [each.kind for each in span.children] == ["llm"]
 
 

@@ -5,6 +5,9 @@ with the caller's chain that was alive from the child's start to its end, or els
 that ended in the second before that, as for a child left in the background; a `missing` node.
 Several candidates, or the third rule, make the child `ambiguous`. Only the first rule puts an
 invocation below its process.
+
+A run's line is its one record in the execution log. Its chain names the agents from the session's
+first down to itself. A stand-in is the `missing` node for a caller that only such chains tell of.
 """
 
 from __future__ import annotations
@@ -205,7 +208,10 @@ def _descends_from(run: _Placement | None, ancestor: _Placement) -> bool:
 
 
 def _link_by_time(children: list[_Placement], parents: list[_Placement]) -> None:
-    """Sweep through time, so that each child is compared only with the runs around it."""
+    """Put each child below the likeliest of `parents`, if any was alive around its start.
+
+    It sweeps through time, so that each child is compared only with the runs around it.
+    """
     upcoming = sorted(parents, key=lambda run: run.start, reverse=True)
     around: list[_Placement] = []
     for child in sorted(children, key=lambda run: run.start):
@@ -242,7 +248,7 @@ def _can_have_waited(parent: _Placement, child: _Placement) -> bool:
 
 
 def _stand_in_for(child: _Placement) -> _Placement:
-    """Return a parent that left no line. Those that turn out to be one are joined later."""
+    """Put a child below a new stand-in, and return that. `_join_stand_ins` merges equal ones."""
     parent = _Placement(
         node=TreeNode(child.chain[-2]),
         chain=child.chain[:-1],
@@ -270,7 +276,7 @@ def _assemble(roots: list[_Placement]) -> list[TreeNode]:
 
 
 def _join_stand_ins(siblings: list[_Placement]) -> list[_Placement]:
-    """Take missing parents of one name for one run, unless their children name different ids."""
+    """Merge sibling stand-ins of one name, unless their children name different ids."""
     joined = []
     first: dict[tuple[str, str | None], _Placement] = {}
     stand_ins = [run for run in siblings if run.node.status == "missing"]

@@ -1,4 +1,8 @@
-"""Adding workers and children with no handler, which have no line, to the lines of a total."""
+"""Counting what a run's workers spent, although the execution log has no line for them.
+
+A worker is a member of a pool, a fork, or a Python child that sets up no logging. It has only a
+journal. Its owner is the run that started it, whose line has the totals of all its workers.
+"""
 
 from __future__ import annotations
 

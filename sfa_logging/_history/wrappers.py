@@ -42,7 +42,7 @@ def _may_be_wrapped(entry: Entry) -> bool:
 
 
 def _take_wrapper_of(program: Entry, later_entries: deque[Entry]) -> Entry | None:
-    """Find the line of the wrapper whose own command a run was, and remove it."""
+    """Remove and return the line of the `sfa-log run` that started a program, if it is there."""
     callers = [name.removeprefix(WRAPPER_PREFIX) for name in program.call_chain[:-1]]
     for distance, later in enumerate(reversed(later_entries), 1):
         is_caller = later.session_id == program.session_id and later.call_chain == callers

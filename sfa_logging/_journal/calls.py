@@ -8,8 +8,8 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
-from sfa_logging._base.clock import format_timestamp
 from sfa_logging._base.errors import NotFoundError
+from sfa_logging._base.text import format_timestamp
 from sfa_logging._journal.file import JournalError
 from sfa_logging._journal.finder import CLOCK_SLACK_SECONDS, RunFinder, RunHead, only_match
 from sfa_logging._journal.model import RecordedRun, RecordedSpan

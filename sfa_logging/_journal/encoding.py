@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from zlib import crc32
 
 from sfa_logging._base.cache import BoundedCache, PrefixCache
-from sfa_logging._base.process_wide import ProcessWide
+from sfa_logging._base.runtime import ProcessWide
 from sfa_logging._base.settings import MEGABYTE
 from sfa_logging._base.text import to_json
 from sfa_logging._journal.events import VERSION, Event, fields_of

@@ -15,8 +15,9 @@ from functools import cached_property
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from sfa_logging._base.clock import format_timestamp, milliseconds_between
 from sfa_logging._base.errors import NotFoundError
+from sfa_logging._base.runtime import milliseconds_between
+from sfa_logging._base.text import format_timestamp
 from sfa_logging._journal.events import Event
 from sfa_logging._journal.file import (
     Journal,

@@ -16,8 +16,9 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from sfa_logging._base import WRAPPED_KEY
-from sfa_logging._base.clock import format_duration, milliseconds_between
 from sfa_logging._base.errors import NotFoundError
+from sfa_logging._base.runtime import milliseconds_between
+from sfa_logging._base.text import format_duration
 from sfa_logging._journal.encoding import missing_from
 from sfa_logging._journal.events import Event
 from sfa_logging._journal.file import Journal

@@ -10,8 +10,8 @@ from __future__ import annotations
 import os
 from contextlib import suppress
 
-from sfa_logging._base.clock import time_ns
 from sfa_logging._base.files import open_private, safe_name
+from sfa_logging._base.runtime import time_ns
 from sfa_logging._journal.file import Journal
 from sfa_logging._journal.presence import has_marker
 

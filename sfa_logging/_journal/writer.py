@@ -17,7 +17,6 @@ from contextlib import suppress
 from typing import Any, BinaryIO
 
 from sfa_logging._base import locks  # noqa: F401 - while a descriptor is sure to be free
-from sfa_logging._base.diagnostics import report, warn
 from sfa_logging._base.documents import replacing
 from sfa_logging._base.files import (
     OwnedDescriptor,
@@ -26,7 +25,7 @@ from sfa_logging._base.files import (
     unmake_folders,
     with_spare_descriptor,
 )
-from sfa_logging._base.process_wide import ProcessWide
+from sfa_logging._base.runtime import ProcessWide, report, warn
 from sfa_logging._base.settings import MEGABYTE
 from sfa_logging._journal import file as journal_file
 from sfa_logging._journal.encoding import Packer

@@ -13,9 +13,8 @@ from contextlib import suppress
 from typing import TypeVar
 
 from sfa_logging._base import locks, settings
-from sfa_logging._base.clock import monotonic, now
-from sfa_logging._base.diagnostics import report
 from sfa_logging._base.documents import replacing
+from sfa_logging._base.runtime import monotonic, now, report
 from sfa_logging._base.settings import MEGABYTE
 from sfa_logging._files.pruning import bytes_by_run, remove_unneeded
 from sfa_logging._journal.file import Journal, JournalError, journal_folder, list_journals

@@ -16,7 +16,7 @@ from typing import Any, ClassVar
 
 from sfa_logging._base.documents import is_draft
 from sfa_logging._base.files import unmake_folders
-from sfa_logging._base.process_wide import ProcessWide
+from sfa_logging._base.runtime import ProcessWide
 from sfa_logging._journal.events import Event
 from sfa_logging._journal.model import LayoutNote, RecordedRun
 from sfa_logging._masking.late import LateSecrets

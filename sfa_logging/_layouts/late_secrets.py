@@ -13,10 +13,8 @@ import threading
 from collections import deque
 from typing import NamedTuple
 
-from sfa_logging._base.clock import monotonic
-from sfa_logging._base.diagnostics import warn
 from sfa_logging._base.files import RealFiles
-from sfa_logging._base.process_wide import ProcessWide
+from sfa_logging._base.runtime import ProcessWide, monotonic, warn
 from sfa_logging._journal.model import RecordedRun
 from sfa_logging._masking.late import KnownAtOneTime, LateSecrets
 from sfa_logging._masking.text import secrets_version

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from sfa_logging._base import settings
-from sfa_logging._base.diagnostics import ErrorBoundary
+from sfa_logging._base.runtime import ErrorBoundary
 from sfa_logging._layouts.base import LayoutDirectory
 from sfa_logging._program import Program
 

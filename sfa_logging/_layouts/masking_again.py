@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
+import re
 from contextlib import suppress
 from itertools import islice
 
-from sfa_logging._base.diagnostics import ErrorBoundary
+from sfa_logging._base.runtime import ErrorBoundary
 from sfa_logging._journal.file import Journal
 from sfa_logging._journal.finder import CLOCK_SLACK_SECONDS, RunFinder, heads_below
 from sfa_logging._journal.late_masking import mask_journal
@@ -16,6 +17,7 @@ from sfa_logging._masking.late import LateSecrets
 
 _MOST_JOURNALS_SEARCHED = 5000  # for subagents, the last to be written first
 _KEPT_IN_A_LINE = ("timestamp", "sessionId")
+_GATHERING_LAYOUT = re.compile(rb'"layout":"(?:checkpoints|results)"')
 
 
 def ids_below(run: RecordedRun) -> list[str]:
@@ -36,7 +38,7 @@ def mask_runs(log_path: str, run_ids: list[str], late: LateSecrets) -> None:
             if journal.has_writer():
                 continue
             has_changed = mask_journal(journal.path, late)
-            if has_changed or _has_checkpoint(journal):
+            if has_changed or _has_gathered_files(journal):
                 run = finder.load(run_id)
                 _mask_layouts(run, late, journal_has_changed=has_changed)
             if has_changed:
@@ -54,13 +56,13 @@ def _mask_layouts(run: RecordedRun, late: LateSecrets, *, journal_has_changed: b
             layout.mask_again(late, journal_has_changed=journal_has_changed)
 
 
-def _has_checkpoint(journal: Journal) -> bool:
-    """Tell by a journal's bytes whether its run has a checkpoint.
+def _has_gathered_files(journal: Journal) -> bool:
+    """Tell by a journal's bytes whether its run has files that do not come from the journal.
 
-    Only a checkpoint has files that do not come from the journal.
+    A checkpoint has such files, and a result folder has what the run printed.
     """
     with open(journal.path, "rb") as file:
-        return any(b'"layout":"checkpoints"' in line for line in file)
+        return any(_GATHERING_LAYOUT.search(line) for line in file)
 
 
 def _mask_lines(log_path: str, runs: list[RecordedRun], late: LateSecrets) -> None:

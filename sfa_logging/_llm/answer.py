@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from sfa_logging._base.diagnostics import warn
+from sfa_logging._base.runtime import warn
 from sfa_logging._base.settings import MEGABYTE
 from sfa_logging._llm.bills import Tokens
 from sfa_logging._llm.compression import BodyDecoder, MissingDecompressorError

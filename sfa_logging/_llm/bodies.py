@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from sfa_logging._base.cache import PrefixCache
-from sfa_logging._base.process_wide import ProcessWide
+from sfa_logging._base.runtime import ProcessWide
 from sfa_logging._base.settings import MEGABYTE
 from sfa_logging._llm.framing import parse_body
 from sfa_logging._masking.parsing import DECODER

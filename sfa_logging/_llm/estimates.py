@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from sfa_logging._base.cache import PrefixCache
-from sfa_logging._base.process_wide import ProcessWide
+from sfa_logging._base.runtime import ProcessWide
 from sfa_logging._base.settings import MEGABYTE
 from sfa_logging._base.text import to_json
 from sfa_logging._llm.json_values import Json, mapping, mappings, word

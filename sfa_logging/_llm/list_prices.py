@@ -18,7 +18,7 @@ from contextlib import suppress
 from importlib.util import find_spec
 
 from sfa_logging._base import settings
-from sfa_logging._base.process_wide import ProcessWide
+from sfa_logging._base.runtime import ProcessWide
 from sfa_logging._llm.bills import Bill, Charge, Price, Rates
 from sfa_logging._llm.rate_cards import RateCard, cache_path, read_cards, store_card
 

@@ -12,8 +12,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from sfa_logging._base import settings
-from sfa_logging._base.clock import now
-from sfa_logging._base.diagnostics import ErrorBoundary, warn
+from sfa_logging._base.runtime import ErrorBoundary, now, warn
 from sfa_logging._llm.bills import Bill, Charge, Price, Rates, Tokens
 
 _RATE_KEYS = {"input", "output", "cacheRead", "cacheWrite"}

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from sfa_logging._base.diagnostics import warn
+from sfa_logging._base.runtime import warn
 from sfa_logging._llm.answer import LARGEST_BODY, NOT_STORED, TOO_LARGE
 from sfa_logging._llm.bodies import Bodies
 from sfa_logging._llm.compression import BodyDecoder, MissingDecompressorError

@@ -1,4 +1,8 @@
-"""Naming, finding and ordering the archives of a rotated log."""
+"""Naming, finding and ordering the archives of a rotated log.
+
+A namer maps an archive's default path to the one to use, like the `namer` of the standard library's
+rotating handlers. `str` serves as the namer that changes nothing.
+"""
 
 from __future__ import annotations
 

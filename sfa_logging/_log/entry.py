@@ -307,7 +307,7 @@ class SkippedLines:
         self.example = self.example or f"{path}: {cause}"
 
     def untold(self) -> str:
-        """Return a sentence on the lines since the last call; empty if there were none."""
+        """Return a sentence on the skipped lines, empty if there are none, and reset the count."""
         if self.count == 0:
             return ""
         if self.count == 1:

@@ -54,6 +54,7 @@ class _FileCursor:
             yield from self._read_on(plain, file.name, skipped)
 
     def _read_on(self, file: IO[bytes], name: str, skipped: SkippedLines) -> Iterator[Entry]:
+        """Yield the entries of the whole lines after the cursor, and move it past them."""
         file.seek(self.position)
         while line := file.readline(LONGEST_LINE + 1):
             is_ended = line.endswith(b"\n")
@@ -92,7 +93,7 @@ class Follower:
         with ExitStack() as stack:
             live = open_if_there(self._path)
             older = archives_before(live, self._path)
-            self._archives = dict.fromkeys(older)
+            self._archives = dict.fromkeys(older)  # Only the latest may grow, and gets a cursor.
             ends = {}  # of the files that may still grow
             for file in open_each(older[-1:]):
                 if not is_compressed(file):
@@ -135,7 +136,7 @@ class Follower:
         """Read on in the archives that are new, or were rotated so lately that they may grow."""
         known = self._archives
         now = time.monotonic()
-        self._archives = dict.fromkeys(archives)
+        self._archives = dict.fromkeys(archives)  # Those that may grow get a cursor below.
         wanted = [path for path in archives if path not in known or known[path]]
         for file in open_each(wanted):
             cursor = known.get(file.name)
@@ -151,12 +152,12 @@ class Follower:
 
 
 def _cursor_at_end(file: IO[bytes]) -> _FileCursor:
-    """Stop before a last line that is still being written, but after one that is whole."""
+    """Return a cursor at a file's end, or before its last line if that is not yet whole."""
     size = os.fstat(file.fileno()).st_size
     start = line_start(file, size)
     file.seek(start)
     try:
-        parse_line(file.read(min(size - start, LONGEST_LINE + 1)))
+        parse_line(file.read(min(size - start, LONGEST_LINE + 1)))  # It raises for half a line.
     except ValueError:
         return _FileCursor(file, start)
     return _FileCursor(file, size)

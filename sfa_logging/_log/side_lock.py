@@ -6,8 +6,8 @@ import os
 import stat
 import sys
 
-from sfa_logging._base.diagnostics import report
 from sfa_logging._base.files import RealFiles, open_private
+from sfa_logging._base.runtime import report
 
 RealFiles.get().ensure()
 
@@ -61,7 +61,7 @@ class SideLock:
             return None
 
     def _create_like_the_file(self) -> None:
-        """Everyone who may write a shared file must be able to lock it too."""
+        """Create the lock file with the file's permissions, so that all its writers can lock it."""
         if os.path.exists(self._file_path) and not os.path.exists(self.path):
             create_like(self.path, os.stat(self._file_path))
 

@@ -7,9 +7,9 @@ import select
 import sys
 from contextlib import suppress
 
-from sfa_logging._base.clock import monotonic
 from sfa_logging._base.files import OwnedDescriptor, RealFiles, write_all
 from sfa_logging._base.locks import LockBackoff
+from sfa_logging._base.runtime import monotonic
 
 RealFiles.get().ensure()
 
@@ -29,6 +29,7 @@ class LineStream:
                 self._at_set_up = OwnedDescriptor(descriptor)
 
     def send(self, data: bytes) -> None:
+        """Write the data, or raise `OSError`. It does not wait again for a place that timed out."""
         LockBackoff.get().wait_for(self._path, lambda seconds: self._send_within(seconds, data))
 
     def _send_within(self, seconds: float, data: bytes) -> None:

@@ -18,9 +18,8 @@ from itertools import pairwise
 from types import ModuleType
 from typing import Any
 
-from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._base.on_import import when_imported
-from sfa_logging._base.process_wide import Patches
+from sfa_logging._base.runtime import ErrorBoundary, Patches
 from sfa_logging._masking.text import add_secret_argument, has_hint
 
 _LEARNING = ErrorBoundary("read the argument parser")

@@ -9,7 +9,7 @@ from hashlib import sha256
 from typing import Any, NamedTuple
 
 from sfa_logging._base.cache import BoundedCache, PrefixCache
-from sfa_logging._base.process_wide import ProcessWide
+from sfa_logging._base.runtime import ProcessWide
 from sfa_logging._base.settings import MEGABYTE
 from sfa_logging._masking.text import masker, secrets_version
 from sfa_logging._masking.values import MOST_ITEMS, _Copy, clean, snapshot

@@ -16,7 +16,7 @@ from functools import partial
 from itertools import pairwise
 
 from sfa_logging._base import settings
-from sfa_logging._base.process_wide import ProcessWide
+from sfa_logging._base.runtime import ProcessWide
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

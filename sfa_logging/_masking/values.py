@@ -8,9 +8,8 @@ from __future__ import annotations
 
 from functools import lru_cache, partial
 
-from sfa_logging._base.diagnostics import raise_if_the_apps
 from sfa_logging._base.files import with_spare_descriptor
-from sfa_logging._base.process_wide import ProcessWide
+from sfa_logging._base.runtime import ProcessWide, raise_if_the_apps
 from sfa_logging._base.text import CUT, as_text, truncate
 from sfa_logging._masking.text import (
     MASK,

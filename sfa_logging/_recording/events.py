@@ -5,14 +5,12 @@ from __future__ import annotations
 import traceback
 from typing import Any, NamedTuple
 
-from sfa_logging._base.clock import now
-from sfa_logging._base.diagnostics import describe_error
-from sfa_logging._ending import Ending
+from sfa_logging._base.runtime import describe_error, now
 from sfa_logging._journal.events import OWN_FIELDS, VERSION, Event
-from sfa_logging._lineage import Lineage
 from sfa_logging._masking.repeats import clean_sparingly
 from sfa_logging._masking.text import mask
 from sfa_logging._masking.values import clean, clean_text
+from sfa_logging._process import Ending, Lineage
 
 _LONGEST_ERROR = 2000
 _LONGEST_TRACEBACK = 64 * 1024

@@ -16,11 +16,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from sfa_logging._base import settings
-from sfa_logging._base.clock import time_ns
-from sfa_logging._base.diagnostics import ErrorBoundary, warn
 from sfa_logging._base.files import RealFiles
 from sfa_logging._base.repeat_delay import RepeatDelay
-from sfa_logging._ending import Signals
+from sfa_logging._base.runtime import ErrorBoundary, time_ns, warn
 from sfa_logging._journal.events import Event
 from sfa_logging._journal.file import journal_path
 from sfa_logging._journal.fold import JournalFold
@@ -28,6 +26,7 @@ from sfa_logging._journal.model import RecordedRun
 from sfa_logging._journal.writer import JournalWriter
 from sfa_logging._masking.repeats import clean_sparingly
 from sfa_logging._masking.values import clean_name
+from sfa_logging._process import Signals
 from sfa_logging._recording.content import is_only_content, without_content
 from sfa_logging._recording.events import RunDescription, new_event
 

@@ -14,9 +14,7 @@ from contextlib import suppress
 from typing import Any, Protocol
 
 from sfa_logging._base import settings
-from sfa_logging._base.diagnostics import ErrorBoundary
-from sfa_logging._base.process_wide import ProcessWide
-from sfa_logging._ending import Ending
+from sfa_logging._base.runtime import ErrorBoundary, ProcessWide
 from sfa_logging._journal.file import Journal, JournalError
 from sfa_logging._journal.fold import JournalCursor
 from sfa_logging._journal.model import RecordedRun
@@ -26,6 +24,7 @@ from sfa_logging._journal.workers import USAGE_KEY, take_roster
 from sfa_logging._masking.late import KnownAtOneTime
 from sfa_logging._masking.text import secrets_version
 from sfa_logging._printed.run_output import PrintedOutput
+from sfa_logging._process import Ending
 from sfa_logging._recording.attachments import LayoutAttachments, LayoutOutput
 from sfa_logging._recording.content import without_content
 from sfa_logging._recording.events import RunDescription, error_field, masked_again

@@ -13,11 +13,9 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from sfa_logging._base import settings
-from sfa_logging._base.clock import monotonic
-from sfa_logging._base.diagnostics import ErrorBoundary, raise_if_the_apps, report, warn
 from sfa_logging._base.files import RealFiles
+from sfa_logging._base.runtime import ErrorBoundary, monotonic, raise_if_the_apps, report, warn
 from sfa_logging._base.scratch_place import UNCOVERED_PREFIX, is_inside
-from sfa_logging._ending import Signals
 from sfa_logging._files.location import (
     WorkFolder,
     current_branch,
@@ -26,6 +24,7 @@ from sfa_logging._files.location import (
 )
 from sfa_logging._journal.events import Event
 from sfa_logging._log.archives import readable_archives
+from sfa_logging._process import Signals
 from sfa_logging._recording.recorder import NextStep, Recorder
 
 if TYPE_CHECKING:

@@ -9,9 +9,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from sfa_logging._base import settings
-from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._base.documents import replacing
 from sfa_logging._base.printable import is_binary_data
+from sfa_logging._base.runtime import ErrorBoundary
 from sfa_logging._base.scratch_place import UNCOVERED_PREFIX, is_inside
 from sfa_logging._files import limits
 from sfa_logging._files.entries import folders_above

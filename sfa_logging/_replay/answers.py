@@ -8,7 +8,8 @@ from typing import Any
 
 from sfa_logging._base.text import as_text
 from sfa_logging._journal.model import Failure
-from sfa_logging._llm.formats.wire import WireFormat, mapping
+from sfa_logging._llm.formats.wire import WireFormat
+from sfa_logging._llm.json_values import mapping
 from sfa_logging._llm.opaque import SECRET_IN_BYTES
 from sfa_logging._llm.streams import DAMAGED
 from sfa_logging._masking.text import MASK

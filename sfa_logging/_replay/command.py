@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from sfa_logging._base.errors import CommandError
 from sfa_logging._base.printable import printable
 from sfa_logging._journal.model import RecordedRun
-from sfa_logging._lineage import command_name
 from sfa_logging._masking.text import MASK
+from sfa_logging._process import command_name
 from sfa_logging._replay.locations import RecordedLocation
 from sfa_logging._replay.source import ReplaySource
 from sfa_logging._scratch.spellings import FolderMove, FolderSpellings

@@ -12,7 +12,7 @@ import time
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
-from sfa_logging._base.clock import now
+from sfa_logging._base.runtime import now
 from sfa_logging._llm.messages import reply_messages
 from sfa_logging._llm.volatile.folders import name_of
 from sfa_logging._llm.volatile.kinds import IDENTITIES, Kind, ToleratedChange, Value

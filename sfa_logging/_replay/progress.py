@@ -14,7 +14,7 @@ from contextlib import suppress
 from functools import cached_property
 
 from sfa_logging._base import settings
-from sfa_logging._base.diagnostics import ErrorBoundary
+from sfa_logging._base.runtime import ErrorBoundary
 from sfa_logging._base.scratch_place import is_inside
 from sfa_logging._files.location import find_work_folder
 from sfa_logging._files.reading import files_of

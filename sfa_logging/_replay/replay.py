@@ -6,9 +6,8 @@ import os
 from collections.abc import Callable
 
 from sfa_logging._base import settings
-from sfa_logging._base.diagnostics import ErrorBoundary, describe_error
 from sfa_logging._base.ledger import Note
-from sfa_logging._base.process_wide import Patches
+from sfa_logging._base.runtime import ErrorBoundary, Patches, describe_error
 from sfa_logging._llm.opaque import SideRequest
 from sfa_logging._llm.request import HttpRequest, LlmRequest
 from sfa_logging._masking.values import clean

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from sfa_logging._base.diagnostics import warn
+from sfa_logging._base.runtime import warn
 from sfa_logging._llm.hosts import entry_naming
 from sfa_logging._llm.request import HttpRequest
 from sfa_logging._masking.values import clean

@@ -11,8 +11,8 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._base.ledger import Ledger, Note
+from sfa_logging._base.runtime import ErrorBoundary
 from sfa_logging._masking.values import clean
 from sfa_logging._program import RunState
 from sfa_logging._replay.config import LEDGER_VARIABLE, ReplayConfig

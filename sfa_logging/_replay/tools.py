@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from sfa_logging._base import settings
-from sfa_logging._base.diagnostics import describe_error
+from sfa_logging._base.runtime import describe_error
 from sfa_logging._masking.values import clean, snapshot
 from sfa_logging._program import RunState, current_state
 from sfa_logging._replay.answers import with_new_values

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from sfa_logging._base.diagnostics import describe_error
+from sfa_logging._base.runtime import describe_error
 from sfa_logging._base.text import as_text
 from sfa_logging._journal.encoding import missing_from
 from sfa_logging._masking.repeats import clean_plain

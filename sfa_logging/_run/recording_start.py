@@ -14,10 +14,9 @@ from contextlib import suppress
 from typing import Any
 
 from sfa_logging._base import WRAPPED_KEY, settings
-from sfa_logging._base.clock import now
-from sfa_logging._base.diagnostics import ErrorBoundary, warn
 from sfa_logging._base.files import RealFiles
-from sfa_logging._ending import Signals
+from sfa_logging._base.runtime import ErrorBoundary, now, warn
+from sfa_logging._process import Signals
 from sfa_logging._program import Program, RunState
 from sfa_logging._recording.events import RunDescription
 from sfa_logging._recording.recording import Recording

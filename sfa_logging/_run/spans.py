@@ -13,10 +13,8 @@ from contextvars import ContextVar
 from types import EllipsisType, FunctionType, TracebackType
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from sfa_logging._base.clock import now
-from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._base.files import with_spare_descriptor
-from sfa_logging._base.process_wide import ProcessWide
+from sfa_logging._base.runtime import ErrorBoundary, ProcessWide, now
 from sfa_logging._journal.events import Event
 from sfa_logging._llm.bills import Tokens
 from sfa_logging._llm.prices import cost_of

@@ -8,8 +8,7 @@ from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, Protocol
 
 from sfa_logging._base import settings
-from sfa_logging._base.diagnostics import ErrorBoundary, warn
-from sfa_logging._base.process_wide import ProcessWide
+from sfa_logging._base.runtime import ErrorBoundary, ProcessWide, warn
 from sfa_logging._journal.events import Event
 from sfa_logging._masking.text import MASK
 from sfa_logging._masking.values import clean_name, snapshot

@@ -13,13 +13,11 @@ import sys
 import threading
 
 from sfa_logging._base import WRAPPED_KEY, settings
-from sfa_logging._base.clock import now
-from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._base.files import RealFiles
-from sfa_logging._base.process_wide import ProcessWide
+from sfa_logging._base.runtime import ErrorBoundary, ProcessWide, now
 from sfa_logging._journal.file import Journal, journal_path
 from sfa_logging._journal.workers import add_to_roster, new_worker_id
-from sfa_logging._lineage import Lineage, is_worker
+from sfa_logging._process import Lineage, is_worker
 from sfa_logging._program import Program, RunState
 from sfa_logging._recording.events import RunDescription
 from sfa_logging._run.recording_start import describe_process, open_recording

@@ -14,10 +14,10 @@ from dataclasses import replace
 from typing import Any
 from unittest import mock
 
-from sfa_logging._base import process_wide, settings
+from sfa_logging._base import runtime, settings
 from sfa_logging._base.settings import REPLAY_VARIABLE
-from sfa_logging._ending import Ending
 from sfa_logging._handlers.configuration import configure
+from sfa_logging._process import Ending
 from sfa_logging._program import Program
 from sfa_logging._replay.config import LEDGER_VARIABLE, ReplayConfig, replay_variables
 from sfa_logging._writing import LOGGER_NAME
@@ -121,7 +121,7 @@ def _fresh_program(variables: dict[str, str]) -> Iterator[Program]:
         for name in _our_variable_names():
             del os.environ[name]
         os.environ.update(variables, SFA_CONFIG=os.devnull)
-        restore = process_wide.reset()
+        restore = runtime.reset()
         try:
             Program.get().is_isolated = True
             yield Program.get()

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from sfa_logging._base.process_wide import Patches
+from sfa_logging._base.runtime import Patches
 from sfa_logging._base.settings import REPLAY_VARIABLE
 from sfa_logging._capture import sockets
 from sfa_logging._capture.children.passing import (

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from enum import Enum
 
 from sfa_logging._base import settings
-from sfa_logging._base.clock import format_duration
 from sfa_logging._base.errors import CANNOT_EXECUTE, NOT_FOUND
 from sfa_logging._base.scratch_place import is_inside
+from sfa_logging._base.text import format_duration
 from sfa_logging._files.state import FolderState
 from sfa_logging._journal.file import journal_folder
 from sfa_logging._replay.config import ReplayConfig, without_replay_variables

@@ -14,9 +14,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from http import HTTPStatus
 
-from sfa_logging._base.clock import format_duration
-from sfa_logging._base.diagnostics import describe_error, show_traceback
 from sfa_logging._base.errors import CANNOT_EXECUTE, NOT_FOUND, CommandError, NotFoundError
+from sfa_logging._base.runtime import describe_error, show_traceback
+from sfa_logging._base.text import format_duration
 from sfa_logging._budget.budget import SharedBudget
 from sfa_logging._files.reading import required_files
 from sfa_logging._files.restore import name_some

@@ -10,9 +10,8 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from sfa_logging._base.clock import format_timestamp
 from sfa_logging._base.printable import log_lines, plain_text, printable
-from sfa_logging._base.text import as_text, brief, shorten, truncate
+from sfa_logging._base.text import as_text, brief, format_timestamp, shorten, truncate
 from sfa_logging._history.cause import FailureCause, cause_of
 from sfa_logging._history.conversation import conversation
 from sfa_logging._history.file_changes import RunChanges

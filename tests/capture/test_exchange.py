@@ -9,8 +9,8 @@ import zstandard
 from sfa_logging import History
 from sfa_logging._capture.exchange import EXHAUSTED
 from sfa_logging._capture.llm_calls import CapturedCall, LlmExchange
-from sfa_logging._lineage import Lineage
 from sfa_logging._llm.request import HttpRequest, recognise
+from sfa_logging._process import Lineage
 from sfa_logging._recording.events import RunDescription
 from sfa_logging._recording.recording import Recording
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
-from sfa_logging._base import diagnostics
+from sfa_logging._base import runtime
 from sfa_logging._base.errors import CommandError, NotFoundError
 from sfa_logging._cli import main as cli
 from sfa_logging._journal.file import JournalError
@@ -60,7 +60,7 @@ class FaultWatch:
         self._errors = []
         set_up_process(root.resolve(), self._folder)
         sys.addaudithook(self._guard)
-        diagnostics.show_traceback = self._errors.append  # It is told of each swallowed error.
+        runtime.show_traceback = self._errors.append  # It is told of each swallowed error.
         cli.show_traceback = self._take_reported_error
 
     def run(self, data):

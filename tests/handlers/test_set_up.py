@@ -307,9 +307,9 @@ def test_a_run_that_does_not_record_imports_little(every_python, key):
     }
     assert ours == {
         "sfa_logging",
-        *("_base", "_base.clock", "_base.diagnostics", "_base.files", "_base.process_wide"),
-        *("_base.settings", "_base.text", "_masking", "_masking.text", "_masking.values"),
-        *("_execution_handler", "_adapter", "_program", "_lineage", "_ending", "_writing"),
+        *("_base", "_base.files", "_base.runtime", "_base.settings", "_base.text"),
+        *("_masking", "_masking.text", "_masking.values"),
+        *("_execution_handler", "_adapter", "_program", "_process", "_writing"),
     }
 
 

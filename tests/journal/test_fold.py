@@ -6,7 +6,7 @@ from sfa_logging import History
 from sfa_logging._journal.file import Journal
 from sfa_logging._journal.fold import JournalCursor, JournalFold
 from sfa_logging._journal.writer import JournalWriter
-from sfa_logging._lineage import Lineage
+from sfa_logging._process import Lineage
 from sfa_logging._recording.events import RunDescription, new_event
 from sfa_logging._recording.recorder import Recorder
 from tests.support.records import append, line, load_run

@@ -152,6 +152,18 @@ def test_it_is_gone_from_a_subagent_that_has_ended(sandbox):
     assert files_with(sandbox, SECRET) == set()
 
 
+@pytest.mark.parametrize("also", ["", "run.set_input(secret)"], ids=["only", "also_recorded"])
+def test_it_is_gone_from_what_a_subagent_printed_as_its_result(sandbox, also):
+    sandbox.env["SFA_LOGGING_RESULTDIR"] = sandbox.root / "results"
+    sandbox.agent(f"print('use', secret); {also}", "child.py", set_up=SET_UP + KNOW)
+    start_child = "subprocess.run([sys.executable, 'child.py'], stdout=subprocess.DEVNULL)"
+
+    run(sandbox, f"import subprocess, sys; {start_child}; learn()")
+
+    assert files_with(sandbox, SECRET) == set()
+    assert files_with(sandbox, "use ***") >= {"output.txt", "result.json"}
+
+
 def test_a_finalized_checkpoint_loses_it_and_the_binary_file_that_has_it(sandbox):
     (sandbox.work / "state.pickle").write_bytes(pickle.dumps(SECRET))
     code = f"""

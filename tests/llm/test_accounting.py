@@ -3,7 +3,7 @@
 import httpx
 import pytest
 
-from sfa_logging._base.clock import now
+from sfa_logging._base.runtime import now
 from sfa_logging._journal.call_figures import rates_of, tokens_of
 from sfa_logging._llm import list_prices
 from sfa_logging._llm.bills import Rates, Tokens

@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from sfa_logging._base import process_wide
+from sfa_logging._base import runtime
 from sfa_logging._masking.text import (
     add_secret,
     has_hint,
@@ -19,7 +19,7 @@ from sfa_logging._masking.text import (
 
 @pytest.fixture(autouse=True)
 def fresh_process():
-    restore = process_wide.reset()
+    restore = runtime.reset()
     yield
     restore()
 

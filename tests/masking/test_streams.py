@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sfa_logging._base import process_wide
+from sfa_logging._base import runtime
 from sfa_logging._masking import text as masking
 from sfa_logging._masking.streams import StreamMask
 from tests.masking.corpus import cases
@@ -14,7 +14,7 @@ PIECES = [*KNOWN, KEY, "ghp_" + "a1" * 18, "password=hunter22", "plain", "first 
 
 @pytest.fixture(autouse=True, scope="module")
 def known():
-    restore = process_wide.reset()
+    restore = runtime.reset()
     for secret in KNOWN:
         masking.add_secret(secret)
     yield

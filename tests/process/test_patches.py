@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 
-from sfa_logging._base import process_wide
-from sfa_logging._base.process_wide import Patches
+from sfa_logging._base import runtime
+from sfa_logging._base.runtime import Patches
 from sfa_logging.testing import capture_runs
 
 
@@ -55,7 +55,7 @@ def test_earlier_wrappers_rest_during_a_reset():
 
     Patches().wrap(Child, "greet", shouting)
 
-    restore = process_wide.reset()
+    restore = runtime.reset()
     during = Child().greet()
     restore()
 

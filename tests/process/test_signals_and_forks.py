@@ -157,7 +157,7 @@ def test_signal_after_the_line_does_not_make_it_false(every_python):
 
 def test_signal_after_the_line_still_ends_a_process_that_lingers(sandbox):
     linger = "import atexit, time\natexit.register(time.sleep, 60)\n"
-    hurry = "import sfa_logging._ending as signals\nsignals._GRACE_SECONDS = 1\n"
+    hurry = "import sfa_logging._process as signals\nsignals._GRACE_SECONDS = 1\n"
 
     assert sandbox.run(LATE_SIGNAL, set_up=linger + hurry + SET_UP).returncode == -15
 

@@ -67,8 +67,8 @@ def test_the_plugin_costs_other_projects_two_small_modules(sandbox):
         def test_it():
             loaded = [name for name in sys.modules if name.startswith("sfa_logging")]
             assert sorted(loaded) == ["sfa_logging", "sfa_logging._pytest_plugin"]
-            import sfa_logging._base.clock as clock
-            assert "@pytest_ar" not in vars(clock)
+            import sfa_logging._base.runtime as runtime
+            assert "@pytest_ar" not in vars(runtime)
     """
     sandbox.write("test_other.py", code)
     assert "1 passed in" in sandbox.execute(sandbox.python, "-m", "pytest", "-q").stdout

@@ -118,7 +118,9 @@ def account_for_files(ground):
     for run in runs:
         if run.agent == "editor":
             ground.editing_jobs[run.session_id.partition("-")[0]].check_states(run)
-        if run.run_id not in logged or run.session_id in ground.unrendered:
+        # A kill may come after the line, and before the journal's end and the documents.
+        is_uncertain = run.session_id in ground.uncertain and run.run_id in logged
+        if run.run_id not in logged or is_uncertain or run.session_id in ground.unrendered:
             ground.ask("render", run.run_id)
         result = json.loads(
             (ground.root / f"results/executions/{run.run_id}/result.json").read_text()
@@ -126,7 +128,7 @@ def account_for_files(ground):
         ground.check(result["status"] == run.status, f"{run.run_id}: status")
         was_killed = run.session_id in ground.killed and run.run_id not in logged
         is_told = (run.status == "killed") == was_killed == (run.run_id not in logged)
-        ground.check(is_told, f"{run.run_id} of {run.session_id} is {run.status}")
+        ground.check(is_told or is_uncertain, f"{run.run_id} of {run.session_id} is {run.status}")
         has_checkpoint = (ground.root / "checkpoints" / run.run_id / "agent.log").exists()
         ground.check(has_checkpoint, f"{run.run_id}: checkpoint")
     for folder in ("results/executions", "checkpoints"):

@@ -51,7 +51,9 @@ class Job:
             else:
                 process.send_signal(number)
         stdout, stderr = process.communicate(timeout=300)
-        self.ground.check("[sfa]" not in stderr, f"{session} after {number.name}: {stderr}")
+        # A signal to the group can strike our git just before that has left the group.
+        is_quiet = "[sfa]" not in stderr or f"failed: exit status -{number.value}" in stderr
+        self.ground.check(is_quiet, f"{session} after {number.name}: {stderr}")
         return stdout.splitlines()
 
     def read_answers(self, process, count):

@@ -2,7 +2,7 @@
 
 import json
 
-from sfa_logging._base.clock import format_timestamp
+from sfa_logging._base.text import format_timestamp
 from sfa_logging._journal.file import Journal
 from sfa_logging._journal.fold import JournalCursor
 

@@ -14,13 +14,12 @@ import threading
 from collections.abc import Mapping
 
 from sfa_logging._base import settings
-from sfa_logging._base.diagnostics import ErrorBoundary
-from sfa_logging._base.process_wide import ProcessWide
+from sfa_logging._base.runtime import ErrorBoundary, ProcessWide
 from sfa_logging._capture import install
 from sfa_logging._capture.children.passing import take_over_from_caller
 from sfa_logging._capture.children.scope import ChildScope
 from sfa_logging._capture.state import CaptureState
-from sfa_logging._lineage import is_worker
+from sfa_logging._process import is_worker
 from sfa_logging._program import Program
 from sfa_logging._run.workers import WorkerRecording
 

@@ -19,10 +19,10 @@ from typing import Any
 
 from sfa_logging._base import settings
 from sfa_logging._base.on_import import when_imported
-from sfa_logging._base.process_wide import Patches, ProcessWide
+from sfa_logging._base.runtime import Patches, ProcessWide
 from sfa_logging._base.settings import RECORDING_VARIABLE, REPLAY_VARIABLE
-from sfa_logging._lineage import SESSION
 from sfa_logging._masking.text import add_patterns, add_secret, known_patterns, known_secrets
+from sfa_logging._process import SESSION
 from sfa_logging._program import Program
 from sfa_logging._run.recording_start import LACKS_SECRETS
 

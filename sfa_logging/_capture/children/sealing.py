@@ -16,7 +16,7 @@ from contextlib import suppress
 from hashlib import shake_256
 from typing import Any
 
-from sfa_logging._base.process_wide import Patches, ProcessWide
+from sfa_logging._base.runtime import Patches, ProcessWide
 
 _KEY_BYTES = 32
 _LONGEST_SEALED = 12_000  # bytes, so that it fits into a variable

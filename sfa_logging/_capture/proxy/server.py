@@ -26,7 +26,7 @@ import aiohttp
 from aiohttp import web
 from yarl import URL
 
-from sfa_logging._base.diagnostics import report, warn
+from sfa_logging._base.runtime import report, warn
 from sfa_logging._capture.adapting import FORWARDING
 from sfa_logging._capture.proxy import network, routes
 from sfa_logging._capture.proxy.websocket import relay_websocket

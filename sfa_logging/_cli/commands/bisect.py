@@ -1,4 +1,7 @@
-"""`sfa-log bisect`: the call after which a command began to fail."""
+"""`sfa-log bisect`: the call after which a command began to fail.
+
+A point is the work folder at one moment of the run, such as after a call that changed files.
+"""
 
 from __future__ import annotations
 
@@ -107,6 +110,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _note_what_is_tested(files: RunFiles, points: list[BisectPoint]) -> None:
+    """Say on stderr how many calls changed files, and where the record of files has gaps."""
     run = files.run
     changing = [point for point in points if point.call]
     note(f"{run.run_id} changed files in {len(changing)} of {counted(len(run.calls), 'call')}.")

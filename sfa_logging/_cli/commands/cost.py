@@ -8,9 +8,8 @@ import textwrap
 from collections import Counter
 from collections.abc import Sequence
 
-from sfa_logging._base.clock import format_duration
 from sfa_logging._base.printable import printable
-from sfa_logging._base.text import truncate
+from sfa_logging._base.text import format_duration, truncate
 from sfa_logging._cli import cells, options, selection
 from sfa_logging._cli.terminal import Row, is_terminal, print_json, print_table_that_fits
 from sfa_logging._history.cost.breaks import BreakCause, CacheBreak
@@ -236,6 +235,7 @@ class _CostPrinter:
         return ["CALL"]
 
     def _place(self, run: RecordedRun, call_number: int) -> list[str]:
+        """Return the cells that say where a row belongs: the agent, if several, and the call."""
         if self._has_subagents:
             return [self._names[run], str(call_number)]
         return [str(call_number)]

@@ -9,9 +9,8 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.text import Text
 
-from sfa_logging._base.clock import format_duration
 from sfa_logging._base.printable import printable
-from sfa_logging._base.text import truncate
+from sfa_logging._base.text import format_duration, truncate
 from sfa_logging._cli import options, selection
 from sfa_logging._cli.terminal import is_terminal, print_json, print_table
 from sfa_logging._files.restore import name_some
@@ -216,6 +215,7 @@ def _print_figures(a: _ComparedRun, b: _ComparedRun) -> None:
 
 
 def _print_position(lead: str, position: DiffPosition) -> None:
+    """Print a place at which the runs differ, with the changed texts and each run's files."""
     print(printable(f"{lead} {position.place}:"))
     for change in position.changes[:_MOST_CHANGES]:
         _print_change(change)

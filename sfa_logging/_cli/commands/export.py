@@ -9,8 +9,8 @@ from contextlib import ExitStack
 from itertools import islice
 from typing import Any
 
-from sfa_logging._base.diagnostics import install_hint
 from sfa_logging._base.errors import CommandError
+from sfa_logging._base.runtime import install_hint
 from sfa_logging._cli import options, selection
 from sfa_logging._cli.terminal import print_json
 from sfa_logging._journal.finder import RunFinder

@@ -61,7 +61,11 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _path_in_folder(given: str, files: RunFiles) -> str:
-    """Read a path as the shell means it, unless only the listing's spelling names a change."""
+    """Return a PATH argument relative to the work folder; "" for that folder itself.
+
+    It is taken from the current folder, as the shell means it. If that names no change and the
+    argument does as it stands, it was copied from the listing, and is kept.
+    """
     as_listed = os.path.normpath(given).replace(os.sep, "/")
     parent, name = os.path.split(os.path.abspath(given))
     absolute = os.path.join(os.path.realpath(parent), name)
@@ -84,7 +88,7 @@ def _below(changes: Sequence[FileChange], path: str) -> list[FileChange]:
 
 
 def _not_stored(files: RunFiles, wanted: str) -> dict[str, Omission]:
-    """Return what is passed over at or below a path, or the folder that holds it."""
+    """Return why files were not stored: those at or below `wanted`, or a folder that holds it."""
     found = {}
     for path, reason in files.not_stored().items():
         if _is_below(path, wanted) or _is_below(wanted, path.removesuffix("/")):

@@ -74,6 +74,7 @@ def _list_files(packer: FilesPacker) -> None:
 
 
 def _target(args: argparse.Namespace) -> str:
+    """Return the path for ``-o``. Raises `CommandError` if it may harm a log or a journal."""
     path = options.output_file(args.output)
     if os.path.dirname(path) == journal_folder(log_path(args)):
         raise CommandError(f"{args.output} would lie among the journals; choose another folder")

@@ -7,8 +7,8 @@ import math
 import time
 from multiprocessing.pool import ThreadPool
 
-from sfa_logging._base.clock import format_timestamp
 from sfa_logging._base.errors import CommandError
+from sfa_logging._base.text import format_timestamp
 from sfa_logging._base.times import parse_duration
 from sfa_logging._cli import options, selection
 from sfa_logging._cli.terminal import note, print_json, print_table

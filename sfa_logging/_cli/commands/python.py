@@ -1,4 +1,4 @@
-"""`sfa-log python`: an unchanged Python program, run in this process with the handler set up."""
+"""`sfa-log python`: an unchanged Python program, run in this process with logging set up for it."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from sfa_logging._cli import share_log
 from sfa_logging._cli.launch import flags, streams
 from sfa_logging._cli.launch.interpreter import run_as_main
 from sfa_logging._handlers import configuration
-from sfa_logging._lineage import program_name
+from sfa_logging._process import program_name
 from sfa_logging._program import main_state
 
 EXAMPLES = """\
@@ -69,6 +69,7 @@ def _program(args: argparse.Namespace) -> tuple[str | None, list[str]]:
 
 
 def _set_up(args: argparse.Namespace) -> None:
+    """Set up logging for the program, and the recording of its standard streams."""
     handler = configuration.configure(args, agent=args.agent or program_name())
     handler.close()  # so that a handler which the program builds itself takes its place
     main_state().is_named_by_flag = bool(args.agent)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import argparse
 
-from sfa_logging._base.diagnostics import show_traceback
 from sfa_logging._base.errors import CommandError
 from sfa_logging._base.printable import printable
+from sfa_logging._base.runtime import show_traceback
 from sfa_logging._cli import log_path, options, selection
 from sfa_logging._cli.terminal import note, print_json
 from sfa_logging._layouts.stored import layouts_of

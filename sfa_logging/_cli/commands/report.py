@@ -6,10 +6,10 @@ import argparse
 import sys
 from typing import Any
 
-from sfa_logging._base.diagnostics import install_hint
 from sfa_logging._base.documents import replacing
 from sfa_logging._base.errors import CommandError
 from sfa_logging._base.printable import printable
+from sfa_logging._base.runtime import install_hint
 from sfa_logging._cli import options, refuse_to_replace_a_log, selection
 from sfa_logging._cli.terminal import note, print_json
 from sfa_logging._history.timeline import timeline
@@ -69,6 +69,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _session(args: argparse.Namespace) -> dict[str, Any]:
+    """Return the data for the page of the session that SESSION names."""
     filters = args.agent, args.session, args.failed, args.since, args.until, args.grep, args.label
     if any(filters):
         raise CommandError("the page of a session is always whole; give SESSION or filters")

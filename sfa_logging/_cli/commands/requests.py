@@ -162,12 +162,17 @@ class _CallSearch:
 
 
 def _carrying_call(hit: TextHit) -> int:
-    """Return the call that has a hit's text. A tool's result is in the next request, if any."""
+    """Return the number of the LLM call under which a hit is listed.
+
+    A tool's result belongs to the next request, which sends it, or else to the last one.
+    """
     text = hit.text
     is_from_a_tool = text.span and text.span.kind == "tool" and text.kind is not TextKind.ARGUMENTS
     if is_from_a_tool:
-        next_call = hit.run.calls_sent_by(math.nextafter(text.time, 0)) + 1
-        return min(next_call, hit.run.calls_sent_by(math.inf))
+        just_before = math.nextafter(text.time, 0)
+        next_call = hit.run.calls_sent_by(just_before) + 1
+        last_call = hit.run.calls_sent_by(math.inf)
+        return min(next_call, last_call)
     return max(1, text.call)
 
 

@@ -93,7 +93,7 @@ def _wire_of(body: Json, url: str | None, recorded: WireFormat | None) -> WireFo
     """Choose the format by the URL's path, else by the record, else by the body's shape."""
     at_path = wires_at(urlsplit(url or "").path)
     for wire in at_path:
-        if wire.is_request(body, False):
+        if wire.is_request(body, is_from_sdk=False):
             return wire
     if at_path:
         return at_path[0]
@@ -104,7 +104,7 @@ def _load(args: argparse.Namespace) -> tuple[Json, Json]:
     """Return the body, and the attributes of its recorded call if there is one."""
     source = args.request
     if source == "-":
-        return _read(None), {}
+        return _read(path=None), {}
     if source != "last" and os.path.isdir(source):
         source = os.path.join(source, "request.json")
     if source == "last" or not (os.path.exists(source) or os.sep in source or "." in source):
@@ -149,11 +149,12 @@ def _checked(body: Any, name: str) -> Json:
 
 
 def _print_answer(answer: ModelAnswer, as_json: bool) -> int:
+    """Print the model's answer, masked. Raises `CommandError` if it is an error or is cut off."""
     body = clean(answer.body)
     if as_json:
         print_json(body)
     elif answer.stream or not answer.error:
-        for message in answered_messages(body, None):
+        for message in answered_messages(body, status_code=None):
             print_message(message)
     if answer.error or not (answer.is_complete or answer.finish_reason):
         raise CommandError(mask(answer.error or "the answer is not a whole reply")[:2000])

@@ -123,6 +123,7 @@ def _note_limits(
 
 
 def _prepare_fetch(files: RunFiles, state: FolderState) -> CommitFetch | None:
+    """Prepare the fetch of the run's commits, if any. A failure is only noted on stderr."""
     try:
         return prepare_fetch(files, state)
     except (FilesError, OSError) as error:  # The files are in place by now.

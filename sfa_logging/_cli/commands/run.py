@@ -13,10 +13,9 @@ from sfa_logging._base.errors import CommandError, status_of_failed_start
 from sfa_logging._cli import share_log
 from sfa_logging._cli.launch import child, flags, proxying, streams
 from sfa_logging._cli.terminal import note
-from sfa_logging._ending import Ending
 from sfa_logging._handlers.configuration import configure
-from sfa_logging._lineage import command_name
 from sfa_logging._masking.values import join_arguments
+from sfa_logging._process import Ending, command_name
 from sfa_logging._program import Program
 
 if TYPE_CHECKING:
@@ -74,6 +73,7 @@ def run(args: argparse.Namespace) -> int | Callable[[], int]:
 
 
 def _run_logged(args: argparse.Namespace, command: list[str], proxy: Proxy | None) -> int:
+    """Run the command, log how it ended, and end likewise: with its status or by its signal."""
     supervisor = child.Supervisor()  # first, so that no signal is lost during set-up
     _set_up(args, command, proxy)
     streams.record_streams(is_own_process=False)

@@ -8,10 +8,9 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from sfa_logging._base.clock import format_timestamp
 from sfa_logging._base.errors import NotFoundError
 from sfa_logging._base.printable import log_lines, printable
-from sfa_logging._base.text import truncate
+from sfa_logging._base.text import format_timestamp, truncate
 from sfa_logging._cli import log_path, options, selection
 from sfa_logging._cli.commands import tree
 from sfa_logging._cli.outline import (
@@ -104,11 +103,11 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _show_lines(args: argparse.Namespace, error: NotFoundError) -> int:
-    """Show a session that has no journal by its lines, or else raise the `error` again."""
+    """Show a session that has no journal as `sfa-log tree` does, or else raise `error` again."""
     if args.run == "last" or args.events or args.follow or args.json:
         raise error
     try:
-        selection.named_session(args, args.run)
+        selection.named_session(args, args.run)  # only to learn whether there is such a session
     except NotFoundError:
         raise error from None
     note(f"sfa-log: {error}, so here is what the log says of that session")

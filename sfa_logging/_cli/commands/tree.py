@@ -1,4 +1,7 @@
-"""`sfa-log tree`: who called whom in a session."""
+"""`sfa-log tree`: who called whom in a session.
+
+A run's line is its one record in the execution log.
+"""
 
 from __future__ import annotations
 

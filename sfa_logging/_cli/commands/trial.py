@@ -10,9 +10,9 @@ from importlib.util import find_spec
 from itertools import islice
 
 from sfa_logging._base import settings
-from sfa_logging._base.diagnostics import install_hint
 from sfa_logging._base.documents import replacing
 from sfa_logging._base.errors import CommandError
+from sfa_logging._base.runtime import install_hint
 from sfa_logging._budget.budget import SharedBudget
 from sfa_logging._cli import log_path, options, selection
 from sfa_logging._cli.launch import flags
@@ -128,7 +128,7 @@ def _plan(args: argparse.Namespace) -> TrialPlan:
 
 
 def _chosen_runs(args: argparse.Namespace) -> dict[str, RecordedLocation]:
-    """Return where each chosen run worked, by a reference that, unlike `last`, stays true."""
+    """Return where each chosen run worked, by a reference to it. `last` is resolved first."""
     given_filters = (args.agent, args.session, args.since, args.until, args.grep, args.label)
     has_filter = args.failed or args.limit or any(value is not None for value in given_filters)
     if args.runs and has_filter:
@@ -172,7 +172,7 @@ def _copied_folders(chosen: dict[str, RecordedLocation]) -> list[str]:
 
 
 def _page_path(given: str | None) -> str | None:
-    """Check `--html` now, since at the end the calls would have been paid for."""
+    """Return the path for `--html`. It is checked before the trial, whose calls cost money."""
     if given is None:
         return None
     if find_spec("jinja2") is None:

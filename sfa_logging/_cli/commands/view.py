@@ -12,8 +12,8 @@ import webbrowser
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from sfa_logging._base.diagnostics import install_hint
 from sfa_logging._base.errors import CommandError, NotFoundError
+from sfa_logging._base.runtime import install_hint
 from sfa_logging._cli import options, selection
 from sfa_logging._cli.terminal import note, print_json
 from sfa_logging._journal.finder import RunFinder

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from typing import Any
 from urllib.parse import SplitResult
 
-from sfa_logging._base.diagnostics import ErrorBoundary
+from sfa_logging._base.runtime import ErrorBoundary
 from sfa_logging._llm.formats import WIRES
 
 # Claude Code switches tool search and more off for any base URL but Anthropic's own.
@@ -74,6 +74,7 @@ class _GeminiHome:
 
     @classmethod
     def if_needed(cls) -> _GeminiHome | None:
+        """Make a stand-in and point Gemini CLI at it, if it has a key and no other sign-in."""
         if not os.environ.get("GEMINI_API_KEY"):
             return None
         if any(os.environ.get(name) == "true" for name in _OTHER_GEMINI_SIGN_INS):

@@ -1,4 +1,4 @@
-"""The flags for a replay and for a budget, which all three launchers have."""
+"""The flags for a replay and a budget, which the launchers `run`, `python` and `replay` share."""
 
 from __future__ import annotations
 
@@ -182,7 +182,8 @@ def begins_a_replay(args: argparse.Namespace) -> bool:
     if settings.is_replaying():
         from sfa_logging._replay.config import ReplayConfig
 
-        if not ReplayConfig.from_environment().ledger_folder:
+        is_inside_a_replay = bool(ReplayConfig.from_environment().ledger_folder)
+        if not is_inside_a_replay:
             return True
     if given:
         raise CommandError(f"{given[0]} needs a run to replay: add --replay RUN")

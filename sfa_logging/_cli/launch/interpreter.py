@@ -25,6 +25,7 @@ _LOADED_BY_PYTHON = {
     "stat",
 }
 # What the interpreter itself calls. Unlike `run_module`, it runs the code in the real `__main__`.
+# Its second argument says whether to put the module's file in `sys.argv[0]`.
 _run_module: Callable[[str, bool], object] = vars(runpy)["_run_module_as_main"]
 
 
@@ -80,6 +81,7 @@ def _apart_from_the_program(set_up: Callable[[], None]) -> None:
 
 
 def _forget_modules_shadowed_by(folder: str) -> None:
+    """Drop from `sys.modules` the standard modules whose names a file in `folder` also has."""
     loaded = sys.stdlib_module_names.intersection(sys.modules) - _LOADED_BY_PYTHON
     shadowed = set()
     for name in loaded:
@@ -105,6 +107,7 @@ def _has_program_folder_on_path() -> bool:
 
 
 def _set_first_path(folder: str, *, always: bool = False) -> None:
+    """Put a folder first on `sys.path`; under ``-I`` or ``-P``, only if `always` is set."""
     if _has_program_folder_on_path():
         sys.path[0] = folder
     elif always:

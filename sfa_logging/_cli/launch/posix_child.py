@@ -155,7 +155,7 @@ def _send(pid: int, number: int) -> None:
 
 
 def _death_with_parent() -> Callable[[], object]:
-    """Return what a child calls to get the SIGKILL that we cannot pass on, where it can."""
+    """Return what a child calls so that it is killed when we die. It works only on Linux."""
     if sys.platform != "linux":
         return lambda: None
     import ctypes
@@ -165,6 +165,10 @@ def _death_with_parent() -> Callable[[], object]:
 
 
 def _take_default_action(number: int) -> None:
+    """Have a signal stop or end this process, as if we neither blocked nor handled it.
+
+    If the process goes on afterwards, the signal is blocked and handled as before.
+    """
     if number == signal.SIGKILL:
         os.kill(os.getpid(), number)
     handler = signal.signal(number, signal.SIG_DFL)

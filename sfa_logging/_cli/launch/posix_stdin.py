@@ -1,4 +1,8 @@
-"""Following a file or pipe on standard input from the outside, whoever reads it. POSIX only."""
+"""Following a file or pipe on standard input from the outside, whoever reads it. POSIX only.
+
+Each class is an `InputSource`. Its `take_read` returns what the program has read since the last
+time, and `is_exhausted` tells whether it has read all that there will ever be.
+"""
 
 from __future__ import annotations
 

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING
 
 from sfa_logging._adapter import current_run
 from sfa_logging._base import settings
-from sfa_logging._base.diagnostics import install_hint, warn
 from sfa_logging._base.errors import CommandError
-from sfa_logging._lineage import command_name
+from sfa_logging._base.runtime import install_hint, warn
+from sfa_logging._process import command_name
 from sfa_logging._program import main_state
 
 if TYPE_CHECKING:
@@ -49,6 +49,7 @@ def given_flags(args: argparse.Namespace) -> list[str]:
 
 
 def open_proxy(args: argparse.Namespace) -> Proxy | None:
+    """Return the proxy that the flags ask for, not yet serving; None if they ask for none."""
     if not args.proxy and not args.proxy_var:
         return None
     try:

@@ -80,6 +80,7 @@ def replay_in_foreground(args: argparse.Namespace, job: ReplayJob) -> int:
 
 
 def _advice_on_leftovers(workspace: Workspace, config: ReplayConfig) -> str | None:
+    """Return a warning that the folder still has what the recorded run changed, if it matters."""
     if not workspace.leftovers or config.match == "order":
         return None
     return (
@@ -103,6 +104,7 @@ def _print_tally(result: ReplayResult, config: ReplayConfig, advice: str | None)
 
 
 def _print_what_to_bring_home(result: ReplayResult, args: argparse.Namespace) -> None:
+    """Say how the user gets the replay's changes from the scratch folder into the real one."""
     outcome = result.scratch
     for notice in outcome.notices:
         note(f"sfa-log: {notice}")
@@ -119,6 +121,7 @@ def _print_what_to_bring_home(result: ReplayResult, args: argparse.Namespace) ->
 
 
 def _print_real_changes(outcome: ScratchOutcome, folder: str) -> None:
+    """Warn if the program tried to reach the real folder, or if that changed meanwhile."""
     if outcome.refused_paths:
         note(
             "sfa-log: the program reached for the real folder, and was refused:"

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from sfa_logging._base.process_wide import Patches
+from sfa_logging._base.runtime import Patches
 from sfa_logging._recording.piped_input import STDIN, InputSource, ReadBytes
 
 if sys.platform != "win32":

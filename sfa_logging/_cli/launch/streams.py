@@ -7,7 +7,7 @@ import os
 import sys
 
 from sfa_logging._base import settings
-from sfa_logging._base.diagnostics import ErrorBoundary
+from sfa_logging._base.runtime import ErrorBoundary
 from sfa_logging._program import main_state
 
 TYPE_CHECKING = False
@@ -67,4 +67,4 @@ def record_streams(*, is_own_process: bool) -> None:
 
         source = source_for(is_own_process=is_own_process)
         if source:
-            InputRecording(recording.recorder, source)
+            InputRecording(recording.recorder, source)  # It attaches itself to the recorder.

@@ -35,7 +35,7 @@ class WindowsSupervisor:
 
 
 def _quote_for_batch(word: str) -> str:
-    """cmd.exe reads a batch file's arguments, and would obey a bare ``&`` or ``>``."""
+    """Quote an argument of a batch file, since cmd.exe would obey a bare ``&`` or ``>``."""
     if re.fullmatch(r"[\w./\\:@+-]+", word):
         return word
     return '"' + re.sub(r'(\\*)("|\Z)', r"\1\1\2\2", word) + '"'

@@ -129,7 +129,10 @@ class CacheCheck:
         return CacheBreak(call, previous, cause, lost_tokens, lost_dollars, pause, self._change())
 
     def saving_by_marks(self) -> float:
-        """Return what asking for the cache would have saved, with a model that has to be asked."""
+        """Return the dollars that cache marks, such as `cache_control`, would have saved this call.
+
+        It is 0 for a model that caches without them.
+        """
         call = self._current.call
         cached_or_lost = max(self._cacheable_tokens(), call.tokens.cache_read)
         unmarked_tokens = self._repeated_tokens - cached_or_lost
@@ -195,6 +198,7 @@ class CacheCheck:
         return BreakCause.UNKNOWN
 
     def _change(self) -> TextChange | None:
+        """Return the first text in which the prompts differ; None if one only extends the other."""
         if not self._has_changed:
             return None
         old = self._previous.items[self.shared]

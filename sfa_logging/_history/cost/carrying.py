@@ -1,4 +1,7 @@
-"""What it cost to carry each message of a conversation, which every later request sends again."""
+"""What it cost to carry each message of a conversation, which every later request sends again.
+
+What a message owes is its share of the calls' input cost that is not yet in its `dollars`.
+"""
 
 from __future__ import annotations
 
@@ -78,7 +81,10 @@ class _PromptSection:
         return self._ends[-1] if self._ends else 0
 
     def change_to(self, items: list[PromptItem]) -> list[PromptItem]:
-        """Keep what the items begin with, and return the others, which are yet to be placed."""
+        """Move on to the next prompt's items, and return those that are yet to be placed.
+
+        The slots of the start that both prompts share stay, and the others are settled.
+        """
         shared = length_of_shared_start(self._items, items)
         self.settle_from(shared)
         self._items = items

@@ -7,7 +7,7 @@ from enum import Enum
 from statistics import median_low
 from typing import Any, NamedTuple
 
-from sfa_logging._base.clock import format_duration
+from sfa_logging._base.text import format_duration
 from sfa_logging._history.cost.breaks import BreakCause, CacheBreak
 from sfa_logging._history.cost.carrying import CarriedMessage
 from sfa_logging._history.cost.pricing import PricedCall

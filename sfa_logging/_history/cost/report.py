@@ -49,7 +49,9 @@ class ConversationCost:
             if not call.input_tokens:
                 continue  # It was turned away, and so neither read the cache nor filled it.
             if previous is None:
-                current = SentPrompt(call, reader.prompt_of(call.span, None, []))
+                current = SentPrompt(
+                    call, reader.prompt_of(call.span, previous_call=None, previous=[])
+                )
                 self.opening = current
             else:
                 items = reader.prompt_of(call.span, previous.call.span, previous.items)
@@ -62,6 +64,7 @@ class ConversationCost:
             self._compare_openings(earlier_opening, self.opening)
 
     def _note(self, call: PricedCall, check: CacheCheck) -> None:
+        """Note what the comparison found at a call: a compaction, a break, or a saving by marks."""
         if check.is_compaction:
             self.compactions.append(call)
         if not _tells_of_the_cache(call):

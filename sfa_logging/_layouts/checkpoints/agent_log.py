@@ -12,9 +12,8 @@ from contextlib import suppress
 from tempfile import SpooledTemporaryFile
 from typing import IO, Any
 
-from sfa_logging._base.clock import format_timestamp
 from sfa_logging._base.printable import log_lines, plain_text, printable
-from sfa_logging._base.text import as_text, shorten, to_json
+from sfa_logging._base.text import as_text, format_timestamp, shorten, to_json
 from sfa_logging._history.conversation import ConversationTurn
 from sfa_logging._history.story import story
 from sfa_logging._journal.checkpoint import (

@@ -12,8 +12,8 @@ from typing import Any
 
 import sfa_logging
 from sfa_logging._base import settings
-from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._base.documents import replacing
+from sfa_logging._base.runtime import ErrorBoundary
 from sfa_logging._journal.model import RecordedRun
 from sfa_logging._layouts.checkpoints.archive import LARGEST_FILE, require_regular_file
 from sfa_logging._layouts.checkpoints.git import ask_git, is_in_repository

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 
-from sfa_logging._base.clock import milliseconds_between
+from sfa_logging._base.runtime import milliseconds_between
 from sfa_logging._journal.events import Event
 from sfa_logging._journal.file import Journal
 from sfa_logging._journal.fold import JournalFold

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from sfa_logging._base.clock import format_timestamp
+from sfa_logging._base.text import format_timestamp
 from sfa_logging._history.story import outcome_of
 from sfa_logging._journal.model import RecordedEdge, RecordedRun, RecordedSpan
 

@@ -12,9 +12,9 @@ from dataclasses import asdict
 from typing import Any
 
 from sfa_logging._base import settings
-from sfa_logging._base.diagnostics import ErrorBoundary
 from sfa_logging._base.documents import write_json
 from sfa_logging._base.files import claim_folder
+from sfa_logging._base.runtime import ErrorBoundary
 from sfa_logging._journal import checkpoint as names
 from sfa_logging._journal.events import Event
 from sfa_logging._journal.model import RecordedRun

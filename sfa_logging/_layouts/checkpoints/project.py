@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sfa_logging._base.printable import is_binary_data
-from sfa_logging._lineage import program_name
+from sfa_logging._process import program_name
 from sfa_logging._program import main_state
 
 COMMAND_FILE = "_command.py"

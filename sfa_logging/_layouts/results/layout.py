@@ -9,11 +9,10 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from sfa_logging._base.clock import format_timestamp
 from sfa_logging._base.documents import replacing, write_json
 from sfa_logging._base.files import open_private, write_all
 from sfa_logging._base.settings import MEGABYTE
-from sfa_logging._base.text import as_text
+from sfa_logging._base.text import as_text, format_timestamp
 from sfa_logging._journal.events import Event
 from sfa_logging._journal.model import RecordedRun, RecordedSpan, SpanContainer
 from sfa_logging._layouts.base import Layout
@@ -96,11 +95,14 @@ class ResultLayout(Layout):
         write_json(os.path.join(self.place, "result.json"), _result(run, printed))
 
     def mask_again(self, late: LateSecrets, *, journal_has_changed: bool) -> None:
-        if not journal_has_changed:
+        # What the run printed is in these files, and need not be in its journal.
+        printed = (os.path.join(self.place, _OUTPUT), self.stdout_copy)
+        changed = [path for path in printed if _mask_printed(path, late)]
+        if not (journal_has_changed or changed):
             return
         # The log is not written anew, since only the handler knew which messages to leave out.
         log = os.path.join(*self._log)
-        if _is_plain_file(log):
+        if journal_has_changed and _is_plain_file(log):
             with replacing(log, "wb") as new, open(log, "rb") as old:
                 for line in old:
                     new.write(late.mask_log(line, head=_TIME_AND_LEVEL))
@@ -139,6 +141,20 @@ class ResultLayout(Layout):
 
 def _is_plain_file(path: str) -> bool:
     return os.path.isfile(path) and not os.path.islink(path)
+
+
+def _mask_printed(path: str, late: LateSecrets) -> bool:
+    """Mask a file of printed output in place, if it exists. Tell whether it has changed."""
+    # These load the code of recording, which commands that only read must do without.
+    from sfa_logging._masking.copies import may_hold_late_secret
+    from sfa_logging._printed.tee.output_log import mask_log_again
+
+    if not _is_plain_file(path):
+        return False
+    with open(path, "rb") as file:
+        if not may_hold_late_secret(file, os.path.getsize(path), late):
+            return False
+    return mask_log_again(path)
 
 
 def _copy_as_plain_text(source: str, target: str) -> None:

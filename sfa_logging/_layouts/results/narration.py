@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from sfa_logging._base.clock import format_duration, format_timestamp
 from sfa_logging._base.printable import log_lines
-from sfa_logging._base.text import brief
+from sfa_logging._base.text import brief, format_duration, format_timestamp
 from sfa_logging._journal.events import Event
 from sfa_logging._journal.model import RecordedRun, RecordedSpan, SpanContainer
 from sfa_logging._masking.values import SUMMARY_LENGTH

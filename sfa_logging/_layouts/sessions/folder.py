@@ -10,10 +10,9 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from sfa_logging._base.clock import format_timestamp
 from sfa_logging._base.documents import write_json
 from sfa_logging._base.files import claim_folder, make_folders, open_private, safe_name
-from sfa_logging._base.text import to_json
+from sfa_logging._base.text import format_timestamp, to_json
 from sfa_logging._journal.model import RecordedRun
 from sfa_logging._layouts.sessions.index import JsonlIndex, sessions_index
 

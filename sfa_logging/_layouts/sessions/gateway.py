@@ -8,8 +8,8 @@ import re
 from collections.abc import Callable, Collection
 from typing import Any
 
-from sfa_logging._base.clock import format_timestamp
 from sfa_logging._base.printable import log_lines
+from sfa_logging._base.text import format_timestamp
 from sfa_logging._journal.events import Event
 from sfa_logging._journal.model import RecordedRun, RecordedSpan
 from sfa_logging._journal.usage import format_cost

@@ -10,8 +10,8 @@ from contextlib import suppress
 from typing import Any
 
 from sfa_logging._base import TRACE, settings
-from sfa_logging._base.clock import format_timestamp
 from sfa_logging._base.files import safe_name
+from sfa_logging._base.text import format_timestamp
 from sfa_logging._journal.calls import request_id, summarize_call
 from sfa_logging._journal.events import Event
 from sfa_logging._journal.model import LayoutNote, RecordedRun, RecordedSpan

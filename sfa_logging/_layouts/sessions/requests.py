@@ -6,9 +6,8 @@ import os
 from contextlib import suppress
 from typing import Any
 
-from sfa_logging._base.clock import format_timestamp
 from sfa_logging._base.documents import replacing
-from sfa_logging._base.text import to_json
+from sfa_logging._base.text import format_timestamp, to_json
 from sfa_logging._journal.events import Event
 from sfa_logging._journal.model import RecordedSpan
 from sfa_logging._llm.messages import answered_messages

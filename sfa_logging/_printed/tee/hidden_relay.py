@@ -19,7 +19,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from sfa_logging._base.process_wide import Patches, ProcessWide
+from sfa_logging._base.runtime import Patches, ProcessWide
 
 assert sys.platform != "win32"
 

@@ -18,15 +18,15 @@ from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 
 import sfa_logging
-from sfa_logging._base.diagnostics import report
 from sfa_logging._base.files import OwnedDescriptor, write_all
-from sfa_logging._ending import Signals
+from sfa_logging._base.runtime import report
 from sfa_logging._printed.tee.descriptors import (
     DESCRIPTORS_CLOSED,
     Redirection,
     duplicate_high,
 )
 from sfa_logging._printed.tee.streams import STDERR, STDOUT, python_stream
+from sfa_logging._process import Signals
 
 assert sys.platform != "win32"
 

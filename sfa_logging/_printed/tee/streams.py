@@ -13,7 +13,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from sfa_logging._base.process_wide import Patches, ProcessWide
+from sfa_logging._base.runtime import Patches, ProcessWide
 
 STDOUT = 1
 STDERR = 2

@@ -16,14 +16,13 @@ import sys
 import threading
 from collections.abc import Callable
 
-from sfa_logging._base.diagnostics import ErrorBoundary
-from sfa_logging._base.process_wide import Patches, ProcessWide
-from sfa_logging._ending import Signals
+from sfa_logging._base.runtime import ErrorBoundary, Patches, ProcessWide
 from sfa_logging._masking.streams import masking_rules
 from sfa_logging._printed.tee.descriptors import descriptor_groups
 from sfa_logging._printed.tee.output_log import mask_log_again
 from sfa_logging._printed.tee.streams import flush_streams, tap_replaced_streams
 from sfa_logging._printed.tee.thread_copier import ThreadCopier
+from sfa_logging._process import Signals
 
 if sys.platform == "win32":
     RelayCopier = ThreadCopier

@@ -17,7 +17,7 @@ from importlib.machinery import BuiltinImporter
 from typing import Any
 
 from sfa_logging._base.files import OwnedDescriptor, write_all
-from sfa_logging._base.process_wide import Patches
+from sfa_logging._base.runtime import Patches
 from sfa_logging._masking.streams import CHUNK
 from sfa_logging._printed.tee.descriptors import (
     DESCRIPTORS_CLOSED,

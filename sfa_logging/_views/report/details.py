@@ -7,8 +7,7 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any
 
-from sfa_logging._base.clock import format_timestamp
-from sfa_logging._base.text import as_text
+from sfa_logging._base.text import as_text, format_timestamp
 from sfa_logging._history.conversation import RequestReader
 from sfa_logging._history.timeline import TimelineRow
 from sfa_logging._history.tree import TreeNode

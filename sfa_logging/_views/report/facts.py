@@ -7,9 +7,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from sfa_logging._base.clock import format_duration, format_timestamp
 from sfa_logging._base.printable import printable_lines
-from sfa_logging._base.text import as_text, brief, truncate
+from sfa_logging._base.text import as_text, brief, format_duration, format_timestamp, truncate
 from sfa_logging._history.timeline import TimelineRow
 from sfa_logging._journal.model import RecordedRun, RecordedSpan
 from sfa_logging._journal.usage import NO_USAGE, Usage

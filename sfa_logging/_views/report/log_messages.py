@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from sfa_logging._base.clock import format_timestamp
-from sfa_logging._base.text import as_text
+from sfa_logging._base.text import as_text, format_timestamp
 from sfa_logging._journal.events import Event
 from sfa_logging._journal.model import RecordedRun, RecordedSpan
 

@@ -10,8 +10,7 @@ from functools import lru_cache, partial
 from itertools import islice
 from typing import Any
 
-from sfa_logging._base.clock import format_duration
-from sfa_logging._base.text import as_text, truncate
+from sfa_logging._base.text import as_text, format_duration, truncate
 from sfa_logging._history.cause import cause_of
 from sfa_logging._history.statistics import Statistics
 from sfa_logging._history.workers import usage_of_workers

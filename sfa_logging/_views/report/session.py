@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from sfa_logging._base.clock import format_duration, milliseconds_between
+from sfa_logging._base.runtime import milliseconds_between
+from sfa_logging._base.text import format_duration
 from sfa_logging._files.reading import FileChange
 from sfa_logging._history.cause import cause_of
 from sfa_logging._history.file_changes import RunChanges

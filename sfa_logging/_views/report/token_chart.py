@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from sfa_logging._base.clock import format_duration
+from sfa_logging._base.text import format_duration
 from sfa_logging._history.cost.breaks import BreakCause, CacheBreak
 from sfa_logging._history.cost.findings import CostFinding
 from sfa_logging._history.cost.pricing import PricedCall

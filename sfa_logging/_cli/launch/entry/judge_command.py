@@ -6,14 +6,14 @@ The scripts of `_replay.wrappers` start it before curl, wget and gh.
 import os
 import sys
 
-from sfa_logging._base.process_wide import Patches
+from sfa_logging._base.runtime import Patches
 from sfa_logging._base.settings import REPLAY_VARIABLE
 from sfa_logging._replay.http_commands import requests_of
 from sfa_logging._replay.side_effects import may_change_something
 
 
 def why_not_to_run(program: str, arguments: list[str]) -> str | None:
-    """Return the message of a refusal, which the replay has then counted."""
+    """Return why the command must not run, or None if it may. The replay counts a refusal."""
     try:
         requests = requests_of(program, arguments)
         writes = [request for request in requests if may_change_something(request)]
@@ -25,8 +25,8 @@ def why_not_to_run(program: str, arguments: list[str]) -> str | None:
 
     replay = Replay(os.environ[REPLAY_VARIABLE], Patches())
     replay.begin()
-    for request in writes:
-        playback = replay.take(request, None, admit=lambda: None)
+    for request in writes:  # None of them is an LLM call, so no budget has to admit it.
+        playback = replay.take(request, call=None, admit=lambda: None)
         if playback:
             return playback.refusal or "SFA_REPLAY: telemetry is not sent"
     return None
