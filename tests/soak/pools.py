@@ -33,6 +33,13 @@ class PoolJob(Job):
         """Check that each recorded answer is given again, and only the others are asked for."""
         flags = ["--live"] if is_live else []
         process = self.start_command("again", "replay", run_id, *flags)
+        _, stderr = process.communicate(timeout=300)
+        if is_live and "the resume parts from its record" in stderr:
+            # It waits only 3 seconds for the worker that would use the recorded answers.
+            self.ground.check(not self.model.said_to[self.session("again")], stderr)
+            self.ground.expected.append((f"{self.session('again')}/mapper", 1))
+            self.ground.count("resumes of a pool that stopped for a slow worker, and sent nothing")
+            return
         heard = self.finish("again", process, "mapper")
         replayed, live = self.account_for_calls("again", in_flight=0)
         is_same = sorted(replayed) == sorted(recorded)
