@@ -48,6 +48,7 @@ def fuzz(name, target, seconds, folder):
     options = {
         "max_total_time": seconds,
         "timeout": LONGEST_INPUT_SECONDS,
+        "report_slow_units": LONGEST_INPUT_SECONDS,
         "rss_limit_mb": MOST_MEGABYTES,
         "max_len": 100_000,
         "artifact_prefix": f"{RESULTS / name}/fault-",
