@@ -22,7 +22,9 @@ def when_imported(name: str, action: ImportAction, patches: Patches) -> None:
     if name in sys.modules:
         watcher.act(sys.modules[name])
     else:
-        sys.meta_path.insert(0, watcher)
+        # When pyfakefs ends, it removes the first finder, which must still be its own.
+        is_faked = type(sys.meta_path[0]).__module__.startswith("pyfakefs")
+        sys.meta_path.insert(1 if is_faked else 0, watcher)
         patches.on_undo(watcher.withdraw)
 
 

@@ -240,6 +240,7 @@ call("after")
 @pytest.mark.parametrize("fake", ["pyfakefs", "freezegun"])
 def test_package_that_is_first_imported_inside_a_fake_goes_on_after_it(sandbox, fake):
     code = f"{FAKES[fake]}with fake():\n    exec({SET_UP + CALL!r})\n    call('in')\ncall('after')"
+    code += "\nimport colorsys"  # The program can still import what is not loaded yet.
 
     result = sandbox.run(code, set_up="", env={"PYTHONPATH": ROOT})
 
