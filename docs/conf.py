@@ -23,6 +23,8 @@ project = "sfa-logging"
 release = sfa_logging.__version__
 root_doc = "README"
 include_patterns = ["README.rst", "docs/*.rst"]
+# Sphinx follows links while it looks for pages, and the folder of Wine in build has one to /.
+exclude_patterns = ["build", ".venv"]
 extensions = ["sphinx.ext.autodoc"]
 default_role = "py:obj"  # Docstrings put the names of classes and functions in single backticks.
 highlight_language = "text"
