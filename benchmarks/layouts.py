@@ -165,7 +165,7 @@ def exit_of_long_run(root: Path, env: dict[str, str]) -> Iterator[Figure]:
 
     ms = medians({"long": partial(milliseconds, 1000), "short": partial(milliseconds, 100)}, 3)
     title = "exit with a checkpoint after 1,000 turns"
-    yield Figure(title, ms["long"], ms["short"], "ms", "100 turns", at_most=15)
+    yield Figure(title, ms["long"], ms["short"], "ms", "100 turns", at_most=12)
     yield within_limit("that agent's memory", max(peaks), 150, "MB")
 
 

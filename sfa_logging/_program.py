@@ -264,8 +264,7 @@ class _ParserWatch:
         words = [str(argument) for argument in sys.argv[1:]]
         if all(word.startswith("--") or " " in word for word in words):
             return
-        sys.meta_path.insert(0, self)
-        self._patches.on_undo(self._withdraw)
+        self._patches.add_import_finder(self)
         loaded = self._awaited.intersection(sys.modules)
         if loaded:
             from sfa_logging._masking.argument_parsers import learn_from_earlier_parsing
@@ -288,10 +287,6 @@ class _ParserWatch:
         from sfa_logging._masking.argument_parsers import watch_parser
 
         watch_parser(name, self._patches)
-
-    def _withdraw(self) -> None:
-        if self in sys.meta_path:
-            sys.meta_path.remove(self)
 
 
 def _with_output(outputs: tuple[_Output, ...], new: _Output) -> tuple[_Output, ...]:

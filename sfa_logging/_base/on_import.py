@@ -22,9 +22,7 @@ def when_imported(name: str, action: ImportAction, patches: Patches) -> None:
     if name in sys.modules:
         watcher.act(sys.modules[name])
     else:
-        # When pyfakefs ends, it removes the first finder, which must still be its own.
-        is_faked = type(sys.meta_path[0]).__module__.startswith("pyfakefs")
-        sys.meta_path.insert(1 if is_faked else 0, watcher)
+        patches.add_import_finder(watcher)
         patches.on_undo(watcher.withdraw)
 
 
@@ -62,8 +60,6 @@ class _ImportWatcher:
     def withdraw(self) -> None:
         """Stop waiting for the module."""
         self._is_waiting = False
-        if self in sys.meta_path:
-            sys.meta_path.remove(self)
 
 
 def _search_meta_path(

@@ -102,6 +102,20 @@ class Patches:
 
         self._change(lambda: vars(owner).get(name), put, value)
 
+    def add_import_finder(self, finder: Any) -> None:
+        """Put a finder before the others on `sys.meta_path`."""
+        # When pyfakefs ends, it removes the first finder, which must still be its own.
+        position = 0
+        if type(sys.meta_path[0]).__module__.startswith("pyfakefs"):
+            position = 1
+        sys.meta_path.insert(position, finder)
+
+        def remove() -> None:
+            if finder in sys.meta_path:
+                sys.meta_path.remove(finder)
+
+        self.on_undo(remove)
+
     def wrap(self, owner: object, name: str, wrapper: Callable[..., Any]) -> None:
         """Turn each call of a function or method into ``wrapper(original, *args, **kwargs)``.
 

@@ -12,7 +12,7 @@ from sfa_logging._base.cache import BoundedCache, PrefixCache
 from sfa_logging._base.runtime import ProcessWide
 from sfa_logging._base.settings import MEGABYTE
 from sfa_logging._masking.text import masker, secrets_version
-from sfa_logging._masking.values import MOST_ITEMS, _Copy, clean, snapshot
+from sfa_logging._masking.values import MOST_ITEMS, PlainCopy, clean, snapshot
 
 _LONG_TEXT = 1000
 _LONG_LIST = 8
@@ -86,7 +86,7 @@ class _CurrentMaskingCaches(ProcessWide):
         return caches
 
 
-class _CachingCopy(_Copy):
+class _CachingCopy(PlainCopy):
     """A masking walk that looks up long texts and the objects of lists before it masks them."""
 
     def __init__(self) -> None:

@@ -67,7 +67,7 @@ class Secrecy:
 _UNIFORM = {Secrecy.WORD_PIECES, Secrecy.WHOLLY_HIDDEN}  # The keys below these change nothing.
 
 
-class _Copy:
+class PlainCopy:
     """One walk over a value, which copies it and passes each text through `treat_text`."""
 
     __slots__ = ("_ancestors", "_default", "_items_left", "_treat_text")
@@ -319,21 +319,21 @@ def snapshot(value: object, most_items: int = MOST_ITEMS) -> Any:
     """
     if type(value) is str:
         return value
-    return _Copy(str, most_items).of(value)
+    return PlainCopy(str, most_items).of(value)
 
 
 def clean(value: object, *, longest_text: int | None = None) -> Any:
     """Return a masked copy that is made of plain JSON values only."""
     if longest_text is not None:
-        return _Copy(partial(clean_text, longest=longest_text), MOST_ITEMS).of(value)
+        return PlainCopy(partial(clean_text, longest=longest_text), MOST_ITEMS).of(value)
     if type(value) is str:
         return mask(value)
-    return _Copy(masker(), MOST_ITEMS).of(value)
+    return PlainCopy(masker(), MOST_ITEMS).of(value)
 
 
 def clean_with(default: Callable[[Any], Any] | None, value: object) -> Any:
     """Do what `clean` does, asking `default` first about what JSON does not know."""
-    return _Copy(masker(), MOST_ITEMS, default).of(value)
+    return PlainCopy(masker(), MOST_ITEMS, default).of(value)
 
 
 def clean_text(text: str, longest: int) -> str:
@@ -358,7 +358,7 @@ def summarize(value: object) -> str:
     """Return the masked text of at most 500 characters that stands for a value in the log."""
     if value is None or type(value) is str:
         return clean_text(value or "", SUMMARY_LENGTH)
-    start = _Copy(lambda text: clean_text(text, SUMMARY_LENGTH), SUMMARY_LENGTH).of(value)
+    start = PlainCopy(lambda text: clean_text(text, SUMMARY_LENGTH), SUMMARY_LENGTH).of(value)
     return truncate(as_text(start), SUMMARY_LENGTH)
 
 

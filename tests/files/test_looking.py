@@ -335,7 +335,8 @@ def test_what_is_not_stored_is_listed(project, monkeypatch):
     assert changed == [".env", "data.csv", "settings.toml", "wide.txt"]
     stored = b"".join(project.stored_contents())
     assert [text for text in (SECRET, "TOKEN=", "xxx", "ignored") if text.encode() in stored] == []
-    assert "Not stored, as it holds a secret: settings.toml" in project.cli("files", "last").out
+    listed = project.cli("files", "last").out
+    assert "Not stored, as they hold secrets: settings.toml, wide.txt" in listed
 
 
 def test_a_secret_that_is_learnt_late_is_taken_out_of_the_store(project):

@@ -242,7 +242,7 @@ def test_package_that_is_first_imported_inside_a_fake_goes_on_after_it(sandbox, 
     code = f"{FAKES[fake]}with fake():\n    exec({SET_UP + CALL!r})\n    call('in')\ncall('after')"
     code += "\nimport colorsys"  # The program can still import what is not loaded yet.
 
-    result = sandbox.run(code, set_up="", env={"PYTHONPATH": ROOT})
+    result = sandbox.run(code, "-q", set_up="", env={"PYTHONPATH": ROOT})
 
     run = last(sandbox)
     assert (result.returncode, run.status, replies(run)[-1]) == (0, "completed", "after")
