@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import os
+import random
 import statistics
 import subprocess
 import sys
@@ -131,12 +132,16 @@ def within_limit(title: str, amount: float, limit: float, unit: str) -> Figure:
 def medians(contestants: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:
     """Return the first contestant's median, and the others scaled by their median ratio to it.
 
-    A machine's speed drifts, so only results of the same round are compared.
+    A machine's speed drifts, so only results of the same round are compared. The order changes
+    after each round, since a contestant is faster after one that has warmed the same caches.
     """
     results: dict[str, list[float]] = {name: [] for name in contestants}
+    order = list(contestants)
+    chance = random.Random(0)
     for _ in range(rounds):
-        for name, measure in contestants.items():
-            results[name].append(measure())
+        for name in order:
+            results[name].append(contestants[name]())
+        chance.shuffle(order)
     first = next(iter(results.values()))
     return {
         name: statistics.median(first) * statistics.median(map(operator.truediv, values, first))

@@ -13,7 +13,8 @@ import sfa_logging
 from benchmarks.measure import Figure, environment, medians, seconds_of
 from sfa_logging._masking.text import has_hint
 
-ROUNDS = 100
+ROUNDS = 300
+ROUNDS_OF_PEERS = 30
 BOUND = 1.15
 API_KEY = {"OPENAI_API_KEY": "sk-proj-a8Fk2LmQ9xZt4VbN7cRw1YhJ"}  # made up
 OURS = "sfa-logging"
@@ -80,10 +81,10 @@ def figures(folder: Path) -> Iterator[Figure]:
                 seconds_of, [python, script], env | API_KEY, folder
             )
 
-    seconds = medians(contestants, ROUNDS)
-    bare = seconds.pop(BARE)
-    for name, taken in seconds.items():
-        bound = None
-        if name in (OURS, OURS_WITH_KEY):
-            bound = BOUND
-        yield Figure(f"whole process, {name}", taken * 1000, bare * 1000, "ms", BARE, bound)
+    ours = [OURS, OURS_WITH_KEY]
+    peers = [name for name in contestants if name not in (BARE, *ours)]
+    for names, rounds, bound in ((ours, ROUNDS, BOUND), (peers, ROUNDS_OF_PEERS, None)):
+        seconds = medians({name: contestants[name] for name in (BARE, *names)}, rounds)
+        bare = seconds.pop(BARE)
+        for name, taken in seconds.items():
+            yield Figure(f"whole process, {name}", taken * 1000, bare * 1000, "ms", BARE, bound)

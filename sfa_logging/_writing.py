@@ -196,6 +196,11 @@ class SharedRotatingHandler(logging.handlers.RotatingFileHandler):
         """
         if self.maxBytes <= 0:
             return False
+        # A server goes by what its last write saw, and so saves a system call for each line. If
+        # others have filled the file since, it gets one line too many, as it may in any race.
+        last_size = self.file.size_after_last_line
+        if last_size is not None and last_size < self.maxBytes:
+            return False
         size = self.file.size()
         return size is not None and size >= self.maxBytes
 
@@ -261,7 +266,7 @@ class SharedFile:
         else:
             self._standard_stream = _line_stream(path, descriptor)
         self._is_regular_file = False  # as far as `size` has seen
-        self._size_after_write = 0  # While the file has this size, it ends with our last line.
+        self.size_after_last_line: int | None = None  # of those that this process wrote
 
     @property
     def lock(self) -> SideLock:
@@ -306,9 +311,7 @@ class SharedFile:
             descriptor = open_private(self.path, os.O_WRONLY | os.O_APPEND)
             is_readable = False
         try:
-            size = _size_of(descriptor)
-            is_as_we_left_it = size == self._size_after_write
-            if is_readable and not is_as_we_left_it and _ends_mid_line(descriptor):
+            if is_readable and _ends_mid_line(descriptor):
                 with self.lock:  # so that only one writer ends the broken line
                     if _ends_mid_line(descriptor):
                         data = b"\n" + data
@@ -317,7 +320,7 @@ class SharedFile:
             else:
                 before_write()
                 write_all(descriptor, data)
-            self._size_after_write = size + len(data)
+            self.size_after_last_line = _position_of(descriptor)
         finally:
             os.close(descriptor)
 
@@ -336,23 +339,22 @@ def _line_stream(path: str, descriptor: int | None = None) -> LineStream:
     return LineStream(path, descriptor)
 
 
-def _size_of(descriptor: int) -> int:
-    """Return the size of an open file, or 0 where the file system cannot seek."""
+def _position_of(descriptor: int) -> int | None:
     try:
-        return os.lseek(descriptor, 0, os.SEEK_END)
-    except OSError:
-        return 0
+        return os.lseek(descriptor, 0, os.SEEK_CUR)
+    except OSError:  # The file system cannot seek.
+        return None
 
 
 def _ends_mid_line(descriptor: int) -> bool:
     """Tell whether a writer that died has left half a line at the end of the file."""
-    size = _size_of(descriptor)
-    if size == 0:
+    try:
+        size = os.lseek(descriptor, -1, os.SEEK_END) + 1
+    except OSError:  # It is empty.
         return False
-    os.lseek(descriptor, size - 1, os.SEEK_SET)
     if os.read(descriptor, 1) == b"\n":
         return False
     if sys.platform == "linux":
         # Linux shows a healthy write page by page. Touching the file waits for it to finish.
         os.utime(descriptor)
-    return _size_of(descriptor) == size
+    return os.lseek(descriptor, 0, os.SEEK_END) == size

@@ -44,6 +44,22 @@ def test_many_writers_lose_and_repeat_nothing(every_python, lock_writes):
     assert min(archive.stat().st_size for archive in archives) >= 0.1 * 2**20 - 1
 
 
+def test_server_adds_one_line_at_most_to_a_log_that_others_have_filled(sandbox):
+    code = f"""
+        with sfa_logging.invocation("first"): pass
+        with open({str(sandbox.log)!r}, "a") as log:
+            log.write('{{"inputSummary":"other"' + " " * 2000 + "}}\\n")
+        with sfa_logging.invocation("second"): pass
+        with sfa_logging.invocation("third"): pass
+        run.suppress()
+    """
+    sandbox.run(code, env={"SFA_LOGGING_MAXSIZEMB": 0.001})
+
+    assert everything(sandbox) == ["first", "other", "second", "third"]
+    assert read_jsonl(sandbox.log)[-1]["inputSummary"] == "third"
+    assert len(list_archives(str(sandbox.log))) == 1
+
+
 def test_windows_locks_every_write(sandbox):
     sandbox.run(
         """
