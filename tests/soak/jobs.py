@@ -51,8 +51,10 @@ class Job:
             else:
                 process.send_signal(number)
         stdout, stderr = process.communicate(timeout=300)
-        # A signal to the group can strike our git just before that has left the group.
-        is_quiet = "[sfa]" not in stderr or f"failed: exit status -{number.value}" in stderr
+        # A signal to the group can strike our git just before that has left the group. After a
+        # launcher's death, all that runs in its scratch folder gets SIGTERM, our git too.
+        strikes = [f"failed: exit status -{one.value}" for one in (number, signal.SIGTERM)]
+        is_quiet = "[sfa]" not in stderr or any(strike in stderr for strike in strikes)
         self.ground.check(is_quiet, f"{session} after {number.name}: {stderr}")
         return stdout.splitlines()
 
