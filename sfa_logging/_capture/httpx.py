@@ -81,7 +81,11 @@ def _is_left_to_a_mock(httpx: Any, client: Any, request: Any) -> bool:
     if state.child_scope:
         return True
     head = _describe(httpx, request)
-    return head.method != "GET" and not wire_at(head.path) and not needs_body(head)
+    # What the record may have an answer for is still intercepted: an LLM call, a request to a host
+    # whose exchanges are kept, or a GET, which may fetch the reply to a background call.
+    is_llm_call = wire_at(head.path) is not None
+    may_be_recorded = is_llm_call or needs_body(head) or head.method == "GET"
+    return not may_be_recorded
 
 
 def _is_worth_reading(httpx: Any, request: Any, stream_class: type) -> bool:
@@ -89,12 +93,17 @@ def _is_worth_reading(httpx: Any, request: Any, stream_class: type) -> bool:
     if isinstance(request.stream, httpx.ByteStream) or not isinstance(request.stream, stream_class):
         return False
     head = _describe(httpx, request)
-    return head.storable_size is not None and needs_body(head)
+    has_known_small_size = head.storable_size is not None
+    return has_known_small_size and needs_body(head)
 
 
 @contextmanager
 def _intercepted(httpx: Any, request: Any) -> Iterator[Interception]:
-    """Intercept a request that the block then sends, and record the block's failure."""
+    """Decide whether a request is recorded, answered from a record or rewritten.
+
+    The block then sends it, and its failure is recorded. Meanwhile another client that carries the
+    request leaves it alone, and so does our proxy, which `TAKEN_HEADER` tells that it is recorded.
+    """
     described = _describe(httpx, request)
     interception = take(described, request.headers.__setitem__)
     try:

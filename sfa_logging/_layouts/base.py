@@ -71,7 +71,7 @@ class Layout:
 
     def remove(self) -> None:
         """Delete the run's own files, and the folders that this leaves empty."""
-        folders = _DirectFolders()
+        folders = _DirectFolders()  # `_sizes_of` notes in it the folders that hold the files.
         for path in _sizes_of(list(self.own_files()), folders):
             with suppress(FileNotFoundError):
                 os.unlink(path)
@@ -192,5 +192,5 @@ class LayoutDirectory:
     def deliver(self, layout: Layout, event: Event) -> None:
         """Have a layout write an event."""
         with self.lock:
-            layout.output = self  # It may have taken over from the one that opened the layout.
+            layout.output = self  # A later set-up may have put us in the first one's place.
             layout.write(event)

@@ -76,7 +76,11 @@ class LateSecretSweep(ProcessWide):
                 self._first_forgotten = self._first_forgotten or forgotten
 
     def _take_step(self, log_path: str) -> None:
-        """Mask earlier invocations again for a moment, if a secret has been learnt since."""
+        """Mask earlier invocations again for a moment, if a secret has been learnt since.
+
+        Each one that is done moves to the end of the queue. The next step is put off for so long
+        that steps take no more than their share of the server's time.
+        """
         began = monotonic()
         with self._lock:
             oldest = self._invocations[0]

@@ -40,10 +40,10 @@ class LineStream:
             finally:
                 os.close(descriptor)
             return
-        is_unchanged = self._at_set_up and self._at_set_up.is_ours
-        # A stream that the app redirected with `dup2` is inheritable. A file that Python opened,
-        # and that got the number of a closed stream, is not.
-        if not is_unchanged and not os.get_inheritable(self._descriptor):
+        is_same_file = self._at_set_up and self._at_set_up.is_ours
+        # If another file has the number now, the app has either redirected the stream with `dup2`,
+        # which makes it inheritable, or closed it and opened a file of its own, which does not.
+        if not (is_same_file or os.get_inheritable(self._descriptor)):
             raise OSError("the program has closed it")
         _write_within(seconds, self._descriptor, data)
 
@@ -54,10 +54,11 @@ def _write_within(seconds: float, descriptor: int, data: bytes) -> None:
         write_all(descriptor, data)
         return
     deadline = monotonic() + seconds
+    poller = select.poll()  # `select.select` fails for a descriptor from 1024 on.
+    poller.register(descriptor, select.POLLOUT)
     while data:
         seconds_left = max(0, deadline - monotonic())
-        _, writable, _ = select.select([], [descriptor], [], seconds_left)
-        if not writable:
+        if not poller.poll(seconds_left * 1000):
             raise TimeoutError("nothing is reading from it")
         written = os.write(descriptor, data[: select.PIPE_BUF])
         data = data[written:]

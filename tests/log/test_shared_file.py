@@ -143,3 +143,21 @@ def test_pipe_never_blocks_exit(sandbox, reader, warnings):
     assert (b'"mine"' in os.read(descriptor, 2**20)) == (reader == "ready")
     assert stat.S_ISFIFO(pipe.stat().st_mode)
     os.close(descriptor)
+
+
+@pytest.mark.posix
+def test_pipe_gets_the_line_of_a_program_with_many_open_files(sandbox):
+    pipe = sandbox.work / "pipe"
+    os.mkfifo(pipe)
+    descriptor = os.open(pipe, os.O_RDWR | os.O_NONBLOCK)
+    code = """
+        import os, resource
+        resource.setrlimit(resource.RLIMIT_NOFILE, (2000, 2000))
+        held = [os.open(os.devnull, os.O_RDONLY) for _ in range(1100)]
+        with sfa_logging.invocation("busy"): pass
+    """
+
+    sandbox.run(code, env={"SFA_LOG_FILE": pipe})
+
+    assert b'"busy"' in os.read(descriptor, 2**20)
+    os.close(descriptor)

@@ -1,7 +1,7 @@
 """Keeping the programs that a replay starts from calling a model, though they have no handler.
 
-Python finds our `sitecustomize`, which has it take part. Any other program is given base URLs
-that lead to a server which only refuses.
+A Python child loads our `sitecustomize` as it starts, and so gets its answers from the replay. Any
+other program is given base URLs that lead to a server which only refuses.
 
 A child has no handler if its own code has not set up sfa-logging.
 """
@@ -44,11 +44,14 @@ def guard(patches: Patches, *, is_offline: bool) -> None:
     refusing_server = _RefusingServer(patches)
 
     def guarded(given: Mapping[Any, Any] | None) -> dict[str, str]:
+        """Return a child's environment, with the variables that tie it to the replay."""
         env = environment_as_text(given)
         if REPLAY_VARIABLE not in env:  # as when a tool gives its command few variables
             env.update(replay_variables(os.environ))
         env.update(startup_variables(env))
-        if is_offline and _TRUE_URLS not in env and not routes.announced():
+        is_redirected = _TRUE_URLS in env
+        is_behind_our_proxy = bool(routes.announced())  # which answers from the record itself
+        if is_offline and not is_redirected and not is_behind_our_proxy:
             _redirect_base_urls(env, refusing_server.url)
         return env
 
@@ -111,7 +114,7 @@ class _RefusingHandler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(answer.chunks[0])
 
-    do_GET = do_PUT = do_DELETE = do_POST
+    do_GET = do_PUT = do_PATCH = do_DELETE = do_POST
 
     def log_message(self, *details: Any) -> None:
         pass

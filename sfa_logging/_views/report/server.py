@@ -125,7 +125,7 @@ class ViewerServer:
 
     async def _session(self, request: web.Request) -> web.Response:
         live = self._live(request)
-        live.now()
+        live.now()  # This reads what is new, and raises if the session is gone.
         known_version = request.query.get("after")
         return _answer(request, "session", live.version, lambda: live.data(known_version))
 
@@ -150,7 +150,11 @@ class ViewerServer:
         return _answer(request, "compare", version, lambda: compare_data(a, b))
 
     def _side(self, request: web.Request, number: int) -> ComparedSide:
-        """Return the first (0) or second (1) run that a request names; by default, a top run."""
+        """Return the first (0) or second (1) run that a request names.
+
+        It names a session, and one row of that session's timeline by its key. Without a key, this
+        is the session's first run. Only the row of a run has a `node`, its place in the tree.
+        """
         session = self._live(request, number).now()
         key = _parameter(request, "run", number)
         row = session.by_key.get(key or session.keys[session.rows[0]])
