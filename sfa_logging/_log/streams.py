@@ -54,11 +54,19 @@ def _write_within(seconds: float, descriptor: int, data: bytes) -> None:
         write_all(descriptor, data)
         return
     deadline = monotonic() + seconds
-    poller = select.poll()  # `select.select` fails for a descriptor from 1024 on.
-    poller.register(descriptor, select.POLLOUT)
     while data:
         seconds_left = max(0, deadline - monotonic())
-        if not poller.poll(seconds_left * 1000):
+        if not _becomes_writable(descriptor, seconds_left):
             raise TimeoutError("nothing is reading from it")
         written = os.write(descriptor, data[: select.PIPE_BUF])
         data = data[written:]
+
+
+def _becomes_writable(descriptor: int, seconds: float) -> bool:
+    """Wait for room in a pipe. `select.select` alone would fail for a descriptor from 1024 on."""
+    if sys.platform == "win32" or not hasattr(select, "poll"):  # eventlet takes it away.
+        _, writable, _ = select.select([], [descriptor], [], seconds)
+        return bool(writable)
+    poller = select.poll()
+    poller.register(descriptor, select.POLLOUT)
+    return bool(poller.poll(seconds * 1000))

@@ -8,10 +8,11 @@ from sfa_logging._base import locks
 from tests.support.sandbox import wait_until
 
 COUNT_WAITS = """
-    import select, time
-    waits, sleep, choose = set(), time.sleep, select.select
+    import time
+    from sfa_logging._log import streams
+    waits, sleep, wait = set(), time.sleep, streams._becomes_writable
     time.sleep = lambda seconds: waits.add(number) or sleep(seconds)
-    select.select = lambda *given: (given[3] and waits.add(number)) or choose(*given)
+    streams._becomes_writable = lambda *given: (given[1] and waits.add(number)) or wait(*given)
     for number in range(5):
         with sfa_logging.invocation(number):
             pass

@@ -146,6 +146,13 @@ def test_pipe_never_blocks_exit(sandbox, reader, warnings):
 
 
 @pytest.mark.posix
+def test_stream_gets_the_line_where_eventlet_has_taken_poll_away(sandbox):
+    result = sandbox.run("import select; del select.poll", env={"SFA_LOG_FILE": "/dev/stdout"})
+
+    assert '"exitCode":0' in result.stdout
+
+
+@pytest.mark.posix
 def test_pipe_gets_the_line_of_a_program_with_many_open_files(sandbox):
     pipe = sandbox.work / "pipe"
     os.mkfifo(pipe)
