@@ -4,6 +4,7 @@ import json
 import random
 import re
 import time
+import timeit
 
 import pytest
 from hypothesis import given
@@ -108,11 +109,10 @@ HOSTILE_PIECES = [
 def test_hostile_repetition_takes_linear_time_and_hides_no_secret(piece):
     def processor_seconds(count):
         text = f"{piece * count}@\n\nDB_PASSWORD=tulips {TOKENS[0]}"
-        started = time.process_time()
-        masked = mask(text)
-        seconds = time.process_time() - started
-        assert masked.endswith("\nDB_PASSWORD=*** ***")
-        return seconds
+        assert mask(text).endswith("\nDB_PASSWORD=*** ***")
+        # `timeit` holds off the garbage collector, whose pause in a large process can be longer
+        # than the masking, and this clock leaves out other tests' threads.
+        return timeit.timeit(lambda: mask(text), timer=time.thread_time, number=1)
 
     short = processor_seconds(1000)
 
