@@ -1,10 +1,11 @@
+import gc
 import os
 import re
 import signal
 import sys
 
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 
 from sfa_logging._base import runtime
 from tests.support import pythons
@@ -15,8 +16,20 @@ UNUSUAL_VARIABLES = ("PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE", "NO_COLOR", 
 
 # A shell starts a background job with Ctrl-C ignored, which every agent here would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
-settings.register_profile("quick", derandomize=True, database=None, deadline=None, max_examples=100)
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=100,
+    suppress_health_check=[HealthCheck.too_slow],  # It would fail on a busy machine.
+)
 settings.load_profile("quick")
+
+
+def pytest_collection_finish():
+    # With all the SDKs loaded, a full collection would stop every thread for half a second.
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):

@@ -185,7 +185,10 @@ LETTERS = 'abK1_ "\\/<\nüÜ\u0131\u0130\u017f\u03c3\u03c2😀字'
 PATTERNS = ["{0}", "{0}|zzz", "(zzz|{0})+", "(zzz)?{0}", "{0}(?!zzz)z*", "(?i:{0})", "[^z]?{0}"]
 
 
-@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=300)
+@settings(
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+    max_examples=300,
+)
 @given(st.text(LETTERS, min_size=1, max_size=6), st.sampled_from(PATTERNS), st.data())
 def test_the_sieve_never_holds_back_a_file_with_a_match(tmp_path, text, shape, data):
     sought = data.draw(st.sampled_from([text, text.upper(), text.lower()]))

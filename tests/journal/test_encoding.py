@@ -103,7 +103,7 @@ values = st.recursive(
 )
 
 
-@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow])
 @given(st.lists(values, max_size=4))
 def test_any_values_come_back_exactly(sandbox, inputs):
     inputs += [[{"role": 1, "x": 0}], [{"role": True, "x": 0}], [{"x": 0, "role": 1}], *inputs]
