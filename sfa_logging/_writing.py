@@ -266,7 +266,8 @@ class SharedFile:
         else:
             self._standard_stream = _line_stream(path, descriptor)
         self._is_regular_file = False  # as far as `size` has seen
-        self.size_after_last_line: int | None = None  # of those that this process wrote
+        # The file's size just after this process last wrote to it.
+        self.size_after_last_line: int | None = None
 
     @property
     def lock(self) -> SideLock:

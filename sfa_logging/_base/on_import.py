@@ -23,7 +23,7 @@ def when_imported(name: str, action: ImportAction, patches: Patches) -> None:
         watcher.act(sys.modules[name])
     else:
         patches.add_import_finder(watcher)
-        patches.on_undo(watcher.withdraw)
+        patches.on_undo(watcher.stop_waiting)
 
 
 class _ImportWatcher:
@@ -51,14 +51,14 @@ class _ImportWatcher:
         return spec
 
     def act(self, module: ModuleType) -> None:
-        """Run the action, unless it has run or was withdrawn."""
+        """Run the action, unless it has run or is no longer waited for."""
         if self._is_waiting:
             self._is_waiting = False
             with ErrorBoundary(f"watch {self._name}"):
                 self._action(module, self._patches)
 
-    def withdraw(self) -> None:
-        """Stop waiting for the module."""
+    def stop_waiting(self) -> None:
+        """Keep the action from running, even if the module's import has already begun."""
         self._is_waiting = False
 
 

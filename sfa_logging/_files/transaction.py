@@ -35,7 +35,7 @@ class FileTransaction:
         self.is_half_done = False  # It failed, and could not be taken back.
         self._staging = staging
         self._file_count = 0
-        # Each is added before its step is taken, since Ctrl-C may come between any two lines.
+        # An undo action is added before its step, since Ctrl-C may come between any two lines.
         self._undo: list[Callable[[], object]] = []
 
     def commit(
@@ -55,7 +55,7 @@ class FileTransaction:
                 raise FilesError(f"{path} was changed just now, so nothing is restored")
         removals = [path for path in changes if path not in drafts]
         gone = list(removals)
-        if self.was_interrupted:  # That one may have deleted files, and not yet their folders.
+        if self.was_interrupted:  # The earlier restore may have left the folders that it emptied.
             gone += [path for path in expected if expected[path] is None]
         try:
             for path in removals:
@@ -137,7 +137,7 @@ class FileTransaction:
 
 
 def _stamp_of_file(signature: FileSignature | None) -> str | None:
-    """Return what a file shares with its backup, or None if there is no file but maybe a folder."""
+    """Return a file's size and time, which its backup shares. None for a folder or no file."""
     if signature is None or stat.S_ISDIR(signature.mode):
         return None
     return signature.stamp
@@ -209,6 +209,6 @@ def _delete_staged_files(staging: str) -> None:
         if name == _LOCK:
             continue
         path = os.path.join(staging, name)
-        if sys.platform == "win32" and not os.path.islink(path):  # It keeps a read-only file.
-            os.chmod(path, stat.S_IWRITE)
+        if sys.platform == "win32" and not os.path.islink(path):
+            os.chmod(path, stat.S_IWRITE)  # Windows refuses to delete a read-only file.
         os.unlink(path)
